@@ -1,0 +1,1 @@
+//! A partition's log on disk: segments, indexes, recovery, retention and compaction.

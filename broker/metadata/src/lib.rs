@@ -1,0 +1,1 @@
+//! The cluster's state, and the controller's decisions about it.

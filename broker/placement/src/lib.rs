@@ -1,0 +1,1 @@
+//! Kafka's rules for first placement and leader imbalance.

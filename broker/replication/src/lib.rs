@@ -1,0 +1,1 @@
+//! One partition's leader and follower state.

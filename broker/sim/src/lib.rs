@@ -1,0 +1,1 @@
+//! The broker's metadata, replication and log code on a faulty network and disk.

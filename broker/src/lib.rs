@@ -1,0 +1,1 @@
+//! A replicated log that speaks Kafka's protocol.

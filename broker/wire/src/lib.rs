@@ -1,0 +1,1 @@
+//! Kafka's frames, bounded decoding, client connections, SCRAM and TLS.

@@ -1,0 +1,1 @@
+//! The KafkaCluster and PartitionPlan resources.

@@ -1,0 +1,1 @@
+//! Tests and benchmarks with real brokers, stock clients, Apache Kafka and Kubernetes.

@@ -1,0 +1,1 @@
+//! Observes a Kafka cluster into a snapshot, and carries out steps on it.

@@ -1,0 +1,1 @@
+//! A kubectl plugin that shows, plans and moves a Kafka cluster's replicas.

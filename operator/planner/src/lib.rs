@@ -1,0 +1,1 @@
+//! Where replicas should be, which steps come next, and whether a broker may stop.

@@ -1,0 +1,1 @@
+//! Runs KafkaClusters on Kubernetes, and keeps their replicas and leaders where PartitionPlans say.
