@@ -1,0 +1,192 @@
+//! A cluster's brokers and partitions at one moment. Its serde form is the snapshot file.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A broker's `node.id`.
+pub type BrokerId = i32;
+
+/// Where every replica is, and what it weighs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Every broker that is registered or named in a replica list, live or not.
+    pub brokers: Vec<Broker>,
+    /// Every partition, those of internal topics included.
+    pub partitions: Vec<Partition>,
+}
+
+/// One broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Broker {
+    /// Its `node.id`.
+    pub id: BrokerId,
+    /// Its `broker.rack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
+    /// The size of its disks. Kafka before 3.3 doesn't tell, and neither does a dead broker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<u64>,
+    /// The room left on its disks, which other files may share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_bytes: Option<u64>,
+    /// It is fenced or gone: it keeps its replicas, but can't copy new ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub down: bool,
+    /// It is meant to get no new replicas.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cordoned: bool,
+}
+
+/// One partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Partition {
+    /// Its topic's name.
+    pub topic: String,
+    /// Its index in the topic.
+    pub partition: i32,
+    /// Its replicas, the preferred leader first. Mid-move: the target, then those being removed.
+    pub replicas: Vec<BrokerId>,
+    /// The size of one complete replica.
+    pub size_bytes: u64,
+    /// How fast producers write to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bytes_in_per_second: u64,
+    /// `None` if it has no leader, or if a snapshot file leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader: Option<BrokerId>,
+    /// The replicas that are not in the ISR.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub out_of_sync: Vec<BrokerId>,
+    /// The replicas that a running move adds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adding: Vec<BrokerId>,
+    /// The replicas that a running move drops when it ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<BrokerId>,
+    /// Its topic's `min.insync.replicas`, where known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_isr: Option<usize>,
+    /// How much each replica in `out_of_sync` holds so far, where its broker told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copied_bytes: Vec<(BrokerId, u64)>,
+}
+
+/// Names a partition. Displays as Kafka does: `orders-0`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionKey {
+    /// The topic's name.
+    pub topic: String,
+    /// The index in the topic.
+    pub partition: i32,
+}
+
+impl Snapshot {
+    /// Orders brokers by id and partitions by topic and index, which the lookups below rely on.
+    pub fn sort(&mut self) {
+        self.brokers.sort_by_key(|broker| broker.id);
+        self.partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+    }
+
+    /// Finds a broker in a sorted snapshot.
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.binary_search_by_key(&id, |broker| broker.id).ok().map(|at| &self.brokers[at])
+    }
+
+    /// Whether a broker is known and live, in a sorted snapshot.
+    pub fn is_up(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|broker| !broker.down)
+    }
+
+    /// Finds a partition's place in `partitions`, in a sorted snapshot.
+    pub fn position(&self, topic: &str, partition: i32) -> Option<usize> {
+        self.partitions
+            .binary_search_by(|p| (p.topic.as_str(), p.partition).cmp(&(topic, partition)))
+            .ok()
+    }
+
+    /// Finds a partition in a sorted snapshot.
+    pub fn partition(&self, topic: &str, partition: i32) -> Option<&Partition> {
+        self.position(topic, partition).map(|at| &self.partitions[at])
+    }
+
+    /// The places of a topic's partitions in `partitions`, in a sorted snapshot.
+    pub fn topic_range(&self, topic: &str) -> std::ops::Range<usize> {
+        let start = self.partitions.partition_point(|p| p.topic.as_str() < topic);
+        start..start + self.partitions[start..].partition_point(|p| p.topic == topic)
+    }
+}
+
+impl Partition {
+    /// Its name.
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey::new(&self.topic, self.partition)
+    }
+
+    /// Whether a reassignment is running.
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The replicas that it has once any running move has ended.
+    pub fn target(&self) -> Vec<BrokerId> {
+        self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
+    }
+
+    /// The replicas that it keeps if any running move is cancelled.
+    pub fn original(&self) -> Vec<BrokerId> {
+        self.replicas.iter().copied().filter(|id| !self.adding.contains(id)).collect()
+    }
+
+    /// Whether the broker holds a replica that is in the ISR.
+    pub fn is_in_sync(&self, id: BrokerId) -> bool {
+        self.replicas.contains(&id) && !self.out_of_sync.contains(&id)
+    }
+
+    /// The members of the ISR.
+    pub fn isr(&self) -> impl Iterator<Item = BrokerId> + '_ {
+        self.replicas.iter().copied().filter(|id| !self.out_of_sync.contains(id))
+    }
+
+    /// How many bytes the broker must still copy to hold a complete replica.
+    pub fn bytes_missing_on(&self, id: BrokerId) -> u64 {
+        if self.is_in_sync(id) {
+            return 0;
+        }
+        let copied = self.copied_bytes.iter().find(|(broker, _)| *broker == id);
+        self.size_bytes.saturating_sub(copied.map_or(0, |(_, bytes)| *bytes))
+    }
+}
+
+impl PartitionKey {
+    /// Names partition `partition` of `topic`.
+    pub fn new(topic: impl Into<String>, partition: i32) -> Self {
+        Self { topic: topic.into(), partition }
+    }
+}
+
+impl fmt::Display for PartitionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_file_needs_only_ids_replicas_and_sizes() {
+        let text = r#"{"brokers":[{"id":0}],"partitions":[{"topic":"orders","partition":0,"replicas":[0],"sizeBytes":7}]}"#;
+        let snapshot: Snapshot = serde_json::from_str(text).unwrap();
+        assert!(snapshot.is_up(0));
+        assert!(snapshot.partition("orders", 0).unwrap().is_in_sync(0));
+        assert_eq!(serde_json::to_string(&snapshot).unwrap(), text);
+    }
+}
