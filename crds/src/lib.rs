@@ -1,1 +1,27 @@
 //! The KafkaCluster and PartitionPlan resources.
+//!
+//! Doc comments on the resources' fields are what `kubectl explain` prints. The YAML beside this
+//! crate and in the chart is generated from the types: `UPDATE_CRDS=1 cargo test -p evenkeel-crds`.
+
+pub mod bytes;
+mod cluster;
+mod cluster_status;
+pub mod condition;
+mod config;
+mod plan;
+mod plan_status;
+mod schema;
+pub mod yaml;
+
+pub use bytes::Throttle;
+pub use cluster::{
+    Attach, BalanceMode, ClusterBalance, KafkaCluster, KafkaClusterSpec, LeaderRebalance, Moves,
+    Storage,
+};
+pub use cluster_status::{BrokerStatus, KafkaClusterStatus};
+pub use config::{Config, ConfigValue, OWNED_SETTINGS};
+pub use plan::{
+    MAX_PARTITIONS, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec, Placement, PlanBalance,
+    PlanMode, TopicSpec,
+};
+pub use plan_status::{MoveStatus, PartitionCounts, PartitionPlanStatus, PlanSummary};

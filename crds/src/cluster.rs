@@ -1,0 +1,271 @@
+//! What a KafkaCluster asks for.
+
+use kube::{CustomResource, core::Rule};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Config, KafkaClusterStatus, Throttle, schema};
+
+/// The brokers that are wanted, and how their load is kept even.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "evenkeel.dev",
+    version = "v1alpha1",
+    kind = "KafkaCluster",
+    shortname = "ekc",
+    category = "evenkeel",
+    namespaced,
+    status = "KafkaClusterStatus",
+    derive = "PartialEq",
+    doc = "A cluster of Evenkeel brokers that the operator runs, or an Apache Kafka cluster that it attaches to.",
+    scale(
+        spec_replicas_path = ".spec.brokers",
+        status_replicas_path = ".status.brokerCount",
+        label_selector_path = ".status.selector"
+    ),
+    validation = name_rule(),
+    validation = no_shrinking_rule(),
+    printcolumn(name = "Brokers", type_ = "string", json_path = ".status.readyBrokers"),
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
+    printcolumn(name = "Available", type_ = "string", json_path = r#".status.conditions[?(@.type=="Available")].status"#),
+    printcolumn(name = "Bootstrap", type_ = "string", json_path = ".status.bootstrapServers"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message", "priority": 1}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.brokers) != has(self.attach)",
+        "message": "set either brokers, to run a cluster, or attach, to manage one that runs elsewhere",
+    },
+    {
+        "rule": "has(self.attach) == has(oldSelf.attach)",
+        "message": "a cluster can't change between brokers and attach; create another KafkaCluster",
+    },
+    {
+        "rule": "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate))",
+        "message": "an attached cluster has no pods: remove image, storage, rackLabel, config, resources and podTemplate",
+    },
+]))]
+pub struct KafkaClusterSpec {
+    /// How many brokers to run; `kubectl scale` sets it. A new broker takes the lowest id that is
+    /// neither in use nor in retire. A broker is drained before it is removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub brokers: Option<i32>,
+
+    /// Instead of brokers: manage an Apache Kafka cluster that runs elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attach: Option<Attach>,
+
+    /// Ids of brokers to drain and remove, dead or alive. Others start, if needed, to keep the
+    /// count. Brokers of an attached cluster are drained, and left running.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::broker_set")]
+    pub retire: Vec<i32>,
+
+    /// The brokers' image. Empty means the operator's image when the cluster was made, and it stays
+    /// that when the operator is upgraded.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 512), regex(pattern = r"^\S*$"))]
+    pub image: String,
+
+    /// Each broker's volume; 10Gi of the default class unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+
+    /// The Node label whose value becomes broker.rack; topology.kubernetes.io/zone unless set.
+    /// Empty means no racks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(
+        pattern = r"^(([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
+    ))]
+    pub rack_label: Option<String>,
+
+    /// Broker settings by Kafka's names, such as log.retention.hours. Numbers and booleans need no
+    /// quotes. Dynamic settings apply at once; the others restart the brokers one at a time.
+    #[serde(skip_serializing_if = "Config::is_empty")]
+    #[schemars(schema_with = "schema::broker_config")]
+    pub config: Config,
+
+    /// CPU and memory of the broker's container, as in a Pod.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "schema::resources")]
+    pub resources: Map<String, Value>,
+
+    /// A pod template (metadata and spec) that is merged into each pod. A container named broker
+    /// adjusts the broker's own. With any other container, the broker is its sidecar.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub pod_template: Map<String, Value>,
+
+    /// Limits on the moves of all plans together.
+    pub moves: Moves,
+
+    /// When the cluster spreads its replicas evenly by itself.
+    pub balance: ClusterBalance,
+
+    /// When leadership returns to each partition's first replica.
+    pub leader_rebalance: LeaderRebalance,
+
+    /// Start no restart, move or election. Lost pods still return.
+    pub suspend: bool,
+}
+
+impl KafkaClusterSpec {
+    /// `balance.mode`, or its default for this kind of cluster.
+    pub fn balance_mode(&self) -> BalanceMode {
+        let default =
+            if self.attach.is_some() { BalanceMode::Manual } else { BalanceMode::OnScale };
+        self.balance.mode.unwrap_or(default)
+    }
+
+    /// `leaderRebalance.enabled`, or its default for this kind of cluster.
+    pub fn rebalances_leaders(&self) -> bool {
+        self.leader_rebalance.enabled.unwrap_or(self.attach.is_none())
+    }
+
+    /// The Node label that gives racks, unless racks are off.
+    pub fn effective_rack_label(&self) -> Option<&str> {
+        let label = self.rack_label.as_deref().unwrap_or("topology.kubernetes.io/zone");
+        (!label.is_empty()).then_some(label)
+    }
+}
+
+/// An Apache Kafka cluster that runs elsewhere.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attach {
+    /// One or more HOST:PORT, separated by commas.
+    #[schemars(
+        length(max = 4096),
+        regex(pattern = r"^ *[^\s,]+:[0-9]{1,5}( *, *[^\s,]+:[0-9]{1,5})* *$")
+    )]
+    pub bootstrap_servers: String,
+
+    /// A Secret in this namespace with the key client.properties. A file that it names is another
+    /// key of the same Secret. Empty means plaintext, with no login.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253), regex(pattern = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub secret_name: String,
+}
+
+/// A broker's volume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Storage {
+    /// Its size, such as 100Gi. It can grow, where the class allows, and never shrinks.
+    #[schemars(
+        length(max = 32),
+        regex(pattern = r"^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}(\.[0-9]{1,3})?(k|Ki|[MGT]i?))$")
+    )]
+    pub size: String,
+
+    /// The StorageClass of new claims. Empty means the default class.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub storage_class_name: String,
+
+    /// Delete the claims, and so the records, with the KafkaCluster. Otherwise they stay, and a
+    /// cluster of the same name takes them up again.
+    pub delete_claims: bool,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { size: "10Gi".to_owned(), storage_class_name: String::new(), delete_claims: false }
+    }
+}
+
+/// Limits on moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Moves {
+    /// Bytes a second that each broker may copy: 50Mi, 50M, 50MB/s, a number, or `unlimited`.
+    pub throttle: Throttle,
+
+    /// How many moves one broker takes part in at a time.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_per_broker: i32,
+}
+
+impl Default for Moves {
+    fn default() -> Self {
+        Self { throttle: Throttle::BytesPerSecond(100 << 20), max_per_broker: 5 }
+    }
+}
+
+/// When and how evenly a cluster balances itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterBalance {
+    /// OnScale: when brokers are added. Continuous: whenever a broker is outside the tolerance.
+    /// Manual: only by your own plans. The default is OnScale, or Manual with attach. Leaving
+    /// brokers are drained in every mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<BalanceMode>,
+
+    /// How far a broker may be from its fair share before anything moves.
+    #[schemars(range(min = 1, max = 100))]
+    pub tolerance_percent: i32,
+}
+
+impl Default for ClusterBalance {
+    fn default() -> Self {
+        Self { mode: None, tolerance_percent: 10 }
+    }
+}
+
+/// What makes a cluster balance itself.
+// The variants are described on `mode`, since a schema has no place for one description each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum BalanceMode {
+    OnScale,
+    Continuous,
+    Manual,
+}
+
+/// When leadership returns to first replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LeaderRebalance {
+    /// Whether it does. The default is true, or false with attach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+
+    /// The leader imbalance that one broker may have before leaders are elected again.
+    #[schemars(range(min = 0, max = 100))]
+    pub imbalance_percent: i32,
+
+    /// How often the imbalance is checked.
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub check_interval_seconds: i32,
+}
+
+impl Default for LeaderRebalance {
+    fn default() -> Self {
+        Self { enabled: None, imbalance_percent: 10, check_interval_seconds: 300 }
+    }
+}
+
+fn name_rule() -> Rule {
+    Rule::new(format!("self.metadata.name.matches('{}')", schema::CLUSTER_NAME)).message(
+        "the name also names Services: use at most 50 lowercase letters, digits and dashes, starting with a letter",
+    )
+}
+
+/// Going back to the size that the claims still have is allowed: it undoes a growth that the
+/// StorageClass refused.
+fn no_shrinking_rule() -> Rule {
+    let default = Storage::default().size;
+    let size = |object: &str| {
+        format!("quantity(has({object}.spec.storage) ? {object}.spec.storage.size : '{default}')")
+    };
+    let (new, old) = (size("self"), size("oldSelf"));
+    Rule::new(format!(
+        "!{new}.isLessThan({old}) || (has(oldSelf.status) && has(oldSelf.status.storageSize) \
+         && !{new}.isLessThan(quantity(oldSelf.status.storageSize)))"
+    ))
+    .message("spec.storage.size can't shrink")
+}

@@ -1,0 +1,71 @@
+//! What the operator reports about a KafkaCluster.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The cluster as the operator last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KafkaClusterStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+
+    /// Ready, Progressing, Stalled, Available, LeadersBalanced and ReplicasBalanced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+
+    /// What clients set bootstrap.servers to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bootstrap_servers: Option<String>,
+
+    /// Kafka's id of the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+
+    /// The image that brokers run while spec.image is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+
+    /// The largest size that a broker's claim asks for. spec.storage.size can't go below it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub storage_size: Option<String>,
+
+    /// How many brokers exist, leaving ones included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broker_count: Option<i32>,
+
+    /// How many of them are ready, such as 3/4.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_brokers: Option<String>,
+
+    /// The label selector of the broker pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+
+    /// A row for each broker.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub brokers: Vec<BrokerStatus>,
+}
+
+/// One broker's load.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerStatus {
+    /// The broker's id.
+    pub id: i32,
+    /// Its rack, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
+    /// How many replicas it holds.
+    pub replicas: i64,
+    /// How many partitions it leads.
+    pub leaders: i64,
+    /// The size of its replicas.
+    pub bytes: i64,
+    /// Its leader imbalance, which leaderRebalance.imbalancePercent limits.
+    pub imbalance_percent: i32,
+}
