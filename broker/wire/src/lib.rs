@@ -1,1 +1,23 @@
 //! Kafka's frames, bounded decoding, client connections, SCRAM and TLS.
+//!
+//! Every length that comes from the network is checked against the bytes that arrived before
+//! memory is reserved for it.
+
+pub mod client;
+mod codec;
+mod frame;
+pub mod peer;
+pub mod properties;
+pub mod sasl;
+pub mod scram;
+mod secret;
+mod stream;
+pub mod tls;
+
+pub use codec::{
+    CodecError, RequestHeader, decode_request, decode_response, encode_request, encode_response,
+    parse_request,
+};
+pub use frame::FrameReader;
+pub use secret::Secret;
+pub use stream::{ReadHalf, Stream, WriteHalf};

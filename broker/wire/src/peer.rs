@@ -1,0 +1,297 @@
+//! Brokers' private connections, which share the internal listener with Kafka's protocol.
+//!
+//! 1. The dialler sends a preamble in the clear: magic, format version and [`Channel`]. So the
+//!    acceptor can hand the bare socket to the runtime that serves the channel.
+//! 2. TLS, if configured.
+//! 3. Each side proves that it knows the cluster secret, the dialler first, so that a stranger
+//!    who connects gets nothing to guess against. Under TLS a proof holds for that session only.
+//! 4. Size-prefixed postcard messages follow.
+
+use std::io;
+use std::time::Duration;
+
+use ring::hmac;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+use crate::frame::{check_size, read_up_to};
+use crate::secret::random_bytes;
+use crate::tls::{ClientTls, ServerTls};
+use crate::{Secret, Stream};
+
+/// Read as a Kafka frame's size this is over 1 GiB, and TLS starts with 0x16: one byte tells.
+const MAGIC: [u8; 4] = *b"EVKL";
+const FORMAT_VERSION: u8 = 1;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKE_BYTES: usize = 256;
+const DIALLER: &[u8] = b"evenkeel dialler";
+const ACCEPTOR: &[u8] = b"evenkeel acceptor";
+
+type Nonce = [u8; 32];
+/// `None` from a broker that has no secret.
+type Proof = Option<Vec<u8>>;
+
+/// What a private connection carries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Raft = 1,
+    Control = 2,
+    Replication = 3,
+}
+
+/// What an accepted socket turned out to speak.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// Kafka's protocol, perhaps inside TLS. Nothing was consumed.
+    Kafka,
+    /// A private connection. Its preamble was consumed; [`accept`] comes next.
+    Peer(Channel),
+}
+
+/// How brokers trust each other.
+#[derive(Debug, Clone, Default)]
+pub struct PeerSecurity {
+    /// Both sides have the same one, or neither has one.
+    pub secret: Option<Secret>,
+    pub tls: Option<PeerTls>,
+}
+
+/// TLS between brokers.
+#[derive(Debug, Clone)]
+pub struct PeerTls {
+    pub server: ServerTls,
+    pub client: ClientTls,
+    pub stage: TlsStage,
+}
+
+/// The steps by which a running cluster turns TLS on. Neighbouring steps work together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TlsStage {
+    /// Accepts both, and dials plaintext.
+    Accept,
+    /// Accepts both, and dials TLS.
+    Dial,
+    /// Refuses plaintext.
+    Require,
+}
+
+/// Why a private connection could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum PeerError {
+    /// The host is up and nothing listens there, at any of its addresses: the process is gone.
+    #[error("connection refused")]
+    Refused,
+    #[error("the brokers don't share the same cluster secret")]
+    WrongSecret,
+    #[error("the other broker dialled without TLS, which this one requires")]
+    TlsRequired,
+    #[error("no handshake within {HANDSHAKE_TIMEOUT:?}")]
+    TimedOut,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl PeerError {
+    /// Whether this is [`PeerError::Refused`], the only failure that shows a broker to be down.
+    pub fn is_refused(&self) -> bool {
+        matches!(self, Self::Refused)
+    }
+}
+
+/// Waits for an accepted socket's first bytes to tell its protocol. The caller bounds the wait.
+pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
+    socket.set_nodelay(true)?;
+    let mut first = [0];
+    if socket.peek(&mut first).await? == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    if first[0] != MAGIC[0] {
+        return Ok(Protocol::Kafka);
+    }
+    let mut preamble = [0; 6];
+    socket.read_exact(&mut preamble).await?;
+    let [magic @ .., version, channel] = preamble;
+    if magic != MAGIC {
+        return Err(invalid("neither Kafka's protocol nor a broker's preamble"));
+    }
+    if version != FORMAT_VERSION {
+        return Err(invalid(format!(
+            "the other broker speaks format {version}, and this one {FORMAT_VERSION}"
+        )));
+    }
+    [Channel::Raft, Channel::Control, Channel::Replication]
+        .into_iter()
+        .find(|known| *known as u8 == channel)
+        .map(Protocol::Peer)
+        .ok_or_else(|| invalid(format!("channel {channel} is unknown")))
+}
+
+/// Opens a private connection to `host:port`. Gives up after 10 s.
+pub async fn dial(
+    address: &str,
+    channel: Channel,
+    security: &PeerSecurity,
+) -> Result<Stream, PeerError> {
+    in_time(async {
+        let mut socket = connect(address).await?;
+        socket.set_nodelay(true)?;
+        socket.write_all(&[&MAGIC[..], &[FORMAT_VERSION, channel as u8]].concat()).await?;
+        let mut stream = match &security.tls {
+            Some(tls) if tls.stage != TlsStage::Accept => {
+                tls.client.connect(address, socket).await?
+            }
+            _ => Stream::Plain(socket),
+        };
+        let ours: Nonce = random_bytes();
+        send(&mut stream, &ours).await?;
+        let theirs: Nonce = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
+        let challenge = Challenge::new(security, &stream, ours, theirs)?;
+        send(&mut stream, &challenge.prove(DIALLER)).await?;
+        let verdict: Option<Proof> = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
+        match verdict {
+            Some(proof) if challenge.verify(ACCEPTOR, &proof) => Ok(stream),
+            _ => Err(PeerError::WrongSecret),
+        }
+    })
+    .await
+}
+
+/// Completes a private connection whose preamble [`classify`] consumed. Gives up after 10 s.
+pub async fn accept(socket: TcpStream, security: &PeerSecurity) -> Result<Stream, PeerError> {
+    in_time(async {
+        let mut stream = match &security.tls {
+            Some(tls) => tls.server.accept_either(socket).await?,
+            None => Stream::plain(socket)?,
+        };
+        let required = security.tls.as_ref().is_some_and(|tls| tls.stage == TlsStage::Require);
+        if required && !stream.is_tls() {
+            return Err(PeerError::TlsRequired);
+        }
+        let theirs: Nonce = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
+        let ours: Nonce = random_bytes();
+        send(&mut stream, &ours).await?;
+        let challenge = Challenge::new(security, &stream, theirs, ours)?;
+        let proof: Proof = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
+        let verdict = challenge.verify(DIALLER, &proof).then(|| challenge.prove(ACCEPTOR));
+        send(&mut stream, &verdict).await?;
+        verdict.map(|_| stream).ok_or(PeerError::WrongSecret)
+    })
+    .await
+}
+
+/// Writes one message and flushes. Not cancel-safe.
+pub async fn send<T: Serialize + ?Sized>(
+    sink: &mut (impl AsyncWrite + Unpin),
+    message: &T,
+) -> io::Result<()> {
+    let frame = encode(message)?;
+    sink.write_all(&frame).await?;
+    sink.flush().await
+}
+
+/// Reads one message of at most `max_size` bytes, and nothing beyond it.
+///
+/// Not cancel-safe: in a `select!`, use a [`FrameReader`](crate::FrameReader) and [`decode`].
+pub async fn receive<T: DeserializeOwned>(
+    source: &mut (impl AsyncRead + Unpin),
+    max_size: usize,
+) -> io::Result<T> {
+    let size = check_size(source.read_u32().await? as usize, max_size)?;
+    let mut body = Vec::new();
+    read_up_to(source, &mut body, size).await?;
+    decode(&body)
+}
+
+/// One message as [`send`] writes it, size included.
+pub fn encode<T: Serialize + ?Sized>(message: &T) -> io::Result<Vec<u8>> {
+    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(invalid)?;
+    let size = u32::try_from(frame.len() - 4).map_err(|_| invalid("a message is over 4 GiB"))?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(frame)
+}
+
+/// The message in a frame, its size already removed.
+pub fn decode<'a, T: Deserialize<'a>>(frame: &'a [u8]) -> io::Result<T> {
+    postcard::from_bytes(frame).map_err(invalid)
+}
+
+/// Unlike `TcpStream::connect`, which reports the last address's error, this calls it a refusal
+/// only if every address refused.
+async fn connect(address: &str) -> Result<TcpStream, PeerError> {
+    let mut failure = None;
+    for resolved in tokio::net::lookup_host(address).await? {
+        match TcpStream::connect(resolved).await {
+            Ok(socket) => return Ok(socket),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                failure.get_or_insert(PeerError::Refused);
+            }
+            // This machine lacks the address family, which says nothing about the other one.
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable && resolved.is_ipv6() => {
+            }
+            Err(error) => failure = Some(error.into()),
+        }
+    }
+    Err(failure
+        .unwrap_or_else(|| io::Error::other(format!("{address} has no usable address")).into()))
+}
+
+async fn in_time(
+    handshake: impl Future<Output = Result<Stream, PeerError>>,
+) -> Result<Stream, PeerError> {
+    // Boxed, or the TLS handshake's kilobytes would sit in every caller's future for good.
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake))
+        .await
+        .unwrap_or(Err(PeerError::TimedOut))
+}
+
+/// What both sides sign: both nonces and, under TLS, a value unique to the session.
+struct Challenge {
+    key: Option<hmac::Key>,
+    text: Vec<u8>,
+}
+
+impl Challenge {
+    fn new(
+        security: &PeerSecurity,
+        stream: &Stream,
+        dialler: Nonce,
+        acceptor: Nonce,
+    ) -> io::Result<Self> {
+        const LABEL: &[u8] = b"EXPORTER-evenkeel-peer";
+        let session = match stream {
+            Stream::Plain(_) => Ok([0; 32]),
+            Stream::Tls(tls) => match &**tls {
+                TlsStream::Client(tls) => {
+                    tls.get_ref().1.export_keying_material([0; 32], LABEL, None)
+                }
+                TlsStream::Server(tls) => {
+                    tls.get_ref().1.export_keying_material([0; 32], LABEL, None)
+                }
+            },
+        };
+        let key = |secret: &Secret| hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes());
+        Ok(Self {
+            key: security.secret.as_ref().map(key),
+            text: [dialler, acceptor, session.map_err(invalid)?].concat(),
+        })
+    }
+
+    fn prove(&self, role: &[u8]) -> Proof {
+        let key = self.key.as_ref()?;
+        Some(hmac::sign(key, &[role, &self.text].concat()).as_ref().to_vec())
+    }
+
+    fn verify(&self, role: &[u8], proof: &Proof) -> bool {
+        match (&self.key, proof) {
+            (Some(key), Some(tag)) => hmac::verify(key, &[role, &self.text].concat(), tag).is_ok(),
+            (key, proof) => key.is_none() && proof.is_none(),
+        }
+    }
+}
+
+fn invalid(reason: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
+}

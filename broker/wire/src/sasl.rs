@@ -1,0 +1,193 @@
+//! The server's side of a Kafka login, without I/O.
+//!
+//! A connection passes SaslHandshake to [`ServerSession::handshake`]. After version 1 the tokens
+//! come in SaslAuthenticate requests; after version 0 they come as bare frames, for as long as
+//! [`ServerSession::expects_raw_token`]. After sending each answer, the caller closes the
+//! connection if [`ServerSession::has_failed`].
+
+use std::{fmt, mem};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
+
+use crate::Secret;
+use crate::scram::{self, Algorithm, Credential, LoginError};
+
+/// A way to log in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Mechanism {
+    /// Sends the password itself: offer it only under TLS.
+    Plain,
+    Scram(Algorithm),
+}
+
+impl Mechanism {
+    /// Every mechanism, for a listener with TLS.
+    pub const ALL: &[Self] =
+        &[Self::Scram(Algorithm::Sha256), Self::Scram(Algorithm::Sha512), Self::Plain];
+    /// The mechanisms that are safe without TLS.
+    pub const SCRAM: &[Self] = &[Self::Scram(Algorithm::Sha256), Self::Scram(Algorithm::Sha512)];
+
+    /// The name in SaslHandshake and in `sasl.mechanism`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(Algorithm::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(Algorithm::Sha512) => "SCRAM-SHA-512",
+        }
+    }
+
+    /// The mechanism of that name, if it is supported.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|mechanism| mechanism.name() == name)
+    }
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Finds a user's stored credential. PLAIN passwords are checked against these too.
+pub type Lookup<'a> = &'a dyn Fn(&str, Algorithm) -> Option<Credential>;
+
+/// One connection's login.
+#[derive(Debug)]
+pub struct ServerSession {
+    offered: &'static [Mechanism],
+    decoy_key: Secret,
+    raw_tokens: bool,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    New,
+    Chosen(Mechanism),
+    Challenged(Box<scram::Server>),
+    LoggedIn(String),
+    Failed,
+}
+
+impl ServerSession {
+    /// `decoy_key` makes up salts for unknown users. It should be the same on every broker and
+    /// across restarts, as real salts are.
+    pub fn new(offered: &'static [Mechanism], decoy_key: Secret) -> Self {
+        Self { offered, decoy_key, raw_tokens: false, state: State::New }
+    }
+
+    /// Who has logged in, once someone has.
+    pub fn user(&self) -> Option<&str> {
+        match &self.state {
+            State::LoggedIn(user) => Some(user),
+            _ => None,
+        }
+    }
+
+    /// Whether the connection is to be closed. There is no second attempt.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, State::Failed)
+    }
+
+    /// Whether the next frame is a token for [`step`](Self::step), not a request.
+    pub fn expects_raw_token(&self) -> bool {
+        self.raw_tokens && self.is_under_way()
+    }
+
+    fn is_under_way(&self) -> bool {
+        matches!(self.state, State::Chosen(_) | State::Challenged(_))
+    }
+
+    /// Answers SaslHandshake.
+    pub fn handshake(
+        &mut self,
+        request: &SaslHandshakeRequest,
+        version: i16,
+    ) -> SaslHandshakeResponse {
+        let chosen = Mechanism::from_name(&request.mechanism).filter(|m| self.offered.contains(m));
+        let error_code = match (&self.state, chosen) {
+            (State::New, Some(mechanism)) => {
+                self.state = State::Chosen(mechanism);
+                self.raw_tokens = version == 0;
+                0
+            }
+            (State::New, None) => self.refuse(ResponseError::UnsupportedSaslMechanism),
+            _ => self.refuse(ResponseError::IllegalSaslState),
+        };
+        SaslHandshakeResponse::default()
+            .with_error_code(error_code)
+            .with_mechanisms(self.offered.iter().map(|m| m.name().into()).collect())
+    }
+
+    /// Answers SaslAuthenticate. Checking a PLAIN password takes milliseconds.
+    pub fn authenticate(
+        &mut self,
+        request: &SaslAuthenticateRequest,
+        lookup: Lookup<'_>,
+    ) -> SaslAuthenticateResponse {
+        let response = SaslAuthenticateResponse::default();
+        if !self.is_under_way() {
+            return response
+                .with_error_code(self.refuse(ResponseError::IllegalSaslState))
+                .with_error_message(Some("no login is under way on this connection".into()));
+        }
+        match self.step(&request.auth_bytes, lookup) {
+            Ok(token) => response.with_error_message(None).with_auth_bytes(token.into()),
+            Err(error) => response
+                .with_error_code(ResponseError::SaslAuthenticationFailed.code())
+                .with_error_message(Some(format!("Authentication failed: {error}").into())),
+        }
+    }
+
+    /// Answers one token. A raw one's answer goes back as a bare frame, even if it is empty.
+    pub fn step(&mut self, token: &[u8], lookup: Lookup<'_>) -> Result<Vec<u8>, LoginError> {
+        let decoy_key = self.decoy_key.expose().as_bytes();
+        let (state, answer) = match mem::replace(&mut self.state, State::Failed) {
+            State::Chosen(Mechanism::Plain) => {
+                (State::LoggedIn(check_plain(token, decoy_key, lookup)?), Vec::new())
+            }
+            State::Chosen(Mechanism::Scram(algorithm)) => {
+                let (server, challenge) =
+                    scram::Server::start(algorithm, token, decoy_key, |user| {
+                        lookup(user, algorithm)
+                    })?;
+                (State::Challenged(Box::new(server)), challenge)
+            }
+            State::Challenged(server) => {
+                let (user, proof) = server.finish(token)?;
+                (State::LoggedIn(user), proof)
+            }
+            _ => return Err(LoginError::Malformed("no login is under way")),
+        };
+        self.state = state;
+        Ok(answer)
+    }
+
+    /// As in Kafka, a stray request doesn't end a session that has logged in.
+    fn refuse(&mut self, error: ResponseError) -> i16 {
+        if self.user().is_none() {
+            self.state = State::Failed;
+        }
+        error.code()
+    }
+}
+
+fn check_plain(token: &[u8], decoy_key: &[u8], lookup: Lookup<'_>) -> Result<String, LoginError> {
+    let mut parts = scram::text(token)?.splitn(3, '\0');
+    let (Some(acting_as), Some(user), Some(password)) = (parts.next(), parts.next(), parts.next())
+    else {
+        return Err(LoginError::Malformed("a PLAIN message has three parts"));
+    };
+    if !acting_as.is_empty() && acting_as != user {
+        return Err(LoginError::Malformed("the authorization id differs from the user name"));
+    }
+    // Both are always computed, so the time taken doesn't tell which of them the user has.
+    let matches = [Algorithm::Sha256, Algorithm::Sha512].map(|algorithm| {
+        let decoy = Credential::decoy(algorithm, decoy_key, user);
+        lookup(user, algorithm).unwrap_or(decoy).matches(algorithm, password)
+    });
+    matches.contains(&true).then(|| user.to_owned()).ok_or(LoginError::InvalidCredentials)
+}

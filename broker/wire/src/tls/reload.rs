@@ -1,0 +1,69 @@
+//! A value built from files, and built again when their contents change.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::TlsError;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+type Build<T> = fn(&[Vec<u8>]) -> Result<T, TlsError>;
+
+/// Contents are compared, not times: the kubelet renews a Secret by swapping a symbolic link.
+pub(super) struct Reloading<T> {
+    paths: Vec<PathBuf>,
+    build: Build<T>,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    value: Arc<T>,
+    /// What the last check found, usable or not, so that each problem is logged once.
+    seen: Result<Vec<Vec<u8>>, TlsError>,
+    checked: Instant,
+}
+
+impl<T> Reloading<T> {
+    pub(super) fn open(paths: Vec<PathBuf>, build: Build<T>) -> Result<Self, TlsError> {
+        let contents = read_all(&paths)?;
+        let value = Arc::new(build(&contents).map_err(|error| error.about(names(&paths)))?);
+        let state = State { value, seen: Ok(contents), checked: Instant::now() };
+        Ok(Self { paths, build, state: Mutex::new(state) })
+    }
+
+    /// The newest usable value. Files caught halfway through a renewal leave the old one in use.
+    pub(super) fn get(&self, now: Instant) -> Arc<T> {
+        let mut state = self.state.lock();
+        if now.duration_since(state.checked) >= CHECK_INTERVAL {
+            state.checked = now;
+            let found = read_all(&self.paths);
+            if found != state.seen {
+                let files = names(&self.paths);
+                match found.as_deref().map_err(TlsError::clone).and_then(self.build) {
+                    Ok(value) => {
+                        state.value = Arc::new(value);
+                        tracing::info!(files, "reloaded TLS files");
+                    }
+                    Err(error) => tracing::warn!(files, %error, "keeping the previous TLS files"),
+                }
+                state.seen = found;
+            }
+        }
+        Arc::clone(&state.value)
+    }
+}
+
+fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>, TlsError> {
+    let read =
+        |path: &PathBuf| fs::read(path).map_err(|error| TlsError::new(error).about(path.display()));
+    paths.iter().map(read).collect()
+}
+
+fn names(paths: &[PathBuf]) -> String {
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    names.join(" and ")
+}
