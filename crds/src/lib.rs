@@ -3,6 +3,9 @@
 //! Doc comments on the resources' fields are what `kubectl explain` prints. The YAML beside this
 //! crate and in the chart is generated from the types: `UPDATE_CRDS=1 cargo test -p evenkeel-crds`.
 
+// Clippy takes two printer columns of one type for a repeated attribute.
+#![allow(clippy::duplicated_attributes)]
+
 pub mod bytes;
 mod cluster;
 mod cluster_status;

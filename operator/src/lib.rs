@@ -1,1 +1,11 @@
 //! Runs KafkaClusters on Kubernetes, and keeps their replicas and leaders where PartitionPlans say.
+//!
+//! [`watch`] keeps a copy of both resources and wakes a cluster's worker when one of them changes.
+//! Each worker runs passes over its one cluster, so that no cluster waits for another.
+
+pub mod cache;
+pub mod conditions;
+pub mod context;
+pub mod events;
+pub mod metrics;
+pub mod owned;

@@ -1,0 +1,140 @@
+//! Builds the conditions of a status.
+
+use evenkeel_crds::condition::{self, Condition, PROGRESSING, READY, STALLED};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+
+/// The API server refuses longer notes in Events, and nobody reads longer conditions.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// A CamelCase reason, and a sentence that says what, where, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// For programs.
+    pub reason: String,
+    /// For people.
+    pub message: String,
+}
+
+impl Cause {
+    /// Pairs a reason with its message.
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+/// Which one of `Ready`, `Progressing` and `Stalled` is true.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The spec is met.
+    Ready(Cause),
+    /// The operator is working toward the spec.
+    Progressing(Cause),
+    /// A person must act, or a fault must clear.
+    Stalled(Cause),
+    /// None of them: the spec itself says to do nothing.
+    Held(Cause),
+}
+
+impl Progress {
+    /// Why it is so.
+    pub fn cause(&self) -> &Cause {
+        let (Self::Ready(cause)
+        | Self::Progressing(cause)
+        | Self::Stalled(cause)
+        | Self::Held(cause)) = self;
+        cause
+    }
+}
+
+/// The conditions of one generation. Those whose status is unchanged keep their transition time.
+pub struct Conditions<'a> {
+    previous: &'a [Condition],
+    generation: Option<i64>,
+    now: Time,
+    next: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    /// Starts an empty list.
+    pub fn new(previous: &'a [Condition], generation: Option<i64>, now: Timestamp) -> Self {
+        Self { previous, generation, now: whole_seconds(now), next: Vec::new() }
+    }
+
+    /// Adds `Ready`, `Progressing` and `Stalled`.
+    pub fn progress(self, progress: &Progress) -> Self {
+        let cause = progress.cause();
+        let brief = Cause::new(&cause.reason, "");
+        let only_if = |holds: bool| if holds { cause } else { &brief };
+        let progressing = matches!(progress, Progress::Progressing(_));
+        let stalled = matches!(progress, Progress::Stalled(_));
+        self.set(READY, Some(matches!(progress, Progress::Ready(_))), cause)
+            .set(PROGRESSING, Some(progressing), only_if(progressing))
+            .set(STALLED, Some(stalled), only_if(stalled))
+    }
+
+    /// Adds one condition; `None` is `Unknown`.
+    pub fn set(mut self, kind: &str, holds: Option<bool>, cause: &Cause) -> Self {
+        let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let unchanged = condition::find(self.previous, kind).filter(|old| old.status == status);
+        self.next.push(Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: cause.reason.clone(),
+            message: shorten(&cause.message),
+            observed_generation: self.generation,
+            last_transition_time: unchanged
+                .map_or(&self.now, |old| &old.last_transition_time)
+                .clone(),
+        });
+        self
+    }
+
+    /// The finished list.
+    pub fn build(self) -> Vec<Condition> {
+        self.next
+    }
+}
+
+/// The time as the API server stores it, so that a status compares equal to its stored copy.
+pub fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+/// Cuts a message that is too long for a condition or an Event.
+pub fn shorten(message: &str) -> String {
+    if message.len() <= MAX_MESSAGE_BYTES {
+        return message.to_owned();
+    }
+    format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES - 3)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64, previous: &[Condition], progress: &Progress) -> Vec<Condition> {
+        Conditions::new(previous, Some(1), Timestamp::new(second, 5).unwrap())
+            .progress(progress)
+            .build()
+    }
+
+    #[test]
+    fn only_a_changed_status_gets_a_new_transition_time() {
+        let moving = at(10, &[], &Progress::Progressing(Cause::new("Moving", "")));
+        let stalled = at(20, &moving, &Progress::Stalled(Cause::new("BrokerDown", "")));
+        let seen: Vec<_> = stalled
+            .iter()
+            .map(|c| (&*c.type_, &*c.status, c.last_transition_time.0.as_millisecond()))
+            .collect();
+        assert_eq!(
+            seen,
+            [(READY, "False", 10_000), (PROGRESSING, "False", 20_000), (STALLED, "True", 20_000)]
+        );
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let short = shorten(&"é".repeat(2000));
+        assert!(short.len() <= MAX_MESSAGE_BYTES && short.ends_with("é..."));
+    }
+}

@@ -1,0 +1,103 @@
+//! What every pass shares: the API client, the caches, Events and metrics.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::{
+    cache::{Cache, Managed},
+    events::Events,
+    metrics::Metrics,
+};
+
+/// The name under which the operator owns fields and reports Events.
+pub const MANAGER: &str = "evenkeel-operator";
+
+/// Shared by all workers.
+pub struct Context {
+    /// The Kubernetes API.
+    pub client: Client,
+    /// Every watched KafkaCluster.
+    pub clusters: Cache<KafkaCluster>,
+    /// Every watched PartitionPlan.
+    pub plans: Cache<PartitionPlan>,
+    /// Where Events go.
+    pub events: Events,
+    /// What `/metrics` serves.
+    pub metrics: Arc<Metrics>,
+    /// The image for clusters that name none.
+    pub default_image: String,
+    /// The suffix of Service names in DNS, such as `cluster.local`.
+    pub cluster_domain: String,
+}
+
+impl Context {
+    /// Replaces an object's status, unless it is the same or the object is gone.
+    pub async fn write_status<K: Managed>(
+        &self,
+        object: &K,
+        status: &K::Status,
+    ) -> anyhow::Result<()> {
+        if object.status() == Some(status) {
+            return Ok(());
+        }
+        let name = object.name_any();
+        // The uid keeps this off a new object of the same name, whose generations start again.
+        let patch = Patch::Apply(json!({
+            "apiVersion": K::api_version(&()),
+            "kind": K::kind(&()),
+            "metadata": {"name": name, "uid": object.uid()},
+            "status": status,
+        }));
+        let params = PatchParams::apply(MANAGER).force();
+        let written = self.api_of(object).patch_status(&name, &params, &patch).await;
+        self.remember(written)
+            .with_context(|| format!("writing the status of {} {name}", K::kind(&())))
+    }
+
+    /// Adds or removes a finalizer, unless that is already so or the object is gone.
+    pub async fn set_finalizer<K: Managed>(
+        &self,
+        object: &K,
+        finalizer: &str,
+        present: bool,
+    ) -> anyhow::Result<()> {
+        if object.finalizers().iter().any(|name| name == finalizer) == present {
+            return Ok(());
+        }
+        let (api, name) = (self.api_of(object), object.name_any());
+        let failed = || format!("changing the finalizers of {} {name}", K::kind(&()));
+        // The list is replaced whole, so it is read again: this pass may have written since.
+        let current = api.get_metadata_opt(&name).await.with_context(failed)?;
+        let Some(current) = current.filter(|current| current.uid() == object.uid()) else {
+            return Ok(());
+        };
+        let others =
+            current.finalizers().iter().map(String::as_str).filter(|name| *name != finalizer);
+        let finalizers: Vec<_> = others.chain(present.then_some(finalizer)).collect();
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": current.resource_version(), "finalizers": finalizers},
+        }));
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
+        self.remember(api.patch(&name, &params, &patch).await).with_context(failed)
+    }
+
+    fn api_of<K: Managed>(&self, object: &K) -> Api<K> {
+        Api::namespaced(self.client.clone(), &object.namespace().unwrap_or_default())
+    }
+
+    fn remember<K: Managed>(&self, written: kube::Result<K>) -> kube::Result<()> {
+        match written {
+            Ok(object) => K::cache(self).remember(object),
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! The operator's Prometheus metrics.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use evenkeel_crds::{KafkaClusterStatus, PartitionPlanStatus, condition::Condition};
+use parking_lot::Mutex;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, text},
+    metrics::{
+        MetricType,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+use crate::cache::Key;
+
+/// What one pass over a cluster found.
+#[derive(Default)]
+pub struct Report {
+    /// The cluster's status, unless the cluster is missing.
+    pub cluster: Option<KafkaClusterStatus>,
+    /// The status of each of its plans, by name.
+    pub plans: Vec<(String, PartitionPlanStatus)>,
+}
+
+/// Everything that `/metrics` serves.
+pub struct Metrics {
+    registry: Registry,
+    clusters: Clusters,
+    pass_duration: Histogram,
+    leader: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (clusters, leader) = (Clusters::default(), Gauge::default());
+        let pass_duration = Histogram::new(exponential_buckets(0.005, 2.0, 14));
+        let mut registry = Registry::default();
+        registry.register(
+            "evenkeel_operator_leader",
+            "Whether this operator holds the Lease",
+            leader.clone(),
+        );
+        registry.register_with_unit(
+            "evenkeel_operator_reconcile_duration",
+            "How long a pass over one cluster took",
+            Unit::Seconds,
+            pass_duration.clone(),
+        );
+        registry.register_collector(Box::new(clusters.clone()));
+        Self { registry, clusters, pass_duration, leader }
+    }
+}
+
+impl Metrics {
+    /// Records a finished pass.
+    pub fn record_pass(&self, cluster: &Key, took: Duration, failed: bool, report: Report) {
+        self.pass_duration.observe(took.as_secs_f64());
+        let mut clusters = self.clusters.0.lock();
+        let series = clusters.entry(cluster.clone()).or_default();
+        series.errors += u64::from(failed);
+        series.samples = samples(report);
+    }
+
+    /// Ends the series of a cluster that is gone.
+    pub fn forget(&self, cluster: &Key) {
+        self.clusters.0.lock().remove(cluster);
+    }
+
+    /// Records a change of leadership. A standby reports on no cluster.
+    pub fn set_leader(&self, leading: bool) {
+        self.leader.set(leading.into());
+        self.clusters.0.lock().clear();
+    }
+
+    /// The metrics as OpenMetrics text.
+    pub fn encode(&self) -> String {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).expect("writing to a String can't fail");
+        page
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Metric {
+    name: &'static str,
+    help: &'static str,
+}
+
+const fn metric(name: &'static str, help: &'static str) -> Metric {
+    Metric { name, help }
+}
+
+const CLUSTER_CONDITION: Metric =
+    metric("evenkeel_cluster_condition", "Whether a KafkaCluster's condition is true.");
+const IMBALANCE: Metric =
+    metric("evenkeel_cluster_leader_imbalance_percent", "A broker's leader imbalance.");
+const PLAN_CONDITION: Metric =
+    metric("evenkeel_plan_condition", "Whether a PartitionPlan's condition is true.");
+const PLAN_PARTITIONS: Metric =
+    metric("evenkeel_plan_partitions", "A plan's partitions, by state.");
+const PLAN_BYTES: Metric =
+    metric("evenkeel_plan_remaining_bytes", "What a plan's moves still have to copy.");
+const GAUGES: [Metric; 5] =
+    [CLUSTER_CONDITION, IMBALANCE, PLAN_CONDITION, PLAN_PARTITIONS, PLAN_BYTES];
+
+type Labels = Vec<(&'static str, String)>;
+type Sample = (Metric, Labels, i64);
+
+fn samples(report: Report) -> Vec<Sample> {
+    let conditions = |metric, labels: &Labels, conditions: Vec<Condition>| -> Vec<Sample> {
+        let sample = |c: Condition| {
+            (
+                metric,
+                [labels.clone(), vec![("condition", c.type_)]].concat(),
+                (c.status == "True").into(),
+            )
+        };
+        conditions.into_iter().map(sample).collect()
+    };
+    let cluster = report.cluster.unwrap_or_default();
+    let mut samples = conditions(CLUSTER_CONDITION, &Vec::new(), cluster.conditions);
+    for broker in cluster.brokers {
+        samples.push((
+            IMBALANCE,
+            vec![("broker", broker.id.to_string())],
+            broker.imbalance_percent.into(),
+        ));
+    }
+    for (name, plan) in report.plans {
+        let labels = vec![("plan", name)];
+        samples.extend(conditions(PLAN_CONDITION, &labels, plan.conditions));
+        let counts = plan.partitions.unwrap_or_default();
+        for (state, count) in
+            [("in_place", counts.in_place), ("moving", counts.moving), ("waiting", counts.waiting)]
+        {
+            samples.push((
+                PLAN_PARTITIONS,
+                [labels.clone(), vec![("state", state.to_owned())]].concat(),
+                count,
+            ));
+        }
+        samples.push((PLAN_BYTES, labels, plan.bytes_remaining.unwrap_or(0)));
+    }
+    samples
+}
+
+#[derive(Debug, Default)]
+struct Series {
+    errors: u64,
+    samples: Vec<Sample>,
+}
+
+/// Replaced whole on each pass, so that the series of a deleted plan or broker end with it.
+#[derive(Clone, Debug, Default)]
+struct Clusters(Arc<Mutex<BTreeMap<Key, Series>>>);
+
+impl Collector for Clusters {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        let clusters = self.0.lock();
+        // Prometheus sets `namespace` to the operator's own, and often `cluster` to Kubernetes'.
+        let labels = |key: &Key, more: &[(&'static str, String)]| {
+            [
+                &[("kafka_namespace", key.namespace.clone()), ("kafka_cluster", key.name.clone())],
+                more,
+            ]
+            .concat()
+        };
+        let (name, help) =
+            ("evenkeel_operator_reconcile_errors", "Passes over a cluster that failed.");
+        let mut errors = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        for (key, series) in clusters.iter() {
+            errors
+                .encode_family(&labels(key, &[]))?
+                .encode_counter::<Labels, _, u64>(&series.errors, None)?;
+        }
+        for gauge in GAUGES {
+            let mut family =
+                encoder.encode_descriptor(gauge.name, gauge.help, None, MetricType::Gauge)?;
+            for (key, series) in clusters.iter() {
+                for (_, more, value) in series.samples.iter().filter(|sample| sample.0 == gauge) {
+                    family.encode_family(&labels(key, more))?.encode_gauge(value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_plans_series_end_and_errors_keep_counting() {
+        let (metrics, demo) =
+            (Metrics::default(), Key { namespace: "shop".into(), name: "demo".into() });
+        let plan = PartitionPlanStatus { bytes_remaining: Some(7), ..Default::default() };
+        let report = Report { cluster: None, plans: vec![("orders".into(), plan)] };
+        metrics.record_pass(&demo, Duration::ZERO, true, report);
+        let bytes = r#"evenkeel_plan_remaining_bytes{kafka_namespace="shop",kafka_cluster="demo",plan="orders"} 7"#;
+        assert!(metrics.encode().contains(bytes), "{}", metrics.encode());
+
+        metrics.record_pass(&demo, Duration::ZERO, true, Report::default());
+        assert!(!metrics.encode().contains("orders"));
+        assert!(
+            metrics
+                .encode()
+                .contains(r#"errors_total{kafka_namespace="shop",kafka_cluster="demo"} 2"#)
+        );
+    }
+}
