@@ -1,0 +1,22 @@
+//! Kafka's topic and broker configs: which exist, what they accept, and which value wins.
+//!
+//! To add one, add its row to `table.rs`, and its field to a view in `views.rs`.
+
+mod ignored;
+mod resolve;
+mod setting;
+mod static_config;
+mod table;
+mod views;
+
+use std::collections::BTreeMap;
+
+pub use resolve::{Described, Layers, Source, Synonym};
+pub use setting::{Kind, Scope, Setting};
+pub(crate) use setting::{check_dynamic, list_items};
+pub use static_config::{ConfigError, StaticConfig};
+pub use table::SETTINGS;
+pub use views::{BrokerConfig, Compression, ThrottledReplicas, TimestampType, TopicConfig};
+
+/// Configs that were set, by name, as they were written.
+pub type Overrides = BTreeMap<String, String>;

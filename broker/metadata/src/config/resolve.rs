@@ -1,0 +1,167 @@
+//! Which value wins: the topic's, the broker's, the cluster's, the static one, then the default.
+
+use super::{Kind, Overrides, SETTINGS, Scope, Setting, StaticConfig};
+use crate::{BrokerId, ClusterState, ConfigOwner};
+
+static NOTHING: Overrides = Overrides::new();
+
+/// Where a value was set, numbered as in Kafka's protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    Broker = 2,
+    Cluster = 3,
+    Static = 4,
+    Default = 5,
+}
+
+/// One of the values that compete for a config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Synonym<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+    pub source: Source,
+}
+
+/// A config as DescribeConfigs shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Described<'a> {
+    pub name: &'a str,
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    /// None for a config that was accepted, but has no effect.
+    pub kind: Option<Kind>,
+    pub doc: &'static str,
+    /// Strongest first.
+    pub synonyms: Vec<Synonym<'a>>,
+}
+
+/// Every place in which a value can be set, as one broker sees them.
+#[derive(Clone, Copy, Debug)]
+pub struct Layers<'a> {
+    topic: &'a Overrides,
+    broker: &'a Overrides,
+    cluster: &'a Overrides,
+    fixed: &'a Overrides,
+}
+
+impl<'a> Layers<'a> {
+    /// The layers of a broker, or with None, those that all brokers share.
+    pub fn new(state: &'a ClusterState, broker: Option<BrokerId>, fixed: &'a StaticConfig) -> Self {
+        Self {
+            topic: &NOTHING,
+            broker: broker.map_or(&NOTHING, |id| state.overrides(ConfigOwner::Broker(id))),
+            cluster: state.overrides(ConfigOwner::Cluster),
+            fixed: &fixed.values,
+        }
+    }
+
+    /// The same layers, under a topic's own configs.
+    pub fn with_topic(self, topic: &'a Overrides) -> Self {
+        Self { topic, ..self }
+    }
+
+    /// Every value that is set for a setting, strongest first, each with the size of its unit.
+    fn candidates(self, setting: &'static Setting) -> impl Iterator<Item = (Synonym<'a>, i64)> {
+        let find = |layer: &'a Overrides, source, name, unit| {
+            layer.get(name).map(|value| (Synonym { name, value, source }, unit))
+        };
+        let layers = [
+            (self.broker, Source::Broker),
+            (self.cluster, Source::Cluster),
+            (self.fixed, Source::Static),
+        ];
+        let own = setting.topic_name.and_then(|name| find(self.topic, Source::Topic, name, 1));
+        let inherited = setting.broker_names().flat_map(move |(name, unit)| {
+            layers.into_iter().filter_map(move |(layer, source)| find(layer, source, name, unit))
+        });
+        let weakest = setting.broker_names().last().or(setting.topic_name.map(|name| (name, 1)));
+        let default = weakest
+            .zip(setting.default)
+            .map(|((name, unit), value)| (Synonym { name, value, source: Source::Default }, unit));
+        own.into_iter().chain(inherited).chain(default)
+    }
+
+    /// The value that wins, in the setting's own unit.
+    pub(crate) fn value(self, setting: &'static Setting) -> Option<String> {
+        let (winner, unit) = self.candidates(setting).next()?;
+        Some(match winner.value.trim().parse::<i64>() {
+            Ok(number) if unit > 1 => number.saturating_mul(unit).max(-1).to_string(),
+            _ => setting.kind.normalize(winner.value),
+        })
+    }
+
+    /// Every config of the topic, by name.
+    pub fn describe_topic(self) -> Vec<Described<'a>> {
+        let known = SETTINGS.iter().filter_map(|setting| {
+            let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
+            Some(Described {
+                name: setting.topic_name?,
+                value: self.value(setting),
+                source: synonyms.first().map_or(Source::Default, |first| first.source),
+                read_only: false,
+                kind: Some(setting.kind),
+                doc: setting.doc,
+                synonyms,
+            })
+        });
+        sorted(known.chain(without_effect(self.topic, Source::Topic, Setting::on_topic)))
+    }
+
+    /// Every config of the broker, by name.
+    pub fn describe_broker(self) -> Vec<Described<'a>> {
+        let known = SETTINGS.iter().flat_map(|setting| {
+            setting.broker_names().map(move |(name, _)| self.describe_on_broker(setting, name))
+        });
+        let own = without_effect(self.broker, Source::Broker, Setting::on_broker);
+        let shared = without_effect(self.cluster, Source::Cluster, Setting::on_broker);
+        sorted(known.chain(own).chain(shared))
+    }
+
+    /// The configs that are set as the default for every broker.
+    pub fn describe_cluster(self) -> Vec<Described<'a>> {
+        let mut all = Self { broker: &NOTHING, ..self }.describe_broker();
+        all.retain(|config| self.cluster.contains_key(config.name));
+        all
+    }
+
+    fn describe_on_broker(self, setting: &'static Setting, name: &'static str) -> Described<'a> {
+        let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
+        let own = synonyms.iter().find(|synonym| synonym.name == name);
+        Described {
+            name,
+            value: own.map(|own| setting.kind.normalize(own.value)),
+            source: own.map_or(Source::Default, |own| own.source),
+            read_only: setting.scope_of(name) == Scope::Static,
+            kind: Some(setting.kind_of(name)),
+            doc: setting.doc,
+            synonyms,
+        }
+    }
+}
+
+fn without_effect<'a>(
+    layer: &'a Overrides,
+    source: Source,
+    known: fn(&str) -> Option<&'static Setting>,
+) -> impl Iterator<Item = Described<'a>> {
+    layer.iter().filter(move |(name, _)| known(name).is_none()).map(move |(name, value)| {
+        Described {
+            name,
+            value: Some(value.clone()),
+            source,
+            read_only: false,
+            kind: None,
+            doc: "Has no effect in Evenkeel.",
+            synonyms: vec![Synonym { name, value, source }],
+        }
+    })
+}
+
+fn sorted<'a>(configs: impl Iterator<Item = Described<'a>>) -> Vec<Described<'a>> {
+    let mut configs: Vec<_> = configs.collect();
+    configs.sort_by_key(|config| config.name);
+    configs.dedup_by_key(|config| config.name);
+    configs
+}

@@ -1,0 +1,234 @@
+//! What a row of the table says, and the checking of values against it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::{SETTINGS, ThrottledReplicas, ignored};
+use crate::error::refuse;
+use crate::{ApiError, ConfigOwner};
+
+/// A Kafka string holds no more.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
+/// One setting, under all its names.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// Its name on a topic, if a topic can set it.
+    pub topic_name: Option<&'static str>,
+    /// Its name on a broker, if a broker can set it.
+    pub broker_name: Option<&'static str>,
+    /// Static names in coarser units, with the size of each unit. The first that is set wins.
+    pub aliases: &'static [(&'static str, i64)],
+    pub kind: Kind,
+    /// In the unit of the last alias, if it has any. None where `doc` says how it is derived.
+    pub default: Option<&'static str>,
+    /// How `broker_name` can be set.
+    pub scope: Scope,
+    pub doc: &'static str,
+}
+
+/// How a broker config can be set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Only at start.
+    Static,
+    /// Also while running, for one broker or as the default for all.
+    Dynamic,
+    /// Also while running, but only for all brokers at once.
+    Cluster,
+    /// Also while running, but only for one broker.
+    Broker,
+}
+
+/// The values that a setting accepts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Bool,
+    /// 16 bits, from this minimum.
+    Short(i64),
+    /// 32 bits, from this minimum.
+    Int(i64),
+    /// 64 bits, from this minimum.
+    Long(i64),
+    /// From 0 to 1.
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// Any of these, separated by commas.
+    ListOf(&'static [&'static str]),
+    /// `partition:broker` pairs separated by commas, or `*`.
+    Replicas,
+}
+
+impl Kind {
+    /// Whether values can be appended to it and subtracted from it.
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::ListOf(_) | Self::Replicas)
+    }
+
+    /// What it accepts, in words.
+    pub fn expects(self) -> String {
+        match self {
+            Self::Bool => "true or false".into(),
+            Self::Short(min) => format!("a whole number from {min} to {}", i16::MAX),
+            Self::Int(min) => format!("a whole number from {min} to {}", i32::MAX),
+            Self::Long(i64::MIN) => "a whole number".into(),
+            Self::Long(min) => format!("a whole number of at least {min}"),
+            Self::Ratio => "a number from 0 to 1".into(),
+            Self::OneOf(words) => format!("one of {}", words.join(", ")),
+            Self::ListOf(words) => format!("a list of: {}", words.join(", ")),
+            Self::Replicas => "a list of partition:broker pairs, or *".into(),
+        }
+    }
+
+    pub(super) fn check(self, name: &str, value: &str) -> Result<(), String> {
+        let text = value.trim();
+        let within = |min, max| text.parse::<i64>().is_ok_and(|n| (min..=max).contains(&n));
+        let accepted = match self {
+            Self::Bool => ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)),
+            Self::Short(min) => within(min, i16::MAX.into()),
+            Self::Int(min) => within(min, i32::MAX.into()),
+            Self::Long(min) => within(min, i64::MAX),
+            Self::Ratio => text.parse::<f64>().is_ok_and(|n| (0.0..=1.0).contains(&n)),
+            Self::OneOf(words) => words.contains(&text),
+            Self::ListOf(words) => list_items(text).all(|item| words.contains(&item)),
+            Self::Replicas => ThrottledReplicas::parse(text).is_some(),
+        };
+        if accepted {
+            return Ok(());
+        }
+        Err(format!("Invalid value {value:?} for {name}: it must be {}", self.expects()))
+    }
+
+    /// A checked value as Kafka shows it.
+    pub(super) fn normalize(self, value: &str) -> String {
+        let text = value.trim();
+        let normal = match self {
+            Self::Bool => Some(text.to_ascii_lowercase()),
+            Self::Short(_) | Self::Int(_) | Self::Long(_) => {
+                text.parse::<i64>().ok().map(|number| number.to_string())
+            }
+            Self::Ratio => text.parse::<f64>().ok().map(|number| format!("{number:?}")),
+            Self::OneOf(_) => None,
+            Self::ListOf(_) | Self::Replicas => Some(Vec::from_iter(list_items(text)).join(",")),
+        };
+        normal.unwrap_or_else(|| text.to_owned())
+    }
+}
+
+/// The items of a comma-separated list.
+pub(crate) fn list_items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+type ByName = LazyLock<BTreeMap<&'static str, &'static Setting>>;
+
+static ON_TOPICS: ByName =
+    LazyLock::new(|| SETTINGS.iter().filter_map(|row| Some((row.topic_name?, row))).collect());
+
+static ON_BROKERS: ByName = LazyLock::new(|| {
+    SETTINGS.iter().flat_map(|row| row.broker_names().map(move |(name, _)| (name, row))).collect()
+});
+
+impl Setting {
+    /// The setting that a topic knows by this name.
+    pub fn on_topic(name: &str) -> Option<&'static Self> {
+        ON_TOPICS.get(name).copied()
+    }
+
+    /// The setting that a broker knows by this name or alias.
+    pub fn on_broker(name: &str) -> Option<&'static Self> {
+        ON_BROKERS.get(name).copied()
+    }
+
+    /// Its names on a broker, strongest first, each with the size of its unit.
+    pub fn broker_names(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        self.broker_name.map(|name| (name, 1)).into_iter().chain(self.aliases.iter().copied())
+    }
+
+    /// What one of its names accepts. Kafka's aliases are 32 bits wide.
+    pub fn kind_of(&self, name: &str) -> Kind {
+        match self.kind {
+            Kind::Long(min) if self.is_alias(name) => Kind::Int(min.max(i32::MIN.into())),
+            kind => kind,
+        }
+    }
+
+    /// How one of its broker names can be set.
+    pub fn scope_of(&self, name: &str) -> Scope {
+        if self.is_alias(name) { Scope::Static } else { self.scope }
+    }
+
+    fn is_alias(&self, name: &str) -> bool {
+        self.aliases.iter().any(|&(alias, _)| alias == name)
+    }
+}
+
+/// The real name that is closest to a misspelt one.
+pub(super) fn nearest(name: &str, on_topic: bool) -> &'static str {
+    let name: String = name.chars().take(100).collect();
+    let (real, ignored) = if on_topic {
+        (&ON_TOPICS, ignored::ON_TOPICS)
+    } else {
+        (&ON_BROKERS, ignored::ON_BROKERS)
+    };
+    // Kafka's own name for the same setting on the other kind of resource is the best guess.
+    let counterpart = match on_topic {
+        true => Setting::on_broker(&name).and_then(|setting| setting.topic_name),
+        false => Setting::on_topic(&name).and_then(|setting| setting.broker_name),
+    };
+    let names = real.keys().copied().chain(ignored.split_whitespace());
+    counterpart
+        .or_else(|| names.min_by_key(|real| strsim::damerau_levenshtein(&name, real)))
+        .unwrap_or_default()
+}
+
+/// Checks a config that is set while the cluster runs. False means that it is Kafka's, and
+/// harmless, but has no effect here.
+pub(crate) fn check_dynamic(owner: ConfigOwner, name: &str, value: &str) -> Result<bool, ApiError> {
+    if value.len() > MAX_VALUE_BYTES {
+        refuse!(InvalidConfig, "The value of {name} is longer than {MAX_VALUE_BYTES} bytes.");
+    }
+    if let ConfigOwner::Topic(_) = owner {
+        return match Setting::on_topic(name).map(|setting| setting.kind.check(name, value)) {
+            Some(Ok(())) => Ok(true),
+            Some(Err(problem)) => refuse!(InvalidConfig, "{problem}."),
+            None if ignored::on_topic(name, value) => Ok(false),
+            None if name.starts_with("remote.") => {
+                refuse!(InvalidConfig, "{name} needs tiered storage, which Evenkeel does not have.")
+            }
+            None => refuse!(
+                InvalidConfig,
+                "Unknown topic config name: {name}. Did you mean {}?",
+                nearest(name, true)
+            ),
+        };
+    }
+    let Some(setting) = Setting::on_broker(name) else {
+        if ignored::is_tuning(name) {
+            return Ok(false);
+        }
+        if ignored::on_broker(name).is_some() {
+            refuse!(InvalidRequest, "{name} has no meaning in Evenkeel.");
+        }
+        refuse!(
+            InvalidConfig,
+            "Unknown broker config name: {name}. Did you mean {}?",
+            nearest(name, false)
+        );
+    };
+    match (setting.scope_of(name), owner) {
+        (Scope::Static, _) => {
+            refuse!(InvalidRequest, "Cannot update {name} dynamically: it is read at start.")
+        }
+        (Scope::Cluster, ConfigOwner::Broker(_)) => {
+            refuse!(InvalidConfig, "{name} can be set for all brokers, but not for one.")
+        }
+        (Scope::Broker, ConfigOwner::Cluster) => {
+            refuse!(InvalidRequest, "{name} can be set for one broker, but not for all.")
+        }
+        _ => match setting.kind.check(name, value) {
+            Ok(()) => Ok(true),
+            Err(problem) => refuse!(InvalidRequest, "{problem}."),
+        },
+    }
+}

@@ -1,0 +1,46 @@
+//! The configs that a broker was started with.
+
+use super::setting::nearest;
+use super::{Overrides, Setting, ignored};
+
+/// A broker's checked `server.properties`. The default sets nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StaticConfig {
+    pub(super) values: Overrides,
+    warnings: Vec<String>,
+}
+
+/// A setting that a broker cannot start with.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("Unknown setting {name:?}. Did you mean {nearest}?")]
+    Unknown { name: String, nearest: &'static str },
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl StaticConfig {
+    /// Checks names and values. Of two values for one name, the later counts.
+    pub fn new(
+        settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, ConfigError> {
+        let given: Overrides = settings.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        let mut config = Self::default();
+        for (name, value) in given {
+            if let Some(setting) = Setting::on_broker(&name) {
+                setting.kind_of(&name).check(&name, &value).map_err(ConfigError::Invalid)?;
+                config.values.insert(name, value);
+            } else if let Some(advice) = ignored::on_broker(&name) {
+                config.warnings.push(format!("{name} has no effect in Evenkeel{advice}"));
+            } else {
+                return Err(ConfigError::Unknown { nearest: nearest(&name, false), name });
+            }
+        }
+        Ok(config)
+    }
+
+    /// One line for each Kafka setting that was given, and has no effect here.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}

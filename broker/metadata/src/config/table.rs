@@ -1,0 +1,189 @@
+//! Every setting that has an effect, under Kafka's names.
+
+use super::Kind::{self, Bool, Int, ListOf, Long, OneOf, Ratio, Replicas, Short};
+use super::Scope::{self, Broker, Cluster, Dynamic, Static};
+use super::Setting;
+
+const NEVER: Option<&str> = Some("9223372036854775807");
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const LEADER_SELECTOR: &str = "org.apache.kafka.common.replica.LeaderSelector";
+pub(super) const RACK_AWARE_SELECTOR: &str =
+    "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
+/// The settings of topics, then those of brokers alone.
+#[rustfmt::skip]
+pub static SETTINGS: &[Setting] = &[
+    topic("cleanup.policy", ListOf(&["compact", "delete"]), Some("delete"))
+        .inherits("log.cleanup.policy", Dynamic)
+        .doc("Whether old records are deleted, compacted by key, or both."),
+    topic("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), Some("producer"))
+        .inherits("compression.type", Dynamic)
+        .doc("The codec of stored batches; `producer` keeps them as sent."),
+    topic("delete.retention.ms", Long(0), Some("86400000"))
+        .inherits("log.cleaner.delete.retention.ms", Dynamic)
+        .doc("How long compaction keeps a tombstone."),
+    topic("flush.messages", Long(1), NEVER)
+        .inherits("log.flush.interval.messages", Dynamic)
+        .doc("Records between fsyncs; 1 syncs before every answer."),
+    topic("flush.ms", Long(0), NEVER)
+        .inherits("log.flush.interval.ms", Dynamic)
+        .doc("The longest that a record waits for an fsync."),
+    topic("follower.replication.throttled.replicas", Replicas, Some(""))
+        .doc("The replicas whose copying counts against the follower's throttle."),
+    topic("index.interval.bytes", Int(0), Some("4096"))
+        .inherits("log.index.interval.bytes", Dynamic)
+        .doc("Bytes of log between index entries."),
+    topic("leader.replication.throttled.replicas", Replicas, Some(""))
+        .doc("The replicas whose serving of followers counts against the leader's throttle."),
+    topic("max.compaction.lag.ms", Long(1), NEVER)
+        .inherits("log.cleaner.max.compaction.lag.ms", Dynamic)
+        .doc("The longest that a record waits for compaction."),
+    topic("max.message.bytes", Int(0), Some("1048588"))
+        .inherits("message.max.bytes", Dynamic)
+        .doc("The largest batch that a producer may write."),
+    topic("message.timestamp.after.max.ms", Long(0), Some("3600000"))
+        .inherits("log.message.timestamp.after.max.ms", Dynamic)
+        .doc("How far a record's own time may be ahead of the broker's."),
+    topic("message.timestamp.before.max.ms", Long(0), NEVER)
+        .inherits("log.message.timestamp.before.max.ms", Dynamic)
+        .doc("How far a record's own time may be behind the broker's."),
+    topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), Some("CreateTime"))
+        .inherits("log.message.timestamp.type", Dynamic)
+        .doc("Whether records carry the producer's time or the broker's."),
+    topic("min.cleanable.dirty.ratio", Ratio, Some("0.5"))
+        .inherits("log.cleaner.min.cleanable.ratio", Dynamic)
+        .doc("The share of a log that must be new before it is compacted."),
+    topic("min.compaction.lag.ms", Long(0), Some("0"))
+        .inherits("log.cleaner.min.compaction.lag.ms", Dynamic)
+        .doc("How long a record is safe from compaction."),
+    topic("min.insync.replicas", Int(1), None)
+        .inherits("min.insync.replicas", Cluster)
+        .doc("In-sync replicas that `acks=all` needs. Unset: 2 for three or more replicas, else 1."),
+    topic("retention.bytes", Long(i64::MIN), Some("-1"))
+        .inherits("log.retention.bytes", Dynamic)
+        .doc("The size to which a partition is cut back; -1 for no limit."),
+    topic("retention.ms", Long(-1), Some("168"))
+        .inherits("log.retention.ms", Dynamic)
+        .aliases(&[("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)])
+        .doc("How long records are kept; -1 for ever."),
+    topic("segment.bytes", Int(1024), Some("1073741824"))
+        .inherits("log.segment.bytes", Dynamic)
+        .doc("The size at which a new segment begins."),
+    topic("segment.ms", Long(1), Some("168"))
+        .inherits("log.roll.ms", Dynamic)
+        .aliases(&[("log.roll.hours", HOUR_MS)])
+        .doc("The age at which a new segment begins."),
+    topic("unclean.leader.election.enable", Bool, Some("false"))
+        .inherits("unclean.leader.election.enable", Cluster)
+        .doc("Elect a replica that may lack records, rather than wait."),
+
+    broker("auto.create.topics.enable", Bool, Some("true"), Static)
+        .doc("Create a topic when a client first asks for it."),
+    broker("auto.leader.rebalance.enable", Bool, Some("true"), Static)
+        .doc("Give leadership back to preferred replicas."),
+    broker("broker.heartbeat.interval.ms", Int(1), Some("250"), Static)
+        .doc("The time between a broker's heartbeats to the controller."),
+    broker("broker.session.timeout.ms", Int(1), Some("3000"), Static)
+        .doc("The silence after which a broker is fenced."),
+    broker("connections.max.idle.ms", Long(i64::MIN), Some("600000"), Static)
+        .doc("The idle time after which a client's connection is closed; -1 for never."),
+    broker("cordoned.log.dirs", ListOf(&["*"]), Some(""), Broker)
+        .doc("`*` keeps new replicas and Raft votes off this broker."),
+    broker("default.replication.factor", Short(1), None, Cluster)
+        .doc("Replicas of a topic that names no number. Unset: 3, or every broker if fewer."),
+    broker("delete.topic.enable", Bool, Some("true"), Static)
+        .doc("Whether topics can be deleted."),
+    broker("disk.reserve.bytes", Long(0), Some("134217728"), Dynamic)
+        .doc("Free space below which writes are refused, so that metadata can still be written."),
+    broker("fetch.max.bytes", Int(1024), Some("57671680"), Static)
+        .doc("The most that one fetch returns, beyond its first batch."),
+    broker("follower.replication.throttled.rate", Long(0), NEVER, Dynamic)
+        .doc("Bytes a second that a broker copies for throttled replicas."),
+    broker("group.initial.rebalance.delay.ms", Int(0), Some("3000"), Static)
+        .doc("How long an empty group waits for more members."),
+    broker("group.max.session.timeout.ms", Int(1), Some("1800000"), Static)
+        .doc("The longest session that a member may ask for."),
+    broker("group.max.size", Int(1), Some("2147483647"), Static)
+        .doc("The most members in one group."),
+    broker("group.min.session.timeout.ms", Int(0), Some("6000"), Static)
+        .doc("The shortest session that a member may ask for."),
+    broker("leader.imbalance.check.interval.seconds", Long(1), Some("300"), Static)
+        .doc("The time between checks of leader imbalance."),
+    broker("leader.imbalance.per.broker.percentage", Int(0), Some("10"), Static)
+        .doc("The imbalance above which leadership is given back."),
+    broker("leader.replication.throttled.rate", Long(0), NEVER, Dynamic)
+        .doc("Bytes a second that a broker serves from throttled replicas."),
+    broker("log.cleaner.backoff.ms", Long(0), Some("15000"), Dynamic)
+        .doc("The time between looks for a log to compact."),
+    broker("log.cleaner.dedupe.buffer.size", Long(1), Some("134217728"), Dynamic)
+        .doc("The most memory that compaction uses for keys."),
+    broker("log.retention.check.interval.ms", Long(1), Some("300000"), Static)
+        .doc("The time between looks for segments to delete."),
+    broker("max.connections", Int(0), Some("2147483647"), Dynamic)
+        .doc("The most client connections to one broker."),
+    broker("max.incremental.fetch.session.cache.slots", Int(0), Some("1000"), Static)
+        .doc("The most fetch sessions on one broker."),
+    broker("max.partitions", Int(1), Some("200000"), Cluster)
+        .doc("The most partitions in the cluster."),
+    broker("max.request.partition.size.limit", Int(1), Some("2000"), Static)
+        .doc("The most partitions in one page of DescribeTopicPartitions."),
+    broker("num.partitions", Int(1), Some("1"), Cluster)
+        .doc("Partitions of a topic that names no number."),
+    broker("offset.metadata.max.bytes", Int(0), Some("4096"), Static)
+        .doc("The most metadata in one committed offset."),
+    broker("offsets.commit.timeout.ms", Int(1), Some("5000"), Static)
+        .doc("How long a commit waits for its replicas."),
+    broker("offsets.retention.check.interval.ms", Long(1), Some("600000"), Static)
+        .doc("The time between looks for expired offsets."),
+    broker("offsets.retention.minutes", Int(1), Some("10080"), Static)
+        .doc("How long an empty group's offsets are kept."),
+    broker("offsets.topic.num.partitions", Int(1), Some("50"), Static)
+        .doc("Partitions of `__consumer_offsets`, when it is created."),
+    broker("offsets.topic.replication.factor", Short(1), Some("3"), Static)
+        .doc("Replicas that `__consumer_offsets` grows to as brokers join."),
+    broker("offsets.topic.segment.bytes", Int(1024), Some("104857600"), Static)
+        .doc("`segment.bytes` of `__consumer_offsets`, when it is created."),
+    broker("producer.id.expiration.ms", Int(1), Some("86400000"), Dynamic)
+        .doc("How long a partition remembers an idle producer."),
+    broker("queued.max.request.bytes", Long(-1), Some("536870912"), Static)
+        .doc("Memory for all clients' requests together; -1 for no limit."),
+    broker("replica.lag.time.max.ms", Long(1), Some("30000"), Static)
+        .doc("How long a follower may lag before it leaves the ISR."),
+    broker("replica.selector.class", OneOf(&[LEADER_SELECTOR, RACK_AWARE_SELECTOR]), None, Static)
+        .doc("With Kafka's `RackAwareReplicaSelector`, consumers read from a replica in their rack."),
+    broker("socket.request.max.bytes", Int(1), Some("104857600"), Static)
+        .doc("The largest request."),
+];
+
+type Text = &'static str;
+
+const fn topic(name: Text, kind: Kind, default: Option<Text>) -> Setting {
+    Setting { topic_name: Some(name), broker_name: None, ..broker(name, kind, default, Static) }
+}
+
+const fn broker(name: Text, kind: Kind, default: Option<Text>, scope: Scope) -> Setting {
+    Setting {
+        topic_name: None,
+        broker_name: Some(name),
+        aliases: &[],
+        kind,
+        default,
+        scope,
+        doc: "",
+    }
+}
+
+impl Setting {
+    const fn inherits(self, name: Text, scope: Scope) -> Self {
+        Self { broker_name: Some(name), scope, ..self }
+    }
+
+    const fn aliases(self, aliases: &'static [(Text, i64)]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    const fn doc(self, doc: Text) -> Self {
+        Self { doc, ..self }
+    }
+}

@@ -1,0 +1,338 @@
+//! The values that win, as types.
+//!
+//! Building a view reads every setting, so keep it until [`Changes`](crate::Changes) says that a
+//! config changed.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::table::RACK_AWARE_SELECTOR;
+use super::{Layers, Setting, StaticConfig, list_items};
+use crate::{BrokerId, ClusterState, ConfigOwner, TopicId};
+
+/// A topic's configs on one broker. None means no limit. The minimum ISR is not here: it is
+/// stored with each partition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicConfig {
+    /// `cleanup.policy` has `delete`.
+    pub delete: bool,
+    /// `cleanup.policy` has `compact`.
+    pub compact: bool,
+    /// `compression.type`; None keeps the producer's.
+    pub compression: Option<Compression>,
+    /// `delete.retention.ms`.
+    pub delete_retention_ms: i64,
+    /// `flush.messages`.
+    pub flush_messages: Option<u64>,
+    /// `flush.ms`.
+    pub flush_ms: Option<i64>,
+    /// `follower.replication.throttled.replicas`.
+    pub follower_throttled_replicas: ThrottledReplicas,
+    /// `index.interval.bytes`.
+    pub index_interval_bytes: u32,
+    /// `leader.replication.throttled.replicas`.
+    pub leader_throttled_replicas: ThrottledReplicas,
+    /// `max.compaction.lag.ms`.
+    pub max_compaction_lag_ms: Option<i64>,
+    /// `max.message.bytes`.
+    pub max_message_bytes: usize,
+    /// `message.timestamp.after.max.ms`.
+    pub timestamp_after_max_ms: i64,
+    /// `message.timestamp.before.max.ms`.
+    pub timestamp_before_max_ms: i64,
+    /// `message.timestamp.type`.
+    pub timestamp_type: TimestampType,
+    /// `min.cleanable.dirty.ratio`.
+    pub min_cleanable_dirty_ratio: f64,
+    /// `min.compaction.lag.ms`.
+    pub min_compaction_lag_ms: i64,
+    /// `retention.bytes`.
+    pub retention_bytes: Option<u64>,
+    /// `retention.ms`.
+    pub retention_ms: Option<i64>,
+    /// `segment.bytes`.
+    pub segment_bytes: u64,
+    /// `segment.ms`.
+    pub segment_ms: i64,
+}
+
+/// One broker's configs. None means no limit, or not set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerConfig {
+    /// `auto.create.topics.enable`.
+    pub auto_create_topics: bool,
+    /// `auto.leader.rebalance.enable`.
+    pub auto_leader_rebalance: bool,
+    /// `broker.heartbeat.interval.ms`.
+    pub heartbeat_interval: Duration,
+    /// `broker.session.timeout.ms`.
+    pub session_timeout: Duration,
+    /// `connections.max.idle.ms`.
+    pub connections_max_idle: Option<Duration>,
+    /// `default.replication.factor`.
+    pub default_replication_factor: Option<usize>,
+    /// `delete.topic.enable`.
+    pub delete_topics: bool,
+    /// `disk.reserve.bytes`.
+    pub disk_reserve_bytes: u64,
+    /// `fetch.max.bytes`.
+    pub fetch_max_bytes: usize,
+    /// `follower.replication.throttled.rate`.
+    pub follower_throttled_rate: Option<u64>,
+    /// `group.initial.rebalance.delay.ms`.
+    pub group_initial_rebalance_delay: Duration,
+    /// `group.max.session.timeout.ms`.
+    pub group_max_session_timeout: Duration,
+    /// `group.max.size`.
+    pub group_max_size: usize,
+    /// `group.min.session.timeout.ms`.
+    pub group_min_session_timeout: Duration,
+    /// `leader.imbalance.check.interval.seconds`.
+    pub leader_imbalance_check_interval: Duration,
+    /// `leader.imbalance.per.broker.percentage`.
+    pub leader_imbalance_percent: u32,
+    /// `leader.replication.throttled.rate`.
+    pub leader_throttled_rate: Option<u64>,
+    /// `log.cleaner.backoff.ms`.
+    pub cleaner_backoff: Duration,
+    /// `log.cleaner.dedupe.buffer.size`.
+    pub cleaner_dedupe_buffer_bytes: usize,
+    /// `log.retention.check.interval.ms`.
+    pub retention_check_interval: Duration,
+    /// `max.connections`.
+    pub max_connections: usize,
+    /// `max.incremental.fetch.session.cache.slots`.
+    pub max_fetch_sessions: usize,
+    /// `max.partitions`.
+    pub max_partitions: usize,
+    /// `max.request.partition.size.limit`.
+    pub max_partitions_per_page: usize,
+    /// `num.partitions`.
+    pub num_partitions: usize,
+    /// `offset.metadata.max.bytes`.
+    pub offset_metadata_max_bytes: usize,
+    /// `offsets.commit.timeout.ms`.
+    pub offsets_commit_timeout: Duration,
+    /// `offsets.retention.check.interval.ms`.
+    pub offsets_retention_check_interval: Duration,
+    /// `offsets.retention.minutes`.
+    pub offsets_retention: Duration,
+    /// `offsets.topic.num.partitions`.
+    pub offsets_topic_partitions: usize,
+    /// `offsets.topic.replication.factor`.
+    pub offsets_topic_replication_factor: usize,
+    /// `offsets.topic.segment.bytes`.
+    pub offsets_topic_segment_bytes: u64,
+    /// `producer.id.expiration.ms`.
+    pub producer_id_expiration: Duration,
+    /// `queued.max.request.bytes`.
+    pub queued_max_request_bytes: Option<usize>,
+    /// `replica.lag.time.max.ms`.
+    pub replica_lag_time_max: Duration,
+    /// `socket.request.max.bytes`.
+    pub socket_request_max_bytes: usize,
+    /// `replica.selector.class` is the rack-aware one.
+    pub fetch_from_followers: bool,
+}
+
+/// A codec that a topic's batches are stored in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    Uncompressed,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+/// Whose clock stamps a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimestampType {
+    CreateTime,
+    LogAppendTime,
+}
+
+/// The replicas of one topic that a throttle applies to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThrottledReplicas {
+    All,
+    /// Partition indexes, each with a broker.
+    Listed(Arc<BTreeSet<(i32, BrokerId)>>),
+}
+
+impl ThrottledReplicas {
+    /// Whether a broker's replica of a partition is throttled.
+    pub fn contains(&self, index: i32, broker: BrokerId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Listed(replicas) => replicas.contains(&(index, broker)),
+        }
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        if text.trim() == "*" {
+            return Some(Self::All);
+        }
+        let number = |text: &str| text.parse().ok().filter(|&number: &i32| number >= 0);
+        let pairs = list_items(text).map(|item| {
+            let (index, broker) = item.split_once(':')?;
+            number(index).zip(number(broker))
+        });
+        pairs.collect::<Option<_>>().map(|pairs| Self::Listed(Arc::new(pairs)))
+    }
+}
+
+impl ClusterState {
+    /// A topic's configs on a broker. A topic that does not exist has the broker's defaults.
+    pub fn topic_config(
+        &self,
+        topic: TopicId,
+        broker: BrokerId,
+        fixed: &StaticConfig,
+    ) -> TopicConfig {
+        let own = self.overrides(ConfigOwner::Topic(topic));
+        Layers::new(self, Some(broker), fixed).with_topic(own).topic_config()
+    }
+
+    /// A broker's configs, given those that it was started with.
+    pub fn broker_config(&self, broker: BrokerId, fixed: &StaticConfig) -> BrokerConfig {
+        Layers::new(self, Some(broker), fixed).broker_config()
+    }
+
+    /// Whether a broker is kept from new replicas and from voting.
+    pub fn is_cordoned(&self, broker: BrokerId) -> bool {
+        let dirs = self.overrides(ConfigOwner::Broker(broker)).get("cordoned.log.dirs");
+        dirs.is_some_and(|dirs| list_items(dirs).next().is_some())
+    }
+}
+
+impl Layers<'_> {
+    pub(crate) fn topic_config(self) -> TopicConfig {
+        let read = Reader { layers: self, lookup: Setting::on_topic };
+        let policy: String = read.get("cleanup.policy");
+        let replicas = |name| {
+            ThrottledReplicas::parse(&read.get::<String>(name)).expect("checked when it was set")
+        };
+        TopicConfig {
+            delete: list_items(&policy).any(|item| item == "delete"),
+            compact: list_items(&policy).any(|item| item == "compact"),
+            compression: match read.get::<String>("compression.type").as_str() {
+                "uncompressed" => Some(Compression::Uncompressed),
+                "gzip" => Some(Compression::Gzip),
+                "snappy" => Some(Compression::Snappy),
+                "lz4" => Some(Compression::Lz4),
+                "zstd" => Some(Compression::Zstd),
+                _ => None,
+            },
+            timestamp_type: match read.get::<String>("message.timestamp.type").as_str() {
+                "LogAppendTime" => TimestampType::LogAppendTime,
+                _ => TimestampType::CreateTime,
+            },
+            delete_retention_ms: read.get("delete.retention.ms"),
+            flush_messages: read.limit("flush.messages"),
+            flush_ms: read.limit("flush.ms"),
+            follower_throttled_replicas: replicas("follower.replication.throttled.replicas"),
+            index_interval_bytes: read.get("index.interval.bytes"),
+            leader_throttled_replicas: replicas("leader.replication.throttled.replicas"),
+            max_compaction_lag_ms: read.limit("max.compaction.lag.ms"),
+            max_message_bytes: read.get("max.message.bytes"),
+            timestamp_after_max_ms: read.get("message.timestamp.after.max.ms"),
+            timestamp_before_max_ms: read.get("message.timestamp.before.max.ms"),
+            min_cleanable_dirty_ratio: read.get("min.cleanable.dirty.ratio"),
+            min_compaction_lag_ms: read.get("min.compaction.lag.ms"),
+            retention_bytes: read.limit("retention.bytes"),
+            retention_ms: read.limit("retention.ms"),
+            segment_bytes: read.get("segment.bytes"),
+            segment_ms: read.get("segment.ms"),
+        }
+    }
+
+    /// `min.insync.replicas`, if it is set anywhere.
+    pub(crate) fn min_isr(self) -> Option<usize> {
+        Reader { layers: self, lookup: Setting::on_topic }.limit("min.insync.replicas")
+    }
+
+    pub(crate) fn allows_unclean_election(self) -> bool {
+        Reader { layers: self, lookup: Setting::on_topic }.get("unclean.leader.election.enable")
+    }
+
+    pub(crate) fn broker_config(self) -> BrokerConfig {
+        let read = Reader { layers: self, lookup: Setting::on_broker };
+        BrokerConfig {
+            auto_create_topics: read.get("auto.create.topics.enable"),
+            auto_leader_rebalance: read.get("auto.leader.rebalance.enable"),
+            heartbeat_interval: Duration::from_millis(read.get("broker.heartbeat.interval.ms")),
+            session_timeout: Duration::from_millis(read.get("broker.session.timeout.ms")),
+            connections_max_idle: read.limit("connections.max.idle.ms").map(Duration::from_millis),
+            default_replication_factor: read.limit("default.replication.factor"),
+            delete_topics: read.get("delete.topic.enable"),
+            disk_reserve_bytes: read.get("disk.reserve.bytes"),
+            fetch_max_bytes: read.get("fetch.max.bytes"),
+            follower_throttled_rate: read.limit("follower.replication.throttled.rate"),
+            group_initial_rebalance_delay: Duration::from_millis(
+                read.get("group.initial.rebalance.delay.ms"),
+            ),
+            group_max_session_timeout: Duration::from_millis(
+                read.get("group.max.session.timeout.ms"),
+            ),
+            group_max_size: read.get("group.max.size"),
+            group_min_session_timeout: Duration::from_millis(
+                read.get("group.min.session.timeout.ms"),
+            ),
+            leader_imbalance_check_interval: Duration::from_secs(
+                read.get("leader.imbalance.check.interval.seconds"),
+            ),
+            leader_imbalance_percent: read.get("leader.imbalance.per.broker.percentage"),
+            leader_throttled_rate: read.limit("leader.replication.throttled.rate"),
+            cleaner_backoff: Duration::from_millis(read.get("log.cleaner.backoff.ms")),
+            cleaner_dedupe_buffer_bytes: read.get("log.cleaner.dedupe.buffer.size"),
+            retention_check_interval: Duration::from_millis(
+                read.get("log.retention.check.interval.ms"),
+            ),
+            max_connections: read.get("max.connections"),
+            max_fetch_sessions: read.get("max.incremental.fetch.session.cache.slots"),
+            max_partitions: read.get("max.partitions"),
+            max_partitions_per_page: read.get("max.request.partition.size.limit"),
+            num_partitions: read.get("num.partitions"),
+            offset_metadata_max_bytes: read.get("offset.metadata.max.bytes"),
+            offsets_commit_timeout: Duration::from_millis(read.get("offsets.commit.timeout.ms")),
+            offsets_retention_check_interval: Duration::from_millis(
+                read.get("offsets.retention.check.interval.ms"),
+            ),
+            offsets_retention: Duration::from_mins(read.get("offsets.retention.minutes")),
+            offsets_topic_partitions: read.get("offsets.topic.num.partitions"),
+            offsets_topic_replication_factor: read.get("offsets.topic.replication.factor"),
+            offsets_topic_segment_bytes: read.get("offsets.topic.segment.bytes"),
+            producer_id_expiration: Duration::from_millis(read.get("producer.id.expiration.ms")),
+            queued_max_request_bytes: read.limit("queued.max.request.bytes"),
+            replica_lag_time_max: Duration::from_millis(read.get("replica.lag.time.max.ms")),
+            socket_request_max_bytes: read.get("socket.request.max.bytes"),
+            fetch_from_followers: read.text("replica.selector.class").as_deref()
+                == Some(RACK_AWARE_SELECTOR),
+        }
+    }
+}
+
+struct Reader<'a> {
+    layers: Layers<'a>,
+    lookup: fn(&str) -> Option<&'static Setting>,
+}
+
+impl Reader<'_> {
+    fn text(&self, name: &str) -> Option<String> {
+        self.layers.value((self.lookup)(name).expect("views read only what the table has"))
+    }
+
+    fn get<T: FromStr>(&self, name: &str) -> T {
+        let value = self.text(name).and_then(|text| text.parse().ok());
+        value.expect("it has a default, and every other value was checked when it was set")
+    }
+
+    /// Kafka writes "no limit" as a negative number, or as the largest.
+    fn limit<T: TryFrom<i64>>(&self, name: &str) -> Option<T> {
+        let number: i64 = self.text(name)?.parse().ok()?;
+        (0..i64::MAX).contains(&number).then(|| number.try_into().ok())?
+    }
+}

@@ -1,0 +1,107 @@
+//! One partition's replicas and leader.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BrokerId, TopicId};
+
+/// Names a partition for the lifetime of its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+/// Who holds a partition, and who leads it.
+///
+/// `isr`, `eligible` and `last_known_eligible` are disjoint subsets of `replicas`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// In order of preference. During a move: the target, then `removing`.
+    pub replicas: Vec<BrokerId>,
+    /// Replicas that a move is adding.
+    pub adding: Vec<BrokerId>,
+    /// Replicas that go when the move completes.
+    pub removing: Vec<BrokerId>,
+    /// The replicas that the high watermark waits for. None is fenced, so it can be empty.
+    pub isr: Vec<BrokerId>,
+    /// Replicas that left the ISR since the high watermark could last move, and so still hold
+    /// every committed record.
+    pub eligible: Vec<BrokerId>,
+    /// Replicas that would be in `isr` or `eligible`, had they not stopped uncleanly.
+    pub last_known_eligible: Vec<BrokerId>,
+    /// A member of the ISR.
+    pub leader: Option<BrokerId>,
+    /// Rises when the leader changes, also to none, and when a replica is removed.
+    pub leader_epoch: i32,
+    /// Rises with every change.
+    pub partition_epoch: i32,
+    /// With fewer in the ISR, the high watermark stands still and `acks=all` is refused.
+    pub min_isr: usize,
+    /// The in-sync follower that the leader is asked to hand over to.
+    pub successor: Option<BrokerId>,
+}
+
+impl Partition {
+    /// Whether a reassignment is in progress.
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The replica that should lead.
+    pub fn preferred(&self) -> Option<BrokerId> {
+        self.replicas.first().copied()
+    }
+
+    /// The replicas once the move, if any, completes.
+    pub fn target(&self) -> Vec<BrokerId> {
+        without(&self.replicas, &self.removing)
+    }
+
+    /// Whether the ISR is too small for `acks=all`.
+    pub fn is_under_min_isr(&self) -> bool {
+        self.isr.len() < self.min_isr
+    }
+}
+
+/// The members of `list` that are not in `others`, in their order.
+pub(crate) fn without(list: &[BrokerId], others: &[BrokerId]) -> Vec<BrokerId> {
+    list.iter().copied().filter(|id| !others.contains(id)).collect()
+}
+
+/// Why a partition has no leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The controller is asking these brokers for their logs.
+    Election(Vec<BrokerId>),
+    /// These brokers hold every committed record, and all are down. One is enough.
+    AnyOf(Vec<BrokerId>),
+    /// All that held every committed record stopped uncleanly. These are not back yet, and any of
+    /// them may have the most complete log.
+    AllOf(Vec<BrokerId>),
+    /// Every disk that was known to hold every committed record is gone.
+    UncleanElection,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |ids: &[BrokerId], word| {
+            ids.iter().map(|id| format!("broker {id}")).collect::<Vec<_>>().join(word)
+        };
+        match self {
+            Self::Election(ids) => write!(f, "is electing a leader from {}", list(ids, " and ")),
+            Self::AnyOf(ids) => {
+                write!(f, "waits for {}, which holds every committed record", list(ids, " or "))
+            }
+            Self::AllOf(ids) => write!(
+                f,
+                "waits for {}, which may hold the most complete log after an unclean stop",
+                list(ids, " and ")
+            ),
+            Self::UncleanElection => f.write_str(
+                "waits for an unclean election: no replica is known to hold every committed record",
+            ),
+        }
+    }
+}

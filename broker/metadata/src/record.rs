@@ -1,0 +1,78 @@
+//! What goes into the Raft log, and what applying it changed.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BrokerId, BrokerInfo, Partition, PartitionId, TopicId};
+
+/// One change to the state. Variants are stored by position: add new ones at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    /// The cluster begins. It takes no topic until each founder has been unfenced.
+    Founded { cluster_id: String, founders: Vec<BrokerId> },
+    /// A broker is added or replaced.
+    Broker(Box<BrokerInfo>),
+    /// A broker goes, and its configs with it.
+    BrokerRemoved(BrokerId),
+    /// A topic is added, so far without partitions.
+    Topic { id: TopicId, name: String },
+    /// A topic goes, with its partitions and configs.
+    TopicRemoved(TopicId),
+    /// A partition is replaced, or added as its topic's next.
+    Partition(PartitionId, Partition),
+    /// A dynamic config is set, or with no value, deleted.
+    Config { owner: ConfigOwner, name: String, value: Option<String> },
+    /// Every producer id below this has been given out.
+    NextProducerId(i64),
+}
+
+/// What a dynamic config is set on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigOwner {
+    /// The default for every broker.
+    Cluster,
+    Broker(BrokerId),
+    Topic(TopicId),
+}
+
+/// Records that apply together, and only to the state that they were decided on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub base_version: u64,
+    pub records: Vec<Record>,
+}
+
+/// What differs between two states. Look each id up in the newer: if absent, it was removed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Anything may have changed, and the other fields say nothing.
+    pub everything: bool,
+    /// Partitions added, changed, or removed with their topic.
+    pub partitions: BTreeSet<PartitionId>,
+    /// Topics added or removed.
+    pub topics: BTreeSet<TopicId>,
+    /// Brokers registered, fenced, unfenced, stopping or removed.
+    pub brokers: BTreeSet<BrokerId>,
+    /// Topics whose own configs changed.
+    pub topic_configs: BTreeSet<TopicId>,
+    /// A broker's or the cluster's configs changed, and so maybe what every topic inherits.
+    pub broker_configs: bool,
+}
+
+impl Changes {
+    /// The changes after a snapshot was installed.
+    pub fn everything() -> Self {
+        Self { everything: true, ..Self::default() }
+    }
+
+    /// Adds the changes that came after these.
+    pub fn merge(&mut self, later: Self) {
+        self.everything |= later.everything;
+        self.partitions.extend(later.partitions);
+        self.topics.extend(later.topics);
+        self.brokers.extend(later.brokers);
+        self.topic_configs.extend(later.topic_configs);
+        self.broker_configs |= later.broker_configs;
+    }
+}

@@ -1,0 +1,347 @@
+//! The state that every broker holds a copy of.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Overrides;
+use crate::{
+    BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, Partition, PartitionId, Record,
+    Topic, TopicId, Wait,
+};
+
+/// Brokers, topics, placement and configs. A clone shares its memory with the original.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterState {
+    stored: Stored,
+    index: Index,
+}
+
+/// What a snapshot holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    version: u64,
+    cluster_id: Option<Arc<str>>,
+    awaited_founders: BTreeSet<BrokerId>,
+    brokers: OrdMap<BrokerId, Arc<BrokerInfo>>,
+    last_broker_epoch: BrokerEpoch,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    cluster_overrides: Arc<Overrides>,
+    broker_overrides: OrdMap<BrokerId, Arc<Overrides>>,
+    next_producer_id: i64,
+}
+
+/// What follows from [`Stored`], kept so that nobody need scan every partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Index {
+    names: OrdMap<Arc<str>, TopicId>,
+    leaderless: OrdSet<PartitionId>,
+    moving: OrdSet<PartitionId>,
+    loads: OrdMap<BrokerId, Load>,
+    partitions: usize,
+}
+
+/// How many replicas a broker holds, and how many of them come first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub replicas: usize,
+    pub preferred: usize,
+}
+
+/// An entry was decided on another version of the state, and changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the entry was decided on another version of the metadata")]
+pub struct Stale;
+
+impl ClusterState {
+    /// How many entries have been applied.
+    pub fn version(&self) -> u64 {
+        self.stored.version
+    }
+
+    /// The cluster's id, once it is founded.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.stored.cluster_id.as_deref()
+    }
+
+    /// The founders that have not come up yet.
+    pub fn awaited_founders(&self) -> &BTreeSet<BrokerId> {
+        &self.stored.awaited_founders
+    }
+
+    /// Whether topics can be created: the cluster is founded, and each founder has been up.
+    pub fn is_formed(&self) -> bool {
+        self.stored.cluster_id.is_some() && self.stored.awaited_founders.is_empty()
+    }
+
+    /// A registered broker.
+    pub fn broker(&self, id: BrokerId) -> Option<&BrokerInfo> {
+        self.stored.brokers.get(&id).map(Arc::as_ref)
+    }
+
+    /// Every registered broker, fenced ones too, by id.
+    pub fn brokers(&self) -> impl Iterator<Item = &BrokerInfo> {
+        self.stored.brokers.values().map(Arc::as_ref)
+    }
+
+    /// Whether a broker is registered, and neither fenced nor stopping.
+    pub fn is_active(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(BrokerInfo::is_active)
+    }
+
+    /// The topic with this id.
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.stored.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The topic with this name.
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.index.names.get(name)?)
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.index.names.values().filter_map(|&id| self.topic(id))
+    }
+
+    /// The partition with this id.
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    /// The partition that a client means by a name and an index.
+    pub fn partition_named(&self, topic: &str, index: i32) -> Option<(PartitionId, &Partition)> {
+        let topic = self.topic_named(topic)?;
+        Some((PartitionId { topic: topic.id, index }, topic.partition(index)?))
+    }
+
+    /// A partition as people write it: `orders-0`.
+    pub fn partition_name(&self, id: PartitionId) -> String {
+        match self.topic(id.topic) {
+            Some(topic) => format!("{}-{}", topic.name, id.index),
+            None => format!("{}-{}", id.topic, id.index),
+        }
+    }
+
+    /// Every partition, by id.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.stored.topics.values().flat_map(|topic| topic.partitions())
+    }
+
+    /// How many partitions the cluster has.
+    pub fn partition_count(&self) -> usize {
+        self.index.partitions
+    }
+
+    /// The partitions of which a broker holds a replica. This scans them all.
+    pub fn partitions_on(&self, id: BrokerId) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.partitions().filter(move |(_, partition)| partition.replicas.contains(&id))
+    }
+
+    /// The partitions without a leader.
+    pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
+        self.index.leaderless.iter().copied()
+    }
+
+    /// The partitions that are being reassigned.
+    pub fn moving(&self) -> impl Iterator<Item = PartitionId> {
+        self.index.moving.iter().copied()
+    }
+
+    /// Whether a broker still leads a partition that another could take over. A stopping broker
+    /// waits for this to turn false. It scans every partition.
+    pub fn has_leadership_to_hand_over(&self, id: BrokerId) -> bool {
+        self.partitions().any(|(_, p)| p.leader == Some(id) && p.isr.len() > 1)
+    }
+
+    /// Why a partition has no leader, if it exists and has none.
+    pub fn wait(&self, id: PartitionId) -> Option<Wait> {
+        let partition = self.partition(id).filter(|partition| partition.leader.is_none())?;
+        let split = |ids: &[BrokerId]| -> (Vec<_>, Vec<_>) {
+            ids.iter().partition(|&&id| self.is_active(id))
+        };
+        let (in_sync, _) = split(&partition.isr);
+        let (eligible, eligible_down) = split(&partition.eligible);
+        let (last_known, last_known_down) = split(&partition.last_known_eligible);
+        Some(if !in_sync.is_empty() {
+            Wait::Election(in_sync)
+        } else if !eligible.is_empty() {
+            Wait::Election(eligible)
+        } else if !eligible_down.is_empty() {
+            Wait::AnyOf(eligible_down)
+        } else if !last_known_down.is_empty() {
+            Wait::AllOf(last_known_down)
+        } else if !last_known.is_empty() {
+            Wait::Election(last_known)
+        } else {
+            Wait::UncleanElection
+        })
+    }
+
+    /// The dynamic configs set on the cluster, a broker or a topic.
+    pub fn overrides(&self, owner: ConfigOwner) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        match owner {
+            ConfigOwner::Cluster => &self.stored.cluster_overrides,
+            ConfigOwner::Broker(id) => self.stored.broker_overrides.get(&id).map_or(&NONE, |o| o),
+            ConfigOwner::Topic(id) => self.topic(id).map_or(&NONE, Topic::overrides),
+        }
+    }
+
+    /// Applies an entry, unless it was decided on another version.
+    pub fn apply(&mut self, entry: &Entry) -> Result<Changes, Stale> {
+        if entry.base_version != self.stored.version {
+            return Err(Stale);
+        }
+        let mut changes = Changes::default();
+        for record in &entry.records {
+            self.note(record, &mut changes);
+            self.replay(record);
+        }
+        self.stored.version += 1;
+        Ok(changes)
+    }
+
+    fn note(&self, record: &Record, changes: &mut Changes) {
+        match record {
+            Record::Founded { .. } | Record::NextProducerId(_) => {}
+            Record::Broker(broker) => changes.brokers.extend([broker.id()]),
+            Record::BrokerRemoved(id) => {
+                changes.brokers.insert(*id);
+                changes.broker_configs |= self.stored.broker_overrides.contains_key(id);
+            }
+            Record::Topic { id, .. } | Record::TopicRemoved(id) => {
+                changes.topics.insert(*id);
+                let partitions = self.topic(*id).into_iter().flat_map(Topic::partitions);
+                changes.partitions.extend(partitions.map(|(id, _)| id));
+            }
+            Record::Partition(id, _) => changes.partitions.extend([*id]),
+            Record::Config { owner: ConfigOwner::Topic(id), .. } => {
+                changes.topic_configs.insert(*id);
+            }
+            Record::Config { .. } => changes.broker_configs = true,
+        }
+    }
+
+    /// Applies one record, and leaves the version alone.
+    pub(crate) fn replay(&mut self, record: &Record) {
+        let Self { stored, index } = self;
+        match record {
+            Record::Founded { cluster_id, founders } => {
+                stored.cluster_id = Some(cluster_id.as_str().into());
+                stored.awaited_founders = founders.iter().copied().collect();
+            }
+            Record::Broker(broker) => {
+                if !broker.fenced {
+                    stored.awaited_founders.remove(&broker.id());
+                }
+                stored.last_broker_epoch = stored.last_broker_epoch.max(broker.epoch);
+                stored.brokers.insert(broker.id(), Arc::new((**broker).clone()));
+            }
+            Record::BrokerRemoved(id) => {
+                stored.awaited_founders.remove(id);
+                stored.brokers.remove(id);
+                stored.broker_overrides.remove(id);
+            }
+            Record::Topic { id, name } => {
+                let (id, name) = (*id, Arc::<str>::from(name.as_str()));
+                let topic =
+                    Topic { id, name, partitions: <_>::default(), overrides: <_>::default() };
+                index.names.insert(topic.name.clone(), id);
+                stored.topics.insert(id, Arc::new(topic));
+            }
+            Record::TopicRemoved(id) => {
+                let Some(topic) = stored.topics.remove(id) else { return };
+                index.names.remove(&topic.name);
+                topic.partitions().for_each(|(id, old)| index.replace(id, Some(old), None));
+            }
+            Record::Partition(id, new) => {
+                let Some(topic) = stored.topics.get_mut(&id.topic) else { return };
+                index.replace(*id, topic.partition(id.index), Some(new));
+                let partitions = &mut Arc::make_mut(topic).partitions;
+                match partitions.get_mut(id.index as usize) {
+                    Some(old) => *old = Arc::new(new.clone()),
+                    None => partitions.push_back(Arc::new(new.clone())),
+                }
+            }
+            Record::Config { owner, name, value } => {
+                let Some(overrides) = stored.overrides_mut(*owner) else { return };
+                match value {
+                    Some(value) => overrides.insert(name.clone(), value.clone()),
+                    None => overrides.remove(name),
+                };
+            }
+            Record::NextProducerId(next) => stored.next_producer_id = *next,
+        }
+    }
+
+    pub(crate) fn load(&self, id: BrokerId) -> Load {
+        self.index.loads.get(&id).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn last_broker_epoch(&self) -> BrokerEpoch {
+        self.stored.last_broker_epoch
+    }
+
+    pub(crate) fn next_producer_id(&self) -> i64 {
+        self.stored.next_producer_id
+    }
+
+    pub(crate) fn stored(&self) -> &Stored {
+        &self.stored
+    }
+
+    pub(crate) fn from_stored(stored: Stored) -> Self {
+        let mut index = Index::default();
+        for topic in stored.topics.values() {
+            index.names.insert(topic.name.clone(), topic.id);
+            topic.partitions().for_each(|(id, new)| index.replace(id, None, Some(new)));
+        }
+        Self { stored, index }
+    }
+}
+
+impl Stored {
+    fn overrides_mut(&mut self, owner: ConfigOwner) -> Option<&mut Overrides> {
+        Some(Arc::make_mut(match owner {
+            ConfigOwner::Cluster => &mut self.cluster_overrides,
+            ConfigOwner::Broker(id) => self.broker_overrides.entry(id).or_default(),
+            ConfigOwner::Topic(id) => &mut Arc::make_mut(self.topics.get_mut(&id)?).overrides,
+        }))
+    }
+}
+
+impl Index {
+    fn replace(&mut self, id: PartitionId, old: Option<&Partition>, new: Option<&Partition>) {
+        let track = |set: &mut OrdSet<PartitionId>, test: fn(&Partition) -> bool| {
+            match (old.is_some_and(test), new.is_some_and(test)) {
+                (false, true) => set.insert(id),
+                (true, false) => set.remove(&id),
+                _ => None,
+            };
+        };
+        track(&mut self.leaderless, |partition| partition.leader.is_none());
+        track(&mut self.moving, Partition::is_moving);
+        self.partitions = self.partitions + usize::from(new.is_some()) - usize::from(old.is_some());
+
+        let [old, new] = [old, new].map(|p| p.map_or(&[][..], |p| &p.replicas));
+        if old == new {
+            return;
+        }
+        for (position, &broker) in new.iter().enumerate() {
+            let load = self.loads.entry(broker).or_default();
+            load.replicas += 1;
+            load.preferred += usize::from(position == 0);
+        }
+        for (position, &broker) in old.iter().enumerate() {
+            let load = self.loads.entry(broker).or_default();
+            load.replicas -= 1;
+            load.preferred -= usize::from(position == 0);
+            if load.replicas == 0 {
+                self.loads.remove(&broker);
+            }
+        }
+    }
+}
