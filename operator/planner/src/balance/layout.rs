@@ -1,0 +1,79 @@
+//! A placement being worked on, with the totals that the steps keep asking for.
+
+use super::model::{BYTES, Lists, Model, Part, VACANT, Weight};
+
+pub(super) struct Layout<'m> {
+    pub model: &'m Model<'m>,
+    /// Where the data is. A replica anywhere else costs its size.
+    pub origin: Lists,
+    pub lists: Lists,
+    /// By broker.
+    pub loads: Vec<Weight>,
+    /// How many replicas of each topic each broker holds.
+    spread: Vec<u32>,
+}
+
+impl<'m> Layout<'m> {
+    pub fn new(model: &'m Model, lists: Lists) -> Self {
+        let mut layout = Self {
+            model,
+            origin: lists.clone(),
+            loads: vec![[0.0; 3]; model.nodes.len()],
+            spread: vec![0; model.topic_count * model.nodes.len()],
+            lists: lists.clone(),
+        };
+        for part in &model.parts {
+            for broker in lists.brokers(part) {
+                layout.count(part, broker, 1);
+            }
+        }
+        layout
+    }
+
+    /// Puts `to` in the place of `from`. Either may be [`VACANT`].
+    pub fn replace(&mut self, part: &Part, from: usize, to: usize) {
+        let place = self.lists.places_mut(part).iter_mut().find(|place| **place == from);
+        *place.expect("only a replica that exists is replaced") = to;
+        self.count(part, from, -1);
+        self.count(part, to, 1);
+    }
+
+    pub fn topic_replicas(&self, part: &Part, broker: usize) -> u32 {
+        self.spread[part.topic * self.model.nodes.len() + broker]
+    }
+
+    /// Whether the partition's replica on `from` could be on `to` instead, in no fewer racks.
+    pub fn may_move(&self, part: &Part, from: usize, to: usize) -> bool {
+        let nodes = &self.model.nodes;
+        let others_in = |rack| self.lists.brokers(part).any(|b| b != from && nodes[b].rack == rack);
+        let (from_rack, to_rack) = (nodes[from].rack, nodes[to].rack);
+        self.model.domains[part.domain].takes[to]
+            && !self.lists.holds(part, to)
+            && (from_rack == to_rack || !others_in(to_rack) || others_in(from_rack))
+    }
+
+    /// Whether the broker's disk can take this many more bytes.
+    pub fn has_room(&self, broker: usize, bytes: f64) -> bool {
+        bytes <= 0.0 || self.loads[broker][BYTES] + bytes <= self.model.nodes[broker].disk_limit
+    }
+
+    /// How many partitions prefer each broker as their leader.
+    pub fn leader_counts(&self) -> Vec<f64> {
+        let mut counts = vec![0.0; self.model.nodes.len()];
+        for leader in self.model.parts.iter().filter_map(|part| self.lists.brokers(part).next()) {
+            counts[leader] += 1.0;
+        }
+        counts
+    }
+
+    fn count(&mut self, part: &Part, broker: usize, sign: i32) {
+        if broker == VACANT {
+            return;
+        }
+        for (load, weight) in self.loads[broker].iter_mut().zip(part.weight) {
+            *load += f64::from(sign) * weight;
+        }
+        let replicas = &mut self.spread[part.topic * self.model.nodes.len() + broker];
+        *replicas = replicas.wrapping_add_signed(sign);
+    }
+}

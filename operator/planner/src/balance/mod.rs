@@ -1,0 +1,139 @@
+//! Computes where replicas should be, so that every broker carries its fair share.
+//!
+//! One pass has four steps, each in a module of its own:
+//!
+//! 1. `shares` works out what each broker should carry, given racks, disks and what may not move.
+//! 2. `repair` makes the changes that the rules force: drains, replication factors, racks.
+//! 3. `search` moves replicas until bytes, replica counts and write rates are even.
+//! 4. `leaders` reorders replica lists, which copies nothing.
+//!
+//! Nothing here depends on a clock, a random seed or the order of the snapshot's lists.
+
+mod layout;
+mod leaders;
+mod model;
+mod notes;
+mod pour;
+mod repair;
+mod report;
+mod search;
+mod shares;
+
+use std::collections::BTreeSet;
+
+use self::layout::Layout;
+use self::model::Model;
+pub use self::report::{
+    Assessment, Blocked, BrokerLoad, Cause, Change, Load, Measure, Outlier, Proposal, format_bytes,
+};
+use self::shares::Shares;
+use crate::snapshot::{BrokerId, Snapshot};
+
+/// How far a broker may be from its fair share, unless the user says otherwise.
+pub const DEFAULT_TOLERANCE_PERCENT: u32 = 10;
+
+/// A safety net: passes end by themselves, since each one that is kept must gain something.
+const MAX_PASSES: usize = 8;
+
+/// What the balancer may and must do.
+#[derive(Clone, Debug)]
+pub struct Constraints<'a> {
+    /// One rule for each of the snapshot's partitions, in its order. A missing one is `Leave`.
+    pub rules: Vec<Rule<'a>>,
+    /// The brokers to empty, dead or alive.
+    pub drain: BTreeSet<BrokerId>,
+    /// A cluster within this gives no plan. One outside it is brought within half of it.
+    pub tolerance_percent: u32,
+}
+
+/// What may happen to one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule<'a> {
+    /// It stays as it is, even on a draining broker.
+    Leave,
+    /// Someone else puts it exactly here.
+    Pinned(&'a [BrokerId]),
+    /// It changes only as far as its shape and the drains demand.
+    Repair(Shape<'a>),
+    /// It may also move, or be reordered, for the sake of racks and balance.
+    Balance(Shape<'a>),
+}
+
+/// What a partition's replica list must look like.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape<'a> {
+    /// `None` keeps the number of replicas.
+    pub replication_factor: Option<usize>,
+    /// Empty allows every broker.
+    pub only_brokers: &'a [BrokerId],
+}
+
+impl Constraints<'_> {
+    /// Lets every partition move, at the default tolerance.
+    pub fn everything(snapshot: &Snapshot) -> Self {
+        Self {
+            rules: vec![Rule::Balance(Shape::default()); snapshot.partitions.len()],
+            drain: BTreeSet::new(),
+            tolerance_percent: DEFAULT_TOLERANCE_PERCENT,
+        }
+    }
+}
+
+/// Proposes the changes that meet the constraints and even out the load, copying few bytes.
+///
+/// Brokers that are down or cordoned get no new replicas, and keep theirs unless they are drained.
+/// A partition that is moving counts where it is going, and changes only if a rule forces it to.
+pub fn balance(snapshot: &Snapshot, constraints: &Constraints) -> Proposal {
+    let model = Model::new(snapshot, constraints);
+    let mut layout = Layout::new(&model, model.start.clone());
+    let ideal = Shares::ideal(&model);
+    let before = report::assess(&model, &ideal, &Layout::new(&model, model.observed.clone()));
+
+    let goal = Shares::reachable(&model);
+    let repairs = repair::run(&mut layout, &goal);
+    if model.parts.iter().any(|part| part.may_balance) {
+        layout = even_out(layout, &goal, repairs.changed);
+    }
+
+    let after = report::assess(&model, &ideal, &layout);
+    Proposal {
+        changes: report::changes(&layout),
+        blocked: repairs.blocked,
+        notes: notes::explain(&layout, &ideal, &after),
+        before,
+        after,
+    }
+}
+
+/// Compares every broker with its fair share, without looking for moves.
+pub fn assess(snapshot: &Snapshot, tolerance_percent: u32) -> Assessment {
+    let constraints = Constraints { tolerance_percent, ..Constraints::everything(snapshot) };
+    let model = Model::new(snapshot, &constraints);
+    report::assess(&model, &Shares::ideal(&model), &Layout::new(&model, model.observed.clone()))
+}
+
+/// Repeats passes until one would change nothing. Planning the result again is that very pass, so
+/// it changes nothing either, even where the tolerance is out of reach.
+fn even_out<'m>(mut layout: Layout<'m>, goal: &Shares, mut forced: bool) -> Layout<'m> {
+    for _ in 0..MAX_PASSES {
+        if !forced && goal.tolerates(&layout) {
+            break;
+        }
+        let kept = layout.lists.clone();
+        let excess_before = goal.excess(&layout);
+        search::run(&mut layout, goal);
+        leaders::run(&mut layout, goal);
+
+        // Loads drift, so a cluster that can't be balanced would otherwise never stop moving.
+        let worthwhile = goal.excess(&layout) <= excess_before - (0.05 * excess_before).max(1.0);
+        if !(forced || worthwhile || goal.tolerates(&layout)) {
+            return Layout::new(layout.model, kept);
+        }
+        if goal.tolerates(&layout) {
+            break;
+        }
+        layout = Layout::new(layout.model, layout.lists);
+        forced = false;
+    }
+    layout
+}

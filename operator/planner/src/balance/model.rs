@@ -1,0 +1,246 @@
+//! The snapshot and the constraints, restated in dense indexes for the inner loops.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Constraints, Rule, Shape};
+use crate::snapshot::{Broker, BrokerId, Partition, Snapshot};
+
+/// No move fills a disk beyond this fraction.
+pub(super) const DISK_LIMIT: f64 = 0.8;
+
+/// Bytes, replicas and write rate: what a replica brings to its broker.
+pub(super) type Weight = [f64; 3];
+pub(super) const BYTES: usize = 0;
+pub(super) const REPLICAS: usize = 1;
+pub(super) const RATE: usize = 2;
+
+/// Marks a place in a replica list that holds no broker.
+pub(super) const VACANT: usize = usize::MAX;
+
+pub(super) struct Model<'a> {
+    /// In order of id. Everywhere else a broker is an index into this.
+    pub nodes: Vec<Node<'a>>,
+    /// In order of name.
+    pub parts: Vec<Part<'a>>,
+    /// The brokers of each rack. Those without a rack share one, as in Kafka.
+    pub racks: Vec<Vec<usize>>,
+    /// Each distinct set of brokers that some partition is confined to.
+    pub domains: Vec<Domain>,
+    pub topic_count: usize,
+    /// The replica lists once running moves have ended.
+    pub observed: Lists,
+    /// The same, but with pinned partitions where they are pinned.
+    pub start: Lists,
+    /// As a fraction.
+    pub tolerance: f64,
+}
+
+pub(super) struct Node<'a> {
+    pub id: BrokerId,
+    pub rack: usize,
+    pub rack_name: Option<&'a str>,
+    pub down: bool,
+    pub draining: bool,
+    /// It may be given new replicas.
+    pub open: bool,
+    /// The bytes of replicas that fill its disk to [`DISK_LIMIT`]; infinite where unknown.
+    pub disk_limit: f64,
+}
+
+pub(super) struct Part<'a> {
+    pub source: &'a Partition,
+    /// Its place in the snapshot.
+    pub index: usize,
+    pub topic: usize,
+    pub weight: Weight,
+    pub replication_factor: usize,
+    pub domain: usize,
+    pub pinned: bool,
+    pub may_repair: bool,
+    pub may_balance: bool,
+    /// A running move should end undisturbed, and without an in-sync replica nothing can be copied.
+    pub busy: bool,
+    /// Where its replica list begins in [`Lists`], and how long it may become.
+    offset: usize,
+    room: usize,
+}
+
+pub(super) struct Domain {
+    /// By broker: a replica that is there may stay.
+    pub keeps: Vec<bool>,
+    /// By broker: a replica may be added there.
+    pub takes: Vec<bool>,
+    /// By rack: how many of its brokers take replicas.
+    pub takers_in_rack: Vec<usize>,
+    pub takers: usize,
+    /// How many racks have a broker that takes replicas.
+    pub racks: usize,
+}
+
+/// Every partition's replica list, end to end. Unused places are [`VACANT`].
+#[derive(Clone)]
+pub(super) struct Lists(Vec<usize>);
+
+impl Lists {
+    pub fn places(&self, part: &Part) -> &[usize] {
+        &self.0[part.offset..part.offset + part.room]
+    }
+
+    pub fn places_mut(&mut self, part: &Part) -> &mut [usize] {
+        &mut self.0[part.offset..part.offset + part.room]
+    }
+
+    pub fn brokers(&self, part: &Part) -> impl Iterator<Item = usize> + Clone + use<'_> {
+        self.places(part).iter().copied().filter(|&broker| broker != VACANT)
+    }
+
+    pub fn holds(&self, part: &Part, broker: usize) -> bool {
+        self.places(part).contains(&broker)
+    }
+}
+
+impl<'a> Model<'a> {
+    pub fn new(snapshot: &'a Snapshot, constraints: &Constraints) -> Self {
+        let (nodes, racks) = nodes_and_racks(snapshot, constraints);
+        let mut model = Self {
+            nodes,
+            racks,
+            parts: Vec::with_capacity(snapshot.partitions.len()),
+            domains: Vec::new(),
+            topic_count: 0,
+            observed: Lists(Vec::new()),
+            start: Lists(Vec::new()),
+            tolerance: f64::from(constraints.tolerance_percent) / 100.0,
+        };
+        let mut by_name: Vec<_> = snapshot.partitions.iter().enumerate().collect();
+        by_name.sort_by_key(|(_, partition)| (&partition.topic, partition.partition));
+        let mut domains = BTreeMap::new();
+        for (index, source) in by_name {
+            let rule = constraints.rules.get(index).copied().unwrap_or(Rule::Leave);
+            let only = shape(rule).only_brokers;
+            let domain = *domains.entry(only).or_insert_with(|| model.add_domain(only));
+            model.add_part(source, index, rule, domain);
+        }
+        model.set_disk_limits(snapshot);
+        model
+    }
+
+    /// How many racks the brokers are in.
+    pub fn span(&self, brokers: impl Iterator<Item = usize> + Clone) -> usize {
+        let racks = brokers.map(|broker| self.nodes[broker].rack);
+        let is_first = |&(at, rack): &(usize, usize)| !racks.clone().take(at).any(|r| r == rack);
+        racks.clone().enumerate().filter(is_first).count()
+    }
+
+    fn node(&self, id: BrokerId) -> usize {
+        self.nodes.binary_search_by_key(&id, |node| node.id).expect("every id named has a node")
+    }
+
+    fn add_domain(&mut self, only: &[BrokerId]) -> usize {
+        let allowed = |node: &Node| !node.draining && (only.is_empty() || only.contains(&node.id));
+        let keeps = self.nodes.iter().map(allowed).collect();
+        let takes: Vec<bool> = self.nodes.iter().map(|node| node.open && allowed(node)).collect();
+        let takers_in_rack: Vec<usize> =
+            self.racks.iter().map(|rack| rack.iter().filter(|&&b| takes[b]).count()).collect();
+        let takers = takers_in_rack.iter().sum();
+        let racks = takers_in_rack.iter().filter(|&&count| count > 0).count();
+        self.domains.push(Domain { keeps, takes, takers_in_rack, takers, racks });
+        self.domains.len() - 1
+    }
+
+    fn add_part(&mut self, source: &'a Partition, index: usize, rule: Rule, domain: usize) {
+        if self.parts.last().is_none_or(|last| last.source.topic != source.topic) {
+            self.topic_count += 1;
+        }
+        let observed = self.distinct_nodes(&source.target());
+        let start = match rule {
+            Rule::Pinned(ids) => self.distinct_nodes(ids),
+            _ => observed.clone(),
+        };
+        let replication_factor = shape(rule).replication_factor.map_or(start.len(), |n| n.max(1));
+        let room = replication_factor.min(self.nodes.len()).max(observed.len()).max(start.len());
+        let offset = self.start.0.len();
+        for (lists, list) in [(&mut self.observed, observed), (&mut self.start, start)] {
+            lists.0.extend(list);
+            lists.0.resize(offset + room, VACANT);
+        }
+        self.parts.push(Part {
+            source,
+            index,
+            topic: self.topic_count - 1,
+            weight: [source.size_bytes as f64, 1.0, source.bytes_in_per_second as f64],
+            replication_factor,
+            domain,
+            pinned: matches!(rule, Rule::Pinned(_)),
+            may_repair: matches!(rule, Rule::Repair(_) | Rule::Balance(_)),
+            may_balance: matches!(rule, Rule::Balance(_)),
+            busy: source.is_moving()
+                || (!source.replicas.is_empty() && source.isr().next().is_none()),
+            offset,
+            room,
+        });
+    }
+
+    fn distinct_nodes(&self, ids: &[BrokerId]) -> Vec<usize> {
+        let firsts = ids.iter().enumerate().filter(|&(at, id)| !ids[..at].contains(id));
+        firsts.map(|(_, &id)| self.node(id)).collect()
+    }
+
+    /// What is on a disk beside replicas counts toward its limit too.
+    fn set_disk_limits(&mut self, snapshot: &Snapshot) {
+        let mut held = vec![0.0; self.nodes.len()];
+        for partition in &snapshot.partitions {
+            for &id in &partition.replicas {
+                held[self.node(id)] +=
+                    (partition.size_bytes - partition.bytes_missing_on(id)) as f64;
+            }
+        }
+        for broker in &snapshot.brokers {
+            let Some(capacity) = broker.capacity_bytes.filter(|&bytes| bytes > 0) else { continue };
+            let node = self.node(broker.id);
+            let used = broker.free_bytes.map_or(0, |free| capacity.saturating_sub(free));
+            let other_files = (used as f64 - held[node]).max(0.0);
+            self.nodes[node].disk_limit = (DISK_LIMIT * capacity as f64 - other_files).max(0.0);
+        }
+    }
+}
+
+fn shape(rule: Rule) -> Shape {
+    match rule {
+        Rule::Repair(shape) | Rule::Balance(shape) => shape,
+        Rule::Leave | Rule::Pinned(_) => Shape::default(),
+    }
+}
+
+/// A broker that only a replica list names is taken to be down.
+fn nodes_and_racks<'a>(
+    snapshot: &'a Snapshot,
+    constraints: &Constraints,
+) -> (Vec<Node<'a>>, Vec<Vec<usize>>) {
+    let listed: BTreeMap<BrokerId, &Broker> = snapshot.brokers.iter().map(|b| (b.id, b)).collect();
+    let mut ids: BTreeSet<BrokerId> = listed.keys().copied().collect();
+    ids.extend(snapshot.partitions.iter().flat_map(|partition| &partition.replicas));
+    for rule in &constraints.rules {
+        if let Rule::Pinned(pinned) = rule {
+            ids.extend(*pinned);
+        }
+    }
+
+    let mut rack_indexes = BTreeMap::new();
+    let mut racks: Vec<Vec<usize>> = Vec::new();
+    let mut nodes = Vec::new();
+    for id in ids {
+        let broker = listed.get(&id);
+        let rack_name = broker.and_then(|b| b.rack.as_deref()).filter(|name| !name.is_empty());
+        let rack = *rack_indexes.entry(rack_name).or_insert_with(|| {
+            racks.push(Vec::new());
+            racks.len() - 1
+        });
+        racks[rack].push(nodes.len());
+        let down = broker.is_none_or(|broker| broker.down);
+        let draining = constraints.drain.contains(&id);
+        let open = !down && !draining && broker.is_some_and(|broker| !broker.cordoned);
+        nodes.push(Node { id, rack, rack_name, down, draining, open, disk_limit: f64::INFINITY });
+    }
+    (nodes, racks)
+}

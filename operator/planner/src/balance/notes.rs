@@ -1,0 +1,137 @@
+//! Says why a cluster is still uneven after the balancer has done what it can.
+
+use super::layout::Layout;
+use super::model::{BYTES, Model, Part, RATE, REPLICAS};
+use super::repair;
+use super::report::{self, Assessment, Measure, Outlier, format_bytes};
+use super::shares::Shares;
+
+/// How many outliers are explained one by one.
+const MAX_OUTLIERS: usize = 4;
+
+pub(super) fn explain(layout: &Layout, ideal: &Shares, after: &Assessment) -> Vec<String> {
+    let model = layout.model;
+    if !model.parts.iter().any(|part| part.may_balance) {
+        return Vec::new();
+    }
+    let mut notes = forced_skew(model, ideal);
+    notes.extend(full_disks(layout));
+    notes.extend(too_few_racks(layout));
+
+    // A cluster that was left alone only had to be within the whole tolerance.
+    let is_changed = model.parts.iter().any(|p| layout.lists.places(p) != model.start.places(p));
+    let mut outliers = report::outliers(&after.brokers, ideal, if is_changed { 0.5 } else { 1.0 });
+    let total = outliers.len();
+    let mut seen = Vec::new();
+    outliers.retain(|outlier| {
+        let is_first = !seen.contains(&outlier.measure);
+        seen.push(outlier.measure);
+        is_first || total <= MAX_OUTLIERS
+    });
+    notes.extend(outliers.iter().map(|outlier| format!("{outlier}: {}", cause(layout, outlier))));
+    if total > outliers.len() {
+        notes.push(format!("{} more loads miss their share by less", total - outliers.len()));
+    }
+    notes
+}
+
+/// The racks whose brokers must carry more than others, however replicas are placed.
+fn forced_skew(model: &Model, ideal: &Shares) -> Vec<String> {
+    let racks = model.racks.iter().filter_map(|rack| {
+        let staying: Vec<usize> =
+            rack.iter().copied().filter(|&b| !model.nodes[b].draining).collect();
+        let replicas: f64 = staying.iter().map(|&broker| ideal.loads[broker][REPLICAS]).sum();
+        let name = model.nodes[*staying.first()?].rack_name;
+        Some((name, staying.len(), replicas / staying.len() as f64))
+    });
+    let racks: Vec<(Option<&str>, usize, f64)> = racks.collect();
+    let Some(&(lightest, most_brokers, least)) = racks.iter().min_by(|a, b| a.2.total_cmp(&b.2))
+    else {
+        return Vec::new();
+    };
+    let name = |rack: Option<&str>| rack.map_or("the unnamed rack".into(), |r| format!("rack {r}"));
+    let is_skewed = |&&(_, brokers, share): &&(Option<&str>, usize, f64)| {
+        brokers < most_brokers && least > 0.01 && share > least * (1.0 + model.tolerance / 2.0)
+    };
+    let note = |&(rack, brokers, share): &(Option<&str>, usize, f64)| {
+        format!(
+            "{} has {brokers} {} and {} has {most_brokers}, so spreading replicas over racks gives \
+             each of its brokers {:.1} times the load; add brokers to it to even them out",
+            name(rack),
+            if brokers == 1 { "broker" } else { "brokers" },
+            name(lightest),
+            share / least,
+        )
+    };
+    racks.iter().filter(is_skewed).map(note).collect()
+}
+
+fn full_disks(layout: &Layout) -> Option<String> {
+    let nodes = layout.model.nodes.iter().zip(&layout.loads);
+    let full = nodes.filter(|(node, load)| load[BYTES] > node.disk_limit);
+    let ids: Vec<String> = full.map(|(node, _)| node.id.to_string()).collect();
+    let which = match &ids[..] {
+        [] => return None,
+        [id] => format!("the disk of broker {id} stays"),
+        _ if ids.len() > 10 => format!("the disks of {} brokers stay", ids.len()),
+        _ => format!("the disks of brokers {} stay", ids.join(", ")),
+    };
+    Some(format!("{which} over 80% full; add brokers or disk, or shorten retention"))
+}
+
+fn too_few_racks(layout: &Layout) -> Option<String> {
+    let is_narrow =
+        |part: &&Part| part.may_balance && !part.busy && repair::lacks_racks(layout, part);
+    let mut narrow = layout.model.parts.iter().filter(is_narrow);
+    let first = narrow.next()?.source.key();
+    let others = match narrow.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    Some(format!(
+        "no disk in another rack has room for {first}{others}, so racks hold two replicas"
+    ))
+}
+
+fn cause(layout: &Layout, outlier: &Outlier) -> String {
+    let model = layout.model;
+    let broker = model.nodes.partition_point(|node| node.id < outlier.broker);
+    let node = &model.nodes[broker];
+    if node.draining {
+        return "some of its replicas can't leave it".into();
+    }
+    if let Some(closed) = [node].into_iter().chain(&model.nodes).find(|n| !n.open && !n.draining) {
+        let state = if closed.down { "down" } else { "cordoned" };
+        return format!("broker {} is {state}, so its replicas stay as they are", closed.id);
+    }
+    let measure = match outlier.measure {
+        Measure::Bytes => BYTES,
+        Measure::WriteRate => RATE,
+        Measure::Replicas | Measure::Leaders => REPLICAS,
+    };
+    let load =
+        |parts: &mut dyn Iterator<Item = &Part>| parts.map(|p| p.weight[measure]).sum::<f64>();
+    let is_fixed = |part: &&Part| !part.may_balance || part.busy;
+    if load(&mut model.parts.iter().filter(is_fixed)) > load(&mut model.parts.iter()) / 20.0 {
+        return "too much of the load is placed exactly, moving, or outside the plan's topics"
+            .into();
+    }
+    let is_over = outlier.load.deviation_percent() > 0.0;
+    let suspects = model.parts.iter().filter(|part| !is_over || layout.lists.holds(part, broker));
+    let heaviest = suspects.max_by(|a, b| a.weight[measure].total_cmp(&b.weight[measure]));
+    if let Some(part) = heaviest.filter(|part| {
+        measure != REPLICAS && part.weight[measure] > outlier.load.fair * model.tolerance
+    }) {
+        return format!(
+            "{} alone is {}, and a partition can't be split; give its topic more partitions",
+            part.source.key(),
+            outlier.measure.format(part.weight[measure] as u64),
+        );
+    }
+    let nodes = model.nodes.iter().zip(&layout.loads);
+    if let Some((full, _)) = nodes.into_iter().find(|(n, load)| load[BYTES] > n.disk_limit * 0.95) {
+        let limit = format_bytes(full.disk_limit as u64);
+        return format!("broker {} has room for only {limit} of replicas", full.id);
+    }
+    "no moves were found that help it without unbalancing something else".into()
+}

@@ -1,0 +1,160 @@
+//! The changes that the rules force, made with the fewest copies.
+
+use super::layout::Layout;
+use super::model::{BYTES, Part, VACANT, Weight};
+use super::report::{Blocked, Cause};
+use super::shares::Shares;
+
+/// How much a topic's own replicas on a broker count against it, beyond their load.
+const TOPIC_WEIGHT: f64 = 4.0;
+
+pub(super) struct Repairs {
+    pub changed: bool,
+    pub blocked: Vec<Blocked>,
+}
+
+/// Drops every replica that must go, then fills the gaps, the heaviest first. A partition that
+/// can't be fully repaired is left as it was.
+pub(super) fn run(layout: &mut Layout, goal: &Shares) -> Repairs {
+    let model = layout.model;
+    let mut blocked = Vec::new();
+    let mut emptied = Vec::new();
+    for part in &model.parts {
+        match obstacle(layout, part) {
+            Some(cause) => blocked.push(Blocked { index: part.index, cause }),
+            None if part.may_repair && is_broken(layout, part) => {
+                drop_misplaced(layout, goal, part);
+                emptied.push(part);
+            }
+            None => {}
+        }
+    }
+
+    let typical = typical_share(goal);
+    let heft = |part: &Part| (0..3).map(|m| (part.weight[m] / typical[m]).powi(2)).sum::<f64>();
+    emptied.sort_by(|a, b| heft(b).total_cmp(&heft(a)));
+    let mut changed = false;
+    for part in emptied {
+        if fill(layout, goal, part) {
+            changed = true;
+            continue;
+        }
+        restore(layout, part);
+        // Too few racks alone stalls nothing: the notes tell of it.
+        if breaks_its_shape(layout, part) {
+            blocked.push(Blocked { index: part.index, cause: Cause::NotEnoughDisk });
+        }
+    }
+    blocked.sort_by_key(|blocked| blocked.index);
+    Repairs { changed, blocked }
+}
+
+/// Whether the partition could be in more racks than it is, once its empty places are filled.
+pub(super) fn lacks_racks(layout: &Layout, part: &Part) -> bool {
+    let (model, brokers) = (layout.model, layout.lists.brokers(part));
+    let domain = &model.domains[part.domain];
+    let span = model.span(brokers.clone());
+    let empty_places = part.replication_factor.saturating_sub(brokers.clone().count());
+    let has_takers = |&broker: &usize| domain.takers_in_rack[model.nodes[broker].rack] > 0;
+    span + empty_places < part.replication_factor
+        && domain.racks - model.span(brokers.filter(has_takers)) > empty_places
+}
+
+fn obstacle(layout: &Layout, part: &Part) -> Option<Cause> {
+    let (model, mut brokers) = (layout.model, layout.lists.brokers(part));
+    if part.pinned {
+        let draining = brokers.find(|&broker| model.nodes[broker].draining);
+        return draining.map(|broker| Cause::Pinned { broker: model.nodes[broker].id });
+    }
+    let domain = &model.domains[part.domain];
+    let usable = domain.takers + brokers.filter(|&b| domain.keeps[b] && !domain.takes[b]).count();
+    let needed = part.replication_factor;
+    (part.may_repair && usable < needed).then_some(Cause::TooFewBrokers { needed, usable })
+}
+
+fn breaks_its_shape(layout: &Layout, part: &Part) -> bool {
+    let (domain, mut brokers) = (&layout.model.domains[part.domain], layout.lists.brokers(part));
+    brokers.clone().count() != part.replication_factor || brokers.any(|b| !domain.keeps[b])
+}
+
+fn is_broken(layout: &Layout, part: &Part) -> bool {
+    breaks_its_shape(layout, part) || must_span_more(layout, part)
+}
+
+fn must_span_more(layout: &Layout, part: &Part) -> bool {
+    part.may_balance && !part.busy && lacks_racks(layout, part)
+}
+
+fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
+    let model = layout.model;
+    for broker in model.start.brokers(part).filter(|&b| !model.domains[part.domain].keeps[b]) {
+        layout.replace(part, broker, VACANT);
+    }
+    while layout.lists.brokers(part).count() > part.replication_factor
+        || must_span_more(layout, part)
+    {
+        let Some(broker) = least_needed(layout, goal, part) else { return };
+        layout.replace(part, broker, VACANT);
+    }
+}
+
+/// The replica to drop: one that shares its rack, else one that is behind, else a busy follower.
+fn least_needed(layout: &Layout, goal: &Shares, part: &Part) -> Option<usize> {
+    let (nodes, brokers) = (&layout.model.nodes, layout.lists.brokers(part));
+    let rank = |broker: usize| {
+        let node = &nodes[broker];
+        let shares_rack = brokers.clone().any(|b| b != broker && nodes[b].rack == node.rack);
+        let is_behind = node.down || !part.source.is_in_sync(node.id);
+        (shares_rack, is_behind, !node.open, brokers.clone().next() != Some(broker))
+    };
+    let load = |broker: usize| crowding(layout, goal, part, broker);
+    brokers.clone().max_by(|&a, &b| rank(a).cmp(&rank(b)).then(load(a).total_cmp(&load(b))))
+}
+
+fn fill(layout: &mut Layout, goal: &Shares, part: &Part) -> bool {
+    let model = layout.model;
+    let domain = &model.domains[part.domain];
+    while layout.lists.brokers(part).count() < part.replication_factor {
+        let used: Vec<usize> = layout.lists.brokers(part).map(|b| model.nodes[b].rack).collect();
+        let is_unused = |rack: usize| domain.takers_in_rack[rack] > 0 && !used.contains(&rack);
+        let any_unused = (0..model.racks.len()).any(is_unused);
+        let racks = (0..model.racks.len()).filter(|&rack| !any_unused || is_unused(rack));
+        let best = (racks.flat_map(|rack| &model.racks[rack]).copied())
+            .filter(|&broker| domain.takes[broker] && !layout.lists.holds(part, broker))
+            .filter(|&broker| layout.has_room(broker, part.weight[BYTES]))
+            .map(|broker| (crowding(layout, goal, part, broker), broker))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        let Some((_, broker)) = best else { return false };
+        layout.replace(part, VACANT, broker);
+    }
+    if part.source.replicas.is_empty() {
+        // The emptiest broker comes first, and would otherwise lead every new partition.
+        let places = &mut layout.lists.places_mut(part)[..part.replication_factor];
+        places.sort_unstable();
+        places.rotate_left(part.source.partition.unsigned_abs() as usize % places.len().max(1));
+    }
+    true
+}
+
+fn restore(layout: &mut Layout, part: &Part) {
+    for broker in layout.lists.brokers(part).collect::<Vec<_>>() {
+        layout.replace(part, broker, VACANT);
+    }
+    for broker in layout.model.start.brokers(part) {
+        layout.replace(part, VACANT, broker);
+    }
+}
+
+/// How much one more replica of the partition would add to the broker's squared unevenness.
+fn crowding(layout: &Layout, goal: &Shares, part: &Part, broker: usize) -> f64 {
+    let siblings = TOPIC_WEIGHT * f64::from(layout.topic_replicas(part, broker));
+    let by_measure = goal.weight(part).into_iter().enumerate().map(|(measure, weight)| {
+        let surplus = layout.loads[broker][measure] - goal.loads[broker][measure];
+        weight * (surplus + weight * (0.5 + siblings)) / goal.scale(broker, measure).powi(2)
+    });
+    by_measure.sum()
+}
+
+fn typical_share(goal: &Shares) -> Weight {
+    [0, 1, 2].map(|m| (0..goal.loads.len()).map(|b| goal.scale(b, m)).fold(1.0, f64::max))
+}

@@ -1,0 +1,108 @@
+//! Finds and makes the best trades between two brokers.
+
+use super::super::model::{BYTES, RATE};
+use super::ledger::{Ledger, Shift, Terms};
+
+/// One look at two brokers makes a move for every so many of their replicas.
+const REPLICAS_PER_MOVE: usize = 64;
+/// A swap is sought among this many of each broker's replicas, and a few of the heaviest.
+const SWAP_SAMPLE: usize = 48;
+const SWAP_HEAVIEST: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// Single moves that leave their topic at least as well spread.
+    SpreadingMoves,
+    AnyMoves,
+    Swaps,
+}
+
+/// Returns whether anything changed hands.
+pub(super) fn attempt(ledger: &mut Ledger, broker: usize, partner: usize, effort: Effort) -> bool {
+    ledger.spend(ledger.movable(broker).len() + ledger.movable(partner).len());
+    ledger.has_budget()
+        && match effort {
+            Effort::Swaps => swap(ledger, broker, partner),
+            _ => move_best(ledger, broker, partner, effort),
+        }
+}
+
+fn move_best(ledger: &mut Ledger, broker: usize, partner: usize, effort: Effort) -> bool {
+    let mut moves = Vec::new();
+    for (from, to) in [(broker, partner), (partner, broker)] {
+        for &part in ledger.movable(from) {
+            moves.extend(appeal(ledger, part, from, to, effort).map(|a| (a, part, from, to)));
+        }
+    }
+    moves.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+
+    let replicas = ledger.movable(broker).len() + ledger.movable(partner).len();
+    let mut made = 0;
+    for (first_appeal, part, from, to) in moves {
+        // The moves before it may have done its work.
+        if appeal(ledger, part, from, to, effort).is_some_and(|now| now >= first_appeal / 2.0) {
+            ledger.carry_out(part, from, to);
+            made += 1;
+            if made > replicas / REPLICAS_PER_MOVE || !ledger.misses(broker) {
+                break;
+            }
+        }
+    }
+    made > 0
+}
+
+/// A move's worth, scaled by what it does for its topic's spread.
+fn appeal(ledger: &Ledger, part: usize, from: usize, to: usize, effort: Effort) -> Option<f64> {
+    let siblings = |broker| i64::from(ledger.layout.topic_replicas(ledger.part(part), broker));
+    let factor = match (siblings(from) - siblings(to), effort) {
+        (2.., Effort::SpreadingMoves) => 16.0,
+        (..=0, Effort::SpreadingMoves) => return None,
+        (..=0, _) => 0.5,
+        _ => 1.0,
+    };
+    Some(factor * ledger.worth(&ledger.offer(part, from, to)?, from, to)?)
+}
+
+fn swap(ledger: &mut Ledger, broker: usize, partner: usize) -> bool {
+    let offers = |from: usize, to: usize| {
+        let offer = |&part: &usize| Some((part, ledger.offer(part, from, to)?));
+        ledger.movable(from).iter().filter_map(offer).collect::<Vec<_>>()
+    };
+    let mut given = offers(broker, partner);
+    if ledger.terms() == Terms::Refund {
+        given.retain(|(_, shift)| shift.copies < 0);
+    }
+    let (given, taken) =
+        (sample(given, ledger.mark()), sample(offers(partner, broker), ledger.mark()));
+    ledger.spend(given.len() * taken.len());
+
+    let mut best = None;
+    for (give, out) in &given {
+        for (take, back) in &taken {
+            if let Some(worth) = ledger.worth(&out.against(back), broker, partner)
+                && best.is_none_or(|(most, _, _)| worth > most)
+            {
+                best = Some((worth, *give, *take));
+            }
+        }
+    }
+    let Some((_, give, take)) = best else { return false };
+    ledger.carry_out(give, broker, partner);
+    ledger.carry_out(take, partner, broker);
+    true
+}
+
+/// The heaviest offers, and some of every size. `turn` varies which.
+fn sample(mut offers: Vec<(usize, Shift)>, turn: usize) -> Vec<(usize, Shift)> {
+    if offers.len() <= SWAP_SAMPLE + 2 * SWAP_HEAVIEST {
+        return offers;
+    }
+    let mut sample = Vec::new();
+    for measure in [RATE, BYTES] {
+        offers.sort_by(|a, b| a.1.weight[measure].total_cmp(&b.1.weight[measure]));
+        sample.extend(offers.drain(offers.len() - SWAP_HEAVIEST..));
+    }
+    let stride = offers.len().div_ceil(SWAP_SAMPLE);
+    sample.extend(offers.into_iter().skip(turn % stride).step_by(stride));
+    sample
+}
