@@ -1,1 +1,24 @@
-//! Tests and benchmarks with real brokers, stock clients, Apache Kafka and Kubernetes.
+//! The test ground: real broker processes, Apache Kafka, stock clients and a real Kubernetes.
+//!
+//! It runs the programs in `target/`, so build them first. A test is an `async fn` that returns
+//! `anyhow::Result<()>`; `tests/brokers/lifecycle.rs` shows the shape.
+
+pub mod client;
+mod cluster;
+mod java;
+mod kube;
+mod paths;
+mod port;
+mod process;
+mod wait;
+
+pub use rustix::process::Signal;
+
+pub use crate::client::{Client, Partition, kafka_error, values};
+pub use crate::cluster::{Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
+pub use crate::java::{kafka_tool, kafka_tool_command};
+pub use crate::kube::Kube;
+pub use crate::paths::{binary, repo_path, tool};
+pub use crate::port::Port;
+pub use crate::process::{Output, Process, run};
+pub use crate::wait::{PATIENCE, eventually, eventually_within};

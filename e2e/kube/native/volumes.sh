@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# The default StorageClass. A volume is a directory, made on the node that the scheduler picks, grown on
+# request and removed with its claim. As with kind's volumes, nothing enforces the size.
+
+storage_class() {
+  cat <<END
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: local, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+provisioner: evenkeel.dev/local
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
+END
+}
+
+# One line for each event, with | between fields that may be empty.
+watch_claims() {
+  local fields='{.type}'
+  fields+=$(printf '|{.object.%s}' metadata.{namespace,name,uid} spec.{storageClassName,volumeName,accessModes} \
+    'metadata.annotations.volume\.kubernetes\.io/selected-node' {spec.resources.requests,status.capacity}.storage)
+  exec kubectl get persistentvolumeclaims --all-namespaces --watch --output-watch-events \
+    --output "jsonpath=$fields"'{"\n"}'
+}
+
+run_provisioner() {
+  local event namespace claim uid class volume modes node wanted size
+  # Claims may have gone since the last watch ended.
+  for volume in $(kubectl get persistentvolumes --output 'jsonpath={.items[?(@.status.phase=="Released")].metadata.name}'); do
+    [[ ! -d $STATE/volumes/$volume ]] || delete_volume "$volume"
+  done
+  while IFS='|' read -r event namespace claim uid class volume modes node wanted size; do
+    [[ $class == local ]] || continue
+    if [[ $event == DELETED ]]; then
+      delete_volume "pvc-$uid"
+    elif [[ -z $volume && -n $node ]]; then
+      create_volume "$namespace" "$claim" "$uid" "$node" "$wanted" "$modes"
+    elif [[ -n $size && $size != "$wanted" ]]; then
+      grow_volume "$namespace" "$claim" "$volume" "$wanted"
+    fi || break # The next watch lists every claim, and so tries again.
+  done < <(watch_claims)
+  kill $! 2>/dev/null
+}
+
+create_volume() {
+  local namespace=$1 claim=$2 uid=$3 node=$4 size=$5 modes=$6
+  mkdir -p "$STATE/volumes/pvc-$uid"
+  kubectl apply --server-side --validate=false --filename - <<END
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: pvc-$uid, annotations: {pv.kubernetes.io/provisioned-by: evenkeel.dev/local}}
+spec:
+  storageClassName: local
+  capacity: {storage: "$size"}
+  accessModes: $modes
+  persistentVolumeReclaimPolicy: Delete
+  claimRef: {namespace: "$namespace", name: "$claim", uid: "$uid"}
+  local: {path: $STATE/volumes/pvc-$uid}
+  nodeAffinity:
+    required:
+      nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [$node]}]}]
+END
+}
+
+grow_volume() {
+  local namespace=$1 claim=$2 volume=$3 capacity="{\"capacity\": {\"storage\": \"$4\"}}"
+  kubectl patch persistentvolume "$volume" --type=merge --patch "{\"spec\": $capacity}" &&
+    kubectl patch persistentvolumeclaim "$claim" --namespace "$namespace" --subresource=status \
+      --type=merge --patch "{\"status\": $capacity}"
+}
+
+delete_volume() {
+  kubectl delete persistentvolume "$1" --ignore-not-found --wait=false && rm -rf "${STATE:?}/volumes/$1"
+}

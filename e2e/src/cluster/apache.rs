@@ -1,0 +1,155 @@
+//! Apache Kafka's controller, and the command lines of its brokers.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use uuid::Uuid;
+
+use super::{Broker, ClusterBuilder};
+use crate::java::{QUICK_JVM, java, kafka_tool};
+use crate::port::Port;
+use crate::process::Process;
+
+const CONTROLLER_ID: i32 = 1000;
+
+/// What `kafka-server-start.sh` passes.
+const STOCK_JVM: &[&str] = &[
+    "-Xms1g",
+    "-Xmx1g",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+];
+
+type Properties = BTreeMap<String, String>;
+
+/// The running controller, and what its brokers must know of it.
+#[derive(Debug)]
+pub(super) struct Controller {
+    _process: Process,
+    _port: Port,
+    pub(super) log_file: PathBuf,
+    cluster_id: String,
+    common: Properties,
+    jvm: &'static [&'static str],
+}
+
+impl Controller {
+    pub(super) async fn start(spec: &ClusterBuilder, root: &Path) -> Result<Self> {
+        let port = Port::reserve()?;
+        let address = format!("127.0.0.1:{}", port.number());
+        let common = common_properties(spec, &address);
+        let mut properties = common.clone();
+        properties.extend(to_properties([
+            ("process.roles", "controller"),
+            ("node.id", &CONTROLLER_ID.to_string()),
+            ("listeners", &format!("CONTROLLER://{address}")),
+            ("log.dirs", &root.join("controller").to_string_lossy()),
+        ]));
+        properties.extend(spec.settings.clone());
+        let config = root.join("controller.properties");
+        write_properties(&config, &properties)?;
+
+        let cluster_id = kafka_uuid();
+        let format = ["format", "--cluster-id", &cluster_id, "--config", &config.to_string_lossy()];
+        kafka_tool("kafka.tools.StorageTool", &format).await?;
+        let jvm = if spec.full_speed { STOCK_JVM } else { QUICK_JVM };
+        let log_file = root.join("controller.log");
+        let process = Process::start_logging_to(server_command(jvm, &config)?, &log_file)?;
+        Ok(Self { _process: process, _port: port, log_file, cluster_id, common, jvm })
+    }
+
+    pub(super) fn broker_command(&self, broker: &Broker) -> Result<Command> {
+        let id = broker.id.to_string();
+        // A broker's whole format is this file; writing it saves starting a JVM.
+        let identity = broker.data_dir.join("meta.properties");
+        if !identity.exists() {
+            fs::create_dir_all(&broker.data_dir)?;
+            let disk = kafka_uuid();
+            let lines = [
+                ("version", "1"),
+                ("cluster.id", &self.cluster_id),
+                ("node.id", &id),
+                ("directory.id", &disk),
+            ];
+            write_properties(&identity, &to_properties(lines))?;
+        }
+
+        let mut properties = self.common.clone();
+        properties.extend(to_properties([
+            ("process.roles", "broker"),
+            ("node.id", &id),
+            (
+                "listeners",
+                &format!(
+                    "PLAINTEXT://{},INTERNAL://{}",
+                    broker.address(),
+                    broker.internal_address()
+                ),
+            ),
+            ("inter.broker.listener.name", "INTERNAL"),
+            ("log.dirs", &broker.data_dir.to_string_lossy()),
+        ]));
+        properties.extend(broker.rack.clone().map(|rack| ("broker.rack".into(), rack)));
+        properties.extend(broker.settings.clone());
+        let config = broker.log_file.with_extension("properties");
+        write_properties(&config, &properties)?;
+        server_command(self.jvm, &config)
+    }
+}
+
+fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
+    let replicas = spec.brokers.clamp(1, 3).to_string();
+    let mut properties = to_properties([
+        ("controller.quorum.voters", &format!("{CONTROLLER_ID}@{controller}")),
+        ("controller.listener.names", "CONTROLLER"),
+        (
+            "listener.security.protocol.map",
+            "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        ),
+        ("offsets.topic.replication.factor", &replicas),
+        ("transaction.state.log.replication.factor", &replicas),
+        ("transaction.state.log.min.isr", "1"),
+    ]);
+    if !spec.full_speed {
+        properties.extend(to_properties([
+            ("offsets.topic.num.partitions", "3"),
+            ("transaction.state.log.num.partitions", "3"),
+            ("group.initial.rebalance.delay.ms", "0"),
+            ("broker.heartbeat.interval.ms", "500"),
+            ("broker.session.timeout.ms", "6000"),
+            ("log.cleaner.dedupe.buffer.size", "4194304"),
+        ]));
+    }
+    properties
+}
+
+fn server_command(jvm: &[&str], config: &Path) -> Result<Command> {
+    let mut command = java(jvm, "info")?;
+    command.arg("kafka.Kafka").arg(config);
+    Ok(command)
+}
+
+/// Kafka's form of a UUID. One that began with a dash would be taken for a flag.
+fn kafka_uuid() -> String {
+    let mut bytes = Uuid::new_v4().into_bytes();
+    bytes[0] &= 0x7f;
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
+}
+
+fn to_properties<const N: usize>(pairs: [(&str, &str); N]) -> Properties {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+fn write_properties(path: &Path, properties: &Properties) -> Result<()> {
+    let lines =
+        properties.iter().map(|(key, value)| format!("{key}={}\n", value.replace('\\', "\\\\")));
+    Ok(fs::write(path, lines.collect::<String>())?)
+}

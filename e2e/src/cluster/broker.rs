@@ -1,0 +1,124 @@
+//! One broker's identity, files and process.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::{BrokerId, ClusterBuilder};
+use crate::paths::binary;
+use crate::port::Port;
+use crate::process::{Process, read_text, run_under};
+
+/// A broker of a [`super::Cluster`], running or not. Changes to its fields apply when it next starts.
+#[derive(Debug)]
+pub struct Broker {
+    /// Its `--rack`.
+    pub rack: Option<String>,
+    /// Its settings, by their names in `server.properties`.
+    pub settings: BTreeMap<String, String>,
+    /// More words for its command line.
+    pub flags: Vec<String>,
+    /// A command that it runs under, such as `prlimit --nofile=64`. It must exec the broker, not fork it.
+    pub wrapper: Vec<String>,
+    /// The address that it listens on: loopback, unless `wrapper` enters a network namespace.
+    pub host: IpAddr,
+    /// Where its data is.
+    pub data_dir: PathBuf,
+    pub(super) id: BrokerId,
+    pub(super) process: Option<Process>,
+    pub(super) paused: bool,
+    pub(super) log_file: PathBuf,
+    client_port: Port,
+    internal_port: Port,
+    http_port: Port,
+}
+
+impl Broker {
+    pub(super) fn new(id: BrokerId, spec: &ClusterBuilder, root: &Path) -> Result<Self> {
+        Ok(Self {
+            rack: spec.racks.iter().cycle().nth(id as usize).cloned(),
+            settings: spec.settings.clone(),
+            flags: spec.flags.clone(),
+            wrapper: Vec::new(),
+            host: Ipv4Addr::LOCALHOST.into(),
+            data_dir: root.join(format!("broker-{id}")),
+            id,
+            process: None,
+            paused: false,
+            log_file: root.join(format!("broker-{id}.log")),
+            client_port: Port::reserve()?,
+            internal_port: Port::reserve()?,
+            http_port: Port::reserve()?,
+        })
+    }
+
+    /// `HOST:PORT` of its listener for clients.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.client_port.number())
+    }
+
+    /// `HOST:PORT` of its listener for other brokers.
+    pub fn internal_address(&self) -> String {
+        format!("{}:{}", self.host, self.internal_port.number())
+    }
+
+    /// `HOST:PORT` of its metrics and probes (Evenkeel only).
+    pub fn http_address(&self) -> String {
+        format!("{}:{}", self.host, self.http_port.number())
+    }
+
+    /// Its process id, while it runs.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::id)
+    }
+
+    /// All that it has logged, over all its runs.
+    pub fn log(&self) -> String {
+        read_text(&self.log_file)
+    }
+
+    /// The status code and body of `GET path`, such as `/metrics` or `/readyz`.
+    pub async fn http_get(&self, path: &str) -> Result<(u16, String)> {
+        let mut socket = TcpStream::connect(self.http_address()).await?;
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await?;
+        let (head, body) = answer.split_once("\r\n\r\n").context("the answer is not HTTP")?;
+        let status = head.split(' ').nth(1).context("the answer has no status")?;
+        Ok((status.parse()?, body.into()))
+    }
+
+    pub(super) fn evenkeel_command(&self, peers: &str, secret: Option<&str>) -> Result<Command> {
+        let mut command = Command::new(binary("evenkeel-broker")?);
+        command.args(["--node-id", &self.id.to_string()]).arg("--data-dir").arg(&self.data_dir);
+        command.args(["--listen", &self.address(), "--internal-listen", &self.internal_address()]);
+        command.args(["--http-listen", &self.http_address(), "--peers", peers]);
+        if let Some(rack) = &self.rack {
+            command.args(["--rack", rack]);
+        }
+        if let Some(secret) = secret {
+            let file = self.log_file.with_extension("secret");
+            fs::write(&file, secret)?;
+            command.arg("--cluster-secret-file").arg(file);
+        }
+        for (key, value) in &self.settings {
+            command.args(["--set", &format!("{key}={value}")]);
+        }
+        Ok(command)
+    }
+
+    /// `command` with this broker's flags, under its wrapper.
+    pub(super) fn complete(&self, mut command: Command) -> Command {
+        command.args(&self.flags);
+        let Some((program, args)) = self.wrapper.split_first() else { return command };
+        let mut wrapper = Command::new(program);
+        wrapper.args(args);
+        run_under(wrapper, &command)
+    }
+}

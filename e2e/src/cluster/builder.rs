@@ -1,0 +1,78 @@
+//! What a cluster is to look like.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{BrokerId, Cluster};
+
+/// Whose brokers a cluster runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavor {
+    /// `evenkeel-broker`, from this checkout's `target/`.
+    Evenkeel,
+    /// Apache Kafka in KRaft mode. Its controller is a process of its own, so that any broker may be stopped.
+    ApacheKafka,
+}
+
+/// Describes a [`Cluster`]. Brokers have the ids 0, 1, 2 and so on.
+#[derive(Debug, Clone)]
+pub struct ClusterBuilder {
+    pub(super) flavor: Flavor,
+    pub(super) brokers: BrokerId,
+    pub(super) racks: Vec<String>,
+    pub(super) settings: BTreeMap<String, String>,
+    pub(super) flags: Vec<String>,
+    pub(super) secret: Option<String>,
+    pub(super) full_speed: bool,
+}
+
+impl ClusterBuilder {
+    /// A cluster of `brokers` brokers with default settings.
+    pub fn new(flavor: Flavor, brokers: BrokerId) -> Self {
+        let (racks, settings, flags) = Default::default();
+        Self { flavor, brokers, racks, settings, flags, secret: None, full_speed: false }
+    }
+
+    /// Deals these racks out in turn: with `["a", "b"]`, brokers 0 and 2 are in `a`.
+    pub fn racks(mut self, racks: &[&str]) -> Self {
+        self.racks = racks.iter().map(|&rack| rack.into()).collect();
+        self
+    }
+
+    /// Gives every broker a setting of `server.properties`.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Adds to every broker's command line.
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|&flag| flag.into()));
+        self
+    }
+
+    /// Gives Evenkeel's brokers a cluster secret. Without one, their internal listeners need no login.
+    pub fn secret(mut self, secret: &str) -> Self {
+        self.secret = Some(secret.into());
+        self
+    }
+
+    /// Runs Apache Kafka with the JVM flags of its own start script, as a fair benchmark must.
+    pub fn full_speed(mut self) -> Self {
+        self.full_speed = true;
+        self
+    }
+
+    /// Starts the brokers, and waits until each of them lists them all.
+    pub async fn start(self) -> Result<Cluster> {
+        let mut cluster = self.prepare().await?;
+        cluster.start_all().await?;
+        Ok(cluster)
+    }
+
+    /// Picks ports and directories but starts no broker, for tests of how a cluster forms or is secured.
+    pub async fn prepare(self) -> Result<Cluster> {
+        Cluster::prepare(self).await
+    }
+}

@@ -1,0 +1,274 @@
+//! Clusters of real broker processes, Evenkeel's or Apache Kafka's, and what can befall them.
+
+mod apache;
+mod broker;
+mod builder;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+pub use self::broker::Broker;
+pub use self::builder::{ClusterBuilder, Flavor};
+use crate::client::Client;
+use crate::process::{Process, read_text, tail};
+use crate::wait::eventually;
+
+/// A broker's `node.id`.
+pub type BrokerId = i32;
+
+/// Brokers on loopback, with their data in a temporary directory. Dropping it kills them and removes the data.
+///
+/// It then prints the end of each log, which the test runner shows only if the test failed. With
+/// `EVENKEEL_KEEP=1` in the environment, the data and the whole logs stay.
+#[derive(Debug)]
+pub struct Cluster {
+    brokers: BTreeMap<BrokerId, Broker>,
+    apache: Option<apache::Controller>,
+    spec: ClusterBuilder,
+    root: TempDir,
+}
+
+impl Cluster {
+    /// Describes a cluster of Evenkeel's brokers.
+    pub fn evenkeel(brokers: BrokerId) -> ClusterBuilder {
+        ClusterBuilder::new(Flavor::Evenkeel, brokers)
+    }
+
+    /// Describes a cluster of Apache Kafka's brokers.
+    pub fn apache_kafka(brokers: BrokerId) -> ClusterBuilder {
+        ClusterBuilder::new(Flavor::ApacheKafka, brokers)
+    }
+
+    async fn prepare(spec: ClusterBuilder) -> Result<Self> {
+        let keep = std::env::var_os("EVENKEEL_KEEP").is_some();
+        let root =
+            tempfile::Builder::new().prefix("evenkeel-cluster-").disable_cleanup(keep).tempdir()?;
+        let apache = match spec.flavor {
+            Flavor::Evenkeel => None,
+            Flavor::ApacheKafka => Some(apache::Controller::start(&spec, root.path()).await?),
+        };
+        let mut cluster = Self { brokers: BTreeMap::new(), apache, spec, root };
+        for _ in 0..cluster.spec.brokers {
+            cluster.prepare_broker()?;
+        }
+        Ok(cluster)
+    }
+
+    /// Whose brokers these are.
+    pub fn flavor(&self) -> Flavor {
+        self.spec.flavor
+    }
+
+    /// A directory for the test's own files, removed with the cluster.
+    pub fn dir(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// The ids of all brokers, running or not.
+    pub fn ids(&self) -> Vec<BrokerId> {
+        self.brokers.keys().copied().collect()
+    }
+
+    /// The ids of the brokers that were started, and neither stopped nor paused since.
+    pub fn running(&self) -> Vec<BrokerId> {
+        let brokers = self.brokers.values();
+        brokers
+            .filter(|broker| broker.process.is_some() && !broker.paused)
+            .map(|broker| broker.id)
+            .collect()
+    }
+
+    /// A broker's addresses, files and log.
+    pub fn broker(&self, id: BrokerId) -> &Broker {
+        self.brokers.get(&id).expect("tests name brokers of their cluster")
+    }
+
+    /// A broker, to change how it next starts.
+    pub fn broker_mut(&mut self, id: BrokerId) -> &mut Broker {
+        self.brokers.get_mut(&id).expect("tests name brokers of their cluster")
+    }
+
+    /// The `bootstrap.servers` of this cluster: every broker, running or not.
+    pub fn bootstrap(&self) -> String {
+        self.brokers.values().map(Broker::address).collect::<Vec<_>>().join(",")
+    }
+
+    /// A client that speaks the raw protocol to this cluster.
+    pub fn client(&self) -> Client {
+        Client::new(&self.bootstrap())
+    }
+
+    /// Starts a broker's process, and waits for nothing.
+    pub fn spawn(&mut self, id: BrokerId) -> Result<()> {
+        let broker = self.broker(id);
+        ensure!(broker.process.is_none(), "broker {id} is already running");
+        let command = match &self.apache {
+            Some(controller) => controller.broker_command(broker)?,
+            None => {
+                let founders: Vec<_> =
+                    (0..self.spec.brokers).map(|id| self.broker(id).internal_address()).collect();
+                broker.evenkeel_command(&founders.join(","), self.spec.secret.as_deref())?
+            }
+        };
+        let process = Process::start_logging_to(broker.complete(command), &broker.log_file)?;
+        self.broker_mut(id).process = Some(process);
+        Ok(())
+    }
+
+    /// Starts a broker, and waits until it and all running brokers list each other. That takes a majority:
+    /// to start a broker without one, use [`Self::spawn`].
+    pub async fn start(&mut self, id: BrokerId) -> Result<()> {
+        self.spawn(id)?;
+        self.wait_until_formed().await
+    }
+
+    /// Starts every stopped broker at once, and waits until they all list each other.
+    pub async fn start_all(&mut self) -> Result<()> {
+        for id in self.ids() {
+            if self.broker(id).process.is_none() {
+                self.spawn(id)?;
+            }
+        }
+        self.wait_until_formed().await
+    }
+
+    /// Waits until every running broker lists every running broker. Fails at once if one of them has ended.
+    pub async fn wait_until_formed(&mut self) -> Result<()> {
+        let running = self.running();
+        eventually("the running brokers list each other", async || {
+            if let Err(ended) = self.ensure_none_ended() {
+                return Ok(Err(ended));
+            }
+            for &id in &running {
+                let listed = Client::new(&self.broker(id).address()).brokers().await?;
+                ensure!(
+                    running.iter().all(|id| listed.contains_key(id)),
+                    "broker {id} lists {listed:?}"
+                );
+            }
+            Ok(Ok(()))
+        })
+        .await?
+    }
+
+    /// Fails if a broker has ended without being told to.
+    pub fn ensure_none_ended(&mut self) -> Result<()> {
+        for broker in self.brokers.values_mut() {
+            if let Some(status) = broker.process.as_mut().and_then(Process::exit_status) {
+                return Err(anyhow!(
+                    "broker {} ended ({status}):\n{}",
+                    broker.id,
+                    tail(&broker.log(), 20)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a broker with the next id, but doesn't start it.
+    pub fn prepare_broker(&mut self) -> Result<BrokerId> {
+        let id = self.brokers.len() as BrokerId;
+        self.brokers.insert(id, Broker::new(id, &self.spec, self.root.path())?);
+        Ok(id)
+    }
+
+    /// Starts a new broker with the next id, and waits until it has joined.
+    pub async fn add_broker(&mut self) -> Result<BrokerId> {
+        let id = self.prepare_broker()?;
+        self.start(id).await?;
+        Ok(id)
+    }
+
+    /// `kill -9`. The process is gone when this returns. Fails if it had ended by itself.
+    pub fn kill(&mut self, id: BrokerId) -> Result<()> {
+        self.signal(id, Signal::KILL)?;
+        self.forget_process(id);
+        Ok(())
+    }
+
+    /// `kill -9` of every broker, all before any is waited for.
+    pub fn kill_all(&mut self) -> Result<()> {
+        let mut alive = self.ids();
+        alive.retain(|&id| self.broker(id).process.is_some());
+        alive.iter().try_for_each(|&id| self.signal(id, Signal::KILL))?;
+        alive.into_iter().for_each(|id| self.forget_process(id));
+        Ok(())
+    }
+
+    /// SIGTERM, then waits for the end. Fails unless the broker ends cleanly.
+    pub async fn stop(&mut self, id: BrokerId) -> Result<()> {
+        self.signal(id, Signal::TERM)?;
+        let status = self.wait_for_exit(id).await?;
+        // A JVM reports the signal even after an orderly shutdown.
+        let clean = if self.apache.is_some() { 128 + Signal::TERM.as_raw() } else { 0 };
+        ensure!(status.code() == Some(clean), "broker {id} answered SIGTERM with {status}");
+        Ok(())
+    }
+
+    /// [`Self::stop`], then [`Self::start`].
+    pub async fn restart(&mut self, id: BrokerId) -> Result<()> {
+        self.stop(id).await?;
+        self.start(id).await
+    }
+
+    /// SIGSTOP: the broker falls silent, and its connections stay open.
+    pub fn pause(&mut self, id: BrokerId) -> Result<()> {
+        self.signal(id, Signal::STOP)?;
+        self.broker_mut(id).paused = true;
+        Ok(())
+    }
+
+    /// SIGCONT.
+    pub fn resume(&mut self, id: BrokerId) -> Result<()> {
+        self.signal(id, Signal::CONT)?;
+        self.broker_mut(id).paused = false;
+        Ok(())
+    }
+
+    /// Sends a signal, and waits for nothing.
+    pub fn signal(&mut self, id: BrokerId, signal: Signal) -> Result<()> {
+        self.process(id)?.signal(signal)
+    }
+
+    /// Waits for a broker to end, as one does that refuses to start.
+    pub async fn wait_for_exit(&mut self, id: BrokerId) -> Result<ExitStatus> {
+        let status = self.process(id)?.wait().await?;
+        self.forget_process(id);
+        Ok(status)
+    }
+
+    /// Gives a stopped broker an empty disk.
+    pub fn wipe(&mut self, id: BrokerId) -> Result<()> {
+        let broker = self.broker(id);
+        ensure!(broker.process.is_none(), "stop broker {id} before wiping it");
+        fs::remove_dir_all(&broker.data_dir).with_context(|| format!("wiping broker {id}"))
+    }
+
+    fn process(&mut self, id: BrokerId) -> Result<&mut Process> {
+        self.broker_mut(id).process.as_mut().with_context(|| format!("broker {id} is not running"))
+    }
+
+    fn forget_process(&mut self, id: BrokerId) {
+        let broker = self.broker_mut(id);
+        (broker.process, broker.paused) = (None, false);
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Only a test's runner hides this when all went well, and it names each test's thread after the test.
+        if std::thread::current().name() == Some("main") {
+            return;
+        }
+        let controller = self.apache.iter().map(|controller| &controller.log_file);
+        for file in self.brokers.values().map(|broker| &broker.log_file).chain(controller) {
+            eprintln!("---- the end of {} ----\n{}", file.display(), tail(&read_text(file), 40));
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Broker processes, driven through the raw protocol.
+
+mod lifecycle;

@@ -1,0 +1,1 @@
+//! Stock clients and Apache Kafka's tools against broker processes.

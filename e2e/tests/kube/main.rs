@@ -1,0 +1,1 @@
+//! The chart, the operator and brokers on the local Kubernetes.
