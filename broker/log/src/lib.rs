@@ -1,1 +1,29 @@
 //! A partition's log on disk: segments, indexes, recovery, retention and compaction.
+//!
+//! A [`Log`] is plain `&mut self` and reads no clock. What is slow is a job: the log hands one out,
+//! the caller runs it with no lock held, and gives the result back. A job that a truncation or a
+//! deletion has overtaken does no harm.
+
+pub mod batch;
+mod checkpoint;
+mod config;
+mod data_dir;
+pub mod disk;
+mod epochs;
+mod error;
+mod folder;
+mod index;
+mod log;
+mod producers;
+mod scan;
+mod segment;
+mod slice;
+
+pub use batch::{BatchBuilder, CheckedBatch, Compression, Marker, Rules};
+pub use config::LogConfig;
+pub use data_dir::{Removal, StoredLog, delete_log, list_logs, unfinished_removals};
+pub use disk::{Disk, MemoryDisk, OsDisk};
+pub use error::{AppendError, BatchError, ReadError};
+pub use log::{Appended, FlushJob, Flushed, Log, TimedOffset};
+pub use producers::{AbortedTransaction, ProducerInfo};
+pub use slice::Slice;

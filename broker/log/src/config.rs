@@ -1,0 +1,74 @@
+//! A log's settings.
+
+use crate::batch::Compression;
+
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// The topic configs that a log obeys. Names and defaults are Kafka's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LogConfig {
+    /// `segment.bytes`
+    pub segment_bytes: u32,
+    /// `segment.ms`
+    pub segment_ms: i64,
+    /// `index.interval.bytes`
+    pub index_interval_bytes: u32,
+    /// `max.message.bytes`: the largest batch, as stored.
+    pub max_message_bytes: u32,
+    /// `compression.type`; `None` is `producer`.
+    pub compression: Option<Compression>,
+    /// Whether `message.timestamp.type` is `LogAppendTime`.
+    pub log_append_time: bool,
+    /// `message.timestamp.before.max.ms`
+    pub timestamp_before_max_ms: i64,
+    /// `message.timestamp.after.max.ms`
+    pub timestamp_after_max_ms: i64,
+    /// Whether `cleanup.policy` has `delete`.
+    pub delete: bool,
+    /// Whether `cleanup.policy` has `compact`.
+    pub compact: bool,
+    /// `retention.ms`; `None` is -1.
+    pub retention_ms: Option<i64>,
+    /// `retention.bytes`; `None` is -1.
+    pub retention_bytes: Option<u64>,
+    /// `delete.retention.ms`
+    pub delete_retention_ms: i64,
+    /// `min.compaction.lag.ms`
+    pub min_compaction_lag_ms: i64,
+    /// `max.compaction.lag.ms`
+    pub max_compaction_lag_ms: i64,
+    /// `min.cleanable.dirty.ratio`
+    pub min_cleanable_dirty_ratio: f64,
+    /// `flush.messages`. The log only carries it, for whoever runs its flush jobs.
+    pub flush_messages: i64,
+    /// `flush.ms`. The log only carries it, for whoever runs its flush jobs.
+    pub flush_ms: i64,
+    /// The broker's `producer.id.expiration.ms`.
+    pub producer_expiration_ms: i64,
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            segment_ms: 7 * DAY_MS,
+            index_interval_bytes: 4096,
+            max_message_bytes: (1 << 20) + 12,
+            compression: None,
+            log_append_time: false,
+            timestamp_before_max_ms: i64::MAX,
+            timestamp_after_max_ms: 60 * 60 * 1000,
+            delete: true,
+            compact: false,
+            retention_ms: Some(7 * DAY_MS),
+            retention_bytes: None,
+            delete_retention_ms: DAY_MS,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: i64::MAX,
+            min_cleanable_dirty_ratio: 0.5,
+            flush_messages: i64::MAX,
+            flush_ms: i64::MAX,
+            producer_expiration_ms: DAY_MS,
+        }
+    }
+}

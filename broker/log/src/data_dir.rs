@@ -1,0 +1,92 @@
+//! Finding and removing the logs of a data directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::disk::{self, Disk};
+use crate::folder;
+
+const DELETED_PREFIX: &str = ".deleted";
+
+/// A partition's folder in a data directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredLog {
+    pub path: PathBuf,
+    pub topic: String,
+    pub partition: i32,
+    /// `None` if the folder doesn't say, as after a power cut soon after it was made.
+    pub topic_id: Option<[u8; 16]>,
+}
+
+/// The partitions' folders in `data_dir`, by name. Anything else there is ignored.
+pub fn list_logs(disk: &dyn Disk, data_dir: &Path) -> io::Result<Vec<StoredLog>> {
+    let mut logs = Vec::new();
+    for entry in disk::if_present(disk.list(data_dir))?.unwrap_or_default() {
+        if let (None, Some((topic, digits))) = (entry.size, entry.name.rsplit_once('-'))
+            && let Ok(partition) = digits.parse::<i32>()
+            && partition.to_string() == digits
+        {
+            let path = data_dir.join(&entry.name);
+            let topic_id = folder::read_topic_id(disk, &path)?;
+            logs.push(StoredLog { path, topic: topic.to_owned(), partition, topic_id });
+        }
+    }
+    Ok(logs)
+}
+
+/// The slow half of deleting a log.
+#[derive(Debug)]
+#[must_use = "the files stay until this is run"]
+pub struct Removal {
+    disk: Arc<dyn Disk>,
+    path: Option<PathBuf>,
+}
+
+impl Removal {
+    pub(crate) fn nothing(disk: &Arc<dyn Disk>) -> Self {
+        Self { disk: disk.clone(), path: None }
+    }
+
+    /// Removes the files.
+    pub fn run(self) -> io::Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        disk::if_present(self.disk.remove(path)).map(drop)
+    }
+}
+
+/// Frees the name of a log that is not open. For one that is, see [`crate::Log::delete`].
+pub fn delete_log(disk: &Arc<dyn Disk>, dir: &Path) -> io::Result<Removal> {
+    let path = match disk::if_present(rename_aside(&**disk, dir, DELETED_PREFIX)) {
+        // Even a new name can need a block, and a full disk is when deleting matters most.
+        Err(error) if disk::is_full(&error) => disk.remove(dir).map(|()| None)?,
+        renamed => renamed?,
+    };
+    Ok(Removal { disk: disk.clone(), path })
+}
+
+/// The deletions in `data_dir` that were begun and not finished.
+pub fn unfinished_removals(disk: &Arc<dyn Disk>, data_dir: &Path) -> io::Result<Vec<Removal>> {
+    let entries = disk::if_present(disk.list(data_dir))?.unwrap_or_default();
+    let deleted = entries.into_iter().filter(|entry| {
+        entry.name.starts_with(DELETED_PREFIX) && entry.name.ends_with(ASIDE_SUFFIX)
+    });
+    Ok(deleted.map(|e| Removal { disk: disk.clone(), path: Some(data_dir.join(e.name)) }).collect())
+}
+
+/// No topic's folder can end like this.
+const ASIDE_SUFFIX: &str = "~";
+
+pub(crate) fn rename_aside(disk: &dyn Disk, dir: &Path, prefix: &str) -> io::Result<PathBuf> {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    // A topic's name may leave no room for more.
+    let name = &name[name.ceil_char_boundary(name.len().saturating_sub(200))..];
+    let mut attempt = 0;
+    loop {
+        let aside = dir.with_file_name(format!("{prefix}.{name}.{attempt}{ASIDE_SUFFIX}"));
+        if disk::if_present(disk.list(&aside))?.is_none() {
+            return disk.rename(dir, &aside).map(|()| aside);
+        }
+        attempt += 1;
+    }
+}

@@ -1,0 +1,100 @@
+//! The file system, behind a trait so that tests and the simulation can cut its power.
+
+mod memory;
+mod os;
+
+use std::fmt::Debug;
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use memory::MemoryDisk;
+pub use os::OsDisk;
+
+/// The directories and files that logs live in.
+///
+/// A write survives a power cut only after [`File::sync`], and a created, renamed or removed entry
+/// only after [`Disk::sync_dir`] of its parent.
+pub trait Disk: Debug + Send + Sync {
+    /// Creates a directory, and any missing parents.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The entries of a directory, sorted by name.
+    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
+    /// Opens a file for reading and writing. The disk may keep it open for a while after the caller
+    /// has let go, so that a [`std::sync::Weak`] handle serves as a cache.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    /// Like [`Disk::open`], but creates the file or empties it.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    /// Renames an entry within its directory, replacing any file of that name.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file, or a directory with all that it holds. Open handles stay readable.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes a directory's entries durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// The room on the file system that holds `path`.
+    fn space(&self, path: &Path) -> io::Result<Space>;
+    /// Fails with [`io::ErrorKind::StorageFull`] if `bytes` of new records would eat into the
+    /// reserve that is kept for metadata.
+    fn admit(&self, path: &Path, bytes: u64) -> io::Result<()>;
+}
+
+/// An open file. It stays valid when its name is removed or replaced.
+pub trait File: Debug + Send + Sync {
+    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+    /// Writes all of `parts`. After a failure, some of the bytes may have been written.
+    fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()>;
+    /// The length in bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Cuts the file to `size` bytes.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// Makes the contents durable.
+    fn sync(&self) -> io::Result<()>;
+    /// Hints that a range will be read soon.
+    fn prefetch(&self, _position: u64, _len: u64) {}
+    /// The descriptor, for `sendfile`, if this is a real file.
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+/// One entry of a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub name: String,
+    /// The length of a file; `None` for a directory.
+    pub size: Option<u64>,
+}
+
+/// The size of a file system, and what is left of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub usable_bytes: u64,
+}
+
+pub(crate) fn read_all(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let Some(file) = if_present(disk.open(path))? else { return Ok(None) };
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_at(&mut bytes, 0)?;
+    Ok(Some(bytes))
+}
+
+pub(crate) fn write_new(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<Arc<dyn File>> {
+    let file = disk.create(path)?;
+    file.write_at(&mut [IoSlice::new(bytes)], 0)?;
+    Ok(file)
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

@@ -1,0 +1,209 @@
+//! The real file system, with a bounded number of files kept open.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io::{self, IoSlice};
+use std::num::NonZeroU64;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::{Disk, Entry, File, Space, if_present};
+
+/// The reserve is a twentieth of the file system, up to this.
+const MAX_RESERVE_BYTES: u64 = 256 << 20;
+/// How much may be appended before the free space is looked at again.
+const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
+
+/// The operating system's files.
+///
+/// Logs hold weak handles and this holds the strong ones, so using an open file takes no shared lock,
+/// and a file closes once it has been evicted and its last reader is done.
+#[derive(Debug)]
+pub struct OsDisk {
+    max_open_files: usize,
+    open: Mutex<VecDeque<Arc<OsFile>>>,
+    allowance_bytes: AtomicU64,
+}
+
+#[derive(Debug)]
+struct OsFile {
+    file: fs::File,
+    path: PathBuf,
+    /// Earns the file a second chance at eviction.
+    used: AtomicBool,
+}
+
+impl OsDisk {
+    /// A disk that keeps at most `max_open_files` open, besides those in use.
+    pub fn new(max_open_files: usize) -> Self {
+        Self { max_open_files, open: Mutex::default(), allowance_bytes: AtomicU64::new(0) }
+    }
+
+    fn keep(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
+        let file =
+            fs::File::options().read(true).write(true).create(create).truncate(create).open(path);
+        let file = file.map_err(|error| at(path, error))?;
+        let file = Arc::new(OsFile { file, path: path.to_owned(), used: AtomicBool::new(false) });
+        let mut open = self.open.lock();
+        let mut evicted = None;
+        if open.len() >= self.max_open_files {
+            for _ in 0..open.len() {
+                if !open[0].used.swap(false, Relaxed) {
+                    break;
+                }
+                open.rotate_left(1);
+            }
+            evicted = open.pop_front();
+        }
+        open.push_back(file.clone());
+        drop(open);
+        drop(evicted);
+        Ok(file)
+    }
+
+    /// Lets go of the files at or under `path`, since an open file keeps its blocks. Closing one
+    /// can be slow, so the caller drops them outside the lock.
+    fn release(&self, path: &Path) -> Vec<Arc<OsFile>> {
+        let prefix = path.as_os_str().as_encoded_bytes();
+        let mut released = Vec::new();
+        self.open.lock().retain(|file| {
+            let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(prefix);
+            let inside = matches!(rest, Some([] | [b'/', ..]));
+            if inside {
+                released.push(file.clone());
+            }
+            !inside
+        });
+        released
+    }
+}
+
+fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+impl Disk for OsDisk {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path).map_err(|error| at(path, error))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(dir).map_err(|error| at(dir, error))? {
+            let entry = entry?;
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let Some(metadata) = if_present(fs::metadata(entry.path()))? else { continue };
+            entries.push(Entry { name, size: (!metadata.is_dir()).then_some(metadata.len()) });
+        }
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        self.keep(path, false)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        self.keep(path, true)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let _released = (self.release(from), self.release(to));
+        fs::rename(from, to).map_err(|error| at(from, error))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        drop(self.release(path));
+        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        removed.map_err(|error| at(path, error))
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir).and_then(|dir| dir.sync_all()).map_err(|error| at(dir, error))
+    }
+
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let stat = rustix::fs::statvfs(path).map_err(|error| at(path, error.into()))?;
+        Ok(Space {
+            total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
+            usable_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
+        })
+    }
+
+    fn admit(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        let spend = |left: u64| left.checked_sub(bytes);
+        if self.allowance_bytes.fetch_update(Relaxed, Relaxed, spend).is_ok() {
+            return Ok(());
+        }
+        let space = self.space(path)?;
+        let reserve = (space.total_bytes / 20).min(MAX_RESERVE_BYTES);
+        let spare = space.usable_bytes.checked_sub(reserve + bytes);
+        // Half, because files grow by whole blocks and indexes grow too.
+        self.allowance_bytes.store((spare.unwrap_or(0) / 2).min(MAX_ALLOWANCE_BYTES), Relaxed);
+        if spare.is_some() {
+            return Ok(());
+        }
+        let message = format!(
+            "the disk is full: {} bytes are free, and {reserve} are reserved for metadata",
+            space.usable_bytes
+        );
+        Err(io::Error::new(io::ErrorKind::StorageFull, message))
+    }
+}
+
+impl OsFile {
+    fn touch(&self) -> &fs::File {
+        self.used.store(true, Relaxed);
+        &self.file
+    }
+}
+
+impl File for OsFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        self.touch().read_exact_at(buffer, position)
+    }
+
+    fn write_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            match rustix::io::pwritev(self.touch(), parts, position) {
+                Ok(0) => return Err(at(&self.path, io::ErrorKind::WriteZero.into())),
+                Ok(written) => {
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut parts, written);
+                }
+                Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(at(&self.path, error.into())),
+            }
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size).map_err(|error| at(&self.path, error))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data().map_err(|error| at(&self.path, error))
+    }
+
+    fn prefetch(&self, position: u64, len: u64) {
+        if let Some(len) = NonZeroU64::new(len) {
+            // Only a hint: the read that follows reports any error.
+            let _ = rustix::fs::fadvise(&self.file, position, Some(len), rustix::fs::Advice::WillNeed);
+        }
+    }
+
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.touch().as_fd())
+    }
+}

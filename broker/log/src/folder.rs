@@ -1,0 +1,189 @@
+//! A log's folder: the names of its files, and what jobs share with the log.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::disk::{self, Disk, File};
+use crate::segment::Mark;
+
+pub(crate) const TOPIC_ID_FILE: &str = "partition.metadata";
+const COPY_BYTES: usize = 64 << 10;
+
+/// The files of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+    /// The producers' state where the segment starts.
+    Producers,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::OffsetIndex => "index",
+            Self::TimeIndex => "timeindex",
+            Self::Producers => "producers",
+        }
+    }
+}
+
+/// What a file's name says about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Name {
+    Segment(i64, Kind),
+    /// A segment's replacement while it is being written, and the generation that it was begun in.
+    Draft(i64, u64, Kind),
+    /// Says that a segment may have been replaced since the checkpoint described it.
+    Swap(i64, u64),
+}
+
+impl Name {
+    pub fn parse(name: &str) -> Option<Self> {
+        let kind = |extension: &str| {
+            [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Producers]
+                .into_iter()
+                .find(|kind| kind.extension() == extension)
+        };
+        let (base, rest) = name.split_once('.').filter(|(base, _)| base.len() == 20)?;
+        let base = base.parse().ok()?;
+        Some(match rest.split('.').collect::<Vec<_>>()[..] {
+            [extension] => Self::Segment(base, kind(extension)?),
+            [generation, "swap"] => Self::Swap(base, generation.parse().ok()?),
+            [generation, extension, "draft"] => {
+                Self::Draft(base, generation.parse().ok()?, kind(extension)?)
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub disk: Arc<dyn Disk>,
+    pub dir: PathBuf,
+    pub topic_id: [u8; 16],
+    pub gate: Mutex<Gate>,
+    /// Damage that a reader found without holding the log's lock.
+    pub reported: Mutex<Option<Report>>,
+}
+
+/// Held by a job while it creates, renames or removes files, so that it can't touch those of a log
+/// that has since been truncated, or deleted and made again.
+#[derive(Debug, Default)]
+pub(crate) struct Gate {
+    /// Rises whenever stored bytes are taken back or replaced, which voids all running jobs.
+    pub generation: u64,
+    /// The version of the log that the newest checkpoint describes.
+    pub version: u64,
+    /// No checkpoint that a restart could find reaches past this.
+    pub checkpoint_end: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    pub generation: u64,
+    pub base_offset: i64,
+    pub at: Mark,
+}
+
+impl Folder {
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.dir.join(match name {
+            Name::Segment(base, kind) => format!("{base:020}.{}", kind.extension()),
+            Name::Draft(base, n, kind) => format!("{base:020}.{n}.{}.draft", kind.extension()),
+            Name::Swap(base, n) => format!("{base:020}.{n}.swap"),
+        })
+    }
+
+    /// The gate, unless `generation` is over.
+    pub fn enter(&self, generation: u64) -> Option<MutexGuard<'_, Gate>> {
+        Some(self.gate.lock()).filter(|gate| gate.generation == generation)
+    }
+
+    /// Removes the files that `doomed` picks, the last segment's first.
+    pub fn remove_where(&self, doomed: impl Fn(Name) -> bool) -> io::Result<()> {
+        for entry in self.disk.list(&self.dir)?.iter().rev() {
+            if Name::parse(&entry.name).is_some_and(&doomed) {
+                disk::if_present(self.disk.remove(&self.dir.join(&entry.name)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a segment's file from `position` on to a name that nothing removes, for a person to see.
+    pub fn keep_copy(&self, base_offset: i64, position: u64) -> io::Result<()> {
+        let path = self.path(Name::Segment(base_offset, Kind::Log));
+        let Some(source) = disk::if_present(self.disk.open(&path))? else { return Ok(()) };
+        let taken = self.disk.list(&self.dir)?;
+        let name = (0..)
+            .map(|number| format!("{base_offset:020}.{number}.damaged"))
+            .find(|name| taken.iter().all(|entry| entry.name != *name));
+        let path = self.dir.join(name.expect("a folder has fewer files than there are numbers"));
+        let (copy, size) = (self.disk.create(&path)?, source.size()?);
+        let mut buffer = vec![0; COPY_BYTES];
+        let copied = (position..size).step_by(COPY_BYTES).try_for_each(|from| {
+            let chunk = &mut buffer[..COPY_BYTES.min((size - from) as usize)];
+            if source.read_at(chunk, from).is_err() {
+                chunk.fill(0);
+            }
+            copy.write_at(&mut [io::IoSlice::new(chunk)], from - position)
+        });
+        if let Err(error) = copied.and_then(|()| copy.sync()) {
+            let _ = self.disk.remove(&path);
+            return Err(error);
+        }
+        tracing::warn!(copy = %path.display(), "set damaged bytes aside; nothing deletes this file");
+        Ok(())
+    }
+
+    /// Makes the folder and stores the topic's id, in Kafka's format. Nothing is synced.
+    pub fn create(&self) -> io::Result<()> {
+        self.disk.create_dir(&self.dir)?;
+        let text = format!("version: 0\ntopic_id: {}", URL_SAFE_NO_PAD.encode(self.topic_id));
+        disk::write_new(&*self.disk, &self.dir.join(TOPIC_ID_FILE), text.as_bytes()).map(drop)
+    }
+}
+
+pub(crate) fn read_topic_id(disk: &dyn Disk, dir: &Path) -> io::Result<Option<[u8; 16]>> {
+    let text = disk::read_all(disk, &dir.join(TOPIC_ID_FILE))?.unwrap_or_default();
+    let id = text.strip_prefix(b"version: 0\ntopic_id: ").unwrap_or_default();
+    Ok(URL_SAFE_NO_PAD.decode(id.trim_ascii()).ok().and_then(|id| id.try_into().ok()))
+}
+
+/// A file that is opened on demand, and closed when the disk needs its descriptor for another.
+#[derive(Clone, Debug)]
+pub(crate) struct Handle {
+    pub name: Name,
+    file: Option<Weak<dyn File>>,
+}
+
+impl Handle {
+    pub fn new(name: Name) -> Self {
+        Self { name, file: None }
+    }
+
+    pub fn get(&mut self, folder: &Folder) -> io::Result<Arc<dyn File>> {
+        match self.file.as_ref().and_then(Weak::upgrade) {
+            Some(file) => Ok(file),
+            None => Ok(self.hold(folder.disk.open(&folder.path(self.name))?)),
+        }
+    }
+
+    /// Creates the file, or empties it.
+    pub fn create(&mut self, folder: &Folder) -> io::Result<Arc<dyn File>> {
+        Ok(self.hold(folder.disk.create(&folder.path(self.name))?))
+    }
+
+    fn hold(&mut self, file: Arc<dyn File>) -> Arc<dyn File> {
+        self.file = Some(Arc::downgrade(&file));
+        file
+    }
+}

@@ -1,0 +1,167 @@
+//! Appending, as leader and as follower, and rolling to a new segment.
+
+use std::io::{self, IoSlice};
+
+use super::Log;
+use crate::batch::{self, Batch, Header, Marker, field};
+use crate::folder::{Kind, Name};
+use crate::segment::Segment;
+use crate::{AppendError, BatchError, CheckedBatch, checkpoint, disk};
+
+/// Where a producer's batch is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: i64,
+    /// The offset after its last record: it is committed once the high watermark reaches this.
+    pub end_offset: i64,
+    /// Whether it was a retry of a batch that the log already held, perhaps not yet replicated.
+    pub duplicate: bool,
+    /// Its timestamp, if the topic uses `LogAppendTime`.
+    pub log_append_time: Option<i64>,
+}
+
+impl Log {
+    /// Gives a batch or a marker the next offsets, and writes it. After an error the log is as it was.
+    pub fn append_as_leader(
+        &mut self,
+        batch: &CheckedBatch<'_>,
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        let mut header = batch.header;
+        batch::put(&mut header, field::BASE_OFFSET, self.end_offset().to_be_bytes());
+        batch::put(&mut header, field::LEADER_EPOCH, leader_epoch.to_be_bytes());
+        let header = Header(&header);
+        let marker = Marker::read(header, &batch.body);
+        if let Some(original) = self.producers.check(header, marker, self.end_offset() == 0)? {
+            return Ok(Appended {
+                base_offset: original.base_offset,
+                end_offset: original.base_offset + i64::from(original.last_offset_delta) + 1,
+                duplicate: true,
+                log_append_time: header.has_log_append_time().then_some(original.max_timestamp),
+            });
+        }
+        check_order(header, self.end_offset(), self.last_batch_epoch())?;
+        self.write(&mut [IoSlice::new(header.0), IoSlice::new(&batch.body)], header.end_offset(), now_ms)?;
+        self.note_batch(header, marker, Some(now_ms));
+        self.write_indexes_if_due();
+        Ok(Appended {
+            base_offset: header.base_offset(),
+            end_offset: header.end_offset(),
+            duplicate: false,
+            log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
+        })
+    }
+
+    /// Appends what the leader of `leader_epoch` sent, in one write, and returns how many bytes that was.
+    ///
+    /// A partial batch at the end is ignored. So is any batch of a later epoch, which the sender wrote
+    /// over the bytes that it was sending. After an error the log holds what it did before.
+    pub fn append_as_follower(
+        &mut self,
+        bytes: &[u8],
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Result<usize, AppendError> {
+        let start_offset = self.start_offset;
+        // A log's start may lie within a batch, and a leader can only send that whole.
+        let straddling = Batch::parse(bytes).ok().map(|batch| batch.header).filter(|first| {
+            start_offset == self.end_offset()
+                && (first.base_offset()..first.end_offset()).contains(&start_offset)
+                && first.base_offset() < start_offset
+        });
+        let mut end_offset = straddling.map_or(self.end_offset(), Header::base_offset);
+        let (mut size, mut epoch) = (0, self.last_batch_epoch());
+        for batch in batch::batches(bytes) {
+            let batch = batch?;
+            if batch.header.leader_epoch() > leader_epoch {
+                break;
+            }
+            batch.verify()?;
+            check_order(batch.header, end_offset, epoch)?;
+            (end_offset, epoch) = (batch.header.end_offset(), Some(batch.header.leader_epoch()));
+            size += batch.bytes().len();
+        }
+        if size == 0 {
+            return Ok(0);
+        }
+        if let Some(first) = straddling {
+            self.restart_at(first.base_offset())?;
+        }
+        self.write(&mut [IoSlice::new(&bytes[..size])], end_offset, now_ms)?;
+        for batch in batch::batches(&bytes[..size]).flatten() {
+            self.note_batch(batch.header, batch.marker(), Some(now_ms));
+        }
+        self.advance_start(start_offset);
+        self.write_indexes_if_due();
+        Ok(size)
+    }
+
+    fn write(&mut self, parts: &mut [IoSlice<'_>], end_offset: i64, now_ms: i64) -> io::Result<()> {
+        let bytes = parts.iter().map(|part| part.len() as u64).sum();
+        self.settle()?;
+        self.folder.disk.admit(&self.folder.dir, bytes)?;
+        let active = self.active();
+        if active.size() + bytes > self.config.segment_bytes.min(i32::MAX as u32).into()
+            || end_offset - active.base_offset() > i32::MAX.into()
+            || active.summary.damaged_at.is_some()
+            || self.active_is_older_than(self.config.segment_ms, now_ms)
+        {
+            self.roll()?;
+        }
+        let active = self.segments.last_mut().expect("a log has a segment");
+        let file = if active.size() == 0 {
+            self.durability.renames += 1;
+            let file = active.file.create(&self.folder)?;
+            let _ = active.write_indexes(&self.folder);
+            file
+        } else {
+            active.file.get(&self.folder)?
+        };
+        file.write_at(parts, active.size()).inspect_err(|_| {
+            // A part may have been written. If it can't be cut off now, the next append tries again.
+            self.files = super::Files::Overlong;
+            let _ = self.settle();
+        })
+    }
+
+    fn write_indexes_if_due(&mut self) {
+        if let Some(active) = self.segments.last_mut().filter(|active| active.indexes_are_due()) {
+            let _ = active.write_indexes(&self.folder);
+        }
+    }
+
+    pub(super) fn active_is_older_than(&self, age_ms: i64, now_ms: i64) -> bool {
+        self.active().summary.first_append_ms.is_some_and(|first| now_ms.saturating_sub(first) >= age_ms)
+    }
+
+    /// Starts a new segment, unless the last one is empty.
+    pub(super) fn roll(&mut self) -> io::Result<()> {
+        if self.active().size() == 0 {
+            return Ok(());
+        }
+        self.settle()?;
+        let (folder, base_offset) = (self.folder.clone(), self.end_offset());
+        let mut next = Segment::empty(base_offset);
+        next.file.create(&folder)?;
+        let _ = self.active_mut().write_indexes(&folder);
+        // Without this, a truncation only has further to replay.
+        let path = folder.path(Name::Segment(base_offset, Kind::Producers));
+        let _ = disk::write_new(&*folder.disk, &path, &checkpoint::encode(&self.producers));
+        self.segments.push(next);
+        self.tail.clear();
+        self.durability.renames += 1;
+        self.durability.version += 1;
+        Ok(())
+    }
+}
+
+fn check_order(header: Header<'_>, end_offset: i64, last_epoch: Option<i32>) -> Result<(), BatchError> {
+    if header.base_offset() < end_offset || header.last_offset_delta() < 0 || header.end_offset() == i64::MAX {
+        return Err(BatchError::Invalid("its offsets don't follow the log's end"));
+    }
+    if Some(header.leader_epoch()) < last_epoch {
+        return Err(BatchError::Invalid("its leader epoch is older than the log's last"));
+    }
+    Ok(())
+}

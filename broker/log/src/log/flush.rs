@@ -1,0 +1,283 @@
+//! Making a log durable, and saving checkpoints.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Files, Log};
+use crate::checkpoint::{self, Checkpoint};
+use crate::disk;
+use crate::folder::{self, Folder, Handle, Kind, Name};
+
+/// How much of the log would survive a power cut.
+#[derive(Debug, Default)]
+pub(super) struct Durability {
+    /// The same as the gate's, for reading without its lock.
+    pub generation: u64,
+    /// Rises with every change that a checkpoint would record.
+    pub version: u64,
+    /// Rises with every change to the folder's entries that records depend on.
+    pub renames: u64,
+    /// Rises whenever files become garbage.
+    pub discards: u64,
+    /// Whether the folder itself and the topic's id are durable.
+    pub rooted: bool,
+    pub flushed: Point,
+    pub saved: Point,
+}
+
+/// The log as a job found it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Point {
+    pub version: u64,
+    pub renames: u64,
+    pub discards: u64,
+    pub appended_bytes: u64,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub active_base_offset: i64,
+    pub compacted_offset: i64,
+}
+
+/// Syncs what a log held when the job was made. Several may run at once.
+#[derive(Debug)]
+#[must_use]
+pub struct FlushJob {
+    folder: Arc<Folder>,
+    generation: u64,
+    point: Point,
+    segments: Vec<Handle>,
+    indexes: Vec<Handle>,
+    sync_folder: bool,
+    sync_root: bool,
+    checkpoint: Option<Vec<u8>>,
+    /// The base offsets of the segments to keep, if there is garbage.
+    keep: Option<Vec<i64>>,
+}
+
+/// The result of a [`FlushJob`], for [`Log::finish_flush`].
+#[derive(Debug)]
+#[must_use]
+pub struct Flushed {
+    folder: Arc<Folder>,
+    generation: u64,
+    point: Point,
+    reached: Stage,
+    result: io::Result<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// The kernel may have dropped the pages that it could not write, so trying again proves nothing.
+    WritesLost,
+    Begun,
+    Flushed,
+    Saved,
+}
+
+impl Log {
+    /// Every record below this survives a power cut.
+    pub fn flushed_offset(&self) -> i64 {
+        self.durability.flushed.end_offset
+    }
+
+    /// How many bytes have been appended since the last flush began.
+    pub fn unflushed_bytes(&self) -> u64 {
+        self.appended_bytes - self.durability.flushed.appended_bytes
+    }
+
+    /// How many bytes a restart would have to read.
+    pub fn bytes_since_checkpoint(&self) -> u64 {
+        self.appended_bytes - self.durability.saved.appended_bytes
+    }
+
+    /// A job that makes all records so far durable, usually with one `fdatasync`; `None` if they are.
+    pub fn flush_job(&mut self) -> Option<FlushJob> {
+        (self.flushed_offset() < self.end_offset() && self.files != Files::Deleted).then(|| self.job(false))
+    }
+
+    /// A job that flushes, saves a checkpoint and removes discarded segments; `None` if nothing changed.
+    pub fn checkpoint_job(&mut self) -> Option<FlushJob> {
+        let changed = self.durability.saved.version < self.durability.version;
+        (changed && self.settle().is_ok()).then(|| self.job(true))
+    }
+
+    /// Takes a job's result. A job that was overtaken has no effect, so look at
+    /// [`Log::flushed_offset`] afterwards.
+    pub fn finish_flush(&mut self, flushed: Flushed) -> io::Result<()> {
+        if !Arc::ptr_eq(&flushed.folder, &self.folder) {
+            return Ok(());
+        }
+        if flushed.reached == Stage::WritesLost {
+            self.distrust_unflushed(flushed.point.end_offset);
+            return flushed.result;
+        }
+        let durability = &mut self.durability;
+        if flushed.generation != durability.generation {
+            return Ok(());
+        }
+        durability.rooted |= flushed.reached >= Stage::Flushed;
+        for (stage, point) in [(Stage::Flushed, &mut durability.flushed), (Stage::Saved, &mut durability.saved)] {
+            if flushed.reached >= stage && flushed.point.version >= point.version {
+                *point = flushed.point;
+            }
+        }
+        flushed.result
+    }
+
+    /// Flushes everything and saves a checkpoint, so that the next start reads no segment. It blocks.
+    pub fn close(&mut self) -> io::Result<()> {
+        if self.files == Files::Deleted || self.durability.saved.version == self.durability.version {
+            return Ok(());
+        }
+        self.settle()?;
+        self.save_checkpoint()
+    }
+
+    pub(super) fn save_checkpoint(&mut self) -> io::Result<()> {
+        let flushed = self.job(true).run();
+        self.finish_flush(flushed)
+    }
+
+    /// Makes every running job harmless, and returns how far a stored checkpoint may reach.
+    pub(super) fn void_jobs(&mut self) -> i64 {
+        let mut gate = self.folder.gate.lock();
+        gate.generation += 1;
+        self.durability.generation = gate.generation;
+        gate.checkpoint_end
+    }
+
+    pub(super) fn point(&self) -> Point {
+        Point {
+            version: self.durability.version,
+            renames: self.durability.renames,
+            discards: self.durability.discards,
+            appended_bytes: self.appended_bytes,
+            start_offset: self.start_offset,
+            end_offset: self.end_offset(),
+            active_base_offset: self.active().base_offset(),
+            compacted_offset: self.compacted_offset,
+        }
+    }
+
+    /// Has the records that a failed sync covered written anew, by marking them as damaged.
+    fn distrust_unflushed(&mut self, end_offset: i64) {
+        let flushed_offset = self.flushed_offset();
+        for index in self.segment_index(flushed_offset)..self.segments.len() {
+            let segment = &self.segments[index];
+            if segment.size() > 0 && segment.base_offset() < end_offset {
+                self.mark_damaged(index, segment.start());
+            }
+        }
+    }
+
+    fn job(&mut self, with_checkpoint: bool) -> FlushJob {
+        let Durability { generation, renames, discards, rooted, flushed, saved, .. } = self.durability;
+        let unflushed = self.segments[self.segment_index(flushed.end_offset)..].iter();
+        let unflushed = unflushed.filter(|s| s.size() > 0 && s.end().offset > flushed.end_offset);
+        let mut job = FlushJob {
+            folder: self.folder.clone(),
+            generation,
+            point: self.point(),
+            segments: unflushed.map(|segment| segment.file.clone()).collect(),
+            indexes: Vec::new(),
+            sync_folder: flushed.renames < renames || !rooted,
+            sync_root: !rooted,
+            checkpoint: None,
+            keep: None,
+        };
+        if !with_checkpoint {
+            return job;
+        }
+        let first_unsaved = self.segment_index(saved.active_base_offset);
+        for segment in &mut self.segments[first_unsaved..] {
+            if segment.size() > 0 && segment.end().offset > saved.end_offset {
+                let _ = segment.write_indexes(&self.folder);
+                job.indexes.extend(segment.index_files());
+            }
+            if segment.base_offset() > saved.active_base_offset {
+                job.indexes.push(Handle::new(Name::Segment(segment.base_offset(), Kind::Producers)));
+            }
+        }
+        job.keep = (saved.discards < discards).then(|| self.segments.iter().map(|s| s.base_offset()).collect());
+        job.checkpoint = Some(checkpoint::encode(&Checkpoint {
+            topic_id: self.folder.topic_id,
+            start_offset: self.start_offset,
+            compacted_offset: self.compacted_offset,
+            segments: self.segments.iter().map(|segment| segment.summary.clone()).collect(),
+            epochs: self.epochs.clone(),
+            producers: self.producers.clone(),
+            aborted: self.aborted.clone(),
+        }));
+        job
+    }
+}
+
+impl FlushJob {
+    /// Does the work. It blocks on the disk.
+    pub fn run(mut self) -> Flushed {
+        let mut reached = Stage::Begun;
+        let result = self.sync(&mut reached);
+        Flushed { folder: self.folder, generation: self.generation, point: self.point, reached, result }
+    }
+
+    fn sync(&mut self, reached: &mut Stage) -> io::Result<()> {
+        let (folder, disk) = (&*self.folder, &*self.folder.disk);
+        // A file that is gone was discarded after the job was made.
+        for handle in &mut self.segments {
+            if let Some(file) = disk::if_present(handle.get(folder))? {
+                file.sync().inspect_err(|_| *reached = Stage::WritesLost)?;
+            }
+        }
+        if self.sync_root {
+            disk.open(&folder.dir.join(folder::TOPIC_ID_FILE))?.sync()?;
+        }
+        if self.sync_folder {
+            disk.sync_dir(&folder.dir)?;
+        }
+        if let Some(parent) = folder.dir.parent().filter(|_| self.sync_root) {
+            disk.sync_dir(if parent.as_os_str().is_empty() { ".".as_ref() } else { parent })?;
+        }
+        *reached = Stage::Flushed;
+
+        let Some(bytes) = &self.checkpoint else { return Ok(()) };
+        for handle in &mut self.indexes {
+            disk::if_present(handle.get(folder))?.map_or(Ok(()), |file| file.sync())?;
+        }
+        let Some(mut gate) = folder.enter(self.generation) else { return Ok(()) };
+        if gate.version > self.point.version {
+            return Ok(());
+        }
+        gate.version = self.point.version;
+        gate.checkpoint_end = gate.checkpoint_end.max(self.point.end_offset);
+        match self.commit(bytes) {
+            // Retention must be able to free a disk that has no room for a checkpoint. A crash just
+            // now leaves expired segments looking damaged, until retention drops them again.
+            Err(error) if disk::is_full(&error) && self.keep.is_some() => {
+                let first = self.keep.iter().flatten().next().copied().unwrap_or(0);
+                folder.remove_where(|name| matches!(name, Name::Segment(base, _) if base < first))?;
+                self.commit(bytes)?;
+            }
+            result => result?,
+        }
+        gate.checkpoint_end = self.point.end_offset;
+        self.collect_garbage()?;
+        *reached = Stage::Saved;
+        Ok(())
+    }
+
+    fn commit(&self, bytes: &[u8]) -> io::Result<()> {
+        let Folder { disk, dir, .. } = &*self.folder;
+        let draft = dir.join(checkpoint::DRAFT_FILE);
+        disk::write_new(&**disk, &draft, bytes)?.sync()?;
+        disk.rename(&draft, &dir.join(checkpoint::FILE))?;
+        disk.sync_dir(dir)
+    }
+
+    fn collect_garbage(&self) -> io::Result<()> {
+        let Some(keep) = &self.keep else { return Ok(()) };
+        self.folder.remove_where(|name| match name {
+            Name::Segment(base, _) => base < self.point.active_base_offset && keep.binary_search(&base).is_err(),
+            Name::Draft(_, generation, _) | Name::Swap(_, generation) => generation < self.generation,
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! Cutting a log at either end.
+
+use std::io;
+
+use super::{Files, Log};
+use crate::batch::Header;
+use crate::checkpoint::{self, Checkpoint};
+use crate::folder::{Kind, Name};
+use crate::producers::Producers;
+use crate::scan::{SEEK_BYTES, ScanError, Scanner};
+use crate::segment::Segment;
+
+impl Log {
+    /// Removes every batch that holds `offset` or a later one, and all that followed from those.
+    ///
+    /// The log may then end below `offset`. Unless there is nothing to cut, this blocks on the disk:
+    /// old and new bytes must never mix, whatever a power cut keeps. After an error the log may be cut
+    /// in memory only, and then refuses appends until the disk has followed.
+    pub fn truncate_to(&mut self, offset: i64) -> io::Result<()> {
+        if offset >= self.end_offset() {
+            return Ok(());
+        }
+        if offset < self.start_offset {
+            return self.restart_at(offset);
+        }
+        self.settle()?;
+        let index = self.segment_index(offset);
+        let (mut segment, mut producers) = self.state_before(index, offset)?;
+        let (old, interval) = (&mut self.segments[index], self.config.index_interval_bytes);
+        // Known or new damage only makes the cut deeper.
+        if segment.end().offset < offset {
+            let scanner = old.scan(&self.folder, segment.end(), SEEK_BYTES);
+            replay(scanner, offset, &mut producers, |header| segment.note_batch(header, interval))?;
+        }
+        segment.verified_from = old.verified_from.min(segment.size());
+        segment.summary.first_append_ms = old.summary.first_append_ms.filter(|_| segment.size() > 0);
+
+        let end_offset = segment.end().offset;
+        self.segments.truncate(index);
+        self.segments.push(segment);
+        self.producers = producers;
+        self.epochs.truncate_to(end_offset);
+        self.aborted.retain(|aborted| aborted.marker_offset < end_offset);
+        self.start_offset = self.start_offset.min(end_offset);
+        self.after_cut();
+        self.files = Files::Overlong;
+        self.settle()
+    }
+
+    /// Empties the log, so that it starts and ends at `offset`. It blocks, like [`Log::truncate_to`].
+    pub fn restart_at(&mut self, offset: i64) -> io::Result<()> {
+        if self.files != Files::Obsolete {
+            self.settle()?;
+        }
+        self.clear(offset.max(0));
+        self.files = Files::Obsolete;
+        self.settle()
+    }
+
+    /// Hides the records below `offset`, or all if that is past the end.
+    ///
+    /// It does no I/O. The next checkpoint job makes it durable and removes the segments that it freed.
+    pub fn advance_start(&mut self, offset: i64) {
+        let offset = offset.min(self.end_offset());
+        if offset <= self.start_offset {
+            return;
+        }
+        self.start_offset = offset;
+        self.discard_hidden_segments();
+        self.epochs.forget_before(offset);
+        self.aborted.drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < offset));
+        self.durability.version += 1;
+    }
+
+    pub(super) fn discard_hidden_segments(&mut self) {
+        let hidden = self.segment_index(self.start_offset);
+        if hidden > 0 {
+            self.segments.drain(..hidden);
+            self.durability.discards += 1;
+            self.durability.version += 1;
+        }
+    }
+
+    /// The start offset that a restart would find.
+    pub fn durable_start_offset(&self) -> i64 {
+        self.durability.saved.start_offset
+    }
+
+    pub(super) fn clear(&mut self, offset: i64) {
+        self.segments = vec![Segment::empty(offset)];
+        (self.start_offset, self.compacted_offset) = (offset, 0);
+        (self.epochs, self.producers, self.aborted) = Default::default();
+        self.after_cut();
+        self.durability.flushed.end_offset = offset;
+    }
+
+    fn after_cut(&mut self) {
+        self.void_jobs();
+        self.tail.clear();
+        let (end_offset, active_base_offset) = (self.end_offset(), self.active().base_offset());
+        self.compacted_offset = self.compacted_offset.min(active_base_offset);
+        for point in [&mut self.durability.flushed, &mut self.durability.saved] {
+            point.end_offset = point.end_offset.min(end_offset);
+            point.active_base_offset = point.active_base_offset.min(active_base_offset);
+            point.compacted_offset = point.compacted_offset.min(active_base_offset);
+        }
+        self.durability.discards += 1;
+        self.durability.version += 1;
+    }
+
+    /// A beginning of segment `index` that doesn't pass `offset`, and the producers' state at its end.
+    fn state_before(&mut self, index: usize, offset: i64) -> io::Result<(Segment, Producers)> {
+        let (folder, disk) = (&*self.folder, &*self.folder.disk);
+        let target = &self.segments[index];
+        let (base_offset, sound_end) = (target.base_offset(), target.sound_end());
+        if let Some(mut saved) = checkpoint::load::<Checkpoint>(disk, &folder.dir.join(checkpoint::FILE))?
+            && let Some(summary) = saved.segments.pop()
+            && summary.base_offset == base_offset
+            && summary.end.offset <= offset.min(sound_end.offset)
+        {
+            return Ok((Segment::new(summary), saved.producers));
+        }
+        let (mut from, mut producers) = (0, Producers::default());
+        for (earlier, segment) in self.segments[..=index].iter().enumerate().rev() {
+            let path = folder.path(Name::Segment(segment.base_offset(), Kind::Producers));
+            if let Some(found) = checkpoint::load(disk, &path)? {
+                (from, producers) = (earlier, found);
+                break;
+            }
+        }
+        for segment in &mut self.segments[from..index] {
+            replay(segment.scan(folder, segment.start(), SEEK_BYTES), offset, &mut producers, |_| ())?;
+        }
+        Ok((Segment::empty(base_offset), producers))
+    }
+
+    /// Brings the folder in line with memory. A crash midway leaves more of the old log, never a mix.
+    pub(super) fn settle(&mut self) -> io::Result<()> {
+        match self.files {
+            Files::Ready => return Ok(()),
+            Files::Deleted => return Err(io::Error::new(io::ErrorKind::NotFound, "the log was deleted")),
+            Files::Missing => self.folder.create()?,
+            Files::Overlong | Files::Obsolete => self.cut_files()?,
+        }
+        self.files = Files::Ready;
+        Ok(())
+    }
+
+    fn cut_files(&mut self) -> io::Result<()> {
+        let (folder, obsolete) = (self.folder.clone(), self.files == Files::Obsolete);
+        if self.void_jobs() > self.end_offset() || obsolete {
+            self.save_checkpoint()?;
+        }
+        let active = self.active_mut();
+        let last = active.base_offset();
+        folder.remove_where(|name| match name {
+            Name::Segment(base, kind) => base > last || (obsolete && kind == Kind::Producers),
+            Name::Draft(..) | Name::Swap(..) => false,
+        })?;
+        folder.disk.sync_dir(&folder.dir)?;
+        let file = if active.size() == 0 { active.file.create(&folder)? } else { active.file.get(&folder)? };
+        if file.size()? > active.size() {
+            file.truncate(active.size())?;
+        }
+        let _ = active.write_indexes(&folder);
+        self.durability.renames += 1;
+        file.sync()
+    }
+}
+
+/// Takes in the sound batches below `offset`, reading little more than their headers.
+fn replay(
+    scanner: Result<Scanner, ScanError>,
+    offset: i64,
+    producers: &mut Producers,
+    mut visit: impl FnMut(Header<'_>),
+) -> io::Result<()> {
+    let result = scanner.and_then(|mut scanner| {
+        while let Some(header) = scanner.header()?.filter(|header| Header(header).end_offset() <= offset) {
+            let header = Header(&header);
+            let marker = if header.is_control() { scanner.batch(header)?.marker() } else { None };
+            producers.apply(header, marker, None);
+            visit(header);
+            scanner.skip(header);
+        }
+        Ok(())
+    });
+    match result {
+        Err(ScanError::Io(error)) => Err(error),
+        Ok(()) | Err(ScanError::Bad(_)) => Ok(()),
+    }
+}

@@ -1,0 +1,216 @@
+//! What a log knows of its idempotent and transactional producers. All of it follows from the batches.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::AppendError;
+use crate::batch::{Header, Marker};
+
+/// As many as a producer may have in flight.
+const REMEMBERED_BATCHES: usize = 5;
+
+/// A producer's state on one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerInfo {
+    pub id: i64,
+    pub epoch: i16,
+    /// -1 if it has written nothing in this epoch.
+    pub last_sequence: i32,
+    pub last_timestamp: i64,
+    /// Of its last marker, or -1.
+    pub coordinator_epoch: i32,
+    /// Where its open transaction starts.
+    pub transaction_start: Option<i64>,
+    /// The offset of its last marker. If this changed while a write was being verified with the
+    /// coordinator, the transaction that was verified has ended.
+    pub last_marker_offset: Option<i64>,
+}
+
+/// A transaction whose records `read_committed` consumers must skip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AbortedTransaction {
+    pub producer_id: i64,
+    pub first_offset: i64,
+    pub marker_offset: i64,
+    /// Every transaction that ended later began at or after this.
+    pub(crate) stable_offset: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    /// The producer of each open transaction, by its first offset.
+    open: BTreeMap<i64, i64>,
+    /// Ended transactions whose markers may not be replicated yet, in the order of those. Each holds
+    /// its marker's offset and the first offset that was unstable just before.
+    ending: VecDeque<(i64, i64)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Producer {
+    epoch: i16,
+    /// `None` accepts any.
+    next_sequence: Option<i32>,
+    batches: Vec<Written>,
+    last_timestamp: i64,
+    /// By this broker's clock, because a record's timestamp may be anything. `None` after a replay.
+    last_seen_ms: Option<i64>,
+    transaction_start: Option<i64>,
+    /// Its offset and coordinator epoch.
+    last_marker: Option<(i64, i32)>,
+}
+
+/// A batch that a retry may repeat.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Written {
+    base_sequence: i32,
+    pub last_offset_delta: i32,
+    pub base_offset: i64,
+    pub max_timestamp: i64,
+}
+
+impl Producers {
+    /// Whether the leader may append a batch; `Some` if it already has.
+    pub fn check(
+        &self,
+        header: Header<'_>,
+        marker: Option<Marker>,
+        never_written: bool,
+    ) -> Result<Option<Written>, AppendError> {
+        let (epoch, sequence) = (header.producer_epoch(), header.base_sequence());
+        let expect = |expected: Option<i32>| match expected {
+            Some(expected) if sequence >= 0 && sequence != expected => {
+                Err(AppendError::OutOfOrderSequence { expected, got: sequence })
+            }
+            _ => Ok(None),
+        };
+        if header.producer_id() < 0 {
+            return Ok(None);
+        }
+        let Some(producer) = self.by_id.get(&header.producer_id()) else {
+            // Its state may have expired, unless there never was any.
+            return expect(never_written.then_some(0));
+        };
+        if epoch < producer.epoch {
+            return Err(AppendError::StaleProducerEpoch { current: producer.epoch, got: epoch });
+        }
+        if let (Some(marker), Some((_, current))) = (marker, producer.last_marker)
+            && marker.coordinator_epoch < current
+        {
+            return Err(AppendError::StaleCoordinatorEpoch { current, got: marker.coordinator_epoch });
+        }
+        let repeated = producer.batches.iter().find(|batch| {
+            (batch.base_sequence, batch.last_offset_delta) == (sequence, header.last_offset_delta())
+        });
+        if let Some(&batch) = repeated.filter(|_| epoch == producer.epoch) {
+            return Ok(Some(batch));
+        }
+        if producer.transaction_start.is_some() && !header.is_transactional() {
+            return Err(AppendError::TransactionOpen);
+        }
+        expect(if epoch > producer.epoch { Some(0) } else { producer.next_sequence })
+    }
+
+    /// Takes in a batch that is in the log, and returns the transaction that it aborted.
+    pub fn apply(
+        &mut self,
+        header: Header<'_>,
+        marker: Option<Marker>,
+        now_ms: Option<i64>,
+    ) -> Option<AbortedTransaction> {
+        let (id, epoch, offset) = (header.producer_id(), header.producer_epoch(), header.base_offset());
+        if id < 0 {
+            return None;
+        }
+        let producer = self.by_id.entry(id).or_insert_with(|| Producer { epoch, ..Producer::default() });
+        if epoch > producer.epoch {
+            (producer.epoch, producer.next_sequence) = (epoch, Some(0));
+            producer.batches.clear();
+        }
+        (producer.last_timestamp, producer.last_seen_ms) = (header.max_timestamp(), now_ms);
+        if !header.is_control() {
+            producer.remember(header);
+            if header.is_transactional() && producer.transaction_start.is_none() {
+                producer.transaction_start = Some(offset);
+                self.open.insert(offset, id);
+            }
+            return None;
+        }
+        let marker = marker?;
+        producer.last_marker = Some((offset, marker.coordinator_epoch));
+        if !marker.commit {
+            // A client may reuse an aborted batch's sequence numbers, for records that are new.
+            producer.batches.clear();
+        }
+        let first_offset = producer.transaction_start.take()?;
+        self.ending.push_back((offset, self.first_open().unwrap_or(first_offset)));
+        self.open.remove(&first_offset);
+        let stable_offset = self.first_open().unwrap_or(header.end_offset());
+        let aborted = AbortedTransaction { producer_id: id, first_offset, marker_offset: offset, stable_offset };
+        (!marker.commit).then_some(aborted)
+    }
+
+    fn first_open(&self) -> Option<i64> {
+        self.open.first_key_value().map(|(&offset, _)| offset)
+    }
+
+    /// A transaction is decided only once its marker is below the high watermark.
+    pub fn first_unstable_offset(&self, high_watermark: i64) -> Option<i64> {
+        let replicated = self.ending.partition_point(|&(marker, _)| marker < high_watermark);
+        self.ending.get(replicated).map(|&(_, unstable)| unstable).or_else(|| self.first_open())
+    }
+
+    /// Forgets idle producers and decided transactions. Returns whether a checkpoint should follow.
+    pub fn expire(&mut self, now_ms: i64, idle_ms: i64, high_watermark: i64) -> bool {
+        let replicated = self.ending.partition_point(|&(marker, _)| marker < high_watermark);
+        self.ending.drain(..replicated);
+        self.ending.shrink_to_fit();
+        let before = self.by_id.len();
+        self.by_id.retain(|_, producer| {
+            let last_seen_ms = *producer.last_seen_ms.get_or_insert(now_ms);
+            producer.transaction_start.is_some() || now_ms.saturating_sub(last_seen_ms) < idle_ms
+        });
+        self.by_id.len() < before
+    }
+
+    pub fn get(&self, id: i64) -> Option<ProducerInfo> {
+        self.by_id.get(&id).map(|producer| producer.info(id))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = ProducerInfo> {
+        self.by_id.iter().map(|(&id, producer)| producer.info(id))
+    }
+}
+
+impl Producer {
+    fn remember(&mut self, header: Header<'_>) {
+        let (base_sequence, last_offset_delta) = (header.base_sequence(), header.last_offset_delta());
+        if base_sequence < 0 {
+            return;
+        }
+        if self.batches.len() == REMEMBERED_BATCHES {
+            self.batches.remove(0);
+        }
+        let (base_offset, max_timestamp) = (header.base_offset(), header.max_timestamp());
+        self.batches.reserve_exact(1);
+        self.batches.push(Written { base_sequence, last_offset_delta, base_offset, max_timestamp });
+        self.next_sequence = Some(base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX);
+    }
+
+    fn info(&self, id: i64) -> ProducerInfo {
+        let last_sequence = match self.next_sequence {
+            Some(0) if !self.batches.is_empty() => i32::MAX,
+            next => next.unwrap_or(0) - 1,
+        };
+        ProducerInfo {
+            id,
+            epoch: self.epoch,
+            last_sequence,
+            last_timestamp: self.last_timestamp,
+            coordinator_epoch: self.last_marker.map_or(-1, |(_, epoch)| epoch),
+            transaction_start: self.transaction_start,
+            last_marker_offset: self.last_marker.map(|(offset, _)| offset),
+        }
+    }
+}
