@@ -39,9 +39,9 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 /// `None` if the file is missing or damaged; an error if a newer broker wrote it.
 pub(crate) fn load<T: DeserializeOwned>(disk: &dyn Disk, path: &Path) -> io::Result<Option<T>> {
     let bytes = disk::read_all(disk, path)?.unwrap_or_default();
-    let intact = bytes.split_first_chunk().filter(|(crc, rest)| {
-        u32::from_be_bytes(**crc) == crc_fast::crc32_iscsi(rest)
-    });
+    let intact = bytes
+        .split_first_chunk()
+        .filter(|(crc, rest)| u32::from_be_bytes(**crc) == crc_fast::crc32_iscsi(rest));
     let Some((version, body)) = intact.and_then(|(_, rest)| rest.split_first_chunk()) else {
         return Ok(None);
     };

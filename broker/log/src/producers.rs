@@ -98,7 +98,10 @@ impl Producers {
         if let (Some(marker), Some((_, current))) = (marker, producer.last_marker)
             && marker.coordinator_epoch < current
         {
-            return Err(AppendError::StaleCoordinatorEpoch { current, got: marker.coordinator_epoch });
+            return Err(AppendError::StaleCoordinatorEpoch {
+                current,
+                got: marker.coordinator_epoch,
+            });
         }
         let repeated = producer.batches.iter().find(|batch| {
             (batch.base_sequence, batch.last_offset_delta) == (sequence, header.last_offset_delta())
@@ -119,11 +122,13 @@ impl Producers {
         marker: Option<Marker>,
         now_ms: Option<i64>,
     ) -> Option<AbortedTransaction> {
-        let (id, epoch, offset) = (header.producer_id(), header.producer_epoch(), header.base_offset());
+        let (id, epoch, offset) =
+            (header.producer_id(), header.producer_epoch(), header.base_offset());
         if id < 0 {
             return None;
         }
-        let producer = self.by_id.entry(id).or_insert_with(|| Producer { epoch, ..Producer::default() });
+        let producer =
+            self.by_id.entry(id).or_insert_with(|| Producer { epoch, ..Producer::default() });
         if epoch > producer.epoch {
             (producer.epoch, producer.next_sequence) = (epoch, Some(0));
             producer.batches.clear();
@@ -147,7 +152,12 @@ impl Producers {
         self.ending.push_back((offset, self.first_open().unwrap_or(first_offset)));
         self.open.remove(&first_offset);
         let stable_offset = self.first_open().unwrap_or(header.end_offset());
-        let aborted = AbortedTransaction { producer_id: id, first_offset, marker_offset: offset, stable_offset };
+        let aborted = AbortedTransaction {
+            producer_id: id,
+            first_offset,
+            marker_offset: offset,
+            stable_offset,
+        };
         (!marker.commit).then_some(aborted)
     }
 
@@ -185,7 +195,8 @@ impl Producers {
 
 impl Producer {
     fn remember(&mut self, header: Header<'_>) {
-        let (base_sequence, last_offset_delta) = (header.base_sequence(), header.last_offset_delta());
+        let (base_sequence, last_offset_delta) =
+            (header.base_sequence(), header.last_offset_delta());
         if base_sequence < 0 {
             return;
         }
@@ -195,7 +206,8 @@ impl Producer {
         let (base_offset, max_timestamp) = (header.base_offset(), header.max_timestamp());
         self.batches.reserve_exact(1);
         self.batches.push(Written { base_sequence, last_offset_delta, base_offset, max_timestamp });
-        self.next_sequence = Some(base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX);
+        self.next_sequence =
+            Some(base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX);
     }
 
     fn info(&self, id: i64) -> ProducerInfo {

@@ -76,7 +76,8 @@ impl Scanner {
 
     /// Moves past the current batch.
     pub fn skip(&mut self, header: Header<'_>) {
-        self.at = Mark { offset: header.end_offset(), position: self.at.position + header.size() as u64 };
+        self.at =
+            Mark { offset: header.end_offset(), position: self.at.position + header.size() as u64 };
     }
 
     /// Checks the current batch's CRC a piece at a time, since a damaged length may be huge.

@@ -115,7 +115,8 @@ impl Segment {
     pub fn note_batch(&mut self, header: Header<'_>, index_interval_bytes: u32) {
         let summary = &mut self.summary;
         let (position, base_offset) = (summary.end.position, summary.base_offset);
-        summary.end = Mark { offset: header.end_offset(), position: position + header.size() as u64 };
+        summary.end =
+            Mark { offset: header.end_offset(), position: position + header.size() as u64 };
         if header.max_timestamp() > summary.max_timestamp {
             summary.max_timestamp = header.max_timestamp();
             summary.max_timestamp_offset = header.last_offset();
@@ -151,7 +152,10 @@ impl Segment {
 
     /// The index files that hold anything.
     pub fn index_files(&self) -> impl Iterator<Item = Handle> {
-        let files = [(&self.offsets.handle, self.offsets.written()), (&self.times.handle, self.times.written())];
+        let files = [
+            (&self.offsets.handle, self.offsets.written()),
+            (&self.times.handle, self.times.written()),
+        ];
         files.into_iter().filter(|&(_, entries)| entries > 0).map(|(handle, _)| handle.clone())
     }
 
@@ -162,17 +166,30 @@ impl Segment {
     }
 
     /// A scanner from `at` up to any known damage.
-    pub fn scan(&mut self, folder: &Folder, at: Mark, read_bytes: usize) -> Result<Scanner, ScanError> {
+    pub fn scan(
+        &mut self,
+        folder: &Folder,
+        at: Mark,
+        read_bytes: usize,
+    ) -> Result<Scanner, ScanError> {
         let file = disk::if_present(self.file.get(folder))?.ok_or(ScanError::Bad(self.start()))?;
         Ok(Scanner::new(file, at, self.sound_end(), read_bytes))
     }
 
     /// The last boundary that is past neither `limit.offset` nor `limit.position`.
-    pub fn floor(&mut self, folder: &Folder, limit: Mark, interval: u32) -> Result<Mark, ScanError> {
-        let mut scanner = self.with_sound_indexes(folder, interval, |this| this.seek(folder, limit))?;
+    pub fn floor(
+        &mut self,
+        folder: &Folder,
+        limit: Mark,
+        interval: u32,
+    ) -> Result<Mark, ScanError> {
+        let mut scanner =
+            self.with_sound_indexes(folder, interval, |this| this.seek(folder, limit))?;
         while let Some(header) = scanner.header()? {
             let (header, position) = (Header(&header), scanner.at().position);
-            if header.end_offset() > limit.offset || position + header.size() as u64 > limit.position {
+            if header.end_offset() > limit.offset
+                || position + header.size() as u64 > limit.position
+            {
                 return Ok(Mark { offset: header.base_offset(), position });
             }
             scanner.skip(header);
@@ -181,7 +198,12 @@ impl Segment {
     }
 
     /// A scanner that is not past the first batch to reach `timestamp`.
-    pub fn seek_time(&mut self, folder: &Folder, timestamp: i64, interval: u32) -> Result<Scanner, ScanError> {
+    pub fn seek_time(
+        &mut self,
+        folder: &Folder,
+        timestamp: i64,
+        interval: u32,
+    ) -> Result<Scanner, ScanError> {
         self.with_sound_indexes(folder, interval, |this| {
             let (base_offset, end) = (this.base_offset(), this.sound_end());
             let parse = |entry: &[u8; 12]| {
@@ -193,7 +215,9 @@ impl Segment {
             let Some((time, offset)) = entry.as_ref().map(parse) else {
                 return this.scan(folder, this.start(), SEEK_BYTES).map(Some);
             };
-            let Some(mut scanner) = this.seek(folder, Mark { offset, ..end })? else { return Ok(None) };
+            let Some(mut scanner) = this.seek(folder, Mark { offset, ..end })? else {
+                return Ok(None);
+            };
             while let Some(header) = scanner.header()? {
                 let header = Header(&header);
                 if header.last_offset() >= offset {
@@ -219,7 +243,9 @@ impl Segment {
         });
         let Some(entry) = unless_lost(found)? else { return Ok(None) };
         let mut scanner = self.scan(folder, start, SEEK_BYTES)?;
-        let Some((last_offset, position)) = entry.as_ref().map(parse) else { return Ok(Some(scanner)) };
+        let Some((last_offset, position)) = entry.as_ref().map(parse) else {
+            return Ok(Some(scanner));
+        };
         scanner.seek(Mark { position, ..start });
         match scanner.header() {
             Ok(Some(header)) if Header(&header).last_offset() == last_offset => {

@@ -43,7 +43,8 @@ impl Slice {
     /// log serves only what lies before it from then on.
     pub fn read_ahead(&self) -> io::Result<()> {
         let (start, end) = (self.position, self.position + self.len as u64);
-        for position in (start..end + self.len as u64 + PAGE_BYTES).step_by(PREFETCH_BYTES as usize) {
+        for position in (start..end + self.len as u64 + PAGE_BYTES).step_by(PREFETCH_BYTES as usize)
+        {
             self.file.prefetch(position, PREFETCH_BYTES);
         }
         if self.unverified.is_some() {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::{
-    CheckedBatch, Compression, HEADER_BYTES, Header, MAGIC, Marker, NO_TIMESTAMP, Record, attribute,
-    field, put, seal,
+    CheckedBatch, Compression, HEADER_BYTES, Header, MAGIC, Marker, NO_TIMESTAMP, Record,
+    attribute, field, put, seal,
 };
 
 /// Builds one batch.
@@ -110,7 +110,8 @@ impl BatchBuilder {
     /// Adds a record at the offset that it already has.
     pub(crate) fn keep(&mut self, record: &Record<'_>) {
         let header = Header(&self.header);
-        let (count, offset_delta) = (header.record_count(), record.offset.wrapping_sub(header.base_offset()));
+        let (count, offset_delta) =
+            (header.record_count(), record.offset.wrapping_sub(header.base_offset()));
         let max_timestamp = header.max_timestamp().max(record.timestamp);
         let first = count == 0 && header.delete_horizon_ms().is_none();
         let base_timestamp = if first { record.timestamp } else { header.base_timestamp() };

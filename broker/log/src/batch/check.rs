@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::{
-    Batch, BatchBuilder, Compression, HEADER_BYTES, Header, Marker, NO_TIMESTAMP, Records, attribute,
-    field, put, seal,
+    Batch, BatchBuilder, Compression, HEADER_BYTES, Header, Marker, NO_TIMESTAMP, Records,
+    attribute, field, put, seal,
 };
 use crate::{BatchError, LogConfig};
 
@@ -47,7 +47,8 @@ impl<'a> CheckedBatch<'a> {
 
         let codec = rules.config.compression.filter(|&codec| codec != sent_codec);
         let mut rewritten = codec.map(|codec| BatchBuilder::replacing(Header(&header), codec));
-        let max_timestamp = check_records(Header(&header), batch.body(), rules, rewritten.as_mut())?;
+        let max_timestamp =
+            check_records(Header(&header), batch.body(), rules, rewritten.as_mut())?;
         put(&mut header, field::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
         let mut checked = match rewritten {
             Some(builder) => builder.finish(),
@@ -139,7 +140,10 @@ fn check_records(
             return Err(BatchError::Invalid("a compacted topic needs a key in every record"));
         }
         let timestamp = record.timestamp;
-        if (timestamp < min || timestamp > max) && timestamp != NO_TIMESTAMP && !config.log_append_time {
+        if (timestamp < min || timestamp > max)
+            && timestamp != NO_TIMESTAMP
+            && !config.log_append_time
+        {
             return Err(BatchError::Timestamp { timestamp, min, max });
         }
         if let Some(builder) = &mut rewritten {

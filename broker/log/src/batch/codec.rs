@@ -92,7 +92,9 @@ impl<'a> Inflater<'a> {
     pub fn new(compression: Compression, body: &'a [u8]) -> Option<Self> {
         let decoder = match compression {
             Compression::None => return None,
-            Compression::Gzip => Decoder::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(body))),
+            Compression::Gzip => {
+                Decoder::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(body)))
+            }
             Compression::Lz4 => {
                 Decoder::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(Unending(body))))
             }
@@ -107,7 +109,13 @@ impl<'a> Inflater<'a> {
                 Decoder::Zstd { context, input: InBuffer::around(body), in_frame: false }
             }
         };
-        Some(Self { decoder, window: WINDOW.take(), unread: 0..0, inflated_bytes: 0, finished: false })
+        Some(Self {
+            decoder,
+            window: WINDOW.take(),
+            unread: 0..0,
+            inflated_bytes: 0,
+            finished: false,
+        })
     }
 
     /// The unread bytes: at least `wanted`, unless the records end first.
@@ -153,7 +161,8 @@ impl<'a> Inflater<'a> {
             Decoder::Zstd { context, input, in_frame } => {
                 let context = context.as_mut().expect("the context is taken only on drop");
                 let mut output = OutBuffer::around(room(window, at, CHUNK_BYTES));
-                *in_frame = context.decompress_stream(&mut output, input).map_err(|_| UNDECODABLE)? > 0;
+                *in_frame =
+                    context.decompress_stream(&mut output, input).map_err(|_| UNDECODABLE)? > 0;
                 let drained = input.pos() == input.src.len();
                 if drained && *in_frame && output.pos() == 0 {
                     return Err(UNDECODABLE);

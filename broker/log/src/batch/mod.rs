@@ -56,7 +56,9 @@ impl<'a> Header<'a> {
             return Err(BatchError::Invalid("only version 2 record batches are supported"));
         }
         let header = Self(bytes.first_chunk().ok_or(BatchError::Corrupt("its header is cut off"))?);
-        if i32::from_be_bytes(header.get(field::LENGTH)) < (HEADER_BYTES - field::LEADER_EPOCH) as i32 {
+        if i32::from_be_bytes(header.get(field::LENGTH))
+            < (HEADER_BYTES - field::LEADER_EPOCH) as i32
+        {
             return Err(BatchError::Corrupt("its length is less than a header's"));
         }
         Ok(header)
@@ -205,7 +207,8 @@ impl<'a> Batch<'a> {
 /// The whole batches in `bytes`, up to a partial one at the end or through the first error.
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, BatchError>> {
     std::iter::from_fn(move || {
-        if bytes.len() < HEADER_BYTES || Header::parse(bytes).is_ok_and(|h| h.size() > bytes.len()) {
+        if bytes.len() < HEADER_BYTES || Header::parse(bytes).is_ok_and(|h| h.size() > bytes.len())
+        {
             return None;
         }
         let batch = Batch::parse(bytes);

@@ -172,7 +172,10 @@ impl Limits {
 
     fn space(&self) -> Space {
         let total_bytes = self.faults.lock().capacity_bytes.unwrap_or(1 << 50);
-        Space { total_bytes, usable_bytes: total_bytes.saturating_sub(self.used_bytes.load(Relaxed)) }
+        Space {
+            total_bytes,
+            usable_bytes: total_bytes.saturating_sub(self.used_bytes.load(Relaxed)),
+        }
     }
 }
 
@@ -349,7 +352,9 @@ impl MemoryFile {
 impl File for MemoryFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let range = position as usize..position as usize + buffer.len();
-        buffer.copy_from_slice(self.contents.lock().bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?);
+        buffer.copy_from_slice(
+            self.contents.lock().bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?,
+        );
         self.limits()?.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
         Ok(())
     }

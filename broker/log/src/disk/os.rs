@@ -199,7 +199,8 @@ impl File for OsFile {
     fn prefetch(&self, position: u64, len: u64) {
         if let Some(len) = NonZeroU64::new(len) {
             // Only a hint: the read that follows reports any error.
-            let _ = rustix::fs::fadvise(&self.file, position, Some(len), rustix::fs::Advice::WillNeed);
+            let _ =
+                rustix::fs::fadvise(&self.file, position, Some(len), rustix::fs::Advice::WillNeed);
         }
     }
 

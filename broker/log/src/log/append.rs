@@ -42,7 +42,11 @@ impl Log {
             });
         }
         check_order(header, self.end_offset(), self.last_batch_epoch())?;
-        self.write(&mut [IoSlice::new(header.0), IoSlice::new(&batch.body)], header.end_offset(), now_ms)?;
+        self.write(
+            &mut [IoSlice::new(header.0), IoSlice::new(&batch.body)],
+            header.end_offset(),
+            now_ms,
+        )?;
         self.note_batch(header, marker, Some(now_ms));
         self.write_indexes_if_due();
         Ok(Appended {
@@ -132,7 +136,10 @@ impl Log {
     }
 
     pub(super) fn active_is_older_than(&self, age_ms: i64, now_ms: i64) -> bool {
-        self.active().summary.first_append_ms.is_some_and(|first| now_ms.saturating_sub(first) >= age_ms)
+        self.active()
+            .summary
+            .first_append_ms
+            .is_some_and(|first| now_ms.saturating_sub(first) >= age_ms)
     }
 
     /// Starts a new segment, unless the last one is empty.
@@ -156,8 +163,15 @@ impl Log {
     }
 }
 
-fn check_order(header: Header<'_>, end_offset: i64, last_epoch: Option<i32>) -> Result<(), BatchError> {
-    if header.base_offset() < end_offset || header.last_offset_delta() < 0 || header.end_offset() == i64::MAX {
+fn check_order(
+    header: Header<'_>,
+    end_offset: i64,
+    last_epoch: Option<i32>,
+) -> Result<(), BatchError> {
+    if header.base_offset() < end_offset
+        || header.last_offset_delta() < 0
+        || header.end_offset() == i64::MAX
+    {
         return Err(BatchError::Invalid("its offsets don't follow the log's end"));
     }
     if Some(header.leader_epoch()) < last_epoch {

@@ -92,7 +92,8 @@ impl Log {
 
     /// A job that makes all records so far durable, usually with one `fdatasync`; `None` if they are.
     pub fn flush_job(&mut self) -> Option<FlushJob> {
-        (self.flushed_offset() < self.end_offset() && self.files != Files::Deleted).then(|| self.job(false))
+        (self.flushed_offset() < self.end_offset() && self.files != Files::Deleted)
+            .then(|| self.job(false))
     }
 
     /// A job that flushes, saves a checkpoint and removes discarded segments; `None` if nothing changed.
@@ -116,7 +117,9 @@ impl Log {
             return Ok(());
         }
         durability.rooted |= flushed.reached >= Stage::Flushed;
-        for (stage, point) in [(Stage::Flushed, &mut durability.flushed), (Stage::Saved, &mut durability.saved)] {
+        for (stage, point) in
+            [(Stage::Flushed, &mut durability.flushed), (Stage::Saved, &mut durability.saved)]
+        {
             if flushed.reached >= stage && flushed.point.version >= point.version {
                 *point = flushed.point;
             }
@@ -126,7 +129,8 @@ impl Log {
 
     /// Flushes everything and saves a checkpoint, so that the next start reads no segment. It blocks.
     pub fn close(&mut self) -> io::Result<()> {
-        if self.files == Files::Deleted || self.durability.saved.version == self.durability.version {
+        if self.files == Files::Deleted || self.durability.saved.version == self.durability.version
+        {
             return Ok(());
         }
         self.settle()?;
@@ -171,7 +175,8 @@ impl Log {
     }
 
     fn job(&mut self, with_checkpoint: bool) -> FlushJob {
-        let Durability { generation, renames, discards, rooted, flushed, saved, .. } = self.durability;
+        let Durability { generation, renames, discards, rooted, flushed, saved, .. } =
+            self.durability;
         let unflushed = self.segments[self.segment_index(flushed.end_offset)..].iter();
         let unflushed = unflushed.filter(|s| s.size() > 0 && s.end().offset > flushed.end_offset);
         let mut job = FlushJob {
@@ -195,10 +200,12 @@ impl Log {
                 job.indexes.extend(segment.index_files());
             }
             if segment.base_offset() > saved.active_base_offset {
-                job.indexes.push(Handle::new(Name::Segment(segment.base_offset(), Kind::Producers)));
+                job.indexes
+                    .push(Handle::new(Name::Segment(segment.base_offset(), Kind::Producers)));
             }
         }
-        job.keep = (saved.discards < discards).then(|| self.segments.iter().map(|s| s.base_offset()).collect());
+        job.keep = (saved.discards < discards)
+            .then(|| self.segments.iter().map(|s| s.base_offset()).collect());
         job.checkpoint = Some(checkpoint::encode(&Checkpoint {
             topic_id: self.folder.topic_id,
             start_offset: self.start_offset,
@@ -217,7 +224,13 @@ impl FlushJob {
     pub fn run(mut self) -> Flushed {
         let mut reached = Stage::Begun;
         let result = self.sync(&mut reached);
-        Flushed { folder: self.folder, generation: self.generation, point: self.point, reached, result }
+        Flushed {
+            folder: self.folder,
+            generation: self.generation,
+            point: self.point,
+            reached,
+            result,
+        }
     }
 
     fn sync(&mut self, reached: &mut Stage) -> io::Result<()> {
@@ -254,7 +267,8 @@ impl FlushJob {
             // now leaves expired segments looking damaged, until retention drops them again.
             Err(error) if disk::is_full(&error) && self.keep.is_some() => {
                 let first = self.keep.iter().flatten().next().copied().unwrap_or(0);
-                folder.remove_where(|name| matches!(name, Name::Segment(base, _) if base < first))?;
+                folder
+                    .remove_where(|name| matches!(name, Name::Segment(base, _) if base < first))?;
                 self.commit(bytes)?;
             }
             result => result?,
@@ -276,8 +290,12 @@ impl FlushJob {
     fn collect_garbage(&self) -> io::Result<()> {
         let Some(keep) = &self.keep else { return Ok(()) };
         self.folder.remove_where(|name| match name {
-            Name::Segment(base, _) => base < self.point.active_base_offset && keep.binary_search(&base).is_err(),
-            Name::Draft(_, generation, _) | Name::Swap(_, generation) => generation < self.generation,
+            Name::Segment(base, _) => {
+                base < self.point.active_base_offset && keep.binary_search(&base).is_err()
+            }
+            Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
+                generation < self.generation
+            }
         })
     }
 }

@@ -124,12 +124,15 @@ impl Log {
 
     /// The start of the earliest transaction that has no marker below `high_watermark`.
     pub fn first_unstable_offset(&self, high_watermark: i64) -> Option<i64> {
-        self.producers.first_unstable_offset(high_watermark).map(|first| first.max(self.start_offset))
+        self.producers
+            .first_unstable_offset(high_watermark)
+            .map(|first| first.max(self.start_offset))
     }
 
     /// The last stable offset: `read_committed` consumers see only what lies below it.
     pub fn stable_offset(&self, high_watermark: i64) -> i64 {
-        self.first_unstable_offset(high_watermark).map_or(high_watermark, |first| first.min(high_watermark))
+        self.first_unstable_offset(high_watermark)
+            .map_or(high_watermark, |first| first.min(high_watermark))
     }
 
     /// The aborted transactions that overlap the offsets `from..below`, by first offset.

@@ -55,7 +55,13 @@ impl Log {
     ) -> io::Result<Self> {
         let (gate, reported) = (Mutex::default(), Mutex::default());
         let mut log = Self {
-            folder: Arc::new(Folder { disk: disk.clone(), dir: dir.to_owned(), topic_id, gate, reported }),
+            folder: Arc::new(Folder {
+                disk: disk.clone(),
+                dir: dir.to_owned(),
+                topic_id,
+                gate,
+                reported,
+            }),
             config,
             segments: vec![Segment::empty(0)],
             start_offset: 0,
@@ -83,8 +89,11 @@ impl Log {
         let folder = self.folder.clone();
         let (disk, dir, listing) = (&*folder.disk, &folder.dir, Listing::new(entries));
         let had_checkpoint = entries.iter().any(|entry| entry.name == checkpoint::FILE);
-        let saved: Option<Checkpoint> =
-            if had_checkpoint { checkpoint::load(disk, &dir.join(checkpoint::FILE))? } else { None };
+        let saved: Option<Checkpoint> = if had_checkpoint {
+            checkpoint::load(disk, &dir.join(checkpoint::FILE))?
+        } else {
+            None
+        };
         let written_id = folder::read_topic_id(disk, dir)?;
         match saved.as_ref().map(|saved| saved.topic_id).or(written_id) {
             Some(id) if id != folder.topic_id => {
@@ -116,12 +125,14 @@ impl Log {
 
     fn restore(&mut self, saved: Checkpoint, listing: &Listing) -> io::Result<()> {
         (self.start_offset, self.compacted_offset) = (saved.start_offset, saved.compacted_offset);
-        (self.epochs, self.producers, self.aborted) = (saved.epochs, saved.producers, saved.aborted);
+        (self.epochs, self.producers, self.aborted) =
+            (saved.epochs, saved.producers, saved.aborted);
         self.segments.clear();
         let sealed = saved.segments.len() - 1;
         for (number, summary) in saved.segments.into_iter().enumerate() {
             let base = summary.base_offset;
-            if number < sealed && self.segments.last().is_some_and(|last| last.end().offset > base) {
+            if number < sealed && self.segments.last().is_some_and(|last| last.end().offset > base)
+            {
                 continue; // Compaction merged it into the one before.
             }
             if number < sealed && listing.was_swapped(base) {
@@ -144,7 +155,9 @@ impl Log {
         let (base, start) = (segment.base_offset(), segment.start());
         if listing.size(base, Kind::Log) < segment.size() {
             self.mark_damaged(index, start);
-        } else if !segment.indexes_fit(listing.size(base, Kind::OffsetIndex), listing.size(base, Kind::TimeIndex)) {
+        } else if !segment
+            .indexes_fit(listing.size(base, Kind::OffsetIndex), listing.size(base, Kind::TimeIndex))
+        {
             self.durability.version += 1;
             match segment.rebuild_indexes(&self.folder, self.config.index_interval_bytes) {
                 Err(ScanError::Bad(at)) => self.mark_damaged(index, at),
@@ -157,7 +170,8 @@ impl Log {
     /// Adds a segment that may have been replaced since `old` was saved.
     fn rescan(&mut self, old: Summary, file_size: u64) -> io::Result<()> {
         let mut segment = Segment::empty(old.base_offset);
-        (segment.summary.first_append_ms, segment.summary.last_append_ms) = (old.first_append_ms, None);
+        (segment.summary.first_append_ms, segment.summary.last_append_ms) =
+            (old.first_append_ms, None);
         let interval = self.config.index_interval_bytes;
         let scanner = self.scan_file(&mut segment, file_size)?;
         read_sound(scanner, |header, _| segment.note_batch(header, interval))?;
@@ -183,7 +197,9 @@ impl Log {
             }
             match listing.bases().find(|&next| next > base && next >= self.end_offset()) {
                 Some(next) if next == self.end_offset() => {}
-                Some(next) if all_flushed => self.damage_rest(Mark { offset: next, position: file_size }),
+                Some(next) if all_flushed => {
+                    self.damage_rest(Mark { offset: next, position: file_size })
+                }
                 _ => return self.note_torn_tail(listing, all_flushed),
             }
             self.segments.push(Segment::empty(self.end_offset()));
@@ -196,7 +212,8 @@ impl Log {
     fn note_torn_tail(&mut self, listing: &Listing, all_flushed: bool) -> io::Result<()> {
         let (base, end) = (self.active().base_offset(), self.active().end());
         let extra_bytes = listing.size(base, Kind::Log).saturating_sub(end.position);
-        let later_files = listing.0.keys().any(|name| matches!(name, Name::Segment(later, _) if *later > base));
+        let later_files =
+            listing.0.keys().any(|name| matches!(name, Name::Segment(later, _) if *later > base));
         if extra_bytes > 0 || later_files {
             let dir = self.folder.dir.display();
             tracing::warn!(%dir, end.offset, extra_bytes, "cutting off a torn tail");
@@ -213,7 +230,9 @@ impl Log {
         let mut garbage = false;
         for name in listing.0.keys() {
             garbage |= match *name {
-                Name::Segment(base, _) => self.segments[self.segment_index(base)].base_offset() != base,
+                Name::Segment(base, _) => {
+                    self.segments[self.segment_index(base)].base_offset() != base
+                }
                 Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
                     self.durability.generation = self.durability.generation.max(generation + 1);
                     true
@@ -229,7 +248,8 @@ impl Log {
     /// Stretches the last segment to `end`, with everything that is added counting as damaged.
     fn damage_rest(&mut self, end: Mark) {
         let sound_end = self.active().sound_end();
-        self.active_mut().summary.end = Mark { position: end.position.max(sound_end.position + 1), ..end };
+        self.active_mut().summary.end =
+            Mark { position: end.position.max(sound_end.position + 1), ..end };
         self.mark_damaged(self.segments.len() - 1, sound_end);
     }
 

@@ -45,18 +45,25 @@ impl Log {
         let position = start.position.saturating_add(max_bytes as u64);
         let mut end = self.floor(index, Mark { offset: below_offset, position })?;
         if end.position <= start.position && at_least_one_batch {
-            end = Some(self.next_mark(index, start)?).filter(|next| next.offset <= below_offset).unwrap_or(start);
+            end = Some(self.next_mark(index, start)?)
+                .filter(|next| next.offset <= below_offset)
+                .unwrap_or(start);
         }
         if end.position <= start.position {
             return Ok(None);
         }
         // Summing stops early, so that a long log costs no more than a short one.
         let behind = self.segments[index..].iter().try_fold(0, |sum, segment| {
-            Some(sum + segment.size()).filter(|sum| sum - start.position <= RECENT_BYTES.min(self.appended_bytes))
+            Some(sum + segment.size())
+                .filter(|sum| sum - start.position <= RECENT_BYTES.min(self.appended_bytes))
         });
         let segment = &mut self.segments[index];
         let verified = start.position >= segment.verified_from;
-        let report = Report { generation: self.durability.generation, base_offset: segment.base_offset(), at: start };
+        let report = Report {
+            generation: self.durability.generation,
+            base_offset: segment.base_offset(),
+            at: start,
+        };
         Ok(Some(Slice {
             file: segment.file.get(&self.folder)?,
             position: start.position,
@@ -80,7 +87,11 @@ impl Log {
     }
 
     /// The first record below `below_offset` whose timestamp is `timestamp` or later. It reads from disk.
-    pub fn offset_for_time(&mut self, timestamp: i64, below_offset: i64) -> Result<Option<TimedOffset>, ReadError> {
+    pub fn offset_for_time(
+        &mut self,
+        timestamp: i64,
+        below_offset: i64,
+    ) -> Result<Option<TimedOffset>, ReadError> {
         let offsets = self.start_offset..below_offset;
         for index in self.segment_index(offsets.start)..=self.segment_index(offsets.end) {
             let segment = &mut self.segments[index];
@@ -88,7 +99,8 @@ impl Log {
                 continue;
             }
             let mut found = None;
-            let scanner = segment.seek_time(&self.folder, timestamp, self.config.index_interval_bytes);
+            let scanner =
+                segment.seek_time(&self.folder, timestamp, self.config.index_interval_bytes);
             let result = scanner.and_then(|scanner| {
                 visit_times(scanner, &offsets, timestamp, |record| {
                     found = Some(record);
@@ -105,7 +117,10 @@ impl Log {
     }
 
     /// The first record below `below_offset` that has the highest timestamp. It reads from disk.
-    pub fn offset_of_max_time(&mut self, below_offset: i64) -> Result<Option<TimedOffset>, ReadError> {
+    pub fn offset_of_max_time(
+        &mut self,
+        below_offset: i64,
+    ) -> Result<Option<TimedOffset>, ReadError> {
         let offsets = self.start_offset..below_offset;
         let mut highest = NO_TIMESTAMP;
         for index in self.segment_index(offsets.start)..=self.segment_index(offsets.end) {
@@ -119,12 +134,13 @@ impl Log {
                 continue;
             }
             // The segment's own highest may be out of bounds, so the rest has to be looked at.
-            let result = segment.scan(&self.folder, segment.start(), SEEK_BYTES).and_then(|scanner| {
-                visit_times(scanner, &offsets, highest + 1, |record| {
-                    highest = record.timestamp;
-                    highest.checked_add(1)
-                })
-            });
+            let result =
+                segment.scan(&self.folder, segment.start(), SEEK_BYTES).and_then(|scanner| {
+                    visit_times(scanner, &offsets, highest + 1, |record| {
+                        highest = record.timestamp;
+                        highest.checked_add(1)
+                    })
+                });
             self.or_damaged(index, result)?;
             self.require_sound(index, below_offset)?;
         }
@@ -182,7 +198,11 @@ impl Log {
         damage.map_or(Ok(()), |at| Err(ReadError::Damaged { offset: at.offset }))
     }
 
-    pub(super) fn or_damaged<T>(&mut self, index: usize, result: Result<T, ScanError>) -> Result<T, ReadError> {
+    pub(super) fn or_damaged<T>(
+        &mut self,
+        index: usize,
+        result: Result<T, ScanError>,
+    ) -> Result<T, ReadError> {
         result.map_err(|error| match error {
             ScanError::Io(error) => error.into(),
             ScanError::Bad(at) => {
@@ -195,8 +215,10 @@ impl Log {
     /// Learns of the damage that readers have found.
     pub(super) fn take_reports(&mut self) {
         let report = self.folder.reported.lock().take();
-        if let Some(report) = report.filter(|report| report.generation == self.durability.generation)
-            && let Ok(index) = self.segments.binary_search_by_key(&report.base_offset, |s| s.base_offset())
+        if let Some(report) =
+            report.filter(|report| report.generation == self.durability.generation)
+            && let Ok(index) =
+                self.segments.binary_search_by_key(&report.base_offset, |s| s.base_offset())
         {
             self.mark_damaged(index, report.at);
         }

@@ -29,7 +29,11 @@ impl Log {
         };
         let all_expired = keep_from.max(self.start_offset) == self.end_offset();
         // On a full disk the roll may fail, and older segments must go all the more.
-        let rolled = if all_expired || self.active_is_older_than(max_age_ms, now_ms) { self.roll() } else { Ok(()) };
+        let rolled = if all_expired || self.active_is_older_than(max_age_ms, now_ms) {
+            self.roll()
+        } else {
+            Ok(())
+        };
         self.advance_start(keep_from);
         self.discard_hidden_segments();
         rolled

@@ -33,7 +33,8 @@ impl Log {
             replay(scanner, offset, &mut producers, |header| segment.note_batch(header, interval))?;
         }
         segment.verified_from = old.verified_from.min(segment.size());
-        segment.summary.first_append_ms = old.summary.first_append_ms.filter(|_| segment.size() > 0);
+        segment.summary.first_append_ms =
+            old.summary.first_append_ms.filter(|_| segment.size() > 0);
 
         let end_offset = segment.end().offset;
         self.segments.truncate(index);
@@ -68,7 +69,8 @@ impl Log {
         self.start_offset = offset;
         self.discard_hidden_segments();
         self.epochs.forget_before(offset);
-        self.aborted.drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < offset));
+        self.aborted
+            .drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < offset));
         self.durability.version += 1;
     }
 
@@ -113,7 +115,8 @@ impl Log {
         let (folder, disk) = (&*self.folder, &*self.folder.disk);
         let target = &self.segments[index];
         let (base_offset, sound_end) = (target.base_offset(), target.sound_end());
-        if let Some(mut saved) = checkpoint::load::<Checkpoint>(disk, &folder.dir.join(checkpoint::FILE))?
+        if let Some(mut saved) =
+            checkpoint::load::<Checkpoint>(disk, &folder.dir.join(checkpoint::FILE))?
             && let Some(summary) = saved.segments.pop()
             && summary.base_offset == base_offset
             && summary.end.offset <= offset.min(sound_end.offset)
@@ -129,7 +132,12 @@ impl Log {
             }
         }
         for segment in &mut self.segments[from..index] {
-            replay(segment.scan(folder, segment.start(), SEEK_BYTES), offset, &mut producers, |_| ())?;
+            replay(
+                segment.scan(folder, segment.start(), SEEK_BYTES),
+                offset,
+                &mut producers,
+                |_| (),
+            )?;
         }
         Ok((Segment::empty(base_offset), producers))
     }
@@ -138,7 +146,9 @@ impl Log {
     pub(super) fn settle(&mut self) -> io::Result<()> {
         match self.files {
             Files::Ready => return Ok(()),
-            Files::Deleted => return Err(io::Error::new(io::ErrorKind::NotFound, "the log was deleted")),
+            Files::Deleted => {
+                return Err(io::Error::new(io::ErrorKind::NotFound, "the log was deleted"));
+            }
             Files::Missing => self.folder.create()?,
             Files::Overlong | Files::Obsolete => self.cut_files()?,
         }
@@ -158,7 +168,11 @@ impl Log {
             Name::Draft(..) | Name::Swap(..) => false,
         })?;
         folder.disk.sync_dir(&folder.dir)?;
-        let file = if active.size() == 0 { active.file.create(&folder)? } else { active.file.get(&folder)? };
+        let file = if active.size() == 0 {
+            active.file.create(&folder)?
+        } else {
+            active.file.get(&folder)?
+        };
         if file.size()? > active.size() {
             file.truncate(active.size())?;
         }
@@ -176,7 +190,9 @@ fn replay(
     mut visit: impl FnMut(Header<'_>),
 ) -> io::Result<()> {
     let result = scanner.and_then(|mut scanner| {
-        while let Some(header) = scanner.header()?.filter(|header| Header(header).end_offset() <= offset) {
+        while let Some(header) =
+            scanner.header()?.filter(|header| Header(header).end_offset() <= offset)
+        {
             let header = Header(&header);
             let marker = if header.is_control() { scanner.batch(header)?.marker() } else { None };
             producers.apply(header, marker, None);
