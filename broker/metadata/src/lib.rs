@@ -4,10 +4,9 @@
 //! them, and every broker applies them to its own [`ClusterState`]. Applying decides nothing, so
 //! brokers of different releases cannot come to different states.
 
-#![allow(dead_code, unused_imports)]
-
 mod broker;
 pub mod config;
+mod controller;
 mod encoding;
 mod error;
 mod partition;
@@ -19,6 +18,7 @@ mod voters;
 
 pub use broker::{Address, BrokerInfo, Registration};
 pub use config::{BrokerConfig, StaticConfig, TopicConfig};
+pub use controller::{Controller, Notice, Output, Ticket};
 pub use encoding::{DecodeError, FORMAT_VERSION};
 pub use error::ApiError;
 pub use evenkeel_placement::BrokerId;

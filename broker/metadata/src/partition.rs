@@ -1,5 +1,6 @@
 //! One partition's replicas and leader.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -71,7 +72,7 @@ pub(crate) fn without(list: &[BrokerId], others: &[BrokerId]) -> Vec<BrokerId> {
 }
 
 /// Why a partition has no leader.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
     /// The controller is asking these brokers for their logs.
     Election(Vec<BrokerId>),
@@ -87,7 +88,11 @@ pub enum Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |ids: &[BrokerId], word| {
-            ids.iter().map(|id| format!("broker {id}")).collect::<Vec<_>>().join(word)
+            BTreeSet::from_iter(ids)
+                .iter()
+                .map(|id| format!("broker {id}"))
+                .collect::<Vec<_>>()
+                .join(word)
         };
         match self {
             Self::Election(ids) => write!(f, "is electing a leader from {}", list(ids, " and ")),

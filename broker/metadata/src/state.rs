@@ -277,6 +277,10 @@ impl ClusterState {
         }
     }
 
+    pub(crate) fn topic_names(&self) -> impl Iterator<Item = &str> {
+        self.index.names.keys().map(Arc::as_ref)
+    }
+
     pub(crate) fn load(&self, id: BrokerId) -> Load {
         self.index.loads.get(&id).copied().unwrap_or_default()
     }

@@ -1,7 +1,8 @@
 //! The configs that a broker was started with.
 
 use super::setting::nearest;
-use super::{Overrides, Setting, ignored};
+use super::{Layers, Overrides, Setting, ignored};
+use crate::ClusterState;
 
 /// A broker's checked `server.properties`. The default sets nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +36,15 @@ impl StaticConfig {
             } else {
                 return Err(ConfigError::Unknown { nearest: nearest(&name, false), name });
             }
+        }
+        let broker = Layers::new(&ClusterState::default(), None, &config).broker_config();
+        if broker.heartbeat_interval * 2 > broker.session_timeout {
+            return Err(ConfigError::Invalid(format!(
+                "broker.session.timeout.ms ({}) must be at least twice \
+                 broker.heartbeat.interval.ms ({})",
+                broker.session_timeout.as_millis(),
+                broker.heartbeat_interval.as_millis()
+            )));
         }
         Ok(config)
     }

@@ -1,0 +1,130 @@
+//! Changing configs while the cluster runs.
+
+use std::collections::BTreeSet;
+
+use super::{Controller, Notice, Review};
+use crate::config::{Layers, Overrides, Setting, check_dynamic, list_items};
+use crate::error::refuse;
+use crate::{AlterConfig, ApiError, ConfigOperation, ConfigOwner, ConfigResource, Record, TopicId};
+
+/// The configs that partitions must be looked at again for.
+const DECIDE_PARTITIONS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
+impl Controller {
+    pub(super) fn alter_config(
+        &mut self,
+        asked: AlterConfig,
+        validate_only: bool,
+    ) -> Result<(), ApiError> {
+        let owner = self.owner(&asked.resource)?;
+        let old = self.state().overrides(owner).clone();
+        let mut new = if asked.replace { Overrides::new() } else { old.clone() };
+        let mut idle = Vec::new();
+        for (name, operation) in asked.operations {
+            let Some(value) = self.operate(owner, &name, operation)? else {
+                new.remove(&name);
+                continue;
+            };
+            if !check_dynamic(owner, &name, &value)? {
+                idle.push(name.clone());
+            }
+            new.insert(name, value);
+        }
+        check_compaction_lags(&new)?;
+        if validate_only {
+            return Ok(());
+        }
+        let names = old.keys().chain(new.keys());
+        let changed: BTreeSet<_> = names.filter(|&name| old.get(name) != new.get(name)).collect();
+        for &name in &changed {
+            let value = new.get(name).cloned();
+            self.draft.write(Record::Config { owner, name: name.clone(), value });
+        }
+        self.report_without_effect(idle);
+        self.config = Layers::new(self.state(), None, &self.fixed).broker_config();
+        if changed.iter().any(|name| *name == "cordoned.log.dirs") {
+            self.internal_topics = Review::Due;
+        }
+        if changed.iter().any(|name| DECIDE_PARTITIONS.contains(&name.as_str())) {
+            self.review_topics(match owner {
+                ConfigOwner::Topic(id) => vec![id],
+                _ => self.state().topics().map(|topic| topic.id).collect(),
+            });
+        }
+        Ok(())
+    }
+
+    fn owner(&self, resource: &ConfigResource) -> Result<ConfigOwner, ApiError> {
+        Ok(match *resource {
+            ConfigResource::Cluster => ConfigOwner::Cluster,
+            ConfigResource::Broker(id) => match self.state().broker(id) {
+                Some(_) => ConfigOwner::Broker(id),
+                None => refuse!(InvalidRequest, "Broker {id} is not registered."),
+            },
+            ConfigResource::Topic(ref name) => match self.state().topic_named(name) {
+                Some(topic) => ConfigOwner::Topic(topic.id),
+                None => refuse!(UnknownTopicOrPartition, "There is no topic named {name}."),
+            },
+        })
+    }
+
+    /// A config's value after an operation.
+    fn operate(
+        &self,
+        owner: ConfigOwner,
+        name: &str,
+        operation: ConfigOperation,
+    ) -> Result<Option<String>, ApiError> {
+        let (given, append) = match operation {
+            ConfigOperation::Set(value) => return Ok(Some(value)),
+            ConfigOperation::Delete => return Ok(None),
+            ConfigOperation::Append(items) => (items, true),
+            ConfigOperation::Subtract(items) => (items, false),
+        };
+        let setting = match owner {
+            ConfigOwner::Topic(_) => Setting::on_topic(name),
+            _ => Setting::on_broker(name),
+        };
+        let Some(setting) = setting.filter(|setting| setting.kind.is_list()) else {
+            refuse!(InvalidConfig, "{name} is not a list, so it can only be set or deleted.");
+        };
+        // As in Kafka, an unset list starts from its default, not from what it inherits.
+        let present = self.state().overrides(owner).get(name).map(String::as_str);
+        let present = list_items(present.or(setting.default).unwrap_or_default());
+        // An item that is in here already is left out.
+        let mut seen: BTreeSet<_> = list_items(&given).filter(|_| !append).collect();
+        let items = present.chain(list_items(&given)).filter(|item| seen.insert(item));
+        Ok(Some(items.collect::<Vec<_>>().join(",")))
+    }
+
+    pub(super) fn report_without_effect(&mut self, names: Vec<String>) {
+        names.into_iter().for_each(|name| self.draft.notice(Notice::ConfigWithoutEffect(name)));
+    }
+}
+
+/// Checks a new topic's configs, and returns the names of those that will have no effect.
+pub(super) fn check_topic_overrides(
+    id: TopicId,
+    overrides: &Overrides,
+) -> Result<Vec<String>, ApiError> {
+    let mut idle = Vec::new();
+    for (name, value) in overrides {
+        if !check_dynamic(ConfigOwner::Topic(id), name, value)? {
+            idle.push(name.clone());
+        }
+    }
+    check_compaction_lags(overrides).map(|()| idle)
+}
+
+fn check_compaction_lags(overrides: &Overrides) -> Result<(), ApiError> {
+    let number = |name: &str| overrides.get(name)?.trim().parse::<i64>().ok();
+    if let Some((min, max)) = number("min.compaction.lag.ms").zip(number("max.compaction.lag.ms"))
+        && min > max
+    {
+        refuse!(
+            InvalidConfig,
+            "min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max})."
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What has been decided and is not yet committed, and the outputs that must wait for it.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::{Notice, Output, Ticket};
+use crate::{ClusterState, Entry, Record, Reply};
+
+#[derive(Debug)]
+pub(super) struct Draft {
+    /// The committed state, with the proposed entry and `records` replayed on top.
+    state: ClusterState,
+    committed_version: u64,
+    /// While an entry is proposed: what waits for it.
+    proposed: Option<Vec<Output>>,
+    /// The next entry, and what waits for that.
+    records: Vec<Record>,
+    held: Vec<Output>,
+    ready: VecDeque<Output>,
+}
+
+impl Draft {
+    pub fn new(state: ClusterState) -> Self {
+        Self {
+            committed_version: state.version(),
+            state,
+            proposed: None,
+            records: Vec::new(),
+            held: Vec::new(),
+            ready: VecDeque::new(),
+        }
+    }
+
+    pub fn state(&self) -> &ClusterState {
+        &self.state
+    }
+
+    pub fn committed_version(&self) -> u64 {
+        self.committed_version
+    }
+
+    /// The version that will hold everything decided so far.
+    pub fn version(&self) -> u64 {
+        self.committed_version
+            + u64::from(self.proposed.is_some())
+            + u64::from(!self.records.is_empty())
+    }
+
+    pub fn write(&mut self, record: Record) {
+        self.state.replay(&record);
+        self.records.push(record);
+    }
+
+    /// Even a refusal waits, since it may rest on a decision that is never committed.
+    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.after_commit(Output::Reply { ticket, reply, version: self.version() });
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        self.after_commit(Output::Notice(notice));
+    }
+
+    pub fn after_commit(&mut self, output: Output) {
+        match &mut self.proposed {
+            _ if !self.records.is_empty() => self.held.push(output),
+            Some(waiting) => waiting.push(output),
+            None => self.ready.push_back(output),
+        }
+    }
+
+    pub fn at_once(&mut self, output: Output) {
+        self.ready.push_back(output);
+    }
+
+    pub fn committed(&mut self) {
+        let waiting = self.proposed.take().expect("only a proposed entry can be committed");
+        self.committed_version += 1;
+        self.ready.extend(waiting);
+    }
+
+    pub fn poll(&mut self) -> Option<Output> {
+        if let Some(output) = self.ready.pop_front() {
+            return Some(output);
+        }
+        if self.proposed.is_some() || self.records.is_empty() {
+            return None;
+        }
+        self.proposed = Some(mem::take(&mut self.held));
+        let records = mem::take(&mut self.records);
+        Some(Output::Propose(Entry { base_version: self.committed_version, records }))
+    }
+}

@@ -1,0 +1,72 @@
+//! What the controller did that someone on call should be able to find out.
+
+use std::fmt;
+
+use crate::{BrokerId, Wait};
+
+/// A committed decision that is worth a line in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// A broker came back without a clean shutdown.
+    UncleanRestart(BrokerId),
+    /// A broker came back on another disk.
+    Wiped(BrokerId),
+    /// A broker was fenced without having asked for it.
+    Fenced {
+        broker: BrokerId,
+        cause: &'static str,
+    },
+    Unfenced(BrokerId),
+    Unregistered(BrokerId),
+    /// These many partitions, such as `example`, have no leader for the same reason.
+    Waiting {
+        partitions: usize,
+        example: String,
+        wait: Wait,
+    },
+    /// Records from `log_end` on are lost, if the brokers that were `passed_over` had any.
+    UncleanElection {
+        partition: String,
+        leader: BrokerId,
+        log_end: i64,
+        passed_over: Vec<BrokerId>,
+    },
+    /// Leadership of these many partitions is being given back to their preferred replicas.
+    Rebalancing(usize),
+    /// One of Kafka's configs was set that does nothing here.
+    ConfigWithoutEffect(String),
+}
+
+impl Notice {
+    /// Whether something is wrong, or may be.
+    pub fn is_warning(&self) -> bool {
+        !matches!(self, Self::Unfenced(_) | Self::Unregistered(_) | Self::Rebalancing(_))
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UncleanRestart(broker) => {
+                write!(f, "broker {broker} did not shut down cleanly, and must catch up again")
+            }
+            Self::Wiped(broker) => write!(f, "broker {broker} has a new disk, and will refill"),
+            Self::Fenced { broker, cause } => write!(f, "fenced broker {broker}: {cause}"),
+            Self::Unfenced(broker) => write!(f, "broker {broker} is up"),
+            Self::Unregistered(broker) => write!(f, "removed broker {broker} from the cluster"),
+            Self::Waiting { partitions: 1, example, wait } => write!(f, "{example} {wait}"),
+            Self::Waiting { partitions, example, wait } => {
+                write!(f, "{example}, like {} other partition(s), {wait}", partitions - 1)
+            }
+            Self::UncleanElection { partition, leader, log_end, passed_over } => write!(
+                f,
+                "unclean election: broker {leader} leads {partition}, and any records from offset \
+                 {log_end} on that brokers {passed_over:?} held are lost"
+            ),
+            Self::Rebalancing(partitions) => {
+                write!(f, "giving {partitions} partition(s) back to their preferred leaders")
+            }
+            Self::ConfigWithoutEffect(name) => write!(f, "{name} has no effect in Evenkeel"),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Choosing brokers for new replicas, and checking a user's choice.
+
+use std::collections::BTreeSet;
+
+use evenkeel_placement::{Candidate, extend, place};
+
+use super::Controller;
+use crate::error::refuse;
+use crate::{ApiError, BrokerId, BrokerInfo};
+
+impl Controller {
+    /// The brokers that may be given new replicas, up or not.
+    pub(super) fn uncordoned(&self) -> impl Iterator<Item = &BrokerInfo> {
+        self.state().brokers().filter(|broker| !self.state().is_cordoned(broker.id()))
+    }
+
+    /// The uncordoned brokers that are active, or those that are not.
+    pub(super) fn candidates(&self, active: bool) -> Vec<Candidate> {
+        let candidate = |broker: &BrokerInfo| {
+            let load = self.state().load(broker.id());
+            let rack = broker.registration.rack.clone();
+            Candidate { id: broker.id(), rack, preferred: load.preferred, replicas: load.replicas }
+        };
+        self.uncordoned().filter(|broker| broker.is_active() == active).map(candidate).collect()
+    }
+
+    pub(super) fn rack_of(&self, id: BrokerId) -> Option<String> {
+        self.state().broker(id)?.registration.rack.clone()
+    }
+
+    /// Replicas for new partitions. As in Kafka, a broker that is down gets some only when too few
+    /// are up.
+    pub(super) fn place(
+        &self,
+        count: usize,
+        factor: usize,
+    ) -> Result<Vec<Vec<BrokerId>>, ApiError> {
+        let (mut up, mut down) = (self.candidates(true), self.candidates(false));
+        let usable = up.len() + down.len();
+        if factor > usable {
+            let cordoned = match self.state().brokers().count() - usable {
+                0 => String::new(),
+                cordoned => format!(", besides {cordoned} cordoned"),
+            };
+            refuse!(
+                InvalidReplicationFactor,
+                "Replication factor {factor} is more than the {usable} registered broker(s){cordoned}."
+            );
+        }
+        let on_live_brokers = factor.min(up.len());
+        let Ok(mut partitions) = place(&mut up, count, on_live_brokers) else {
+            refuse!(InvalidReplicationFactor, "Every broker is fenced, stopping or cordoned.");
+        };
+        for replicas in partitions.iter_mut().filter(|replicas| replicas.len() < factor) {
+            extend(&mut down, replicas, factor, |id| self.rack_of(id));
+        }
+        Ok(partitions)
+    }
+
+    /// Checks the replicas that a user gave for a partition that now has `present`.
+    pub(super) fn check_replicas(
+        &self,
+        replicas: &[BrokerId],
+        present: &[BrokerId],
+    ) -> Result<(), ApiError> {
+        if replicas.is_empty() {
+            refuse!(InvalidReplicaAssignment, "The replica list is empty.");
+        }
+        let mut seen = BTreeSet::new();
+        for &id in replicas {
+            if self.state().broker(id).is_none() {
+                refuse!(InvalidReplicaAssignment, "Broker {id} is not registered.");
+            }
+            if self.state().is_cordoned(id) && !present.contains(&id) {
+                refuse!(InvalidReplicaAssignment, "Broker {id} is cordoned.");
+            }
+            if !seen.insert(id) {
+                refuse!(InvalidReplicaAssignment, "The replica list names broker {id} twice.");
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the replicas that a user gave for new partitions.
+    pub(super) fn check_placement(
+        &self,
+        partitions: &[Vec<BrokerId>],
+        factor: usize,
+    ) -> Result<(), ApiError> {
+        for replicas in partitions {
+            self.check_replicas(replicas, &[])?;
+            if replicas.len() != factor {
+                refuse!(
+                    InvalidReplicaAssignment,
+                    "{replicas:?} has {} replica(s), but the topic's other partitions have {factor}.",
+                    replicas.len()
+                );
+            }
+            if !replicas.iter().any(|&id| self.state().is_active(id)) {
+                refuse!(
+                    InvalidReplicaAssignment,
+                    "Brokers {replicas:?} are all fenced or stopping."
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,250 @@
+//! Creating topics, adding partitions to them, and deleting them.
+
+use super::configs::check_topic_overrides;
+use super::partitions::min_isr;
+use super::{Controller, each};
+use crate::config::Overrides;
+use crate::error::refuse;
+use crate::{
+    ApiError, BrokerId, ConfigOwner, CreatedTopic, NewPartitions, NewTopic, Partition, PartitionId,
+    Record, Reply, Topic, TopicId, check_topic_name, is_internal_topic,
+};
+
+/// Kafka's limit. It also bounds the size of a Raft entry.
+const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+
+/// Kafka's name for its metadata log, which clients know is never a topic.
+const RESERVED_NAME: &str = "__cluster_metadata";
+
+const DEFAULT_REPLICATION_FACTOR: usize = 3;
+
+impl Controller {
+    pub(super) fn create_topics(
+        &mut self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Result<Reply, ApiError> {
+        if !self.state().is_formed() {
+            let awaited = Vec::from_iter(self.state().awaited_founders());
+            refuse!(
+                BrokerNotAvailable,
+                "The cluster is still forming: it waits for brokers {awaited:?}."
+            );
+        }
+        let sizes = topics.iter().map(|topic| match topic.assignments.len() {
+            0 => self.partition_count(topic).unwrap_or(0),
+            listed => listed,
+        });
+        check_request_size(sizes.sum())?;
+        let results = topics.into_iter().map(|topic| self.create_topic(topic, validate_only));
+        Ok(Reply::Created(results.collect()))
+    }
+
+    fn create_topic(
+        &mut self,
+        topic: NewTopic,
+        validate_only: bool,
+    ) -> Result<CreatedTopic, ApiError> {
+        if let Some(same) = self.state().topic(topic.id) {
+            if *same.name != topic.name {
+                refuse!(InvalidRequest, "Topic {} already has the id {}.", same.name, same.id);
+            }
+            return Ok(created(same.partition_count(), replication_factor(same)));
+        }
+        self.check_name_is_free(&topic.name)?;
+        let overrides = self.first_overrides(&topic)?;
+        let idle = check_topic_overrides(topic.id, &overrides)?;
+        let placement = match topic.assignments.is_empty() {
+            true => self.computed_placement(&topic)?,
+            false => self.given_placement(&topic)?,
+        };
+        self.check_room(placement.len())?;
+        let answer = created(placement.len(), placement[0].len());
+        if !validate_only {
+            let owner = ConfigOwner::Topic(topic.id);
+            self.draft.write(Record::Topic { id: topic.id, name: topic.name });
+            for (name, value) in overrides {
+                self.draft.write(Record::Config { owner, name, value: Some(value) });
+            }
+            self.add_partitions(topic.id, 0, placement);
+            self.report_without_effect(idle);
+        }
+        Ok(answer)
+    }
+
+    fn check_name_is_free(&self, name: &str) -> Result<(), ApiError> {
+        check_topic_name(name)?;
+        if name == RESERVED_NAME {
+            refuse!(InvalidRequest, "The name {RESERVED_NAME} is reserved.");
+        }
+        if self.state().topic_named(name).is_some() {
+            refuse!(TopicAlreadyExists, "Topic '{name}' already exists.");
+        }
+        // Metric names turn dots into underscores.
+        let fold = |byte| if byte == b'.' { b'_' } else { byte };
+        let collides = |other: &&str| {
+            other.len() == name.len() && other.bytes().map(fold).eq(name.bytes().map(fold))
+        };
+        if name.contains(['.', '_'])
+            && let Some(other) = self.state().topic_names().find(collides)
+        {
+            refuse!(
+                InvalidTopicException,
+                "Topic '{name}' collides with '{other}': they differ only in '.' and '_'."
+            );
+        }
+        Ok(())
+    }
+
+    fn first_overrides(&self, topic: &NewTopic) -> Result<Overrides, ApiError> {
+        let mut overrides = Overrides::new();
+        if is_internal_topic(&topic.name) {
+            let segment_bytes = self.config.offsets_topic_segment_bytes.to_string();
+            overrides.insert("cleanup.policy".into(), "compact".into());
+            overrides.insert("compression.type".into(), "producer".into());
+            overrides.insert("segment.bytes".into(), segment_bytes);
+        }
+        for (name, value) in &topic.configs {
+            let Some(value) = value else { refuse!(InvalidConfig, "{name} has no value.") };
+            overrides.insert(name.clone(), value.clone());
+        }
+        Ok(overrides)
+    }
+
+    fn partition_count(&self, topic: &NewTopic) -> Result<usize, ApiError> {
+        match topic.partitions {
+            Some(count @ 1..) => Ok(count as usize),
+            Some(count) => refuse!(InvalidPartitions, "A topic cannot have {count} partitions."),
+            None if is_internal_topic(&topic.name) => Ok(self.config.offsets_topic_partitions),
+            None => Ok(self.config.num_partitions),
+        }
+    }
+
+    fn computed_placement(&self, topic: &NewTopic) -> Result<Vec<Vec<BrokerId>>, ApiError> {
+        let at_most = |factor: usize| factor.min(self.uncordoned().count());
+        let factor = match topic.replication_factor {
+            Some(factor @ 1..) => factor as usize,
+            Some(factor) => refuse!(
+                InvalidReplicationFactor,
+                "The replication factor is {factor}, but must be at least 1, or -1 for the default."
+            ),
+            None if is_internal_topic(&topic.name) => {
+                at_most(self.config.offsets_topic_replication_factor)
+            }
+            None => (self.config.default_replication_factor)
+                .unwrap_or_else(|| at_most(DEFAULT_REPLICATION_FACTOR)),
+        };
+        self.place(self.partition_count(topic)?, factor)
+    }
+
+    fn given_placement(&self, topic: &NewTopic) -> Result<Vec<Vec<BrokerId>>, ApiError> {
+        if topic.partitions.is_some() || topic.replication_factor.is_some() {
+            refuse!(
+                InvalidRequest,
+                "With an assignment, the number of partitions and the replication factor must be -1."
+            );
+        }
+        let mut assignments = topic.assignments.clone();
+        assignments.sort_by_key(|&(index, _)| index);
+        let (indexes, placement): (Vec<_>, Vec<_>) = assignments.into_iter().unzip();
+        if !(0..).zip(indexes).all(|(expected, index)| expected == index) {
+            refuse!(InvalidReplicaAssignment, "Partitions must be numbered 0, 1, 2 and so on.");
+        }
+        self.check_placement(&placement, placement[0].len())?;
+        Ok(placement)
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), ApiError> {
+        let (present, limit) = (self.state().partition_count(), self.config.max_partitions);
+        if present + more > limit {
+            refuse!(
+                PolicyViolation,
+                "The cluster has {present} partitions, and {more} more would exceed \
+                 max.partitions ({limit})."
+            );
+        }
+        Ok(())
+    }
+
+    fn add_partitions(&mut self, topic: TopicId, first: i32, placement: Vec<Vec<BrokerId>>) {
+        let configured = self.layers(topic).min_isr();
+        for (index, replicas) in (first..).zip(placement) {
+            let isr: Vec<_> =
+                replicas.iter().copied().filter(|&b| self.state().is_active(b)).collect();
+            let partition = Partition {
+                min_isr: min_isr(configured, replicas.len()),
+                leader: isr.first().copied(),
+                replicas,
+                isr,
+                ..Partition::default()
+            };
+            self.draft.write(Record::Partition(PartitionId { topic, index }, partition));
+        }
+    }
+
+    pub(super) fn create_partitions(
+        &mut self,
+        wanted: NewPartitions,
+        validate_only: bool,
+    ) -> Result<(), ApiError> {
+        let NewPartitions { topic: name, count, assignments } = wanted;
+        let Some(topic) = self.state().topic_named(&name) else {
+            refuse!(UnknownTopicOrPartition, "There is no topic named {name}.");
+        };
+        let (id, present, factor) = (topic.id, topic.partition_count(), replication_factor(topic));
+        let more = usize::try_from(count).unwrap_or(0).saturating_sub(present);
+        if more == 0 {
+            refuse!(
+                InvalidPartitions,
+                "Topic {name} already has {present} partition(s), so {count} is no increase."
+            );
+        }
+        check_request_size(more)?;
+        self.check_room(more)?;
+        let placement = match assignments {
+            None => self.place(more, factor)?,
+            Some(given) if given.len() != more => refuse!(
+                InvalidReplicaAssignment,
+                "{more} partition(s) would be added, but the assignment lists {}.",
+                given.len()
+            ),
+            Some(given) => self.check_placement(&given, factor).map(|()| given)?,
+        };
+        if !validate_only {
+            self.add_partitions(id, present as i32, placement);
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_topics(&mut self, topics: Vec<TopicId>) -> Result<Reply, ApiError> {
+        if !self.config.delete_topics {
+            refuse!(TopicDeletionDisabled, "delete.topic.enable is false.");
+        }
+        Ok(each(topics, |id| {
+            let Some(topic) = self.draft.state().topic(id) else {
+                refuse!(UnknownTopicId, "There is no topic with the id {id}.");
+            };
+            topic.partitions().for_each(|(id, _)| self.elections.close(id));
+            self.draft.write(Record::TopicRemoved(id));
+            Ok(())
+        }))
+    }
+}
+
+fn check_request_size(partitions: usize) -> Result<(), ApiError> {
+    if partitions > MAX_PARTITIONS_PER_REQUEST {
+        refuse!(
+            PolicyViolation,
+            "One request can create {MAX_PARTITIONS_PER_REQUEST} partitions, not {partitions}."
+        );
+    }
+    Ok(())
+}
+
+fn replication_factor(topic: &Topic) -> usize {
+    topic.partition(0).map_or(0, |first| first.target().len())
+}
+
+fn created(partitions: usize, replication_factor: usize) -> CreatedTopic {
+    CreatedTopic { partitions: partitions as i32, replication_factor: replication_factor as i16 }
+}
