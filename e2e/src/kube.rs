@@ -77,7 +77,7 @@ impl Kube {
         self.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
         self.kubectl(&["wait", "--for=condition=Established", "--filename=crds/"]).await?;
         let ours = format!(
-            "image.repository={repository},image.tag={tag},image.pullPolicy=Never,watchNamespace={}",
+            "image.repository={repository},image.tag={tag},image.pullPolicy=Never,watchNamespaces={{{}}}",
             self.namespace
         );
         let mut args = vec!["upgrade", "--install", "evenkeel", "charts/evenkeel", "--set", &ours];

@@ -1,0 +1,102 @@
+{{- $name := include "evenkeel.name" . }}
+{{- $global := include "evenkeel.globalName" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+---
+# Granted in each watched namespace, or in all.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $global | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+rules:
+  # `patch` is for a finalizer.
+  - apiGroups: [evenkeel.dev]
+    resources: [kafkaclusters]
+    verbs: [get, list, watch, patch]
+  # A cluster balances itself through a plan of its own.
+  - apiGroups: [evenkeel.dev]
+    resources: [partitionplans]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [evenkeel.dev]
+    resources: [kafkaclusters/status, partitionplans/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch, create, update, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update]
+  # By name only: it can't list or watch Secrets.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, create, patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+{{- range .Values.watchNamespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if . }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ $global | quote }}
+  {{- with . }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "evenkeel.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $global | quote }}}
+{{ include "evenkeel.subjects" $ }}
+{{- end }}
+---
+# A broker's rack is a label of its node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s:nodes" $global | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ printf "%s:nodes" $global | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ printf "%s:nodes" $global | quote }}}
+{{ include "evenkeel.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ printf "%s-lease" $name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ printf "%s-lease" $name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ printf "%s-lease" $name | quote }}}
+{{ include "evenkeel.subjects" . }}
