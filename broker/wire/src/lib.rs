@@ -12,6 +12,8 @@ pub mod sasl;
 pub mod scram;
 mod secret;
 mod stream;
+#[cfg(test)]
+mod testing;
 pub mod tls;
 
 pub use codec::{

@@ -9,16 +9,25 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 use cursor::Cursor;
 
 mod cursor;
+mod layout;
+mod layouts;
+#[cfg(test)]
+mod tests;
+
+/// What a decoded message may take in memory: a base, and a multiple of its size on the wire.
+/// The base alone holds a request that names 100,000 partitions.
+const REQUEST_ALLOWANCE: (usize, usize) = (8 << 20, 4);
+const RESPONSE_ALLOWANCE: (usize, usize) = (64 << 20, 8);
 
 /// Why a message could not be read or written. Trying again never helps.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CodecError {
-    #[error("API key {0} is unknown")]
+    #[error("API key {0} is not supported")]
     UnknownApi(i16),
     #[error("the message claims more than the bytes that arrived")]
     Truncated,
-    #[error("the message has more than {limit} elements")]
-    TooManyElements { limit: usize },
+    #[error("the message has too many elements for its size")]
+    TooManyElements,
     #[error("malformed message: {0}")]
     Malformed(String),
     #[error("the message can't be written at version {version}: {reason}")]
@@ -57,7 +66,18 @@ pub fn parse_request(mut frame: Bytes) -> Result<(RequestHeader, Bytes), CodecEr
 }
 
 /// Decodes a request's body. Strings and records in the result share `body`'s memory.
+///
+/// Besides that, the result takes at most about 8 MiB plus four times `body`'s size.
 pub fn decode_request<R: Request>(mut body: Bytes, version: i16) -> Result<R, CodecError> {
+    let (base, factor) = REQUEST_ALLOWANCE;
+    let allowance = base + factor * body.len();
+    layout::check(
+        layout_of(R::KEY)?.request,
+        &body,
+        version,
+        is_flexible::<R>(version),
+        allowance,
+    )?;
     R::decode(&mut body, version).map_err(malformed)
 }
 
@@ -72,6 +92,15 @@ pub fn decode_response<R: Request>(
         cursor.skip_tagged_fields()?;
     }
     let mut body = frame.slice(frame.len() - cursor.remaining()..);
+    let (base, factor) = RESPONSE_ALLOWANCE;
+    let allowance = base + factor * body.len();
+    layout::check(
+        layout_of(R::KEY)?.response,
+        &body,
+        version,
+        is_flexible::<R>(version),
+        allowance,
+    )?;
     let response = R::Response::decode(&mut body, version).map_err(malformed)?;
     Ok((correlation_id, response))
 }
@@ -102,7 +131,7 @@ pub fn encode_request<R: Request>(
     header.put_i32(correlation_id);
     header.put_i16(client_id_len);
     header.put_slice(client_id.as_bytes());
-    if R::header_version(version) >= 2 {
+    if is_flexible::<R>(version) {
         header.put_u8(0);
     }
     encode_frame(&header, version, request)
@@ -120,6 +149,17 @@ fn encode_frame<M: Encodable>(
     frame.put_slice(header);
     message.encode(&mut frame, version).map_err(|e| unencodable(version, e))?;
     Ok(frame.freeze())
+}
+
+fn layout_of(key: i16) -> Result<&'static layout::Layout, CodecError> {
+    layouts::LAYOUTS
+        .iter()
+        .find(|layout| layout.api as i16 == key)
+        .ok_or(CodecError::UnknownApi(key))
+}
+
+fn is_flexible<R: Request>(version: i16) -> bool {
+    R::header_version(version) >= 2
 }
 
 fn malformed(reason: impl Display) -> CodecError {
