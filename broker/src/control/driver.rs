@@ -1,0 +1,261 @@
+//! Gives the controller its events while this broker leads Raft, and carries out its decisions.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use evenkeel_metadata::{
+    BrokerEpoch, BrokerId, Controller, LogAnswer, LogQuery, Notice, Output, Request, Ticket,
+};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::plane::{Plane, member_of};
+use super::protocol::{Answer, Question};
+use super::seats::{self, Step};
+use crate::raft::Reign;
+
+const TICK: Duration = Duration::from_millis(50);
+const TICKS_BETWEEN_REVIEWS: u32 = 5;
+
+/// What happens to the controller.
+pub enum Event {
+    Request(Request, oneshot::Sender<Answer>),
+    /// The process with this epoch is certainly dead.
+    Gone(BrokerId, BrokerEpoch),
+    Logs(BrokerId, LogAnswer),
+    Proposed(anyhow::Result<()>),
+    Reseated(anyhow::Result<()>),
+}
+
+impl Plane {
+    /// Returns whether this broker is the controller, and so took the event.
+    pub fn tell_controller(&self, event: Event) -> bool {
+        self.inbox.lock().as_ref().is_some_and(|inbox| inbox.send(event).is_ok())
+    }
+
+    /// Has `broker` fenced at once, if its registered process is gone.
+    pub async fn probe(&self, broker: BrokerId) {
+        let Some(info) = self.state().broker(broker).cloned() else { return };
+        let incarnation = info.registration.incarnation;
+        // A process that had this broker's data directory has given up the lock on it.
+        let gone = if member_of(&info) == self.me {
+            incarnation != self.incarnation
+        } else if let Some(address) = &info.registration.internal_address {
+            self.peers.is_gone(incarnation, &address.to_string()).await
+        } else {
+            false
+        };
+        if gone {
+            self.tell_controller(Event::Gone(broker, info.epoch));
+        }
+    }
+
+    /// Is the controller whenever Raft makes this broker the leader.
+    pub async fn control_when_leading(self: &Arc<Self>) -> Infallible {
+        let mut reigns = self.reign.subscribe();
+        loop {
+            let Some(reign) = self.node.reign() else {
+                reigns.changed().await.expect("the plane holds the sender");
+                continue;
+            };
+            let (inbox, mut events) = mpsc::unbounded_channel();
+            match self.node.settle().await.and_then(|()| Driver::new(self, reign, inbox)) {
+                Ok(driver) => {
+                    let Err(reason) = driver.run(&mut events).await;
+                    *self.inbox.lock() = None;
+                    tracing::info!("no longer acting as the controller: {reason:#}");
+                    while let Ok(event) = events.try_recv() {
+                        if let Event::Request(_, asker) = event {
+                            asker.send(Answer::Declined).ok();
+                        }
+                    }
+                }
+                Err(reason) => tracing::debug!("cannot act as the controller yet: {reason:#}"),
+            }
+            timeout(TICK / 5, reigns.changed()).await.ok();
+        }
+    }
+}
+
+/// One spell as the controller. Whatever goes wrong ends it, and the next starts afresh from the
+/// committed state, with new clocks for every broker.
+struct Driver<'a> {
+    plane: &'a Arc<Plane>,
+    reign: Reign,
+    controller: Controller,
+    /// This spell's own inbox, so that a late outcome cannot reach the next.
+    inbox: mpsc::UnboundedSender<Event>,
+    askers: HashMap<Ticket, oneshot::Sender<Answer>>,
+    last_ticket: Ticket,
+    reseating: bool,
+}
+
+impl<'a> Driver<'a> {
+    fn new(
+        plane: &'a Arc<Plane>,
+        reign: Reign,
+        inbox: mpsc::UnboundedSender<Event>,
+    ) -> anyhow::Result<Self> {
+        let (state, now) = (plane.state(), Instant::now());
+        let config = plane.settings.config.clone();
+        let mut controller = Controller::new(plane.me.node, (*state).clone(), config, now);
+        let voters = plane.node.committed_seats().voters();
+        controller.handle_voters(voters.iter().copied().map(Into::into).collect());
+        if state.cluster_id().is_none() {
+            let cluster_id = plane.dir.cluster_id().context("the cluster has no id")?;
+            let founders = voters.iter().map(|voter| voter.node).collect();
+            controller.handle_request(0, Request::Found { cluster_id, founders }, now);
+        }
+        // The controller probes all but itself, though this id may be registered to a dead process.
+        let own = plane.clone();
+        *plane.inbox.lock() = Some(inbox.clone());
+        plane.runtime.spawn(async move { own.probe(own.me.node).await });
+        let askers = HashMap::new();
+        Ok(Self { plane, reign, controller, inbox, askers, last_ticket: 0, reseating: false })
+    }
+
+    async fn run(
+        mut self,
+        events: &mut mpsc::UnboundedReceiver<Event>,
+    ) -> anyhow::Result<Infallible> {
+        let mut reigns = self.plane.reign.subscribe();
+        let mut clock = interval(TICK);
+        clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = 0_u32;
+        loop {
+            while let Some(output) = self.controller.poll() {
+                self.carry_out(output);
+            }
+            let tick = tokio::select! {
+                Some(event) = events.recv() => self.handle(event).map(|()| false)?,
+                _ = clock.tick() => true,
+                _ = reigns.changed() => false,
+            };
+            // Heartbeats that are waiting count before the clocks are read.
+            for _ in 0..events.len() {
+                self.handle(events.try_recv()?)?;
+            }
+            ensure!(self.plane.node.reign() == Some(self.reign), "another broker leads");
+            if tick {
+                ticks = ticks.wrapping_add(1);
+                self.controller.handle_tick(Instant::now());
+                if ticks.is_multiple_of(TICKS_BETWEEN_REVIEWS) {
+                    // Cut off, it would take every broker for dead.
+                    ensure!(self.plane.node.is_backed().await, "most voters do not answer");
+                    self.review_seats();
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> anyhow::Result<()> {
+        let now = Instant::now();
+        match event {
+            Event::Request(request, asker) => {
+                self.last_ticket += 1;
+                self.askers.insert(self.last_ticket, asker);
+                self.controller.handle_request(self.last_ticket, request, now);
+            }
+            Event::Gone(broker, epoch) => self.controller.handle_refused(broker, epoch, now),
+            Event::Logs(broker, answer) => self.controller.handle_log_answer(broker, answer, now),
+            Event::Proposed(Err(error)) => bail!("a decision was not committed: {error:#}"),
+            Event::Proposed(Ok(())) => {
+                self.controller.handle_committed(now);
+                self.review_seats();
+            }
+            Event::Reseated(Err(error)) => {
+                tracing::debug!("the seats were not changed: {error:#}");
+                self.reseating = false;
+            }
+            Event::Reseated(Ok(())) => {
+                self.reseating = false;
+                self.review_seats();
+            }
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, output: Output) {
+        match output {
+            Output::Propose(entry) => {
+                let (node, entry) = (self.plane.node.clone(), entry.encode());
+                self.spawn(async move { Some(Event::Proposed(node.propose(entry).await)) });
+            }
+            Output::Reply { ticket, reply, version } => {
+                if let Some(asker) = self.askers.remove(&ticket) {
+                    asker.send(Answer::Reply { reply, version }).ok();
+                }
+            }
+            Output::QueryLogs { broker, query } => {
+                self.spawn(query_logs(self.plane.clone(), broker, query));
+            }
+            Output::Probe { broker, .. } => {
+                let plane = self.plane.clone();
+                self.plane.runtime.spawn(async move { plane.probe(broker).await });
+            }
+            Output::Notice(notice) => {
+                if matches!(notice, Notice::UncleanElection { .. }) {
+                    self.plane.unclean_elections.fetch_add(1, Ordering::Relaxed);
+                }
+                if notice.is_warning() {
+                    tracing::warn!("{notice}");
+                } else {
+                    tracing::info!("{notice}");
+                }
+            }
+        }
+    }
+
+    /// Takes the next step toward the voters and learners that the cluster should have.
+    fn review_seats(&mut self) {
+        if self.reseating {
+            return;
+        }
+        let seats = self.plane.node.committed_seats();
+        if let [voters] = &seats.quorums[..] {
+            self.controller.handle_voters(voters.iter().copied().map(Into::into).collect());
+        }
+        let wanted = self.controller.wanted_voters().into_iter().map(Into::into).collect();
+        let registered = self.plane.state().brokers().map(member_of).collect();
+        let keeping_up = self.plane.node.keeping_up();
+        let Some(step) = seats::next_step(self.plane.me, &seats, &registered, &keeping_up, wanted)
+        else {
+            return;
+        };
+        self.reseating = true;
+        let node = self.plane.node.clone();
+        self.spawn(async move {
+            Some(Event::Reseated(match step {
+                Step::AddLearners(members) => node.add_learners(members).await,
+                Step::RemoveLearners(members) => node.remove_learners(members).await,
+                Step::SetVoters(voters) => {
+                    let ids: Vec<_> = voters.iter().map(|voter| voter.node).collect();
+                    let changed = node.set_voters(voters).await;
+                    changed.inspect(|()| tracing::info!("the voters are now brokers {ids:?}"))
+                }
+                Step::Abdicate => {
+                    node.abdicate(|_| true).await;
+                    tokio::time::sleep(10 * TICK).await;
+                    Ok(())
+                }
+            }))
+        });
+    }
+
+    fn spawn(&self, work: impl Future<Output = Option<Event>> + Send + 'static) {
+        let inbox = self.inbox.clone();
+        self.plane.runtime.spawn(async move { work.await.map(|event| inbox.send(event).is_ok()) });
+    }
+}
+
+async fn query_logs(plane: Arc<Plane>, broker: BrokerId, query: LogQuery) -> Option<Event> {
+    let member = member_of(plane.state().broker(broker)?);
+    match plane.call(member, Question::Logs(query)).await {
+        Ok(Answer::Logs(answer)) => Some(Event::Logs(broker, answer)),
+        _ => None,
+    }
+}

@@ -1,0 +1,166 @@
+//! The control plane: this broker's copy of the metadata, its place in the cluster and, while it
+//! leads Raft, the controller.
+//!
+//! It runs on two threads of its own, so that clients cannot starve it. One keeps Raft and the
+//! connections going. On the other the controller decides, which may take long.
+
+mod discovery;
+mod driver;
+mod plane;
+mod protocol;
+mod seats;
+mod session;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use evenkeel_metadata::{
+    BrokerEpoch, BrokerId, Changes, ClusterState, LogReport, PartitionId, Reply, Request,
+};
+use evenkeel_wire::peer::Channel;
+use futures::future::BoxFuture;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout_at};
+
+use self::plane::Plane;
+use self::protocol::{Answer, Question};
+use crate::data_dir::DataDir;
+pub use crate::raft::{Member, Quorum, Reign, Standing};
+use crate::settings::Settings;
+
+/// A new state, and how it differs from the one before.
+///
+/// The first is the state that holds this process's registration, with [`Changes::everything`].
+/// Older ones are history being replayed, and acting on them would be harmful.
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub state: Arc<ClusterState>,
+    pub changes: Changes,
+}
+
+/// Says how far this broker's logs reach, for elections.
+pub trait LogReports: Send + Sync {
+    /// Answers once the replicas reflect `at_least_version`. Unreadable ones are left out.
+    fn report(
+        &self,
+        at_least_version: u64,
+        partitions: Vec<PartitionId>,
+    ) -> BoxFuture<'static, Vec<(PartitionId, LogReport)>>;
+}
+
+/// No controller answered in time. The request may or may not have taken effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no controller answered in time; most of the voters must be up and reach each other")]
+pub struct Unavailable;
+
+/// The rest of the broker's handle on the control plane. It is cheap to clone.
+#[derive(Clone)]
+pub struct Control {
+    plane: Arc<Plane>,
+}
+
+impl Control {
+    /// Opens the metadata in `dir`, and starts to find the cluster and register with it.
+    pub fn start(
+        settings: Arc<Settings>,
+        dir: Arc<DataDir>,
+        logs: Arc<dyn LogReports>,
+    ) -> anyhow::Result<(Self, mpsc::UnboundedReceiver<Update>)> {
+        let (updates, receiver) = mpsc::unbounded_channel();
+        Ok((Self { plane: Plane::launch(settings, dir, logs, updates)? }, receiver))
+    }
+
+    /// The newest state applied here.
+    pub fn state(&self) -> Arc<ClusterState> {
+        self.plane.state()
+    }
+
+    /// Follows [`Control::state`].
+    pub fn watch(&self) -> watch::Receiver<Arc<ClusterState>> {
+        self.plane.state.subscribe()
+    }
+
+    /// Waits until this process's registration is applied here.
+    pub async fn registered(&self) -> BrokerEpoch {
+        self.plane.until(|state| self.plane.epoch_in(state)).await
+    }
+
+    /// This process's epoch, while it is registered.
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.plane.epoch_in(&self.state())
+    }
+
+    /// The broker last known to be the controller.
+    pub fn controller(&self) -> Option<BrokerId> {
+        self.plane.reign.borrow().map(|reign| reign.member.node)
+    }
+
+    /// How many unclean elections this process has decided as the controller.
+    pub fn unclean_elections(&self) -> u64 {
+        self.plane.unclean_elections.load(Ordering::Relaxed)
+    }
+
+    /// Forwards to the controller, retrying through a failover only where that is safe. Returns
+    /// after the result is applied here.
+    pub async fn ask(&self, request: Request, timeout: Duration) -> Result<Reply, Unavailable> {
+        let deadline = Instant::now() + timeout;
+        let Answer::Reply { reply, version } = self.call(Question::Ask(request), deadline).await?
+        else {
+            return Err(Unavailable);
+        };
+        // The outcome is known, and is worth more to the caller than a timeout.
+        timeout_at(deadline, self.plane.reach(version)).await.ok();
+        Ok(reply)
+    }
+
+    /// A state at least as new as the controller's was when this was called.
+    pub async fn fresh_state(&self, timeout: Duration) -> Result<Arc<ClusterState>, Unavailable> {
+        let deadline = Instant::now() + timeout;
+        let Answer::Version(version) = self.call(Question::Version, deadline).await? else {
+            return Err(Unavailable);
+        };
+        timeout_at(deadline, self.plane.reach(version)).await.map_err(|_| Unavailable)
+    }
+
+    /// The voters and learners, as the controller sees them.
+    pub async fn quorum(&self, timeout: Duration) -> Result<Quorum, Unavailable> {
+        match self.call(Question::Quorum, Instant::now() + timeout).await? {
+            Answer::Quorum(quorum) => Ok(quorum),
+            _ => Err(Unavailable),
+        }
+    }
+
+    /// Takes over a Raft or Control connection whose preamble has been consumed.
+    pub fn accept(&self, channel: Channel, socket: std::net::TcpStream) {
+        self.plane.runtime.spawn(self.plane.clone().accept(channel, socket));
+    }
+
+    /// Gives up every leadership that another broker can take, then the controller's seat. It
+    /// takes under ten seconds, whatever happens.
+    pub async fn hand_over(&self) {
+        let plane = self.plane.clone();
+        self.plane.runtime.spawn(async move { plane.hand_over().await }).await.ok();
+    }
+
+    /// Tells the controller that this broker serves nothing any more, and stops Raft.
+    pub async fn stop(&self) {
+        let plane = self.plane.clone();
+        self.plane.runtime.spawn(async move { plane.stop().await }).await.ok();
+    }
+
+    /// Waits until the cluster refuses this broker or its metadata disk fails. The process must
+    /// then exit.
+    pub async fn failed(&self) -> anyhow::Error {
+        let mut failure = self.plane.failure.subscribe();
+        let reason = failure.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        anyhow::anyhow!(reason.expect("the plane holds the sender, so the wait ends in a reason"))
+    }
+
+    /// Runs on the plane's thread, which must own the connections.
+    async fn call(&self, question: Question, deadline: Instant) -> Result<Answer, Unavailable> {
+        let plane = self.plane.clone();
+        let call = async move { plane.call_controller(question, deadline).await };
+        self.plane.runtime.spawn(call).await.unwrap_or(Err(Unavailable))
+    }
+}

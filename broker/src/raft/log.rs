@@ -1,0 +1,246 @@
+//! The Raft log and vote: held in memory, and journalled to one file by a thread of its own, so
+//! that Raft's thread never waits for the disk.
+
+use std::collections::VecDeque;
+use std::fmt::Debug;
+use std::fs::File;
+use std::io;
+use std::ops::RangeBounds;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::file::{self, FileError, Magic};
+use super::types::{Entry, Position, Types, Vote};
+
+const MAGIC: Magic = b"EKRAFTLG";
+
+/// One change to the log. A frame of the file holds all those that one fsync covered.
+#[derive(Clone, Serialize, Deserialize)]
+enum Edit {
+    Vote(Vote),
+    Append(Entry),
+    /// Drops the entries from this index on.
+    Truncate(u64),
+    /// Drops the entries up to this one, which a snapshot holds.
+    Purge(Position),
+}
+
+/// What the edits add up to.
+#[derive(Default)]
+pub struct Log {
+    pub vote: Option<Vote>,
+    pub purged: Option<Position>,
+    pub entries: VecDeque<Entry>,
+}
+
+impl Log {
+    /// Reads the file without changing it; also says how many of its bytes are intact.
+    pub fn read(path: &Path) -> Result<Option<(Self, u64)>, FileError> {
+        let Some(contents) = file::read::<Vec<Edit>>(path, MAGIC)? else { return Ok(None) };
+        let mut log = Self::default();
+        contents.frames.into_iter().flatten().for_each(|edit| log.apply(edit));
+        Ok(Some((log, contents.intact_bytes)))
+    }
+
+    /// Atomically replaces the file with this log, and returns its length.
+    pub fn write(&self, path: &Path) -> io::Result<u64> {
+        file::create(path, MAGIC, &self.edits())
+    }
+
+    /// The newest entry, even if it has been purged.
+    pub fn last(&self) -> Option<Position> {
+        self.entries.back().map(|entry| entry.position).or(self.purged)
+    }
+
+    fn edits(&self) -> Vec<Edit> {
+        let head = self.vote.map(Edit::Vote).into_iter().chain(self.purged.map(Edit::Purge));
+        head.chain(self.entries.iter().cloned().map(Edit::Append)).collect()
+    }
+
+    fn count_before(&self, index: u64) -> usize {
+        self.entries.partition_point(|entry| entry.position.index < index)
+    }
+
+    fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::Vote(vote) => self.vote = Some(vote),
+            Edit::Append(entry) => {
+                self.entries.truncate(self.count_before(entry.position.index));
+                self.entries.push_back(entry);
+            }
+            Edit::Truncate(index) => self.entries.truncate(self.count_before(index)),
+            Edit::Purge(position) => {
+                self.entries.drain(..self.count_before(position.index + 1));
+                self.purged = self.purged.max(Some(position));
+            }
+        }
+    }
+}
+
+/// Edits for the journal's thread, and whom to tell once they are durable.
+struct Job {
+    edits: Vec<Edit>,
+    /// The edits are the whole log, and replace the file.
+    whole: bool,
+    done: Box<dyn FnOnce(io::Result<()>) + Send>,
+}
+
+struct Journal {
+    path: PathBuf,
+    file: File,
+    length: u64,
+}
+
+impl Journal {
+    fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+        // What a failed fsync left on the disk is unknown, so nothing is written after one.
+        let mut failure: Option<String> = None;
+        while let Ok(first) = jobs.recv() {
+            let (mut edits, mut whole, mut waiting) = (Vec::new(), false, Vec::new());
+            for job in std::iter::once(first).chain(jobs.try_iter()) {
+                if job.whole {
+                    edits.clear();
+                    whole = true;
+                }
+                edits.extend(job.edits);
+                waiting.push(job.done);
+            }
+            if failure.is_none()
+                && let Err(error) = self.write(&edits, whole)
+            {
+                failure = Some(format!("cannot write {}: {error}", self.path.display()));
+            }
+            for done in waiting {
+                done(failure.clone().map_or(Ok(()), |message| Err(io::Error::other(message))));
+            }
+        }
+    }
+
+    fn write(&mut self, edits: &[Edit], whole: bool) -> io::Result<()> {
+        if whole {
+            self.length = file::create(&self.path, MAGIC, &edits)?;
+            self.file = File::options().write(true).open(&self.path)?;
+            return Ok(());
+        }
+        let frame = file::frame(self.length, &edits)?;
+        self.file.write_all_at(&frame, self.length)?;
+        self.length += frame.len() as u64;
+        self.file.sync_data()
+    }
+}
+
+/// The log, as openraft uses it. Clones share it.
+#[derive(Clone)]
+pub struct LogStore {
+    log: Arc<Mutex<Log>>,
+    journal: mpsc::Sender<Job>,
+}
+
+impl LogStore {
+    /// Continues the file from which `log` was read, cutting off a torn tail.
+    pub fn resume(path: PathBuf, log: Log, intact_bytes: u64) -> io::Result<Self> {
+        let file = File::options().write(true).open(&path)?;
+        let torn_bytes = file.metadata()?.len().saturating_sub(intact_bytes);
+        if torn_bytes > 0 {
+            tracing::warn!(torn_bytes, "cutting an unfinished write off the metadata log");
+            file.set_len(intact_bytes)?;
+        }
+        // A killed process may have left its last frame in the page cache alone.
+        file.sync_data()?;
+        let journal = Journal { path, file, length: intact_bytes };
+        let (sender, jobs) = mpsc::channel();
+        std::thread::Builder::new().name("raft-disk".into()).spawn(move || journal.run(&jobs))?;
+        Ok(Self { log: Arc::new(Mutex::new(log)), journal: sender })
+    }
+
+    /// The newest entry, durable or not.
+    pub fn last(&self) -> Option<Position> {
+        self.log.lock().last()
+    }
+
+    /// The newest vote, durable or not.
+    pub fn vote(&self) -> Option<Vote> {
+        self.log.lock().vote
+    }
+
+    fn edit(
+        &self,
+        mut edits: Vec<Edit>,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) -> io::Result<()> {
+        let mut log = self.log.lock();
+        edits.iter().cloned().for_each(|edit| log.apply(edit));
+        let whole = matches!(edits[..], [Edit::Purge(_)]);
+        if whole {
+            edits = log.edits();
+        }
+        self.journal.send(Job { edits, whole, done: Box::new(done) }).map_err(|_| journal_ended())
+    }
+}
+
+fn journal_ended() -> io::Error {
+    io::Error::other("the thread that writes the metadata log has ended")
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let log = self.log.lock();
+        let wanted = log.entries.iter().filter(|entry| range.contains(&entry.position.index));
+        Ok(wanted.cloned().map(Into::into).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.vote().map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let log = self.log.lock();
+        Ok(LogState {
+            last_purged_log_id: log.purged.map(Into::into),
+            last_log_id: log.last().map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        let (done, durable) = oneshot::channel();
+        self.edit(vec![Edit::Vote((*vote).into())], |result| drop(done.send(result)))?;
+        durable.await.map_err(|_| journal_ended())?
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+    {
+        let edits = entries.into_iter().map(|entry| Edit::Append(entry.into())).collect();
+        self.edit(edits, |result| flushed.io_completed(result))
+    }
+
+    // Neither this nor a purge is waited for. The journal keeps their order, so each is durable
+    // before any later append is reported, and that append also reports their failure.
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.edit(vec![Edit::Truncate(last.map_or(0, |id| id.index + 1))], drop)
+    }
+
+    async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
+        self.edit(vec![Edit::Purge(last.into())], drop)
+    }
+}

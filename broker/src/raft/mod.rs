@@ -1,0 +1,277 @@
+//! Consensus on the metadata: openraft, with our files, connections and failure detection.
+
+pub mod connection;
+mod file;
+mod log;
+mod machine;
+mod network;
+pub mod peers;
+mod recovery;
+mod store;
+mod succession;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ChangeMembers, Config, EmptyNode, Raft, ReadPolicy, SnapshotPolicy};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use self::log::LogStore;
+use self::machine::Machine;
+pub use self::machine::Publish;
+use self::network::Network;
+use self::peers::{Links, Peers};
+pub use self::recovery::recover_quorum;
+use self::store::Stored;
+use self::succession::Suspicion;
+pub use self::types::{Member, Seats};
+use self::types::{Proposal, Types};
+
+const HEARTBEAT: Duration = Duration::from_millis(100);
+const NEAR_ENTRIES: u64 = 16;
+const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 500;
+
+/// One member's time as the leader. A later one compares greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reign {
+    pub term: u64,
+    pub member: Member,
+}
+
+/// The members, as the leader sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quorum {
+    pub leader: Reign,
+    /// How many entries are committed.
+    pub committed: u64,
+    pub members: Vec<Standing>,
+}
+
+/// How one member keeps up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub member: Member,
+    pub votes: bool,
+    /// How many entries it is known to hold.
+    pub log_end: Option<u64>,
+    /// The time since it last answered.
+    pub silence: Option<Duration>,
+}
+
+impl Standing {
+    fn answers(&self) -> bool {
+        self.silence.is_some_and(|silence| silence < 10 * HEARTBEAT)
+    }
+}
+
+/// This broker's part in Raft.
+pub struct Node {
+    raft: Raft<Types, Machine>,
+    log: LogStore,
+    peers: Arc<Peers>,
+    network: Network,
+    suspicion: Mutex<Suspicion>,
+    leader_gone: Notify,
+}
+
+fn config() -> anyhow::Result<Config> {
+    let config = Config {
+        heartbeat_interval: HEARTBEAT.as_millis() as u64,
+        // The last resort: see `succession`.
+        election_timeout_min: 1000,
+        election_timeout_max: 1500,
+        enable_pre_vote: Some(true),
+        // The others replace a restarted leader at once, so it must not carry on.
+        enable_leader_restore: Some(false),
+        // A member restored from a backup is refilled, instead of crashing the leader.
+        allow_log_reversion: Some(true),
+        backoff: "10ms 20ms ...250ms".into(),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
+        max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_SNAPSHOTS / 5,
+        max_payload_entries: 64,
+        ..Config::default()
+    };
+    Ok(config.validate()?)
+}
+
+impl Node {
+    /// Opens the files in `folder`, and starts Raft on the current runtime.
+    pub async fn start(folder: &Path, peers: Arc<Peers>, publish: Publish) -> anyhow::Result<Self> {
+        let (log, snapshots) = Stored::read(folder)?.resume()?;
+        let machine = Machine::new(snapshots, publish)
+            .with_context(|| format!("cannot read the snapshot in {}", folder.display()))?;
+        let links = || Arc::new(Links::new(peers.clone()));
+        let network = Network { urgent: links(), bulk: links() };
+        let (me, config) = (peers.member(), Arc::new(config()?));
+        let raft = Raft::new(me, config, network.clone(), log.clone(), machine).await?;
+        // The metrics, from which the seats are read, are blank until Raft has taken a first step.
+        raft.is_initialized().await?;
+        let (suspicion, leader_gone) = (Mutex::default(), Notify::new());
+        let node = Self { raft, log, peers, network, suspicion, leader_gone };
+        if node.seats().voters() == BTreeSet::from([me]) {
+            node.stand().await?;
+        }
+        Ok(node)
+    }
+
+    /// Whether this disk has never held an entry.
+    pub fn is_blank(&self) -> bool {
+        self.log.last().is_none()
+    }
+
+    /// Durably writes the first entry of a new cluster.
+    pub async fn found(&self, voters: BTreeSet<Member>) -> anyhow::Result<()> {
+        Ok(self.raft.initialize(voters).await?)
+    }
+
+    /// Stands for election now, without a pre-vote. Nothing happens if this member leads.
+    pub async fn stand(&self) -> anyhow::Result<()> {
+        Ok(self.raft.trigger().elect(false).await?)
+    }
+
+    /// The newest seats, committed or not.
+    pub fn seats(&self) -> Seats {
+        self.raft.server_metrics().borrow_watched().membership_config.membership().into()
+    }
+
+    /// The newest seats that are known to be committed.
+    pub fn committed_seats(&self) -> Seats {
+        self.raft.server_metrics().borrow_watched().committed_membership_config.membership().into()
+    }
+
+    /// This member's reign, if it leads.
+    pub fn reign(&self) -> Option<Reign> {
+        let watch = self.raft.server_metrics();
+        let metrics = watch.borrow_watched();
+        let reign = Reign { term: metrics.vote.leader_id.term, member: metrics.id };
+        metrics.state.is_leader().then_some(reign)
+    }
+
+    /// Tells `on_change` each new term and leader, until Raft stops; then says why it did.
+    pub async fn follow(&self, mut on_change: impl FnMut(u64, Option<Reign>)) -> anyhow::Error {
+        let mut watch = self.raft.server_metrics();
+        loop {
+            let vote = types::Vote::from(watch.borrow_and_update().vote);
+            let other = Reign { term: vote.term, member: vote.candidate };
+            let follows = vote.won && vote.candidate != self.peers.member();
+            on_change(vote.term, self.reign().or(follows.then_some(other)));
+            if watch.changed().await.is_err() {
+                break;
+            }
+        }
+        match self.raft.is_initialized().await {
+            Err(fatal) => anyhow!("the metadata log has failed: {fatal}"),
+            Ok(_) => anyhow!("the metadata log has stopped"),
+        }
+    }
+
+    /// Confirms with a majority that this member leads, and applies all that they committed.
+    pub async fn confirm_lead(&self) -> anyhow::Result<()> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await?;
+        Ok(())
+    }
+
+    /// As [`Node::confirm_lead`], and also waits for this member's own earlier proposals.
+    pub async fn settle(&self) -> anyhow::Result<()> {
+        self.confirm_lead().await?;
+        let last = self.log.last().map(|position| position.index);
+        self.raft.wait(Some(10 * HEARTBEAT)).applied_index_at_least(last, "settle").await?;
+        Ok(())
+    }
+
+    /// Whether this member leads, and a majority has answered it lately.
+    pub async fn is_backed(&self) -> bool {
+        self.raft.get_read_linearizer(ReadPolicy::LeaseRead).await.is_ok()
+    }
+
+    /// Commits and applies an encoded entry. After an error it may yet take effect.
+    pub async fn propose(&self, entry: Vec<u8>) -> anyhow::Result<()> {
+        let took_effect = self.raft.client_write(Proposal(entry.into())).await?.data;
+        anyhow::ensure!(took_effect, evenkeel_metadata::Stale);
+        Ok(())
+    }
+
+    /// Starts sending the log to `members`.
+    pub async fn add_learners(&self, members: BTreeSet<Member>) -> anyhow::Result<()> {
+        let nodes = members.into_iter().map(|member| (member, EmptyNode {})).collect();
+        self.change(ChangeMembers::AddNodes(nodes)).await
+    }
+
+    pub async fn remove_learners(&self, members: BTreeSet<Member>) -> anyhow::Result<()> {
+        self.change(ChangeMembers::RemoveNodes(members)).await
+    }
+
+    /// Goes over to `voters` by joint consensus. The others stay on as learners.
+    pub async fn set_voters(&self, voters: BTreeSet<Member>) -> anyhow::Result<()> {
+        self.change(ChangeMembers::ReplaceAllVoters(voters)).await
+    }
+
+    async fn change(&self, change: ChangeMembers<Member, EmptyNode>) -> anyhow::Result<()> {
+        self.raft.change_membership(change, true).await?;
+        Ok(())
+    }
+
+    /// Sends to a member that has just come back, without waiting out the back-off.
+    pub async fn welcome_back(&self, member: Member) {
+        self.raft.trigger().reset_backoff([member]).await.ok();
+    }
+
+    /// Starts to pass the lead to the live voter that has the most of the log, among those that
+    /// are `willing`. Returns whether there is one.
+    pub async fn abdicate(&self, willing: impl Fn(Member) -> bool) -> bool {
+        let members = self.quorum().map(|quorum| quorum.members).unwrap_or_default();
+        let heir = members
+            .into_iter()
+            .filter(|it| it.votes && it.member != self.peers.member() && willing(it.member))
+            .filter(Standing::answers)
+            .max_by_key(|it| it.log_end);
+        let Some(Standing { member, .. }) = heir else { return false };
+        tracing::info!(to = member.node, "handing over the controller's seat");
+        self.raft.trigger().transfer_leader(member).await.is_ok()
+    }
+
+    /// The members that answer this leader, and lack little or none of its log.
+    pub fn keeping_up(&self) -> BTreeSet<Member> {
+        let Some(Quorum { committed, members, .. }) = self.quorum() else { return BTreeSet::new() };
+        let is_near = |it: &Standing| it.log_end.is_some_and(|end| end + NEAR_ENTRIES >= committed);
+        members.iter().filter(|it| it.answers() && is_near(it)).map(|it| it.member).collect()
+    }
+
+    /// The members and their progress, if this one leads.
+    pub fn quorum(&self) -> Option<Quorum> {
+        let leader = self.reign()?;
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let (matched, heard) = (metrics.replication?, metrics.heartbeat?);
+        let seats = self.committed_seats();
+        let voters = seats.voters();
+        let standing = |member: Member| Standing {
+            member,
+            votes: voters.contains(&member),
+            log_end: matched.get(&member).copied().flatten().map(|id| id.index + 1),
+            silence: match heard.get(&member) {
+                _ if member == leader.member => Some(Duration::ZERO),
+                Some(Some(at)) => Some(openraft::Instant::elapsed(&**at)),
+                _ => None,
+            },
+        };
+        let committed = metrics.local_committed.map_or(0, |id| id.index + 1);
+        Some(Quorum {
+            leader,
+            committed,
+            members: seats.members.into_iter().map(standing).collect(),
+        })
+    }
+
+    pub async fn stop(&self) {
+        self.raft.shutdown().await.ok();
+    }
+}

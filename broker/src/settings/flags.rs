@@ -1,0 +1,77 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use evenkeel_metadata::{Address, BrokerId};
+
+use super::address;
+
+const IDENTITY: &str = "Identity and storage";
+const LISTENERS: &str = "Listeners";
+const CLUSTER: &str = "Cluster";
+const CONFIGURATION: &str = "Configuration";
+
+/// The broker's flags, as typed.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Flags {
+    /// This broker's id, unique in its cluster [default: 0]
+    #[arg(long, value_name = "N", help_heading = IDENTITY, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    pub node_id: Option<BrokerId>,
+
+    /// Its rack or zone; replicas and voters are spread over racks
+    #[arg(long, value_name = "NAME", help_heading = IDENTITY)]
+    pub rack: Option<String>,
+
+    /// Where records and metadata are kept [default: ./evenkeel-data]
+    #[arg(long, value_name = "DIR", help_heading = IDENTITY)]
+    pub data_dir: Option<PathBuf>,
+
+    /// Where clients connect [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub listen: Option<Address>,
+
+    /// The address that clients are told to use [default: --listen; for 0.0.0.0, the host name]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub advertise: Option<Address>,
+
+    /// Where other brokers connect [default: closed]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub internal_listen: Option<Address>,
+
+    /// The address that other brokers dial [default: --internal-listen; for 0.0.0.0, the host of
+    /// --advertise]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub internal_advertise: Option<Address>,
+
+    /// Where /metrics, /livez and /readyz are served [default: closed]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub http_listen: Option<Address>,
+
+    /// Internal addresses of the first brokers, the same on all; later ones join through them
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', help_heading = CLUSTER)]
+    #[arg(value_parser = address::parse)]
+    pub peers: Vec<Address>,
+
+    /// Join this cluster, and never found one
+    #[arg(long, value_name = "ID", help_heading = CLUSTER)]
+    pub cluster_id: Option<String>,
+
+    /// A file with the secret that brokers prove to each other; required off loopback
+    #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
+    pub cluster_secret_file: Option<PathBuf>,
+
+    /// Settings under Kafka's server.properties names; flags override them
+    #[arg(long, value_name = "FILE", help_heading = CONFIGURATION)]
+    pub config: Option<PathBuf>,
+
+    /// Overrides one setting of --config; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(help_heading = CONFIGURATION)]
+    pub set: Vec<(String, String)>,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}

@@ -1,0 +1,130 @@
+//! What a broker was started with: its flags and `server.properties`, merged and checked.
+
+mod address;
+mod flags;
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use evenkeel_metadata::{Address, BrokerId, StaticConfig};
+use evenkeel_wire::Secret;
+use evenkeel_wire::peer::PeerSecurity;
+
+pub use flags::Flags;
+
+const MAX_NAME_BYTES: usize = 255;
+
+/// Everything that is fixed for the life of the process.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    pub data_dir: PathBuf,
+    /// The listener for clients.
+    pub listen: Address,
+    /// Where clients are told to find it.
+    pub advertise: Address,
+    /// The listener for other brokers and the operator.
+    pub internal_listen: Option<Address>,
+    /// Where they find it. Present exactly when `internal_listen` is.
+    pub internal_advertise: Option<Address>,
+    /// The internal addresses of the first brokers.
+    pub peers: Vec<Address>,
+    /// The cluster to join. With it, the broker never founds one.
+    pub cluster_id: Option<String>,
+    pub http_listen: Option<Address>,
+    pub config: StaticConfig,
+    /// Without surrounding whitespace.
+    pub cluster_secret: Option<Secret>,
+}
+
+impl Settings {
+    /// Reads the files that `flags` name, fills in defaults, and checks the whole.
+    pub fn new(mut flags: Flags) -> anyhow::Result<Self> {
+        let mut properties = properties::read(&flags)?;
+        properties::fill(&mut flags, &mut properties)?;
+
+        let listen = flags.listen.unwrap_or(Address { host: "127.0.0.1".into(), port: 9092 });
+        let advertise = advertised(flags.advertise, &listen, host_name)?;
+        let internal_advertise = match (&flags.internal_listen, flags.internal_advertise) {
+            (Some(listen), given) => {
+                Some(advertised(given, listen, || Ok(advertise.host.clone()))?)
+            }
+            (None, given) => {
+                ensure!(given.is_none(), "--internal-advertise needs --internal-listen");
+                None
+            }
+        };
+        let settings = Self {
+            node_id: flags.node_id.unwrap_or(0),
+            rack: flags.rack.filter(|rack| !rack.is_empty()),
+            data_dir: flags.data_dir.unwrap_or_else(|| "./evenkeel-data".into()),
+            listen,
+            advertise,
+            internal_listen: flags.internal_listen,
+            internal_advertise,
+            peers: flags.peers,
+            cluster_id: flags.cluster_id,
+            http_listen: flags.http_listen,
+            config: StaticConfig::new(properties)?,
+            cluster_secret: flags.cluster_secret_file.as_deref().map(read_secret).transpose()?,
+        };
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// How this broker and the others prove themselves to each other.
+    pub fn peer_security(&self) -> PeerSecurity {
+        PeerSecurity { secret: self.cluster_secret.clone(), tls: None }
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.peers.is_empty() || self.internal_listen.is_some(),
+            "--peers needs --internal-listen, where the other brokers will connect"
+        );
+        if let Some(peer) = self.peers.iter().find(|peer| address::is_wildcard(peer)) {
+            anyhow::bail!("{peer} in --peers cannot be dialled; give that broker's own address");
+        }
+        if let Some(internal) = &self.internal_listen {
+            ensure!(
+                self.cluster_secret.is_some() || address::is_loopback(internal),
+                "other machines can reach --internal-listen {internal}, so it needs \
+                 --cluster-secret-file; make one with `openssl rand -base64 32`, and give every \
+                 broker the same"
+            );
+        }
+        for (flag, name) in [("--rack", &self.rack), ("--cluster-id", &self.cluster_id)] {
+            ensure!(
+                name.as_ref().is_none_or(|name| (1..=MAX_NAME_BYTES).contains(&name.len())),
+                "{flag} must be 1 to {MAX_NAME_BYTES} bytes long"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The address to give out for `listen`. A wildcard cannot be dialled, so `host` stands in for it.
+fn advertised(
+    given: Option<Address>,
+    listen: &Address,
+    host: impl FnOnce() -> anyhow::Result<String>,
+) -> anyhow::Result<Address> {
+    let address = given.unwrap_or_else(|| listen.clone());
+    Ok(if address::is_wildcard(&address) { Address { host: host()?, ..address } } else { address })
+}
+
+fn host_name() -> anyhow::Result<String> {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    Ok(name.context("cannot tell this machine's name; give --advertise")?.trim().into())
+}
+
+fn read_secret(path: &Path) -> anyhow::Result<Secret> {
+    let text = std::fs::read_to_string(path)
+        .with_context(|| format!("cannot read --cluster-secret-file {}", path.display()))?;
+    ensure!(!text.trim().is_empty(), "--cluster-secret-file {} is empty", path.display());
+    Ok(text.trim().into())
+}

@@ -1,0 +1,132 @@
+//! The names in Kafka's `server.properties` that stand for flags.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use evenkeel_metadata::Address;
+
+use super::Flags;
+
+/// Settings by name.
+pub type Properties = BTreeMap<String, String>;
+
+/// Reads `--config`, and lays `--set` over it.
+pub fn read(flags: &Flags) -> anyhow::Result<Properties> {
+    let mut properties = Properties::new();
+    if let Some(path) = &flags.config {
+        let read = || anyhow::Ok(evenkeel_wire::properties::parse(&std::fs::read(path)?)?);
+        let file = read().with_context(|| format!("cannot read --config {}", path.display()))?;
+        properties.extend(file.into_iter().map(|line| (line.key, line.value.trim().into())));
+    }
+    properties.extend(flags.set.iter().cloned());
+    Ok(properties)
+}
+
+/// Moves the settings that have a flag out of `properties`, into the flags that weren't given.
+pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
+    let mut take = |key: &str| properties.remove(key).filter(|value| !value.is_empty());
+
+    // -1 is Kafka's default for both.
+    let [node_id, broker_id] =
+        ["node.id", "broker.id"].map(|key| take(key).filter(|id| id != "-1"));
+    if flags.node_id.is_none()
+        && let Some(id) = node_id.as_ref().or(broker_id.as_ref())
+    {
+        ensure!(broker_id.as_ref().is_none_or(|other| other == id), "node.id and broker.id differ");
+        let parsed = id.parse().ok().filter(|id| *id >= 0);
+        flags.node_id = Some(parsed.with_context(|| format!("node.id `{id}` is no broker id"))?);
+    }
+
+    flags.rack = flags.rack.take().or(take("broker.rack"));
+
+    if let Some(directories) = take("log.dirs").or(take("log.dir"))
+        && flags.data_dir.is_none()
+    {
+        let [directory] = list(&directories).collect::<Vec<_>>()[..] else {
+            bail!("log.dirs must name one directory, since a broker uses one disk");
+        };
+        flags.data_dir = Some(directory.into());
+    }
+
+    let roles = Roles {
+        controller: take("controller.listener.names").unwrap_or_default(),
+        internal: take("inter.broker.listener.name"),
+        protocols: take("listener.security.protocol.map").unwrap_or_default(),
+    };
+    let pairs = [
+        ("listeners", &mut flags.listen, &mut flags.internal_listen),
+        ("advertised.listeners", &mut flags.advertise, &mut flags.internal_advertise),
+    ];
+    for (key, client, internal) in pairs {
+        if let Some(listeners) = take(key) {
+            roles.assign(&listeners, client, internal).with_context(|| format!("in {key}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// What Kafka's named listeners are for.
+struct Roles {
+    controller: String,
+    internal: Option<String>,
+    protocols: String,
+}
+
+impl Roles {
+    fn assign(
+        &self,
+        listeners: &str,
+        client: &mut Option<Address>,
+        internal: &mut Option<Address>,
+    ) -> anyhow::Result<()> {
+        let mut named = Vec::new();
+        for listener in list(listeners) {
+            let (name, address) = listener
+                .split_once("://")
+                .with_context(|| format!("`{listener}` is not NAME://HOST:PORT"))?;
+            // Raft shares the internal listener, so Kafka's controller listener has no use here.
+            if !list(&self.controller).any(|controller| controller.eq_ignore_ascii_case(name)) {
+                named.push((name, address));
+            }
+        }
+        let is_internal =
+            |name: &str| self.internal.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+        if named.len() > 1
+            && let Some(at) = named.iter().position(|(name, _)| is_internal(name))
+        {
+            let (name, address) = named.remove(at);
+            if internal.is_none() {
+                *internal = Some(self.plaintext(name, address)?);
+            }
+        }
+        if client.is_none() {
+            *client = match named[..] {
+                [] => None,
+                [(name, address)] => Some(self.plaintext(name, address)?),
+                [(first, _), (second, _), ..] => bail!(
+                    "{first} and {second} are both for clients, and a broker has one such \
+                     listener; remove one, or name it in inter.broker.listener.name"
+                ),
+            };
+        }
+        Ok(())
+    }
+
+    /// A listener that Kafka would have protected must not quietly open without protection.
+    fn plaintext(&self, name: &str, address: &str) -> anyhow::Result<Address> {
+        let mapped = list(&self.protocols)
+            .filter_map(|pair| pair.split_once(':'))
+            .find(|(listener, _)| listener.trim().eq_ignore_ascii_case(name));
+        let protocol = mapped.map_or(name, |(_, protocol)| protocol.trim()).to_ascii_uppercase();
+        ensure!(
+            !matches!(protocol.as_str(), "SSL" | "SASL_SSL" | "SASL_PLAINTEXT"),
+            "listener {name} asks for {protocol}, but this setting opens only plaintext listeners; \
+             give the address as a flag"
+        );
+        super::address::parse(address).map_err(|reason| anyhow!("`{name}://{address}`: {reason}"))
+    }
+}

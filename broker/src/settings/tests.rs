@@ -1,0 +1,85 @@
+use clap::Parser;
+
+use super::*;
+
+#[derive(Parser)]
+struct Line {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Parses a command line, in which `FILE` is a file that holds `text`.
+fn parse(line: &str, text: &str) -> anyhow::Result<Settings> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, text)?;
+    let line = format!("broker {}", line.replace("FILE", &file.path().to_string_lossy()));
+    Settings::new(Line::try_parse_from(line.split_whitespace())?.flags)
+}
+
+const KAFKA_FILE: &str = "
+    node.id=4
+    broker.rack=b
+    log.dirs=/data
+    controller.listener.names=CONTROLLER
+    inter.broker.listener.name=INSIDE
+    listeners=OUTSIDE://:9092,INSIDE://127.0.0.1:9094,CONTROLLER://:9093
+    advertised.listeners=OUTSIDE://kafka.example:19092,INSIDE://localhost:9094
+    num.io.threads=8";
+
+#[test]
+fn with_no_arguments_a_broker_is_alone_on_loopback() {
+    let settings = parse("", "").unwrap();
+    assert_eq!(settings.advertise.to_string(), "127.0.0.1:9092");
+    assert_eq!(settings.data_dir, Path::new("./evenkeel-data"));
+    assert_eq!((settings.internal_listen, settings.http_listen), (None, None));
+}
+
+#[test]
+fn a_kafka_file_gives_identity_storage_and_listeners() {
+    let settings = parse("--config FILE", KAFKA_FILE).unwrap();
+    assert_eq!((settings.node_id, settings.rack.as_deref()), (4, Some("b")));
+    assert_eq!(settings.data_dir, Path::new("/data"));
+    assert_eq!(settings.listen.to_string(), "0.0.0.0:9092");
+    assert_eq!(settings.advertise.to_string(), "kafka.example:19092");
+    assert_eq!(settings.internal_advertise.unwrap().to_string(), "localhost:9094");
+    assert_eq!(settings.config.warnings().len(), 1, "only num.io.threads has no effect");
+}
+
+#[test]
+fn flags_win_over_set_which_wins_over_the_file() {
+    let line = "--config FILE --set node.id=5 --set broker.rack=c --node-id 6 --listen [::1]:1";
+    let settings = parse(line, KAFKA_FILE).unwrap();
+    assert_eq!((settings.node_id, settings.rack.as_deref()), (6, Some("c")));
+    assert_eq!(settings.listen.to_string(), "[::1]:1");
+}
+
+#[test]
+fn a_wildcard_internal_listener_is_advertised_under_the_clients_host() {
+    let line =
+        "--advertise not-yet.invalid:1 --internal-listen 0.0.0.0:2 --cluster-secret-file FILE";
+    let settings = parse(line, " hush\n").unwrap();
+    assert_eq!(settings.internal_advertise.unwrap().to_string(), "not-yet.invalid:2");
+    assert_eq!(settings.cluster_secret.unwrap().expose(), "hush");
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_cause() {
+    for (line, text, cause) in [
+        ("--internal-listen 0.0.0.0:9093", "", "needs --cluster-secret-file"),
+        ("--cluster-secret-file FILE", " \n", "is empty"),
+        ("--peers 127.0.0.1:1", "", "--peers needs --internal-listen"),
+        ("--listen 9092", "", "expected HOST:PORT"),
+        ("--listen ::1:9092", "", "[IPv6]"),
+        ("--listen localhost:65536", "", "1 to 65535"),
+        ("--node-id -1", "", "--node-id"),
+        ("--set log.retention.hour=1", "", "log.retention.hours"),
+        ("--config FILE", "log.dirs=/a,/b", "one directory"),
+        ("--config FILE", "node.id=1\nbroker.id=2", "differ"),
+        ("--config FILE", "listeners=SASL_SSL://:9092", "asks for SASL_SSL"),
+        ("--config FILE", "listeners=A://:1\nlistener.security.protocol.map=A:SSL", "asks for SSL"),
+        ("--config FILE", "listeners=A://:1,B://:2", "both for clients"),
+    ] {
+        let error = format!("{:#}", parse(line, text).unwrap_err());
+        assert!(error.contains(cause), "{line} with {text:?}: {error}");
+    }
+}
