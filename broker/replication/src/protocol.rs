@@ -1,0 +1,68 @@
+//! What a follower and its leader tell each other about one partition.
+
+use serde::{Deserialize, Serialize};
+
+/// Where a follower's log stands. It asks for what comes next, and acknowledges what came before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The epoch of the leader that the follower believes in.
+    pub leader_epoch: i32,
+    /// Rises with each position, so that one overtaken on the network is ignored.
+    pub serial: u64,
+    /// The first offset that the follower holds.
+    pub log_start: i64,
+    /// The next offset that the follower wants.
+    pub log_end: i64,
+    /// The leader epoch of the follower's last batch.
+    pub last_epoch: Option<i32>,
+    /// How far the follower counts toward the high watermark: its log end, or what it has synced.
+    pub safe_end: i64,
+    /// The follower has compacted its log below this offset.
+    pub compacted: i64,
+}
+
+/// The leader's offsets, which its followers mirror.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// The first offset that the leader holds.
+    pub log_start: i64,
+    /// Records below this are committed.
+    pub high_watermark: i64,
+    /// Every replica has compacted its log below this offset.
+    pub compacted_everywhere: i64,
+}
+
+/// What the follower must do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Instruction {
+    /// Append the records that come with this answer, if any, and take over the marks.
+    Append(Marks),
+    /// The logs part ways. `epoch` is the leader's newest that the follower may share, and ends at `end`.
+    Truncate {
+        /// The leader's largest epoch that is not above the follower's last.
+        epoch: i32,
+        /// Where that epoch ends in the leader's log.
+        end: i64,
+    },
+    /// The leader has deleted all that the logs share. Begin again, empty, at this offset.
+    RestartAt(i64),
+}
+
+/// A leader's answer to a [`Position`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    /// The epoch of the position that this answers.
+    pub leader_epoch: i32,
+    /// The log end of the position that this answers.
+    pub log_end: i64,
+    /// The last epoch of the position that this answers.
+    pub last_epoch: Option<i32>,
+    /// What to do.
+    pub instruction: Instruction,
+}
+
+impl Answer {
+    pub(crate) fn to(position: &Position, instruction: Instruction) -> Self {
+        Self { leader_epoch: position.leader_epoch, log_end: position.log_end, last_epoch: position.last_epoch, instruction }
+    }
+}

@@ -1,0 +1,56 @@
+//! Copying from the leader.
+
+use evenkeel_log::AppendError;
+
+use super::{Now, Replica, Role};
+use crate::{Answer, Instruction, Position};
+
+impl Replica {
+    /// What to tell the leader, if this replica follows one.
+    pub fn position(&mut self) -> Option<Position> {
+        let Role::Follower { .. } = self.role else { return None };
+        self.positions_made += 1;
+        Some(Position {
+            leader_epoch: self.leader_epoch,
+            serial: self.positions_made,
+            log_start: self.log.start_offset(),
+            log_end: self.log.end_offset(),
+            last_epoch: self.log.last_batch_epoch(),
+            safe_end: self.safe_end(),
+            compacted: self.log.compacted_offset(),
+        })
+    }
+
+    /// Does what the leader says. An answer to a position that no longer holds is ignored.
+    pub fn accept(&mut self, answer: &Answer, records: &[u8], now: Now) -> Result<(), AppendError> {
+        let current = (self.leader_epoch, self.log.end_offset(), self.log.last_batch_epoch());
+        if !matches!(self.role, Role::Follower { .. })
+            || (answer.leader_epoch, answer.log_end, answer.last_epoch) != current
+        {
+            return Ok(());
+        }
+        let result = self.obey(answer.instruction, records, now);
+        self.commit();
+        result
+    }
+
+    fn obey(&mut self, instruction: Instruction, records: &[u8], now: Now) -> Result<(), AppendError> {
+        match instruction {
+            Instruction::Append(marks) => {
+                if !records.is_empty() {
+                    self.log.append_as_follower(records, self.leader_epoch, now.unix_ms)?;
+                }
+                self.high_watermark = self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
+                self.compacted_everywhere = marks.compacted_everywhere;
+                self.log.advance_start(marks.log_start.min(self.high_watermark));
+            }
+            Instruction::Truncate { epoch, end } => {
+                // Never at the high watermark, which may trail what has been acknowledged.
+                let (_, own_end) = self.log.end_of_epoch(epoch);
+                self.log.truncate_to(end.min(own_end))?;
+            }
+            Instruction::RestartAt(offset) => self.log.restart_at(offset)?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! A replica, and its changes of role.
+
+mod consume;
+mod follow;
+mod lead;
+mod write;
+
+use evenkeel_log::Log;
+use evenkeel_metadata::{BrokerId, LogReport, Partition};
+
+pub use consume::{Consumed, Isolation};
+pub use lead::{Follower, Served};
+pub use write::{Acks, Ticket, WriteError};
+
+use crate::leader::{Ends, Leader};
+
+/// The time, by both clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// For deadlines. It never goes back, and its origin is arbitrary.
+    pub monotonic_ms: u64,
+    /// For records.
+    pub unix_ms: i64,
+}
+
+/// One broker's copy of one partition.
+#[derive(Debug)]
+pub struct Replica {
+    me: BrokerId,
+    log: Log,
+    role: Role,
+    /// The epochs of the newest placement; -1 before the first.
+    leader_epoch: i32,
+    partition_epoch: i32,
+    /// Never above the log's end. On a follower or a new leader it may trail the true one.
+    high_watermark: i64,
+    compacted_everywhere: i64,
+    max_lag_ms: u64,
+    positions_made: u64,
+    /// The last reign that ended here, and its high watermark then.
+    past_reign: Option<(i32, i64)>,
+}
+
+#[derive(Debug)]
+enum Role {
+    Leaderless,
+    Leader(Box<Leader>),
+    Follower { leader: BrokerId, in_sync: bool },
+}
+
+/// A replica's part in its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The partition has no leader, and the log stands still.
+    Leaderless,
+    /// This replica leads.
+    Leader {
+        /// A handover is under way, and new writes must wait.
+        holds_writes: bool,
+    },
+    /// This replica copies from another.
+    Follower {
+        /// Whom it copies from.
+        leader: BrokerId,
+        /// Whether it is in the ISR.
+        in_sync: bool,
+    },
+}
+
+/// All that others may wait on. Compare it before and after a call, to see whom to wake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vitals {
+    /// The replica's part.
+    pub standing: Standing,
+    /// The epoch of the newest placement.
+    pub partition_epoch: i32,
+    /// The first offset held.
+    pub log_start: i64,
+    /// The next offset to be written.
+    pub log_end: i64,
+    /// How far the log has been synced, if writes wait for that.
+    pub synced_end: Option<i64>,
+    /// Records below this are committed.
+    pub high_watermark: i64,
+    /// How far this log is compacted, and how far every replica's is.
+    pub compacted: (i64, i64),
+}
+
+impl Replica {
+    /// A replica with no leader yet. `high_watermark` is one that this log had earlier, or 0.
+    pub fn new(me: BrokerId, log: Log, high_watermark: i64, max_lag_ms: u64) -> Self {
+        Self {
+            me,
+            high_watermark: high_watermark.clamp(log.start_offset(), log.end_offset()),
+            log,
+            role: Role::Leaderless,
+            leader_epoch: -1,
+            partition_epoch: -1,
+            compacted_everywhere: 0,
+            max_lag_ms,
+            positions_made: 0,
+            past_reign: None,
+        }
+    }
+
+    /// Sets `replica.lag.time.max.ms`.
+    pub fn set_max_lag_ms(&mut self, max_lag_ms: u64) {
+        self.max_lag_ms = max_lag_ms;
+    }
+
+    /// Takes the role that `placement` gives. One that isn't newer than the last is ignored.
+    pub fn place(&mut self, placement: &Partition, now: Now) {
+        if placement.partition_epoch <= self.partition_epoch {
+            return;
+        }
+        let leads = placement.leader == Some(self.me);
+        if leads && placement.leader_epoch != self.leader_epoch {
+            // Before any write, or a follower could find no point at which to cut.
+            self.log.begin_epoch(placement.leader_epoch);
+        }
+        (self.leader_epoch, self.partition_epoch) = (placement.leader_epoch, placement.partition_epoch);
+        let (log_end, now_ms) = (self.log.end_offset(), now.monotonic_ms);
+        match &mut self.role {
+            Role::Leader(leader) if leads => leader.update(placement, log_end, now_ms),
+            role => {
+                if let Role::Leader(leader) = role {
+                    self.past_reign = Some((leader.reign, self.high_watermark));
+                }
+                *role = match placement.leader {
+                    None => Role::Leaderless,
+                    Some(_) if leads => {
+                        Role::Leader(Box::new(Leader::new(self.me, placement, log_end, now_ms)))
+                    }
+                    Some(leader) => Role::Follower { leader, in_sync: placement.isr.contains(&self.me) },
+                };
+            }
+        }
+        self.commit();
+    }
+
+    /// The replica's part in its partition.
+    pub fn standing(&self) -> Standing {
+        match self.role {
+            Role::Leaderless => Standing::Leaderless,
+            Role::Leader(ref leader) => Standing::Leader { holds_writes: leader.holds_writes() },
+            Role::Follower { leader, in_sync } => Standing::Follower { leader, in_sync },
+        }
+    }
+
+    /// Whether it leads its partition.
+    pub fn is_leader(&self) -> bool {
+        self.leader().is_some()
+    }
+
+    /// The leader epoch of the newest placement.
+    pub fn leader_epoch(&self) -> i32 {
+        self.leader_epoch
+    }
+
+    /// Records below this offset are committed.
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark
+    }
+
+    /// Every replica has compacted its log below this offset, so tombstones there may go.
+    pub fn compacted_everywhere(&self) -> i64 {
+        self.compacted_everywhere
+    }
+
+    /// All that others may wait on.
+    pub fn vitals(&self) -> Vitals {
+        Vitals {
+            standing: self.standing(),
+            partition_epoch: self.partition_epoch,
+            log_start: self.log.start_offset(),
+            log_end: self.log.end_offset(),
+            synced_end: self.syncs_every_write().then(|| self.log.flushed_offset()),
+            high_watermark: self.high_watermark,
+            compacted: (self.log.compacted_offset(), self.compacted_everywhere),
+        }
+    }
+
+    /// How far the log reaches, for an election.
+    pub fn report(&self) -> LogReport {
+        LogReport { last_epoch: self.log.last_batch_epoch().unwrap_or(-1), log_end: self.log.end_offset() }
+    }
+
+    /// The log, to read.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// Works on the log: flushes, retention, compaction, repair. Appends go through the replica.
+    pub fn tend_log<R>(&mut self, work: impl FnOnce(&mut Log) -> R) -> R {
+        let result = work(&mut self.log);
+        self.commit();
+        result
+    }
+
+    /// Gives the log up, to close or delete it.
+    pub fn into_log(self) -> Log {
+        self.log
+    }
+
+    /// Whether `flush.messages` asks for a flush now.
+    pub fn wants_flush(&self) -> bool {
+        self.log.end_offset() - self.log.flushed_offset() >= self.log.config().flush_messages
+    }
+
+    fn syncs_every_write(&self) -> bool {
+        self.log.config().flush_messages == 1
+    }
+
+    /// How much of this log counts as held.
+    fn safe_end(&self) -> i64 {
+        if self.syncs_every_write() { self.log.flushed_offset() } else { self.log.end_offset() }
+    }
+
+    fn leader(&self) -> Option<&Leader> {
+        match &self.role {
+            Role::Leader(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    fn ends(&self) -> Ends {
+        Ends { log_end: self.log.end_offset(), high_watermark: self.high_watermark }
+    }
+
+    /// Moves the marks as far as what is known allows.
+    fn commit(&mut self) {
+        if let Role::Leader(leader) = &self.role {
+            let committable = leader.committable(self.safe_end());
+            self.high_watermark = self.high_watermark.max(committable.unwrap_or(0));
+            let compacted = leader.followers().map(|f| f.position().map_or(0, |at| at.compacted));
+            self.compacted_everywhere = compacted.fold(self.log.compacted_offset(), i64::min);
+        }
+        self.high_watermark = self.high_watermark.clamp(self.log.start_offset(), self.log.end_offset());
+    }
+}

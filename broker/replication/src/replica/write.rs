@@ -1,0 +1,95 @@
+//! Producers' writes, from the append to the answer.
+
+use evenkeel_log::batch::CheckedBatch;
+use evenkeel_log::{AppendError, Appended};
+use kafka_protocol::ResponseError;
+
+use super::{Now, Replica, Role};
+
+/// Who must hold a write before it is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// The leader: `acks=0` and `acks=1`.
+    Leader,
+    /// The whole ISR, and at least its minimum: `acks=all`.
+    All,
+}
+
+/// A write that is in the leader's log, and awaits its [`Replica::outcome`].
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// Where it is in the log. For a producer's retry, that is where its first copy is.
+    pub appended: Appended,
+    acks: Acks,
+    reign: i32,
+}
+
+/// Why nothing was written.
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// Another broker leads, or none does.
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    /// Try again when the replica's standing changes.
+    #[error("the partition is being handed over to another broker")]
+    HandingOver,
+    /// An `acks=all` write could not be committed.
+    #[error("{in_sync} replicas are in sync, and min.insync.replicas is {needed}")]
+    NotEnoughReplicas {
+        /// The size of the ISR.
+        in_sync: usize,
+        /// Its minimum.
+        needed: usize,
+    },
+    /// The log refused it.
+    #[error(transparent)]
+    Log(#[from] AppendError),
+}
+
+impl WriteError {
+    /// Kafka's error code.
+    pub fn code(&self) -> i16 {
+        match self {
+            Self::NotLeader | Self::HandingOver => ResponseError::NotLeaderOrFollower.code(),
+            Self::NotEnoughReplicas { .. } => ResponseError::NotEnoughReplicas.code(),
+            Self::Log(error) => error.code(),
+        }
+    }
+}
+
+impl Replica {
+    /// Appends a batch as the leader.
+    pub fn write(&mut self, batch: &CheckedBatch<'_>, acks: Acks, now: Now) -> Result<Ticket, WriteError> {
+        let Role::Leader(leader) = &mut self.role else { return Err(WriteError::NotLeader) };
+        if leader.holds_writes() {
+            return Err(WriteError::HandingOver);
+        }
+        if acks == Acks::All && leader.placement.is_under_min_isr() {
+            let (in_sync, needed) = (leader.placement.isr.len(), leader.placement.min_isr);
+            return Err(WriteError::NotEnoughReplicas { in_sync, needed });
+        }
+        leader.before_append(self.log.end_offset(), now.monotonic_ms);
+        let appended = self.log.append_as_leader(batch, self.leader_epoch, now.unix_ms)?;
+        let reign = leader.reign;
+        self.commit();
+        Ok(Ticket { appended, acks, reign })
+    }
+
+    /// The answer to a write, once there is one. An error leaves open whether the write survives.
+    pub fn outcome(&self, ticket: &Ticket) -> Option<Result<(), ResponseError>> {
+        let end = ticket.appended.end_offset;
+        let Some(leader) = self.leader().filter(|leader| leader.reign == ticket.reign) else {
+            // Today's high watermark proves nothing: other records may have taken those offsets.
+            let committed = self.past_reign.is_some_and(|(reign, mark)| reign == ticket.reign && end <= mark);
+            return Some(if committed { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) });
+        };
+        match ticket.acks {
+            Acks::Leader => (end <= self.safe_end()).then_some(Ok(())),
+            Acks::All if end <= self.high_watermark => Some(Ok(())),
+            Acks::All => leader
+                .placement
+                .is_under_min_isr()
+                .then_some(Err(ResponseError::NotEnoughReplicasAfterAppend)),
+        }
+    }
+}
