@@ -1,6 +1,30 @@
 //! Where replicas should be, which steps come next, and whether a broker may stop.
+//!
+//! Nothing here does I/O or reads a clock. [`decide`] is the way in.
 
 pub mod balance;
+mod desired;
+mod engine;
+mod gate;
+mod health;
+mod observed;
+mod rates;
+mod record;
+mod report;
 pub mod snapshot;
+mod step;
+mod words;
 
+pub use desired::{Balance, Desired, LeaderRebalance, Mode, Plan, Topic};
+pub use engine::{Decision, GRACE, Memory, decide};
+pub use gate::{Gate, Quorum, Voter, may_stop};
+pub use health::{BrokerHealth, Health, Verdict, health};
+pub use observed::{
+    FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
+    LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, Throttle, TopicSettings,
+};
+pub use rates::WriteRates;
+pub use record::Record;
+pub use report::{Counts, Event, MoveReport, PlanReport, Reason, State};
 pub use snapshot::{Broker, BrokerId, Partition, PartitionKey, Snapshot};
+pub use step::{Failure, FailureKind, Layout, Step};

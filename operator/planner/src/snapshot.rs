@@ -100,6 +100,11 @@ impl Snapshot {
         self.broker(id).is_some_and(|broker| !broker.down)
     }
 
+    /// How many replicas a broker holds, those that moves are adding or removing included.
+    pub fn replicas_on(&self, id: BrokerId) -> usize {
+        self.partitions.iter().filter(|partition| partition.replicas.contains(&id)).count()
+    }
+
     /// Finds a partition's place in `partitions`, in a sorted snapshot.
     pub fn position(&self, topic: &str, partition: i32) -> Option<usize> {
         self.partitions

@@ -1,0 +1,312 @@
+//! Checks the moves that are wanted, and starts as many as the limits allow.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Pass, Survey, Want,
+    problem::Problem,
+    track::{Phase, Tracked},
+};
+use crate::{
+    Broker, BrokerId, MIN_INSYNC_REPLICAS, Mode, Partition, Reason, Step,
+    record::Move,
+    words::{self, Few},
+};
+
+/// The most moves in the record. With the longest topic names, that is well under the 1 MiB that a
+/// Kubernetes object may take.
+const MOST_TRACKED: usize = 800;
+
+/// The most of them that copy nothing, since each is followed by an election.
+const MOST_INSTANT: usize = 100;
+
+/// Kafka's throttle is too coarse for rates below this.
+pub(super) const TINY_THROTTLE: u64 = 1 << 20;
+
+impl Pass<'_> {
+    /// Returns the partitions whose move could start, oldest plan first. Blames what can't.
+    pub(super) fn admit(&mut self, survey: &mut Survey, dry_run: Option<usize>) -> Vec<usize> {
+        let mut wanted: Vec<_> = (survey.wants.iter())
+            .filter(|(at, want)| {
+                let partition = &self.snapshot.partitions[**at];
+                let acts = self.desired.plans[want.plan].mode.acts();
+                dry_run.map_or(acts, |plan| plan == want.plan)
+                    && partition.replicas != want.replicas
+                    && !partition.is_moving()
+                    && self.tracked.get(at).is_none_or(|tracked| tracked.phase == Phase::Over)
+            })
+            .collect();
+        wanted.sort_by_key(|(_, want)| want.plan);
+
+        let mut disks = Disks::new(self);
+        let (mut admitted, mut short) = (Vec::new(), Vec::new());
+        for (&at, want) in wanted {
+            let partition = &self.snapshot.partitions[at];
+            let claims = survey.claims.get(&partition.topic);
+            let planned_min_isr = claims
+                .and_then(|claims| *claims.config.get(MIN_INSYNC_REPLICAS)?)
+                .and_then(|claim| claim.value.trim().parse::<usize>().ok());
+            if let Some(problem) = self.obstacle(partition, want, planned_min_isr) {
+                survey.tallies[want.plan].blame(words::name(partition), problem);
+            } else if self.min_isr_floor(partition, &want.replicas) > want.replicas.len() {
+                // The plan lowers the minimum too, and that comes first.
+            } else if let Some(broker) = disks.reserve(partition, &want.replicas) {
+                short.push((partition, want.plan, broker));
+            } else {
+                admitted.push(at);
+            }
+        }
+        for (partition, plan, broker) in short {
+            if !disks.will_have_room(broker, partition.size_bytes) {
+                let text = format!(
+                    "broker {broker} lacks the disk space; grow its disk, free some, or choose \
+                     another broker"
+                );
+                let problem = Problem::lasting(Reason::NotEnoughDisk, text);
+                survey.tallies[plan].blame(words::name(partition), problem);
+            }
+        }
+        admitted
+    }
+
+    fn obstacle(
+        &self,
+        partition: &Partition,
+        want: &Want,
+        planned_min_isr: Option<usize>,
+    ) -> Option<Problem> {
+        let adding = || want.replicas.iter().copied().filter(|id| !partition.replicas.contains(id));
+        let absent = |id| Problem::with_broker(id, self.snapshot, &self.desired.expected);
+        if let Some(problem) = adding().filter_map(absent).min() {
+            return Some(problem);
+        }
+        if let Some(id) = adding().find(|id| self.desired.leaving.contains(id)) {
+            let text = format!(
+                "broker {id} is leaving the cluster; choose another broker, or keep that one"
+            );
+            return Some(Problem::lasting(Reason::Conflict, text));
+        }
+        let floor = match planned_min_isr {
+            Some(planned) if want.replicas.len() < partition.replicas.len() => planned,
+            _ => self.min_isr_floor(partition, &want.replicas),
+        };
+        if want.replicas.len() < floor {
+            let text = format!(
+                "{} would be fewer than min.insync.replicas, which is {floor}; lower that in the \
+                 topic's config, or keep more replicas",
+                words::count(want.replicas.len(), "replica")
+            );
+            return Some(Problem::lasting(Reason::BelowMinIsr, text));
+        }
+        if partition.leader.is_none() {
+            return Some(Problem::leaderless(&partition.replicas));
+        }
+        let lagging =
+            || want.replicas.iter().copied().filter(|id| partition.out_of_sync.contains(id));
+        let in_sync_after = want.replicas.len() - lagging().count();
+        let needed = partition.min_isr.unwrap_or(1).min(want.replicas.len());
+        if in_sync_after < needed.min(partition.isr().count()) {
+            let text = format!(
+                "too few in-sync replicas would be left while {} is out of sync; let it catch up, \
+                 or keep other replicas",
+                words::brokers(lagging())
+            );
+            return Some(Problem::passing(Reason::BelowMinIsr, text));
+        }
+        if !self.observed.topics.contains_key(&partition.topic) {
+            return Some(Problem::unread_settings());
+        }
+        // Its throttle couldn't be set, so the move would run flat out.
+        let copying = partition.leader.filter(|_| adding().next().is_some()).into_iter();
+        let mute = copying.chain(adding()).find(|id| !self.observed.rates.contains_key(id));
+        mute.map(Problem::silent)
+    }
+
+    /// The fewest replicas that a partition may shrink to.
+    fn min_isr_floor(&self, partition: &Partition, wanted: &[BrokerId]) -> usize {
+        let shrinks = wanted.len() < partition.replicas.len();
+        let settings = self.observed.topics.get(&partition.topic);
+        let chosen = settings.and_then(|settings| settings.chosen_min_isr);
+        chosen.filter(|_| shrinks && !self.shrinks_with_cluster(&partition.topic)).unwrap_or(1)
+    }
+
+    pub(super) fn start_moves(&mut self, survey: &mut Survey, admitted: &[usize]) {
+        let mut slots = Slots::new(self);
+        let mut started = BTreeMap::<usize, Few>::new();
+        for &at in admitted.iter().filter(|_| !self.desired.suspend) {
+            let (partition, want) = (&self.snapshot.partitions[at], &survey.wants[&at]);
+            let step =
+                Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
+            let turn = self.memory.turn(&step, self.tag(want.plan), self.now);
+            let tally = &mut survey.tallies[want.plan];
+            if turn.keeps_being_undone {
+                tally.blame(words::name(partition), Problem::undone("this placement"));
+                continue;
+            }
+            if let Some(failure) = &turn.failure {
+                let problem = Problem::failed("start the move", failure, Reason::Refused);
+                tally.blame(words::name(partition), problem);
+            }
+            let entry = Move {
+                key: partition.key(),
+                plan: self.desired.plans[want.plan].id.clone(),
+                from: partition.replicas.clone(),
+                to: want.replicas.clone(),
+            };
+            if !turn.due
+                || self.is_disputed(partition)
+                || self.tracked.len() >= MOST_TRACKED
+                || !slots.take(&entry, partition, self)
+            {
+                continue;
+            }
+            let line = format_args!("{} from {:?} to {:?}", entry.key, entry.from, entry.to);
+            started.entry(want.plan).or_default().add(line);
+            let (plan, phase) = (Some(want.plan), Phase::Running);
+            self.tracked.insert(at, Tracked { entry, plan, phase, problem: None });
+            self.steps.push(step);
+        }
+        for (plan, moves) in started {
+            self.tell(Some(plan), false, "MovesStarted", format!("Moving {moves}"));
+        }
+        self.tell_of_cancels();
+    }
+
+    fn tell_of_cancels(&mut self) {
+        let mut cancelled = BTreeMap::<Option<usize>, Few>::new();
+        for step in &self.steps {
+            if let Step::Cancel { partition } = step
+                && let Some(at) = self.snapshot.position(&partition.topic, partition.partition)
+                && let Some(tracked) = self.tracked.get(&at)
+            {
+                let line = format_args!("{partition} to {:?}", tracked.entry.from);
+                cancelled.entry(tracked.plan).or_default().add(line);
+            }
+        }
+        for (plan, moves) in cancelled {
+            self.tell(plan, false, "MovesCancelled", format!("Taking back {moves}"));
+        }
+    }
+
+    /// Warns once for each revision of a plan that moves data at a rate that is probably a slip.
+    pub(super) fn warn_of_tiny_throttle(&mut self, plan: usize) {
+        let Some(rate) = self.desired.throttle.filter(|&rate| rate < TINY_THROTTLE) else { return };
+        if self.desired.plans[plan].mode != Mode::DryRun
+            && self.memory.is_new(("tiny", self.tag(plan), rate), self.now)
+        {
+            let message = format!(
+                "The throttle is {rate} bytes a second, so moves will crawl; for megabytes, write \
+                 it like 50Mi"
+            );
+            self.tell(Some(plan), true, "TinyThrottle", message);
+        }
+    }
+}
+
+/// How many moves each broker takes part in.
+struct Slots {
+    taken: BTreeMap<BrokerId, usize>,
+    instant: usize,
+}
+
+impl Slots {
+    fn new(pass: &Pass) -> Self {
+        let mut slots = Self { taken: BTreeMap::new(), instant: 0 };
+        for (&at, tracked) in &pass.tracked {
+            let (partition, entry) = (&pass.snapshot.partitions[at], &tracked.entry);
+            // A move that waits for a dead broker must not hold up the moves of the living.
+            let copying = |id| pass.snapshot.is_up(id) && !partition.is_in_sync(id);
+            if matches!(tracked.phase, Phase::Running | Phase::Undoing)
+                && partition.leader.is_some()
+                && entry.adding().any(copying)
+            {
+                for id in participants(entry, partition, pass) {
+                    *slots.taken.entry(id).or_default() += 1;
+                }
+            }
+        }
+        slots
+    }
+
+    fn take(&mut self, entry: &Move, partition: &Partition, pass: &Pass) -> bool {
+        if !entry.copies() {
+            self.instant += 1;
+            return self.instant <= MOST_INSTANT;
+        }
+        let brokers = participants(entry, partition, pass);
+        let has_room = |id| self.taken.get(id).copied().unwrap_or(0) < pass.desired.max_per_broker;
+        let free = brokers.iter().all(has_room);
+        for id in brokers.into_iter().filter(|_| free) {
+            *self.taken.entry(id).or_default() += 1;
+        }
+        free
+    }
+}
+
+/// The live brokers that gain, lose or serve the replica.
+fn participants(entry: &Move, partition: &Partition, pass: &Pass) -> Vec<BrokerId> {
+    let mut brokers: Vec<_> =
+        entry.adding().chain(entry.removing()).chain(partition.leader).collect();
+    brokers.retain(|&id| pass.snapshot.is_up(id));
+    brokers.sort_unstable();
+    brokers.dedup();
+    brokers
+}
+
+/// The room on each broker that tells, less what moves will take.
+struct Disks {
+    room: BTreeMap<BrokerId, u64>,
+    freeing: BTreeMap<BrokerId, u64>,
+}
+
+impl Disks {
+    fn new(pass: &Pass) -> Self {
+        let room = pass.snapshot.brokers.iter().filter_map(|b| Some((b.id, usable_bytes(b)?)));
+        let mut disks = Self { room: room.collect(), freeing: BTreeMap::new() };
+        for partition in pass.snapshot.partitions.iter().filter(|p| p.is_moving()) {
+            for &id in &partition.adding {
+                disks.consume(id, partition.bytes_missing_on(id));
+            }
+            for &id in &partition.removing {
+                *disks.freeing.entry(id).or_default() += partition.size_bytes;
+            }
+        }
+        disks
+    }
+
+    fn consume(&mut self, id: BrokerId, bytes: u64) {
+        self.room.entry(id).and_modify(|room| *room = room.saturating_sub(bytes));
+    }
+
+    /// Sets room aside for a move, or returns a broker that lacks it.
+    fn reserve(&mut self, partition: &Partition, wanted: &[BrokerId]) -> Option<BrokerId> {
+        let adding = || wanted.iter().copied().filter(|id| !partition.replicas.contains(id));
+        let size = partition.size_bytes;
+        if let Some(id) = adding().find(|id| self.room.get(id).is_some_and(|&room| room < size)) {
+            return Some(id);
+        }
+        adding().for_each(|id| self.consume(id, size));
+        for &id in partition.replicas.iter().filter(|id| !wanted.contains(id)) {
+            *self.freeing.entry(id).or_default() += size;
+        }
+        None
+    }
+
+    /// Whether the moves that leave a broker make room for this much more.
+    fn will_have_room(&mut self, id: BrokerId, bytes: u64) -> bool {
+        let lacking = bytes.saturating_sub(self.room.get(&id).copied().unwrap_or(0));
+        let freeing = self.freeing.entry(id).or_default();
+        let enough = *freeing >= lacking;
+        if enough {
+            *freeing -= lacking;
+            self.consume(id, bytes);
+        }
+        enough
+    }
+}
+
+/// Leaves producers a twentieth of the disk, or a gibibyte if that is less.
+fn usable_bytes(broker: &Broker) -> Option<u64> {
+    let margin = (broker.capacity_bytes.unwrap_or(0) / 20).min(1 << 30);
+    Some(broker.free_bytes?.saturating_sub(margin))
+}

@@ -1,0 +1,265 @@
+//! Computes the placements that plans leave open: first what rules force, then balance.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Pass, Survey, Want,
+    claims::{Claims, TopicClaims, topics},
+    problem::Problem,
+    targets::{Computed, Target},
+};
+use crate::{
+    BrokerId, Mode, Partition, Reason, Snapshot,
+    balance::{self, Cause, Constraints, Rule, Shape},
+    record::Move,
+};
+
+/// What the placements of one topic must obey.
+struct Limits {
+    factor: Option<usize>,
+    only: Vec<BrokerId>,
+    barred: BTreeSet<BrokerId>,
+}
+
+/// A computation under way.
+struct Draft<'p, 'a> {
+    pass: &'p Pass<'a>,
+    claims: &'p Claims<'a>,
+    /// The cluster as it will be once all that is decided so far has happened.
+    future: Snapshot,
+    decided: Vec<bool>,
+    result: Computed,
+}
+
+/// `moves` are the record's, and `lost` the brokers that have been down for long.
+pub(super) fn compute<'a>(
+    pass: &Pass<'a>,
+    survey: &Survey<'a>,
+    members: &[usize],
+    moves: &BTreeMap<usize, &Move>,
+    lost: &BTreeSet<BrokerId>,
+) -> Computed {
+    let mut draft = Draft::new(pass, survey);
+    draft.keep_moves_that_fit(moves, lost);
+    draft.repair();
+    members.iter().for_each(|&plan| draft.balance(plan));
+    draft.result
+}
+
+impl<'p, 'a> Draft<'p, 'a> {
+    fn new(pass: &'p Pass<'a>, survey: &'p Survey<'a>) -> Self {
+        let mut draft = Self {
+            pass,
+            claims: &survey.claims,
+            future: pass.snapshot.clone(),
+            decided: vec![false; pass.snapshot.partitions.len()],
+            result: Computed {
+                at: pass.now,
+                assumptions: 0,
+                targets: BTreeMap::new(),
+                problems: Vec::new(),
+                notes: Vec::new(),
+            },
+        };
+        for (&at, want) in &survey.wants {
+            draft.assume(at, &want.replicas);
+            draft.decided[at] = true;
+        }
+        draft
+    }
+
+    fn assume(&mut self, at: usize, replicas: &[BrokerId]) {
+        let partition = &mut self.future.partitions[at];
+        partition.replicas = replicas.to_vec();
+        partition.adding.clear();
+        partition.removing.clear();
+    }
+
+    fn decide(&mut self, at: usize, plan: usize, replicas: Vec<BrokerId>) {
+        let from = self.future.partitions[at].target();
+        self.assume(at, &replicas);
+        self.decided[at] = true;
+        self.result.targets.insert(at, Target { from, want: Want { plan, replicas } });
+    }
+
+    fn give_up(&mut self, at: usize, plan: usize, problem: Problem) {
+        self.decided[at] = true;
+        self.result.problems.push((plan, Some(at), problem));
+    }
+
+    /// A running move stays if it still serves. Otherwise planning starts from where it began.
+    fn keep_moves_that_fit(&mut self, moves: &BTreeMap<usize, &Move>, lost: &BTreeSet<BrokerId>) {
+        for (&at, entry) in moves {
+            if self.decided[at] {
+                continue;
+            }
+            let partition = &self.pass.snapshot.partitions[at];
+            let arrived = !partition.is_moving() && partition.replicas == entry.to;
+            self.assume(at, if arrived { &entry.to } else { &entry.from });
+            let (Some(plan), Some(claims)) =
+                (self.pass.plan_with_id(&entry.plan), self.claims.get(&entry.key.topic))
+            else {
+                continue;
+            };
+            let barred = self.pass.barred(claims);
+            let keeps_factor = claims.factor.is_some()
+                || entry.to.len() == entry.from.len()
+                || self.pass.shrinks_with_cluster(&entry.key.topic);
+            let fits = claims.is_governed_by(plan)
+                && self.pass.desired.plans[plan].mode != Mode::Cancel
+                && claims.broken_by(&entry.to).is_none()
+                && keeps_factor
+                && !entry.to.iter().any(|id| barred.contains(id))
+                && !entry.adding().any(|id| lost.contains(&id));
+            if fits {
+                self.decide(at, plan, entry.to.clone());
+            }
+        }
+    }
+
+    fn limits(&self, claims: &TopicClaims) -> Limits {
+        Limits {
+            factor: claims.factor.map(|factor| factor.value),
+            only: claims.only.into_iter().flat_map(|only| only.value).copied().collect(),
+            barred: self.pass.barred(claims),
+        }
+    }
+
+    /// Makes the changes that replication factors and `onlyBrokers` force, for all plans at once.
+    fn repair(&mut self) {
+        let mut broken = Vec::new();
+        for (topic, range) in topics(self.pass.snapshot) {
+            let Some(claims) = self.claims.get(topic) else { continue };
+            if claims.factor.is_none() && claims.only.is_none() {
+                continue;
+            }
+            let limits = self.limits(claims);
+            let mut owners = Vec::new();
+            for at in range {
+                let held = self.future.partitions[at].target();
+                let Some(plan) = claims.broken_by(&held).filter(|_| !self.decided[at]) else {
+                    continue;
+                };
+                let factor = limits.factor.unwrap_or(held.len());
+                match self.pass.shortage(factor, &limits.only, &limits.barred, &held) {
+                    Some(problem) => self.give_up(at, plan, problem),
+                    None => owners.push((at, plan)),
+                }
+            }
+            let allowed: Vec<_> = (self.future.brokers.iter().map(|broker| broker.id))
+                .filter(|id| limits.only.is_empty() || limits.only.contains(id))
+                .filter(|id| !limits.barred.contains(id))
+                .collect();
+            broken.extend((!owners.is_empty()).then_some((limits.factor, allowed, owners)));
+        }
+        if broken.is_empty() {
+            return;
+        }
+        let mut rules = vec![Rule::Leave; self.decided.len()];
+        let mut owner = BTreeMap::new();
+        for (factor, allowed, owners) in &broken {
+            for &(at, plan) in owners {
+                rules[at] =
+                    Rule::Repair(Shape { replication_factor: *factor, only_brokers: allowed });
+                owner.insert(at, plan);
+            }
+        }
+        let drain = self.pass.desired.leaving.clone();
+        let tolerance_percent = balance::DEFAULT_TOLERANCE_PERCENT;
+        self.propose(&Constraints { rules, drain, tolerance_percent }, |at| {
+            owner.get(&at).copied()
+        });
+    }
+
+    /// Drains and evens out the topics that one plan balances.
+    fn balance(&mut self, plan: usize) {
+        let pass = self.pass;
+        let Some(balance) = &pass.desired.plans[plan].balance else { return };
+        let drain: BTreeSet<_> =
+            balance.exclude_brokers.union(&pass.desired.leaving).copied().collect();
+        let absent = balance.tolerance_percent.and_then(|_| self.absent_broker(&drain));
+        let tolerance = balance.tolerance_percent.filter(|_| absent.is_none());
+        if !pass.milestones[plan].reached {
+            self.result.problems.extend(absent.map(|problem| (plan, None, problem)));
+        }
+
+        let claims = self.claims;
+        let mine: Vec<_> = topics(pass.snapshot)
+            .filter_map(|(topic, range)| Some((claims.get(topic)?, range)))
+            .filter(|(claims, _)| claims.balancer == Some(plan))
+            .map(|(claims, range)| (self.limits(claims), range))
+            .collect();
+        let mut rules = vec![Rule::Leave; self.decided.len()];
+        for (limits, range) in &mine {
+            for at in range.clone() {
+                if self.decided[at] {
+                    continue;
+                }
+                match self.shape(&self.future.partitions[at], limits) {
+                    Ok(shape) if tolerance.is_some() => rules[at] = Rule::Balance(shape),
+                    Ok(shape) => rules[at] = Rule::Repair(shape),
+                    Err(problem) => self.give_up(at, plan, problem),
+                }
+            }
+        }
+        let mut tolerance_percent = tolerance.unwrap_or(balance::DEFAULT_TOLERANCE_PERCENT);
+        if pass.milestones[plan].balancing {
+            tolerance_percent = tolerance_percent.div_ceil(2);
+        }
+        let notes = self.propose(&Constraints { rules, drain, tolerance_percent }, |_| Some(plan));
+        if tolerance.is_some() && !pass.milestones[plan].balancing {
+            self.result.notes.extend(notes.into_iter().map(|note| (plan, note)));
+        }
+    }
+
+    fn shape<'l>(&self, partition: &Partition, limits: &'l Limits) -> Result<Shape<'l>, Problem> {
+        let mut shape = Shape { replication_factor: limits.factor, only_brokers: &limits.only };
+        if !partition.replicas.iter().any(|id| limits.barred.contains(id)) {
+            return Ok(shape);
+        }
+        let held = partition.target();
+        if limits.factor.is_none() && self.pass.shrinks_with_cluster(&partition.topic) {
+            shape.replication_factor = Some(held.len().min(self.pass.desired.expected.len()));
+        }
+        let factor = shape.replication_factor.unwrap_or(held.len());
+        self.pass.shortage(factor, &limits.only, &limits.barred, &held).map_or(Ok(shape), Err)
+    }
+
+    /// Balancing around a broker that is about to come would move the same data twice.
+    fn absent_broker(&self, drain: &BTreeSet<BrokerId>) -> Option<Problem> {
+        let (snapshot, expected) = (&self.future, &self.pass.desired.expected);
+        let holds = |id: BrokerId| snapshot.partitions.iter().any(|p| p.replicas.contains(&id));
+        let down = snapshot.brokers.iter().filter(|b| b.down && holds(b.id)).map(|b| b.id);
+        let late = expected.iter().copied().filter(|&id| !snapshot.is_up(id));
+        let id = down.chain(late).find(|id| !drain.contains(id))?;
+        let text = format!(
+            "balancing waits for broker {id}, which is not running; bring it up, or drain it by \
+             retire or balance.excludeBrokers"
+        );
+        Some(Problem::passing(Reason::BrokerDown, text))
+    }
+
+    fn propose(
+        &mut self,
+        constraints: &Constraints,
+        owner: impl Fn(usize) -> Option<usize>,
+    ) -> Vec<String> {
+        let proposal = balance::balance(&self.future, constraints);
+        for change in proposal.changes {
+            if let Some(plan) = owner(change.index) {
+                self.decide(change.index, plan, change.replicas);
+            }
+        }
+        for blocked in proposal.blocked {
+            let (reason, advice) = match blocked.cause {
+                Cause::NotEnoughDisk => (Reason::NotEnoughDisk, "add brokers or disk space"),
+                _ => (Reason::NotEnoughBrokers, "add brokers, or lower the replication factor"),
+            };
+            if let Some(plan) = owner(blocked.index) {
+                let problem = Problem::lasting(reason, format!("{}; {advice}", blocked.cause));
+                self.give_up(blocked.index, plan, problem);
+            }
+        }
+        proposal.notes
+    }
+}

@@ -1,0 +1,82 @@
+//! Gives leadership back to first replicas when a broker is over the imbalance limit.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use super::Pass;
+use crate::{BrokerId, Partition, PartitionKey, Step, health::leader_imbalance, words};
+
+/// The most elections in one pass. Each holds its partition's writes for a moment.
+const BATCH: usize = 100;
+
+#[derive(Debug, Default)]
+pub(super) struct Rebalance {
+    last_check: Option<Instant>,
+    /// Elect whatever the imbalance, without waiting for the next check.
+    pub requested: bool,
+    /// What the last check found, and is yet to be elected.
+    queue: VecDeque<PartitionKey>,
+}
+
+impl Pass<'_> {
+    pub(super) fn rebalance_leaders(&mut self) {
+        let Some(policy) = self.desired.leader_rebalance.filter(|_| !self.desired.suspend) else {
+            self.memory.rebalance = Rebalance::default();
+            return;
+        };
+        let requested = std::mem::take(&mut self.memory.rebalance.requested);
+        if requested || self.next_leader_check() == Some(Duration::ZERO) {
+            self.check_leaders(if requested { 0 } else { policy.imbalance_percent });
+        }
+        while self.has_room_for_election()
+            && let Some(key) = self.memory.rebalance.queue.pop_front()
+        {
+            let partition = self.snapshot.partition(&key.topic, key.partition);
+            let step = Step::Elect { partition: key };
+            if partition.is_some_and(|p| self.is_electable(p)) && !self.steps.contains(&step) {
+                self.steps.push(step);
+            }
+        }
+    }
+
+    fn check_leaders(&mut self, limit_percent: u32) {
+        let imbalance = leader_imbalance(self.snapshot);
+        let over = |id: BrokerId| imbalance.get(&id).is_some_and(|it| it.is_over(limit_percent));
+        let queue: VecDeque<_> = (self.snapshot.partitions.iter())
+            .filter(|p| self.is_electable(p) && (over(p.replicas[0]) || p.leader.is_some_and(over)))
+            .map(Partition::key)
+            .collect();
+        if !queue.is_empty() {
+            let partitions: words::Few = queue.iter().collect();
+            let message = format!("Giving leadership of {partitions} back to the first replica");
+            self.tell(None, false, "RebalancingLeaders", message);
+        }
+        self.memory.rebalance = Rebalance { last_check: Some(self.now), requested: false, queue };
+    }
+
+    pub(super) fn next_leader_check(&self) -> Option<Duration> {
+        let policy = self.desired.leader_rebalance.filter(|_| !self.desired.suspend)?;
+        let last = self.memory.rebalance.last_check;
+        let since = last.map_or(Duration::MAX, |at| self.now.saturating_duration_since(at));
+        Some(policy.interval.saturating_sub(since))
+    }
+
+    /// Whether the first replica doesn't lead, and is fit to.
+    pub(super) fn is_electable(&self, partition: &Partition) -> bool {
+        partition.replicas.first().is_some_and(|&first| {
+            partition.leader != Some(first)
+                && !partition.is_moving()
+                && partition.is_in_sync(first)
+                && self.snapshot.is_up(first)
+                && !self.desired.leaving.contains(&first)
+                && !self.desired.stopping.contains(&first)
+                && !self.is_disputed(partition)
+        })
+    }
+
+    pub(super) fn has_room_for_election(&self) -> bool {
+        self.steps.iter().filter(|step| matches!(step, Step::Elect { .. })).count() < BATCH
+    }
+}

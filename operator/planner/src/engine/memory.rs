@@ -1,0 +1,158 @@
+//! What the engine keeps between passes, and can afford to lose.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::{Duration, Instant},
+};
+
+use super::{LAG, leaders::Rebalance, progress::Progress, targets::Computed};
+use crate::{BrokerId, Failure, FailureKind, Step, Throttle};
+
+/// How often a change is made, the first time included, before we conclude that it is being undone.
+const MOST_REPEATS: u32 = 4;
+/// How long a change that keeps being undone is left alone.
+const TRUCE: Duration = Duration::from_secs(300);
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+const RETRY_PASSING: Duration = Duration::from_millis(200);
+const RETRY_REFUSED: Duration = Duration::from_secs(10);
+
+/// Clocks, caches and the answers to recent steps. Losing it costs some time, and nothing else.
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// Since when something has held in every pass, and whether this pass has seen it.
+    timers: HashMap<u64, (Instant, bool)>,
+    attempts: HashMap<Step, Attempt>,
+    /// The last lists that the cluster gave a definite answer to, with no write since.
+    pub(super) answered_lists: HashMap<String, Throttle>,
+    /// The same for rates.
+    pub(super) answered_rates: HashMap<BrokerId, Throttle>,
+    pub(super) throttle_failure: Option<Failure>,
+    pub(super) last_change: Option<Instant>,
+    pub(super) last_failure: Option<Instant>,
+    /// By the id of the dry run that they are for, or `None` for the real ones.
+    pub(super) computed: BTreeMap<Option<String>, Computed>,
+    pub(super) progress: Progress,
+    pub(super) rebalance: Rebalance,
+}
+
+#[derive(Debug)]
+struct Attempt {
+    /// Who asks: another revision of a plan starts afresh.
+    tag: u64,
+    last: Option<(Instant, Result<(), Failure>)>,
+    times_accepted: u32,
+}
+
+/// What the past says about sending a step now.
+#[derive(Debug, Default)]
+pub(super) struct Turn {
+    pub due: bool,
+    pub failure: Option<Failure>,
+    pub keeps_being_undone: bool,
+}
+
+impl Memory {
+    /// Takes note of what came of each step of a decision.
+    pub fn learn(&mut self, steps: &[Step], results: &[Result<(), Failure>], now: Instant) {
+        self.throttle_failure = None;
+        for (step, result) in steps.iter().zip(results) {
+            let answered = !matches!(result, Err(Failure { kind: FailureKind::Passing, .. }));
+            match step {
+                Step::ThrottleTopic { topic, lists } if answered => {
+                    self.answered_lists.insert(topic.clone(), lists.clone());
+                }
+                Step::ThrottleBroker { broker, rates } if answered => {
+                    self.answered_rates.insert(*broker, rates.clone());
+                }
+                _ => {}
+            }
+            if let (Step::ThrottleTopic { .. } | Step::ThrottleBroker { .. }, Err(failure)) =
+                (step, result)
+            {
+                self.throttle_failure = Some(failure.clone());
+            }
+            if let Some(attempt) = self.attempts.get_mut(step) {
+                attempt.times_accepted += u32::from(result.is_ok());
+                attempt.last = Some((now, result.clone()));
+            }
+            match result {
+                Ok(()) => self.last_change = Some(now),
+                Err(_) => self.last_failure = Some(now),
+            }
+        }
+    }
+
+    /// Makes the next pass give every leadership back that it can, whatever the imbalance.
+    pub fn return_leaders(&mut self) {
+        self.rebalance.requested = true;
+    }
+
+    /// For how long every pass has asked about `what`.
+    pub(super) fn age(&mut self, what: impl Hash, now: Instant) -> Duration {
+        let (since, seen) = self.timers.entry(hash(what)).or_insert((now, true));
+        *seen = true;
+        now.saturating_duration_since(*since)
+    }
+
+    /// Whether the last pass didn't ask about `what`, nor this one so far.
+    pub(super) fn is_new(&mut self, what: impl Hash + Copy, now: Instant) -> bool {
+        let known = self.timers.contains_key(&hash(what));
+        self.age(what, now);
+        !known
+    }
+
+    pub(super) fn reset(&mut self, what: impl Hash) {
+        self.timers.remove(&hash(what));
+    }
+
+    pub(super) fn turn(&mut self, step: &Step, tag: u64, now: Instant) -> Turn {
+        let fresh = Attempt { tag, last: None, times_accepted: 0 };
+        let attempt = match self.attempts.get_mut(step) {
+            Some(attempt) if attempt.tag == tag => attempt,
+            _ => self.attempts.entry(step.clone()).insert_entry(fresh).into_mut(),
+        };
+        let Some((at, result)) = &attempt.last else {
+            return Turn { due: true, ..Turn::default() };
+        };
+        let age = now.saturating_duration_since(*at);
+        let pause = match result {
+            Ok(()) => LAG,
+            Err(Failure { kind: FailureKind::Passing, .. }) => RETRY_PASSING,
+            Err(_) => RETRY_REFUSED,
+        };
+        Turn {
+            due: age >= pause,
+            failure: result.clone().err(),
+            keeps_being_undone: attempt.times_accepted >= MOST_REPEATS
+                && (LAG..TRUCE).contains(&age),
+        }
+    }
+
+    /// Whether the step may have taken effect too recently for the metadata to show it.
+    pub(super) fn may_not_show_yet(&self, step: &Step, now: Instant) -> bool {
+        let last = self.attempts.get(step).and_then(|attempt| attempt.last.as_ref());
+        last.is_some_and(|(at, _)| now.saturating_duration_since(*at) < LAG)
+            && !self.was_refused(step)
+    }
+
+    pub(super) fn was_refused(&self, step: &Step) -> bool {
+        let last = self.attempts.get(step).and_then(|attempt| attempt.last.as_ref());
+        matches!(last, Some((_, Err(failure))) if failure.kind != FailureKind::Passing)
+    }
+
+    /// Forgets what the last pass didn't ask about.
+    pub(super) fn sweep(&mut self, now: Instant) {
+        self.timers.retain(|_, (_, seen)| std::mem::take(seen));
+        self.attempts.retain(|_, attempt| {
+            let recent = |(at, _): &(Instant, _)| now.saturating_duration_since(*at) < FORGET_AFTER;
+            attempt.last.as_ref().is_some_and(recent)
+        });
+    }
+}
+
+pub(super) fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

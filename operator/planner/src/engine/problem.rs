@@ -1,0 +1,113 @@
+//! Everything that can keep a plan from its goal, in words that say what to do.
+
+use std::collections::BTreeSet;
+
+use crate::{BrokerId, Failure, FailureKind, Reason, Snapshot, words};
+
+/// One cause. Its text holds no changing figure, so that it can be grouped and timed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Problem {
+    pub reason: Reason,
+    /// It tends to go by itself, so it gets a minute before it stalls a plan.
+    pub passing: bool,
+    pub text: String,
+}
+
+impl Problem {
+    pub fn lasting(reason: Reason, text: impl Into<String>) -> Self {
+        Self { reason, passing: false, text: text.into() }
+    }
+
+    pub fn passing(reason: Reason, text: impl Into<String>) -> Self {
+        Self { reason, passing: true, text: text.into() }
+    }
+
+    /// Why a broker can't take a replica, if it doesn't run.
+    pub fn with_broker(
+        id: BrokerId,
+        snapshot: &Snapshot,
+        expected: &BTreeSet<BrokerId>,
+    ) -> Option<Self> {
+        match snapshot.broker(id) {
+            Some(broker) => broker.down.then(|| Self::broker_down(id)),
+            None if expected.contains(&id) => Some(Self::not_joined(id)),
+            None => {
+                let known = words::brokers(snapshot.brokers.iter().map(|broker| broker.id));
+                let text = format!(
+                    "broker {id} is not in the cluster, which has {known}; correct the plan, or \
+                     add that broker"
+                );
+                Some(Self::lasting(Reason::UnknownBroker, text))
+            }
+        }
+    }
+
+    pub fn broker_down(id: BrokerId) -> Self {
+        let text =
+            format!("broker {id} is down; bring it back, or change the plan to do without it");
+        Self::passing(Reason::BrokerDown, text)
+    }
+
+    pub fn not_joined(id: BrokerId) -> Self {
+        let text =
+            format!("broker {id} has not joined the cluster yet; see why it is not starting");
+        Self::passing(Reason::BrokerDown, text)
+    }
+
+    pub fn leaderless(replicas: &[BrokerId]) -> Self {
+        let holders = words::brokers(replicas.iter().copied());
+        let text = format!("there is no leader; bring back {holders}");
+        Self::passing(Reason::BrokerDown, text)
+    }
+
+    pub fn silent(id: BrokerId) -> Self {
+        let text = format!(
+            "broker {id} counts as live but doesn't answer; check that its advertised address can \
+             be reached from here"
+        );
+        Self::passing(Reason::ClusterUnreachable, text)
+    }
+
+    pub fn disputed() -> Self {
+        let text = "the brokers' metadata doesn't agree yet; if this lasts, look for a broker that \
+                    is cut off from the controller";
+        Self::passing(Reason::ClusterUnreachable, text)
+    }
+
+    pub fn unread_settings() -> Self {
+        let text = "the topic's settings could not be read; if this lasts, see the brokers' logs";
+        Self::passing(Reason::ClusterUnreachable, text)
+    }
+
+    pub fn owned_by(what: &str, plan: &str) -> Self {
+        let text = format!("the older plan {plan} sets {what}; remove it from one of the two");
+        Self::lasting(Reason::Conflict, text)
+    }
+
+    pub fn undone(what: &str) -> Self {
+        let text = format!(
+            "another tool keeps undoing {what}; stop that tool or change the plan, which otherwise \
+             tries again every five minutes"
+        );
+        Self::lasting(Reason::Conflict, text)
+    }
+
+    /// `doing` completes "could not …". `refusal` is the reason if the cluster said no.
+    pub fn failed(doing: &str, failure: &Failure, refusal: Reason) -> Self {
+        let said = failure.message.trim_end_matches('.');
+        match failure.kind {
+            FailureKind::Passing => Self::passing(
+                Reason::ClusterUnreachable,
+                format!("could not {doing} ({said}); trying again"),
+            ),
+            FailureKind::Refused => Self::lasting(
+                refusal,
+                format!("the cluster refuses to {doing} ({said}); correct the plan"),
+            ),
+            FailureKind::Denied => Self::lasting(
+                Reason::NotAuthorized,
+                format!("this login may not {doing} ({said}); grant it that permission"),
+            ),
+        }
+    }
+}

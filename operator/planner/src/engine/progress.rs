@@ -1,0 +1,160 @@
+//! Whether moves gain, how fast, and why not.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use super::{GRACE, Pass, admit::TINY_THROTTLE, problem::Problem, tally::Tally};
+use crate::{BrokerId, Partition, PartitionKey, Reason};
+
+/// The span over which a plan's speed is measured, and the least that says anything.
+const SPEED_WINDOW: Duration = Duration::from_secs(30);
+const LEAST_SPEED_WINDOW: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    moves: HashMap<PartitionKey, Mark>,
+    /// When a move onto each broker last gained.
+    arrivals: BTreeMap<BrokerId, Instant>,
+    /// Bytes remaining over time, for each plan revision that has any.
+    history: HashMap<u64, VecDeque<(Instant, u64)>>,
+}
+
+#[derive(Debug)]
+struct Mark {
+    to: Vec<BrokerId>,
+    gained_at: Instant,
+    /// What the new replicas lacked, and held, at `measured_at`.
+    missing: u64,
+    copied: u64,
+    measured_at: Instant,
+    /// They have grown since `gained_at`, though no faster than the leader.
+    outrun: bool,
+}
+
+impl Mark {
+    fn update(&mut self, missing: u64, copied: u64, now: Instant) {
+        let since = now.saturating_duration_since(self.measured_at);
+        // A stuck move is judged over longer spans, so that jitter doesn't pass for recovery.
+        let stuck = now.saturating_duration_since(self.gained_at) >= GRACE;
+        let gained = missing < self.missing;
+        self.outrun |= copied > self.copied;
+        let due = if stuck { since >= GRACE / 4 } else { gained };
+        if !due {
+            return;
+        }
+        if gained {
+            (self.gained_at, self.outrun) = (now, false);
+        }
+        (self.missing, self.copied, self.measured_at) = (missing, copied, now);
+    }
+}
+
+impl Progress {
+    /// How long ago a running move last gained.
+    pub fn idle(&self, key: &PartitionKey, now: Instant) -> Duration {
+        let mark = self.moves.get(key);
+        mark.map_or(Duration::ZERO, |mark| now.saturating_duration_since(mark.gained_at))
+    }
+
+    /// Bytes a second by which a plan's remainder has lately shrunk.
+    fn speed(&mut self, tag: u64, remaining: u64, now: Instant) -> Option<f64> {
+        let history = self.history.entry(tag).or_default();
+        history.retain(|(at, _)| now.saturating_duration_since(*at) <= SPEED_WINDOW);
+        history.push_back((now, remaining));
+        let &(since, before) = history.iter().rev().max_by_key(|(_, remaining)| *remaining)?;
+        let span = now.saturating_duration_since(since);
+        (span >= LEAST_SPEED_WINDOW && before > remaining)
+            .then(|| (before - remaining) as f64 / span.as_secs_f64())
+    }
+}
+
+impl Pass<'_> {
+    /// Looks at every running move, other tools' too.
+    pub(super) fn watch_progress(&mut self) {
+        let (progress, now) = (&mut self.memory.progress, self.now);
+        let mut before = std::mem::take(&mut progress.moves);
+        for partition in self.snapshot.partitions.iter().filter(|p| p.is_moving()) {
+            let (key, to) = (partition.key(), partition.target());
+            let missing = to.iter().map(|&id| partition.bytes_missing_on(id)).sum();
+            let copied = partition.copied_bytes.iter().map(|(_, bytes)| bytes).sum();
+            let fresh =
+                Mark { to, gained_at: now, missing, copied, measured_at: now, outrun: false };
+            let mut mark = before.remove(&key).filter(|mark| mark.to == fresh.to).unwrap_or(fresh);
+            mark.update(missing, copied, now);
+            if mark.gained_at == now {
+                progress.arrivals.extend(partition.adding.iter().map(|&id| (id, now)));
+            }
+            progress.moves.insert(key, mark);
+        }
+        progress.history.retain(|_, history| {
+            history.back().is_some_and(|(at, _)| now.saturating_duration_since(*at) <= SPEED_WINDOW)
+        });
+    }
+
+    /// What holds up a running move, if anything.
+    pub(super) fn why_stuck(&self, partition: &Partition) -> Option<Problem> {
+        if partition.leader.is_none() {
+            return Some(Problem::leaderless(&partition.original()));
+        }
+        let lagging: Vec<_> =
+            partition.adding.iter().copied().filter(|&id| !partition.is_in_sync(id)).collect();
+        let awaited = if lagging.is_empty() { partition.target() } else { lagging.clone() };
+        if let Some(&id) = awaited.iter().find(|&&id| !self.snapshot.is_up(id)) {
+            return Some(Problem::broker_down(id));
+        }
+        // Moves onto one broker share its throttle, and may well take turns.
+        let progress = &self.memory.progress;
+        let recent = |at: &Instant| self.now.saturating_duration_since(*at) < GRACE;
+        let mark = progress.moves.get(&partition.key())?;
+        if recent(&mark.gained_at)
+            || lagging.iter().filter_map(|id| progress.arrivals.get(id)).any(recent)
+        {
+            return None;
+        }
+        let is_full = |&&id: &&BrokerId| {
+            let free = self.snapshot.broker(id).and_then(|broker| broker.free_bytes);
+            free.is_some_and(|free| free < partition.bytes_missing_on(id))
+        };
+        if let Some(id) = lagging.iter().find(is_full) {
+            let text = format!(
+                "broker {id} has run out of disk space; grow its disk, free some, or choose another \
+                 broker"
+            );
+            return Some(Problem::lasting(Reason::NotEnoughDisk, text));
+        }
+        let too_low = |&rate: &u64| {
+            mark.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
+        };
+        Some(match self.desired.throttle.filter(too_low) {
+            Some(rate) => Problem::lasting(
+                Reason::ThrottleTooLow,
+                format!(
+                    "at {rate} bytes a second the copy has not gained on the producers for a \
+                     minute; raise moves.throttle, or lower moves.maxPerBroker"
+                ),
+            ),
+            None => Problem::lasting(
+                Reason::NoProgress,
+                "the move has not advanced for a minute; see the logs of its brokers, or cancel it",
+            ),
+        })
+    }
+
+    /// By the speed of late, but no sooner than the throttle lets the busiest broker finish.
+    pub(super) fn time_remaining(&mut self, plan: usize, tally: &Tally) -> Option<Duration> {
+        let remaining: u64 = tally.inbound.values().sum();
+        if remaining == 0 {
+            return None;
+        }
+        let tag = self.tag(plan);
+        let speed = self.memory.progress.speed(tag, remaining, self.now);
+        let measured = speed.map(|speed| remaining as f64 / speed);
+        let busiest = tally.inbound.values().chain(tally.outbound.values()).max();
+        let allowed =
+            busiest.zip(self.desired.throttle).map(|(&bytes, rate)| bytes as f64 / rate as f64);
+        let seconds = measured.into_iter().chain(allowed).reduce(f64::max)?;
+        Duration::try_from_secs_f64(seconds.ceil()).ok()
+    }
+}

@@ -1,0 +1,50 @@
+//! What a pass finds out about one plan, on the way to its report.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use super::problem::Problem;
+use crate::{BrokerId, Counts, MoveReport, words::Few};
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub counts: Counts,
+    /// Each with the topics or partitions that it concerns.
+    pub problems: BTreeMap<Problem, Few>,
+    /// Topics that don't match the plan yet.
+    pub updating: Few,
+    /// Partitions on the right brokers, whose replicas, leader or throttle are not yet right.
+    pub settling: Few,
+    /// Partitions whose move is being taken back.
+    pub cancelling: Few,
+    /// Partitions that their first replica doesn't lead.
+    pub misled: Few,
+    /// How many of its moves are in the record.
+    pub tracked: usize,
+    pub moves: Vec<MoveReport>,
+    /// Bytes that each broker has yet to fetch.
+    pub inbound: BTreeMap<BrokerId, u64>,
+    /// Bytes that each broker has yet to send.
+    pub outbound: BTreeMap<BrokerId, u64>,
+    pub throttled: bool,
+    /// Things worth knowing that block nothing.
+    pub notes: Vec<String>,
+}
+
+impl Tally {
+    pub fn blame(&mut self, subject: impl Display, problem: Problem) {
+        self.problems.entry(problem).or_default().add(subject);
+    }
+
+    /// Notes a problem of the plan as a whole.
+    pub fn blame_all(&mut self, problem: Problem) {
+        self.problems.entry(problem).or_default();
+    }
+
+    /// Whether nothing is left to do or to wait for.
+    pub fn is_done(&self) -> bool {
+        self.counts.moving + self.counts.waiting + self.tracked == 0
+            && self.problems.is_empty()
+            && self.updating.is_empty()
+            && self.settling.is_empty()
+    }
+}

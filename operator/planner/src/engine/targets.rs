@@ -1,0 +1,201 @@
+//! Turns claims into a wanted replica list for each partition that has one.
+//!
+//! Computed placements are kept in memory for as long as all goes as they assume. They are not in
+//! the record, which they would outgrow: after a restart, planning again picks up the rest.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::{Duration, Instant},
+};
+
+use super::{
+    GRACE, Pass, Survey, Want,
+    claims::{TopicClaims, topics},
+    draft,
+    memory::hash,
+    problem::Problem,
+};
+use crate::{BrokerId, Reason, record::Move, words};
+
+/// How often balance is looked at again while nothing moves for it.
+const RECHECK: Duration = Duration::from_secs(15);
+
+/// Placements that plans leave to us.
+#[derive(Debug)]
+pub(super) struct Computed {
+    pub at: Instant,
+    /// Stands for the plans and brokers, and for where every partition is headed.
+    pub assumptions: u64,
+    pub targets: BTreeMap<usize, Target>,
+    /// By plan, with the partition if it is about one.
+    pub problems: Vec<(usize, Option<usize>, Problem)>,
+    pub notes: Vec<(usize, String)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Target {
+    pub from: Vec<BrokerId>,
+    pub want: Want,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn find_targets(
+        &mut self,
+        survey: &mut Survey<'a>,
+        members: &[usize],
+        dry_run: Option<usize>,
+    ) {
+        for (topic, range) in topics(self.snapshot) {
+            let exact = survey.claims.get(topic).into_iter().flat_map(|claims| &claims.exact);
+            for (&index, claim) in exact {
+                let partitions = &self.snapshot.partitions[range.clone()];
+                if let Ok(at) = partitions.binary_search_by_key(&index, |p| p.partition) {
+                    let want = Want { plan: claim.plan, replicas: claim.value.to_vec() };
+                    survey.wants.insert(range.start + at, want);
+                }
+            }
+        }
+        let key = dry_run.map(|plan| self.desired.plans[plan].id.clone());
+        let computed = self.memory.computed.remove(&key);
+        let computed = self.refresh(computed, survey, members);
+        for &plan in members.iter().filter(|_| dry_run.is_none()) {
+            let pending = computed.targets.values().any(|target| target.want.plan == plan);
+            let (balance, mode) =
+                (&self.desired.plans[plan].balance, self.desired.plans[plan].mode);
+            self.milestones[plan].balancing = balance.is_some() && mode.acts() && pending;
+        }
+        survey.wants.extend(computed.targets.iter().map(|(&at, target)| (at, target.want.clone())));
+        for (plan, at, problem) in &computed.problems {
+            let tally = &mut survey.tallies[*plan];
+            match at {
+                Some(at) => {
+                    tally.blame(words::name(&self.snapshot.partitions[*at]), problem.clone())
+                }
+                None => tally.blame_all(problem.clone()),
+            }
+        }
+        for (plan, note) in &computed.notes {
+            survey.tallies[*plan].notes.push(note.clone());
+        }
+        self.memory.computed.insert(key, computed);
+    }
+
+    fn refresh(
+        &mut self,
+        old: Option<Computed>,
+        survey: &Survey<'a>,
+        members: &[usize],
+    ) -> Computed {
+        let down =
+            self.snapshot.brokers.iter().filter(|broker| broker.down).map(|broker| broker.id);
+        let lost: BTreeSet<_> =
+            down.filter(|&id| self.memory.age(("down", id), self.now) >= GRACE).collect();
+        let moves: BTreeMap<_, _> = (self.record.moves.iter())
+            .filter_map(|entry| {
+                Some((self.snapshot.position(&entry.key.topic, entry.key.partition)?, entry))
+            })
+            .collect();
+        let setting = self.setting(members, &lost);
+
+        if let Some(mut old) = old
+            && old.assumptions == self.assumptions(setting, &survey.wants, &old.targets, &moves)
+        {
+            old.targets.retain(|at, target| {
+                moves.contains_key(at)
+                    || self.snapshot.partitions[*at].replicas != target.want.replicas
+            });
+            let drifts = !old.problems.is_empty()
+                || members.iter().any(|&plan| self.desired.plans[plan].balance.is_some());
+            let running = old.targets.keys().any(|at| moves.contains_key(at));
+            if !drifts || running || self.now.saturating_duration_since(old.at) < RECHECK {
+                return old;
+            }
+            // A run that has just made its last move has no rest to pick up.
+            for &plan in members {
+                self.milestones[plan].balancing &=
+                    old.targets.values().any(|t| t.want.plan == plan);
+            }
+        }
+        let mut computed = draft::compute(self, survey, members, &moves, &lost);
+        computed.assumptions = self.assumptions(setting, &survey.wants, &computed.targets, &moves);
+        computed
+    }
+
+    fn setting(&self, members: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {
+        let plans: Vec<_> = members.iter().map(|&plan| (plan, self.tag(plan))).collect();
+        let brokers: Vec<_> =
+            self.snapshot.brokers.iter().map(|b| (b.id, &b.rack, b.down, b.cordoned)).collect();
+        hash((plans, brokers, lost, &self.desired.leaving, &self.desired.expected))
+    }
+
+    fn assumptions(
+        &self,
+        setting: u64,
+        exact: &BTreeMap<usize, Want>,
+        targets: &BTreeMap<usize, Target>,
+        moves: &BTreeMap<usize, &Move>,
+    ) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        setting.hash(&mut hasher);
+        for (at, partition) in self.snapshot.partitions.iter().enumerate() {
+            (&partition.topic, partition.partition).hash(&mut hasher);
+            match (targets.get(&at), moves.get(&at)) {
+                _ if exact.contains_key(&at) => {}
+                (Some(target), entry) if entry.is_some() || partition.replicas == target.from => {
+                    target.want.replicas.hash(&mut hasher);
+                }
+                (None, Some(entry)) if partition.replicas != entry.to => {
+                    entry.from.hash(&mut hasher)
+                }
+                _ if partition.is_moving() => partition.target().hash(&mut hasher),
+                _ => partition.replicas.hash(&mut hasher),
+            }
+        }
+        hasher.finish()
+    }
+
+    /// Whether this is a topic of the brokers' own, which shrinks with a cluster that we scale.
+    pub(super) fn shrinks_with_cluster(&self, topic: &str) -> bool {
+        !self.desired.expected.is_empty()
+            && matches!(topic, "__consumer_offsets" | "__transaction_state")
+    }
+
+    /// The brokers that may not hold a topic whatever its own rules say.
+    pub(super) fn barred(&self, claims: &TopicClaims) -> BTreeSet<BrokerId> {
+        let balance = claims.balancer.and_then(|plan| self.desired.plans[plan].balance.as_ref());
+        let excluded = balance.into_iter().flat_map(|balance| &balance.exclude_brokers);
+        excluded.chain(&self.desired.leaving).copied().collect()
+    }
+
+    /// Why `factor` replicas can't be placed on `only` (empty: any broker), given those `held`.
+    pub(super) fn shortage(
+        &self,
+        factor: usize,
+        only: &[BrokerId],
+        barred: &BTreeSet<BrokerId>,
+        held: &[BrokerId],
+    ) -> Option<Problem> {
+        let (snapshot, expected) = (self.snapshot, &self.desired.expected);
+        let trouble = |id: BrokerId| Problem::with_broker(id, snapshot, expected);
+        if let Some(unknown) = only.iter().filter_map(|&id| trouble(id)).find(|p| !p.passing) {
+            return Some(unknown);
+        }
+        let known = snapshot.brokers.iter().filter(|b| !b.cordoned || held.contains(&b.id));
+        let late = expected.iter().copied().filter(|&id| snapshot.broker(id).is_none());
+        let allowed: Vec<_> = (known.map(|broker| broker.id).chain(late))
+            .filter(|id| !barred.contains(id) && (only.is_empty() || only.contains(id)))
+            .collect();
+        if allowed.len() < factor {
+            let text = format!(
+                "the replication factor is {factor}, but there is room on only {}; lower it, or \
+                 allow or add more brokers",
+                words::brokers(allowed)
+            );
+            return Some(Problem::lasting(Reason::NotEnoughBrokers, text));
+        }
+        let absent = || allowed.iter().filter(|id| !held.contains(id) && !snapshot.is_up(**id));
+        let short = allowed.len() - absent().count() < factor;
+        absent().next().filter(|_| short).and_then(|&id| trouble(id))
+    }
+}

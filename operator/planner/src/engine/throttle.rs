@@ -1,0 +1,142 @@
+//! Keeps Kafka's four throttle settings in step with the moves, and puts back what was there.
+//!
+//! Something leaves the record only once the write that lifts it has been answered and reads back.
+//! A read alone could be older than our write that set it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Pass, track::Phase};
+use crate::{
+    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Record, Step, Throttle,
+    record::{AddedEntries, Move},
+};
+
+impl Pass<'_> {
+    /// Returns a record with the throttles filled in, and drops the moves that have none left.
+    pub(super) fn throttle(&mut self) -> Record {
+        let mut lists = BTreeMap::<String, AddedEntries>::new();
+        let mut brokers = BTreeSet::new();
+        for tracked in self.tracked.values().filter(|_| self.desired.throttle.is_some()) {
+            let entry = &tracked.entry;
+            if matches!(tracked.phase, Phase::Running | Phase::Undoing) && entry.copies() {
+                let lists = lists.entry(entry.key.topic.clone()).or_default();
+                lists.leader.extend(entry.from.iter().map(|&id| list_entry(entry, id)));
+                lists.follower.extend(entry.adding().map(|id| list_entry(entry, id)));
+                brokers.extend(entry.from.iter().chain(&entry.to));
+            }
+        }
+        let mut next = Record::default();
+        next.throttled_topics = self.throttle_topics(&lists);
+        next.earlier_rates = self.throttle_brokers(&brokers);
+
+        let lingers = |entry: &Move| {
+            let involved = || entry.from.iter().chain(&entry.to).copied();
+            let listed = next.throttled_topics.get(&entry.key.topic).is_some_and(|added| {
+                let mut entries = involved().map(|id| list_entry(entry, id));
+                entries.any(|e| added.leader.contains(&e) || added.follower.contains(&e))
+            });
+            let rated = |id| next.earlier_rates.contains_key(&id) && !brokers.contains(&id);
+            listed || involved().any(|id| rated(id) && self.observed.rates.contains_key(&id))
+        };
+        self.tracked.retain(|_, tracked| tracked.phase != Phase::Over || lingers(&tracked.entry));
+        self.memory.answered_lists.retain(|topic, _| next.throttled_topics.contains_key(topic));
+        self.memory.answered_rates.retain(|id, _| next.earlier_rates.contains_key(id));
+        next
+    }
+
+    fn throttle_topics(
+        &mut self,
+        wanted: &BTreeMap<String, AddedEntries>,
+    ) -> BTreeMap<String, AddedEntries> {
+        let mut recorded = self.record.throttled_topics.clone();
+        for topic in wanted.keys() {
+            recorded.entry(topic.clone()).or_default();
+        }
+        let none = AddedEntries::default();
+        recorded.retain(|topic, added| {
+            let Some(settings) = self.observed.topics.get(topic) else {
+                return !self.snapshot.topic_range(topic).is_empty();
+            };
+            let wanted = wanted.get(topic).unwrap_or(&none);
+            let answered = self.memory.answered_lists.get(topic);
+            let current = |name| settings.overrides.get(name).map(String::as_str);
+            let (leader, leader_differs) = merge(
+                current(LEADER_THROTTLED_REPLICAS),
+                answered.map(|lists| lists.leader.as_deref()),
+                &wanted.leader,
+                &mut added.leader,
+            );
+            let (follower, follower_differs) = merge(
+                current(FOLLOWER_THROTTLED_REPLICAS),
+                answered.map(|lists| lists.follower.as_deref()),
+                &wanted.follower,
+                &mut added.follower,
+            );
+            if leader_differs || follower_differs {
+                self.memory.answered_lists.remove(topic);
+                let lists = Throttle { leader, follower };
+                self.steps.push(Step::ThrottleTopic { topic: topic.clone(), lists });
+            }
+            *added != none
+        });
+        recorded
+    }
+
+    /// A broker that doesn't answer is left for later, since only it takes its own settings.
+    fn throttle_brokers(&mut self, wanted: &BTreeSet<BrokerId>) -> BTreeMap<BrokerId, Throttle> {
+        let mut earlier = self.record.earlier_rates.clone();
+        let rate = self.desired.throttle.map(|rate| rate.to_string());
+        let ours = Throttle { leader: rate.clone(), follower: rate };
+        for (&broker, current) in &self.observed.rates {
+            let rates = if wanted.contains(&broker) {
+                earlier.entry(broker).or_insert_with(|| current.clone());
+                (*current != ours).then(|| ours.clone())
+            } else if let Some(before) = earlier.get(&broker).cloned() {
+                let restored =
+                    *current == before && self.memory.answered_rates.get(&broker) == Some(&before);
+                if restored {
+                    earlier.remove(&broker);
+                }
+                (!restored).then_some(before)
+            } else {
+                None
+            };
+            if let Some(rates) = rates {
+                self.memory.answered_rates.remove(&broker);
+                self.steps.push(Step::ThrottleBroker { broker, rates });
+            }
+        }
+        earlier
+    }
+}
+
+fn list_entry(entry: &Move, broker: BrokerId) -> String {
+    format!("{}:{broker}", entry.key.partition)
+}
+
+/// Works out one list: other people's entries and the `wanted` ones. Brings `added` up to date, and
+/// says whether the list must be written.
+fn merge(
+    current: Option<&str>,
+    answered: Option<Option<&str>>,
+    wanted: &BTreeSet<String>,
+    added: &mut BTreeSet<String>,
+) -> (Option<String>, bool) {
+    let current = entries(current);
+    if current.contains("*") {
+        added.clear();
+        return (Some("*".to_owned()), false);
+    }
+    if let Some(written) = answered.map(entries) {
+        added.retain(|e| wanted.contains(e) || current.contains(&**e) || written.contains(&**e));
+    }
+    added.extend(wanted.iter().filter(|entry| !current.contains(entry.as_str())).cloned());
+    let theirs = current.iter().copied().filter(|entry| !added.contains(*entry));
+    let list: BTreeSet<_> = theirs.chain(wanted.iter().map(String::as_str)).collect();
+    let differs = list != current || !added.is_subset(wanted);
+    ((!list.is_empty()).then(|| Vec::from_iter(list).join(",")), differs)
+}
+
+fn entries(list: Option<&str>) -> BTreeSet<&str> {
+    list.unwrap_or("").split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect()
+}

@@ -1,0 +1,225 @@
+//! Creates topics, adds partitions and sets topic settings.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use evenkeel_placement::{Candidate, place};
+
+use super::{GRACE, Pass, Survey, claims::TopicClaims, problem::Problem, tally::Tally};
+use crate::{
+    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Layout, Reason, Step, Topic,
+    words,
+};
+
+/// The replicas of a new topic under `onlyBrokers` with no factor, as brokers' own default has it.
+const USUAL_FACTOR: usize = 3;
+
+impl Pass<'_> {
+    pub(super) fn adjust_topics(&mut self, survey: &mut Survey, plan: usize) {
+        let tally = &mut survey.tallies[plan];
+        for topic in &self.desired.plans[plan].topics {
+            let Some(claims) = survey.claims.get(&topic.name) else { continue };
+            let existing = self.snapshot.topic_range(&topic.name).len();
+            let config = self.owned_config(topic, claims, plan, tally);
+            tally.counts.waiting += topic.partitions.unwrap_or(0).saturating_sub(existing);
+            match self.resize(topic, claims, existing, &config) {
+                Ok(None) => {}
+                Ok(Some(step)) => {
+                    tally.updating.add(&topic.name);
+                    if claims.partitions.is_some_and(|claim| claim.plan == plan) {
+                        self.change_topic(step, &topic.name, plan, tally);
+                    }
+                }
+                Err(problem) => tally.blame(&topic.name, problem),
+            }
+            if existing > 0 && !topic.config.is_empty() {
+                self.configure(topic, config, plan, tally);
+            }
+        }
+    }
+
+    fn owned_config(
+        &self,
+        topic: &Topic,
+        claims: &TopicClaims,
+        plan: usize,
+        tally: &mut Tally,
+    ) -> BTreeMap<String, String> {
+        let mut config = topic.config.clone();
+        config.retain(|name, _| {
+            if [LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS].contains(&name.as_str()) {
+                let text = format!("{name} is set for each move as it runs; remove it from config");
+                tally.blame(&topic.name, Problem::lasting(Reason::InvalidConfig, text));
+                return false;
+            }
+            let claim = claims.config.get(name.as_str()).copied().flatten();
+            claim.is_some_and(|claim| claim.plan == plan)
+        });
+        config
+    }
+
+    /// The step that gives a topic its partitions, if it lacks any.
+    fn resize(
+        &mut self,
+        topic: &Topic,
+        claims: &TopicClaims,
+        existing: usize,
+        config: &BTreeMap<String, String>,
+    ) -> Result<Option<Step>, Problem> {
+        let name = topic.name.clone();
+        let Some(total) = claims.partitions.map(|claim| claim.value) else {
+            return if existing == 0 { Err(unknown_topic()) } else { Ok(None) };
+        };
+        if total < existing && topic.partitions.is_some() {
+            let text = format!(
+                "it has {existing} partitions, and Kafka can't remove any; set partitions to \
+                 {existing} or more"
+            );
+            return Err(Problem::lasting(Reason::InvalidConfig, text));
+        }
+        if total <= existing {
+            return Ok(None);
+        }
+        // Placed while the cluster is still forming, it would crowd the first brokers to arrive.
+        if let Some(&id) =
+            self.desired.expected.iter().find(|&&id| self.snapshot.broker(id).is_none())
+            && self.memory.age(("forming", id), self.now) < GRACE
+        {
+            return Err(Problem::not_joined(id));
+        }
+        if existing > 0 {
+            // Kafka wants new partitions to have as many replicas as the first.
+            let first = self.snapshot.partition(&name, 0).map(|first| first.replicas.len());
+            let replicas = self.lay_out(claims, existing..total, first)?;
+            return Ok(Some(Step::AddPartitions { topic: name, total, replicas }));
+        }
+        let replication_factor = claims.factor.map(|claim| claim.value);
+        let layout = match self.lay_out(claims, 0..total, None)? {
+            Some(replicas) => Layout::Exact(replicas),
+            None => Layout::Counted { partitions: total, replication_factor },
+        };
+        Ok(Some(Step::CreateTopic { topic: name, layout, config: config.clone() }))
+    }
+
+    /// Where new partitions go, unless the controller may choose. Those that land in the wrong
+    /// place are then moved like any other, which costs nothing while they are empty.
+    fn lay_out(
+        &self,
+        claims: &TopicClaims,
+        new: Range<usize>,
+        required_factor: Option<usize>,
+    ) -> Result<Option<Vec<Vec<BrokerId>>>, Problem> {
+        let exact: Option<Vec<_>> = (new.clone())
+            .map(|index| Some(claims.exact.get(&i32::try_from(index).ok()?)?.value.to_vec()))
+            .collect();
+        let usable = |id: &BrokerId| self.snapshot.is_up(*id) && !self.desired.leaving.contains(id);
+        if let Some(lists) = exact
+            && lists.iter().all(|list| list.len() == required_factor.unwrap_or(lists[0].len()))
+            && lists.iter().flatten().all(usable)
+        {
+            return Ok(Some(lists));
+        }
+        let only: Vec<_> = claims.only.into_iter().flat_map(|only| only.value).copied().collect();
+        let factor = required_factor.or(claims.factor.map(|claim| claim.value));
+        let factor = factor.unwrap_or(only.len().clamp(1, USUAL_FACTOR));
+        let barred = self.barred(claims);
+        let shortage = self.shortage(factor, &only, &barred, &[]);
+        if let Some(problem) = shortage.filter(|_| required_factor.is_none()) {
+            return Err(problem);
+        }
+        if only.is_empty() {
+            return Ok(None);
+        }
+        let mut candidates = self.candidates(|id| only.contains(&id) && !barred.contains(&id));
+        Ok(place(&mut candidates, new.len(), factor).ok())
+    }
+
+    fn candidates(&self, allowed: impl Fn(BrokerId) -> bool) -> Vec<Candidate> {
+        let mut candidates: BTreeMap<_, _> = (self.snapshot.brokers.iter())
+            .filter(|broker| !broker.down && !broker.cordoned && allowed(broker.id))
+            .map(|b| (b.id, Candidate { id: b.id, rack: b.rack.clone(), ..Candidate::default() }))
+            .collect();
+        for partition in &self.snapshot.partitions {
+            for (position, id) in partition.replicas.iter().enumerate() {
+                if let Some(candidate) = candidates.get_mut(id) {
+                    candidate.replicas += 1;
+                    candidate.preferred += usize::from(position == 0);
+                }
+            }
+        }
+        candidates.into_values().collect()
+    }
+
+    fn configure(
+        &mut self,
+        topic: &Topic,
+        mut config: BTreeMap<String, String>,
+        plan: usize,
+        tally: &mut Tally,
+    ) {
+        let Some(settings) = self.observed.topics.get(&topic.name) else {
+            tally.updating.add(&topic.name);
+            return tally.blame(&topic.name, Problem::unread_settings());
+        };
+        let differs = |name: &String, value: &String| {
+            !settings.overrides.get(name).is_some_and(|actual| means_the_same(actual, value))
+        };
+        if topic.config.iter().any(|(name, value)| differs(name, value)) {
+            tally.updating.add(&topic.name);
+        }
+        config.retain(|name, value| differs(name, value));
+        if !config.is_empty() {
+            let step = Step::ConfigureTopic { topic: topic.name.clone(), config };
+            self.change_topic(step, &topic.name, plan, tally);
+        }
+    }
+
+    fn change_topic(&mut self, step: Step, topic: &str, plan: usize, tally: &mut Tally) {
+        if !self.desired.plans[plan].mode.acts() {
+            return;
+        }
+        let (doing, reason, message) = match &step {
+            Step::AddPartitions { total, .. } => (
+                "add partitions",
+                "AddingPartitions",
+                format!("Growing {topic} to {total} partitions"),
+            ),
+            Step::ConfigureTopic { config, .. } => {
+                let names: words::Few = config.keys().collect();
+                ("apply its config", "ConfiguringTopic", format!("Setting {names} on {topic}"))
+            }
+            _ => ("create it", "CreatingTopic", format!("Creating {topic}")),
+        };
+        let turn = self.memory.turn(&step, self.tag(plan), self.now);
+        if turn.keeps_being_undone {
+            return tally.blame(topic, Problem::undone("what the plan sets on this topic"));
+        }
+        match &turn.failure {
+            Some(failure) => {
+                tally.blame(topic, Problem::failed(doing, failure, Reason::InvalidConfig))
+            }
+            None if turn.due => self.tell(Some(plan), false, reason, message),
+            None => {}
+        }
+        if turn.due {
+            self.steps.push(step);
+        }
+    }
+}
+
+pub(super) fn unknown_topic() -> Problem {
+    let text = "the topic doesn't exist; correct its name, or list it under topics with partitions \
+                to create it";
+    Problem::lasting(Reason::UnknownTopic, text)
+}
+
+/// Kafka gives a setting back as it parsed it: `0.50` as `0.5`, `a, b` as `a,b`, `TRUE` as `true`.
+fn means_the_same(a: &str, b: &str) -> bool {
+    let same_item = |(a, b): (&str, &str)| {
+        let (a, b) = (a.trim(), b.trim());
+        match (a.parse::<i128>(), b.parse::<i128>()) {
+            (Ok(a), Ok(b)) => a == b,
+            _ => a.eq_ignore_ascii_case(b) || a.parse::<f64>().is_ok_and(|a| b.parse() == Ok(a)),
+        }
+    };
+    a.split(',').count() == b.split(',').count() && a.split(',').zip(b.split(',')).all(same_item)
+}

@@ -1,0 +1,177 @@
+//! Follows the moves in the record to their end, or takes them back.
+
+use super::{LAG, Pass, Survey, problem::Problem};
+use crate::{BrokerId, Mode, Partition, Reason, Step, record::Move, words};
+
+/// A move in the record, as this pass finds it.
+#[derive(Debug)]
+pub(super) struct Tracked {
+    pub entry: Move,
+    /// `None` once its plan is deleted.
+    pub plan: Option<usize>,
+    pub phase: Phase,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It runs, or may.
+    Running,
+    /// It runs, or may, but is being taken back.
+    Undoing,
+    /// The replicas are right, and the leader is next.
+    Settling,
+    /// Only its throttle may be left.
+    Over,
+}
+
+/// A phase with what holds it up. `None` means that the move is no longer ours to follow.
+type Finding = Option<(Phase, Option<Problem>)>;
+
+impl Pass<'_> {
+    pub(super) fn follow_moves(&mut self, survey: &Survey) {
+        for entry in &self.record.moves {
+            let Some(at) = self.snapshot.position(&entry.key.topic, entry.key.partition) else {
+                continue;
+            };
+            let partition = &self.snapshot.partitions[at];
+            let want = survey.wants.get(&at);
+            let taker = want
+                .filter(|want| want.replicas == entry.to)
+                .map(|want| want.plan)
+                .filter(|&plan| self.desired.plans[plan].mode != Mode::Cancel);
+            let plan = taker.or_else(|| self.plan_with_id(&entry.plan));
+            let paused = plan.is_some_and(|plan| self.desired.plans[plan].mode == Mode::Pause);
+
+            let finding = if partition.is_moving() {
+                self.follow_running(entry, partition, plan, taker.is_some() || paused)
+            } else if partition.replicas == entry.to && !self.was_just_cancelled(entry) {
+                let superseded = want.is_some() && taker.is_none() && !paused;
+                Some(self.follow_arrived(partition, plan.filter(|_| !superseded)))
+            } else {
+                self.follow_elsewhere(entry, partition, taker.is_some() && !paused)
+            };
+            if let Some((phase, problem)) = finding {
+                let mut entry = entry.clone();
+                if let Some(plan) = plan {
+                    entry.plan.clone_from(&self.desired.plans[plan].id);
+                }
+                self.tracked.insert(at, Tracked { entry, plan, phase, problem });
+            }
+        }
+    }
+
+    fn follow_running(
+        &mut self,
+        entry: &Move,
+        partition: &Partition,
+        plan: Option<usize>,
+        wanted: bool,
+    ) -> Finding {
+        if partition.target() != entry.to {
+            return None;
+        }
+        if wanted {
+            return Some((Phase::Running, self.why_stuck(partition)));
+        }
+        let safe = |&id: &BrokerId| partition.is_in_sync(id) && self.snapshot.is_up(id);
+        let original = partition.original();
+        if !original.iter().any(safe) {
+            let text = format!(
+                "the move is not cancelled, since none of its old replicas is in sync; bring back \
+                 {}, or let it finish",
+                words::brokers(original)
+            );
+            if self.memory.is_new(("withheld", &entry.key), self.now) {
+                self.tell(plan, true, "CancelWithheld", format!("{}: {text}", entry.key));
+            }
+            return Some((Phase::Undoing, Some(Problem::passing(Reason::BrokerDown, text))));
+        }
+        let step = Step::Cancel { partition: entry.key.clone() };
+        let turn = self.memory.turn(&step, 0, self.now);
+        if turn.due && !self.is_disputed(partition) {
+            self.steps.push(step);
+        }
+        let failed = |failure| Problem::failed("cancel the move", &failure, Reason::Refused);
+        Some((Phase::Undoing, turn.failure.map(failed)))
+    }
+
+    /// Elects the first replica on behalf of `plan`, if there is one that still cares.
+    fn follow_arrived(
+        &mut self,
+        partition: &Partition,
+        plan: Option<usize>,
+    ) -> (Phase, Option<Problem>) {
+        if self.is_disputed(partition) {
+            return (Phase::Settling, None);
+        }
+        let cares = |&plan: &usize| {
+            matches!(self.desired.plans[plan].mode, Mode::Keep | Mode::Once | Mode::Pause)
+        };
+        let first = partition.replicas[0];
+        match plan.filter(cares) {
+            // A dead or departing first replica is left to the leader rebalance.
+            Some(plan)
+                if partition.leader != Some(first)
+                    && self.snapshot.is_up(first)
+                    && !self.desired.leaving.contains(&first) =>
+            {
+                (Phase::Settling, self.elect(partition, plan))
+            }
+            _ => (Phase::Over, None),
+        }
+    }
+
+    /// The move is not listed and has not arrived: it was cancelled, by us or not, or never began,
+    /// or has ended and the metadata lags.
+    fn follow_elsewhere(&mut self, entry: &Move, partition: &Partition, wanted: bool) -> Finding {
+        let start = Step::Reassign { partition: entry.key.clone(), replicas: entry.to.clone() };
+        if self.memory.was_refused(&start) {
+            return None;
+        }
+        let unsure = self.is_disputed(partition) || self.memory.may_not_show_yet(&start, self.now);
+        let phase = if wanted { Phase::Running } else { Phase::Undoing };
+        if !wanted && partition.replicas == entry.from {
+            return Some((if unsure { phase } else { Phase::Over }, None));
+        }
+        let same_brokers = partition.replicas.len() == entry.from.len()
+            && entry.from.iter().all(|id| partition.replicas.contains(id));
+        let astray = ("astray", &entry.key);
+        let long_astray = self.memory.age(astray, self.now) >= LAG;
+        if !wanted && same_brokers && (self.was_just_cancelled(entry) || long_astray) {
+            // Kafka's cancel leaves the replicas in the order of the move.
+            let step =
+                Step::Reassign { partition: entry.key.clone(), replicas: entry.from.clone() };
+            let turn = self.memory.turn(&step, 0, self.now);
+            if turn.due && !self.is_disputed(partition) {
+                self.steps.push(step);
+            }
+            let failed = |failure| Problem::failed("restore the order", &failure, Reason::Refused);
+            return Some((phase, turn.failure.map(failed)));
+        }
+        if unsure || !long_astray {
+            return Some((phase, None));
+        }
+        self.memory.reset(astray);
+        None
+    }
+
+    fn was_just_cancelled(&self, entry: &Move) -> bool {
+        self.memory.may_not_show_yet(&Step::Cancel { partition: entry.key.clone() }, self.now)
+    }
+
+    /// Asks for the first replica to lead, if it can now.
+    pub(super) fn elect(&mut self, partition: &Partition, plan: usize) -> Option<Problem> {
+        if self.desired.suspend || !self.is_electable(partition) {
+            return None;
+        }
+        let step = Step::Elect { partition: partition.key() };
+        let turn = self.memory.turn(&step, self.tag(plan), self.now);
+        if turn.due && self.has_room_for_election() {
+            self.steps.push(step);
+        }
+        let failed =
+            |failure| Problem::failed("elect the first replica", &failure, Reason::Refused);
+        turn.failure.map(failed)
+    }
+}

@@ -1,0 +1,131 @@
+//! Sums a plan's tally up in one state and one message.
+
+use super::{GRACE, Pass, problem::Problem, tally::Tally};
+use crate::{
+    Counts, Mode, PlanReport, Reason, State,
+    words::{self, Few},
+};
+
+const MOST_MOVES_SHOWN: usize = 100;
+const MOST_PROBLEMS_SHOWN: usize = 3;
+
+impl Pass<'_> {
+    pub(super) fn verdict(&mut self, plan: usize, mut tally: Tally) -> PlanReport {
+        if self.is_finished(plan) {
+            tally.counts = Counts { in_place: self.size_of(plan), ..Counts::default() };
+        }
+        let (state, message) = self.judge(plan, &tally);
+        self.milestones[plan].reached |= state == State::Ready;
+        if tally.throttled {
+            self.warn_of_tiny_throttle(plan);
+        }
+        let advances = matches!(state, State::Progressing(_) | State::Held(Reason::DryRun));
+        let time_remaining = self.time_remaining(plan, &tally).filter(|_| advances);
+        tally.moves.sort_by_key(|report| report.reason.is_none());
+        tally.moves.truncate(MOST_MOVES_SHOWN);
+        PlanReport {
+            state,
+            message,
+            partitions: tally.counts,
+            bytes_remaining: tally.inbound.values().sum(),
+            time_remaining,
+            throttle: self.desired.throttle.filter(|_| tally.throttled),
+            misled: tally.misled.if_any().map(Few::to_string),
+            moves: tally.moves,
+        }
+    }
+
+    fn judge(&mut self, plan: usize, tally: &Tally) -> (State, String) {
+        if tally.is_done() {
+            let all = words::count(tally.counts.in_place, "partition");
+            let notes = tally.notes.iter().take(MOST_PROBLEMS_SHOWN);
+            let notes: String = notes.map(|note| format!(". Balance is limited: {note}")).collect();
+            return (State::Ready, format!("{all} in place{notes}"));
+        }
+        let id = &self.desired.plans[plan].id;
+        let (passing, lasting): (Vec<_>, Vec<_>) =
+            tally.problems.iter().partition(|(problem, _)| {
+                problem.passing && self.memory.age((id, problem), self.now) < GRACE
+            });
+        if let Some((first, _)) = lasting.first() {
+            return (State::Stalled(first.reason), list(&lasting));
+        }
+        let (state, message) = self.activity(plan, tally);
+        match passing.first() {
+            Some((first, _)) if !matches!(state, State::Held(_)) => {
+                // A request that is being retried is part of the work, while there is other work.
+                let working = tally.tracked > 0 || !tally.updating.is_empty();
+                let retrying = first.reason == Reason::ClusterUnreachable && working;
+                (if retrying { state } else { State::Progressing(first.reason) }, list(&passing))
+            }
+            _ => (state, message),
+        }
+    }
+
+    fn activity(&self, plan: usize, tally: &Tally) -> (State, String) {
+        let Counts { moving, waiting, .. } = tally.counts;
+        let left = words::count(waiting, "partition");
+        let held = |reason, why: &str| {
+            (State::Held(reason), format!("{why}; {} would change", changes(tally, &left)))
+        };
+        if let Some(partitions) = tally.cancelling.if_any() {
+            return (State::Progressing(Reason::Cancelling), format!("Taking back {partitions}"));
+        }
+        let mode = self.desired.plans[plan].mode;
+        let running = moving > 0 && tally.tracked > 0;
+        let finishing = running || (tally.tracked > 0 && !self.desired.suspend);
+        match mode {
+            Mode::DryRun => return held(Reason::DryRun, "A dry run"),
+            Mode::Pause if !finishing => return held(Reason::Paused, "Paused"),
+            Mode::Cancel if !finishing => return held(Reason::Cancelled, "Cancelled"),
+            _ => {}
+        }
+        if let Some(topics) = tally.updating.if_any().filter(|_| mode.acts() && moving == 0) {
+            return (State::Progressing(Reason::UpdatingTopics), format!("Updating {topics}"));
+        }
+        if self.desired.suspend && !running && (waiting > 0 || !tally.settling.is_empty()) {
+            return held(Reason::Suspended, "The cluster is suspended");
+        }
+        let message = match tally.settling.if_any() {
+            _ if moving + waiting > 0 => {
+                format!("{} moving, {waiting} waiting", words::count(moving, "partition"))
+            }
+            Some(partitions) => {
+                format!("Waiting for {partitions} to be in sync and led by the first replica")
+            }
+            None => "Lifting the throttles".to_owned(),
+        };
+        let unmeasured = tally.inbound.keys().copied().filter(|&id| {
+            self.snapshot.broker(id).is_some_and(|b| !b.down && b.free_bytes.is_none())
+        });
+        let unmeasured: Vec<_> = unmeasured.collect();
+        let caveat = match unmeasured[..] {
+            [] => String::new(),
+            _ => format!(
+                "; the disk space of {} is unknown, and not checked",
+                words::brokers(unmeasured)
+            ),
+        };
+        (State::Progressing(Reason::Moving), message + &caveat)
+    }
+}
+
+/// What a plan that is held has left to do.
+fn changes(tally: &Tally, partitions: &str) -> String {
+    match (tally.updating.if_any(), tally.settling.if_any()) {
+        (Some(topics), _) => format!("{partitions} and the size or config of {topics}"),
+        (None, Some(unsettled)) if tally.counts.waiting == 0 => {
+            format!("the leader or ISR of {unsettled}")
+        }
+        (None, _) => partitions.to_owned(),
+    }
+}
+
+fn list(problems: &[(&Problem, &Few)]) -> String {
+    let lines = problems.iter().take(MOST_PROBLEMS_SHOWN).map(|(problem, subjects)| {
+        subjects.if_any().map_or_else(|| problem.text.clone(), |s| format!("{s}: {}", problem.text))
+    });
+    let more = problems.len().checked_sub(MOST_PROBLEMS_SHOWN).filter(|&more| more > 0);
+    let more = more.map(|more| format!("And {}", words::count(more, "more problem")));
+    lines.chain(more).collect::<Vec<_>>().join(". ")
+}

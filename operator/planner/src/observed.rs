@@ -1,0 +1,64 @@
+//! All that one look at a cluster shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BrokerId, PartitionKey, Snapshot};
+
+/// The topic setting that lists the replicas whose sending is throttled.
+pub const LEADER_THROTTLED_REPLICAS: &str = "leader.replication.throttled.replicas";
+/// The topic setting that lists the replicas whose fetching is throttled.
+pub const FOLLOWER_THROTTLED_REPLICAS: &str = "follower.replication.throttled.replicas";
+/// The broker setting that limits what it sends for listed replicas.
+pub const LEADER_THROTTLED_RATE: &str = "leader.replication.throttled.rate";
+/// The broker setting that limits what it fetches for listed replicas.
+pub const FOLLOWER_THROTTLED_RATE: &str = "follower.replication.throttled.rate";
+/// The topic setting below which `acks=all` writes are refused.
+pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
+
+/// A snapshot, with the settings that moves depend on and how far the brokers agree on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    /// Kafka's id of the cluster.
+    pub cluster_id: Option<String>,
+    /// The broker that takes controller requests.
+    pub controller: Option<BrokerId>,
+    /// Brokers and partitions, sorted.
+    pub snapshot: Snapshot,
+    /// The settings of each topic whose settings could be read.
+    pub topics: BTreeMap<String, TopicSettings>,
+    /// The throttle rates set on each broker itself, for the brokers that answered.
+    pub rates: BTreeMap<BrokerId, Throttle>,
+    /// Partitions that the live brokers, or the list of reassignments, describe differently.
+    pub disputed: BTreeSet<PartitionKey>,
+    /// Brokers that the cluster counts as live, but that didn't answer, each with the error.
+    pub silent: BTreeMap<BrokerId, String>,
+}
+
+/// One topic's settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TopicSettings {
+    /// Those that are set on the topic itself, among the ones that were asked for.
+    pub overrides: BTreeMap<String, String>,
+    /// `min.insync.replicas`, if someone set it, on the topic or on the brokers.
+    pub chosen_min_isr: Option<usize>,
+}
+
+/// The two halves of a throttle, as Kafka stores them: a broker's rates or a topic's lists.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Throttle {
+    /// The sending side. `None` is not set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// The fetching side. `None` is not set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follower: Option<String>,
+}
+
+impl Observed {
+    /// Whether every live broker answered, and they all said the same.
+    pub fn is_agreed(&self) -> bool {
+        self.silent.is_empty() && self.disputed.is_empty()
+    }
+}

@@ -1,0 +1,55 @@
+//! The changes that can be asked of a cluster.
+
+use std::collections::BTreeMap;
+
+use crate::{BrokerId, PartitionKey, Throttle};
+
+/// One request. Each may be repeated without harm.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Create a topic.
+    CreateTopic { topic: String, layout: Layout, config: BTreeMap<String, String> },
+    /// Grow a topic to `total` partitions, the new ones on `replicas` if given.
+    AddPartitions { topic: String, total: usize, replicas: Option<Vec<Vec<BrokerId>>> },
+    /// Set some of a topic's settings.
+    ConfigureTopic { topic: String, config: BTreeMap<String, String> },
+    /// Replace a topic's lists of throttled replicas.
+    ThrottleTopic { topic: String, lists: Throttle },
+    /// Replace a broker's throttle rates.
+    ThrottleBroker { broker: BrokerId, rates: Throttle },
+    /// Move or reorder a partition's replicas.
+    Reassign { partition: PartitionKey, replicas: Vec<BrokerId> },
+    /// Cancel a partition's running move.
+    Cancel { partition: PartitionKey },
+    /// Make a partition's first replica its leader.
+    Elect { partition: PartitionKey },
+}
+
+/// Where a new topic's replicas go.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// Where the controller puts them. Without a factor, it takes its default.
+    Counted { partitions: usize, replication_factor: Option<usize> },
+    /// On these brokers, by partition.
+    Exact(Vec<Vec<BrokerId>>),
+}
+
+/// Why a step failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// Whether trying again is likely to help.
+    pub kind: FailureKind,
+    /// What the cluster, or the network, said.
+    pub message: String,
+}
+
+/// The sorts of failure that call for different reactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// It may or may not have happened, and may well work next time.
+    Passing,
+    /// The cluster judged the request and said no.
+    Refused,
+    /// This login may not do it.
+    Denied,
+}
