@@ -1,8 +1,17 @@
 //! A replicated log that speaks Kafka's protocol.
 
+mod broker;
+mod call;
+mod clock;
 pub mod control;
 pub mod data_dir;
+mod handlers;
+mod http;
+mod metrics;
+mod net;
+mod producer_ids;
 mod raft;
+mod replicas;
 mod server;
 pub mod settings;
 

@@ -187,8 +187,10 @@ impl Leader {
         let propose = match &self.proposal {
             Some(proposal) => Some(proposal.resend_at_ms),
             None => {
-                let removals = self.followers.iter().filter_map(|f| self.remove_at_ms(f, ends, max_lag_ms));
-                let soonest = removals.chain(self.review_at_ms).chain(self.end_handover_at_ms(ends)).min();
+                let removals =
+                    self.followers.iter().filter_map(|f| self.remove_at_ms(f, ends, max_lag_ms));
+                let soonest =
+                    removals.chain(self.review_at_ms).chain(self.end_handover_at_ms(ends)).min();
                 soonest.map(|at_ms| at_ms.max(self.paused_until_ms))
             }
         };
@@ -242,7 +244,8 @@ impl Leader {
         if !self.placement.isr.contains(&follower.id) {
             return None;
         }
-        let lost_committed_records = follower.position().is_some() && !follower.has(ends.high_watermark);
+        let lost_committed_records =
+            follower.position().is_some() && !follower.has(ends.high_watermark);
         if lost_committed_records { Some(0) } else { follower.late_at_ms(ends.log_end, max_lag_ms) }
     }
 
@@ -255,7 +258,8 @@ impl Leader {
     ) -> Option<PartitionChange> {
         self.review_at_ms = None;
         let stays = |id: &BrokerId| {
-            let remove_at_ms = self.follower(*id).and_then(|f| self.remove_at_ms(f, ends, max_lag_ms));
+            let remove_at_ms =
+                self.follower(*id).and_then(|f| self.remove_at_ms(f, ends, max_lag_ms));
             remove_at_ms.is_none_or(|at_ms| now_ms < at_ms)
         };
         let epoch_of = |id| cluster.broker(id).map_or(-1, |broker| broker.epoch);
@@ -266,7 +270,8 @@ impl Leader {
         let join_offset = self.join_offset(ends);
         for follower in &mut self.followers {
             let id = follower.id;
-            let level = follower.position().is_some_and(|position| position.safe_end >= join_offset);
+            let level =
+                follower.position().is_some_and(|position| position.safe_end >= join_offset);
             // What an earlier process of that broker had may be gone.
             let same_process = follower.broker_epoch() == Some(epoch_of(id));
             if level && same_process && cluster.is_active(id) && !self.placement.isr.contains(&id) {

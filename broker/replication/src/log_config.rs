@@ -32,6 +32,10 @@ pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
         min_cleanable_dirty_ratio: topic.min_cleanable_dirty_ratio,
         flush_messages: topic.flush_messages.and_then(|n| n.try_into().ok()).unwrap_or(i64::MAX),
         flush_ms: topic.flush_ms.unwrap_or(i64::MAX),
-        producer_expiration_ms: broker.producer_id_expiration.as_millis().try_into().unwrap_or(i64::MAX),
+        producer_expiration_ms: broker
+            .producer_id_expiration
+            .as_millis()
+            .try_into()
+            .unwrap_or(i64::MAX),
     }
 }

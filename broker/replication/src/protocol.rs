@@ -63,6 +63,11 @@ pub struct Answer {
 
 impl Answer {
     pub(crate) fn to(position: &Position, instruction: Instruction) -> Self {
-        Self { leader_epoch: position.leader_epoch, log_end: position.log_end, last_epoch: position.last_epoch, instruction }
+        Self {
+            leader_epoch: position.leader_epoch,
+            log_end: position.log_end,
+            last_epoch: position.last_epoch,
+            instruction,
+        }
     }
 }

@@ -34,13 +34,19 @@ impl Replica {
         result
     }
 
-    fn obey(&mut self, instruction: Instruction, records: &[u8], now: Now) -> Result<(), AppendError> {
+    fn obey(
+        &mut self,
+        instruction: Instruction,
+        records: &[u8],
+        now: Now,
+    ) -> Result<(), AppendError> {
         match instruction {
             Instruction::Append(marks) => {
                 if !records.is_empty() {
                     self.log.append_as_follower(records, self.leader_epoch, now.unix_ms)?;
                 }
-                self.high_watermark = self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
+                self.high_watermark =
+                    self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
                 self.compacted_everywhere = marks.compacted_everywhere;
                 self.log.advance_start(marks.log_start.min(self.high_watermark));
             }

@@ -35,7 +35,9 @@ impl Replica {
         let (ends, agrees) = (self.ends(), self.correction(position).is_none());
         if let Role::Leader(leader) = &mut self.role
             && agrees
-            && leader.follower(from.id).is_some_and(|f| !f.has_moved_past(from.broker_epoch, position))
+            && leader
+                .follower(from.id)
+                .is_some_and(|f| !f.has_moved_past(from.broker_epoch, position))
         {
             leader.record((from.id, from.broker_epoch), *position, ends, now.monotonic_ms);
             self.commit();
@@ -81,7 +83,8 @@ impl Replica {
 
     /// Whether writes wait for this follower, so that no throttle may slow it.
     pub fn waits_for(&self, follower: BrokerId) -> bool {
-        self.leader().is_some_and(|leader| leader.follower(follower).is_some_and(|f| leader.waits_for(f)))
+        self.leader()
+            .is_some_and(|leader| leader.follower(follower).is_some_and(|f| leader.waits_for(f)))
     }
 
     /// Where a follower's log last stood, as far as this leader knows.
@@ -102,7 +105,12 @@ impl Replica {
     }
 
     /// The change to ask of the controller now. The answer comes as a placement.
-    pub fn poll(&mut self, id: PartitionId, cluster: &ClusterState, now: Now) -> Option<AlterPartition> {
+    pub fn poll(
+        &mut self,
+        id: PartitionId,
+        cluster: &ClusterState,
+        now: Now,
+    ) -> Option<AlterPartition> {
         let ends = self.ends();
         let Role::Leader(leader) = &mut self.role else { return None };
         let change = leader.poll(cluster, ends, self.max_lag_ms, now.monotonic_ms);
@@ -132,7 +140,9 @@ impl Replica {
             return (position.log_end > end).then_some(restart);
         };
         match self.log.end_of_epoch(last_epoch) {
-            (epoch, epoch_end) if epoch == last_epoch && position.log_end <= epoch_end.min(end) => None,
+            (epoch, epoch_end) if epoch == last_epoch && position.log_end <= epoch_end.min(end) => {
+                None
+            }
             (_, epoch_end) if epoch_end <= start => Some(restart),
             (epoch, epoch_end) => Some(Instruction::Truncate { epoch, end: epoch_end }),
         }

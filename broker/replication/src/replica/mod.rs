@@ -118,7 +118,8 @@ impl Replica {
             // Before any write, or a follower could find no point at which to cut.
             self.log.begin_epoch(placement.leader_epoch);
         }
-        (self.leader_epoch, self.partition_epoch) = (placement.leader_epoch, placement.partition_epoch);
+        (self.leader_epoch, self.partition_epoch) =
+            (placement.leader_epoch, placement.partition_epoch);
         let (log_end, now_ms) = (self.log.end_offset(), now.monotonic_ms);
         match &mut self.role {
             Role::Leader(leader) if leads => leader.update(placement, log_end, now_ms),
@@ -131,7 +132,9 @@ impl Replica {
                     Some(_) if leads => {
                         Role::Leader(Box::new(Leader::new(self.me, placement, log_end, now_ms)))
                     }
-                    Some(leader) => Role::Follower { leader, in_sync: placement.isr.contains(&self.me) },
+                    Some(leader) => {
+                        Role::Follower { leader, in_sync: placement.isr.contains(&self.me) }
+                    }
                 };
             }
         }
@@ -182,7 +185,10 @@ impl Replica {
 
     /// How far the log reaches, for an election.
     pub fn report(&self) -> LogReport {
-        LogReport { last_epoch: self.log.last_batch_epoch().unwrap_or(-1), log_end: self.log.end_offset() }
+        LogReport {
+            last_epoch: self.log.last_batch_epoch().unwrap_or(-1),
+            log_end: self.log.end_offset(),
+        }
     }
 
     /// The log, to read.
@@ -235,6 +241,7 @@ impl Replica {
             let compacted = leader.followers().map(|f| f.position().map_or(0, |at| at.compacted));
             self.compacted_everywhere = compacted.fold(self.log.compacted_offset(), i64::min);
         }
-        self.high_watermark = self.high_watermark.clamp(self.log.start_offset(), self.log.end_offset());
+        self.high_watermark =
+            self.high_watermark.clamp(self.log.start_offset(), self.log.end_offset());
     }
 }

@@ -59,7 +59,12 @@ impl WriteError {
 
 impl Replica {
     /// Appends a batch as the leader.
-    pub fn write(&mut self, batch: &CheckedBatch<'_>, acks: Acks, now: Now) -> Result<Ticket, WriteError> {
+    pub fn write(
+        &mut self,
+        batch: &CheckedBatch<'_>,
+        acks: Acks,
+        now: Now,
+    ) -> Result<Ticket, WriteError> {
         let Role::Leader(leader) = &mut self.role else { return Err(WriteError::NotLeader) };
         if leader.holds_writes() {
             return Err(WriteError::HandingOver);
@@ -80,7 +85,8 @@ impl Replica {
         let end = ticket.appended.end_offset;
         let Some(leader) = self.leader().filter(|leader| leader.reign == ticket.reign) else {
             // Today's high watermark proves nothing: other records may have taken those offsets.
-            let committed = self.past_reign.is_some_and(|(reign, mark)| reign == ticket.reign && end <= mark);
+            let committed =
+                self.past_reign.is_some_and(|(reign, mark)| reign == ticket.reign && end <= mark);
             return Some(if committed { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) });
         };
         match ticket.acks {

@@ -1,0 +1,81 @@
+//! The parts of a running broker that requests need.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arc_swap::Guard;
+use evenkeel_metadata::BrokerConfig;
+use tokio_util::sync::CancellationToken;
+
+use crate::call::Listener;
+use crate::control::Control;
+use crate::handlers::fetch::Sessions;
+use crate::net::Logins;
+use crate::producer_ids::ProducerIds;
+use crate::replicas::Replicas;
+use crate::settings::Settings;
+
+/// A running broker.
+pub struct Broker {
+    pub settings: Arc<Settings>,
+    pub control: Control,
+    pub replicas: Arc<Replicas>,
+    pub logins: Logins,
+    pub fetch_sessions: Sessions,
+    pub producer_ids: ProducerIds,
+    /// Cancelled once every leadership has been handed over, and connections should end.
+    pub stopping: CancellationToken,
+    client_connections: AtomicUsize,
+}
+
+impl Broker {
+    pub fn new(settings: Arc<Settings>, control: Control, replicas: Arc<Replicas>) -> Arc<Self> {
+        Arc::new(Self {
+            logins: Logins::new(settings.cluster_secret.clone()),
+            settings,
+            control,
+            replicas,
+            fetch_sessions: Sessions::default(),
+            producer_ids: ProducerIds::default(),
+            stopping: CancellationToken::new(),
+            client_connections: AtomicUsize::new(0),
+        })
+    }
+
+    /// This broker's configs, dynamic ones included. Don't hold it across an `await`.
+    pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
+        self.replicas.config()
+    }
+
+    /// How many clients are connected.
+    pub fn client_connections(&self) -> usize {
+        self.client_connections.load(Ordering::Relaxed)
+    }
+
+    /// Counts a connection against `max.connections`. The internal listener is exempt, so that a
+    /// crowded broker can still be operated.
+    pub fn admit(&self, listener: Listener) -> io::Result<Option<Admitted<'_>>> {
+        if listener == Listener::Internal {
+            return Ok(None);
+        }
+        let before = self.client_connections.fetch_add(1, Ordering::Relaxed);
+        let admitted = Admitted(&self.client_connections);
+        match self.config().max_connections {
+            limit if before < limit => Ok(Some(admitted)),
+            limit => Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                format!("max.connections ({limit}) is reached"),
+            )),
+        }
+    }
+}
+
+/// A connection's place among `max.connections`, until it is dropped.
+pub struct Admitted<'a>(&'a AtomicUsize);
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

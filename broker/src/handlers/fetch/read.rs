@@ -1,0 +1,200 @@
+//! One pass of a Fetch over its partitions.
+
+use std::sync::Arc;
+
+use evenkeel_log::{AbortedTransaction, ReadError, Slice};
+use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
+use evenkeel_replication::{Isolation, Replica, Standing};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+
+use super::session::{Session, TopicKey, Want};
+use crate::call::Call;
+use crate::replicas::Partition;
+
+const FIRST_FOLLOWER_VERSION: i16 = 11;
+
+/// What one partition had.
+pub(super) struct Found {
+    /// `None` for an unknown topic.
+    pub id: Option<PartitionId>,
+    pub result: Result<Read, ResponseError>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Marks {
+    pub high_watermark: i64,
+    pub last_stable: i64,
+    pub log_start: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Read {
+    pub marks: Marks,
+    pub records: Option<Slice>,
+    /// Present for `read_committed`.
+    pub aborted: Option<Vec<AbortedTransaction>>,
+    /// A follower in the consumer's rack.
+    pub read_from: Option<BrokerId>,
+    /// The epoch, and its end, at which the consumer's history left this log's.
+    pub diverging: Option<(i32, i64)>,
+    /// Whether there is more than was read, so that waiting would add nothing.
+    cut_short: bool,
+}
+
+impl Found {
+    pub fn bytes(&self) -> usize {
+        self.result
+            .as_ref()
+            .ok()
+            .and_then(|read| read.records.as_ref())
+            .map_or(0, |slice| slice.len)
+    }
+
+    /// Whether the consumer should hear of this without waiting for `min_bytes`.
+    pub fn is_urgent(&self) -> bool {
+        self.result.as_ref().map_or(true, |read| {
+            read.cut_short || read.read_from.is_some() || read.diverging.is_some()
+        })
+    }
+}
+
+struct Source {
+    id: Option<PartitionId>,
+    partition: Result<Arc<Partition>, ResponseError>,
+    want: Want,
+}
+
+/// A request's partitions, found once for all its passes.
+pub(super) struct Reader<'a> {
+    cluster: Arc<ClusterState>,
+    sources: Vec<Source>,
+    isolation: Isolation,
+    max_bytes: usize,
+    reads_from_followers: bool,
+    /// The consumer's rack, if it should be sent to a follower there.
+    other_rack: Option<&'a str>,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn new(call: &Call, request: &'a FetchRequest, session: &Session) -> Self {
+        let broker = &call.broker;
+        let cluster = broker.control.state();
+        let mut sources = Vec::with_capacity(session.wants.len());
+        for ((topic, index), &want) in &session.wants {
+            let topic = match topic {
+                TopicKey::Name(name) => {
+                    cluster.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition)
+                }
+                TopicKey::Id(id) => cluster.topic(*id).ok_or(ResponseError::UnknownTopicId),
+            };
+            let id = topic.map(|topic| PartitionId { topic: topic.id, index: *index });
+            let partition = match id {
+                Ok(id) => broker.replicas.find(&cluster, id).await,
+                Err(error) => Err(error),
+            };
+            sources.push(Source { id: id.ok(), partition, want });
+        }
+        let config = broker.config();
+        let rack = request.rack_id.as_str();
+        let is_elsewhere = !rack.is_empty() && broker.settings.rack.as_deref() != Some(rack);
+        Self {
+            cluster,
+            sources,
+            isolation: super::isolation(request.isolation_level),
+            max_bytes: config.fetch_max_bytes.min(request.max_bytes.max(0) as usize),
+            reads_from_followers: call.version >= FIRST_FOLLOWER_VERSION,
+            other_rack: (config.fetch_from_followers && is_elsewhere).then_some(rack),
+        }
+    }
+
+    /// The replicas that are being read, each with its offset.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Arc<Partition>, i64)> {
+        self.sources
+            .iter()
+            .filter_map(|source| Some((source.partition.as_ref().ok()?, source.want.offset)))
+    }
+
+    pub fn read(&self) -> Vec<Found> {
+        let mut taken = 0;
+        let read_source = |source: &Source| {
+            let partition = source.partition.as_ref().map_err(|error| *error);
+            let result = partition.and_then(|p| {
+                p.with(|replica| self.read_replica(p.id, replica, source.want, taken))?
+            });
+            let found = Found { id: source.id, result };
+            taken += found.bytes();
+            found
+        };
+        self.sources.iter().map(read_source).collect()
+    }
+
+    fn read_replica(
+        &self,
+        id: PartitionId,
+        replica: &mut Replica,
+        want: Want,
+        taken: usize,
+    ) -> Result<Read, ResponseError> {
+        match replica.standing() {
+            Standing::Follower { in_sync: true, .. } if self.reads_from_followers => {
+                replica.check_epoch(want.leader_epoch)?
+            }
+            _ => replica.check_leader(want.leader_epoch)?,
+        }
+        let marks = Marks {
+            high_watermark: replica.high_watermark(),
+            last_stable: replica.readable_end(Isolation::Committed),
+            log_start: replica.log().start_offset(),
+        };
+        let read_from = self.follower_nearby(id, replica, want.offset);
+        let diverging = divergence(replica, want);
+        if read_from.is_some() || diverging.is_some() {
+            return Ok(Read { marks, read_from, diverging, ..Read::default() });
+        }
+
+        // The first batch of an answer comes whole, or a large one would stop its consumer for good.
+        let max_bytes = want.max_bytes.min(self.max_bytes.saturating_sub(taken));
+        let consumed = replica
+            .consume(want.offset, self.isolation, max_bytes, taken == 0)
+            .map_err(|error| match error {
+                ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
+                ReadError::Damaged { .. } | ReadError::Storage(_) => {
+                    ResponseError::KafkaStorageError
+                }
+            })?;
+        let end = replica.readable_end(self.isolation);
+        Ok(Read {
+            marks,
+            cut_short: consumed.records.as_ref().is_some_and(|slice| slice.next_offset < end),
+            records: consumed.records,
+            aborted: (self.isolation == Isolation::Committed).then_some(consumed.aborted),
+            ..Read::default()
+        })
+    }
+
+    /// The most advanced in-sync follower in the consumer's rack that holds `offset`.
+    fn follower_nearby(&self, id: PartitionId, replica: &Replica, offset: i64) -> Option<BrokerId> {
+        let rack = self.other_rack?;
+        let in_rack = |id: &&BrokerId| {
+            self.cluster.broker(**id).is_some_and(|broker| broker.rack() == Some(rack))
+        };
+        let followers = self.cluster.partition(id)?.isr.iter().filter(in_rack);
+        followers
+            .filter_map(|&follower| Some((follower, replica.position_of(follower)?)))
+            .filter(|(_, position)| (position.log_start..=position.log_end).contains(&offset))
+            .max_by_key(|(_, position)| position.log_end)
+            .map(|(follower, _)| follower)
+    }
+}
+
+fn divergence(replica: &Replica, want: Want) -> Option<(i32, i64)> {
+    if want.last_fetched_epoch < 0
+        || want.offset < replica.log().start_offset()
+        || !replica.is_leader()
+    {
+        return None;
+    }
+    let (epoch, end) = replica.log().end_of_epoch(want.last_fetched_epoch);
+    (epoch < want.last_fetched_epoch || end < want.offset).then_some((epoch, end))
+}

@@ -1,0 +1,94 @@
+//! The table of the APIs that this broker serves. Each has its handler in a module here.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use evenkeel_wire::{CodecError, RequestHeader, decode_request, encode_response};
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+
+use crate::call::Call;
+use crate::net::Outgoing;
+
+mod api_versions;
+pub mod fetch;
+mod init_producer_id;
+mod leader_hint;
+mod offsets;
+pub mod produce;
+
+/// A response frame in the making. Nothing happens until it is polled.
+pub type Answer = BoxFuture<'static, Result<Outgoing, CodecError>>;
+
+/// Lists the served APIs with their versions, and routes each to its handler.
+macro_rules! apis {
+    (own_framing { $($special:ident $special_versions:expr,)* }
+     $($key:ident $versions:expr => $handler:path,)*) => {
+        /// Every served API, as ApiVersions advertises it.
+        pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] =
+            &[$((ApiKey::$special, $special_versions),)* $((ApiKey::$key, $versions),)*];
+
+        /// Decodes a request that passed [`check_served`], other than a Produce or a login's.
+        pub fn start(call: Call, header: &RequestHeader, body: Bytes) -> Result<Answer, CodecError> {
+            let id = header.correlation_id;
+            match header.api_key {
+                ApiKey::ApiVersions => {
+                    let frame = api_versions::answer(&call, id, body)?;
+                    Ok(ready(Ok(frame.into())).boxed())
+                }
+                ApiKey::Fetch => fetch::start(call, id, body),
+                $(ApiKey::$key => run(call, id, body, $handler),)*
+                other => Err(CodecError::UnknownApi(other as i16)),
+            }
+        }
+    };
+}
+
+apis! {
+    own_framing {
+        // Versions below 3 are refused, but older librdkafka compresses only if 0 is advertised.
+        Produce 0..=11,
+        Fetch 4..=17,
+        ApiVersions 0..=4,
+        SaslHandshake 0..=1,
+        SaslAuthenticate 0..=2,
+    }
+    ListOffsets 1..=10 => offsets::list,
+    OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
+    InitProducerId 0..=5 => init_producer_id::handle,
+}
+
+/// A request that this broker can't parse an answer's layout from. As in Kafka, its connection closes.
+#[derive(Debug, thiserror::Error)]
+#[error("version {version} of {key:?} is not served")]
+pub struct NotServed {
+    key: ApiKey,
+    version: i16,
+}
+
+/// Whether the API and its version are served. Any ApiVersions is: its answer names our versions.
+pub fn check_served(header: &RequestHeader) -> Result<(), NotServed> {
+    let (key, version) = (header.api_key, header.version);
+    let listed = SERVED.iter().any(|(served, range)| *served == key && range.contains(&version));
+    if key == ApiKey::ApiVersions || listed && key.valid_versions().min <= version {
+        return Ok(());
+    }
+    Err(NotServed { key, version })
+}
+
+fn run<R, F>(
+    call: Call,
+    correlation_id: i32,
+    body: Bytes,
+    handler: fn(Call, R) -> F,
+) -> Result<Answer, CodecError>
+where
+    R: Request,
+    F: Future<Output = R::Response> + Send + 'static,
+{
+    let version = call.version;
+    let response = handler(call, decode_request(body, version)?);
+    Ok(async move { Ok(encode_response(correlation_id, version, &response.await)?.into()) }.boxed())
+}

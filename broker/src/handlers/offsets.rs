@@ -1,0 +1,175 @@
+//! ListOffsets and OffsetForLeaderEpoch.
+
+use evenkeel_log::TimedOffset;
+use evenkeel_metadata::ClusterState;
+use evenkeel_replication::{Isolation, Replica};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use rustc_hash::FxHashMap;
+
+use super::fetch::isolation;
+use crate::call::Call;
+
+/// The replica id by which a tool asks any replica, rather than the leader.
+const DEBUGGING_REPLICA: i32 = -2;
+
+/// What a ListOffsets timestamp asks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Query {
+    Latest,
+    Earliest,
+    MaxTimestamp,
+    LatestTiered,
+    AtOrAfter(i64),
+}
+
+impl Query {
+    fn parse(timestamp: i64, version: i16) -> Result<Self, ResponseError> {
+        match timestamp {
+            0.. => Ok(Self::AtOrAfter(timestamp)),
+            -1 => Ok(Self::Latest),
+            -2 => Ok(Self::Earliest),
+            -3 if version >= 7 => Ok(Self::MaxTimestamp),
+            // The earliest local offset: all are local.
+            -4 if version >= 8 => Ok(Self::Earliest),
+            -5 if version >= 9 => Ok(Self::LatestTiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let cluster = call.broker.control.state();
+    let mut mentions = FxHashMap::<_, usize>::default();
+    for topic in &request.topics {
+        for wanted in &topic.partitions {
+            *mentions.entry((&topic.name, wanted.partition_index)).or_default() += 1;
+        }
+    }
+    let mut response = ListOffsetsResponse::default();
+    for topic in &request.topics {
+        let mut answers = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
+        for wanted in &topic.partitions {
+            let found = match mentions[&(&topic.name, wanted.partition_index)] {
+                1 => look_up(&call, &cluster, &request, &topic.name, wanted).await,
+                _ => Err(ResponseError::InvalidRequest),
+            };
+            let answer = ListOffsetsPartitionResponse::default()
+                .with_partition_index(wanted.partition_index);
+            answers.partitions.push(match found {
+                Ok(Some(found)) => answer
+                    .with_offset(found.offset)
+                    .with_timestamp(found.timestamp)
+                    .with_leader_epoch(if call.version >= 4 { found.leader_epoch } else { -1 }),
+                Ok(None) => answer,
+                Err(ResponseError::OffsetNotAvailable) if call.version < 5 => {
+                    answer.with_error_code(ResponseError::LeaderNotAvailable.code())
+                }
+                Err(error) => answer.with_error_code(error.code()),
+            });
+        }
+        response.topics.push(answers);
+    }
+    response
+}
+
+async fn look_up(
+    call: &Call,
+    cluster: &ClusterState,
+    request: &ListOffsetsRequest,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+) -> Result<Option<TimedOffset>, ResponseError> {
+    let query = Query::parse(wanted.timestamp, call.version)?;
+    let partition = call.broker.replicas.find_named(cluster, topic, wanted.partition_index).await?;
+    let consumer =
+        (*request.replica_id != DEBUGGING_REPLICA).then(|| isolation(request.isolation_level));
+    let epoch = wanted.current_leader_epoch;
+    let search = move || partition.with(|replica| search(replica, query, consumer, epoch))?;
+    match query {
+        Query::AtOrAfter(_) | Query::MaxTimestamp => tokio::task::spawn_blocking(search)
+            .await
+            .unwrap_or(Err(ResponseError::KafkaStorageError)),
+        _ => search(),
+    }
+}
+
+fn search(
+    replica: &mut Replica,
+    query: Query,
+    consumer: Option<Isolation>,
+    believed_epoch: i32,
+) -> Result<Option<TimedOffset>, ResponseError> {
+    let (end, end_is_certain) = match consumer {
+        Some(isolation) => {
+            replica.check_leader(believed_epoch)?;
+            (replica.readable_end(isolation), replica.knows_all_commits())
+        }
+        None => {
+            replica.check_epoch(believed_epoch)?;
+            (replica.log().end_offset(), true)
+        }
+    };
+    let untimed =
+        |offset, leader_epoch| Ok(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
+    let found = match query {
+        Query::Earliest => {
+            let start = replica.log().start_offset();
+            return untimed(start, replica.log().epoch_at(start).unwrap_or(-1));
+        }
+        Query::LatestTiered => return Ok(None),
+        Query::Latest | Query::MaxTimestamp if !end_is_certain => {
+            return Err(ResponseError::OffsetNotAvailable);
+        }
+        Query::Latest => return untimed(end, replica.leader_epoch()),
+        Query::MaxTimestamp => replica.tend_log(|log| log.offset_of_max_time(end)),
+        Query::AtOrAfter(timestamp) => replica.tend_log(|log| log.offset_for_time(timestamp, end)),
+    };
+    match found {
+        Ok(None) if !end_is_certain => Err(ResponseError::OffsetNotAvailable),
+        found => found.map_err(|_| ResponseError::KafkaStorageError),
+    }
+}
+
+pub async fn for_leader_epoch(
+    call: Call,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let cluster = call.broker.control.state();
+    let mut response = OffsetForLeaderEpochResponse::default();
+    for topic in request.topics {
+        let mut answers = Vec::with_capacity(topic.partitions.len());
+        for wanted in &topic.partitions {
+            let end_of_epoch = |replica: &Replica| {
+                replica.check_leader(wanted.current_leader_epoch)?;
+                let is_known = (0..=replica.leader_epoch()).contains(&wanted.leader_epoch);
+                Ok(if is_known {
+                    replica.log().end_of_epoch(wanted.leader_epoch)
+                } else {
+                    (-1, -1)
+                })
+            };
+            let partition =
+                call.broker.replicas.find_named(&cluster, &topic.topic, wanted.partition).await;
+            let answer = EpochEndOffset::default().with_partition(wanted.partition);
+            answers.push(match partition.and_then(|partition| partition.read(end_of_epoch)?) {
+                Ok((epoch, end)) => answer.with_leader_epoch(epoch).with_end_offset(end),
+                Err(error) => answer.with_error_code(error.code()),
+            });
+        }
+        response.topics.push(
+            OffsetForLeaderTopicResult::default().with_topic(topic.topic).with_partitions(answers),
+        );
+    }
+    response
+}

@@ -1,0 +1,208 @@
+//! Produce. It has two halves: the appends, in order of arrival, and the wait for the replicas.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use evenkeel_log::{CheckedBatch, Rules};
+use evenkeel_metadata::{ClusterState, PartitionId, Topic};
+use evenkeel_replication::{Acks, Ticket};
+use evenkeel_wire::{decode_request, encode_response};
+use futures::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use tokio::time::Instant;
+
+use super::Answer;
+use super::leader_hint::LeaderHint;
+use crate::call::Call;
+use crate::clock;
+use crate::replicas::Partition;
+
+const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_HINT_VERSION: i16 = 10;
+
+/// A batch that is in the log.
+struct Written {
+    partition: Arc<Partition>,
+    ticket: Ticket,
+    log_start: i64,
+    log_append_time: Option<i64>,
+}
+
+struct Refusal {
+    code: i16,
+    message: Option<String>,
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self { code: error.code(), message: None }
+    }
+}
+
+impl Refusal {
+    fn because(code: i16, why: impl ToString) -> Self {
+        Self { code, message: Some(why.to_string()) }
+    }
+}
+
+type Appends = Vec<(TopicName, Vec<(i32, Result<Written, Refusal>)>)>;
+
+/// Appends a request's batches, and returns the answer to wait for, unless `acks` is 0.
+///
+/// An error closes the connection, which is also how a producer that gets no answers learns of one.
+pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<Option<Answer>> {
+    let request: ProduceRequest = decode_request(body, call.version)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    let (acks, deadline) = (request.acks, clock::deadline_after(request.timeout_ms));
+    let cluster = call.broker.control.state();
+    let mut appends = Appends::with_capacity(request.topic_data.len());
+    for data in request.topic_data {
+        let topic = cluster.topic_named(&data.name);
+        let mut results = Vec::with_capacity(data.partition_data.len());
+        for batch in &data.partition_data {
+            results
+                .push((batch.index, append(&call, &cluster, topic, batch, acks, deadline).await));
+        }
+        // The request's own copy of the name would keep all its records in memory.
+        appends.push((TopicName(data.name.to_string().into()), results));
+    }
+
+    if acks == 0 {
+        let refusal = appends
+            .iter()
+            .flat_map(|(_, results)| results)
+            .find_map(|(_, result)| result.as_ref().err());
+        return match refusal {
+            Some(refusal) => Err(io::Error::other(format!(
+                "a write with acks=0 failed with error {}",
+                refusal.code
+            ))),
+            None => Ok(None),
+        };
+    }
+    let call = Call { client_id: Default::default(), ..call };
+    let answer = async move {
+        let response = acknowledge(&call, appends, deadline).await;
+        Ok(encode_response(correlation_id, call.version, &response)?.into())
+    };
+    Ok(Some(answer.boxed()))
+}
+
+async fn append(
+    call: &Call,
+    cluster: &ClusterState,
+    topic: Option<&Topic>,
+    data: &PartitionProduceData,
+    acks: i16,
+    deadline: Instant,
+) -> Result<Written, Refusal> {
+    let topic = topic
+        .filter(|topic| topic.partition(data.index).is_some())
+        .ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let acks = match acks {
+        0 | 1 => Acks::Leader,
+        -1 => Acks::All,
+        _ => return Err(ResponseError::InvalidRequiredAcks.into()),
+    };
+    if topic.is_internal() {
+        let why = format!("Only the brokers write to {}.", topic.name);
+        return Err(Refusal::because(ResponseError::InvalidTopicException.code(), why));
+    }
+    let partition = call
+        .broker
+        .replicas
+        .find(cluster, PartitionId { topic: topic.id, index: data.index })
+        .await?;
+
+    let config = partition.configs().log;
+    let rules = Rules {
+        config: &config,
+        now_ms: clock::now().unix_ms,
+        allow_zstd: call.version >= FIRST_ZSTD_VERSION,
+    };
+    let batch = CheckedBatch::check(data.records.as_deref().unwrap_or_default(), &rules)
+        .map_err(|error| Refusal::because(error.code(), error))?;
+    if batch.header().is_transactional() {
+        return Err(Refusal::because(
+            ResponseError::InvalidTxnState.code(),
+            "No transaction is open.",
+        ));
+    }
+    let ticket = partition
+        .write(&batch, acks, deadline)
+        .await
+        .map_err(|error| Refusal::because(error.code(), error))?;
+    Ok(Written {
+        log_start: partition.read(|replica| replica.log().start_offset())?,
+        log_append_time: config.log_append_time.then_some(rules.now_ms),
+        partition,
+        ticket,
+    })
+}
+
+async fn acknowledge(call: &Call, appends: Appends, deadline: Instant) -> ProduceResponse {
+    let mut response = ProduceResponse::default();
+    for (name, results) in appends {
+        let mut partitions = Vec::with_capacity(results.len());
+        for (index, result) in results {
+            let answer = PartitionProduceResponse::default().with_index(index);
+            partitions.push(match settle(result, deadline).await {
+                Ok(written) => answer
+                    .with_base_offset(written.ticket.appended.base_offset)
+                    .with_log_start_offset(written.log_start)
+                    .with_log_append_time_ms(written.log_append_time.unwrap_or(-1)),
+                Err(Refusal { code, message }) => answer
+                    .with_error_code(code)
+                    .with_base_offset(-1)
+                    .with_error_message(message.map(Into::into))
+                    .with_current_leader(
+                        hint(call, &name, index, code, &mut response.node_endpoints)
+                            .unwrap_or_default(),
+                    ),
+            });
+        }
+        response.responses.push(
+            TopicProduceResponse::default().with_name(name).with_partition_responses(partitions),
+        );
+    }
+    response
+}
+
+async fn settle(appended: Result<Written, Refusal>, deadline: Instant) -> Result<Written, Refusal> {
+    let written = appended?;
+    written.partition.outcome(&written.ticket, deadline).await?;
+    Ok(written)
+}
+
+fn hint(
+    call: &Call,
+    topic: &str,
+    index: i32,
+    code: i16,
+    endpoints: &mut Vec<NodeEndpoint>,
+) -> Option<LeaderIdAndEpoch> {
+    let cluster = call.broker.control.state();
+    let (id, _) =
+        cluster.partition_named(topic, index).filter(|_| call.version >= FIRST_HINT_VERSION)?;
+    let leader = LeaderHint::new(&cluster, call.listener, id, code)?;
+    if endpoints.iter().all(|known| known.node_id != leader.id) {
+        endpoints.push(
+            NodeEndpoint::default()
+                .with_node_id(leader.id.into())
+                .with_host(leader.address.host.clone().into())
+                .with_port(leader.address.port.into())
+                .with_rack(leader.rack.map(|rack| rack.to_owned().into())),
+        );
+    }
+    Some(
+        LeaderIdAndEpoch::default()
+            .with_leader_id(leader.id.into())
+            .with_leader_epoch(leader.epoch),
+    )
+}

@@ -1,0 +1,62 @@
+//! `/livez`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use evenkeel_metadata::{BrokerId, ClusterState};
+use tokio::net::TcpListener;
+
+use crate::broker::Broker;
+use crate::metrics;
+
+struct Probes {
+    broker: Arc<Broker>,
+    /// A broker that later falls behind still leads partitions, so it stays in its Service.
+    was_ready: AtomicBool,
+}
+
+pub async fn serve(broker: Arc<Broker>, socket: TcpListener) {
+    let routes = Router::new()
+        .route("/livez", get(async || "ok\n"))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(scrape))
+        .with_state(Arc::new(Probes { broker, was_ready: AtomicBool::new(false) }));
+    if let Err(error) = axum::serve(socket, routes).await {
+        tracing::error!(%error, "the HTTP listener failed");
+    }
+}
+
+async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    if !probes.was_ready.load(Ordering::Relaxed) {
+        let cluster = probes.broker.replicas.applied().borrow().clone();
+        if let Some(why) = why_not_ready(cluster.as_deref(), probes.broker.settings.node_id) {
+            return (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"));
+        }
+        probes.was_ready.store(true, Ordering::Relaxed);
+    }
+    (StatusCode::OK, "ok\n".into())
+}
+
+fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String> {
+    let Some(cluster) = cluster.filter(|cluster| cluster.is_active(me)) else {
+        return Some("not yet registered with the cluster".into());
+    };
+    let mut behind = cluster
+        .partitions_on(me)
+        .filter(|(_, p)| p.leader.is_some() && !p.isr.contains(&me) && !p.adding.contains(&me));
+    let first = cluster.partition_name(behind.next()?.0);
+    Some(format!("catching up on {first} and {} other partitions", behind.count()))
+}
+
+async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    match metrics::render(&probes.broker) {
+        Ok(text) => Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
+        Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+    }
+}

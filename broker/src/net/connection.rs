@@ -1,0 +1,205 @@
+//! One client's connection: requests are read ahead, and answered in order.
+//!
+//! A Produce is appended as soon as it is read, while earlier ones still wait for their replicas.
+//! Any other request runs alone, so that it sees the effects of all before it.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use arc_swap::Guard;
+use bytes::Bytes;
+use evenkeel_wire::{CodecError, FrameReader, ReadHalf, Stream, WriteHalf, parse_request};
+use futures::FutureExt;
+use futures::future::ready;
+use kafka_protocol::messages::ApiKey;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Outgoing;
+use super::login::Login;
+use crate::broker::Broker;
+use crate::call::{Call, Listener};
+use crate::handlers::{self, Answer, produce};
+
+/// Writes that may await their replicas before the connection stops reading.
+const MAX_UNANSWERED: usize = 256;
+/// A stranger can make the broker hold no more than this.
+const MAX_FRAME_BEFORE_LOGIN: usize = 512 * 1024;
+/// How long a connection that is ending may take over the answers that it owes.
+const FAREWELL: Duration = Duration::from_secs(2);
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+struct Connection {
+    broker: Arc<Broker>,
+    listener: Listener,
+    peer_address: SocketAddr,
+    reader: FrameReader<ReadHalf>,
+    writer: WriteHalf,
+    login: Login,
+    unanswered: VecDeque<Answer>,
+    /// Whether the last of `unanswered` must end before another request starts.
+    blocked: bool,
+    max_frame: usize,
+    max_idle: Duration,
+}
+
+/// Serves Kafka's protocol on `stream` until either side ends it.
+pub(super) async fn serve(
+    broker: Arc<Broker>,
+    stream: Stream,
+    peer_address: SocketAddr,
+    listener: Listener,
+) -> io::Result<()> {
+    let _admitted = broker.admit(listener)?;
+    broker.replicas.opened().await;
+    let config = Guard::into_inner(broker.config());
+    let (reader, writer) = stream.into_split();
+    let mut connection = Connection {
+        login: broker.logins.begin(listener),
+        reader: FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN),
+        broker: broker.clone(),
+        listener,
+        peer_address,
+        writer,
+        unanswered: VecDeque::new(),
+        blocked: false,
+        max_frame: config.socket_request_max_bytes,
+        max_idle: config.connections_max_idle.unwrap_or(FOREVER).min(FOREVER),
+    };
+    connection.lift_limit_after_login();
+    let ended = connection.run().await;
+    // The client may have sent its last requests and hung up. They still take effect.
+    let _ = timeout(FAREWELL, connection.answer_all()).await;
+    ended
+}
+
+impl Connection {
+    async fn run(&mut self) -> io::Result<()> {
+        let stopping = self.broker.stopping.clone();
+        let mut stopping = pin!(stopping.cancelled());
+        let mut idle = pin!(sleep(self.max_idle));
+        let mut last_active = Instant::now();
+        // Reading one frame ahead shows a hang-up even while a request is parked.
+        let mut next: Option<Bytes> = None;
+        while !self.login.has_failed() {
+            if let Some(frame) = next.take_if(|_| self.may_start()) {
+                self.start(frame).await?;
+                // What arrived together is answered together.
+                if self.reader.has_frame() {
+                    next = self.reader.next().await?;
+                    continue;
+                }
+            }
+            tokio::select! {
+                biased;
+                first = next_answer(&mut self.unanswered) => {
+                    self.answer_all_that_are_ready(first?).await?;
+                    last_active = Instant::now();
+                }
+                frame = self.reader.next(), if next.is_none() => {
+                    let Some(frame) = frame? else { return Ok(()) };
+                    next = Some(frame);
+                    last_active = Instant::now();
+                }
+                () = &mut stopping => return Ok(()),
+                () = &mut idle, if self.unanswered.is_empty() => {
+                    if last_active.elapsed() >= self.max_idle {
+                        return Ok(());
+                    }
+                    idle.as_mut().reset(last_active + self.max_idle);
+                }
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, "the login failed"))
+    }
+
+    fn may_start(&self) -> bool {
+        self.unanswered.is_empty() || !self.blocked && self.unanswered.len() < MAX_UNANSWERED
+    }
+
+    async fn start(&mut self, frame: Bytes) -> io::Result<()> {
+        if let Some(answer) = self.login.answer_raw_token(&self.broker.logins, &frame) {
+            self.answer_login(answer?);
+            return Ok(());
+        }
+        let (header, body) = parse_request(frame).map_err(invalid)?;
+        handlers::check_served(&header).map_err(invalid)?;
+        let call = Call {
+            broker: self.broker.clone(),
+            version: header.version,
+            listener: self.listener,
+            client_id: header.client_id.clone(),
+            peer_address: self.peer_address,
+        };
+        match header.api_key {
+            ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
+                let answer = self.login.answer(&self.broker.logins, &header, body);
+                self.answer_login(answer.map_err(invalid)?);
+            }
+            key if key != ApiKey::ApiVersions && !self.login.is_complete() => {
+                let message = format!("{key:?} came before a login, which this listener requires");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+            }
+            ApiKey::Produce => {
+                self.unanswered.extend(produce::start(call, header.correlation_id, body).await?);
+                self.blocked = false;
+            }
+            _ => {
+                self.unanswered.push_back(handlers::start(call, &header, body).map_err(invalid)?);
+                self.blocked = true;
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_login(&mut self, frame: Bytes) {
+        self.unanswered.push_back(ready(Ok(frame.into())).boxed());
+        self.blocked = true;
+        self.lift_limit_after_login();
+    }
+
+    fn lift_limit_after_login(&mut self) {
+        if self.login.is_complete() {
+            self.reader.set_max_size(self.max_frame);
+        }
+    }
+
+    async fn answer_all_that_are_ready(&mut self, mut answers: Outgoing) -> io::Result<()> {
+        while let Some(next) = next_answer(&mut self.unanswered).now_or_never() {
+            answers.append(next?);
+        }
+        // A client that reads nothing is as idle as one that sends nothing.
+        timeout(self.max_idle, answers.send(&mut self.writer)).await?
+    }
+
+    async fn answer_all(&mut self) -> io::Result<()> {
+        while !self.unanswered.is_empty() {
+            let first = next_answer(&mut self.unanswered).await?;
+            self.answer_all_that_are_ready(first).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes the oldest answer once it is ready. Never ready while none is owed.
+fn next_answer(unanswered: &mut VecDeque<Answer>) -> impl Future<Output = io::Result<Outgoing>> {
+    poll_fn(|cx| {
+        let Some(oldest) = unanswered.front_mut() else { return Poll::Pending };
+        let answer: Result<Outgoing, CodecError> = std::task::ready!(oldest.poll_unpin(cx));
+        unanswered.pop_front();
+        if answer.is_err() {
+            // Nothing may be sent after a hole.
+            unanswered.clear();
+        }
+        Poll::Ready(answer.map_err(invalid))
+    })
+}
+
+fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}

@@ -1,0 +1,10 @@
+//! Listeners and client connections.
+
+mod connection;
+mod listener;
+mod login;
+mod outgoing;
+
+pub use listener::{accept_forever, bind};
+pub use login::Logins;
+pub use outgoing::Outgoing;

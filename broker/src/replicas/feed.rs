@@ -1,0 +1,320 @@
+//! The leader's end of a replication connection.
+
+use std::io;
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_log::Slice;
+use evenkeel_metadata::{ClusterState, PartitionId};
+use evenkeel_replication::{Follower, Instruction, Marks, Now, Served};
+use evenkeel_wire::{FrameReader, peer};
+use rustc_hash::FxHashMap;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::inbox::{Inbox, PartitionQueue};
+use super::messages::{
+    self, Hello, LONGEST_PULL, MAX_FRAME_BYTES, Part, Report, SILENCE_LIMIT, Wanted,
+};
+use super::throttle::Allowance;
+use super::{Partition, Replicas};
+use crate::clock;
+
+/// Small enough to stay in the processor's cache between the follower's socket and its file.
+const FRAME_BYTES: usize = 2 << 20;
+/// A new high watermark waits this long for records to travel with, to save a round trip.
+const MARKS_LINGER: Duration = Duration::from_millis(10);
+
+/// Feeds the follower that has dialled, until the connection ends.
+pub async fn serve_follower(replicas: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
+    let denied = |error| io::Error::new(io::ErrorKind::PermissionDenied, error);
+    let mut stream = peer::accept(socket, &replicas.security).await.map_err(denied)?;
+    let hello: Hello = timeout(SILENCE_LIMIT, peer::receive(&mut stream, 64)).await??;
+    if hello.leader != replicas.me {
+        return Err(io::Error::other(format!("broker {} meant to reach another", hello.follower)));
+    }
+    let (reader, mut writer) = stream.into_split();
+    let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
+    let mut applied = replicas.applied.subscribe();
+    let mut feed =
+        Feed::new(replicas, Follower { id: hello.follower, broker_epoch: hello.broker_epoch });
+    let mut timer = pin!(sleep(SILENCE_LIMIT));
+    loop {
+        let now = Instant::now();
+        if let Some((parts, records)) = feed.next_frame(now) {
+            timeout(SILENCE_LIMIT, messages::encode_parts(&parts, records)?.send(&mut writer))
+                .await??;
+        } else if now >= feed.last_pull + SILENCE_LIMIT {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        // A timer that fires early costs less than moving it for every write.
+        let wake_at = feed.wake_at();
+        if wake_at < timer.deadline() || timer.is_elapsed() {
+            timer.as_mut().reset(wake_at);
+        }
+        tokio::select! {
+            biased;
+            frame = reader.next() => match frame? {
+                Some(frame) => feed.take_report(peer::decode(&frame)?),
+                None => return Ok(()),
+            },
+            () = feed.inbox.wait(), if feed.pull.is_some() => {}
+            Ok(()) = applied.changed(), if !feed.parked.is_empty() => feed.retry_parked(),
+            () = &mut timer => {}
+        }
+    }
+}
+
+struct Feed {
+    replicas: Arc<Replicas>,
+    follower: Follower,
+    inbox: Arc<Inbox>,
+    entries: FxHashMap<PartitionId, Entry>,
+    /// To be looked at for the next frame.
+    due: PartitionQueue,
+    /// Wanted, but not led here in that epoch. One of the two brokers has newer metadata.
+    parked: PartitionQueue,
+    /// Have records that a throttle holds back.
+    throttled: PartitionQueue,
+    /// Have nothing to send but marks.
+    lingering: PartitionQueue,
+    pull: Option<OpenPull>,
+    last_pull: Instant,
+}
+
+struct Entry {
+    wanted: Wanted,
+    partition: Option<Arc<Partition>>,
+    sent_marks: Option<Marks>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenPull {
+    /// When to answer even if there are no records.
+    answer_at: Instant,
+    /// When to look at the throttled partitions again.
+    retry_at: Option<Instant>,
+    followers_allowance: Option<Allowance>,
+}
+
+/// The frame being filled, and the room that is left in it.
+struct Frame {
+    parts: Vec<Part>,
+    records: Vec<Slice>,
+    room: usize,
+    leaders_throttle: Option<Allowance>,
+    followers_throttle: Option<Allowance>,
+    retry_in: Option<Duration>,
+}
+
+impl Feed {
+    fn new(replicas: Arc<Replicas>, follower: Follower) -> Self {
+        Self {
+            replicas,
+            follower,
+            inbox: Arc::default(),
+            entries: FxHashMap::default(),
+            due: PartitionQueue::default(),
+            parked: PartitionQueue::default(),
+            throttled: PartitionQueue::default(),
+            lingering: PartitionQueue::default(),
+            pull: None,
+            last_pull: Instant::now(),
+        }
+    }
+
+    fn take_report(&mut self, report: Report) {
+        for id in report.dropped {
+            if let Some(Entry { partition: Some(partition), .. }) = self.entries.remove(&id) {
+                partition.unsubscribe(&self.inbox);
+            }
+        }
+        let now = clock::now();
+        for wanted in report.wanted {
+            let entry = Entry { wanted, partition: None, sent_marks: None };
+            let entry = self.entries.entry(wanted.id).or_insert(entry);
+            if entry.wanted.position.leader_epoch != wanted.position.leader_epoch {
+                entry.sent_marks = None;
+            }
+            entry.wanted = wanted;
+            self.acknowledge(wanted.id, now);
+        }
+        if let Some(pull) = report.pull {
+            self.last_pull = Instant::now();
+            let answer_at = self.last_pull + LONGEST_PULL;
+            self.pull =
+                Some(OpenPull { answer_at, retry_at: None, followers_allowance: pull.allowance });
+            self.due.extend(self.throttled.drain(..));
+        }
+    }
+
+    fn retry_parked(&mut self) {
+        let now = clock::now();
+        for id in mem::take(&mut self.parked) {
+            self.acknowledge(id, now);
+        }
+    }
+
+    fn acknowledge(&mut self, id: PartitionId, now: Now) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let (follower, position) = (self.follower, entry.wanted.position);
+        let acknowledge = |partition: &Arc<Partition>| {
+            partition.with(|replica| replica.acknowledge(follower, &position, now)) == Ok(true)
+        };
+        if !entry.partition.as_ref().is_some_and(acknowledge) {
+            entry.partition = self.replicas.get(id).filter(acknowledge);
+            let Some(partition) = &entry.partition else {
+                self.parked.insert(id);
+                return;
+            };
+            partition.subscribe(&self.inbox);
+        }
+        self.due.insert(id);
+    }
+
+    fn wake_at(&self) -> Instant {
+        match self.pull {
+            Some(pull) => pull.retry_at.map_or(pull.answer_at, |at| at.min(pull.answer_at)),
+            None => self.last_pull + SILENCE_LIMIT,
+        }
+    }
+
+    /// The answer to the open pull, if it is time for one.
+    fn next_frame(&mut self, now: Instant) -> Option<(Vec<Part>, Vec<Slice>)> {
+        let mut pull = self.pull?;
+        self.inbox.drain_into(&mut self.due);
+        if pull.retry_at.take_if(|at| *at <= now).is_some() {
+            self.due.extend(self.throttled.drain(..));
+        }
+        let waited = now.saturating_duration_since(self.last_pull);
+        let mut frame = Frame {
+            parts: Vec::new(),
+            records: Vec::new(),
+            room: FRAME_BYTES,
+            leaders_throttle: self.replicas.leader_throttle.lock().allowance(now.into()),
+            followers_throttle: pull.followers_allowance.map(|allowance| Allowance {
+                wait: allowance.wait.saturating_sub(waited),
+                ..allowance
+            }),
+            retry_in: None,
+        };
+        let (cluster, replica_now) = (self.replicas.state(), clock::now());
+
+        // Those left over keep their place at the front, so that none starves.
+        let mut looked_at = 0;
+        while let Some(&id) = self.due.get_index(looked_at).filter(|_| frame.room > 0) {
+            self.add_part(id, &mut frame, false, &cluster, replica_now);
+            looked_at += 1;
+        }
+        self.due.drain(..looked_at);
+
+        if frame.parts.is_empty() && now < pull.answer_at {
+            if !self.lingering.is_empty() {
+                pull.answer_at = pull.answer_at.min(now + MARKS_LINGER);
+            }
+            let retry_at = frame.retry_in.map(|wait| now + wait.min(LONGEST_PULL));
+            pull.retry_at = pull.retry_at.into_iter().chain(retry_at).min();
+            self.pull = Some(pull);
+            return None;
+        }
+        while let Some(id) = self.lingering.pop() {
+            self.add_part(id, &mut frame, true, &cluster, replica_now);
+        }
+        self.pull = None;
+        Some((frame.parts, frame.records))
+    }
+
+    /// Adds what a partition has to send. Marks alone are added only if `marks_only`.
+    fn add_part(
+        &mut self,
+        id: PartitionId,
+        frame: &mut Frame,
+        marks_only: bool,
+        cluster: &ClusterState,
+        now: Now,
+    ) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let Some(partition) = &entry.partition else { return };
+        let (follower, wanted) = (self.follower, entry.wanted);
+        let listed = partition
+            .configs()
+            .topic
+            .leader_throttled_replicas
+            .contains(id.index, self.replicas.me);
+        let served = partition.with(|replica| {
+            let may_slow = !replica.waits_for(follower.id);
+            let throttles = (may_slow && listed, may_slow && wanted.throttled);
+            let has_more = wanted.position.log_end < replica.log().end_offset();
+            let max_bytes =
+                if has_more && !marks_only { frame.room_for(throttles) } else { Some(0) };
+            let served =
+                replica.serve(follower, &wanted.position, max_bytes.unwrap_or(0), cluster, now);
+            (served, throttles, max_bytes.is_none())
+        });
+        let (Served { answer, records }, throttles) = match served {
+            Ok((Ok(Some(served)), throttles, held_back)) => {
+                self.throttled.extend(held_back.then_some(id));
+                (served, throttles)
+            }
+            Ok((Err(error), ..)) => {
+                tracing::warn!(topic = %partition.topic, partition = id.index, %error, "can't feed a follower");
+                frame.retry_in.get_or_insert(LONGEST_PULL);
+                self.throttled.insert(id);
+                return;
+            }
+            Ok((Ok(None), ..)) | Err(_) => {
+                self.parked.insert(id);
+                return;
+            }
+        };
+        if let Instruction::Append(marks) = answer.instruction {
+            if records.is_none() && entry.sent_marks == Some(marks) {
+                return;
+            } else if records.is_none() && !marks_only {
+                self.lingering.insert(id);
+                return;
+            }
+            entry.sent_marks = Some(marks);
+        }
+        self.lingering.swap_remove(&id);
+        let records_bytes = records.as_ref().map_or(0, |slice| slice.len);
+        frame.spend(records_bytes, throttles);
+        if throttles.0 && records_bytes > 0 {
+            self.replicas.leader_throttle.lock().charge(records_bytes, std::time::Instant::now());
+        }
+        frame.parts.push(Part { id, answer, records_bytes, throttled: throttles.1 });
+        frame.records.extend(records);
+    }
+}
+
+impl Frame {
+    /// How many bytes a partition may add, under the leader's and the follower's throttle as they
+    /// apply to it. `None` if it must wait.
+    fn room_for(&mut self, (by_leader, by_follower): (bool, bool)) -> Option<usize> {
+        let throttles = [
+            self.leaders_throttle.filter(|_| by_leader),
+            self.followers_throttle.filter(|_| by_follower),
+        ];
+        let throttles = throttles.iter().flatten();
+        let wait = throttles.clone().map(|allowance| allowance.wait).max().unwrap_or_default();
+        let room = throttles.map(|allowance| allowance.max_bytes).fold(self.room, usize::min);
+        if wait.is_zero() && room > 0 {
+            return Some(room);
+        }
+        self.retry_in = Some(self.retry_in.map_or(wait, |known| known.min(wait)));
+        None
+    }
+
+    fn spend(&mut self, bytes: usize, (by_leader, by_follower): (bool, bool)) {
+        self.room = self.room.saturating_sub(bytes);
+        for (allowance, applies) in
+            [(&mut self.leaders_throttle, by_leader), (&mut self.followers_throttle, by_follower)]
+        {
+            if let Some(allowance) = allowance.as_mut().filter(|_| applies) {
+                allowance.max_bytes = allowance.max_bytes.saturating_sub(bytes);
+            }
+        }
+    }
+}

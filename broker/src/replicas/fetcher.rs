@@ -1,0 +1,210 @@
+//! The follower's end of a replication connection.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use evenkeel_metadata::{BrokerId, PartitionId};
+use evenkeel_replication::Standing;
+use evenkeel_wire::peer::{self, Channel};
+use evenkeel_wire::{FrameReader, ReadHalf, WriteHalf};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::time::{sleep, timeout};
+
+use super::inbox::{Inbox, PartitionQueue};
+use super::messages::{self, Hello, MAX_FRAME_BYTES, Part, Pull, Report, SILENCE_LIMIT, Wanted};
+use super::{Partition, Replicas};
+use crate::clock;
+
+const FIRST_REDIAL: Duration = Duration::from_millis(20);
+const LONGEST_REDIAL: Duration = Duration::from_millis(500);
+/// How long a partition rests after its log refused records, as on a full disk.
+const REST: Duration = Duration::from_secs(1);
+
+/// Which connection a partition is copied over. Catching up never delays in-sync replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Lane {
+    pub leader: BrokerId,
+    pub in_sync: bool,
+}
+
+impl Lane {
+    pub fn of(standing: Standing) -> Option<Self> {
+        match standing {
+            Standing::Follower { leader, in_sync } => Some(Self { leader, in_sync }),
+            _ => None,
+        }
+    }
+}
+
+/// The partitions of one lane.
+pub(super) struct Fetcher {
+    lane: Lane,
+    inbox: Arc<Inbox>,
+    members: Mutex<FxHashMap<PartitionId, Member>>,
+    /// Whether the leader's last frame has been dealt with, and no pull has followed it yet.
+    owes_pull: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Member {
+    partition: Arc<Partition>,
+    resting: bool,
+    failing: bool,
+}
+
+impl Fetcher {
+    pub fn new(lane: Lane) -> Arc<Self> {
+        Arc::new(Self {
+            lane,
+            inbox: Arc::default(),
+            members: Mutex::default(),
+            owes_pull: AtomicBool::new(false),
+        })
+    }
+
+    pub fn add(&self, partition: &Arc<Partition>) {
+        let member = Member { partition: partition.clone(), resting: false, failing: false };
+        self.members.lock().insert(partition.id, member);
+        partition.subscribe(&self.inbox);
+        self.inbox.add(partition.id);
+    }
+
+    pub fn remove(&self, partition: &Partition) {
+        self.members.lock().remove(&partition.id);
+        partition.unsubscribe(&self.inbox);
+        self.inbox.add(partition.id);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.lock().is_empty()
+    }
+
+    /// Copies until the future is dropped.
+    pub async fn run(self: Arc<Self>, replicas: Arc<Replicas>) {
+        let mut pause = FIRST_REDIAL;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.connect_and_copy(&replicas).await;
+            tracing::debug!(leader = self.lane.leader, %error, "replication was interrupted");
+            pause = if began.elapsed() > LONGEST_REDIAL {
+                FIRST_REDIAL
+            } else {
+                LONGEST_REDIAL.min(pause * 2)
+            };
+            sleep(pause).await;
+        }
+    }
+
+    async fn connect_and_copy(self: &Arc<Self>, replicas: &Replicas) -> io::Result<Infallible> {
+        replicas.opened().await;
+        let cluster = replicas.state();
+        let leader = cluster.broker(self.lane.leader);
+        let address = leader.and_then(|leader| leader.registration.internal_address.as_ref());
+        let (Some(address), Some(me)) = (address, cluster.broker(replicas.me)) else {
+            return Err(io::Error::other("the leader has no internal address"));
+        };
+        let hello =
+            Hello { follower: replicas.me, broker_epoch: me.epoch, leader: self.lane.leader };
+        let address = address.to_string();
+        drop(cluster);
+        let mut stream = peer::dial(&address, Channel::Replication, &replicas.security)
+            .await
+            .map_err(io::Error::other)?;
+        peer::send(&mut stream, &hello).await?;
+
+        self.members.lock().keys().for_each(|&id| self.inbox.add(id));
+        self.owes_pull.store(true, Ordering::Relaxed);
+        // Both at once, or two large writes could wait for each other.
+        let (reader, writer) = stream.into_split();
+        tokio::select! {
+            biased;
+            error = self.receive(reader, replicas) => error,
+            error = self.report(writer, replicas) => error,
+        }
+    }
+
+    async fn report(&self, mut writer: WriteHalf, replicas: &Replicas) -> io::Result<Infallible> {
+        let mut changed = PartitionQueue::default();
+        loop {
+            let mut report = Report::default();
+            if self.owes_pull.swap(false, Ordering::Relaxed) {
+                let allowance = replicas.follower_throttle.lock().allowance(Instant::now());
+                report.pull = Some(Pull { allowance });
+            }
+            self.inbox.drain_into(&mut changed);
+            for id in changed.drain(..) {
+                match self.wanted(id, replicas.me) {
+                    Some(wanted) => report.wanted.push(wanted),
+                    None => report.dropped.push(id),
+                }
+            }
+            if report.pull.is_some() || !report.wanted.is_empty() || !report.dropped.is_empty() {
+                peer::send(&mut writer, &report).await?;
+            }
+            self.inbox.wait().await;
+        }
+    }
+
+    fn wanted(&self, id: PartitionId, me: BrokerId) -> Option<Wanted> {
+        let Member { partition, .. } =
+            self.members.lock().get(&id).filter(|m| !m.resting).cloned()?;
+        let position = partition.with(|replica| replica.position()).ok()??;
+        let listed = partition.configs().topic.follower_throttled_replicas.contains(id.index, me);
+        Some(Wanted { id, position, throttled: listed && !self.lane.in_sync })
+    }
+
+    async fn receive(
+        self: &Arc<Self>,
+        reader: ReadHalf,
+        replicas: &Replicas,
+    ) -> io::Result<Infallible> {
+        let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
+        loop {
+            let frame = timeout(SILENCE_LIMIT, reader.next())
+                .await??
+                .ok_or(io::ErrorKind::UnexpectedEof)?;
+            for (part, records) in messages::decode_parts(&frame)? {
+                if part.throttled {
+                    replicas.follower_throttle.lock().charge(records.len(), Instant::now());
+                }
+                self.accept(&part, records);
+            }
+            self.owes_pull.store(true, Ordering::Relaxed);
+            self.inbox.ring();
+        }
+    }
+
+    fn accept(self: &Arc<Self>, part: &Part, records: &[u8]) {
+        let id = part.id;
+        let Some(Member { partition, failing, .. }) = self.members.lock().get(&id).cloned() else {
+            return;
+        };
+        match partition.with(|replica| replica.accept(&part.answer, records, clock::now())) {
+            Ok(Err(error)) => {
+                if !failing {
+                    tracing::warn!(topic = %partition.topic, partition = id.index, %error, "can't copy from the leader; trying again");
+                }
+                self.change_member(id, |member| (member.resting, member.failing) = (true, true));
+                let this = self.clone();
+                tokio::spawn(async move {
+                    sleep(REST).await;
+                    this.change_member(id, |member| member.resting = false);
+                });
+            }
+            _ if failing && !records.is_empty() => {
+                self.change_member(id, |member| member.failing = false)
+            }
+            // The leader sends more only for a new report, even if this answer changed nothing.
+            _ => self.inbox.add(id),
+        }
+    }
+
+    fn change_member(&self, id: PartitionId, change: impl FnOnce(&mut Member)) {
+        self.members.lock().get_mut(&id).map(change);
+        self.inbox.add(id);
+    }
+}

@@ -1,0 +1,60 @@
+//! The high watermarks, saved now and then.
+//!
+//! They are only a head start: after a restart, a leader whose ISR is too small to commit anything
+//! can still show consumers what was committed before. A missing or torn file is as good as zeros.
+
+use std::path::Path;
+use std::{fs, io};
+
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use evenkeel_metadata::PartitionId;
+use rustc_hash::FxHashMap;
+
+const FILE: &str = "high-watermarks";
+const FORMAT_VERSION: u8 = 1;
+
+pub type Marks = FxHashMap<PartitionId, i64>;
+
+pub fn load(data_dir: &Path) -> Marks {
+    fs::read(data_dir.join(FILE)).ok().and_then(|bytes| decode(&bytes)).unwrap_or_default()
+}
+
+pub fn save(data_dir: &Path, marks: &Marks) -> io::Result<()> {
+    let mut bytes = postcard::to_extend(marks, vec![FORMAT_VERSION]).map_err(io::Error::other)?;
+    bytes.extend(checksum(&bytes));
+    let draft = data_dir.join(FILE).with_extension("new");
+    fs::write(&draft, bytes)?;
+    fs::rename(draft, data_dir.join(FILE))
+}
+
+fn decode(bytes: &[u8]) -> Option<Marks> {
+    let (content, stored) = bytes.split_last_chunk()?;
+    let marks = content.strip_prefix(&[FORMAT_VERSION]).filter(|_| checksum(content) == *stored)?;
+    postcard::from_bytes(marks).ok()
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    (crc_fast::checksum(Crc32Iscsi, bytes) as u32).to_be_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_come_back_whole_or_not_at_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let marks =
+            Marks::from_iter([(PartitionId { topic: uuid::Uuid::from_u128(7), index: 2 }, 90)]);
+        save(dir.path(), &marks).unwrap();
+        assert_eq!(load(dir.path()), marks);
+
+        let stored = fs::read(dir.path().join(FILE)).unwrap();
+        for index in 0..stored.len() {
+            let mut damaged = stored.clone();
+            damaged[index] ^= 1;
+            assert_eq!(decode(&damaged), None);
+            assert_eq!(decode(&stored[..index]), None);
+        }
+    }
+}

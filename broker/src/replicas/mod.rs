@@ -1,0 +1,151 @@
+//! This broker's replicas, and the tasks that keep them in step with their peers.
+
+mod feed;
+mod fetcher;
+mod inbox;
+mod keeper;
+mod marks;
+mod messages;
+mod partition;
+mod polls;
+mod throttle;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwap, Guard};
+use evenkeel_log::{Disk, OsDisk};
+use evenkeel_metadata::{BrokerConfig, BrokerId, ClusterState, LogReport, PartitionId};
+use evenkeel_replication::Replica;
+use evenkeel_wire::peer::PeerSecurity;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kafka_protocol::ResponseError;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use feed::serve_follower;
+pub use keeper::Keeper;
+pub use partition::Partition;
+
+use crate::control::LogReports;
+use crate::settings::Settings;
+use throttle::Throttle;
+
+/// How long a request waits for its replica to catch up with the metadata.
+const APPLY_WAIT: Duration = Duration::from_secs(2);
+
+/// The replicas on this broker.
+pub struct Replicas {
+    me: BrokerId,
+    security: PeerSecurity,
+    disk: Arc<dyn Disk>,
+    partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
+    /// The metadata that every replica has taken in. `None` until the logs are open.
+    applied: watch::Sender<Option<Arc<ClusterState>>>,
+    config: ArcSwap<BrokerConfig>,
+    shared: Arc<partition::Shared>,
+    leader_throttle: Mutex<Throttle>,
+    follower_throttle: Mutex<Throttle>,
+}
+
+impl Replicas {
+    /// None yet: a [`Keeper`] opens them as the metadata says.
+    pub fn new(settings: &Settings, security: PeerSecurity, max_open_files: usize) -> Arc<Self> {
+        let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
+        Arc::new(Self {
+            me: settings.node_id,
+            security,
+            disk: Arc::new(OsDisk::new(max_open_files)),
+            partitions: RwLock::default(),
+            applied: watch::Sender::new(None),
+            config: ArcSwap::from_pointee(config),
+            shared: Arc::default(),
+            leader_throttle: Mutex::new(Throttle::new(Instant::now())),
+            follower_throttle: Mutex::new(Throttle::new(Instant::now())),
+        })
+    }
+
+    /// This broker's configs, dynamic ones included.
+    pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
+        self.config.load()
+    }
+
+    /// The replica of a partition, if it is open here.
+    pub fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.partitions.read().get(&id).cloned()
+    }
+
+    /// Every open replica, in no order.
+    pub fn all(&self) -> Vec<Arc<Partition>> {
+        self.partitions.read().values().cloned().collect()
+    }
+
+    /// The replica that a request means, once it has taken in what `cluster` says of it.
+    pub async fn find(
+        &self,
+        cluster: &ClusterState,
+        id: PartitionId,
+    ) -> Result<Arc<Partition>, ResponseError> {
+        let placement = cluster.partition(id).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        if !placement.replicas.contains(&self.me) {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        if let Some(partition) = self.get(id).filter(|p| p.epoch() >= placement.partition_epoch) {
+            return Ok(partition);
+        }
+        let _ = timeout(APPLY_WAIT, self.caught_up(cluster.version())).await;
+        self.get(id).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Like [`Self::find`], by a topic's name.
+    pub async fn find_named(
+        &self,
+        cluster: &ClusterState,
+        topic: &str,
+        index: i32,
+    ) -> Result<Arc<Partition>, ResponseError> {
+        let topic = cluster.topic_named(topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        self.find(cluster, PartitionId { topic: topic.id, index }).await
+    }
+
+    /// Waits until every replica has taken in this version of the metadata, or a later one.
+    pub async fn caught_up(&self, version: u64) {
+        let reached = |state: &Option<Arc<ClusterState>>| {
+            state.as_ref().is_some_and(|s| s.version() >= version)
+        };
+        let _ = self.applied.subscribe().wait_for(reached).await;
+    }
+
+    /// Waits until the broker is registered, and its logs are open.
+    pub async fn opened(&self) {
+        self.caught_up(0).await;
+    }
+
+    /// Changes each time that the replicas have taken in new metadata. `None` until they are open.
+    pub fn applied(&self) -> watch::Receiver<Option<Arc<ClusterState>>> {
+        self.applied.subscribe()
+    }
+
+    fn state(&self) -> Arc<ClusterState> {
+        self.applied.borrow().clone().unwrap_or_default()
+    }
+}
+
+impl LogReports for Arc<Replicas> {
+    fn report(
+        &self,
+        at_least_version: u64,
+        partitions: Vec<PartitionId>,
+    ) -> BoxFuture<'static, Vec<(PartitionId, LogReport)>> {
+        let this = self.clone();
+        async move {
+            this.caught_up(at_least_version).await;
+            let report = |id| Some((id, this.get(id)?.read(Replica::report).ok()?));
+            partitions.into_iter().filter_map(report).collect()
+        }
+        .boxed()
+    }
+}

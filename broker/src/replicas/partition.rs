@@ -1,0 +1,265 @@
+//! A replica behind its lock, with everyone who waits on it.
+
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{Arc, Weak};
+
+use arc_swap::{ArcSwap, Guard};
+use evenkeel_log::LogConfig;
+use evenkeel_log::batch::CheckedBatch;
+use evenkeel_metadata::{PartitionId, TopicConfig};
+use evenkeel_replication::{Acks, Replica, Ticket, Vitals, WriteError};
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::inbox::Inbox;
+use super::polls::Polls;
+use crate::clock;
+
+/// The configs of one topic on this broker. Its partitions share them.
+#[derive(Debug)]
+pub struct Configs {
+    pub topic: TopicConfig,
+    pub log: LogConfig,
+}
+
+/// What all of a broker's partitions report to.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub polls: Polls,
+    /// Whether a high watermark moved since they were last saved.
+    pub marks_moved: AtomicBool,
+}
+
+/// This broker's replica of a partition.
+pub struct Partition {
+    pub id: PartitionId,
+    pub topic: Arc<str>,
+    configs: ArcSwap<Configs>,
+    /// The partition epoch that the replica has reached, readable without the lock.
+    epoch: AtomicI32,
+    shared: Arc<Shared>,
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    /// `None` once it has been deleted or closed.
+    replica: Option<Replica>,
+    /// Requests, each with the high watermark that it waits for.
+    waiters: Vec<(i64, Arc<Notify>)>,
+    /// Replication sessions, which hear of every change.
+    sessions: Vec<Weak<Inbox>>,
+    poll_booked_ms: Option<u64>,
+    flushing: bool,
+}
+
+impl Partition {
+    pub(super) fn new(
+        id: PartitionId,
+        topic: Arc<str>,
+        replica: Replica,
+        configs: Arc<Configs>,
+        shared: Arc<Shared>,
+    ) -> Arc<Self> {
+        let inner = Inner {
+            replica: Some(replica),
+            waiters: Vec::new(),
+            sessions: Vec::new(),
+            poll_booked_ms: None,
+            flushing: false,
+        };
+        let (configs, epoch) = (ArcSwap::new(configs), AtomicI32::new(-1));
+        Arc::new(Self { id, topic, configs, epoch, shared, inner: Mutex::new(inner) })
+    }
+
+    pub fn configs(&self) -> Guard<Arc<Configs>> {
+        self.configs.load()
+    }
+
+    /// Looks at the replica. Fails if it is no longer on this broker.
+    pub fn read<R>(&self, look: impl FnOnce(&Replica) -> R) -> Result<R, ResponseError> {
+        self.inner.lock().replica.as_ref().map(look).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Works on the replica, then wakes whoever waits for what changed. `work` must be quick.
+    pub fn with<R>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Replica) -> R,
+    ) -> Result<R, ResponseError> {
+        let mut inner = self.inner.lock();
+        let replica = inner.replica.as_mut().ok_or(ResponseError::NotLeaderOrFollower)?;
+        let before = replica.vitals();
+        let result = work(replica);
+        let (after, poll_ms, wants_flush) =
+            (replica.vitals(), replica.next_poll_ms(), replica.wants_flush());
+
+        if after != before {
+            self.announce(&mut inner, &before, &after);
+        }
+        if let Some(at_ms) =
+            poll_ms.filter(|&at_ms| inner.poll_booked_ms.is_none_or(|ms| at_ms < ms))
+        {
+            let earlier = inner.poll_booked_ms.replace(at_ms);
+            self.shared.polls.book(self.id, earlier, at_ms);
+        }
+        if wants_flush && !inner.flushing {
+            inner.flushing = true;
+            let this = self.clone();
+            tokio::task::spawn_blocking(move || this.flush_while_wanted());
+        }
+        Ok(result)
+    }
+
+    /// Appends as the leader. During a handover it waits, until `deadline` at most.
+    pub async fn write(
+        self: &Arc<Self>,
+        batch: &CheckedBatch<'_>,
+        acks: Acks,
+        deadline: Instant,
+    ) -> Result<Ticket, WriteError> {
+        let attempt = || match self.with(|replica| replica.write(batch, acks, clock::now())) {
+            Ok(Err(WriteError::HandingOver)) => None,
+            other => Some(other.unwrap_or(Err(WriteError::NotLeader))),
+        };
+        self.until(i64::MAX, deadline, attempt).await.unwrap_or(Err(WriteError::HandingOver))
+    }
+
+    /// Waits until a write may be acknowledged.
+    pub async fn outcome(
+        self: &Arc<Self>,
+        ticket: &Ticket,
+        deadline: Instant,
+    ) -> Result<(), ResponseError> {
+        let check =
+            || self.read(|replica| replica.outcome(ticket)).unwrap_or_else(|gone| Some(Err(gone)));
+        let outcome = self.until(ticket.appended.end_offset, deadline, check).await;
+        outcome.unwrap_or(Err(ResponseError::RequestTimedOut))
+    }
+
+    /// Runs `check` until it has a result: again whenever a [`Self::watch`] of `high_watermark` rings.
+    pub async fn until<R>(
+        self: &Arc<Self>,
+        high_watermark: i64,
+        deadline: Instant,
+        mut check: impl FnMut() -> Option<R>,
+    ) -> Option<R> {
+        if let Some(result) = check() {
+            return Some(result);
+        }
+        let bell = Arc::new(Notify::new());
+        let _watch = self.watch(high_watermark, &bell);
+        loop {
+            if let Some(result) = check() {
+                return Some(result);
+            }
+            timeout_at(deadline, bell.notified()).await.ok()?;
+        }
+    }
+
+    /// Rings `bell` whenever the high watermark moves to `high_watermark` or beyond, and when the
+    /// replica's role, placement, start or synced end changes.
+    pub fn watch(self: &Arc<Self>, high_watermark: i64, bell: &Arc<Notify>) -> Watch {
+        self.inner.lock().waiters.push((high_watermark, bell.clone()));
+        Watch { partition: self.clone(), bell: bell.clone() }
+    }
+
+    pub(super) fn epoch(&self) -> i32 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    pub(super) fn configure(self: &Arc<Self>, configs: Arc<Configs>, max_lag_ms: u64) {
+        let log_config = configs.log;
+        self.configs.store(configs);
+        let _ = self.with(|replica| {
+            replica.set_max_lag_ms(max_lag_ms);
+            replica.tend_log(|log| log.set_config(log_config));
+        });
+        // Its throttles may have changed.
+        self.inner.lock().tell_sessions(self.id);
+    }
+
+    pub(super) fn subscribe(&self, inbox: &Arc<Inbox>) {
+        let mut inner = self.inner.lock();
+        inner
+            .sessions
+            .retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(inbox));
+        inner.sessions.push(Arc::downgrade(inbox));
+    }
+
+    pub(super) fn unsubscribe(&self, inbox: &Arc<Inbox>) {
+        self.inner.lock().sessions.retain(|known| known.as_ptr() != Arc::as_ptr(inbox));
+    }
+
+    /// Notes that the booked poll has come due, so that the next change books another.
+    pub(super) fn poll_came_due(&self) {
+        self.inner.lock().poll_booked_ms = None;
+    }
+
+    /// Takes the replica away, and tells all who wait.
+    pub(super) fn take(&self) -> Option<Replica> {
+        let mut inner = self.inner.lock();
+        inner.waiters.iter().for_each(|(_, bell)| bell.notify_one());
+        inner.tell_sessions(self.id);
+        inner.replica.take()
+    }
+
+    fn announce(&self, inner: &mut Inner, before: &Vitals, after: &Vitals) {
+        self.epoch.store(after.partition_epoch, Ordering::Release);
+        inner.tell_sessions(self.id);
+
+        let committed = after.high_watermark != before.high_watermark;
+        if committed && !self.shared.marks_moved.load(Ordering::Relaxed) {
+            self.shared.marks_moved.store(true, Ordering::Relaxed);
+        }
+        let rare = |v: &Vitals| (v.standing, v.partition_epoch, v.log_start, v.synced_end);
+        let concerns_all = rare(before) != rare(after);
+        for (wanted, bell) in &inner.waiters {
+            if concerns_all || committed && *wanted <= after.high_watermark {
+                bell.notify_one();
+            }
+        }
+    }
+
+    /// Writes that arrive during one fsync share the next.
+    fn flush_while_wanted(self: &Arc<Self>) {
+        loop {
+            let job = {
+                let Inner { replica, flushing, .. } = &mut *self.inner.lock();
+                let wanted = replica.as_mut().filter(|replica| replica.wants_flush());
+                let job = wanted.and_then(|replica| replica.tend_log(|log| log.flush_job()));
+                *flushing = job.is_some();
+                job
+            };
+            let Some(job) = job else { return };
+            let flushed = job.run();
+            if let Ok(Err(error)) =
+                self.with(|replica| replica.tend_log(|log| log.finish_flush(flushed)))
+            {
+                tracing::error!(topic = %self.topic, partition = self.id.index, %error, "can't flush");
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
+        }
+    }
+}
+
+impl Inner {
+    fn tell_sessions(&mut self, id: PartitionId) {
+        self.sessions.retain(|session| session.upgrade().inspect(|inbox| inbox.add(id)).is_some());
+    }
+}
+
+/// Keeps a bell on a partition until it is dropped.
+pub struct Watch {
+    partition: Arc<Partition>,
+    bell: Arc<Notify>,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let waiters = &mut self.partition.inner.lock().waiters;
+        if let Some(index) = waiters.iter().position(|(_, bell)| Arc::ptr_eq(bell, &self.bell)) {
+            waiters.swap_remove(index);
+        }
+    }
+}

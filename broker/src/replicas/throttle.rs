@@ -1,0 +1,115 @@
+//! A broker's budget for copying replicas, in one direction.
+
+use std::time::{Duration, Instant};
+
+/// A throttled transfer takes this much of a second's budget at once.
+const CHUNKS_PER_SECOND: u64 = 20;
+
+/// Bytes may go while nothing is owed. A batch is never split, so a transfer may overdraw; later
+/// ones wait until time has paid that back, which keeps the average at the rate.
+#[derive(Debug)]
+pub struct Throttle {
+    bytes_per_second: Option<u64>,
+    /// Negative when in credit, by at most one chunk: it makes up for late wake-ups.
+    owed_bytes: f64,
+    settled_at: Instant,
+}
+
+/// When the next throttled transfer may start, and how large it may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Allowance {
+    pub wait: Duration,
+    pub max_bytes: usize,
+}
+
+impl Throttle {
+    /// Without a limit.
+    pub fn new(now: Instant) -> Self {
+        Self { bytes_per_second: None, owed_bytes: 0.0, settled_at: now }
+    }
+
+    pub fn set_rate(&mut self, bytes_per_second: Option<u64>, now: Instant) {
+        self.settle(now);
+        self.bytes_per_second = bytes_per_second.map(|rate| rate.max(1));
+    }
+
+    /// `None` if there is no limit.
+    pub fn allowance(&mut self, now: Instant) -> Option<Allowance> {
+        self.settle(now);
+        let rate = self.bytes_per_second?;
+        Some(Allowance {
+            wait: Duration::from_secs_f64(self.owed_bytes.max(0.0) / rate as f64),
+            max_bytes: usize::try_from(rate / CHUNKS_PER_SECOND).unwrap_or(usize::MAX).max(1),
+        })
+    }
+
+    pub fn charge(&mut self, bytes: usize, now: Instant) {
+        self.settle(now);
+        self.owed_bytes += bytes as f64;
+    }
+
+    fn settle(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(self.settled_at).as_secs_f64();
+        self.settled_at = self.settled_at.max(now);
+        self.owed_bytes = match self.bytes_per_second {
+            Some(rate) => {
+                let most_credit = (rate / CHUNKS_PER_SECOND) as f64;
+                (self.owed_bytes - elapsed * rate as f64).max(-most_credit)
+            }
+            None => 0.0,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The average rate of a copy that always has more, in batches of one size.
+    fn rate_reached(limit: u64, batch_bytes: usize) -> f64 {
+        let start = Instant::now();
+        let mut throttle = Throttle::new(start);
+        throttle.set_rate(Some(limit), start);
+        let (mut now, mut sent) = (start, 0);
+        while now < start + Duration::from_secs(600) {
+            let allowance = throttle.allowance(now).unwrap();
+            now += allowance.wait + Duration::from_millis(2);
+            let bytes = (allowance.max_bytes / batch_bytes).max(1) * batch_bytes;
+            throttle.charge(bytes, now);
+            sent += bytes;
+        }
+        sent as f64 / (now - start).as_secs_f64()
+    }
+
+    #[test]
+    fn a_copy_runs_at_its_rate_whatever_the_batch_size() {
+        for (limit, batch_bytes) in
+            [(100_000_000, 16_384), (1_000_000, 1_000_000), (50_000, 700_000)]
+        {
+            let error = rate_reached(limit, batch_bytes) / limit as f64 - 1.0;
+            assert!(error.abs() < 0.03, "{limit} B/s in batches of {batch_bytes}: off by {error}");
+        }
+    }
+
+    #[test]
+    fn a_long_rest_buys_no_burst() {
+        let start = Instant::now();
+        let mut throttle = Throttle::new(start);
+        throttle.set_rate(Some(1000), start);
+        let later = start + Duration::from_secs(3600);
+        throttle.charge(1050, later);
+        assert_eq!(throttle.allowance(later).unwrap().wait, Duration::from_secs(1));
+    }
+
+    #[test]
+    fn raising_the_rate_shortens_the_wait_at_once() {
+        let now = Instant::now();
+        let mut throttle = Throttle::new(now);
+        throttle.set_rate(Some(10), now);
+        throttle.charge(1_000_000, now);
+        throttle.set_rate(Some(1_000_000), now);
+        assert_eq!(throttle.allowance(now).unwrap().wait, Duration::from_secs(1));
+        throttle.set_rate(None, now);
+        assert_eq!(throttle.allowance(now), None);
+    }
+}
