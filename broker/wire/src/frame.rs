@@ -167,3 +167,123 @@ fn capacity_for(arrived: usize, size: usize) -> usize {
 fn cut_short() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed in the middle of a frame")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::pin::Pin;
+    use std::task::{Context, Poll, Waker};
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use tokio::io::ReadBuf;
+
+    use super::*;
+    use crate::testing::allocated_by;
+
+    /// Gives what has arrived, and then blocks or ends.
+    #[derive(Default)]
+    struct Source {
+        arrived: VecDeque<u8>,
+        ended: bool,
+        reads: usize,
+    }
+
+    impl AsyncRead for Source {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            buf: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            self.reads += 1;
+            if self.arrived.is_empty() && !self.ended {
+                return Poll::Pending;
+            }
+            let len = buf.remaining().min(self.arrived.len());
+            buf.put_slice(&self.arrived.make_contiguous()[..len]);
+            self.arrived.drain(..len);
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    fn reader(arrived: &[u8]) -> FrameReader<Source> {
+        FrameReader::new(
+            Source { arrived: arrived.to_vec().into(), ..Source::default() },
+            100 << 20,
+        )
+    }
+
+    /// Polls once and drops the future, as a `select!` may.
+    fn once<T>(future: impl Future<Output = T>) -> Poll<T> {
+        pin!(future).poll(&mut Context::from_waker(Waker::noop()))
+    }
+
+    fn framed(body: &[u8]) -> Vec<u8> {
+        [&(body.len() as u32).to_be_bytes(), body].concat()
+    }
+
+    proptest! {
+        #[test]
+        fn frames_survive_any_chunking_and_cancellation(
+            sizes in vec(prop_oneof![0..20usize, 8000..8400usize, 0..150_000usize], 0..10),
+            chunks in vec(prop_oneof![1..9usize, 1..100_000usize], 0..20),
+        ) {
+            let pattern = (0..251).collect::<Vec<u8>>().repeat(700);
+            let bodies: Vec<_> = sizes.iter().enumerate().map(|(i, size)| &pattern[i..i + size]).collect();
+            let stream = bodies.iter().map(|body| framed(body)).collect::<Vec<_>>().concat();
+            let (mut rest, mut reader, mut frames) = (&stream[..], reader(&[]), Vec::new());
+            for chunk in chunks.into_iter().chain([usize::MAX]) {
+                reader.source.arrived.extend(rest.split_off(..chunk.min(rest.len())).unwrap());
+                while let Poll::Ready(frame) = once(reader.next()) {
+                    frames.push(frame.unwrap().unwrap());
+                }
+            }
+            prop_assert!(frames == bodies);
+        }
+    }
+
+    #[test]
+    fn pipelined_frames_share_one_read_and_an_idle_reader_holds_nothing() {
+        let mut reader = reader(&framed(b"ping").repeat(100));
+        for _ in 0..100 {
+            assert!(matches!(once(reader.next()), Poll::Ready(Ok(Some(frame))) if frame == "ping"));
+        }
+        assert_eq!(reader.source.reads, 1);
+        assert!(once(reader.next()).is_pending());
+        assert_eq!(reader.buffer.capacity(), 0);
+    }
+
+    #[test]
+    fn a_claimed_size_is_reported_but_not_reserved() {
+        let mut reader = reader(&[5, 0, 0, 0, 1, 2, 3]);
+        assert!(matches!(once(reader.next_size()), Poll::Ready(Ok(Some(0x0500_0000)))));
+        let (poll, allocated) = allocated_by(|| once(reader.next()));
+        assert!(poll.is_pending() && allocated <= READ_BYTES, "{allocated}");
+    }
+
+    #[test]
+    fn a_batch_of_a_mebibyte_is_allocated_once() {
+        let mut reader = reader(&framed(&vec![7; 1 << 20]));
+        let (poll, allocated) = allocated_by(|| once(reader.next()));
+        assert!(matches!(poll, Poll::Ready(Ok(Some(frame))) if frame.len() == 1 << 20));
+        assert_eq!(allocated, READ_BYTES + (1 << 20));
+    }
+
+    #[test]
+    fn the_stream_may_end_only_between_frames_of_an_allowed_size() {
+        use io::ErrorKind::{InvalidData, UnexpectedEof};
+        let cases: [(&[u8], _); 6] = [
+            (&[], Ok(None)),
+            (&[0, 0], Err(UnexpectedEof)),
+            (&[0, 0, 0, 2, 1], Err(UnexpectedEof)),
+            (&[0, 1, 0, 0, 1], Err(UnexpectedEof)),
+            (&[7, 0, 0, 0], Err(InvalidData)),
+            (&[0xff; 4], Err(InvalidData)),
+        ];
+        for (bytes, expected) in cases {
+            let mut reader = reader(bytes);
+            reader.source.ended = true;
+            assert_eq!(once(reader.next()).map_err(|error| error.kind()), Poll::Ready(expected));
+        }
+    }
+}

@@ -323,3 +323,52 @@ fn unescape(name: &str) -> Result<String, LoginError> {
 fn xor(left: &[u8], right: &[u8]) -> Vec<u8> {
     left.iter().zip(right).map(|(a, b)| a ^ b).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SERVER_FIRST: &[u8] =
+        b"r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
+
+    fn client() -> (Client, Vec<u8>) {
+        Client::start_with_nonce(
+            Algorithm::Sha256,
+            "user",
+            &"pencil".into(),
+            "rOprNGfwEbeRWgbNEkqO".into(),
+        )
+    }
+
+    #[test]
+    fn both_sides_reproduce_the_example_of_rfc_7677() {
+        let salt = unbase64("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
+        let lookup =
+            |_: &str| Some(Credential::from_password(Algorithm::Sha256, "pencil", &salt, 4096));
+        let (client, first) = client();
+        let nonce = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+        let (server, challenge) =
+            Server::start_with_nonce(Algorithm::Sha256, &first, b"", lookup, nonce).unwrap();
+        assert_eq!(challenge, SERVER_FIRST);
+        let (client, proof) = client.answer(&challenge).unwrap();
+        assert!(proof.ends_with(b",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
+        let (user, last) = server.finish(&proof).unwrap();
+        assert_eq!(user, "user");
+        assert_eq!(last, b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
+        assert_eq!(client.finish(&last), Ok(()));
+    }
+
+    #[test]
+    fn a_server_without_the_credential_is_found_out() {
+        let (client, _) = client().0.answer(SERVER_FIRST).unwrap();
+        assert_eq!(client.finish(b"v=AAAA"), Err(LoginError::ServerNotProven));
+    }
+
+    #[test]
+    fn a_weak_endless_or_foreign_challenge_gets_no_proof() {
+        let challenge = text(SERVER_FIRST).unwrap();
+        for (good, bad) in [("i=4096", "i=1"), ("i=4096", "i=2000000000"), ("r=r", "r=x")] {
+            assert!(client().0.answer(challenge.replace(good, bad).as_bytes()).is_err(), "{bad}");
+        }
+    }
+}

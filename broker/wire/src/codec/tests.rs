@@ -7,6 +7,8 @@ use super::layout::{Field, Kind};
 use super::{RequestHeader, *};
 use crate::testing::allocated_by;
 
+type Recoded = (usize, Result<BytesMut, String>);
+
 /// The unguarded codec of one request or response.
 struct Codec {
     name: String,
@@ -15,13 +17,10 @@ struct Codec {
     versions: VersionRange,
     flexible: fn(i16) -> bool,
     /// Decodes, and returns the bytes allocated for that and the message encoded again.
-    recode: fn(&mut Bytes, i16) -> (usize, Result<BytesMut, String>),
+    recode: fn(&mut Bytes, i16) -> Recoded,
 }
 
-fn recode<M: Decodable + Encodable>(
-    body: &mut Bytes,
-    version: i16,
-) -> (usize, Result<BytesMut, String>) {
+fn recode<M: Decodable + Encodable>(body: &mut Bytes, version: i16) -> Recoded {
     let (message, allocated) = allocated_by(|| M::decode(body, version));
     let mut again = BytesMut::new();
     let encoded = message.and_then(|message| message.encode(&mut again, version));

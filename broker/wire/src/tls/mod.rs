@@ -6,15 +6,24 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Stream;
 use reload::Reloading;
+use store::{Certificates, Identity};
+pub(crate) use verify::Checks;
+use verify::Verifier;
 
+mod der;
+mod jks;
+mod pbe;
+mod pkcs12;
 mod reload;
+pub(crate) mod store;
+mod verify;
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -25,7 +34,7 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 pub struct TlsError(String);
 
 impl TlsError {
-    pub(crate) fn new(reason: impl ToString) -> Self {
+    fn new(reason: impl ToString) -> Self {
         Self(reason.to_string())
     }
 
@@ -42,12 +51,15 @@ impl ServerTls {
     /// From a PEM chain and key. New connections use changed files within a second.
     pub fn from_files(certificate: &Path, key: &Path) -> Result<Self, TlsError> {
         let files = Reloading::open(vec![certificate.into(), key.into()], |pem| {
-            rustls::ServerConfig::builder_with_provider(provider())
+            let identity = Identity {
+                chain: store::pem_certificates(&pem[0])?,
+                key: store::pem_key(&pem[1], None)?,
+            };
+            Ok(rustls::ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .map_err(TlsError::new)?
                 .with_no_client_auth()
-                .with_single_cert(certificates(&pem[0])?, private_key(&pem[1])?)
-                .map_err(unusable_identity)
+                .with_cert_resolver(presenting(identity)?))
         })?;
         Ok(Self(Arc::new(files)))
     }
@@ -93,7 +105,15 @@ impl ClientTls {
         Ok(Self(ClientSource::File(Arc::new(file))))
     }
 
-    pub(crate) fn fixed(config: rustls::ClientConfig) -> Self {
+    pub(crate) fn new(
+        trusted: Certificates,
+        checks: Checks,
+        identity: Option<Identity>,
+    ) -> Result<Self, TlsError> {
+        client_config(trusted, checks, identity).map(Self::fixed)
+    }
+
+    fn fixed(config: rustls::ClientConfig) -> Self {
         Self(ClientSource::Fixed(Arc::new(config)))
     }
 
@@ -127,13 +147,23 @@ impl fmt::Debug for ClientTls {
 }
 
 fn trusting(pem: &[u8]) -> Result<rustls::ClientConfig, TlsError> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(certificates(pem)?);
-    Ok(rustls::ClientConfig::builder_with_provider(provider())
+    client_config(store::pem_certificates(pem)?, Checks::IssuerAndName, None)
+}
+
+fn client_config(
+    trusted: Certificates,
+    checks: Checks,
+    identity: Option<Identity>,
+) -> Result<rustls::ClientConfig, TlsError> {
+    let builder = rustls::ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(TlsError::new)?
-        .with_root_certificates(roots)
-        .with_no_client_auth())
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(trusted, checks)?));
+    Ok(match identity {
+        Some(identity) => builder.with_client_cert_resolver(presenting(identity)?),
+        None => builder.with_no_client_auth(),
+    })
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
@@ -141,23 +171,15 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(found) if !found.is_empty() => Ok(found),
-        _ => Err(TlsError::new("found no readable PEM certificate")),
+/// A certificate that rustls can't parse (X.509 version 1) is presented all the same: the other
+/// side may well accept it.
+fn presenting(identity: Identity) -> Result<Arc<SingleCertAndKey>, TlsError> {
+    let key = provider().key_provider.load_private_key(identity.key).map_err(|_| {
+        TlsError::new("the key is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
+    })?;
+    let certified = CertifiedKey::new(identity.chain, key);
+    if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+        return Err(TlsError::new("the private key doesn't belong to the certificate"));
     }
-}
-
-fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, TlsError> {
-    PrivateKeyDer::from_pem_slice(pem)
-        .map_err(|_| TlsError::new("found no unencrypted PEM private key"))
-}
-
-fn unusable_identity(error: rustls::Error) -> TlsError {
-    match error {
-        rustls::Error::InconsistentKeys(_) => {
-            TlsError::new("the private key doesn't belong to the certificate")
-        }
-        other => TlsError::new(other),
-    }
+    Ok(Arc::new(certified.into()))
 }

@@ -67,3 +67,24 @@ fn names(paths: &[PathBuf]) -> String {
     let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
     names.join(" and ")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_or_unusable_file_leaves_the_previous_value_in_use() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fs::write(&path, [1]).unwrap();
+        let first_byte: Build<u8> = |files| files[0].first().copied().ok_or(TlsError::new("empty"));
+        let value = Reloading::open(vec![path.clone()], first_byte).unwrap();
+        let after = |checks| *value.get(Instant::now() + CHECK_INTERVAL * checks);
+        fs::write(&path, []).unwrap();
+        assert_eq!(after(1), 1);
+        fs::remove_file(&path).unwrap();
+        assert_eq!(after(2), 1);
+        fs::write(&path, [2]).unwrap();
+        assert_eq!(after(3), 2);
+    }
+}

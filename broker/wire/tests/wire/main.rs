@@ -1,0 +1,11 @@
+//! The crate through its public API, on real sockets and files.
+
+#![allow(clippy::unwrap_used)]
+
+mod client;
+mod client_properties;
+mod peer;
+mod properties;
+mod sasl;
+mod stream;
+mod support;

@@ -1,0 +1,107 @@
+use std::io::ErrorKind;
+
+use evenkeel_wire::peer::{self, Channel, PeerError, PeerSecurity, PeerTls, Protocol, TlsStage};
+use evenkeel_wire::{Secret, Stream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpSocket;
+
+use crate::support::{Pki, listen, socket_pair};
+
+type Outcome = Result<Stream, PeerError>;
+
+fn secret(text: Option<&str>) -> PeerSecurity {
+    PeerSecurity { secret: text.map(Secret::from), tls: None }
+}
+
+async fn meet(dialler: &PeerSecurity, acceptor: &PeerSecurity) -> (Outcome, Outcome) {
+    let (listener, address) = listen().await;
+    let accepting = async {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        assert_eq!(peer::classify(&mut socket).await.unwrap(), Protocol::Peer(Channel::Control));
+        peer::accept(socket, acceptor).await
+    };
+    tokio::join!(peer::dial(&address, Channel::Control, dialler), accepting)
+}
+
+#[tokio::test]
+async fn brokers_meet_only_with_the_same_secret() {
+    let secrets = [None, Some("one"), Some("two")];
+    for (ours, theirs) in secrets.iter().flat_map(|ours| secrets.map(|theirs| (*ours, theirs))) {
+        match meet(&secret(ours), &secret(theirs)).await {
+            (Ok(_), Ok(_)) => assert_eq!(ours, theirs),
+            (Err(PeerError::WrongSecret), Err(PeerError::WrongSecret)) => assert_ne!(ours, theirs),
+            other => panic!("{ours:?} to {theirs:?}: {other:?}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_acceptor_that_echoes_the_proof_is_not_believed() {
+    let (listener, address) = listen().await;
+    let echoing = async {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        peer::classify(&mut socket).await.unwrap();
+        let nonce: [u8; 32] = peer::receive(&mut socket, 100).await.unwrap();
+        peer::send(&mut socket, &nonce).await.unwrap();
+        let proof: Option<Vec<u8>> = peer::receive(&mut socket, 100).await.unwrap();
+        peer::send(&mut socket, &Some(proof)).await.unwrap();
+    };
+    let security = secret(Some("one"));
+    let (dialled, ()) = tokio::join!(peer::dial(&address, Channel::Raft, &security), echoing);
+    assert!(matches!(dialled, Err(PeerError::WrongSecret)), "{dialled:?}");
+}
+
+#[tokio::test]
+async fn neighbouring_stages_of_turning_tls_on_work_together() {
+    let pki = Pki::new();
+    let stages = [None, Some(TlsStage::Accept), Some(TlsStage::Dial), Some(TlsStage::Require)].map(
+        |stage| PeerSecurity {
+            secret: Some("one".into()),
+            tls: stage.map(|stage| PeerTls { server: pki.server(), client: pki.client(), stage }),
+        },
+    );
+    for (from, to) in [(0, 1), (1, 0), (1, 2), (2, 1), (2, 3), (3, 2), (3, 3)] {
+        let (dialled, accepted) = meet(&stages[from], &stages[to]).await;
+        let (mut dialled, mut accepted) = (dialled.unwrap(), accepted.unwrap());
+        assert_eq!(dialled.is_tls(), from >= 2);
+        peer::send(&mut dialled, "hello").await.unwrap();
+        assert_eq!(peer::receive::<String>(&mut accepted, 6).await.unwrap(), "hello");
+    }
+    let outcome = meet(&stages[1], &stages[3]).await;
+    assert!(matches!(outcome, (Err(PeerError::Io(_)), Err(PeerError::TlsRequired))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn only_a_port_that_nobody_listens_on_counts_as_refused() {
+    let bound = TcpSocket::new_v4().unwrap();
+    bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (address, security) = (bound.local_addr().unwrap().to_string(), secret(None));
+    assert!(peer::dial(&address, Channel::Raft, &security).await.unwrap_err().is_refused());
+
+    let listener = bound.listen(1).unwrap();
+    let hanging_up = async { drop(listener.accept().await) };
+    let (dialled, ()) = tokio::join!(peer::dial(&address, Channel::Raft, &security), hanging_up);
+    assert!(!dialled.unwrap_err().is_refused());
+}
+
+#[tokio::test]
+async fn classifying_leaves_a_kafka_request_unread() {
+    let (mut client, mut server) = socket_pair().await;
+    client.write_u32(42).await.unwrap();
+    assert_eq!(peer::classify(&mut server).await.unwrap(), Protocol::Kafka);
+    assert_eq!(server.read_u32().await.unwrap(), 42);
+}
+
+#[tokio::test]
+async fn a_preamble_of_a_newer_format_is_refused_by_its_number() {
+    let (mut client, mut server) = socket_pair().await;
+    client.write_all(b"EVKL\x09\x01").await.unwrap();
+    assert!(peer::classify(&mut server).await.unwrap_err().to_string().contains("format 9"));
+}
+
+#[tokio::test]
+async fn a_message_over_the_limit_is_refused() {
+    let frame = peer::encode("hello").unwrap();
+    let error = peer::receive::<String>(&mut &frame[..], 5).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidData);
+}
