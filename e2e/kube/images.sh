@@ -23,15 +23,16 @@ load_archive() {
   for pid in "${pids[@]}"; do wait "$pid"; done
 }
 
-# What the Dockerfile makes: the two programs, the libraries that they link, a numeric user, and no shell.
+# What the Dockerfile makes: the two programs, their libraries, the public CAs, a numeric user, and no shell.
 make_evenkeel_archive() {
-  local name=$1 root=$2 program library
+  local name=$1 root=$2 authorities=/etc/ssl/certs/ca-certificates.crt program library
   shift 2
   mkdir -p "$root/usr/local/bin"
   for program; do
     strip -o "$root/usr/local/bin/${program##*/}" "$program"
     for library in $(ldd "$program" | grep -o '/[^ ]*'); do install -D "$library" "$root$library"; done
   done
+  [[ ! -f $authorities ]] || install -D "$authorities" "$root$authorities"
   make_archive "$name" "$root" \
     '{"User":"65532:65532","Env":["PATH=/usr/local/bin"],"Entrypoint":["/usr/local/bin/evenkeel-operator"]}'
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Where programs come from. Each function links what it finds or installs into ./bin.
 
-declare -A VERSIONS=([kubernetes]=1.34.3 [helm]=4.2.0 [etcd]=3.4.16 [coredns]=1.8.4)
+declare -A VERSIONS=([kubernetes]=1.34.3 [helm]=4.2.0 [etcd]=3.4.16 [coredns]=1.8.4 [go]=1.26.8)
 
 apt_install() {
   have apt-get || die "install these (Debian's names) with your package manager, then try again: $*"
@@ -43,6 +43,7 @@ conda_package() {
     kubectl) echo "kubernetes-client=${VERSIONS[kubernetes]}" ;;
     kubelet | kube-proxy) echo "kubernetes-node=${VERSIONS[kubernetes]}" ;;
     kube-*) echo "kubernetes-server=${VERSIONS[kubernetes]}" ;;
+    go) echo "go=${VERSIONS[go]%.*}" ;;
     helm) echo "kubernetes-helm=${VERSIONS[helm]}" ;;
     *) echo "$1=${VERSIONS[$1]}" ;;
   esac
@@ -67,6 +68,12 @@ from_makers() {
       url=https://github.com/etcd-io/etcd/releases/download/v${VERSIONS[etcd]}
       download "$url/$release.tar.gz" "$url/SHA256SUMS"
       tar -xzf "$release.tar.gz" -C bin --strip-components=1 "$release/etcd"
+      ;;
+    go)
+      url=https://dl.google.com/go/go${VERSIONS[go]}.linux-$arch.tar.gz
+      download "$url" "$url.sha256"
+      tar -xzf "${url##*/}"
+      ln -s "$PWD/go/bin/go" bin/go
       ;;
     coredns)
       url=https://github.com/coredns/coredns/releases/download/v${VERSIONS[coredns]}

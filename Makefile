@@ -1,0 +1,84 @@
+# `make help` lists the targets.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+MAKEFLAGS += --no-print-directory
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+TOOL := e2e/scripts/tool
+# Every stage selects the whole workspace, so that all share one set of features and nothing is built twice.
+CARGO_TEST := cargo test --workspace --locked --no-fail-fast
+CHECKS := check-format check-scripts check-clients check-chart check-clippy
+TESTS := test-crates test-brokers test-clients test-plans test-soak test-kube
+SOAK_SECONDS := 1800
+
+.PHONY: help demo down test check tools build soak bench $(CHECKS) $(TESTS)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: ## Show a move and a new broker on a local Kubernetes, and leave it up
+	@$(TOOL) compiler >/dev/null
+	cargo build --workspace --locked --bins
+	@e2e/scripts/demo
+
+down: ## Remove the local Kubernetes
+	@e2e/kube/local-kube down
+	@EVENKEEL_KUBE=evenkeel-test e2e/kube/local-kube down
+
+test: ## Run every check and test, installing what is missing
+	@e2e/scripts/stages tools build -- $(CHECKS) $(TESTS)
+
+check: ## Run only the formatters and linters
+	@e2e/scripts/stages -- $(CHECKS)
+
+soak: ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SEED=)
+	cargo build --workspace --locked --bins
+	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
+
+bench: ## Run the benchmarks on a release build (BENCH='NAME FLAGS' for one)
+	cargo build --workspace --locked --bins --release
+	@e2e/scripts/bench $(BENCH)
+
+tools: ## Install the programs and clients that the tests use
+	@for name in compiler shellcheck helm kubectl network kcat kafka java python go node; do $(TOOL) $$name; done
+
+build: ## Build every program and test
+	cargo build --workspace --locked --all-targets
+
+check-format: ## rustfmt
+	@$(TOOL) rust-lints >/dev/null
+	cargo fmt --all --check
+
+check-clippy: ## clippy, with warnings as errors
+	@$(TOOL) rust-lints >/dev/null
+	cargo clippy --workspace --locked --all-targets -- -D warnings
+
+check-scripts: ## shellcheck
+	grep -rlE '^#( shellcheck shell=|!/usr/bin/env )bash' .ci e2e | xargs "$$($(TOOL) shellcheck)/bin/shellcheck" -x
+
+check-clients: ## ruff, mypy, go vet, gofmt and node's syntax check, on the client programs
+	@e2e/scripts/check-clients
+
+check-chart: ## helm lint
+	"$$($(TOOL) helm)/bin/helm" lint --strict charts/evenkeel
+
+test-crates: build ## Each crate's own tests, and the simulation
+	$(CARGO_TEST) --lib --bins $$(e2e/scripts/crate-tests)
+
+test-brokers: build ## Broker processes, through the raw protocol (ONLY=FILTER, as for the next three)
+	$(CARGO_TEST) --test brokers $(ONLY)
+
+test-clients: build ## Stock clients and Kafka's tools
+	$(CARGO_TEST) --test clients $(ONLY)
+
+test-plans: build ## Plans, on Evenkeel and on Apache Kafka
+	$(CARGO_TEST) --test plans $(ONLY)
+
+test-kube: build ## The chart and the operator, on a Kubernetes made for the run
+	e2e/scripts/with-kube $(CARGO_TEST) --test kube $(ONLY)
+
+test-soak: build ## A short soak: each kind of fault once
+	$(TARGET)/debug/evenkeel-bench soak --seconds 0 $(if $(SEED),--seed $(SEED))
