@@ -5,20 +5,26 @@
 
 pub mod client;
 mod cluster;
+mod history;
 mod java;
 mod kube;
 mod paths;
 mod port;
 mod process;
+mod stock;
 mod wait;
+mod writer;
 
 pub use rustix::process::Signal;
 
 pub use crate::client::{Client, Partition, kafka_error, values};
 pub use crate::cluster::{Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
+pub use crate::history::{Entry, History};
 pub use crate::java::{kafka_tool, kafka_tool_command};
 pub use crate::kube::Kube;
 pub use crate::paths::{binary, repo_path, tool};
 pub use crate::port::Port;
 pub use crate::process::{Output, Process, run};
+pub use crate::stock::{StockClient, read_topic};
 pub use crate::wait::{PATIENCE, eventually, eventually_within};
+pub use crate::writer::Writer;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -50,10 +50,21 @@ impl Process {
     }
 
     /// Starts a program that reads `input`, and then the end of its input.
-    pub fn start_with_input(mut command: Command, input: impl AsRef<[u8]>) -> Result<Self> {
+    pub fn start_with_input(command: Command, input: impl AsRef<[u8]>) -> Result<Self> {
         let mut stdin = tempfile::tempfile()?;
         stdin.write_all(input.as_ref())?;
         stdin.rewind()?;
+        Self::start_reading(command, stdin.into())
+    }
+
+    /// Starts a program whose input is written as it runs, and ends when the pipe is dropped.
+    pub fn start_with_pipe(command: Command) -> Result<(Self, ChildStdin)> {
+        let mut process = Self::start_reading(command, Stdio::piped())?;
+        let pipe = process.child.stdin.take().expect("its input is a pipe");
+        Ok((process, pipe))
+    }
+
+    fn start_reading(mut command: Command, stdin: Stdio) -> Result<Self> {
         let files = tempfile::Builder::new().prefix("evenkeel-output-").tempdir()?;
         let (stdout, stderr) = (files.path().join("stdout"), files.path().join("stderr"));
         command.stdin(stdin).stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);

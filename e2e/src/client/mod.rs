@@ -4,6 +4,7 @@
 //! [`Client::connect`] or [`Client::leader_connection`].
 
 mod admin;
+mod groups;
 mod records;
 
 use std::collections::BTreeMap;

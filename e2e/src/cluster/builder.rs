@@ -15,6 +15,17 @@ pub enum Flavor {
     ApacheKafka,
 }
 
+impl Flavor {
+    /// Evenkeel, or Apache Kafka if `EVENKEEL_AGAINST_KAFKA` is set: that shows whether a test expects the right thing.
+    pub fn under_test() -> Self {
+        if std::env::var_os("EVENKEEL_AGAINST_KAFKA").is_some() {
+            Self::ApacheKafka
+        } else {
+            Self::Evenkeel
+        }
+    }
+}
+
 /// Describes a [`Cluster`]. Brokers have the ids 0, 1, 2 and so on.
 #[derive(Debug, Clone)]
 pub struct ClusterBuilder {

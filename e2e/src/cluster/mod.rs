@@ -70,6 +70,11 @@ impl Cluster {
         self.root.path()
     }
 
+    /// Leaves the data and the logs in [`Self::dir`] when the cluster is dropped.
+    pub fn keep_files(&mut self) {
+        self.root.disable_cleanup(true);
+    }
+
     /// The ids of all brokers, running or not.
     pub fn ids(&self) -> Vec<BrokerId> {
         self.brokers.keys().copied().collect()

@@ -1,1 +1,4 @@
 //! Stock clients and Apache Kafka's tools against broker processes.
+
+mod matrix;
+mod tools;

@@ -1,0 +1,74 @@
+// franz-go. e2e/src/stock.rs describes the commands.
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+var codecs = map[string]kgo.CompressionCodec{
+	"none":   kgo.NoCompression(),
+	"gzip":   kgo.GzipCompression(),
+	"snappy": kgo.SnappyCompression(),
+	"lz4":    kgo.Lz4Compression(),
+	"zstd":   kgo.ZstdCompression(),
+}
+
+func main() {
+	commands := map[string]func(bootstrap, topic, argument string){"produce": produce, "consume": consume}
+	commands[os.Args[1]](os.Args[2], os.Args[3], os.Args[4])
+}
+
+func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options,
+		kgo.SeedBrokers(strings.Split(bootstrap, ",")...),
+		kgo.MetadataMinAge(250*time.Millisecond),
+		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)))...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return client
+}
+
+func show(record *kgo.Record) {
+	fmt.Printf("%d %d %s\n", record.Partition, record.Offset, record.Value)
+}
+
+func produce(bootstrap, topic, codec string) {
+	client := connect(bootstrap, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(codecs[codec]),
+		kgo.StopProducerOnDataLossDetected())
+	defer client.Close()
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		client.Produce(context.Background(), kgo.KeyStringRecord(lines.Text(), lines.Text()), func(record *kgo.Record, err error) {
+			if err != nil {
+				log.Fatal(err)
+			}
+			show(record)
+		})
+	}
+	if err := client.Flush(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func consume(bootstrap, topic, group string) {
+	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	client := connect(bootstrap, kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group),
+		kgo.AutoCommitInterval(200*time.Millisecond))
+	defer client.Close()
+	for running.Err() == nil {
+		fetches := client.PollFetches(running)
+		fetches.EachError(func(_ string, partition int32, err error) { log.Println(partition, err) })
+		fetches.EachRecord(show)
+	}
+}

@@ -1,0 +1,68 @@
+"""librdkafka, through confluent-kafka. e2e/src/stock.rs describes the commands."""
+
+import signal
+import sys
+import threading
+
+from confluent_kafka import Consumer, KafkaError, Message, Producer
+
+
+def show(message: Message) -> None:
+    print(message.partition(), message.offset(), (message.value() or b"").decode(), flush=True)
+
+
+def produce(bootstrap: str, topic: str, codec: str) -> None:
+    producer = Producer(
+        {"bootstrap.servers": bootstrap, "acks": "all", "enable.idempotence": True, "compression.type": codec}
+    )
+    failures: list[KafkaError] = []
+    ended = threading.Event()
+
+    def delivered(error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            show(message)
+        else:
+            failures.append(error)
+
+    def report_deliveries() -> None:
+        while not ended.is_set() or len(producer) > 0:
+            producer.poll(0.05)
+
+    reporter = threading.Thread(target=report_deliveries)
+    reporter.start()
+    try:
+        for line in sys.stdin:
+            value = line.rstrip("\n")
+            producer.produce(topic, key=value, value=value, on_delivery=delivered)
+    finally:
+        ended.set()
+        reporter.join()
+    if failures:
+        sys.exit(f"{len(failures)} writes failed, the first with {failures[0]}")
+
+
+def consume(bootstrap: str, topic: str, group: str) -> None:
+    stopped = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    consumer = Consumer(
+        {
+            "bootstrap.servers": bootstrap,
+            "group.id": group,
+            "auto.offset.reset": "earliest",
+            "auto.commit.interval.ms": 200,
+        }
+    )
+    consumer.subscribe([topic])
+    while not stopped.is_set():
+        message = consumer.poll(0.1)
+        if message is None:
+            continue
+        if message.error() is None:
+            show(message)
+        else:
+            print(message.error(), file=sys.stderr)
+    consumer.close()
+
+
+if __name__ == "__main__":
+    {"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,82 @@
+//! A stock producer that writes numbered records for as long as a test runs.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::history::Entry;
+use crate::process::Process;
+use crate::wait::PATIENCE;
+
+/// Feeds `NAME-0`, `NAME-1` and so on to a [`crate::StockClient`]'s producer.
+#[derive(Debug)]
+pub struct Writer {
+    producer: Process,
+    feed: Arc<Feed>,
+}
+
+#[derive(Debug, Default)]
+struct Feed {
+    sent: AtomicU64,
+    stopped: AtomicBool,
+}
+
+impl Writer {
+    /// Starts `producer`, and gives it about `per_second` records a second, each padded by `padding` bytes.
+    pub fn start(producer: Command, name: &str, per_second: u32, padding: usize) -> Result<Self> {
+        let (producer, mut input) = Process::start_with_pipe(producer)?;
+        let feed = Arc::new(Feed::default());
+        let (name, padding, shared) = (name.to_owned(), "x".repeat(padding), feed.clone());
+        thread::spawn(move || {
+            while !shared.stopped.load(Ordering::Relaxed) {
+                let line =
+                    format!("{name}-{} {padding}\n", shared.sent.fetch_add(1, Ordering::Relaxed));
+                // A producer that has died is reported by whoever waits for it.
+                if input.write_all(line.as_bytes()).is_err() {
+                    break;
+                }
+                thread::sleep(Duration::from_secs(1) / per_second);
+            }
+        });
+        Ok(Self { producer, feed })
+    }
+
+    /// Waits until each of the topic's `partitions` has acknowledged a record that was sent after this call.
+    pub async fn wait_for_progress(&mut self, partitions: usize) -> Result<()> {
+        let from = self.feed.sent.load(Ordering::Relaxed);
+        let all_took_one = |output: &str| {
+            let acknowledged = Entry::parse_all(last_lines(output)).ok()?;
+            let new = acknowledged.iter().filter(|entry| entry.number >= from);
+            (new.map(|entry| entry.partition).collect::<BTreeSet<_>>().len() == partitions)
+                .then_some(())
+        };
+        self.producer
+            .wait_for_output("every partition acknowledges a new write", all_took_one)
+            .await
+    }
+
+    /// Stops writing, and returns the acknowledgements. Fails unless every record got one.
+    pub async fn finish(self) -> Result<Vec<Entry>> {
+        self.feed.stopped.store(true, Ordering::Relaxed);
+        let acknowledged =
+            Entry::parse_all(&self.producer.finish_within(2 * PATIENCE).await?.success()?)?;
+        let sent = self.feed.sent.load(Ordering::Relaxed);
+        ensure!(
+            acknowledged.len() as u64 == sent,
+            "{} of {sent} writes were acknowledged",
+            acknowledged.len()
+        );
+        Ok(acknowledged)
+    }
+}
+
+/// Enough to show progress, however long the run.
+fn last_lines(output: &str) -> &str {
+    output.rmatch_indices('\n').nth(2000).map_or(output, |(newline, _)| &output[newline + 1..])
+}
