@@ -43,6 +43,10 @@ impl Epochs {
         self.begun.filter(|_| offset >= log_end).or(written)
     }
 
+    pub fn start_offsets(&self) -> impl Iterator<Item = i64> {
+        self.starts.iter().map(|&(_, start)| start)
+    }
+
     pub fn truncate_to(&mut self, log_end: i64) {
         self.begun = None;
         self.starts.retain(|&(_, start)| start < log_end);

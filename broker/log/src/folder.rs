@@ -118,30 +118,32 @@ impl Folder {
         Ok(())
     }
 
-    /// Copies a segment's file from `position` on to a name that nothing removes, for a person to see.
-    pub fn keep_copy(&self, base_offset: i64, position: u64) -> io::Result<()> {
-        let path = self.path(Name::Segment(base_offset, Kind::Log));
-        let Some(source) = disk::if_present(self.disk.open(&path))? else { return Ok(()) };
-        let taken = self.disk.list(&self.dir)?;
-        let name = (0..)
-            .map(|number| format!("{base_offset:020}.{number}.damaged"))
-            .find(|name| taken.iter().all(|entry| entry.name != *name));
-        let path = self.dir.join(name.expect("a folder has fewer files than there are numbers"));
-        let (copy, size) = (self.disk.create(&path)?, source.size()?);
+    /// Copies a segment's file from `position` on to a name that nothing removes, with zeros for what
+    /// can't be read. The name follows from the contents, so doing it again takes no more room.
+    pub fn keep_copy(
+        &self,
+        base_offset: i64,
+        source: &dyn File,
+        position: u64,
+    ) -> io::Result<Arc<dyn File>> {
+        let (size, draft) = (source.size()?, self.dir.join("damaged.draft"));
+        self.disk.admit(&self.dir, size.saturating_sub(position))?;
+        let copy = self.disk.create(&draft)?;
+        let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         let mut buffer = vec![0; COPY_BYTES];
-        let copied = (position..size).step_by(COPY_BYTES).try_for_each(|from| {
+        for from in (position..size).step_by(COPY_BYTES) {
             let chunk = &mut buffer[..COPY_BYTES.min((size - from) as usize)];
             if source.read_at(chunk, from).is_err() {
                 chunk.fill(0);
             }
-            copy.write_at(&mut [io::IoSlice::new(chunk)], from - position)
-        });
-        if let Err(error) = copied.and_then(|()| copy.sync()) {
-            let _ = self.disk.remove(&path);
-            return Err(error);
+            crc.update(chunk);
+            copy.write_at(&mut [io::IoSlice::new(chunk)], from - position)?;
         }
-        tracing::warn!(copy = %path.display(), "set damaged bytes aside; nothing deletes this file");
-        Ok(())
+        copy.sync()?;
+        let path = self.dir.join(format!("{base_offset:020}.{:08x}.damaged", crc.finalize()));
+        self.disk.rename(&draft, &path)?;
+        tracing::warn!(copy = %path.display(), "set damaged bytes aside; remove the file when done with it");
+        Ok(copy)
     }
 
     /// Makes the folder and stores the topic's id, in Kafka's format. Nothing is synced.

@@ -6,6 +6,7 @@
 
 pub mod batch;
 mod checkpoint;
+mod cleaner;
 mod config;
 mod data_dir;
 pub mod disk;
@@ -24,6 +25,8 @@ pub use config::LogConfig;
 pub use data_dir::{Removal, StoredLog, delete_log, list_logs, unfinished_removals};
 pub use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
-pub use log::{Appended, FlushJob, Flushed, Log, TimedOffset};
+pub use log::{
+    Appended, Compaction, CompactionLimits, FlushJob, Flushed, Log, Repair, Scrub, TimedOffset,
+};
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

@@ -53,6 +53,9 @@ struct Producer {
     /// `None` accepts any.
     next_sequence: Option<i32>,
     batches: Vec<Written>,
+    /// No batch below this is a retry's original: after an abort, a client may use the same
+    /// sequence numbers for new records.
+    aborted_below: i64,
     last_timestamp: i64,
     /// By this broker's clock, because a record's timestamp may be anything. `None` after a replay.
     last_seen_ms: Option<i64>,
@@ -104,7 +107,9 @@ impl Producers {
             });
         }
         let repeated = producer.batches.iter().find(|batch| {
-            (batch.base_sequence, batch.last_offset_delta) == (sequence, header.last_offset_delta())
+            batch.base_offset >= producer.aborted_below
+                && batch.base_sequence == sequence
+                && batch.last_offset_delta == header.last_offset_delta()
         });
         if let Some(&batch) = repeated.filter(|_| epoch == producer.epoch) {
             return Ok(Some(batch));
@@ -145,8 +150,7 @@ impl Producers {
         let marker = marker?;
         producer.last_marker = Some((offset, marker.coordinator_epoch));
         if !marker.commit {
-            // A client may reuse an aborted batch's sequence numbers, for records that are new.
-            producer.batches.clear();
+            producer.aborted_below = offset;
         }
         let first_offset = producer.transaction_start.take()?;
         self.ending.push_back((offset, self.first_open().unwrap_or(first_offset)));
@@ -182,6 +186,14 @@ impl Producers {
             producer.transaction_start.is_some() || now_ms.saturating_sub(last_seen_ms) < idle_ms
         });
         self.by_id.len() < before
+    }
+
+    /// The base offsets of the batches that a new replica needs in order to learn this state.
+    pub fn anchors(&self) -> impl Iterator<Item = i64> {
+        self.by_id.values().flat_map(|producer| {
+            let last_marker = producer.last_marker.map(|(offset, _)| offset);
+            producer.batches.iter().map(|batch| batch.base_offset).chain(last_marker)
+        })
     }
 
     pub fn get(&self, id: i64) -> Option<ProducerInfo> {

@@ -87,10 +87,22 @@ impl Scanner {
             let count = BULK_BYTES.min(header.size() - from);
             crc.update(self.bytes(self.at.position + from as u64, count)?);
         }
-        if crc.finalize() as u32 != header.crc() {
+        if crc.finalize() as u32 != header.crc() || self.is_displaced(header)? {
             return Err(ScanError::Bad(self.at));
         }
         Ok(())
+    }
+
+    /// The CRC doesn't cover the base offset. One that has grown leaves a gap before the batch, as
+    /// compaction does, but also overlaps the next batch.
+    fn is_displaced(&mut self, header: Header<'_>) -> Result<bool, ScanError> {
+        let (at, next) = (self.at, self.at.position + header.size() as u64);
+        if header.base_offset() == at.offset || next + HEADER_BYTES as u64 > self.end.position {
+            return Ok(false);
+        }
+        let lowest = at.offset + i64::from(header.last_offset_delta()) + 1;
+        let next = Header::parse(self.bytes(next, HEADER_BYTES)?);
+        Ok(next.is_ok_and(|next| (lowest..header.end_offset()).contains(&next.base_offset())))
     }
 
     /// The whole current batch, verified.

@@ -90,6 +90,11 @@ impl Segment {
         }
     }
 
+    /// Describes the same bytes once their files have been given the segment's own names.
+    pub fn renamed(&self) -> Self {
+        Self { verified_from: 0, ..Self::new(self.summary.clone()) }
+    }
+
     pub fn base_offset(&self) -> i64 {
         self.summary.base_offset
     }

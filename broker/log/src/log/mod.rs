@@ -1,6 +1,9 @@
 //! The log itself. Each file beside this one adds one family of methods.
 
 mod append;
+mod compaction;
+mod damage;
+mod draft;
 mod flush;
 mod open;
 mod read;
@@ -13,6 +16,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use append::Appended;
+pub use compaction::{Compaction, CompactionLimits};
+pub use damage::{Repair, Scrub};
 pub use flush::{FlushJob, Flushed};
 pub use read::TimedOffset;
 

@@ -220,7 +220,8 @@ impl Log {
             self.files = Files::Overlong;
         }
         if extra_bytes > 0 && all_flushed {
-            self.folder.keep_copy(base, end.position)?;
+            let file = self.active().file.clone().get(&self.folder)?;
+            self.folder.keep_copy(base, &*file, end.position)?;
         }
         Ok(())
     }
