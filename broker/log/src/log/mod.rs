@@ -91,11 +91,6 @@ impl Log {
         self.active().end().offset
     }
 
-    /// The log has been compacted below this offset.
-    pub fn compacted_offset(&self) -> i64 {
-        self.compacted_offset
-    }
-
     /// The size of all segments, without their indexes.
     pub fn size_bytes(&self) -> u64 {
         self.segments.iter().map(Segment::size).sum()
