@@ -67,6 +67,8 @@ pub struct Connection {
     versions: BTreeMap<i16, VersionRange>,
     correlation_id: i32,
     broken: bool,
+    /// No login is configured, and only ApiVersions, which needs none, has been answered.
+    may_lack_login: bool,
 }
 
 impl Connection {
@@ -78,6 +80,7 @@ impl Connection {
             if let Some(login) = &config.sasl {
                 connection.log_in(login).await?;
             }
+            connection.may_lack_login = config.sasl.is_none();
             Ok(connection)
         });
         within(config.timeout, address, connecting).await
@@ -105,6 +108,7 @@ impl Connection {
             versions: BTreeMap::new(),
             correlation_id: 0,
             broken: false,
+            may_lack_login: false,
         })
     }
 
@@ -164,8 +168,11 @@ impl Connection {
 
     /// Reads the next frame, for [`decode_response`]. It may be dropped or time out harmlessly.
     pub async fn receive_raw(&mut self) -> Result<Bytes, Error> {
-        let reading =
-            async { read(&mut self.frames).await.map_err(|e| Error::from_io(&self.address, e)) };
+        let reading = async {
+            read(&mut self.frames, self.may_lack_login)
+                .await
+                .map_err(|e| Error::from_io(&self.address, e))
+        };
         within(self.timeout, &self.address, reading).await
     }
 
@@ -213,10 +220,11 @@ impl Connection {
         let call = async {
             let failed = |cause| Error::from_io(&self.address, cause);
             write(self.frames.get_mut(), frame).await.map_err(failed)?;
-            read(&mut self.frames).await.map_err(failed)
+            read(&mut self.frames, self.may_lack_login).await.map_err(failed)
         };
         let answer = within(self.timeout, &self.address, call).await?;
         self.broken = false;
+        self.may_lack_login = false;
         Ok(answer)
     }
 
@@ -252,8 +260,14 @@ async fn write(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
     stream.flush().await
 }
 
-async fn read(frames: &mut FrameReader<Stream>) -> io::Result<Bytes> {
-    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the broker closed it");
+async fn read(frames: &mut FrameReader<Stream>, may_lack_login: bool) -> io::Result<Bytes> {
+    // Kafka hangs up without a word on a client that skips the login.
+    let reason = if may_lack_login {
+        "the broker closed it at the first request: does it need a login?"
+    } else {
+        "the broker closed it"
+    };
+    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, reason);
     frames.next().await?.ok_or_else(closed)
 }
 

@@ -1,6 +1,6 @@
 //! Reads PKCS #12 key stores (RFC 7292).
 //!
-//! `p12-keystore` would do it too, at the price of fifty more crates.
+//! `p12-keystore` would do it too, at the price of over forty more crates.
 
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 

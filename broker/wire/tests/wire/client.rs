@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use crate::support::{Pki, listen};
 
 /// Serves one connection as an old broker would. It answers Metadata with the user as the cluster
-/// id, Heartbeat with a wrong correlation id, and anything else never.
+/// id, Heartbeat with a wrong correlation id, DescribeCluster by hanging up, and the rest never.
 async fn broker(tls: Option<ServerTls>) -> String {
     let (listener, address) = listen().await;
     tokio::spawn(async move {
@@ -59,6 +59,7 @@ async fn broker(tls: Option<ServerTls>) -> String {
                 ApiKey::Heartbeat => {
                     encode_response(id + 1, version, &HeartbeatResponse::default())
                 }
+                ApiKey::DescribeCluster => break,
                 _ => continue,
             };
             frames.get_mut().write_all(&answer.unwrap()).await?;
@@ -149,5 +150,15 @@ async fn mistakes_about_tls_are_named_and_not_retriable() {
         let error =
             Connection::connect(&broker(Some(pki.server())).await, &config).await.unwrap_err();
         assert!(!error.is_retriable() && error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn hanging_up_on_the_first_request_hints_at_a_missing_login() {
+    let (first, mut later) = (connect().await, connect().await);
+    later.send(&MetadataRequest::default()).await.unwrap();
+    for (mut connection, hinted) in [(first, true), (later, false)] {
+        let error = connection.send_at(0, &DescribeClusterRequest::default()).await.unwrap_err();
+        assert_eq!(error.to_string().contains("login"), hinted, "{error}");
     }
 }
