@@ -152,14 +152,18 @@ impl Log {
         let mut next = Segment::empty(base_offset);
         next.file.create(&folder)?;
         let _ = self.active_mut().write_indexes(&folder);
-        // Without this, a truncation only has further to replay.
-        let path = folder.path(Name::Segment(base_offset, Kind::Producers));
-        let _ = disk::write_new(&*folder.disk, &path, &checkpoint::encode(&self.producers));
+        self.push_segment(next);
+        Ok(())
+    }
+
+    pub(super) fn push_segment(&mut self, next: Segment) {
+        // Without this file, a truncation only has further to replay.
+        let path = self.folder.path(Name::Segment(next.base_offset(), Kind::Producers));
+        let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));
         self.segments.push(next);
         self.tail.clear();
         self.durability.renames += 1;
         self.durability.version += 1;
-        Ok(())
     }
 }
 

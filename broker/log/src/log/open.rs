@@ -202,10 +202,7 @@ impl Log {
                 }
                 _ => return self.note_torn_tail(listing, all_flushed),
             }
-            self.segments.push(Segment::empty(self.end_offset()));
-            self.tail.clear();
-            self.durability.renames += 1;
-            self.durability.version += 1;
+            self.push_segment(Segment::empty(self.end_offset()));
         }
     }
 

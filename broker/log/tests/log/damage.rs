@@ -1,0 +1,153 @@
+use evenkeel_log::*;
+
+use crate::support::*;
+
+const BATCH_BYTES: u64 = 77;
+
+/// Three segments of five batches, closed cleanly.
+fn stored() -> Rig {
+    let mut rig = Rig::new(small());
+    for _ in 0..15 {
+        rig.now_ms += 1;
+        rig.fill(1);
+    }
+    rig.restart_cleanly();
+    rig
+}
+
+fn scrub(log: &mut Log) {
+    let mut offset = 0;
+    while let Some(mut job) = log.scrub_job(offset) {
+        while job.run(100).unwrap() > 0 {}
+        offset = log.finish_scrub(job);
+    }
+}
+
+fn repair(rig: &mut Rig, mut replica: Option<&mut Rig>) -> std::io::Result<()> {
+    while rig.damage().is_some() {
+        let Some(mut job) = rig.repair_job()? else {
+            rig.checkpoint()?;
+            continue;
+        };
+        while let Some(missing) = job.missing()? {
+            match &mut replica {
+                Some(replica) => assert!(job.supply(&replica.bytes_from(missing.start))?),
+                None => job.skip(missing.end),
+            }
+        }
+        assert!(rig.finish_repair(&mut job)?);
+    }
+    rig.checkpoint()
+}
+
+#[test]
+fn a_flipped_bit_is_found_and_mended_from_a_replica() {
+    let mut replica = stored();
+    // Nothing vouches for the leader epoch, in bytes 12 to 15.
+    for position in (0..12).chain(16..BATCH_BYTES) {
+        let mut rig = stored();
+        rig.flip_bits(&rig.files(".log")[1], BATCH_BYTES + position, 1);
+        scrub(&mut rig);
+        assert_eq!(rig.damage(), Some(6..10), "byte {position}");
+        repair(&mut rig, Some(&mut replica)).unwrap();
+        rig.restart();
+        assert_eq!(rig.bytes_from(0), replica.bytes_from(0), "byte {position}");
+    }
+}
+
+#[test]
+fn damage_from_before_the_start_is_never_served_and_what_surrounds_it_is() {
+    let mut rig = stored();
+    rig.flip_bits(&rig.files(".log")[1], 2 * BATCH_BYTES + 70, 1);
+    assert!(rig.read(5, 15, 1000, true).unwrap().unwrap().read_ahead().is_err());
+    for _ in 0..2 {
+        assert_eq!(rig.read(5, 15, 1000, true).unwrap().unwrap().next_offset, 7);
+        assert!(matches!(rig.read(7, 15, 1000, true), Err(ReadError::Damaged { offset: 7 })));
+        assert_eq!(rig.read(10, 15, 1000, true).unwrap().unwrap().next_offset, 15);
+        rig.restart_cleanly();
+    }
+}
+
+#[test]
+fn a_lone_copy_is_set_aside_and_loses_only_the_bad_batches() {
+    let mut rig = stored();
+    for position in [BATCH_BYTES + 10, 4 * BATCH_BYTES + 70] {
+        rig.flip_bits(&rig.files(".log")[2], position, 1);
+    }
+    scrub(&mut rig);
+    repair(&mut rig, None).unwrap();
+    rig.fill(1);
+    assert_eq!(rig.offsets()[9..], [9, 10, 12, 13, 15]);
+    assert_eq!(rig.disk.open(&rig.files(".damaged")[0]).unwrap().size().unwrap(), 5 * BATCH_BYTES);
+}
+
+#[test]
+fn a_missing_or_shortened_segment_is_damage_not_a_shorter_log() {
+    let mut replica = stored();
+    for segment in 0..3 {
+        for remove in [false, true] {
+            let mut rig = stored();
+            let path = &rig.files(".log")[segment];
+            if remove { rig.disk.remove(path) } else { rig.disk.open(path).unwrap().truncate(100) }
+                .unwrap();
+            rig.restart();
+            assert_eq!((rig.start_offset(), rig.end_offset()), (0, 15));
+            assert!(rig.damage().is_some());
+            repair(&mut rig, Some(&mut replica)).unwrap();
+            assert_eq!(rig.rows(), replica.rows());
+        }
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_repair_leaves_the_damage_known_or_mended() {
+    let mut replica = stored();
+    for step in 0.. {
+        let mut rig = stored();
+        rig.flip_bits(&rig.files(".log")[2], 70, 1);
+        scrub(&mut rig);
+        rig.checkpoint().unwrap();
+        rig.disk.fail_from(step);
+        let _ = repair(&mut rig, Some(&mut replica));
+        let reached = rig.disk.heal();
+        rig.power_cut(step);
+        repair(&mut rig, Some(&mut replica)).unwrap();
+        assert_eq!(rig.rows(), replica.rows(), "step {step}");
+        if !reached {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_wrong_or_missing_index_misleads_no_lookup() {
+    for (suffix, size) in [(".index", 16), (".timeindex", 24)] {
+        for position in 0..=size {
+            let mut rig = stored();
+            let path = &rig.files(suffix)[1];
+            if position == size {
+                rig.disk.remove(path).unwrap();
+            } else {
+                rig.flip_bits(path, position, 1 << (position % 8));
+            }
+            for offset in 0..15 {
+                let slice = rig.read(offset, 15, 1, true).unwrap().unwrap();
+                assert_eq!(rows_in(&slice.to_vec().unwrap())[0].0, offset);
+                assert_eq!(rig.offset_for_time(1001 + offset, 15).unwrap().unwrap().offset, offset);
+            }
+            assert_eq!((rig.damage(), rig.files(suffix).len()), (None, 3));
+        }
+    }
+}
+
+#[test]
+fn records_whose_sync_failed_are_written_anew() {
+    let mut rig = Rig::new(small());
+    rig.fill(3);
+    rig.disk.fail_once(0);
+    assert!(rig.flush().is_err());
+    assert_eq!(rig.damage(), Some(0..3));
+    repair(&mut rig, None).unwrap();
+    rig.power_cut(0);
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+}

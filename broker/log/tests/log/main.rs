@@ -1,0 +1,12 @@
+//! The log through its public API, on the disk in memory unless a test says otherwise.
+#![allow(clippy::unwrap_used)]
+
+mod appends;
+mod batches;
+mod compaction;
+mod damage;
+mod model;
+mod recovery;
+mod retention;
+mod support;
+mod transactions;

@@ -1,0 +1,202 @@
+//! Random histories, with crashes, against a list of batches.
+
+use evenkeel_log::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::support::*;
+
+/// The same cases on every run, unless `PROPTEST_CASES` asks for more.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |text| text.parse().unwrap());
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Append {
+        producer: i64,
+        records: usize,
+        timestamp: i64,
+    },
+    FailedAppend,
+    NewEpoch,
+    Flush,
+    Checkpoint,
+    /// Makes a checkpoint job that runs only at the next step of this kind.
+    SlowCheckpoint,
+    Truncate(u8),
+    AdvanceStart(u8),
+    RestartAt(u8),
+    Kill,
+    Stop,
+    PowerCut(u64),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        30 => (0..3i64, 1..4usize, 0..100i64)
+            .prop_map(|(producer, records, timestamp)| Step::Append { producer, records, timestamp }),
+        1 => Just(Step::FailedAppend),
+        3 => Just(Step::NewEpoch),
+        2 => Just(Step::Flush),
+        2 => Just(Step::Checkpoint),
+        3 => Just(Step::SlowCheckpoint),
+        3 => any::<u8>().prop_map(Step::Truncate),
+        1 => any::<u8>().prop_map(Step::AdvanceStart),
+        1 => any::<u8>().prop_map(Step::RestartAt),
+        1 => Just(Step::Kill),
+        1 => Just(Step::Stop),
+        3 => any::<u64>().prop_map(Step::PowerCut),
+    ]
+}
+
+#[derive(Debug)]
+struct Written {
+    offsets: std::ops::Range<i64>,
+    bytes: u64,
+    value: String,
+    epoch: i32,
+    timestamp: i64,
+    producer: i64,
+    last_sequence: i32,
+}
+
+struct History {
+    rig: Rig,
+    /// Every batch since the log last started over, hidden or not.
+    batches: Vec<Written>,
+    origin: i64,
+    slow_job: Option<FlushJob>,
+}
+
+impl History {
+    fn last_sequence(&self, producer: i64) -> Option<i32> {
+        self.batches
+            .iter()
+            .rfind(|batch| batch.producer == producer)
+            .map(|batch| batch.last_sequence)
+    }
+
+    fn append(&mut self, producer: i64, records: usize, timestamp: i64, value: String) {
+        let sequence = self.last_sequence(producer).map_or(0, |last| last + 1);
+        let batch = batch_of(
+            plain().producer(producer, 0, sequence),
+            timestamp,
+            &vec![("k", Some(&*value)); records],
+        );
+        let appended = self.rig.append(&batch).unwrap();
+        let (offsets, epoch) = (appended.base_offset..appended.end_offset, self.rig.epoch);
+        let (bytes, last_sequence) = (batch.size() as u64, sequence + records as i32 - 1);
+        self.batches.push(Written {
+            offsets,
+            bytes,
+            value,
+            epoch,
+            timestamp,
+            producer,
+            last_sequence,
+        });
+    }
+
+    fn take(&mut self, number: usize, step: Step) {
+        let rig = &mut self.rig;
+        let (start, end) = (rig.start_offset(), rig.end_offset());
+        let within = |share: u8| start + (end - start) * i64::from(share) / 255;
+        match step {
+            Step::Append { producer, records, timestamp } => {
+                self.append(producer, records, timestamp, format!("{number:03}"));
+            }
+            Step::FailedAppend => {
+                rig.disk.fail_from(0);
+                assert!(rig.append(&batch_of(plain(), 0, &[("lost", None)])).is_err());
+                rig.disk.heal();
+            }
+            Step::NewEpoch => rig.epoch += 1,
+            Step::Flush => rig.flush().unwrap(),
+            Step::Checkpoint => rig.checkpoint().unwrap(),
+            Step::SlowCheckpoint => match self.slow_job.take() {
+                Some(job) => rig.finish_flush(job.run()).unwrap(),
+                None => self.slow_job = rig.checkpoint_job(),
+            },
+            Step::Truncate(share) => {
+                rig.truncate_to(within(share)).unwrap();
+                self.batches.retain(|batch| batch.offsets.end <= within(share));
+            }
+            Step::AdvanceStart(share) => rig.advance_start(within(share)),
+            Step::RestartAt(offset) => {
+                rig.restart_at(offset.into()).unwrap();
+                (self.batches, self.origin) = (Vec::new(), offset.into());
+            }
+            Step::Kill | Step::Stop | Step::PowerCut(_) => self.crash(step),
+        }
+    }
+
+    fn crash(&mut self, how: Step) {
+        let rig = &mut self.rig;
+        let (starts, flushed) =
+            (rig.durable_start_offset()..=rig.start_offset(), rig.flushed_offset());
+        self.slow_job = None;
+        match how {
+            Step::Stop => rig.restart_cleanly(),
+            Step::PowerCut(seed) => {
+                rig.power_cut(seed);
+                assert!(rig.end_offset() >= flushed);
+                self.batches.retain(|batch| batch.offsets.end <= rig.end_offset());
+            }
+            _ => rig.restart(),
+        }
+        assert!(starts.contains(&rig.start_offset()));
+    }
+
+    fn check(&mut self, probe: i64) {
+        let (start, end) = (self.rig.start_offset(), self.rig.end_offset());
+        assert_eq!(end, self.batches.last().map_or(self.origin, |batch| batch.offsets.end));
+        for producer in 0..3 {
+            assert_eq!(
+                self.rig.producer(producer).map(|p| p.last_sequence),
+                self.last_sequence(producer)
+            );
+        }
+        let rig = &mut self.rig;
+        let records = || self.batches.iter().flat_map(|b| b.offsets.clone().map(move |o| (o, b)));
+        let records = || records().filter(|(offset, _)| *offset >= start);
+        let rows: Vec<Row> =
+            records().map(|(offset, b)| row(offset, "k", Some(&b.value))).collect();
+        assert_eq!((rig.damage(), rig.rows()), (None, rows));
+        assert!(records().all(|(offset, batch)| rig.epoch_at(offset) == Some(batch.epoch)));
+
+        let below = end - probe % 3;
+        let visible = || records().filter(|(offset, _)| *offset < below);
+        let first_at =
+            |time| visible().find(|(_, batch)| batch.timestamp >= time).map(|(offset, _)| offset);
+        assert_eq!(
+            rig.offset_for_time(probe, below).unwrap().map(|found| found.offset),
+            first_at(probe)
+        );
+        let latest = visible().map(|(_, batch)| batch.timestamp).max().and_then(first_at);
+        assert_eq!(rig.offset_of_max_time(below).unwrap().map(|found| found.offset), latest);
+
+        let from = start + probe % (end - start + 1);
+        let between =
+            self.batches.iter().filter(|b| b.offsets.end > from && b.offsets.end <= below);
+        assert_eq!(rig.bytes_between(from, below).unwrap(), between.map(|b| b.bytes).sum::<u64>());
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+    #[test]
+    fn a_log_agrees_with_a_list_of_its_batches(steps in prop::collection::vec(step(), 1..80)) {
+        let mut history = History { rig: Rig::new(small()), batches: Vec::new(), origin: 0, slow_job: None };
+        for (number, step) in steps.into_iter().enumerate() {
+            history.take(number, step);
+            history.check(number as i64 * 37 % 101);
+        }
+    }
+}
