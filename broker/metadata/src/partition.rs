@@ -66,6 +66,11 @@ impl Partition {
     }
 }
 
+/// The minimum ISR of a partition with this many replicas, given `min.insync.replicas`.
+pub(crate) fn min_isr(configured: Option<usize>, replicas: usize) -> usize {
+    configured.unwrap_or(if replicas >= 3 { 2 } else { 1 }).min(replicas).max(1)
+}
+
 /// The members of `list` that are not in `others`, in their order.
 pub(crate) fn without(list: &[BrokerId], others: &[BrokerId]) -> Vec<BrokerId> {
     list.iter().copied().filter(|id| !others.contains(id)).collect()

@@ -7,9 +7,10 @@ use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Overrides;
+use crate::error::refuse;
 use crate::{
-    BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, Partition, PartitionId, Record,
-    Topic, TopicId, Wait,
+    ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, Partition,
+    PartitionId, Record, Topic, TopicId, Wait,
 };
 
 /// Brokers, topics, placement and configs. A clone shares its memory with the original.
@@ -74,6 +75,18 @@ impl ClusterState {
     /// Whether topics can be created: the cluster is founded, and each founder has been up.
     pub fn is_formed(&self) -> bool {
         self.stored.cluster_id.is_some() && self.stored.awaited_founders.is_empty()
+    }
+
+    /// Says whom the cluster waits for, unless it is formed.
+    pub fn check_formed(&self) -> Result<(), ApiError> {
+        if !self.is_formed() {
+            let awaited = Vec::from_iter(self.awaited_founders());
+            refuse!(
+                BrokerNotAvailable,
+                "The cluster is forming, and waits for brokers {awaited:?}."
+            );
+        }
+        Ok(())
     }
 
     /// A registered broker.

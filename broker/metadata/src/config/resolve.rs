@@ -1,6 +1,7 @@
 //! Which value wins: the topic's, the broker's, the cluster's, the static one, then the default.
 
 use super::{Kind, Overrides, SETTINGS, Scope, Setting, StaticConfig};
+use crate::partition::min_isr;
 use crate::{BrokerId, ClusterState, ConfigOwner};
 
 static NOTHING: Overrides = Overrides::new();
@@ -92,8 +93,8 @@ impl<'a> Layers<'a> {
         })
     }
 
-    /// Every config of the topic, by name.
-    pub fn describe_topic(self) -> Vec<Described<'a>> {
+    /// Every config of a topic with this many replicas, by name.
+    pub fn describe_topic(self, replication_factor: usize) -> Vec<Described<'a>> {
         let known = SETTINGS.iter().filter_map(|setting| {
             let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
             Some(Described {
@@ -106,22 +107,23 @@ impl<'a> Layers<'a> {
                 synonyms,
             })
         });
-        sorted(known.chain(without_effect(self.topic, Source::Topic, Setting::on_topic)))
+        let own = without_effect(self.topic, Source::Topic, Setting::on_topic);
+        finish(known.chain(own), replication_factor)
     }
 
-    /// Every config of the broker, by name.
-    pub fn describe_broker(self) -> Vec<Described<'a>> {
+    /// Every config of the broker, by name, in a cluster with this automatic replication factor.
+    pub fn describe_broker(self, replication_factor: usize) -> Vec<Described<'a>> {
         let known = SETTINGS.iter().flat_map(|setting| {
             setting.broker_names().map(move |(name, _)| self.describe_on_broker(setting, name))
         });
         let own = without_effect(self.broker, Source::Broker, Setting::on_broker);
         let shared = without_effect(self.cluster, Source::Cluster, Setting::on_broker);
-        sorted(known.chain(own).chain(shared))
+        finish(known.chain(own).chain(shared), replication_factor)
     }
 
     /// The configs that are set as the default for every broker.
     pub fn describe_cluster(self) -> Vec<Described<'a>> {
-        let mut all = Self { broker: &NOTHING, ..self }.describe_broker();
+        let mut all = Self { broker: &NOTHING, ..self }.describe_broker(1);
         all.retain(|config| self.cluster.contains_key(config.name));
         all
     }
@@ -159,9 +161,20 @@ fn without_effect<'a>(
     })
 }
 
-fn sorted<'a>(configs: impl Iterator<Item = Described<'a>>) -> Vec<Described<'a>> {
+/// Sorts the configs, and fills in the defaults that follow from the replication factor.
+fn finish<'a>(
+    configs: impl Iterator<Item = Described<'a>>,
+    replication_factor: usize,
+) -> Vec<Described<'a>> {
     let mut configs: Vec<_> = configs.collect();
     configs.sort_by_key(|config| config.name);
     configs.dedup_by_key(|config| config.name);
+    for config in configs.iter_mut().filter(|config| config.value.is_none()) {
+        config.value = match config.name {
+            "default.replication.factor" => Some(replication_factor.to_string()),
+            "min.insync.replicas" => Some(min_isr(None, replication_factor).to_string()),
+            _ => None,
+        };
+    }
     configs
 }

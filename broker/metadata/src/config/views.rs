@@ -201,6 +201,11 @@ impl ClusterState {
         Layers::new(self, Some(broker), fixed).broker_config()
     }
 
+    /// The replication factor where `default.replication.factor` is not set.
+    pub fn automatic_replication_factor(&self) -> usize {
+        self.brokers().filter(|broker| !self.is_cordoned(broker.id())).count().clamp(1, 3)
+    }
+
     /// Whether a broker is kept from new replicas and from voting.
     pub fn is_cordoned(&self, broker: BrokerId) -> bool {
         let dirs = self.overrides(ConfigOwner::Broker(broker)).get("cordoned.log.dirs");

@@ -1,9 +1,8 @@
 //! Reassignment, as Apache Kafka answers it.
 
 use super::Controller;
-use super::partitions::min_isr;
 use crate::error::refuse;
-use crate::partition::without;
+use crate::partition::{min_isr, without};
 use crate::{ApiError, BrokerId, Partition, PartitionId, Reassignment};
 
 impl Partition {
@@ -87,7 +86,7 @@ impl Controller {
             }
         };
         let Some(target) = target else { return self.cancel(id, partition.clone()) };
-        self.check_replicas(&target, &partition.replicas)?;
+        self.check_replicas(&target)?;
         let factor = partition.target().len();
         if !may_resize && target.len() != factor {
             refuse!(

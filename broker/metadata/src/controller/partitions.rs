@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Controller, each};
 use crate::error::refuse;
-use crate::partition::without;
+use crate::partition::{min_isr, without};
 use crate::{
     AlterPartition, ApiError, BrokerEpoch, BrokerId, Partition, PartitionChange, PartitionId,
     Record, Reply, TopicId,
@@ -41,11 +41,6 @@ impl Partition {
             set.retain(|id| !outrun && !self.isr.contains(id));
         }
     }
-}
-
-/// The minimum ISR of a partition with this many replicas, given `min.insync.replicas`.
-pub(super) fn min_isr(configured: Option<usize>, replicas: usize) -> usize {
-    configured.unwrap_or(if replicas >= 3 { 2 } else { 1 }).min(replicas).max(1)
 }
 
 impl Controller {

@@ -57,12 +57,9 @@ impl Controller {
         Ok(partitions)
     }
 
-    /// Checks the replicas that a user gave for a partition that now has `present`.
-    pub(super) fn check_replicas(
-        &self,
-        replicas: &[BrokerId],
-        present: &[BrokerId],
-    ) -> Result<(), ApiError> {
+    /// Checks the replicas that a user gave. Like Kafka, this refuses a cordoned broker even
+    /// where it has a replica already.
+    pub(super) fn check_replicas(&self, replicas: &[BrokerId]) -> Result<(), ApiError> {
         if replicas.is_empty() {
             refuse!(InvalidReplicaAssignment, "The replica list is empty.");
         }
@@ -71,7 +68,7 @@ impl Controller {
             if self.state().broker(id).is_none() {
                 refuse!(InvalidReplicaAssignment, "Broker {id} is not registered.");
             }
-            if self.state().is_cordoned(id) && !present.contains(&id) {
+            if self.state().is_cordoned(id) {
                 refuse!(InvalidReplicaAssignment, "Broker {id} is cordoned.");
             }
             if !seen.insert(id) {
@@ -88,7 +85,7 @@ impl Controller {
         factor: usize,
     ) -> Result<(), ApiError> {
         for replicas in partitions {
-            self.check_replicas(replicas, &[])?;
+            self.check_replicas(replicas)?;
             if replicas.len() != factor {
                 refuse!(
                     InvalidReplicaAssignment,

@@ -1,10 +1,10 @@
 //! Creating topics, adding partitions to them, and deleting them.
 
 use super::configs::check_topic_overrides;
-use super::partitions::min_isr;
 use super::{Controller, each};
 use crate::config::Overrides;
 use crate::error::refuse;
+use crate::partition::min_isr;
 use crate::{
     ApiError, BrokerId, ConfigOwner, CreatedTopic, NewPartitions, NewTopic, Partition, PartitionId,
     Record, Reply, Topic, TopicId, check_topic_name, is_internal_topic,
@@ -16,21 +16,13 @@ const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// Kafka's name for its metadata log, which clients know is never a topic.
 const RESERVED_NAME: &str = "__cluster_metadata";
 
-const DEFAULT_REPLICATION_FACTOR: usize = 3;
-
 impl Controller {
     pub(super) fn create_topics(
         &mut self,
         topics: Vec<NewTopic>,
         validate_only: bool,
     ) -> Result<Reply, ApiError> {
-        if !self.state().is_formed() {
-            let awaited = Vec::from_iter(self.state().awaited_founders());
-            refuse!(
-                BrokerNotAvailable,
-                "The cluster is still forming: it waits for brokers {awaited:?}."
-            );
-        }
+        self.state().check_formed()?;
         let sizes = topics.iter().map(|topic| match topic.assignments.len() {
             0 => self.partition_count(topic).unwrap_or(0),
             listed => listed,
@@ -121,7 +113,6 @@ impl Controller {
     }
 
     fn computed_placement(&self, topic: &NewTopic) -> Result<Vec<Vec<BrokerId>>, ApiError> {
-        let at_most = |factor: usize| factor.min(self.uncordoned().count());
         let factor = match topic.replication_factor {
             Some(factor @ 1..) => factor as usize,
             Some(factor) => refuse!(
@@ -129,10 +120,10 @@ impl Controller {
                 "The replication factor is {factor}, but must be at least 1, or -1 for the default."
             ),
             None if is_internal_topic(&topic.name) => {
-                at_most(self.config.offsets_topic_replication_factor)
+                self.config.offsets_topic_replication_factor.min(self.uncordoned().count())
             }
             None => (self.config.default_replication_factor)
-                .unwrap_or_else(|| at_most(DEFAULT_REPLICATION_FACTOR)),
+                .unwrap_or_else(|| self.state().automatic_replication_factor()),
         };
         self.place(self.partition_count(topic)?, factor)
     }
