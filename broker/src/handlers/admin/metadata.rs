@@ -1,0 +1,182 @@
+//! Metadata: the brokers, and who leads each partition. It also creates topics on first use.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_metadata::{
+    BrokerId, ClusterState, NewTopic, Partition, Topic, check_topic_name, is_internal_topic,
+};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use uuid::Uuid;
+
+use super::{
+    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, Errand, address, controller_id, distinct,
+    is_listed, no_such_topic, state_that, text, to_wire, topic_name, topics,
+};
+use crate::call::Call;
+
+/// After this the client hears that the topic is unknown, and asks again.
+const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The most topics that one request creates. The client's next request brings the rest.
+const AUTO_CREATE_BATCH: usize = 100;
+
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 12;
+
+pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
+    let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+    let (state, mut topics) = match wanted {
+        None => {
+            let state = call.broker.control.state();
+            let topics = state.topics().map(|topic| describe(&call, &state, topic)).collect();
+            (state, topics)
+        }
+        Some(wanted) if wanted.iter().all(|it| it.topic_id.is_nil() && it.name.is_some()) => {
+            let names = wanted.into_iter().filter_map(|topic| topic.name).collect();
+            by_name(&call, names, request.allow_auto_topic_creation).await
+        }
+        Some(wanted) if call.version < FIRST_VERSION_WITH_TOPIC_IDS => return refuse(wanted),
+        Some(wanted) if wanted.iter().all(|it| it.topic_id.is_nil()) => return refuse(wanted),
+        Some(wanted) => by_id(&call, wanted.iter().map(|topic| topic.topic_id).collect()).await,
+    };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|it| it.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
+    }
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers(&call, &state))
+        .with_cluster_id(state.cluster_id().map(text))
+        .with_controller_id(controller_id(&call, &state))
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+type Found = (Arc<ClusterState>, Vec<MetadataResponseTopic>);
+
+async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found {
+    let names: Vec<_> = distinct(names, Clone::clone).into_iter().map(|(name, _)| name).collect();
+    let is_missing = |state: &ClusterState, name: &TopicName| {
+        state.topic_named(name).is_none() && check_topic_name(name).is_ok()
+    };
+    let mut state = state_that(call, |state| !names.iter().any(|it| is_missing(state, it))).await;
+    let missing: Vec<_> = names.iter().filter(|name| is_missing(&state, name)).collect();
+    let settings = &call.broker.settings;
+    if may_create
+        && !missing.is_empty()
+        && state.broker_config(settings.node_id, &settings.config).auto_create_topics
+    {
+        auto_create(call, &missing[..missing.len().min(AUTO_CREATE_BATCH)]).await;
+        state = call.broker.control.state();
+    }
+    let topics = names.into_iter().map(|name| match state.topic_named(&name) {
+        Some(topic) => describe(call, &state, topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(no_such_topic(&name).code())
+            .with_is_internal(is_internal_topic(&name))
+            .with_name(Some(name)),
+    });
+    let topics = topics.collect();
+    (state, topics)
+}
+
+async fn auto_create(call: &Call, names: &[&TopicName]) {
+    let new = names.iter().map(|name| Ok(NewTopic::with_defaults(Uuid::new_v4(), name.as_str())));
+    let errand = Errand::within(call, AUTO_CREATE_TIMEOUT);
+    for (name, outcome) in names.iter().zip(topics::create_all(&errand, new.collect(), false).await)
+    {
+        match outcome {
+            Ok(_) => tracing::info!(topic = name.as_str(), "created a topic on first use"),
+            Err(refusal) if refusal.error == ResponseError::TopicAlreadyExists => {}
+            Err(refusal) => {
+                tracing::warn!(
+                    topic = name.as_str(),
+                    "cannot create a topic on first use: {refusal}"
+                );
+            }
+        }
+    }
+}
+
+/// As in Kafka, a request that has any id is answered for its ids alone.
+async fn by_id(call: &Call, mut ids: BTreeSet<Uuid>) -> Found {
+    ids.remove(&Uuid::nil());
+    let state = state_that(call, |state| ids.iter().all(|&id| state.topic(id).is_some())).await;
+    let topics = ids.into_iter().map(|id| match state.topic(id) {
+        Some(topic) => describe(call, &state, topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(ResponseError::UnknownTopicId.code())
+            .with_name(None)
+            .with_topic_id(id),
+    });
+    let topics = topics.collect();
+    (state, topics)
+}
+
+fn refuse(wanted: Vec<MetadataRequestTopic>) -> MetadataResponse {
+    let code = ResponseError::InvalidRequest.code();
+    let topics = wanted.into_iter().map(|topic| {
+        MetadataResponseTopic::default()
+            .with_error_code(code)
+            .with_name(Some(topic.name.unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    });
+    MetadataResponse::default().with_error_code(code).with_topics(topics.collect())
+}
+
+fn brokers(call: &Call, state: &ClusterState) -> Vec<MetadataResponseBroker> {
+    let listed = state.brokers().filter(|broker| !broker.fenced).filter_map(|broker| {
+        let address = address(call, broker)?;
+        let row = MetadataResponseBroker::default()
+            .with_node_id(broker.id().into())
+            .with_host(text(&address.host))
+            .with_port(address.port.into())
+            .with_rack(broker.rack().map(text));
+        Some(row)
+    });
+    listed.collect()
+}
+
+fn describe(call: &Call, state: &ClusterState, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions().map(|(id, partition)| {
+        describe_partition(call, state, partition).with_partition_index(id.index)
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn describe_partition(
+    call: &Call,
+    state: &ClusterState,
+    partition: &Partition,
+) -> MetadataResponsePartition {
+    let mut offline: Vec<BrokerId> = partition.replicas.clone();
+    offline.retain(|&id| !is_listed(call, state, id));
+    let leader = partition.leader.filter(|leader| !offline.contains(leader));
+    let mut row = MetadataResponsePartition::default()
+        .with_leader_id(leader.unwrap_or(-1).into())
+        .with_leader_epoch(partition.leader_epoch)
+        .with_replica_nodes(to_wire(&partition.replicas))
+        .with_isr_nodes(to_wire(&partition.isr))
+        .with_offline_replicas(to_wire(&offline));
+    // Clients of version 0 expect to find every replica among the brokers.
+    if call.version == 0 && !offline.is_empty() {
+        row.replica_nodes.retain(|id| !offline.contains(id));
+        row.isr_nodes.retain(|id| !offline.contains(id));
+        row.error_code = ResponseError::ReplicaNotAvailable.code();
+    }
+    if leader.is_none() {
+        row.error_code = ResponseError::LeaderNotAvailable.code();
+    }
+    row
+}

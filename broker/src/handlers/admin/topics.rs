@@ -1,0 +1,205 @@
+//! CreateTopics, CreatePartitions and DeleteTopics.
+
+use std::collections::BTreeSet;
+
+use evenkeel_metadata::config::Overrides;
+use evenkeel_metadata::{
+    ApiError, ClusterState, CreatedTopic, NewPartitions, NewTopic, Reply, Request, TopicId,
+};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    DeleteTopicsRequest, DeleteTopicsResponse,
+};
+use uuid::Uuid;
+
+use super::describe_configs::topic_configs;
+use super::{
+    Errand, Outcome, code, distinct, from_wire, invalid_request, merge, message, split, text,
+    topic_name, unexpected,
+};
+use crate::call::Call;
+
+const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
+const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
+
+pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let asked = distinct(request.topics, |topic| topic.name.clone());
+    let new: Vec<_> = (asked.iter())
+        .map(|(topic, repeated)| once(*repeated).map(|()| new_topic(topic)))
+        .collect();
+    let errand = Errand::new(&call, request.timeout_ms);
+    let outcomes = create_all(&errand, new.clone(), request.validate_only).await;
+    let state = call.broker.control.state();
+    let results = asked.into_iter().zip(new).zip(outcomes).map(|(((topic, _), new), outcome)| {
+        let row = match (new, &outcome) {
+            (Ok(new), Ok(created)) => describe_created(&call, &state, new, *created),
+            _ => CreatableTopicResult::default(),
+        };
+        row.with_name(topic.name)
+            .with_error_code(code(&outcome))
+            .with_error_message(message(&outcome))
+    });
+    CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+/// Creates the topics that passed their checks, once the cluster has formed.
+pub(super) async fn create_all(
+    errand: &Errand<'_>,
+    topics: Vec<Outcome<NewTopic>>,
+    validate_only: bool,
+) -> Vec<Outcome<CreatedTopic>> {
+    let (checks, topics) = split(topics);
+    let state = errand.wait_for(ClusterState::is_formed).await;
+    let answers = match state.check_formed() {
+        Err(forming) => Err(ApiError { error: ResponseError::RequestTimedOut, ..forming }),
+        Ok(()) => match errand.ask(Request::CreateTopics { topics, validate_only }).await {
+            Ok(Reply::Created(outcomes)) => Ok(outcomes),
+            Ok(other) => Err(unexpected(&other)),
+            Err(refusal) => Err(refusal),
+        },
+    };
+    merge(checks, answers)
+}
+
+fn new_topic(topic: &CreatableTopic) -> NewTopic {
+    let assignments = topic.assignments.iter();
+    let configs = topic.configs.iter();
+    NewTopic {
+        id: Uuid::new_v4(),
+        name: topic.name.to_string(),
+        partitions: Some(topic.num_partitions).filter(|&count| count != -1),
+        replication_factor: Some(topic.replication_factor).filter(|&factor| factor != -1),
+        assignments: assignments
+            .map(|it| (it.partition_index, from_wire(&it.broker_ids)))
+            .collect(),
+        configs: configs
+            .map(|it| (it.name.to_string(), it.value.as_deref().map(Into::into)))
+            .collect(),
+    }
+}
+
+fn describe_created(
+    call: &Call,
+    state: &ClusterState,
+    new: NewTopic,
+    created: CreatedTopic,
+) -> CreatableTopicResult {
+    let row = CreatableTopicResult::default()
+        .with_topic_id(new.id)
+        .with_num_partitions(created.partitions)
+        .with_replication_factor(created.replication_factor);
+    if call.version < FIRST_VERSION_WITH_CONFIGS {
+        return row;
+    }
+    let asked: Overrides = new.configs.into_iter().filter_map(|(k, v)| Some((k, v?))).collect();
+    let own = state.topic(new.id).map_or(&asked, |topic| topic.overrides());
+    let configs = topic_configs(call, state, own, created.replication_factor as usize);
+    let configs = configs.into_iter().map(|config| {
+        CreatableTopicConfigs::default()
+            .with_name(text(config.name))
+            .with_value(config.value.as_deref().map(text))
+            .with_config_source(config.source as i8)
+    });
+    row.with_configs(Some(configs.collect()))
+}
+
+pub async fn add_partitions(
+    call: Call,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let asked = distinct(request.topics, |topic| topic.name.clone());
+    let new = asked.iter().map(|(topic, repeated)| {
+        let lists = topic.assignments.as_ref();
+        once(*repeated).map(|()| NewPartitions {
+            topic: topic.name.to_string(),
+            count: topic.count,
+            assignments: lists.map(|all| all.iter().map(|it| from_wire(&it.broker_ids)).collect()),
+        })
+    });
+    let (new, validate_only) = (new.collect(), request.validate_only);
+    let outcomes = Errand::new(&call, request.timeout_ms)
+        .ask_checked(new, |topics| Request::CreatePartitions { topics, validate_only })
+        .await;
+    let results = asked.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name)
+            .with_error_code(code(&outcome))
+            .with_error_message(message(&outcome))
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let named = request
+        .topic_names
+        .into_iter()
+        .map(|name| DeleteTopicState::default().with_name(Some(name)));
+    let asked =
+        distinct(named.chain(request.topics).collect(), |it| (it.name.clone(), it.topic_id));
+    let errand = Errand::new(&call, request.timeout_ms);
+    let state = errand.fresh_state().await;
+    let mut rows = Vec::new();
+    let mut ids = Vec::new();
+    for (topic, repeated) in &asked {
+        let mut row = DeletableTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id);
+        let id = once(*repeated).and(state.clone()).and_then(|state| resolve(&state, &mut row));
+        rows.push(row);
+        ids.push(id);
+    }
+    refuse_named_twice(&mut ids);
+    for (row, outcome) in rows.iter_mut().zip(errand.ask_checked(ids, Request::DeleteTopics).await)
+    {
+        row.error_code = code(&outcome);
+        row.error_message = message(&outcome);
+        if row.error_code == ResponseError::TopicDeletionDisabled.code()
+            && call.version < FIRST_VERSION_WITH_DELETION_DISABLED
+        {
+            row.error_code = ResponseError::InvalidRequest.code();
+        }
+    }
+    DeleteTopicsResponse::default().with_responses(rows)
+}
+
+/// Finds the topic that a row names by name or by id, and fills in the other.
+fn resolve(state: &ClusterState, row: &mut DeletableTopicResult) -> Outcome<TopicId> {
+    let topic = match (&row.name, row.topic_id) {
+        (Some(name), id) if id.is_nil() => state.topic_named(name).ok_or_else(|| {
+            let message = format!("There is no topic named {}.", name.as_str());
+            ApiError::new(ResponseError::UnknownTopicOrPartition, message)
+        }),
+        (None, id) if !id.is_nil() => state.topic(id).ok_or_else(|| {
+            ApiError::new(ResponseError::UnknownTopicId, format!("No topic has the id {id}."))
+        }),
+        _ => Err(invalid_request("Give either a topic's name or its id.")),
+    }?;
+    row.name = Some(topic_name(&topic.name));
+    row.topic_id = topic.id;
+    Ok(topic.id)
+}
+
+/// Refuses a topic that was given both by name and by id.
+fn refuse_named_twice(ids: &mut [Outcome<TopicId>]) {
+    let mut seen = BTreeSet::new();
+    let twice: BTreeSet<_> = ids.iter().flatten().copied().filter(|&id| !seen.insert(id)).collect();
+    for id in ids {
+        *id = id.clone().and_then(|id| once(twice.contains(&id)).map(|()| id));
+    }
+}
+
+fn once(repeated: bool) -> Outcome {
+    if repeated {
+        Err(invalid_request("The request names this topic more than once."))
+    } else {
+        Ok(())
+    }
+}
