@@ -1,1 +1,65 @@
 //! Observes a Kafka cluster into a snapshot, and carries out steps on it.
+//!
+//! It uses only requests that Apache Kafka 2.4 and later answer, so the same code drives Evenkeel's
+//! brokers and an attached cluster. Every call is bounded in time.
+
+mod apply;
+mod brokers;
+mod configs;
+mod error;
+mod observe;
+mod offsets;
+mod pool;
+mod view;
+
+use std::sync::Arc;
+
+use evenkeel_planner::BrokerId;
+use evenkeel_wire::client::{self, ClientConfig, Connection};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+pub use self::{
+    configs::{ConfigEntry, ConfigSource},
+    error::Error,
+};
+use self::{offsets::Sampler, pool::Pool};
+
+/// Opens connections. A [`ClientConfig`] dials addresses as they are; others may map them.
+pub trait Dial: Send + Sync {
+    /// Connects and logs in to a broker at its advertised address, or to a bootstrap address.
+    fn dial<'a>(
+        &'a self,
+        broker: Option<BrokerId>,
+        address: &'a str,
+    ) -> BoxFuture<'a, Result<Connection, client::Error>>;
+}
+
+impl Dial for ClientConfig {
+    fn dial<'a>(
+        &'a self,
+        _: Option<BrokerId>,
+        address: &'a str,
+    ) -> BoxFuture<'a, Result<Connection, client::Error>> {
+        Box::pin(Connection::connect(address, self))
+    }
+}
+
+/// One cluster's admin client. Keep it: it holds connections, and the history behind write rates.
+pub struct Admin {
+    pool: Pool,
+    sampler: Mutex<Sampler>,
+}
+
+impl Admin {
+    /// Connects only when first used. `bootstrap` holds `host:port` addresses.
+    pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
+        Self { pool: Pool::new(bootstrap, dial), sampler: Mutex::default() }
+    }
+}
+
+impl std::fmt::Debug for Admin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}

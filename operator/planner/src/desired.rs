@@ -90,7 +90,7 @@ pub struct Topic {
 }
 
 /// Which placements a plan computes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Balance {
     /// The topics whose replicas may move. A trailing `*` makes a name a prefix.
     pub topics: Vec<String>,

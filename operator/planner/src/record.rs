@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BrokerId, PartitionKey, Throttle, snapshot::is_default};
+use crate::{BrokerId, PartitionKey, Snapshot, Throttle, snapshot::is_default};
 
 /// One cluster's record. It grows with the moves in flight and the plans, not with partitions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,16 +77,12 @@ impl TryFrom<u32> for Format {
 }
 
 impl Record {
-    /// Whether a move or a throttle of ours may still be in force.
-    pub fn has_work_to_undo(&self) -> bool {
-        !(self.moves.is_empty()
-            && self.throttled_topics.is_empty()
-            && self.earlier_rates.is_empty())
-    }
-
-    /// Whether this revision of a plan has been ready.
-    pub fn has_reached(&self, plan_id: &str, revision: u64) -> bool {
-        self.plans.get(plan_id).is_some_and(|plan| plan.revision == revision && plan.reached)
+    /// Whether a move or a throttle of ours may still be in force. A rate on a broker that doesn't
+    /// run is not counted: it is put back if that broker ever returns.
+    pub fn has_work_to_undo(&self, snapshot: &Snapshot) -> bool {
+        !self.moves.is_empty()
+            || !self.throttled_topics.is_empty()
+            || self.earlier_rates.keys().any(|&id| snapshot.is_up(id))
     }
 }
 

@@ -75,7 +75,8 @@ impl Problem {
     }
 
     pub fn unread_settings() -> Self {
-        let text = "the topic's settings could not be read; if this lasts, see the brokers' logs";
+        let text = "the topic's settings could not be read; if this lasts, check that the login \
+                    may describe its configs";
         Self::passing(Reason::ClusterUnreachable, text)
     }
 

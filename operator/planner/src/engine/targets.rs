@@ -123,7 +123,8 @@ impl<'a> Pass<'a> {
     }
 
     fn setting(&self, members: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {
-        let plans: Vec<_> = members.iter().map(|&plan| (plan, self.tag(plan))).collect();
+        let plan = |&at: &usize| (at, self.tag(at), &self.desired.plans[at].balance);
+        let plans: Vec<_> = members.iter().map(plan).collect();
         let brokers: Vec<_> =
             self.snapshot.brokers.iter().map(|b| (b.id, &b.rack, b.down, b.cordoned)).collect();
         hash((plans, brokers, lost, &self.desired.leaving, &self.desired.expected))

@@ -1,0 +1,337 @@
+//! Carries out steps, each kind in as few requests as it can.
+
+use std::collections::{BTreeMap, HashMap};
+
+use evenkeel_planner::{
+    BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, Failure, LEADER_THROTTLED_RATE,
+    LEADER_THROTTLED_REPLICAS, Layout, PartitionKey, Step, Throttle,
+};
+use futures::future::join_all;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        self, AlterPartitionReassignmentsRequest, CreatePartitionsRequest, CreateTopicsRequest,
+        ElectLeadersRequest, IncrementalAlterConfigsRequest,
+        alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        create_partitions_request::{CreatePartitionsAssignment, CreatePartitionsTopic},
+        create_topics_request::{CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig},
+        elect_leaders_request::TopicPartitions,
+        incremental_alter_configs_request::AlterConfigsResource,
+    },
+};
+
+use crate::{
+    Admin, Error,
+    configs::{Resource, alteration, text, topic_name},
+    error::{check, check_unless},
+    pool::SERVER_TIMEOUT_MS,
+};
+
+/// Kafka's controller refuses a request that makes more than 10,000 records.
+const RECORDS_AT_ONCE: usize = 2_000;
+
+type Outcome = Result<(), Failure>;
+
+/// The answers to one request, by topic and partition. A whole topic has partition 0.
+type Answers = HashMap<PartitionKey, Result<(), Error>>;
+
+/// The kinds of step, in the order in which they are taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Create,
+    Grow,
+    Configure,
+    ThrottleTopic,
+    ThrottleBroker,
+    Cancel,
+    Reassign,
+    Elect,
+}
+
+impl Admin {
+    /// Carries out steps, and says for each how it went. No move starts unless the throttles of the
+    /// same call are in place.
+    pub async fn apply(&self, steps: &[Step]) -> Vec<Result<(), Failure>> {
+        let mut outcomes = vec![Ok(()); steps.len()];
+        let mut unthrottled = None;
+        for (kind, places) in batches(steps) {
+            let batch: Vec<_> = places.iter().map(|&at| &steps[at]).collect();
+            let results = match (kind, &unthrottled) {
+                (Kind::Reassign, Some(failure)) => vec![Err(Failure::clone(failure)); batch.len()],
+                _ => self.apply_batch(kind, &batch).await,
+            };
+            for (at, result) in places.into_iter().zip(results) {
+                if let (Kind::ThrottleTopic | Kind::ThrottleBroker, Err(failure)) = (kind, &result)
+                {
+                    let message = format!("setting its throttle failed: {}", failure.message);
+                    unthrottled = Some(Failure { message, ..*failure });
+                }
+                outcomes[at] = result;
+            }
+        }
+        outcomes
+    }
+
+    /// Elects first replicas; or, if `unclean`, any live replica of a leaderless partition, which
+    /// may lose records. A partition that needs no election is no failure.
+    pub async fn elect(
+        &self,
+        partitions: &[PartitionKey],
+        unclean: bool,
+    ) -> Vec<Result<(), Failure>> {
+        let mut outcomes = Vec::with_capacity(partitions.len());
+        for batch in partitions.chunks(RECORDS_AT_ONCE) {
+            outcomes.extend(spread(batch.iter().cloned(), self.elect_batch(batch, unclean).await));
+        }
+        outcomes
+    }
+
+    async fn apply_batch(&self, kind: Kind, batch: &[&Step]) -> Vec<Outcome> {
+        let keys: Vec<_> = batch.iter().map(|step| subject(step)).collect();
+        let answers = match kind {
+            Kind::Create => self.create_topics(batch).await,
+            Kind::Grow => self.add_partitions(batch).await,
+            Kind::Configure | Kind::ThrottleTopic => self.configure_topics(batch).await,
+            Kind::Cancel | Kind::Reassign => self.reassign(batch).await,
+            Kind::Elect => self.elect_batch(&keys, false).await,
+            Kind::ThrottleBroker => {
+                let calls = batch.iter().filter_map(|step| match step {
+                    Step::ThrottleBroker { broker, rates } => Some(self.set_rates(*broker, rates)),
+                    _ => None,
+                });
+                return join_all(calls.collect::<Vec<_>>()).await;
+            }
+        };
+        spread(keys, answers)
+    }
+
+    async fn create_topics(&self, batch: &[&Step]) -> Result<Answers, Error> {
+        let topics = batch.iter().filter_map(|step| match step {
+            Step::CreateTopic { topic, layout, config } => Some(new_topic(topic, layout, config)),
+            _ => None,
+        });
+        let request = CreateTopicsRequest::default()
+            .with_timeout_ms(SERVER_TIMEOUT_MS)
+            .with_topics(topics.collect());
+        let answer = self.pool.ask_controller(&request).await?;
+        let answers = answer.topics.iter().map(|topic| {
+            let (code, message) = (topic.error_code, topic.error_message.as_ref());
+            (whole(&topic.name), check_unless(ResponseError::TopicAlreadyExists, code, message))
+        });
+        Ok(answers.collect())
+    }
+
+    async fn add_partitions(&self, batch: &[&Step]) -> Result<Answers, Error> {
+        let assignment =
+            |list: &Vec<_>| CreatePartitionsAssignment::default().with_broker_ids(ids(list));
+        let topics = batch.iter().filter_map(|step| match step {
+            Step::AddPartitions { topic, total, replicas } => Some(
+                CreatePartitionsTopic::default()
+                    .with_name(topic_name(topic))
+                    .with_count(i32::try_from(*total).unwrap_or(i32::MAX))
+                    .with_assignments(
+                        replicas.as_ref().map(|all| all.iter().map(assignment).collect()),
+                    ),
+            ),
+            _ => None,
+        });
+        let request = CreatePartitionsRequest::default()
+            .with_timeout_ms(SERVER_TIMEOUT_MS)
+            .with_topics(topics.collect());
+        let answer = self.pool.ask_controller(&request).await?;
+        let answers = answer.results.iter().map(|topic| {
+            (whole(&topic.name), check(topic.error_code, topic.error_message.as_ref()))
+        });
+        Ok(answers.collect())
+    }
+
+    async fn configure_topics(&self, batch: &[&Step]) -> Result<Answers, Error> {
+        let resources = batch.iter().filter_map(|step| topic_alteration(step));
+        let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
+        let answer = self.pool.ask_controller(&request).await?;
+        let answers = answer.responses.iter().map(|topic| {
+            (whole(&topic.resource_name), check(topic.error_code, topic.error_message.as_ref()))
+        });
+        Ok(answers.collect())
+    }
+
+    async fn set_rates(&self, broker: BrokerId, rates: &Throttle) -> Outcome {
+        let changes = BTreeMap::from([
+            (LEADER_THROTTLED_RATE.to_owned(), rates.leader.clone()),
+            (FOLLOWER_THROTTLED_RATE.to_owned(), rates.follower.clone()),
+        ]);
+        self.alter_broker_configs(Some(broker), &changes).await.map_err(|error| error.failure())
+    }
+
+    async fn reassign(&self, batch: &[&Step]) -> Result<Answers, Error> {
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for step in batch {
+            let (key, replicas) = match step {
+                Step::Reassign { partition, replicas } => (partition, Some(ids(replicas))),
+                Step::Cancel { partition } => (partition, None),
+                _ => continue,
+            };
+            let partition = ReassignablePartition::default().with_partition_index(key.partition);
+            topics.entry(&key.topic).or_default().push(partition.with_replicas(replicas));
+        }
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            ReassignableTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+        });
+        let request = AlterPartitionReassignmentsRequest::default()
+            .with_timeout_ms(SERVER_TIMEOUT_MS)
+            .with_topics(topics.collect());
+        let answer = self.pool.ask_controller(&request).await?;
+        check(answer.error_code, answer.error_message.as_ref())?;
+        let mut answers = Answers::new();
+        for topic in &answer.responses {
+            for p in &topic.partitions {
+                let already = ResponseError::NoReassignmentInProgress;
+                let result = check_unless(already, p.error_code, p.error_message.as_ref());
+                answers.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), result);
+            }
+        }
+        Ok(answers)
+    }
+
+    async fn elect_batch(
+        &self,
+        partitions: &[PartitionKey],
+        unclean: bool,
+    ) -> Result<Answers, Error> {
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for key in partitions {
+            topics.entry(&key.topic).or_default().push(key.partition);
+        }
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            TopicPartitions::default().with_topic(topic_name(name)).with_partitions(partitions)
+        });
+        let request = ElectLeadersRequest::default()
+            .with_election_type(i8::from(unclean))
+            .with_timeout_ms(SERVER_TIMEOUT_MS)
+            .with_topic_partitions(Some(topics.collect()));
+        let answer = self.pool.ask_controller(&request).await?;
+        check(answer.error_code, None)?;
+        let mut answers = Answers::new();
+        for topic in &answer.replica_election_results {
+            for p in &topic.partition_result {
+                let already = ResponseError::ElectionNotNeeded;
+                let result = check_unless(already, p.error_code, p.error_message.as_ref());
+                answers.insert(PartitionKey::new(topic.topic.as_str(), p.partition_id), result);
+            }
+        }
+        Ok(answers)
+    }
+}
+
+/// The places of the steps, by kind, cut to the size of a request.
+fn batches(steps: &[Step]) -> Vec<(Kind, Vec<usize>)> {
+    let mut sorted: Vec<_> = steps.iter().map(kind_and_records).zip(0..).collect();
+    sorted.sort_by_key(|((kind, _), _)| *kind);
+    let (mut batches, mut load) = (Vec::<(Kind, Vec<usize>)>::new(), 0);
+    for ((kind, records), at) in sorted {
+        load += records;
+        match batches.last_mut() {
+            Some((last, places)) if *last == kind && load <= RECORDS_AT_ONCE => places.push(at),
+            _ => {
+                batches.push((kind, vec![at]));
+                load = records;
+            }
+        }
+    }
+    batches
+}
+
+fn kind_and_records(step: &Step) -> (Kind, usize) {
+    match step {
+        Step::CreateTopic { layout, config, .. } => {
+            let partitions = match layout {
+                Layout::Counted { partitions, .. } => *partitions,
+                Layout::Exact(lists) => lists.len(),
+            };
+            (Kind::Create, 1 + partitions + config.len())
+        }
+        Step::AddPartitions { total, .. } => (Kind::Grow, *total),
+        Step::ConfigureTopic { config, .. } => (Kind::Configure, config.len()),
+        Step::ThrottleTopic { .. } => (Kind::ThrottleTopic, 2),
+        Step::ThrottleBroker { .. } => (Kind::ThrottleBroker, 0),
+        Step::Cancel { .. } => (Kind::Cancel, 1),
+        Step::Reassign { .. } => (Kind::Reassign, 1),
+        Step::Elect { .. } => (Kind::Elect, 1),
+    }
+}
+
+/// What a step's answer is filed under.
+fn subject(step: &Step) -> PartitionKey {
+    match step {
+        Step::CreateTopic { topic, .. }
+        | Step::AddPartitions { topic, .. }
+        | Step::ConfigureTopic { topic, .. }
+        | Step::ThrottleTopic { topic, .. } => whole(topic),
+        Step::ThrottleBroker { broker, .. } => PartitionKey::new("", *broker),
+        Step::Reassign { partition, .. }
+        | Step::Cancel { partition }
+        | Step::Elect { partition } => partition.clone(),
+    }
+}
+
+fn whole(topic: &str) -> PartitionKey {
+    PartitionKey::new(topic, 0)
+}
+
+/// Gives each subject its own answer, or the failure of the whole request.
+fn spread(
+    subjects: impl IntoIterator<Item = PartitionKey>,
+    answers: Result<Answers, Error>,
+) -> Vec<Outcome> {
+    let outcome = |key| match answers.as_ref().map(|answers| answers.get(&key)) {
+        Ok(Some(Ok(()))) => Ok(()),
+        Ok(Some(Err(error))) | Err(error) => Err(error.failure()),
+        Ok(None) => Err(Error::Unanswered.failure()),
+    };
+    subjects.into_iter().map(outcome).collect()
+}
+
+fn new_topic(name: &str, layout: &Layout, config: &BTreeMap<String, String>) -> CreatableTopic {
+    let configs = config.iter().map(|(name, value)| {
+        CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
+    });
+    let topic =
+        CreatableTopic::default().with_name(topic_name(name)).with_configs(configs.collect());
+    match layout {
+        Layout::Counted { partitions, replication_factor } => topic
+            .with_num_partitions(i32::try_from(*partitions).unwrap_or(i32::MAX))
+            .with_replication_factor(
+                replication_factor.map_or(-1, |n| n.try_into().unwrap_or(i16::MAX)),
+            ),
+        Layout::Exact(lists) => {
+            let assignments = (0..).zip(lists).map(|(index, list)| {
+                CreatableReplicaAssignment::default()
+                    .with_partition_index(index)
+                    .with_broker_ids(ids(list))
+            });
+            topic
+                .with_num_partitions(-1)
+                .with_replication_factor(-1)
+                .with_assignments(assignments.collect())
+        }
+    }
+}
+
+fn topic_alteration(step: &Step) -> Option<AlterConfigsResource> {
+    match step {
+        Step::ConfigureTopic { topic, config } => {
+            let changes = config.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
+            Some(alteration(Resource::Topic(topic), changes))
+        }
+        Step::ThrottleTopic { topic, lists } => {
+            let leader = (LEADER_THROTTLED_REPLICAS, lists.leader.as_deref());
+            let follower = (FOLLOWER_THROTTLED_REPLICAS, lists.follower.as_deref());
+            Some(alteration(Resource::Topic(topic), [leader, follower]))
+        }
+        _ => None,
+    }
+}
+
+fn ids(ids: &[BrokerId]) -> Vec<messages::BrokerId> {
+    ids.iter().copied().map(messages::BrokerId).collect()
+}

@@ -1,0 +1,70 @@
+//! What it takes to restart or remove a broker.
+
+use evenkeel_planner::{BrokerId, Quorum, Voter};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        self, DescribeQuorumRequest, DescribeQuorumResponse, UnregisterBrokerRequest,
+        describe_quorum_request::{PartitionData, TopicData},
+        describe_quorum_response,
+    },
+};
+
+use crate::{
+    Admin, Error,
+    configs::topic_name,
+    error::{check, check_unless},
+};
+
+pub(crate) const CORDONED_LOG_DIRS: &str = "cordoned.log.dirs";
+
+/// How far a voter may trail the controller, in entries and in time, and still be counted on.
+const MOST_ENTRIES_BEHIND: i64 = 100;
+const MOST_MS_BEHIND: i64 = 5_000;
+
+impl Admin {
+    /// The voters of the metadata quorum.
+    pub async fn describe_quorum(&self) -> Result<Quorum, Error> {
+        let topic = TopicData::default()
+            .with_topic_name(topic_name("__cluster_metadata"))
+            .with_partitions(vec![PartitionData::default()]);
+        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+        let answer = self.pool.ask_any(&request, |answer| metadata_log(answer).map(drop)).await?;
+        let log = metadata_log(&answer)?;
+        let newest = log.current_voters.iter().map(|voter| voter.last_caught_up_timestamp).max();
+        let voters = log.current_voters.iter().map(|voter| {
+            let stamp = voter.last_caught_up_timestamp;
+            let recent = stamp < 0 || newest.is_some_and(|newest| newest - stamp <= MOST_MS_BEHIND);
+            let close = voter.log_end_offset >= (log.high_watermark - MOST_ENTRIES_BEHIND).max(0);
+            Voter { id: voter.replica_id.0, caught_up: recent && close }
+        });
+        Ok(Quorum { leader: Some(log.leader_id.0).filter(|&id| id >= 0), voters: voters.collect() })
+    }
+
+    /// Keeps new replicas off a broker, or lets them on again.
+    pub async fn cordon(&self, broker: BrokerId, cordoned: bool) -> Result<(), Error> {
+        let change = (CORDONED_LOG_DIRS.to_owned(), cordoned.then(|| "*".to_owned()));
+        self.alter_broker_configs(Some(broker), &[change].into()).await
+    }
+
+    /// Makes the cluster forget a stopped broker. One that it doesn't know is no error.
+    pub async fn unregister(&self, broker: BrokerId) -> Result<(), Error> {
+        let request = UnregisterBrokerRequest::default().with_broker_id(messages::BrokerId(broker));
+        let answer = self.pool.ask_controller(&request).await?;
+        let already = ResponseError::BrokerIdNotRegistered;
+        check_unless(already, answer.error_code, answer.error_message.as_ref())
+    }
+}
+
+fn metadata_log(
+    answer: &DescribeQuorumResponse,
+) -> Result<&describe_quorum_response::PartitionData, Error> {
+    check(answer.error_code, answer.error_message.as_ref())?;
+    let log = answer
+        .topics
+        .first()
+        .and_then(|topic| topic.partitions.first())
+        .ok_or(Error::Unanswered)?;
+    check(log.error_code, log.error_message.as_ref())?;
+    Ok(log)
+}

@@ -1,0 +1,217 @@
+//! Finds the brokers, and keeps connections to them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use evenkeel_planner::BrokerId;
+use evenkeel_wire::client::{self, Connection};
+use futures::{StreamExt, stream::FuturesUnordered};
+use kafka_protocol::{
+    messages::{MetadataRequest, MetadataResponse},
+    protocol::Request,
+};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::{Dial, Error};
+
+/// The limit for one request, connecting included.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What brokers are told to wait for the controller at most, so that they answer before we give up.
+pub(crate) const SERVER_TIMEOUT_MS: i32 = 10_000;
+
+/// How long one broker has to answer a question that any can, before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(300);
+
+const MOST_IDLE_PER_BROKER: usize = 2;
+
+/// A broker, or a bootstrap address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub id: Option<BrokerId>,
+    pub address: String,
+}
+
+type Idle = Arc<Mutex<HashMap<Node, Vec<Connection>>>>;
+
+pub(crate) struct Pool {
+    bootstrap: Vec<String>,
+    dial: Arc<dyn Dial>,
+    directory: Mutex<Directory>,
+    idle: Idle,
+}
+
+/// The live brokers, as last told.
+#[derive(Default)]
+struct Directory {
+    addresses: BTreeMap<BrokerId, String>,
+    /// The broker to ask first: the controller, unless it has stopped answering.
+    favourite: Option<BrokerId>,
+}
+
+impl Pool {
+    pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
+        Self { bootstrap, dial, directory: Mutex::default(), idle: Idle::default() }
+    }
+
+    /// Asks who is live, and remembers the answer.
+    pub async fn discover(&self) -> Result<MetadataResponse, Error> {
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        let mut nodes = self.nodes();
+        nodes.extend(
+            self.bootstrap.iter().map(|address| Node { id: None, address: address.clone() }),
+        );
+        let has_brokers = |answer: &MetadataResponse| match answer.brokers.is_empty() {
+            true => Err(Error::NoBrokers),
+            false => Ok(()),
+        };
+        let (_, answer) = self.race(nodes, &request, has_brokers).await?;
+
+        let address = |host: &str, port| match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{host}:{port}"),
+        };
+        let addresses: BTreeMap<_, _> =
+            answer.brokers.iter().map(|b| (b.node_id.0, address(&b.host, b.port))).collect();
+        self.idle
+            .lock()
+            .retain(|node, _| node.id.is_some_and(|id| addresses.get(&id) == Some(&node.address)));
+        *self.directory.lock() = Directory { addresses, favourite: Some(answer.controller_id.0) };
+        Ok(answer)
+    }
+
+    /// The live brokers, the favourite first.
+    pub fn nodes(&self) -> Vec<Node> {
+        let directory = self.directory.lock();
+        let node = |(&id, address): (_, &String)| Node { id: Some(id), address: address.clone() };
+        let mut nodes: Vec<_> = directory.addresses.iter().map(node).collect();
+        nodes.sort_by_key(|node| node.id != directory.favourite);
+        nodes
+    }
+
+    pub async fn node(&self, id: BrokerId) -> Result<Node, Error> {
+        let find = || self.nodes().into_iter().find(|node| node.id == Some(id));
+        if find().is_none() {
+            self.discover().await?;
+        }
+        find().ok_or(Error::BrokerDown(id))
+    }
+
+    /// Asks a question of the controller's, which any broker may forward. Only for reading.
+    pub async fn ask_any<R: Request>(
+        &self,
+        request: &R,
+        accept: impl Fn(&R::Response) -> Result<(), Error>,
+    ) -> Result<R::Response, Error> {
+        if self.nodes().is_empty() {
+            self.discover().await?;
+        }
+        let (node, answer) = self.race(self.nodes(), request, accept).await?;
+        self.directory.lock().favourite = node.id;
+        Ok(answer)
+    }
+
+    /// Sends a change to the controller. Another broker is tried only if nothing was sent.
+    pub async fn ask_controller<R: Request>(&self, request: &R) -> Result<R::Response, Error> {
+        if self.nodes().is_empty() {
+            self.discover().await?;
+        }
+        let mut outcome = Err(Error::NoBrokers);
+        for node in self.nodes() {
+            outcome = self.ask(&node, request).await;
+            if !matches!(outcome, Err(Error::Client(client::Error::Connect { .. }))) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    pub async fn ask<R: Request>(&self, node: &Node, request: &R) -> Result<R::Response, Error> {
+        self.ask_within(PATIENCE, node, request).await
+    }
+
+    pub async fn ask_within<R: Request>(
+        &self,
+        limit: Duration,
+        node: &Node,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let asking = async {
+            if let Some(mut connection) = self.take_idle(node) {
+                match connection.send(request).await {
+                    // The broker may have closed it while it was idle. Every request can be repeated.
+                    Err(client::Error::Disconnected { .. }) => self.idle.lock().remove(node),
+                    outcome => {
+                        keep(&self.idle, node, connection);
+                        return Ok(outcome?);
+                    }
+                };
+            }
+            let mut connection = self.connect(node).await?;
+            let outcome = connection.send(request).await;
+            keep(&self.idle, node, connection);
+            Ok(outcome?)
+        };
+        let slow = |_| Error::Slow { address: node.address.clone(), waited: limit };
+        timeout(limit, asking).await.map_err(slow)?
+    }
+
+    /// The first acceptable answer. Failing that, the first error that another try won't cure.
+    async fn race<R: Request>(
+        &self,
+        nodes: Vec<Node>,
+        request: &R,
+        accept: impl Fn(&R::Response) -> Result<(), Error>,
+    ) -> Result<(Node, R::Response), Error> {
+        let mut waiting = nodes.into_iter();
+        let mut running = FuturesUnordered::new();
+        let mut error = Error::NoBrokers;
+        loop {
+            running.extend(waiting.next().map(|node| async move {
+                let outcome = self.ask(&node, request).await;
+                (node, outcome)
+            }));
+            let finished = tokio::select! {
+                finished = running.next() => finished,
+                () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+            };
+            let Some((node, outcome)) = finished else { return Err(error) };
+            match outcome.and_then(|answer| accept(&answer).map(|()| answer)) {
+                Ok(answer) => return Ok((node, answer)),
+                Err(next) if error.kind() == evenkeel_planner::FailureKind::Passing => error = next,
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn take_idle(&self, node: &Node) -> Option<Connection> {
+        self.idle.lock().get_mut(node)?.pop()
+    }
+
+    /// Dials in a task of its own. If the caller gives up, a slow login still serves the next one.
+    async fn connect(&self, node: &Node) -> Result<Connection, Error> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let (dial, idle, target) = (Arc::clone(&self.dial), Arc::clone(&self.idle), node.clone());
+        tokio::spawn(async move {
+            if let Ok(outcome) = timeout(PATIENCE, dial.dial(target.id, &target.address)).await
+                && let Err(Ok(connection)) = sender.send(outcome)
+            {
+                keep(&idle, &target, connection);
+            }
+        });
+        let slow = |_| Error::Slow { address: node.address.clone(), waited: PATIENCE };
+        Ok(receiver.await.map_err(slow)??)
+    }
+}
+
+fn keep(idle: &Idle, node: &Node, connection: Connection) {
+    let mut idle = idle.lock();
+    let connections = idle.entry(node.clone()).or_default();
+    if !connection.is_broken() && connections.len() < MOST_IDLE_PER_BROKER {
+        connections.push(connection);
+    }
+}
