@@ -13,6 +13,7 @@ use crate::call::Call;
 use crate::net::Outgoing;
 
 mod api_versions;
+mod describe_quorum;
 pub mod fetch;
 mod init_producer_id;
 mod leader_hint;
@@ -58,6 +59,7 @@ apis! {
     ListOffsets 1..=10 => offsets::list,
     OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
     InitProducerId 0..=5 => init_producer_id::handle,
+    DescribeQuorum 0..=2 => describe_quorum::handle,
 }
 
 /// A request that this broker can't parse an answer's layout from. As in Kafka, its connection closes.
