@@ -60,3 +60,48 @@ impl ClusterState {
         decode(bytes).map(Self::from_stored)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Partition, PartitionId, Record, Stale, TopicId};
+
+    fn entry() -> Entry {
+        let topic = TopicId::from_u128(7);
+        let partition = Partition { replicas: vec![1, 2], leader: Some(1), ..Partition::default() };
+        let records = vec![
+            Record::Topic { id: topic, name: "t".into() },
+            Record::Partition(PartitionId { topic, index: 0 }, partition),
+        ];
+        Entry { base_version: 0, records }
+    }
+
+    /// If this fails, stored entries can no longer be read: raise the format version instead.
+    #[test]
+    fn the_layout_of_format_1_stays_as_it_is() {
+        let id = [&[16][..], &[0; 15], &[7]].concat();
+        let partition = [0, 2, 2, 4, 0, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0];
+        let stored = [&[0, 1, 0, 2, 3][..], &id, &[1, b't', 5], &id, &partition].concat();
+        assert_eq!(Entry::decode(&stored), Ok(entry()));
+    }
+
+    #[test]
+    fn a_newer_format_and_damage_are_told_apart() {
+        let mut bytes = entry().encode();
+        for length in 0..bytes.len() {
+            assert!(matches!(Entry::decode(&bytes[..length]), Err(DecodeError::Damaged(_))));
+        }
+        bytes[1] += 1;
+        assert_eq!(Entry::decode(&bytes), Err(DecodeError::NewerFormat(FORMAT_VERSION + 1)));
+    }
+
+    #[test]
+    fn an_entry_applies_only_to_the_version_that_it_was_decided_on() {
+        let mut state = ClusterState::default();
+        let changes = state.apply(&entry()).unwrap();
+        assert_eq!((changes.topics.len(), changes.partitions.len()), (1, 1));
+        let mut restored = ClusterState::decode(&state.encode()).unwrap();
+        assert_eq!(restored.apply(&entry()), Err(Stale));
+        assert_eq!(restored, state);
+    }
+}

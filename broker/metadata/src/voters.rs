@@ -72,3 +72,83 @@ pub fn choose_voters(
     }
     chosen.iter().map(|c| c.voter).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn voter(broker: BrokerId) -> Voter {
+        Voter { broker, disk: DiskId::nil() }
+    }
+
+    /// One live broker for each letter, which is its rack.
+    fn brokers(racks: &str) -> Vec<VoterCandidate> {
+        let broker = |(id, rack): (_, char)| VoterCandidate {
+            voter: voter(id),
+            rack: Some(rack.into()),
+            cordoned: false,
+            down_for: None,
+        };
+        (0..).zip(racks.chars()).map(broker).collect()
+    }
+
+    fn choose(present: &[BrokerId], brokers: &[VoterCandidate]) -> Vec<BrokerId> {
+        let chosen =
+            choose_voters(&present.iter().copied().map(voter).collect(), brokers, present[0]);
+        chosen.iter().map(|voter| voter.broker).collect()
+    }
+
+    #[test]
+    fn one_three_or_five_brokers_vote() {
+        let sizes = (1..=7).map(|count| choose(&[0], &brokers(&"a".repeat(count))).len());
+        assert_eq!(Vec::from_iter(sizes), [1, 1, 3, 3, 5, 5, 5]);
+    }
+
+    #[test]
+    fn voters_are_spread_over_racks_and_otherwise_stay() {
+        assert_eq!(choose(&[1, 0, 2], &brokers("aabc")), [1, 2, 3]);
+        assert_eq!(choose(&[3, 1, 2], &brokers("aaaa")), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_voter_is_replaced_when_it_is_long_dead_but_not_for_a_restart() {
+        let mut brokers = brokers("abca");
+        brokers[1].down_for = Some(REPLACE_AFTER / 2);
+        assert_eq!(choose(&[0, 1, 2], &brokers), [0, 1, 2]);
+        brokers[1].down_for = Some(REPLACE_AFTER);
+        assert_eq!(choose(&[0, 1, 2], &brokers), [0, 2, 3]);
+        assert_eq!(choose(&[0, 1, 2], &brokers[..3]), [0, 1, 2], "nobody could replace it");
+    }
+
+    #[test]
+    fn a_cordoned_broker_gives_up_its_vote_from_three_down_to_one_too() {
+        let mut brokers = brokers("aaaa");
+        brokers[0].cordoned = true;
+        assert_eq!(choose(&[0, 1, 2], &brokers), [1, 2, 3]);
+        assert_eq!(choose(&[2, 1, 0], &brokers[..3]), [2]);
+        assert_eq!(choose(&[0], &brokers[..2]), [1]);
+        assert_eq!(choose(&[0], &brokers[..1]), [0]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_change_leaves_a_live_majority_and_choosing_again_changes_nothing(
+            facts in prop::collection::vec((0..3_u8, 0..5_u8, 0..5_u64, any::<bool>()), 1..9),
+        ) {
+            let mut present = BTreeSet::from([voter(0)]);
+            let mut brokers = Vec::new();
+            for (id, (rack, cordon, health, seated)) in (0..).zip(facts) {
+                let down_for = (id > 0 && health < 2).then(|| REPLACE_AFTER * health as u32);
+                let rack = Some(rack.to_string());
+                brokers.push(VoterCandidate { voter: voter(id), rack, cordoned: cordon == 0, down_for });
+                present.extend(seated.then(|| voter(id)));
+            }
+            let chosen = choose_voters(&present, &brokers, 0);
+            let live = brokers.iter().filter(|it| chosen.contains(&it.voter) && it.down_for.is_none());
+            prop_assert!(chosen == present || (chosen.len() % 2 == 1 && 2 * live.count() > chosen.len()));
+            prop_assert_eq!(&choose_voters(&chosen, &brokers, 0), &chosen);
+        }
+    }
+}

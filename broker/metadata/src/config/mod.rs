@@ -7,6 +7,8 @@ mod resolve;
 mod setting;
 mod static_config;
 mod table;
+#[cfg(test)]
+mod tests;
 mod views;
 
 use std::collections::BTreeMap;

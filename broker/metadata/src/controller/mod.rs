@@ -19,6 +19,8 @@ mod notice;
 mod partitions;
 mod placing;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,0 +1,140 @@
+use std::fmt::Write;
+
+use super::*;
+use crate::{ClusterState, TopicId};
+
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+
+fn error(name: &str, value: &str) -> String {
+    StaticConfig::new([(name, value)]).unwrap_err().to_string()
+}
+
+#[test]
+fn a_misspelt_setting_is_an_error_that_names_the_nearest_real_one() {
+    for (misspelt, real) in [
+        ("log.retension.hours", "log.retention.hours"),
+        ("num.io.thread", "num.io.threads"),
+        ("segment.ms", "log.roll.ms"),
+    ] {
+        assert_eq!(
+            error(misspelt, "1"),
+            format!("Unknown setting {misspelt:?}. Did you mean {real}?")
+        );
+    }
+}
+
+#[test]
+fn a_bad_value_is_an_error_that_says_what_is_accepted() {
+    assert_eq!(
+        error("num.partitions", "0"),
+        "Invalid value \"0\" for num.partitions: it must be a whole number from 1 to 2147483647"
+    );
+    assert!(error("broker.heartbeat.interval.ms", "2000").contains("at least twice"));
+}
+
+#[test]
+fn a_kafka_setting_without_meaning_here_is_a_warning() {
+    let config = StaticConfig::new([("num.io.threads", "8"), ("log.dirs", "/x")]).unwrap();
+    let expected = [
+        "log.dirs has no effect in Evenkeel; use --data-dir",
+        "num.io.threads has no effect in Evenkeel",
+    ];
+    assert_eq!(config.warnings(), expected);
+}
+
+#[test]
+fn no_setting_is_both_in_the_table_and_said_to_have_no_effect() {
+    assert!(ignored::ON_BROKERS.split_whitespace().all(|name| Setting::on_broker(name).is_none()));
+    assert!(ignored::ON_TOPICS.split_whitespace().all(|name| Setting::on_topic(name).is_none()));
+}
+
+#[test]
+fn minus_one_hour_means_for_ever() {
+    let config = StaticConfig::new([("log.retention.hours", "-1")]).unwrap();
+    assert_eq!(ClusterState::default().topic_config(TopicId::nil(), 0, &config).retention_ms, None);
+}
+
+/// Values of a kind, oddly written, with its least and greatest among them.
+fn extremes(kind: Kind) -> Vec<String> {
+    match kind {
+        Kind::Bool => vec!["TRUE".into(), " false ".into()],
+        Kind::Short(min) => vec![min.to_string(), i16::MAX.to_string()],
+        Kind::Int(min) => vec![min.to_string(), format!("+{}", i32::MAX)],
+        Kind::Long(min) => vec![format!(" {min}"), "7".into(), i64::MAX.to_string()],
+        Kind::Ratio => vec!["0".into(), "1e0".into()],
+        Kind::OneOf(words) => words.iter().map(|word| format!("{word} ")).collect(),
+        Kind::ListOf(words) => vec![String::new(), words.join(" , ")],
+        Kind::Replicas => vec!["*".into(), "0:1, 2:3".into()],
+    }
+}
+
+#[test]
+fn every_accepted_value_of_every_setting_can_be_read_and_changes_a_view() {
+    let (state, none) = (ClusterState::default(), StaticConfig::default());
+    let view = |layers: Layers<'_>| {
+        let for_controller = (layers.min_isr(), layers.allows_unclean_election());
+        (layers.topic_config(), layers.broker_config(), for_controller)
+    };
+    let plain = Layers::new(&state, None, &none);
+    for setting in SETTINGS.iter().filter(|setting| setting.scope != Scope::Broker) {
+        let names = setting.broker_names().map(|(name, _)| name).chain(setting.topic_name);
+        for name in names {
+            let kind = setting.kind_of(name);
+            setting.default.inspect(|default| setting.kind.check(name, default).unwrap());
+            let views = extremes(kind).into_iter().map(|value| {
+                kind.check(name, &value).unwrap();
+                let mut fixed = StaticConfig::default();
+                fixed.values.insert(name.into(), value);
+                view(Layers::new(&state, None, &fixed).with_topic(&fixed.values))
+            });
+            assert!(views.filter(|changed| *changed != view(plain)).count() > 0, "{name}");
+        }
+    }
+}
+
+fn default(setting: &Setting) -> String {
+    match (setting.default, setting.aliases.last()) {
+        (None, _) => "unset".into(),
+        (Some(""), _) => "empty".into(),
+        (Some(value), _) if value == i64::MAX.to_string() => "no limit".into(),
+        (Some(value), Some(_)) => format!("{value} hours"),
+        (Some(value), None) => format!("`{value}`"),
+    }
+}
+
+fn tables() -> String {
+    let mut text = String::from("## Topic configs\n\n");
+    text += "| Name | Default | Broker's default for it | Meaning |\n|---|---|---|---|\n";
+    for setting in SETTINGS {
+        let Some(name) = setting.topic_name else { continue };
+        let inherits: Vec<_> =
+            setting.broker_names().map(|(name, _)| format!("`{name}`")).collect();
+        let (default, inherits) = (default(setting), inherits.join(", "));
+        writeln!(text, "| `{name}` | {default} | {inherits} | {} |", setting.doc).unwrap();
+    }
+    text +=
+        "\n## Broker configs\n\n| Name | Default | While running | Meaning |\n|---|---|---|---|\n";
+    for setting in SETTINGS.iter().filter(|setting| setting.topic_name.is_none()) {
+        let scope = match setting.scope {
+            Scope::Static => "no",
+            Scope::Dynamic => "yes",
+            Scope::Cluster => "for all brokers",
+            Scope::Broker => "for one broker",
+        };
+        let (name, default) = (setting.broker_name.unwrap(), default(setting));
+        writeln!(text, "| `{name}` | {default} | {scope} | {} |", setting.doc).unwrap();
+    }
+    text
+}
+
+#[test]
+fn the_docs_list_every_setting_as_the_table_has_it() {
+    let page = std::fs::read_to_string(DOCS).unwrap();
+    let (prose, _) = page.split_once("## Topic configs\n").unwrap();
+    let expected = format!("{prose}{}", tables());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(DOCS, expected).unwrap();
+    }
+    assert!(page == expected, "stale: run UPDATE_DOCS=1 cargo test -p evenkeel-metadata docs");
+    assert!(ignored::ON_TOPICS.split_whitespace().all(|name| prose.contains(name)));
+}
