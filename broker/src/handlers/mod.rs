@@ -12,6 +12,7 @@ use kafka_protocol::protocol::Request;
 use crate::call::Call;
 use crate::net::Outgoing;
 
+mod admin;
 mod api_versions;
 mod describe_quorum;
 pub mod fetch;
@@ -59,6 +60,19 @@ apis! {
     ListOffsets 1..=10 => offsets::list,
     OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
     InitProducerId 0..=5 => init_producer_id::handle,
+    Metadata 0..=13 => admin::metadata::handle,
+    CreateTopics 2..=7 => admin::topics::create,
+    DeleteTopics 1..=6 => admin::topics::delete,
+    CreatePartitions 0..=3 => admin::topics::add_partitions,
+    DescribeTopicPartitions 0..=0 => admin::describe_partitions::handle,
+    DescribeCluster 0..=2 => admin::cluster::describe,
+    UnregisterBroker 0..=0 => admin::cluster::unregister,
+    DescribeConfigs 1..=4 => admin::describe_configs::handle,
+    IncrementalAlterConfigs 0..=1 => admin::alter_configs::incremental,
+    AlterConfigs 0..=2 => admin::alter_configs::replace,
+    AlterPartitionReassignments 0..=1 => admin::reassignments::alter,
+    ListPartitionReassignments 0..=0 => admin::reassignments::list,
+    ElectLeaders 0..=2 => admin::elect_leaders::handle,
     DescribeQuorum 0..=2 => describe_quorum::handle,
 }
 

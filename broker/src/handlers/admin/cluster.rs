@@ -8,9 +8,7 @@ use kafka_protocol::messages::{
     UnregisterBrokerResponse,
 };
 
-use super::{
-    ALL_CLUSTER_OPERATIONS, DEFAULT_TIMEOUT, Errand, address, code, controller_id, message, text,
-};
+use super::{ALL_CLUSTER_OPERATIONS, DEFAULT_TIMEOUT, Errand, code, controller_id, message, text};
 use crate::call::Call;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -35,7 +33,7 @@ pub async fn describe(call: Call, request: DescribeClusterRequest) -> DescribeCl
     let state = call.broker.control.state();
     let shown = state.brokers().filter(|broker| request.include_fenced_brokers || !broker.fenced);
     let brokers = shown.filter_map(|broker| {
-        let address = address(&call, broker)?;
+        let address = call.listener.address_of(broker)?;
         let row = DescribeClusterBroker::default()
             .with_broker_id(broker.id().into())
             .with_host(text(&address.host))

@@ -30,8 +30,7 @@ pub async fn handle(
     let knows_all = |state: &ClusterState| asked.iter().all(|it| state.topic_named(it).is_some());
     let state = state_that(&call, knows_all).await;
     let names = if asked.is_empty() { state.topics().map(|it| &*it.name).collect() } else { asked };
-    let settings = &call.broker.settings;
-    let limit = state.broker_config(settings.node_id, &settings.config).max_partitions_per_page;
+    let limit = call.broker.config().max_partitions_per_page;
     let limit = limit.min(request.response_partition_limit.max(1) as usize);
     page(&call, &state, &names, cursor.unwrap_or(("", 0)), limit)
 }

@@ -16,8 +16,8 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
 use super::{
-    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, Errand, address, controller_id, distinct,
-    is_listed, no_such_topic, state_that, text, to_wire, topic_name, topics,
+    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, CATCH_UP_TIMEOUT, Errand, controller_id,
+    distinct, is_listed, no_such_topic, state_that, text, to_wire, topic_name, topics,
 };
 use crate::call::Call;
 
@@ -30,6 +30,11 @@ const AUTO_CREATE_BATCH: usize = 100;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 12;
 
 pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
+    // A broker is unfenced just after it starts to serve, and should not answer without itself.
+    let me = call.broker.settings.node_id;
+    let is_up = |state: &ClusterState| state.broker(me).is_some_and(|it| !it.fenced || it.stopping);
+    Errand::within(&call, CATCH_UP_TIMEOUT).wait_for(is_up).await;
+
     let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let (state, mut topics) = match wanted {
         None => {
@@ -68,11 +73,7 @@ async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found 
     };
     let mut state = state_that(call, |state| !names.iter().any(|it| is_missing(state, it))).await;
     let missing: Vec<_> = names.iter().filter(|name| is_missing(&state, name)).collect();
-    let settings = &call.broker.settings;
-    if may_create
-        && !missing.is_empty()
-        && state.broker_config(settings.node_id, &settings.config).auto_create_topics
-    {
+    if may_create && !missing.is_empty() && call.broker.config().auto_create_topics {
         auto_create(call, &missing[..missing.len().min(AUTO_CREATE_BATCH)]).await;
         state = call.broker.control.state();
     }
@@ -133,7 +134,7 @@ fn refuse(wanted: Vec<MetadataRequestTopic>) -> MetadataResponse {
 
 fn brokers(call: &Call, state: &ClusterState) -> Vec<MetadataResponseBroker> {
     let listed = state.brokers().filter(|broker| !broker.fenced).filter_map(|broker| {
-        let address = address(call, broker)?;
+        let address = call.listener.address_of(broker)?;
         let row = MetadataResponseBroker::default()
             .with_node_id(broker.id().into())
             .with_host(text(&address.host))

@@ -14,18 +14,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_metadata::{Address, ApiError, BrokerId, BrokerInfo, ClusterState, Reply, Request};
+use evenkeel_metadata::{ApiError, BrokerId, BrokerInfo, ClusterState, Reply, Request};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Call, Listener};
+use crate::call::Call;
 
 /// For requests that name no timeout of their own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// The longest that a description waits to learn of a topic that was only just created.
+/// The longest that a description waits to learn of something that has only just happened.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Kafka's bits for every operation on a topic, and on the cluster.
@@ -59,7 +59,12 @@ impl<'a> Errand<'a> {
     }
 
     async fn ask(&self, request: Request) -> Outcome<Reply> {
-        match self.call.broker.control.ask(request, self.time_left()).await {
+        let broker = &self.call.broker;
+        let answer = broker.control.ask(request, self.time_left()).await;
+        // So that the client's next request to this broker meets the change.
+        let version = broker.control.state().version();
+        timeout_at(self.deadline, broker.replicas.caught_up(version)).await.ok();
+        match answer {
             Ok(Reply::Refused(refusal)) => Err(refusal),
             Ok(reply) => Ok(reply),
             Err(cause) => Err(timed_out(format!("The change may or may not be made: {cause}."))),
@@ -144,17 +149,11 @@ fn distinct<T, K: Ord>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, bool)> {
     kept
 }
 
-/// Where a client on this call's listener reaches a broker.
-fn address<'a>(call: &Call, broker: &'a BrokerInfo) -> Option<&'a Address> {
-    match call.listener {
-        Listener::Client => Some(&broker.registration.client_address),
-        Listener::Internal => broker.registration.internal_address.as_ref(),
-    }
-}
-
 /// Whether clients on this call's listener are told of a broker.
 fn is_listed(call: &Call, state: &ClusterState, id: BrokerId) -> bool {
-    state.broker(id).is_some_and(|broker| !broker.fenced && address(call, broker).is_some())
+    state
+        .broker(id)
+        .is_some_and(|broker| !broker.fenced && call.listener.address_of(broker).is_some())
 }
 
 /// Clients send changes to this broker, so it must be a listed one. Any of them would do.
