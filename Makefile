@@ -13,6 +13,8 @@ CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 CHECKS := check-format check-scripts check-clients check-chart check-clippy
 TESTS := test-crates test-brokers test-clients test-plans test-soak test-kube
 SOAK_SECONDS := 1800
+# An error names its cause, and a backtrace of the async runtime would bury that.
+export RUST_LIB_BACKTRACE ?= 0
 
 .PHONY: help demo down test check tools build soak bench $(CHECKS) $(TESTS)
 

@@ -39,3 +39,8 @@ async fn records_outlast_a_move_a_stop_and_a_wipe(two_brokers: ClusterBuilder) -
 async fn apache_kafkas_records_outlast_a_move_a_stop_and_a_wipe() -> Result<()> {
     records_outlast_a_move_a_stop_and_a_wipe(Cluster::apache_kafka(2)).await
 }
+
+#[tokio::test]
+async fn evenkeels_records_outlast_a_move_a_stop_and_a_wipe() -> Result<()> {
+    records_outlast_a_move_a_stop_and_a_wipe(Cluster::evenkeel(2)).await
+}
