@@ -9,3 +9,4 @@ pub mod context;
 pub mod events;
 pub mod metrics;
 pub mod owned;
+pub mod plan;

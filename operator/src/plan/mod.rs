@@ -1,0 +1,282 @@
+//! Carries out the PartitionPlans of one cluster: observe, decide, record, act, report.
+//!
+//! Plans have no finalizer. The record outlives a deleted plan, and the next pass cancels its
+//! moves, even if the operator was away when it went.
+
+mod own;
+mod spec;
+mod status;
+mod store;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context as _;
+use evenkeel_admin::Admin;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
+use evenkeel_planner::{
+    BrokerId, Decision, Desired, Event, FailureKind, GRACE, Memory, Observed, Reason, Record,
+    decide,
+};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+pub use self::status::without_cluster;
+use self::{
+    own::Goal,
+    status::Reporter,
+    store::{Store, Stored},
+};
+use crate::{
+    conditions::{Cause, Progress},
+    context::Context,
+};
+
+/// Holds a KafkaCluster while its moves are taken back and its throttles lifted, for a minute at most.
+const FINALIZER: &str = "evenkeel.dev/moves";
+
+/// How often a cluster is looked at while nothing happens, to notice what others do to it.
+const AT_REST: Duration = Duration::from_secs(3);
+const WHILE_UNREACHABLE: Duration = Duration::from_millis(500);
+
+/// A long run starts moves in nearly every pass, which would flood its Events.
+const EVENT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What one pass works from.
+pub struct Pass<'a> {
+    /// The API and Events.
+    pub context: &'a Context,
+    /// The cluster, also while it is being deleted.
+    pub cluster: &'a KafkaCluster,
+    /// Every plan that names it.
+    pub plans: Vec<Arc<PartitionPlan>>,
+    /// The way to its brokers, or why there is none.
+    pub admin: Result<&'a Admin, String>,
+    /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
+    pub expected: BTreeSet<BrokerId>,
+    /// The brokers to drain.
+    pub leaving: BTreeSet<BrokerId>,
+    /// The brokers about to be restarted.
+    pub stopping: BTreeSet<BrokerId>,
+}
+
+/// What one pass found.
+pub struct Outcome {
+    /// The cluster before this pass's steps, or why it couldn't be seen.
+    pub observed: Result<Observed, String>,
+    /// How far new brokers are filled and leaving ones drained.
+    pub scaling: Scaling,
+    /// When the next pass is due.
+    pub requeue: Duration,
+}
+
+/// The state of the moves that scaling calls for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scaling {
+    /// None is left.
+    Done,
+    /// They are under way, or wait.
+    Working(String),
+    /// They can't go on.
+    Stalled { reason: &'static str, message: String },
+}
+
+/// One cluster's plans, from pass to pass.
+#[derive(Default)]
+pub struct Plans {
+    memory: Memory,
+    store: Store,
+    reporter: Reporter,
+    unreachable_since: Option<Instant>,
+    told: HashMap<(Option<String>, Option<i64>, &'static str), Instant>,
+}
+
+impl Plans {
+    /// Makes the next pass give leadership back to first replicas, if the cluster rebalances them.
+    pub fn return_leaders(&mut self) {
+        self.memory.return_leaders();
+    }
+
+    /// Takes the cluster one step toward its plans. It never waits for a move.
+    pub async fn pass(&mut self, mut pass: Pass<'_>) -> anyhow::Result<Outcome> {
+        pass.plans.retain(|plan| plan.metadata.deletion_timestamp.is_none());
+        let started = Instant::now();
+        let observed = match &pass.admin {
+            Ok(admin) => admin
+                .observe(&spec::config_names(&pass.plans))
+                .await
+                .map_err(|error| (error.kind() == FailureKind::Denied, error.to_string())),
+            Err(why) => Err((false, why.clone())),
+        };
+        let looking = started.elapsed();
+        let mut outcome = match observed {
+            _ if pass.cluster.metadata.deletion_timestamp.is_some() => {
+                self.wind_down(&pass, observed.map_err(|(_, why)| why)).await?
+            }
+            Ok(observed) => self.advance(pass, observed).await?,
+            Err((denied, why)) => self.report_unreachable(&pass, denied, why).await?,
+        };
+        // Looking at a large cluster is work for its brokers too.
+        let share = if outcome.requeue < AT_REST { 1 } else { 10 };
+        outcome.requeue = outcome.requeue.max((looking * share).min(GRACE / 2));
+        Ok(outcome)
+    }
+
+    async fn advance(&mut self, mut pass: Pass<'_>, observed: Observed) -> anyhow::Result<Outcome> {
+        self.unreachable_since = None;
+        let (context, cluster) = (pass.context, pass.cluster);
+        let mut stored = match self.store.load(context, cluster, &observed).await? {
+            Ok(stored) => stored,
+            Err(message) => {
+                let reason = Reason::Conflict.as_str();
+                let progress = Progress::Stalled(Cause::new(reason, &message));
+                self.reporter.report_all(context, &pass.plans, &progress).await?;
+                let scaling = Scaling::Stalled { reason, message };
+                return Ok(Outcome { observed: Ok(observed), scaling, requeue: AT_REST });
+            }
+        };
+        let goal = Goal::new(&pass, &observed, &mut stored);
+        let own_plan = goal.keep_plan(context, cluster, &mut pass.plans).await?;
+        spec::sort_by_age(&mut pass.plans, &mut stored.seniority);
+        let desired = spec::desired(&pass, &goal);
+        let (decision, observed) = self.decide(desired, observed, stored.record.clone()).await?;
+
+        let own_report = own_plan.map(|()| {
+            let mut reports = pass.plans.iter().zip(&decision.plans);
+            reports.find(|(plan, _)| own::is_own(cluster, plan)).map(|(_, report)| report)
+        });
+        let scaling = goal.judge(own_report, &observed, &mut stored);
+        stored.record = decision.record.clone();
+        let busy = stored.record.has_work_to_undo(&observed.snapshot);
+        self.store.save(context, cluster, stored).await?;
+        context.set_finalizer(cluster, FINALIZER, busy).await?;
+
+        self.act(&pass, &decision).await;
+        decision.events.iter().for_each(|event| self.tell(&pass, event));
+        self.reporter.report(context, &pass.plans, &decision.plans).await?;
+        let requeue = decision.again_in.map_or(AT_REST, |again| again.min(AT_REST));
+        Ok(Outcome { observed: Ok(observed), scaling, requeue })
+    }
+
+    /// Balancing a large cluster takes a second or so, which other clusters must not wait for.
+    async fn decide(
+        &mut self,
+        desired: Desired,
+        observed: Observed,
+        record: Record,
+    ) -> anyhow::Result<(Decision, Observed)> {
+        let mut memory = std::mem::take(&mut self.memory);
+        let deciding = tokio::task::spawn_blocking(move || {
+            (decide(&desired, &observed, &record, &mut memory, Instant::now()), observed, memory)
+        });
+        let (decision, observed, memory) = deciding.await.context("deciding the next steps")?;
+        self.memory = memory;
+        Ok((decision, observed))
+    }
+
+    async fn act(&mut self, pass: &Pass<'_>, decision: &Decision) {
+        let Ok(admin) = pass.admin else { return };
+        let results = admin.apply(&decision.steps).await;
+        for (step, result) in decision.steps.iter().zip(&results) {
+            tracing::debug!(cluster = pass.cluster.name_any(), ?step, ?result, "took a step");
+        }
+        self.memory.learn(&decision.steps, &results, Instant::now());
+    }
+
+    fn tell(&mut self, pass: &Pass, event: &Event) {
+        let is_about = |plan: &&Arc<PartitionPlan>| event.plan == Some(spec::id(plan));
+        let plan = pass.plans.iter().find(is_about);
+        let generation = plan.and_then(|plan| plan.metadata.generation);
+        self.told.retain(|_, at| at.elapsed() < EVENT_INTERVAL);
+        let key = (event.plan.clone(), generation, event.reason);
+        let (events, reason, message) = (&pass.context.events, event.reason, &event.message);
+        if event.reason.starts_with("Moves") && self.told.contains_key(&key) {
+            return tracing::debug!(reason, "{message}");
+        }
+        self.told.insert(key, Instant::now());
+        match (plan, event.warning) {
+            (Some(plan), true) => events.warning(&**plan, reason, message),
+            (Some(plan), false) => events.normal(&**plan, reason, message),
+            (None, true) => events.warning(pass.cluster, reason, message),
+            (None, false) => events.normal(pass.cluster, reason, message),
+        }
+    }
+
+    async fn report_unreachable(
+        &mut self,
+        pass: &Pass<'_>,
+        denied: bool,
+        why: String,
+    ) -> anyhow::Result<Outcome> {
+        let since = *self.unreachable_since.get_or_insert_with(Instant::now);
+        let name = pass.cluster.name_any();
+        let cause = match denied {
+            true => Cause::new(
+                Reason::NotAuthorized.as_str(),
+                format!(
+                    "Cluster {name} refuses the operator ({why}); correct its login or its ACLs"
+                ),
+            ),
+            false => Cause::new(
+                Reason::ClusterUnreachable.as_str(),
+                format!(
+                    "Cluster {name} can't be reached ({why}); see `kubectl describe ekc {name}`"
+                ),
+            ),
+        };
+        let lasting = since.elapsed() >= GRACE || (denied && pass.cluster.spec.attach.is_some());
+        if lasting {
+            self.reporter.report_all(pass.context, &pass.plans, &Progress::Stalled(cause)).await?;
+        } else {
+            // Replicas don't move while brokers are away, so what was in place still is.
+            let unready: Vec<_> =
+                pass.plans.iter().filter(|plan| !spec::is_ready(plan)).cloned().collect();
+            self.reporter.report_all(pass.context, &unready, &Progress::Progressing(cause)).await?;
+        }
+        Ok(Outcome {
+            scaling: Scaling::Working(format!("Waiting for the brokers: {why}")),
+            observed: Err(why),
+            requeue: if lasting { AT_REST } else { WHILE_UNREACHABLE },
+        })
+    }
+
+    /// Takes back what is under way. That adds nothing to undo, so the record needn't be stored,
+    /// and may well be deleted already.
+    async fn wind_down(
+        &mut self,
+        pass: &Pass<'_>,
+        observed: Result<Observed, String>,
+    ) -> anyhow::Result<Outcome> {
+        let (context, cluster) = (pass.context, pass.cluster);
+        let deleted_at = cluster.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        let waited = deleted_at.map(|at| Timestamp::now().duration_since(at).unsigned_abs());
+        let overdue = waited.is_some_and(|waited| waited >= GRACE);
+        let mut busy = cluster.finalizers().iter().any(|name| name == FINALIZER);
+        if let Ok(seen) = &observed
+            && busy
+        {
+            let stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
+            let desired = Desired {
+                throttle: cluster.spec.moves.throttle.bytes_per_second(),
+                ..Desired::default()
+            };
+            let (decision, seen) =
+                self.decide(desired, seen.clone(), stored.record.clone()).await?;
+            self.act(pass, &decision).await;
+            busy = decision.record.has_work_to_undo(&seen.snapshot);
+            self.store.keep_in_memory(Stored { record: decision.record, ..stored });
+        }
+        if busy && overdue {
+            let message = "Moves or throttles could not be taken back within a minute; check the \
+                           brokers with kafka-reassign-partitions --list and kafka-configs";
+            context.events.warning(cluster, "MovesAbandoned", message);
+        }
+        context.set_finalizer(cluster, FINALIZER, busy && !overdue).await?;
+        without_cluster(context, &pass.plans).await?;
+        let requeue = if busy { WHILE_UNREACHABLE / 2 } else { AT_REST };
+        Ok(Outcome { observed, scaling: Scaling::Done, requeue })
+    }
+}

@@ -1,0 +1,206 @@
+//! The plan through which a cluster fills new brokers, drains leaving ones and stays balanced.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Context as _;
+use evenkeel_crds::{
+    BalanceMode, KafkaCluster, PartitionPlan, PartitionPlanSpec, PlanBalance, PlanMode,
+};
+use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
+use kube::{Api, ResourceExt, api::PostParams};
+use serde::{Deserialize, Serialize};
+
+use super::{Pass, Scaling, store::Stored};
+use crate::{
+    context::{Context, MANAGER},
+    owned::{self, Ownership},
+};
+
+/// The brokers of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Fleet {
+    staying: BTreeSet<BrokerId>,
+    leaving: BTreeSet<BrokerId>,
+}
+
+/// What the cluster's own plan is for at present.
+pub(super) struct Goal {
+    mode: BalanceMode,
+    fleet: Fleet,
+    /// A broker has come, or begun to leave, since scaling's moves were last finished.
+    rescaled: bool,
+}
+
+impl Goal {
+    pub fn new(pass: &Pass, observed: &Observed, stored: &mut Stored) -> Self {
+        let snapshot = &observed.snapshot;
+        let known = snapshot.brokers.iter().map(|broker| broker.id);
+        let staying = match pass.cluster.spec.attach {
+            Some(_) => known.filter(|id| !pass.leaving.contains(id)).collect(),
+            None => pass.expected.clone(),
+        };
+        let fleet = Fleet { staying, leaving: pass.leaving.clone() };
+        // At first sight, as when a cluster is applied again, only the empty brokers are new.
+        let before = stored.scaled_for.get_or_insert_with(|| {
+            let is_old =
+                |id: &BrokerId| snapshot.partitions.is_empty() || snapshot.replicas_on(*id) > 0;
+            Fleet {
+                staying: fleet.staying.iter().copied().filter(is_old).collect(),
+                ..Fleet::default()
+            }
+        });
+        Self::after(before, fleet, pass.cluster.spec.balance_mode())
+    }
+
+    fn after(before: &mut Fleet, fleet: Fleet, mode: BalanceMode) -> Self {
+        // A broker that is drained and then stays after all is as good as new.
+        before.staying.retain(|id| fleet.staying.contains(id));
+        before.leaving.retain(|id| fleet.leaving.contains(id));
+        if mode == BalanceMode::Manual {
+            before.clone_from(&fleet);
+        }
+        Self { mode, rescaled: *before != fleet, fleet }
+    }
+
+    /// Whether the plan evens the load out, or only moves what must leave a broker.
+    pub fn balances(&self) -> bool {
+        self.mode == BalanceMode::Continuous || self.rescaled
+    }
+
+    /// Once its work is done the plan stays, as a finished `Once` plan, for people to look at.
+    fn spec(&self, cluster: &KafkaCluster) -> PartitionPlanSpec {
+        let working = self.balances() || !self.fleet.leaving.is_empty();
+        PartitionPlanSpec {
+            cluster: cluster.name_any(),
+            mode: if working { PlanMode::Keep } else { PlanMode::Once },
+            balance: Some(PlanBalance {
+                exclude_brokers: self.fleet.leaving.iter().copied().collect(),
+                tolerance_percent: cluster.spec.balance.tolerance_percent,
+                ..PlanBalance::default()
+            }),
+            ..PartitionPlanSpec::default()
+        }
+    }
+
+    /// Creates or updates the plan, and puts it among `plans`. The inner error is what is in the way.
+    pub async fn keep_plan(
+        &self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        plans: &mut Vec<Arc<PartitionPlan>>,
+    ) -> anyhow::Result<Result<(), Scaling>> {
+        let (name, spec) = (plan_name(cluster), self.spec(cluster));
+        plans.retain(|plan| owned::ownership(cluster, &plan.metadata) != Ownership::Predecessor);
+        let cached = plans.iter().find(|plan| is_own(cluster, plan));
+        if cached.map_or(spec.mode == PlanMode::Once, |plan| plan.spec == spec) {
+            return Ok(Ok(()));
+        }
+        let api = Api::namespaced(context.client.clone(), &cluster.namespace().unwrap_or_default());
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
+        let failed = || format!("writing PartitionPlan {name}");
+        let found: Option<PartitionPlan> = api.get_opt(&name).await.with_context(failed)?;
+        let written = match found.map(|plan| (owned::ownership(cluster, &plan.metadata), plan)) {
+            None => {
+                let metadata = owned::metadata(cluster, name.clone());
+                api.create(&params, &PartitionPlan { metadata, spec, status: None }).await
+            }
+            Some((Ownership::Ours, plan)) if plan.spec == spec => Ok(plan),
+            Some((Ownership::Ours | Ownership::Orphan, mut plan)) => {
+                plan.metadata.owner_references = Some(owned::owner_references(cluster));
+                api.replace(&name, &params, &PartitionPlan { spec, ..plan }).await
+            }
+            Some((Ownership::Predecessor, _)) => {
+                let message =
+                    format!("Waiting for an earlier cluster's PartitionPlan {name} to go");
+                return Ok(Err(Scaling::Working(message)));
+            }
+            Some((Ownership::Foreign, _)) => {
+                let message = format!(
+                    "PartitionPlan {name} is not this cluster's, which needs that name to move \
+                     replicas by itself; rename or delete it"
+                );
+                return Ok(Err(Scaling::Stalled { reason: Reason::Conflict.as_str(), message }));
+            }
+        };
+        plans.retain(|plan| plan.name_any() != name);
+        plans.push(Arc::new(written.with_context(failed)?));
+        Ok(Ok(()))
+    }
+
+    /// How far scaling is, given the report on the plan. Notes in `stored` when it is done.
+    pub fn judge(
+        self,
+        report: Result<Option<&PlanReport>, Scaling>,
+        observed: &Observed,
+        stored: &mut Stored,
+    ) -> Scaling {
+        let report = match report {
+            Err(obstacle) => return obstacle,
+            Ok(Some(report)) if self.rescaled || !self.fleet.leaving.is_empty() => report,
+            Ok(_) => return Scaling::Done,
+        };
+        let message = format!("The cluster's own plan: {}", report.message);
+        let absent = self.fleet.staying.iter().find(|&&id| !observed.snapshot.is_up(id));
+        match (report.state, absent) {
+            (State::Stalled(reason), _) => Scaling::Stalled { reason: reason.as_str(), message },
+            (State::Progressing(_) | State::Held(_), _) => Scaling::Working(message),
+            (State::Ready, Some(id)) if self.rescaled => {
+                Scaling::Working(format!("Balancing waits for broker {id}"))
+            }
+            (State::Ready, _) => {
+                stored.scaled_for = Some(self.fleet);
+                Scaling::Done
+            }
+        }
+    }
+}
+
+pub(super) fn is_own(cluster: &KafkaCluster, plan: &PartitionPlan) -> bool {
+    owned::ownership(cluster, &plan.metadata) == Ownership::Ours
+        && plan.name_any() == plan_name(cluster)
+}
+
+fn plan_name(cluster: &KafkaCluster) -> String {
+    format!("{}-balance", cluster.name_any())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fleet(staying: &[BrokerId], leaving: &[BrokerId]) -> Fleet {
+        Fleet {
+            staying: staying.iter().copied().collect(),
+            leaving: leaving.iter().copied().collect(),
+        }
+    }
+
+    /// Whether the plan balances, and whether it runs at all, after each change of the brokers.
+    fn goals(mode: BalanceMode, fleets: &[Fleet]) -> Vec<(bool, PlanMode)> {
+        let (mut before, cluster) =
+            (fleet(&[0, 1], &[]), KafkaCluster::new("demo", Default::default()));
+        let goals = fleets.iter().map(|fleet| Goal::after(&mut before, fleet.clone(), mode));
+        goals.map(|goal| (goal.balances(), goal.spec(&cluster).mode)).collect()
+    }
+
+    #[test]
+    fn on_scale_balances_when_a_broker_comes_leaves_or_stays_after_all() {
+        let fleets =
+            [fleet(&[0, 1], &[]), fleet(&[0, 1, 2], &[]), fleet(&[0], &[1]), fleet(&[0, 1], &[])];
+        let (idle, balancing) = ((false, PlanMode::Once), (true, PlanMode::Keep));
+        assert_eq!(goals(BalanceMode::OnScale, &fleets), [idle, balancing, balancing, balancing]);
+    }
+
+    #[test]
+    fn manual_only_drains_and_continuous_always_balances() {
+        let fleets = [fleet(&[0, 1, 2], &[]), fleet(&[0, 1], &[2])];
+        assert_eq!(
+            goals(BalanceMode::Manual, &fleets),
+            [(false, PlanMode::Once), (false, PlanMode::Keep)]
+        );
+        assert_eq!(
+            goals(BalanceMode::Continuous, &[fleet(&[0, 1], &[])]),
+            [(true, PlanMode::Keep)]
+        );
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns the resources into what the planner takes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use evenkeel_crds::{
+    KafkaCluster, PartitionPlan, PlanMode, TopicSpec,
+    condition::{self, READY},
+};
+use evenkeel_planner::{Balance, Desired, LeaderRebalance, Mode, PartitionKey, Plan, Topic};
+use kube::ResourceExt;
+
+use super::{
+    Pass,
+    own::{self, Goal},
+};
+
+pub(super) fn desired(pass: &Pass, goal: &Goal) -> Desired {
+    let spec = &pass.cluster.spec;
+    Desired {
+        plans: pass.plans.iter().map(|resource| plan(pass.cluster, resource, goal)).collect(),
+        throttle: spec.moves.throttle.bytes_per_second(),
+        max_per_broker: count(spec.moves.max_per_broker),
+        leader_rebalance: spec.rebalances_leaders().then(|| LeaderRebalance {
+            imbalance_percent: spec.leader_rebalance.imbalance_percent.unsigned_abs(),
+            interval: Duration::from_secs(
+                count(spec.leader_rebalance.check_interval_seconds) as u64
+            ),
+        }),
+        suspend: spec.suspend,
+        expected: pass.expected.clone(),
+        leaving: pass.leaving.clone(),
+        stopping: pass.stopping.clone(),
+    }
+}
+
+fn plan(cluster: &KafkaCluster, resource: &PartitionPlan, goal: &Goal) -> Plan {
+    let (spec, own) = (&resource.spec, own::is_own(cluster, resource));
+    let placements = spec.partitions.iter();
+    Plan {
+        id: id(resource),
+        name: resource.name_any(),
+        revision: resource.metadata.generation.unwrap_or_default().unsigned_abs(),
+        ready: is_ready(resource),
+        mode: match spec.mode {
+            PlanMode::Keep => Mode::Keep,
+            PlanMode::Once => Mode::Once,
+            PlanMode::DryRun => Mode::DryRun,
+            PlanMode::Pause => Mode::Pause,
+            PlanMode::Cancel => Mode::Cancel,
+        },
+        topics: spec.topics.iter().map(topic).collect(),
+        placements: placements
+            .map(|p| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone()))
+            .collect(),
+        balance: spec.balance.as_ref().map(|balance| Balance {
+            topics: balance.topics.clone(),
+            exclude_brokers: balance.exclude_brokers.iter().copied().collect(),
+            tolerance_percent: (!own || goal.balances())
+                .then_some(balance.tolerance_percent.unsigned_abs()),
+            yields: own,
+        }),
+    }
+}
+
+fn topic(spec: &TopicSpec) -> Topic {
+    Topic {
+        name: spec.name.clone(),
+        partitions: spec.partitions.map(count),
+        replication_factor: spec.replication_factor.map(count),
+        only_brokers: spec.only_brokers.iter().copied().collect(),
+        config: spec.config.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
+    }
+}
+
+/// The schema keeps these at one or more.
+fn count(number: i32) -> usize {
+    usize::try_from(number).unwrap_or(0).max(1)
+}
+
+pub(super) fn id(plan: &PartitionPlan) -> String {
+    plan.uid().unwrap_or_default()
+}
+
+/// Whether its status says that this generation is ready.
+pub(super) fn is_ready(plan: &PartitionPlan) -> bool {
+    let conditions = plan.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    condition::holding(conditions, READY, plan.metadata.generation).is_some()
+}
+
+/// Whether it has done its work, so that neither the cluster nor its status is its business.
+pub(super) fn is_finished(plan: &PartitionPlan) -> bool {
+    plan.spec.mode == PlanMode::Once && is_ready(plan)
+}
+
+pub(super) fn config_names(plans: &[Arc<PartitionPlan>]) -> BTreeSet<String> {
+    let topics = plans.iter().flat_map(|plan| &plan.spec.topics);
+    topics.flat_map(|topic| topic.config.keys().cloned()).collect()
+}
+
+/// Sorts plans oldest first, and brings `seniority` up to date. Within one second, a plan that was
+/// seen before is the older.
+pub(super) fn sort_by_age(plans: &mut [Arc<PartitionPlan>], seniority: &mut Vec<String>) {
+    let ranks: HashMap<_, _> = seniority.iter().cloned().zip(0..).collect();
+    plans.sort_by_cached_key(|plan| {
+        let version = plan.resource_version().and_then(|version| version.parse::<u128>().ok());
+        let rank = ranks.get(&id(plan)).copied().unwrap_or(usize::MAX);
+        (plan.creation_timestamp(), rank, version)
+    });
+    *seniority = plans.iter().map(|plan| id(plan)).collect();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(uid: &str, version: u32) -> Arc<PartitionPlan> {
+        let mut plan = PartitionPlan::new(uid, Default::default());
+        plan.metadata.uid = Some(uid.to_owned());
+        plan.metadata.resource_version = Some(version.to_string());
+        Arc::new(plan)
+    }
+
+    #[test]
+    fn plans_of_one_second_keep_the_order_in_which_they_came() {
+        let mut seniority = Vec::new();
+        sort_by_age(&mut [plan("b", 10), plan("z", 9)], &mut seniority);
+        assert_eq!(seniority, ["z", "b"]);
+        sort_by_age(&mut [plan("a", 11), plan("b", 12), plan("z", 13)], &mut seniority);
+        assert_eq!(seniority, ["z", "b", "a"]);
+    }
+}

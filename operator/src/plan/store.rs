@@ -1,0 +1,169 @@
+//! Keeps a cluster's record in a ConfigMap, by compare-and-set.
+
+use anyhow::Context as _;
+use evenkeel_crds::KafkaCluster;
+use evenkeel_planner::{Observed, Record};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, ResourceExt, api::PostParams};
+use serde::{Deserialize, Serialize};
+
+use super::own::Fleet;
+use crate::{
+    context::{Context, MANAGER},
+    owned::{self, Ownership},
+};
+
+const KEY: &str = "record.json";
+
+/// All that the ConfigMap holds. The record carries the format's version.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Stored {
+    pub record: Record,
+    /// The Kafka cluster that this is about.
+    pub cluster_id: Option<String>,
+    /// The brokers for which scaling's moves were last finished.
+    pub scaled_for: Option<Fleet>,
+    /// Plan uids, oldest first. Creation times can't order two plans of the same second.
+    pub seniority: Vec<String>,
+}
+
+/// The ConfigMap as last read or written.
+#[derive(Default)]
+pub(super) struct Store {
+    known: Option<Known>,
+}
+
+struct Known {
+    stored: Stored,
+    /// `None` if the ConfigMap doesn't exist.
+    version: Option<String>,
+    /// It must be written even if its content is to stay.
+    stale: bool,
+}
+
+impl Store {
+    /// The stored state. The inner error says what a person must put right first.
+    pub async fn load(
+        &mut self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        observed: &Observed,
+    ) -> anyhow::Result<Result<Stored, String>> {
+        let known = match self.known.take() {
+            Some(known) => known,
+            None => {
+                let found = api(context, cluster).get_opt(&name(cluster)).await;
+                let found =
+                    found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
+                match read(cluster, found) {
+                    Ok(known) => known,
+                    Err(message) => return Ok(Err(message)),
+                }
+            }
+        };
+        let stored = &self.known.insert(known).stored;
+        // What was done to another Kafka cluster can't be undone on this one.
+        let cluster_id = observed.cluster_id.clone().or_else(|| stored.cluster_id.clone());
+        if stored.cluster_id != cluster_id {
+            return Ok(Ok(Stored { cluster_id, ..Stored::default() }));
+        }
+        Ok(Ok(stored.clone()))
+    }
+
+    /// Writes, unless nothing changed. Fails if someone else has written since we read.
+    pub async fn save(
+        &mut self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        stored: Stored,
+    ) -> anyhow::Result<()> {
+        // Whatever goes wrong from here on, the next pass reads it again.
+        let Some(known) = self.known.take_if(|known| known.stale || known.stored != stored) else {
+            return Ok(());
+        };
+        let (api, name) = (api(context, cluster), name(cluster));
+        let mut map = ConfigMap {
+            metadata: owned::metadata(cluster, name.clone()),
+            data: Some([(KEY.to_owned(), serde_json::to_string(&stored)?)].into()),
+            ..ConfigMap::default()
+        };
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
+        map.metadata.resource_version = known.version;
+        let replaced = match map.metadata.resource_version {
+            Some(_) => Some(api.replace(&name, &params, &map).await),
+            None => None,
+        };
+        let is_gone = |result: &kube::Result<_>| matches!(result, Err(kube::Error::Api(s)) if s.is_not_found());
+        let written = match replaced.filter(|result| !is_gone(result)) {
+            Some(result) => result,
+            None => {
+                map.metadata.resource_version = None;
+                api.create(&params, &map).await
+            }
+        };
+        let version =
+            written.with_context(|| format!("writing ConfigMap {name}"))?.resource_version();
+        self.known = Some(Known { stored, version, stale: false });
+        Ok(())
+    }
+
+    /// Makes later loads return this, without writing it.
+    pub fn keep_in_memory(&mut self, stored: Stored) {
+        if let Some(known) = &mut self.known {
+            (known.stored, known.stale) = (stored, true);
+        }
+    }
+}
+
+fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String> {
+    let Some(map) = map else {
+        return Ok(Known { stored: Stored::default(), version: None, stale: true });
+    };
+    let name = name(cluster);
+    let ownership = owned::ownership(cluster, &map.metadata);
+    if ownership == Ownership::Foreign {
+        return Err(format!(
+            "ConfigMap {name} is not this cluster's, which needs that name for its record of moves; \
+             rename or delete it"
+        ));
+    }
+    let text = map.data.as_ref().and_then(|data| data.get(KEY)).map_or("", String::as_str);
+    let stored = serde_json::from_str(text).map_err(|error| {
+        format!(
+            "ConfigMap {name} can't be read ({error}); run the operator that wrote it, or delete it \
+             and lift by hand any throttles that it lists"
+        )
+    })?;
+    Ok(Known { stored, version: map.resource_version(), stale: ownership != Ownership::Ours })
+}
+
+fn name(cluster: &KafkaCluster) -> String {
+    format!("{}-moves", cluster.name_any())
+}
+
+fn api(context: &Context, cluster: &KafkaCluster) -> Api<ConfigMap> {
+    Api::namespaced(context.client.clone(), &cluster.namespace().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(labelled: bool, text: &str) -> Option<String> {
+        let cluster = KafkaCluster::new("demo", Default::default());
+        let mut map =
+            ConfigMap { data: Some([(KEY.into(), text.into())].into()), ..Default::default() };
+        map.metadata.labels = labelled.then(|| owned::labels("demo"));
+        read(&cluster, Some(map)).err()
+    }
+
+    #[test]
+    fn someone_elses_config_map_or_a_newer_record_is_never_overwritten() {
+        let ours = serde_json::to_string(&Stored::default()).unwrap();
+        assert_eq!(problem(true, &ours), None);
+        assert!(problem(false, &ours).unwrap().contains("is not this cluster's"));
+        let newer = ours.replace(r#""format":1"#, r#""format":2"#);
+        assert!(problem(true, &newer).unwrap().contains("needs a newer Evenkeel"));
+    }
+}
