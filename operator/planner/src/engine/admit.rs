@@ -86,6 +86,14 @@ impl Pass<'_> {
             );
             return Some(Problem::lasting(Reason::Conflict, text));
         }
+        let is_cordoned = |id: &&BrokerId| self.snapshot.broker(**id).is_some_and(|b| b.cordoned);
+        if let Some(id) = want.replicas.iter().find(is_cordoned) {
+            let text = format!(
+                "broker {id} is cordoned, so no change may name it; choose another broker, or keep \
+                 that one in the cluster"
+            );
+            return Some(Problem::lasting(Reason::Conflict, text));
+        }
         let floor = match planned_min_isr {
             Some(planned) if want.replicas.len() < partition.replicas.len() => planned,
             _ => self.min_isr_floor(partition, &want.replicas),

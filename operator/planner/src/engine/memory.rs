@@ -42,6 +42,8 @@ struct Attempt {
     tag: u64,
     last: Option<(Instant, Result<(), Failure>)>,
     times_accepted: u32,
+    /// This pass has asked about it, so an outcome may be about to be learnt.
+    asked: bool,
 }
 
 /// What the past says about sending a step now.
@@ -107,11 +109,12 @@ impl Memory {
     }
 
     pub(super) fn turn(&mut self, step: &Step, tag: u64, now: Instant) -> Turn {
-        let fresh = Attempt { tag, last: None, times_accepted: 0 };
+        let fresh = Attempt { tag, last: None, times_accepted: 0, asked: true };
         let attempt = match self.attempts.get_mut(step) {
             Some(attempt) if attempt.tag == tag => attempt,
             _ => self.attempts.entry(step.clone()).insert_entry(fresh).into_mut(),
         };
+        attempt.asked = true;
         let Some((at, result)) = &attempt.last else {
             return Turn { due: true, ..Turn::default() };
         };
@@ -146,7 +149,7 @@ impl Memory {
         self.timers.retain(|_, (_, seen)| std::mem::take(seen));
         self.attempts.retain(|_, attempt| {
             let recent = |(at, _): &(Instant, _)| now.saturating_duration_since(*at) < FORGET_AFTER;
-            attempt.last.as_ref().is_some_and(recent)
+            std::mem::take(&mut attempt.asked) || attempt.last.as_ref().is_some_and(recent)
         });
     }
 }

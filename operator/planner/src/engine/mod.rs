@@ -18,6 +18,8 @@ mod problem;
 mod progress;
 mod tally;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod topics;
 mod track;

@@ -142,6 +142,10 @@ impl Pass<'_> {
             // Kafka's cancel leaves the replicas in the order of the move.
             let step =
                 Step::Reassign { partition: entry.key.clone(), replicas: entry.from.clone() };
+            // Kafka refuses if one of the brokers is cordoned. The order is not worth waiting for.
+            if self.memory.was_refused(&step) {
+                return None;
+            }
             let turn = self.memory.turn(&step, 0, self.now);
             if turn.due && !self.is_disputed(partition) {
                 self.steps.push(step);
