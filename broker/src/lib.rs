@@ -7,6 +7,7 @@ pub mod control;
 pub mod data_dir;
 mod handlers;
 mod http;
+mod maintenance;
 mod metrics;
 mod net;
 mod producer_ids;

@@ -42,6 +42,21 @@ pub fn render(broker: &Broker) -> Result<String, fmt::Error> {
             "1 on the controller",
             usize::from(broker.control.controller() == Some(me)),
         ),
+        (
+            "damaged_replicas",
+            "Replicas on this broker with a damaged segment that is yet to be mended",
+            broker
+                .replicas
+                .all()
+                .iter()
+                .filter(|p| p.read(|r| r.log().is_suspect()) == Ok(true))
+                .count(),
+        ),
+        (
+            "disk_full",
+            "1 while writes are refused because the disk is down to its reserve",
+            usize::from(crate::maintenance::disk_is_full(broker)),
+        ),
         ("connections", "Open client connections", broker.client_connections()),
     ];
     let mut registry = Registry::with_prefix("evenkeel");

@@ -175,11 +175,14 @@ impl Producers {
         self.ending.get(replicated).map(|&(_, unstable)| unstable).or_else(|| self.first_open())
     }
 
-    /// Forgets idle producers and decided transactions. Returns whether a checkpoint should follow.
-    pub fn expire(&mut self, now_ms: i64, idle_ms: i64, high_watermark: i64) -> bool {
+    pub fn forget_decided(&mut self, high_watermark: i64) {
         let replicated = self.ending.partition_point(|&(marker, _)| marker < high_watermark);
         self.ending.drain(..replicated);
         self.ending.shrink_to_fit();
+    }
+
+    /// Forgets idle producers. Returns whether a checkpoint should follow.
+    pub fn expire(&mut self, now_ms: i64, idle_ms: i64) -> bool {
         let before = self.by_id.len();
         self.by_id.retain(|_, producer| {
             let last_seen_ms = *producer.last_seen_ms.get_or_insert(now_ms);

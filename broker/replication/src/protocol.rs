@@ -9,7 +9,7 @@ pub struct Position {
     pub leader_epoch: i32,
     /// Rises with each position, so that one overtaken on the network is ignored.
     pub serial: u64,
-    /// The first offset that the follower holds.
+    /// The first offset that the follower would hold after a crash.
     pub log_start: i64,
     /// The next offset that the follower wants.
     pub log_end: i64,

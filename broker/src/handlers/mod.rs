@@ -20,6 +20,7 @@ mod init_producer_id;
 mod leader_hint;
 mod offsets;
 pub mod produce;
+mod storage;
 
 /// A response frame in the making. Nothing happens until it is polled.
 pub type Answer = BoxFuture<'static, Result<Outgoing, CodecError>>;
@@ -59,6 +60,9 @@ apis! {
     }
     ListOffsets 1..=10 => offsets::list,
     OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
+    DeleteRecords 0..=2 => storage::delete_records,
+    DescribeLogDirs 1..=4 => storage::describe_log_dirs,
+    DescribeProducers 0..=0 => storage::describe_producers,
     InitProducerId 0..=5 => init_producer_id::handle,
     Metadata 0..=13 => admin::metadata::handle,
     CreateTopics 2..=7 => admin::topics::create,

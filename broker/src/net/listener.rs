@@ -65,6 +65,7 @@ async fn route(
         Protocol::Peer(Channel::Replication) => {
             replicas::serve_follower(broker.replicas.clone(), socket).await
         }
+        Protocol::Peer(Channel::Repair) => crate::maintenance::donate(&broker, socket).await,
         Protocol::Peer(channel) => {
             broker.control.accept(channel, socket.into_std()?);
             Ok(())

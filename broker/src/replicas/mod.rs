@@ -40,8 +40,8 @@ const APPLY_WAIT: Duration = Duration::from_secs(2);
 /// The replicas on this broker.
 pub struct Replicas {
     me: BrokerId,
-    security: PeerSecurity,
-    disk: Arc<dyn Disk>,
+    pub security: PeerSecurity,
+    pub disk: Arc<dyn Disk>,
     partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
     /// The metadata that every replica has taken in. `None` until the logs are open.
     applied: watch::Sender<Option<Arc<ClusterState>>>,

@@ -40,6 +40,7 @@ pub enum Channel {
     Raft = 1,
     Control = 2,
     Replication = 3,
+    Repair = 4,
 }
 
 /// What an accepted socket turned out to speak.
@@ -122,7 +123,7 @@ pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
             "the other broker speaks format {version}, and this one {FORMAT_VERSION}"
         )));
     }
-    [Channel::Raft, Channel::Control, Channel::Replication]
+    [Channel::Raft, Channel::Control, Channel::Replication, Channel::Repair]
         .into_iter()
         .find(|known| *known as u8 == channel)
         .map(Protocol::Peer)

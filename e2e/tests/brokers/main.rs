@@ -1,3 +1,5 @@
 //! Broker processes, driven through the raw protocol.
 
+mod disk_faults;
 mod lifecycle;
+mod storage;

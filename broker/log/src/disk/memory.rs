@@ -36,6 +36,7 @@ struct Faults {
     operations: u64,
     failing: std::ops::Range<u64>,
     capacity_bytes: Option<u64>,
+    reserve_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -248,9 +249,17 @@ impl Disk for MemoryDisk {
         Ok(self.limits.space())
     }
 
-    /// There is no reserve here, so that writes meet the end of the disk halfway.
-    fn admit(&self, _path: &Path, _bytes: u64) -> io::Result<()> {
+    /// Unless a reserve is set there is none, so that writes meet the end of the disk halfway.
+    fn admit(&self, _path: &Path, bytes: u64) -> io::Result<()> {
+        let reserve = self.limits.faults.lock().reserve_bytes;
+        if reserve.is_some_and(|reserve| self.limits.space().usable_bytes < reserve + bytes) {
+            return Err(ErrorKind::StorageFull.into());
+        }
         Ok(())
+    }
+
+    fn set_reserve(&self, bytes: Option<u64>) {
+        self.limits.faults.lock().reserve_bytes = bytes;
     }
 }
 

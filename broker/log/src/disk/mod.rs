@@ -37,6 +37,8 @@ pub trait Disk: Debug + Send + Sync {
     /// Fails with [`io::ErrorKind::StorageFull`] if `bytes` of new records would eat into the
     /// reserve that is kept for metadata.
     fn admit(&self, path: &Path, bytes: u64) -> io::Result<()>;
+    /// Sets the reserve, or for `None` lets the disk choose. The next [`Disk::admit`] measures anew.
+    fn set_reserve(&self, bytes: Option<u64>);
 }
 
 /// An open file. It stays valid when its name is removed or replaced.

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 
 use super::{Disk, Entry, File, Space, if_present};
 
-/// The reserve is a twentieth of the file system, up to this.
-const MAX_RESERVE_BYTES: u64 = 256 << 20;
+/// Unless it is set, the reserve is a tenth of the file system, up to this.
+const MAX_RESERVE_BYTES: u64 = 128 << 20;
 /// How much may be appended before the free space is looked at again.
 const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
 
@@ -27,6 +27,7 @@ const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
 pub struct OsDisk {
     max_open_files: usize,
     open: Mutex<VecDeque<Arc<OsFile>>>,
+    reserve_bytes: Mutex<Option<u64>>,
     allowance_bytes: AtomicU64,
 }
 
@@ -41,7 +42,12 @@ struct OsFile {
 impl OsDisk {
     /// A disk that keeps at most `max_open_files` open, besides those in use.
     pub fn new(max_open_files: usize) -> Self {
-        Self { max_open_files, open: Mutex::default(), allowance_bytes: AtomicU64::new(0) }
+        Self {
+            max_open_files,
+            open: Mutex::default(),
+            reserve_bytes: Mutex::default(),
+            allowance_bytes: AtomicU64::new(0),
+        }
     }
 
     fn keep(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
@@ -141,8 +147,9 @@ impl Disk for OsDisk {
             return Ok(());
         }
         let space = self.space(path)?;
-        let reserve = (space.total_bytes / 20).min(MAX_RESERVE_BYTES);
-        let spare = space.usable_bytes.checked_sub(reserve + bytes);
+        let reserve =
+            self.reserve_bytes.lock().unwrap_or(MAX_RESERVE_BYTES.min(space.total_bytes / 10));
+        let spare = space.usable_bytes.checked_sub(reserve.saturating_add(bytes));
         // Half, because files grow by whole blocks and indexes grow too.
         self.allowance_bytes.store((spare.unwrap_or(0) / 2).min(MAX_ALLOWANCE_BYTES), Relaxed);
         if spare.is_some() {
@@ -153,6 +160,11 @@ impl Disk for OsDisk {
             space.usable_bytes
         );
         Err(io::Error::new(io::ErrorKind::StorageFull, message))
+    }
+
+    fn set_reserve(&self, bytes: Option<u64>) {
+        *self.reserve_bytes.lock() = bytes;
+        self.allowance_bytes.store(0, Relaxed);
     }
 }
 

@@ -20,7 +20,7 @@ pub struct CompactionLimits {
     /// The lowest [`Log::compacted_offset`] of all replicas. Tombstones and markers go only below
     /// it, or a replica that was away could keep what they deleted.
     pub compacted_everywhere: i64,
-    /// How many distinct keys a pass may hold, at up to 60 bytes each. It stops short at that.
+    /// How many distinct keys a pass may hold, at up to 90 bytes each. It stops short at that.
     pub max_keys: usize,
 }
 

@@ -80,14 +80,14 @@ impl Log {
         self.durability.flushed.end_offset
     }
 
-    /// How many bytes have been appended since the last flush began.
-    pub fn unflushed_bytes(&self) -> u64 {
-        self.appended_bytes - self.durability.flushed.appended_bytes
-    }
-
     /// How many bytes a restart would have to read.
     pub fn bytes_since_checkpoint(&self) -> u64 {
         self.appended_bytes - self.durability.saved.appended_bytes
+    }
+
+    /// Whether anything has changed since the last checkpoint.
+    pub fn has_unsaved_changes(&self) -> bool {
+        self.files != Files::Deleted && self.durability.saved.version < self.durability.version
     }
 
     /// A job that makes all records so far durable, usually with one `fdatasync`; `None` if they are.
@@ -98,8 +98,7 @@ impl Log {
 
     /// A job that flushes, saves a checkpoint and removes discarded segments; `None` if nothing changed.
     pub fn checkpoint_job(&mut self) -> Option<FlushJob> {
-        let changed = self.durability.saved.version < self.durability.version;
-        (changed && self.settle().is_ok()).then(|| self.job(true))
+        (self.has_unsaved_changes() && self.settle().is_ok()).then(|| self.job(true))
     }
 
     /// Takes a job's result. A job that was overtaken has no effect, so look at
@@ -129,8 +128,7 @@ impl Log {
 
     /// Flushes everything and saves a checkpoint, so that the next start reads no segment. It blocks.
     pub fn close(&mut self) -> io::Result<()> {
-        if self.files == Files::Deleted || self.durability.saved.version == self.durability.version
-        {
+        if !self.has_unsaved_changes() {
             return Ok(());
         }
         self.settle()?;

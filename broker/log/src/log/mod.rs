@@ -2,12 +2,13 @@
 
 mod append;
 mod compaction;
-mod damage;
 mod draft;
 mod flush;
 mod open;
 mod read;
+mod repair;
 mod retention;
+mod scrub;
 mod truncate;
 
 use std::collections::VecDeque;
@@ -17,9 +18,10 @@ use std::sync::Arc;
 
 pub use append::Appended;
 pub use compaction::{Compaction, CompactionLimits};
-pub use damage::{Repair, Scrub};
 pub use flush::{FlushJob, Flushed};
 pub use read::TimedOffset;
+pub use repair::{Donation, Found, Repair};
+pub use scrub::Scrub;
 
 use crate::batch::{Header, Marker};
 use crate::epochs::Epochs;
@@ -138,6 +140,11 @@ impl Log {
     pub fn stable_offset(&self, high_watermark: i64) -> i64 {
         self.first_unstable_offset(high_watermark)
             .map_or(high_watermark, |first| first.min(high_watermark))
+    }
+
+    /// Frees what is kept of the transactions that ended below `high_watermark`. Call it now and then.
+    pub fn forget_decided_transactions(&mut self, high_watermark: i64) {
+        self.producers.forget_decided(high_watermark);
     }
 
     /// The aborted transactions that overlap the offsets `from..below`, by first offset.

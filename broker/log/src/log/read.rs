@@ -151,7 +151,7 @@ impl Log {
     }
 
     /// The last boundary in a segment that is past neither `limit.offset` nor `limit.position`.
-    fn floor(&mut self, index: usize, limit: Mark) -> Result<Mark, ReadError> {
+    pub(super) fn floor(&mut self, index: usize, limit: Mark) -> Result<Mark, ReadError> {
         let within = |mark: &Mark| mark.offset <= limit.offset && mark.position <= limit.position;
         let is_active = index + 1 == self.segments.len();
         let segment = &mut self.segments[index];

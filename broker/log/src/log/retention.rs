@@ -19,7 +19,7 @@ impl Log {
             segment.summary.first_append_ms.get_or_insert(now_ms);
             segment.summary.last_append_ms.get_or_insert(now_ms);
         }
-        if self.producers.expire(now_ms, config.producer_expiration_ms, high_watermark) {
+        if self.producers.expire(now_ms, config.producer_expiration_ms) {
             self.durability.version += 1;
         }
         let keep_from = self.retained_from(high_watermark, now_ms);

@@ -46,8 +46,8 @@ fn assert_holds_sample(bytes: &[u8], timestamps: [i64; 3]) {
     let batch = Batch::parse(bytes).unwrap();
     batch.verify().unwrap();
     let mut records = batch.records().unwrap();
-    let fields: [(Option<&[u8]>, Option<&[u8]>); 3] =
-        [(None, Some(b"")), (Some(b""), None), (Some(b"k"), Some(&[9; 100_000]))];
+    let fields =
+        [(None, Some(&b""[..])), (Some(&b""[..]), None), (Some(b"k"), Some(&[9; 100_000]))];
     for (fields, timestamp) in fields.into_iter().zip(timestamps) {
         let record = records.next_record().unwrap().unwrap();
         assert_eq!(((record.key, record.value), record.timestamp), (fields, timestamp));

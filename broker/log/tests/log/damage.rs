@@ -31,7 +31,10 @@ fn repair(rig: &mut Rig, mut replica: Option<&mut Rig>) -> std::io::Result<()> {
         };
         while let Some(missing) = job.missing()? {
             match &mut replica {
-                Some(replica) => assert!(job.supply(&replica.bytes_from(missing.start))?),
+                Some(replica) => match replica.donation_job(missing.start)?.unwrap().run(100)? {
+                    Found::Batches(bytes) => assert!(job.supply(&bytes)?),
+                    Found::NothingBelow(offset) => job.skip(offset),
+                },
                 None => job.skip(missing.end),
             }
         }
@@ -79,6 +82,30 @@ fn a_lone_copy_is_set_aside_and_loses_only_the_bad_batches() {
     rig.fill(1);
     assert_eq!(rig.offsets()[9..], [9, 10, 12, 13, 15]);
     assert_eq!(rig.disk.open(&rig.files(".damaged")[0]).unwrap().size().unwrap(), 5 * BATCH_BYTES);
+}
+
+#[test]
+fn two_damaged_replicas_lose_only_what_both_lack() {
+    let (mut one, mut other) = (stored(), stored());
+    for (rig, batches) in [(&mut one, [0, 2, 3]), (&mut other, [0, 1, 4])] {
+        for batch in batches {
+            rig.flip_bits(&rig.files(".log")[1], batch * BATCH_BYTES + 70, 1);
+        }
+        scrub(rig);
+    }
+    repair(&mut one, Some(&mut other)).unwrap();
+    assert_eq!(one.offsets(), Vec::from_iter((0..15).filter(|&offset| offset != 5)));
+}
+
+#[test]
+fn a_replica_whose_log_has_diverged_mends_nothing() {
+    let (mut rig, mut diverged) = (stored(), Rig { epoch: 2, ..Rig::new(small()) });
+    diverged.fill(15);
+    rig.flip_bits(&rig.files(".log")[0], 70, 1);
+    scrub(&mut rig);
+    let mut job = rig.repair_job().unwrap().unwrap();
+    assert_eq!(job.missing().unwrap(), Some(0..1));
+    assert!(!job.supply(&diverged.bytes_from(0)).unwrap());
 }
 
 #[test]

@@ -94,8 +94,8 @@ pub static SETTINGS: &[Setting] = &[
         .doc("Replicas of a topic that names no number. Unset: 3, or every broker if fewer."),
     broker("delete.topic.enable", Bool, Some("true"), Static)
         .doc("Whether topics can be deleted."),
-    broker("disk.reserve.bytes", Long(0), Some("134217728"), Dynamic)
-        .doc("Free space below which writes are refused, so that metadata can still be written."),
+    broker("disk.reserve.bytes", Long(0), None, Dynamic)
+        .doc("Free space below which writes are refused, so that metadata can still be written. Unless set, a tenth of the disk, up to 128 MiB."),
     broker("fetch.max.bytes", Int(1024), Some("57671680"), Static)
         .doc("The most that one fetch returns, beyond its first batch."),
     broker("follower.replication.throttled.rate", Long(0), NEVER, Dynamic)
@@ -120,6 +120,10 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The most memory that compaction uses for keys."),
     broker("log.retention.check.interval.ms", Long(1), Some("300000"), Static)
         .doc("The time between looks for segments to delete."),
+    broker("log.scrub.bytes.per.second", Long(0), Some("8388608"), Dynamic)
+        .doc("How fast stored records are read again to find damage. 0 turns that off."),
+    broker("log.scrub.interval.ms", Long(1), Some("86400000"), Static)
+        .doc("The rest between two rounds of looking for damage."),
     broker("max.connections", Int(0), Some("2147483647"), Dynamic)
         .doc("The most client connections to one broker."),
     broker("max.incremental.fetch.session.cache.slots", Int(0), Some("1000"), Static)

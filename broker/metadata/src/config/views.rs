@@ -76,7 +76,7 @@ pub struct BrokerConfig {
     /// `delete.topic.enable`.
     pub delete_topics: bool,
     /// `disk.reserve.bytes`.
-    pub disk_reserve_bytes: u64,
+    pub disk_reserve_bytes: Option<u64>,
     /// `fetch.max.bytes`.
     pub fetch_max_bytes: usize,
     /// `follower.replication.throttled.rate`.
@@ -101,6 +101,10 @@ pub struct BrokerConfig {
     pub cleaner_dedupe_buffer_bytes: usize,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
+    /// `log.scrub.bytes.per.second`.
+    pub scrub_bytes_per_second: u64,
+    /// `log.scrub.interval.ms`.
+    pub scrub_interval: Duration,
     /// `max.connections`.
     pub max_connections: usize,
     /// `max.incremental.fetch.session.cache.slots`.
@@ -273,7 +277,7 @@ impl Layers<'_> {
             connections_max_idle: read.limit("connections.max.idle.ms").map(Duration::from_millis),
             default_replication_factor: read.limit("default.replication.factor"),
             delete_topics: read.get("delete.topic.enable"),
-            disk_reserve_bytes: read.get("disk.reserve.bytes"),
+            disk_reserve_bytes: read.text("disk.reserve.bytes").and_then(|n| n.parse().ok()),
             fetch_max_bytes: read.get("fetch.max.bytes"),
             follower_throttled_rate: read.limit("follower.replication.throttled.rate"),
             group_initial_rebalance_delay: Duration::from_millis(
@@ -296,6 +300,8 @@ impl Layers<'_> {
             retention_check_interval: Duration::from_millis(
                 read.get("log.retention.check.interval.ms"),
             ),
+            scrub_bytes_per_second: read.get("log.scrub.bytes.per.second"),
+            scrub_interval: Duration::from_millis(read.get("log.scrub.interval.ms")),
             max_connections: read.get("max.connections"),
             max_fetch_sessions: read.get("max.incremental.fetch.session.cache.slots"),
             max_partitions: read.get("max.partitions"),

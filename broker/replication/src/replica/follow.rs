@@ -13,7 +13,7 @@ impl Replica {
         Some(Position {
             leader_epoch: self.leader_epoch,
             serial: self.positions_made,
-            log_start: self.log.start_offset(),
+            log_start: self.log.durable_start_offset(),
             log_end: self.log.end_offset(),
             last_epoch: self.log.last_batch_epoch(),
             safe_end: self.safe_end(),

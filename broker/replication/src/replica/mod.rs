@@ -76,6 +76,8 @@ pub struct Vitals {
     pub partition_epoch: i32,
     /// The first offset held.
     pub log_start: i64,
+    /// The first offset that a restart would find, which is what a follower reports.
+    pub durable_start: i64,
     /// The next offset to be written.
     pub log_end: i64,
     /// How far the log has been synced, if writes wait for that.
@@ -176,6 +178,7 @@ impl Replica {
             standing: self.standing(),
             partition_epoch: self.partition_epoch,
             log_start: self.log.start_offset(),
+            durable_start: self.log.durable_start_offset(),
             log_end: self.log.end_offset(),
             synced_end: self.syncs_every_write().then(|| self.log.flushed_offset()),
             high_watermark: self.high_watermark,

@@ -1,4 +1,4 @@
-//! Finding damaged segments, and mending them in place.
+//! Mending a damaged segment in place.
 //!
 //! A repair keeps every batch that is still sound, takes the others from a replica, and leaves a gap
 //! for those that nobody has. The log never gets shorter, and no offset is given out twice.
@@ -9,21 +9,12 @@ use std::sync::Arc;
 
 use super::Log;
 use super::draft::{Draft, Lease};
-use crate::BatchBuilder;
 use crate::batch::{self, Header};
 use crate::disk::{self, File};
+use crate::epochs::Epochs;
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
 use crate::segment::{Mark, Segment};
-
-/// Checks the CRCs of one segment, a little at a time.
-#[derive(Debug)]
-#[must_use]
-pub struct Scrub {
-    lease: Lease,
-    segment: Segment,
-    at: Mark,
-    is_bad: bool,
-}
+use crate::{BatchBuilder, ReadError};
 
 /// Writes a damaged segment anew. Every method blocks on the disk.
 ///
@@ -34,7 +25,7 @@ pub struct Scrub {
 pub struct Repair {
     lease: Lease,
     segment: Segment,
-    last_epoch: i32,
+    epochs: Epochs,
     /// Keeps the old file from being freed under the log's lock.
     original: Option<Arc<dyn File>>,
     /// The copy that was set aside, and where the next sound batch in it starts.
@@ -47,37 +38,42 @@ pub struct Repair {
     sealed: bool,
 }
 
+/// Reads batches for another replica's [`Repair`], even from among damage of its own.
+#[derive(Debug)]
+#[must_use]
+pub struct Donation {
+    lease: Lease,
+    segment: Segment,
+    from: Mark,
+    offset: i64,
+}
+
+/// What a replica has at an offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// Sound batches from there on. Any gap among or before them is compaction's.
+    Batches(Vec<u8>),
+    /// It has nothing from there up to this offset.
+    NothingBelow(i64),
+}
+
 impl Log {
-    /// The first offsets that can't be read, from the damage to the end of its segment.
-    pub fn damage(&mut self) -> Option<Range<i64>> {
-        self.take_reports();
-        self.segments.iter().find_map(|s| s.summary.damaged_at.map(|at| at.offset..s.end().offset))
-    }
-
-    /// A job that checks the segment that `offset` lies in; `None` at the log's end.
-    pub fn scrub_job(&self, offset: i64) -> Option<Scrub> {
-        let segment = &self.segments[self.segment_index(offset)];
-        (offset < segment.end().offset && segment.size() > 0).then(|| Scrub {
-            lease: self.lease(),
-            segment: segment.clone(),
-            at: segment.start(),
-            is_bad: false,
-        })
-    }
-
-    /// Takes in what a scrub has found, and returns the offset at which to go on.
-    pub fn finish_scrub(&mut self, scrub: Scrub) -> i64 {
-        let index = self.segment_index(scrub.segment.base_offset());
-        if self.honours(&scrub.lease)
-            && self.segments[index].base_offset() == scrub.segment.base_offset()
-        {
-            if scrub.is_bad {
-                self.mark_damaged(index, scrub.at);
-            } else if scrub.at.position >= self.segments[index].verified_from {
-                self.segments[index].verified_from = 0;
-            }
+    /// A job that reads from `offset` for another replica; `None` if that is outside the segments.
+    pub fn donation_job(&mut self, offset: i64) -> io::Result<Option<Donation>> {
+        let index = self.segment_index(offset);
+        if !(self.segments[index].base_offset()..self.end_offset()).contains(&offset) {
+            return Ok(None);
         }
-        scrub.segment.end().offset
+        let from = match self.floor(index, Mark { offset, position: u64::MAX }) {
+            Err(ReadError::Damaged { .. }) => self.segments[index].sound_end(),
+            found => found?,
+        };
+        Ok(Some(Donation {
+            lease: self.lease(),
+            segment: self.segments[index].clone(),
+            from,
+            offset,
+        }))
     }
 
     /// A job that mends the first damaged segment. `None` if there is none, or if the log
@@ -86,12 +82,16 @@ impl Log {
         if self.active().summary.damaged_at.is_some() {
             self.roll()?;
         }
+        if self.is_suspect() {
+            // Compaction may be drafting the same segment.
+            self.void_jobs();
+        }
         let damaged =
             self.sealed_segments().iter().find(|segment| segment.summary.damaged_at.is_some());
         Ok(damaged.map(|segment| Repair {
             lease: self.lease(),
             segment: segment.clone(),
-            last_epoch: self.epoch_at(segment.end().offset - 1).unwrap_or(0),
+            epochs: self.epochs.clone(),
             original: None,
             salvage: None,
             draft: None,
@@ -107,31 +107,6 @@ impl Log {
             Some(draft) if repair.sealed => self.swap_in(draft),
             _ => Ok(false),
         }
-    }
-}
-
-impl Scrub {
-    /// Checks about `bytes` more, and returns how many it did: 0 once it is done. It blocks on the disk.
-    pub fn run(&mut self, bytes: u64) -> io::Result<u64> {
-        let from = self.at.position;
-        match self.check(from.saturating_add(bytes)) {
-            Err(ScanError::Bad(at)) => (self.at, self.is_bad) = (at, true),
-            result => result?,
-        }
-        Ok(if self.is_bad { 0 } else { self.at.position - from })
-    }
-
-    fn check(&mut self, until_position: u64) -> Result<(), ScanError> {
-        let mut scanner = self.segment.scan(&self.lease.folder, self.at, BULK_BYTES)?;
-        while let Some(header) = scanner.header()? {
-            scanner.verify(Header(&header))?;
-            scanner.skip(Header(&header));
-            self.at = scanner.at();
-            if self.at.position >= until_position {
-                break;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -151,8 +126,9 @@ impl Repair {
         }
         let draft = self.draft.as_mut().expect("the draft was begun");
         if draft.end_offset() < end_offset {
+            let epoch = self.epochs.at(end_offset - 1, end_offset).unwrap_or(0);
             let stand_in =
-                BatchBuilder::placeholder(draft.end_offset()..end_offset, self.last_epoch).finish();
+                BatchBuilder::placeholder(draft.end_offset()..end_offset, epoch).finish();
             draft.push(stand_in.header(), &[])?;
         }
         draft.seal()?;
@@ -173,7 +149,12 @@ impl Repair {
                 self.settled_below = self.missing_below;
                 break;
             }
-            if header.base_offset() < self.settled_below || header.end_offset() > self.missing_below
+            // One leader writes an offset once, so the same epoch means the same records.
+            let is_ours =
+                self.epochs.at(header.last_offset(), i64::MAX) == Some(header.leader_epoch());
+            if !is_ours
+                || header.base_offset() < self.settled_below
+                || header.end_offset() > self.missing_below
             {
                 break;
             }
@@ -214,17 +195,57 @@ impl Repair {
             scanner.skip(Header(&header));
             self.settled_below = scanner.at().offset;
         }
-        // The damage may be in a length, so the next batch could start anywhere.
-        for position in scanner.at().position + 1..end.position {
-            scanner.seek(Mark { offset: self.settled_below, position });
-            if let Some(header) = sound_header(&mut scanner)? {
-                self.missing_below = Header(&header).base_offset();
-                self.salvage = Some((file, scanner.at()));
-                break;
-            }
+        if let Some(header) = next_sound_header(&mut scanner, end.position)? {
+            self.missing_below = Header(&header).base_offset();
+            self.salvage = Some((file, scanner.at()));
         }
         Ok(())
     }
+}
+
+impl Donation {
+    /// Reads about `max_bytes` of sound batches. It blocks on the disk.
+    pub fn run(mut self, max_bytes: usize) -> io::Result<Found> {
+        let (end, nothing) = (self.segment.end(), Found::NothingBelow(self.segment.end().offset));
+        let gate = self.lease.enter()?;
+        let file = disk::if_present(self.segment.file.get(&self.lease.folder))?;
+        drop(gate);
+        let Some(file) = file else { return Ok(nothing) };
+        let end = Mark { position: end.position.min(file.size()?), ..end };
+        let (mut scanner, mut bytes) = (Scanner::new(file, self.from, end, BULK_BYTES), Vec::new());
+        while bytes.len() < max_bytes {
+            match sound_header(&mut scanner)? {
+                Some(header) => {
+                    if Header(&header).end_offset() > self.offset {
+                        bytes.extend_from_slice(scanner.batch(Header(&header))?.bytes());
+                    }
+                    scanner.skip(Header(&header));
+                }
+                None if !bytes.is_empty() => break,
+                None => match next_sound_header(&mut scanner, end.position)? {
+                    Some(header) if Header(&header).base_offset() <= self.offset => {}
+                    Some(header) => return Ok(Found::NothingBelow(Header(&header).base_offset())),
+                    None => return Ok(nothing),
+                },
+            }
+        }
+        Ok(Found::Batches(bytes))
+    }
+}
+
+/// Moves past bad bytes to the next sound batch. They may include a length, so it could start anywhere.
+fn next_sound_header(
+    scanner: &mut Scanner,
+    end: u64,
+) -> io::Result<Option<[u8; batch::HEADER_BYTES]>> {
+    let from = scanner.at();
+    for position in from.position + 1..end {
+        scanner.seek(Mark { position, ..from });
+        if let Some(header) = sound_header(scanner)? {
+            return Ok(Some(header));
+        }
+    }
+    Ok(None)
 }
 
 /// The header of the batch at the scanner, if there is one and it is sound.

@@ -1,0 +1,128 @@
+//! Writing logs back steadily, `flush.ms`, and the disk's reserve.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_log::Log;
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{blocking, complain, tend};
+use crate::broker::Broker;
+use crate::replicas::Partition;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A log that has changed gets a checkpoint within this many sweeps, each log at its own turn.
+const SWEEPS_PER_TURN: u64 = 30;
+/// Or as soon as a restart would have this much to read.
+const MOST_UNSAVED_BYTES: u64 = 64 << 20;
+/// A sync is mostly waiting, and a file system commits several together.
+const SYNCS_AT_ONCE: usize = 8;
+/// A smaller `flush.ms` counts as this.
+const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Flushes a log, saves its checkpoint, and removes the segments that it has discarded. It blocks.
+pub fn checkpoint(partition: &Arc<Partition>) -> io::Result<()> {
+    // Records that are all deleted still take up room, until their segment is closed.
+    let is_hidden = |log: &mut Log| log.start_offset() == log.end_offset() && log.size_bytes() > 0;
+    if tend(partition, is_hidden)? {
+        complain(partition, "close a segment", super::cleanup::expire(partition));
+    }
+    let high_watermark = partition.read(|replica| replica.high_watermark()).unwrap_or(0);
+    let job = tend(partition, |log| {
+        log.forget_decided_transactions(high_watermark);
+        log.checkpoint_job()
+    });
+    let Some(flushed) = job?.map(|job| job.run()) else { return Ok(()) };
+    tend(partition, |log| log.finish_flush(flushed))?
+}
+
+/// Whether appends are being refused for lack of room.
+pub fn disk_is_full(broker: &Broker) -> bool {
+    let admitted = broker.replicas.disk.admit(&broker.settings.data_dir, 1);
+    admitted.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull)
+}
+
+pub(super) async fn save_forever(broker: Arc<Broker>) {
+    let mut was_full = false;
+    for sweep in 1.. {
+        was_full = watch_reserve(&broker, was_full);
+        let mut due = broker.replicas.all();
+        due.retain(|partition| {
+            let turn = (partition.id.topic.as_u128() as u32 as u64) + partition.id.index as u64;
+            let has_turn = turn % SWEEPS_PER_TURN == sweep % SWEEPS_PER_TURN;
+            partition.read(|replica| is_due(replica.log(), has_turn)).unwrap_or(false)
+        });
+        for_each(due, "save a checkpoint", checkpoint).await;
+        sleep(SWEEP_INTERVAL).await;
+    }
+}
+
+fn is_due(log: &Log, has_turn: bool) -> bool {
+    log.has_unsaved_changes()
+        && (has_turn
+            || log.needs_checkpoint()
+            || log.bytes_since_checkpoint() >= MOST_UNSAVED_BYTES)
+}
+
+fn watch_reserve(broker: &Broker, was_full: bool) -> bool {
+    broker.replicas.disk.set_reserve(broker.config().disk_reserve_bytes);
+    let (is_full, data_dir) = (disk_is_full(broker), broker.settings.data_dir.display());
+    match (was_full, is_full) {
+        (false, true) => tracing::error!(
+            %data_dir,
+            "the disk is down to disk.reserve.bytes, so writes are refused: \
+             delete records or a topic, shorten retention, or grow the disk"
+        ),
+        (true, false) => tracing::info!(%data_dir, "the disk has room again"),
+        _ => {}
+    }
+    is_full
+}
+
+/// Flushes the logs that have a `flush.ms`, that often.
+pub(super) async fn flush_forever(broker: Arc<Broker>) {
+    let mut applied = broker.replicas.applied();
+    loop {
+        applied.mark_unchanged();
+        let start = Instant::now();
+        let schedule = |partition: Arc<Partition>| {
+            let interval = Duration::from_millis(partition.configs().topic.flush_ms? as u64);
+            Some((partition, interval.max(SHORTEST_FLUSH_INTERVAL), start))
+        };
+        let mut timers: Vec<_> = broker.replicas.all().into_iter().filter_map(schedule).collect();
+        // The list costs a look at every replica, so it serves for a sweep at least.
+        while start.elapsed() < SWEEP_INTERVAL || !applied.has_changed().unwrap_or(false) {
+            let (now, mut due) = (Instant::now(), Vec::new());
+            for (partition, interval, at) in timers.iter_mut().filter(|(.., at)| *at <= now) {
+                *at = now + *interval;
+                let is_dirty = |log: &Log| log.flushed_offset() < log.end_offset();
+                if partition.read(|replica| is_dirty(replica.log())) == Ok(true) {
+                    due.push(partition.clone());
+                }
+            }
+            for_each(due, "flush", flush).await;
+            let next = timers.iter().map(|(.., at)| *at).fold(now + SWEEP_INTERVAL, Instant::min);
+            sleep_until(next).await;
+        }
+    }
+}
+
+fn flush(partition: &Arc<Partition>) -> io::Result<()> {
+    let Some(flushed) = tend(partition, Log::flush_job)?.map(|job| job.run()) else {
+        return Ok(());
+    };
+    tend(partition, |log| log.finish_flush(flushed))?
+}
+
+async fn for_each(
+    partitions: Vec<Arc<Partition>>,
+    chore: &'static str,
+    work: fn(&Arc<Partition>) -> io::Result<()>,
+) {
+    let each = |partition: Arc<Partition>| async move {
+        let _ = blocking(move || Ok(complain(&partition, chore, work(&partition)))).await;
+    };
+    stream::iter(partitions).for_each_concurrent(SYNCS_AT_ONCE, each).await;
+}

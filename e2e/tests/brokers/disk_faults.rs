@@ -1,0 +1,161 @@
+//! Full disks, and damaged segments.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use evenkeel_e2e::client::{check, fetch_from};
+use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, values};
+use kafka_protocol::ResponseError;
+
+use crate::storage::{delete_records, files};
+
+const VALUES: [&str; 3] = ["first", "second", "third"];
+
+async fn write_values(client: &Client, replicas: &[BrokerId]) -> Result<()> {
+    client.create_topic_on("t", &[replicas], &[]).await?;
+    for value in VALUES {
+        client.produce("t", 0, &[value]).await?;
+    }
+    Ok(())
+}
+
+/// Changes one byte of the second value in place, and returns the segment as it was.
+fn rot(cluster: &Cluster, broker: BrokerId) -> Result<Vec<u8>> {
+    use std::os::unix::fs::FileExt;
+    let path = &files(cluster, broker, "t", ".log")?[0];
+    let bytes = std::fs::read(path)?;
+    let position =
+        bytes.windows(6).position(|window| window == b"second").context("no such value")?;
+    std::fs::File::options().write(true).open(path)?.write_all_at(b"S", position as u64)?;
+    Ok(bytes)
+}
+
+async fn wait_for_log(cluster: &Cluster, broker: BrokerId, text: &str) -> Result<()> {
+    eventually(text, async || {
+        ensure!(cluster.broker(broker).log().contains(text));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_scrub_finds_rot_on_a_leader_or_a_follower_and_a_replica_mends_it() -> Result<()> {
+    let cluster =
+        Cluster::evenkeel(2).secret("a secret").set("log.scrub.interval.ms", 50).start().await?;
+    let client = cluster.client();
+    write_values(&client, &[0, 1]).await?;
+    for broker in [0, 1] {
+        let sound = rot(&cluster, broker)?;
+        wait_for_log(&cluster, broker, "mended a damaged segment").await?;
+        assert_eq!(std::fs::read(&files(&cluster, broker, "t", ".log")?[0])?, sound);
+    }
+    assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
+    assert_eq!(values(&client.read_all("t", 0).await?)[..3], VALUES);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lone_copy_that_rotted_while_stopped_is_set_aside_and_never_served() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).start().await?;
+    let client = cluster.client();
+    write_values(&client, &[0]).await?;
+    cluster.stop(0).await?;
+    let size = rot(&cluster, 0)?.len() as u64;
+    std::fs::remove_file(&files(&cluster, 0, "t", ".index")?[0])?;
+    cluster.start(0).await?;
+
+    assert_eq!(values(&client.read_all("t", 0).await?), ["first", "third"]);
+    assert_eq!(files(&cluster, 0, "t", ".damaged")?[0].metadata()?.len(), size);
+    assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
+    wait_for_log(&cluster, 0, "no replica has these damaged records").await
+}
+
+#[tokio::test]
+async fn no_damaged_record_is_given_up_while_a_replica_is_away() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(3).set("log.scrub.interval.ms", 50).start().await?;
+    let client = cluster.client();
+    write_values(&client, &[0, 1]).await?;
+    cluster.stop(1).await?;
+    rot(&cluster, 0)?;
+    wait_for_log(&cluster, 0, "waits for these brokers").await?;
+    let fetched = fetch_from(&mut client.connect_to(0).await?, "t", 0, 1).await;
+    let fetched = fetched.and_then(|data| check(data.error_code, None));
+    assert_eq!(kafka_error(&fetched), Some(ResponseError::KafkaStorageError));
+    assert!(
+        cluster.broker(0).http_get("/metrics").await?.1.contains("evenkeel_damaged_replicas 1")
+    );
+
+    cluster.start(1).await?;
+    assert_eq!(values(&client.read_all("t", 0).await?), VALUES);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_reserve_can_be_changed_while_the_broker_runs() -> Result<()> {
+    let cluster = Cluster::evenkeel(1).start().await?;
+    let client = cluster.client();
+    write_values(&client, &[0]).await?;
+    client.set_broker_configs(None, &[("disk.reserve.bytes", &i64::MAX.to_string())]).await?;
+    wait_for_log(&cluster, 0, "writes are refused").await?;
+    let refused = client.produce("t", 0, &["refused"]).await;
+    assert_eq!(kafka_error(&refused), Some(ResponseError::KafkaStorageError));
+    client.set_broker_configs(None, &[("disk.reserve.bytes", "0")]).await?;
+    wait_for_log(&cluster, 0, "the disk has room again").await?;
+    assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
+    Ok(())
+}
+
+/// Writes until the broker refuses, and returns how many records it took.
+async fn fill(client: &Client, topic: &str) -> Result<usize> {
+    for count in 0..100 {
+        let result = client.produce(topic, 0, &[vec![b'x'; 500_000]]).await;
+        if result.is_err() {
+            assert_eq!(kafka_error(&result), Some(ResponseError::KafkaStorageError));
+            return Ok(count);
+        }
+    }
+    anyhow::bail!("the disk never filled")
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).prepare().await?;
+    let data_dir = cluster.broker(0).data_dir.clone();
+    std::fs::create_dir_all(&data_dir)?;
+    // A file system of 16 MiB that only this broker sees, and that goes when it does.
+    let mount = r#"mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@""#;
+    let wrapper =
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, &data_dir.to_string_lossy()]
+            .map(String::from);
+    if !Command::new(&wrapper[0])
+        .args(&wrapper[1..])
+        .arg("true")
+        .status()
+        .is_ok_and(|s| s.success())
+    {
+        // Straight to the stream, because the test runner hides what `eprintln!` prints.
+        let notice = b"SKIPPED: the full-disk test needs `unshare` and user namespaces\n";
+        return Ok(std::io::Write::write_all(&mut std::io::stderr(), notice)?);
+    }
+    cluster.broker_mut(0).wrapper = wrapper.into();
+    cluster.start_all().await?;
+    let client = cluster.client();
+    for topic in ["one", "two"] {
+        client.create_topic(topic, 1, 1, &[]).await?;
+    }
+    let has_room = async || {
+        eventually("there is room", async || client.produce("two", 0, &[vec![b'x'; 900_000]]).await)
+            .await
+    };
+
+    let written = fill(&client, "one").await?;
+    assert!(written > 20);
+    assert_eq!(client.read_all("one", 0).await?.len(), written);
+    client.delete_topic("one").await?;
+    assert_eq!(has_room().await?, 0);
+
+    let end = 1 + fill(&client, "two").await? as i64;
+    assert_eq!(delete_records(&client, "two", -1).await?, end);
+    assert_eq!(has_room().await?, end);
+    Ok(())
+}
