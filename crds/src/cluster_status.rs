@@ -29,6 +29,10 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
 
+    /// The keys of spec.config that the operator has set as dynamic defaults of the cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dynamic_config: Vec<String>,
+
     /// The largest size that a broker's claim asks for. spec.storage.size can't go below it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]

@@ -69,3 +69,25 @@ replace_image() {
   done
   echo "$build" >"$mark"
 }
+
+# Stands in for an application's image, with no registry to pull one from.
+load_kcat() {
+  local kcat
+  kcat=$("$E2E/scripts/tool" kcat)/bin/kcat
+  exclusively load_programs kcat:local "$kcat" /bin/sh "$(type -P sleep)"
+  echo kcat:local
+}
+
+# load_programs NAME:TAG PROGRAM...
+load_programs() {
+  local name=$1 root=$STATE/programs program library
+  shift
+  rm -rf "$root"{,.parts}
+  for program; do
+    install -D "$program" "$root/bin/${program##*/}"
+    for library in $(ldd "$program" | grep -o '/[^ ]*'); do install -D "$library" "$root$library"; done
+  done
+  make_archive "$name" "$root" '{"Env":["PATH=/bin"]}'
+  load_archive "$root.tar"
+  rm -r "$root"{,.tar}
+}

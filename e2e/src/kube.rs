@@ -69,6 +69,12 @@ impl Kube {
         Ok(Process::start(command)?.finish_within(3 * PATIENCE).await?.success()?.trim().into())
     }
 
+    /// Loads an image with a shell and kcat on every node, and returns its name.
+    pub async fn load_kcat_image(&self) -> Result<String> {
+        let load = Process::start(local_kube(&["kcat-image"]))?;
+        Ok(load.finish_within(3 * PATIENCE).await?.success()?.trim().into())
+    }
+
     /// Installs the chart as Deployment `evenkeel`, watching only this namespace, with more `key=value` settings.
     pub async fn install_operator(&self, values: &[&str]) -> Result<()> {
         let image = self.load_image(None).await?;

@@ -31,13 +31,40 @@ pub struct Context {
     pub events: Events,
     /// What `/metrics` serves.
     pub metrics: Arc<Metrics>,
-    /// The image for clusters that name none.
-    pub default_image: String,
+    /// What the operator's flags decide for every cluster.
+    pub defaults: Defaults,
+}
+
+/// What a KafkaCluster doesn't say.
+#[derive(Clone, Debug)]
+pub struct Defaults {
+    /// The image for new clusters that name none.
+    pub image: String,
+    /// The pull policy for clusters that name no image.
+    pub image_pull_policy: Option<String>,
     /// The suffix of Service names in DNS, such as `cluster.local`.
     pub cluster_domain: String,
 }
 
 impl Context {
+    /// A context with empty caches, whose Events come from `identity`.
+    pub fn new(
+        client: Client,
+        identity: String,
+        metrics: Arc<Metrics>,
+        defaults: Defaults,
+    ) -> Self {
+        let events = Events::start(client.clone(), identity);
+        Self {
+            client,
+            clusters: Cache::default(),
+            plans: Cache::default(),
+            events,
+            metrics,
+            defaults,
+        }
+    }
+
     /// Replaces an object's status, unless it is the same or the object is gone.
     pub async fn write_status<K: Managed>(
         &self,

@@ -4,9 +4,14 @@
 //! Each worker runs passes over its one cluster, so that no cluster waits for another.
 
 pub mod cache;
+mod cluster;
 pub mod conditions;
 pub mod context;
 pub mod events;
+pub mod http;
+pub mod lease;
 pub mod metrics;
 pub mod owned;
 pub mod plan;
+pub mod watch;
+mod worker;

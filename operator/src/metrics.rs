@@ -32,6 +32,7 @@ pub struct Metrics {
     clusters: Clusters,
     pass_duration: Histogram,
     leader: Gauge,
+    memory: Gauge,
 }
 
 impl Default for Metrics {
@@ -51,7 +52,14 @@ impl Default for Metrics {
             pass_duration.clone(),
         );
         registry.register_collector(Box::new(clusters.clone()));
-        Self { registry, clusters, pass_duration, leader }
+        let memory = Gauge::default();
+        registry.register_with_unit(
+            "process_resident_memory",
+            "The operator's resident memory",
+            Unit::Bytes,
+            memory.clone(),
+        );
+        Self { registry, clusters, pass_duration, leader, memory }
     }
 }
 
@@ -78,10 +86,18 @@ impl Metrics {
 
     /// The metrics as OpenMetrics text.
     pub fn encode(&self) -> String {
+        self.memory.set(resident_bytes().unwrap_or(0));
         let mut page = String::new();
         text::encode(&mut page, &self.registry).expect("writing to a String can't fail");
         page
     }
+}
+
+fn resident_bytes() -> Option<i64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kibibytes.trim().parse::<i64>().ok()? * 1024)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -398,6 +398,11 @@ spec:
                   x-kubernetes-list-map-keys:
                     - type
                   x-kubernetes-list-type: map
+                dynamicConfig:
+                  description: The keys of spec.config that the operator has set as dynamic defaults of the cluster.
+                  items:
+                    type: string
+                  type: array
                 image:
                   description: The image that brokers run while spec.image is empty.
                   nullable: true

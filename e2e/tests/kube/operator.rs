@@ -1,0 +1,180 @@
+//! The operator as a workload: its Lease, its reach, its cost at rest, and its removal.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use evenkeel_e2e::{Kube, eventually};
+use serde_json::{Value, json};
+
+use crate::demo::{CLUSTER, Demo, PARTITIONS, items, resource, text, wait_for_reason};
+
+#[tokio::test]
+async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<()> {
+    let demo = Demo::start("operator", &["replicas=2"]).await?;
+    let brokers = demo.uids("pods").await?;
+    let mut writer = demo.start_writer().await?;
+
+    an_attached_cluster_is_managed_while_another_is_unreachable(&demo.kube).await?;
+    a_standby_takes_over(&demo.kube).await?;
+    two_hundred_plans_at_rest_are_never_written(&demo.kube).await?;
+    nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(&demo).await?;
+
+    demo.kube.install_operator(&["log.format=json"]).await?;
+    demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
+    demo.wait_until_ready().await?;
+    demo.kube.helm(&["uninstall", "evenkeel", "--wait"]).await?;
+    demo.kube.get(CLUSTER).await.context("uninstalling removed the CRDs")?;
+    writer.wait_for_progress(PARTITIONS).await?;
+    ensure!(
+        demo.restarted_since(&brokers).await?.is_empty(),
+        "upgrading or uninstalling restarted a broker"
+    );
+    demo.check_records(writer.finish().await?).await
+}
+
+async fn an_attached_cluster_is_managed_while_another_is_unreachable(kube: &Kube) -> Result<()> {
+    let attach = |servers: &str, secret: &str| json!({"attach": {"bootstrapServers": servers, "secretName": secret}});
+    kube.apply(&resource("KafkaCluster", "lost", attach(&kube.bootstrap("absent"), ""))).await?;
+    kube.apply(&resource("PartitionPlan", "lost", json!({"cluster": "lost"}))).await?;
+    kube.apply(&resource("KafkaCluster", "attached", attach(&kube.bootstrap("demo"), "login")))
+        .await?;
+    ensure!(wait_for_reason(kube, "ekc/attached", "InvalidConfig").await?.contains("Secret login"));
+    kube.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "login",
+        "--from-literal=client.properties=client.id=test",
+    ])
+    .await?;
+    kube.wait_for_condition("ekc/attached", "Ready").await?;
+    let (attached, demo) = (kube.get("ekc/attached").await?, kube.get(CLUSTER).await?);
+    ensure!(attached["status"]["clusterId"] == demo["status"]["clusterId"]);
+    ensure!(items(&attached["status"]["brokers"]).len() == 3);
+
+    let topics = json!([{"name": "elsewhere", "partitions": 1, "replicationFactor": 1}]);
+    let partitions = json!([{"topic": "elsewhere", "partition": 0, "replicas": [2, 1]}]);
+    let plan = json!({"cluster": "attached", "topics": topics, "partitions": partitions});
+    kube.apply(&resource("PartitionPlan", "elsewhere", plan)).await?;
+    kube.wait_for_condition("pp/elsewhere", "Ready").await?;
+    ensure!(wait_for_reason(kube, "ekc/lost", "Connecting").await?.contains("absent"));
+
+    kube.kubectl(&["delete", "ekc/lost", "ekc/attached", "--timeout=90s"]).await?;
+    kube.kubectl(&["delete", "pp/lost", "pp/elsewhere", "--timeout=90s"]).await.map(drop)
+}
+
+async fn lease_holder(kube: &Kube) -> Result<String> {
+    Ok(text(&kube.get("lease/evenkeel").await?["spec"]["holderIdentity"]).to_owned())
+}
+
+async fn a_standby_takes_over(kube: &Kube) -> Result<()> {
+    let first = lease_holder(kube).await?;
+    kube.kubectl(&["delete", "pod", &first]).await?;
+    kube.patch("pp/orders", json!({"spec": {"mode": "Once"}})).await?;
+    kube.wait_for_condition("pp/orders", "Ready").await?;
+    ensure!(lease_holder(kube).await? != first);
+    Ok(())
+}
+
+/// The value of one series of the working operator.
+async fn metric(kube: &Kube, series: &str) -> Result<f64> {
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}:8080/proxy/metrics",
+        kube.namespace(),
+        lease_holder(kube).await?
+    );
+    let page = kube.kubectl(&["get", "--raw", &path]).await?;
+    let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("no {series} in:\n{page}"))?.parse()?)
+}
+
+async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> {
+    let plan = |index| {
+        let name = format!("idle-{index}");
+        resource(
+            "PartitionPlan",
+            &name,
+            json!({"cluster": "demo", "topics": [{"name": name, "partitions": 1}]}),
+        )
+    };
+    kube.apply(&(0..200).map(plan).collect::<Vec<_>>().join("\n")).await?;
+    let is_settled = |plan: &Value| {
+        let holding = items(&plan["status"]["conditions"]).iter().filter(|c| c["status"] == "True");
+        holding.map(|condition| text(&condition["type"])).eq(["Ready", "LeadersBalanced"])
+    };
+    let before = kube
+        .wait_for("pp", "all plans are ready", |list| items(&list["items"]).iter().all(is_settled))
+        .await?;
+
+    let passes = async || metric(kube, "evenkeel_operator_reconcile_duration_seconds_count").await;
+    let (first, started) = (passes().await?, Instant::now());
+    eventually("a few more passes have run", async || {
+        ensure!(passes().await? >= first + 3.0);
+        Ok(())
+    })
+    .await?;
+    let (count, took) = (passes().await? - first, started.elapsed());
+    ensure!(
+        took > Duration::from_secs_f64(count / 2.0),
+        "{count} passes in {took:?}: it is not at rest"
+    );
+    ensure!(kube.get("pp").await?["items"] == before["items"], "a plan at rest was written");
+
+    let labels = format!(r#"kafka_namespace="{}",kafka_cluster="demo""#, kube.namespace());
+    ensure!(
+        metric(
+            kube,
+            &format!(r#"evenkeel_plan_partitions{{{labels},plan="idle-7",state="in_place"}}"#)
+        )
+        .await?
+            == 1.0
+    );
+    let memory = metric(kube, "process_resident_memory_bytes").await? / f64::from(1 << 20);
+    println!("with 200 plans at rest the operator holds {memory:.1} MiB");
+    ensure!(memory < 40.0, "the operator holds {memory:.1} MiB");
+    Ok(())
+}
+
+async fn nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(
+    demo: &Demo,
+) -> Result<()> {
+    let kube = &demo.kube;
+    kube.kubectl(&["label", CLUSTER, "app.kubernetes.io/instance=tracked"]).await?;
+    let secret = kube.get("secret/demo-cluster-secret").await?;
+    kube.kubectl(&["delete", "secret/demo-cluster-secret", "service/demo", "pdb/demo"]).await?;
+    kube.kubectl(&[
+        "wait",
+        "--for=create",
+        "secret/demo-cluster-secret",
+        "service/demo",
+        "pdb/demo",
+        "--timeout=90s",
+    ])
+    .await?;
+    ensure!(
+        kube.get("secret/demo-cluster-secret").await?["data"] == secret["data"],
+        "the secret changed"
+    );
+
+    let all = "pods,pvc,services,configmaps,secrets,pdb,pp";
+    let tracked = kube
+        .kubectl(&["get", all, "--selector=app.kubernetes.io/instance=tracked", "--output=name"])
+        .await?;
+    ensure!(tracked.is_empty(), "{tracked} carry the tracking label");
+    ensure!(kube.get(CLUSTER).await?["metadata"]["generation"] == 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_operator_that_is_limited_to_a_namespace_has_no_rights_in_another() -> Result<()> {
+    let kube = Kube::new("rights").await?;
+    kube.install_operator(&[]).await?;
+    let account = format!("--as=system:serviceaccount:{}:evenkeel", kube.namespace());
+    let can = async |args: &[&str]| {
+        kube.kubectl(&[&["auth", "can-i", &account], args].concat()).await.is_ok()
+    };
+    ensure!(can(&["create", "pods"]).await);
+    ensure!(!can(&["create", "pods", "--namespace=default"]).await);
+    ensure!(!can(&["list", "secrets"]).await);
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! What `kubectl apply` takes and refuses, before any operator sees it.
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{Kube, Output, Process};
+use serde_json::{Value, json};
+
+use crate::demo::resource;
+
+async fn with_crds(test: &str) -> Result<Kube> {
+    let kube = Kube::new(test).await?;
+    kube.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
+    kube.kubectl(&["wait", "--for=condition=Established", "--filename=crds/"]).await?;
+    Ok(kube)
+}
+
+/// One kubectl for a whole table, which reports on each resource by name.
+async fn try_applying(kube: &Kube, resources: impl Iterator<Item = String>) -> Result<Output> {
+    let apply = kube.kubectl_command(&["create", "--dry-run=server", "--filename=-"]);
+    Process::start_with_input(apply, resources.collect::<Vec<_>>().join("\n"))?.finish().await
+}
+
+fn placing(replicas: Value) -> Value {
+    json!({"cluster": "demo", "partitions": [{"topic": "t", "partition": 0, "replicas": replicas}]})
+}
+
+#[tokio::test]
+async fn mistakes_are_refused_with_their_cause() -> Result<()> {
+    let kube = with_crds("refused").await?;
+    let (cluster, plan) = ("KafkaCluster", "PartitionPlan");
+    let attach = json!({"bootstrapServers": "kafka:9092"});
+    let placement = json!({"topic": "t", "partition": 0, "replicas": [0]});
+    let mistakes = [
+        (plan, placing(json!([1, 2, 1])), "a broker is listed twice"),
+        (plan, placing(json!([])), "at least 1 items"),
+        (plan, placing(json!([-1])), "greater than or equal to 0"),
+        (plan, placing(json!([1u64 << 31])), "less than or equal to"),
+        (plan, json!({"cluster": "demo", "partitions": [placement, placement]}), "Duplicate value"),
+        (plan, json!({"cluster": "demo", "topics": [{"name": ".."}]}), "spec.topics[0].name"),
+        (plan, json!({"cluster": "demo", "mode": "keep"}), "Unsupported value"),
+        (cluster, json!({}), "set either brokers"),
+        (cluster, json!({"brokers": 3, "attach": attach}), "set either brokers"),
+        (cluster, json!({"attach": attach, "storage": {}}), "an attached cluster has no pods"),
+        (cluster, json!({"attach": {"bootstrapServers": "kafka"}}), "bootstrapServers"),
+        (cluster, json!({"brokers": 3, "config": {"broker.rack": "a"}}), "set by spec.rackLabel"),
+        (cluster, json!({"brokers": 3, "config": {"node.id": 1}}), "set by the operator"),
+        (cluster, json!({"brokers": 3, "moves": {"throttle": "50m"}}), "spec.moves.throttle"),
+        (cluster, json!({"brokers": 3, "moves": {"throttle": 0}}), "spec.moves.throttle"),
+    ];
+    let resources = mistakes
+        .iter()
+        .enumerate()
+        .map(|(at, (kind, spec, _))| resource(kind, &format!("case-{at}"), spec.clone()));
+    let output = try_applying(&kube, resources).await?;
+    for (at, (_, spec, cause)) in mistakes.iter().enumerate() {
+        let answer = output
+            .stderr
+            .split("Error from server")
+            .find(|part| part.contains(&format!("\"case-{at}\"")));
+        ensure!(answer.is_some_and(|answer| answer.contains(cause)), "{spec} gave {answer:?}");
+    }
+
+    kube.apply(&resource(cluster, "demo", json!({"brokers": 1, "storage": {"size": "20Gi"}})))
+        .await?;
+    for smaller in [json!({"size": "20G"}), Value::Null] {
+        let shrunk = kube.patch("ekc/demo", json!({"spec": {"storage": smaller}})).await;
+        ensure!(format!("{shrunk:?}").contains("can't shrink"), "{shrunk:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_examples_unquoted_values_and_the_largest_plan_are_accepted() -> Result<()> {
+    let kube = with_crds("accepted").await?;
+    kube.kubectl(&["apply", "--dry-run=server", "--filename=examples/"]).await?;
+
+    let config = json!({"a": 72, "b": 0.5, "c": true, "d": "text"});
+    let throttles = [json!("50Mi"), json!("50M"), json!("50MB/s"), json!(1000), json!("unlimited")];
+    let clusters = throttles.map(|throttle| {
+        let spec = json!({"brokers": 3, "config": config, "moves": {"throttle": throttle}, "resources": {"limits": {"cpu": 0.5}}});
+        resource("KafkaCluster", "demo", spec)
+    });
+    let placement =
+        |index| json!({"topic": "orders", "partition": index, "replicas": [0, 1, 2, 3, 4]});
+    let partitions: Vec<_> = (0..10_000).map(placement).collect();
+    let plan =
+        resource("PartitionPlan", "large", json!({"cluster": "demo", "partitions": partitions}));
+    try_applying(&kube, clusters.into_iter().chain([plan])).await?.success().map(drop)
+}

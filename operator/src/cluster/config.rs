@@ -1,0 +1,160 @@
+//! Applies `spec.config`: as defaults of the whole cluster where the brokers take a setting while
+//! they run, and otherwise through each pod's file. The brokers say which is which.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use evenkeel_admin::{Admin, Error};
+use evenkeel_crds::{Config, KafkaCluster};
+use evenkeel_planner::FailureKind;
+
+use super::facts::View;
+
+/// Someone may have changed a setting with `kafka-configs`.
+const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// The dynamic settings that the operator manages. Defaults that others set are left alone.
+#[derive(Default)]
+pub struct DynamicConfig {
+    last: Option<Checked>,
+}
+
+struct Checked {
+    at: Instant,
+    generation: Option<i64>,
+    keys: BTreeSet<String>,
+    refusal: Option<String>,
+}
+
+impl DynamicConfig {
+    /// Their keys; from the status, until this process has asked a broker.
+    pub fn keys(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
+        match &self.last {
+            Some(checked) => checked.keys.clone(),
+            None => {
+                cluster.status.iter().flat_map(|status| status.dynamic_config.clone()).collect()
+            }
+        }
+    }
+
+    /// Whether [`Self::keys`] covers this generation of the spec.
+    pub fn is_known(&self, cluster: &KafkaCluster) -> bool {
+        self.checked(cluster).is_some()
+    }
+
+    /// Why the brokers refused this generation's values, if they did.
+    pub fn refusal(&self, cluster: &KafkaCluster) -> Option<&str> {
+        self.checked(cluster)?.refusal.as_deref()
+    }
+
+    fn checked(&self, cluster: &KafkaCluster) -> Option<&Checked> {
+        self.last.as_ref().filter(|checked| checked.generation == cluster.metadata.generation)
+    }
+
+    /// Makes the brokers' defaults match the spec, and returns the keys that it changed.
+    pub async fn apply(
+        &mut self,
+        admin: &Admin,
+        view: &View,
+        cluster: &KafkaCluster,
+    ) -> Result<Vec<String>, Error> {
+        if self.checked(cluster).is_some_and(|checked| checked.at.elapsed() < CHECK_AGAIN_AFTER) {
+            return Ok(Vec::new());
+        }
+        let (config, managed) = (&cluster.spec.config, self.keys(cluster));
+        let mut checked = Checked {
+            at: Instant::now(),
+            generation: cluster.metadata.generation,
+            keys: BTreeSet::new(),
+            refusal: None,
+        };
+        let mut changed = Vec::new();
+        if !config.is_empty() || !managed.is_empty() {
+            let described =
+                admin.broker_configs(Some(view.controller.ok_or(Error::NoBrokers)?)).await?;
+            let is_dynamic =
+                |key: &&String| described.get(*key).is_some_and(|entry| !entry.read_only);
+            checked.keys = config.keys().filter(is_dynamic).cloned().collect();
+            let current = admin
+                .broker_configs(None)
+                .await?
+                .into_iter()
+                .map(|(key, entry)| (key, entry.value));
+            let changes = changes(config, &checked.keys, &managed, &current.collect());
+            if !changes.is_empty() {
+                match admin.alter_broker_configs(None, &changes).await {
+                    Ok(()) => changed.extend(changes.into_keys()),
+                    Err(error) if error.kind() == FailureKind::Refused => {
+                        checked.keys.extend(managed);
+                        checked.refusal = Some(error.to_string());
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        self.last = Some(checked);
+        Ok(changed)
+    }
+}
+
+type Values = BTreeMap<String, Option<String>>;
+
+/// What to set, or with `None` to delete, among the keys that are or were ours.
+fn changes(
+    config: &Config,
+    dynamic: &BTreeSet<String>,
+    managed: &BTreeSet<String>,
+    current: &Values,
+) -> Values {
+    let wanted =
+        |key: &String| config.get(key).filter(|_| dynamic.contains(key)).map(ToString::to_string);
+    let all = dynamic.union(managed).map(|key| (key.clone(), wanted(key)));
+    all.filter(|(key, wanted)| *wanted != current.get(key).cloned().flatten()).collect()
+}
+
+/// The settings for a new pod's file. The first pods get all, having no broker to ask.
+pub fn for_file(config: &Config, dynamic: &BTreeSet<String>) -> Config {
+    config
+        .iter()
+        .filter(|(key, _)| !dynamic.contains(*key))
+        .map(|(k, v)| (k.clone(), v.clone()))
+        .collect()
+}
+
+/// Whether a broker that started with `file` runs with anything but `wanted`. A dynamic default
+/// overrides its file, but can't take a setting out of it.
+pub fn needs_restart(file: &Config, wanted: &Config, dynamic: &BTreeSet<String>) -> bool {
+    let is_overridden = |key: &String| wanted.contains_key(key) && dynamic.contains(key);
+    file.keys()
+        .chain(wanted.keys())
+        .any(|key| !is_overridden(key) && file.get(key) != wanted.get(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse<T: serde::de::DeserializeOwned>(text: &str) -> T {
+        evenkeel_crds::yaml::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn only_a_setting_that_no_dynamic_default_can_reach_restarts_a_broker() {
+        let restarts = |file, wanted| needs_restart(&parse(file), &parse(wanted), &parse("[live]"));
+        assert!(!restarts("{fixed: 1, live: 1}", "{fixed: '1', live: 2}"));
+        assert!(!restarts("{}", "{live: 2}"));
+        assert!(restarts("{fixed: 1}", "{fixed: 2}"));
+        assert!(restarts("{}", "{fixed: 2}"));
+        assert!(restarts("{live: 1}", "{}"));
+    }
+
+    #[test]
+    fn a_removed_setting_is_deleted_and_other_peoples_defaults_stay() {
+        let current = parse("{same: '1', old: '1', edited: '1', theirs: '1'}");
+        let config = parse("{same: 1, edited: 2, fixed: 3}");
+        let changes = changes(&config, &parse("[same, edited]"), &parse("[same, old]"), &current);
+        assert_eq!(changes, parse("{edited: '2', old: null}"));
+    }
+}

@@ -1,0 +1,338 @@
+//! Builds a broker's pod, and the ConfigMap that it waits for.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use evenkeel_crds::{Config, KafkaCluster};
+use evenkeel_planner::BrokerId;
+use evenkeel_wire::properties::escape;
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{ConfigMap, Container, Pod, PodSpec},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::{Resource, ResourceExt};
+use ring::digest;
+use serde_json::{Value, json};
+
+use super::{
+    names::{self, CLIENT_PORT, CONTAINER, HTTP_PORT, INTERNAL_PORT},
+    objects::typed,
+    template::Template,
+};
+use crate::{context::Defaults, owned};
+
+const USER: i64 = 65532;
+const DATA_DIR: &str = "/var/lib/evenkeel";
+const CONFIG_DIR: &str = "/etc/evenkeel/config";
+const SECRET_DIR: &str = "/etc/evenkeel/secret";
+const CONFIG_FILE: &str = "server.properties";
+
+/// Everything that a cluster's pods are made from.
+pub struct Blueprint<'a> {
+    pub cluster: &'a KafkaCluster,
+    pub defaults: &'a Defaults,
+    pub image: String,
+    /// The settings for the broker's file.
+    pub config: Config,
+    pub peers: Vec<BrokerId>,
+    pub cluster_id: Option<String>,
+    pub ipv6: bool,
+}
+
+impl Blueprint<'_> {
+    /// The pod of broker `id`. `nonce` sets its ConfigMap apart from those of its forerunners.
+    pub fn pod(&self, id: BrokerId, nonce: u32) -> Result<Pod, String> {
+        let template = Template::parse(&self.cluster.spec)?;
+        let name = names::broker(self.cluster, id);
+        let config_map = format!("{name}-config-{nonce:08x}");
+        let mut spec = self.base_spec(&name, &config_map);
+        spec.merge_from(template.pod.spec.unwrap_or_default());
+
+        let is_sidecar = !spec.containers.is_empty();
+        let mut broker = self.container(id, is_sidecar);
+        broker.merge_from(template.broker);
+        if is_sidecar {
+            broker.restart_policy = Some("Always".to_owned());
+            spec.init_containers.get_or_insert_default().push(broker);
+        } else {
+            spec.containers.push(broker);
+        }
+
+        let users = template.pod.metadata.unwrap_or_default();
+        let mut labels =
+            BTreeMap::from([("app.kubernetes.io/name".to_owned(), "evenkeel-broker".to_owned())]);
+        labels.extend(users.labels.into_iter().flatten().chain(broker_labels(self.cluster, id)));
+        let mut annotations = users.annotations.unwrap_or_default();
+        annotations.extend([
+            (names::REVISION.to_owned(), self.revision()),
+            (names::CONFIG.to_owned(), json!(self.config).to_string()),
+            (names::CONFIG_MAP.to_owned(), config_map),
+        ]);
+        let metadata = ObjectMeta {
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..owned::metadata(self.cluster, name)
+        };
+        Ok(Pod { metadata, spec: Some(spec), status: None })
+    }
+
+    /// Digests what the user wrote, not the pod made of it, so that a new operator restarts nothing.
+    pub fn revision(&self) -> String {
+        let spec = &self.cluster.spec;
+        let inputs =
+            json!([self.image, spec.effective_rack_label(), spec.resources, spec.pod_template]);
+        let digest = digest::digest(&digest::SHA256, inputs.to_string().as_bytes());
+        BASE64_URL_SAFE_NO_PAD.encode(&digest.as_ref()[..12])
+    }
+
+    /// Whether `pod` would found or join the cluster as a new pod would.
+    pub fn joins_alike(&self, pod: &Pod) -> bool {
+        let args = broker_container(pod).and_then(|container| container.args.as_deref());
+        let joining =
+            |arg: &&String| arg.starts_with("--peers=") || arg.starts_with("--cluster-id=");
+        args.unwrap_or_default().iter().filter(joining).eq(&self.join_args())
+    }
+
+    fn join_args(&self) -> Vec<String> {
+        let peers: Vec<_> = self.peers.iter().map(|&id| self.address(id, INTERNAL_PORT)).collect();
+        let cluster_id = self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}"));
+        [format!("--peers={}", peers.join(","))].into_iter().chain(cluster_id).collect()
+    }
+
+    fn address(&self, id: BrokerId, port: i32) -> String {
+        names::broker_address(self.cluster, &self.defaults.cluster_domain, id, port)
+    }
+
+    fn container(&self, id: BrokerId, is_sidecar: bool) -> Container {
+        let any = if self.ipv6 { "[::]" } else { "0.0.0.0" };
+        let mut args = vec![
+            format!("--node-id={id}"),
+            format!("--data-dir={DATA_DIR}"),
+            format!("--config={CONFIG_DIR}/{CONFIG_FILE}"),
+            format!("--cluster-secret-file={SECRET_DIR}/{}", names::SECRET_KEY),
+            format!("--listen={any}:{CLIENT_PORT}"),
+            format!("--advertise={}", self.address(id, CLIENT_PORT)),
+            format!("--internal-listen={any}:{INTERNAL_PORT}"),
+            format!("--internal-advertise={}", self.address(id, INTERNAL_PORT)),
+            format!("--http-listen={any}:{HTTP_PORT}"),
+        ];
+        args.extend(self.join_args());
+        let probe = |path: &str, period: i32, failures: i32| -> Value {
+            json!({
+                "httpGet": {"path": path, "port": HTTP_PORT},
+                "periodSeconds": period,
+                "timeoutSeconds": 5,
+                "failureThreshold": failures,
+            })
+        };
+        // Recovering large logs takes long, and killing the broker would only start it over. The
+        // containers of a sidecar's pod are held until this probe passes, so theirs waits for ready.
+        let startup = probe(if is_sidecar { "/readyz" } else { "/livez" }, 1, 86_400);
+        let pull_policy =
+            self.defaults.image_pull_policy.as_ref().filter(|_| self.cluster.spec.image.is_empty());
+        typed(json!({
+            "name": CONTAINER,
+            "image": self.image,
+            "imagePullPolicy": pull_policy,
+            "command": ["/usr/local/bin/evenkeel-broker"],
+            "args": args,
+            "ports": [
+                {"name": "kafka", "containerPort": CLIENT_PORT},
+                {"name": "kafka-internal", "containerPort": INTERNAL_PORT},
+                {"name": "broker-http", "containerPort": HTTP_PORT},
+            ],
+            "startupProbe": startup,
+            "readinessProbe": probe("/readyz", 1, 5),
+            "livenessProbe": probe("/livez", 10, 6),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": [
+                {"name": "evenkeel-data", "mountPath": DATA_DIR},
+                {"name": "evenkeel-config", "mountPath": CONFIG_DIR, "readOnly": true},
+                {"name": "evenkeel-secret", "mountPath": SECRET_DIR, "readOnly": true},
+            ],
+        }))
+    }
+
+    fn base_spec(&self, name: &str, config_map: &str) -> PodSpec {
+        let siblings = json!({"matchLabels": owned::labels(&self.cluster.name_any())});
+        let over_racks = self.cluster.spec.effective_rack_label().map(|label| {
+            json!([{"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": siblings}])
+        });
+        typed(json!({
+            "hostname": name,
+            "subdomain": names::headless_service(self.cluster),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 120,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "topologySpreadConstraints": over_racks,
+            // Not a second spread constraint: the scheduler scores none on a node without a rack label.
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+                "weight": 100,
+                "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
+            }]}},
+            "volumes": [
+                {"name": "evenkeel-data", "persistentVolumeClaim": {"claimName": name}},
+                {"name": "evenkeel-config", "configMap": {"name": config_map}},
+                {"name": "evenkeel-secret", "secret": {"secretName": names::secret(self.cluster), "defaultMode": 0o440}},
+            ],
+        }))
+    }
+}
+
+/// The labels of a broker's pod and claim.
+pub fn broker_labels(cluster: &KafkaCluster, id: BrokerId) -> BTreeMap<String, String> {
+    let mut labels = owned::labels(&cluster.name_any());
+    labels.insert(names::BROKER_LABEL.to_owned(), id.to_string());
+    labels
+}
+
+/// The broker's container, sidecar or not.
+pub fn broker_container(pod: &Pod) -> Option<&Container> {
+    let spec = pod.spec.as_ref()?;
+    spec.containers
+        .iter()
+        .chain(spec.init_containers.iter().flatten())
+        .find(|c| c.name == CONTAINER)
+}
+
+/// The settings that a pod was made with.
+pub fn config_of(pod: &Pod) -> Config {
+    let annotation = pod.annotations().get(names::CONFIG);
+    annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The ConfigMap that lets `pod` start, and that goes when the pod goes.
+pub fn config_map(
+    cluster: &KafkaCluster,
+    pod: &Pod,
+    name: String,
+    rack: Option<&str>,
+) -> ConfigMap {
+    let config = config_of(pod);
+    let users = config.iter().map(|(key, value)| (key.as_str(), value.0.as_str()));
+    let ours = rack
+        .map(|rack| ("broker.rack", rack))
+        .into_iter()
+        .chain([("auto.leader.rebalance.enable", "false")]);
+    let file = users
+        .chain(ours)
+        .map(|(key, value)| format!("{}={}\n", escape(key), escape(value)))
+        .collect();
+    ConfigMap {
+        metadata: ObjectMeta {
+            owner_references: Some(pod.owner_ref(&()).into_iter().collect()),
+            ..owned::metadata(cluster, name)
+        },
+        immutable: Some(true),
+        data: Some([(CONFIG_FILE.to_owned(), file)].into()),
+        binary_data: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_blueprint<T>(spec: &str, check: impl FnOnce(Blueprint) -> T) -> T {
+        let cluster = KafkaCluster::new("demo", evenkeel_crds::yaml::from_str(spec).unwrap());
+        let defaults =
+            Defaults { image: "e:1".into(), image_pull_policy: None, cluster_domain: "k8s".into() };
+        let (config, peers) = (cluster.spec.config.clone(), vec![0, 1]);
+        check(Blueprint {
+            cluster: &cluster,
+            defaults: &defaults,
+            image: "e:1".into(),
+            config,
+            peers,
+            cluster_id: None,
+            ipv6: false,
+        })
+    }
+
+    fn pod(spec: &str) -> Pod {
+        with_blueprint(spec, |blueprint| blueprint.pod(1, 7).unwrap())
+    }
+
+    #[test]
+    fn with_containers_in_the_template_the_broker_is_their_sidecar() {
+        let spec = pod(
+            "podTemplate: {spec: {containers: [{name: app}], initContainers: [{name: setup}]}}",
+        )
+        .spec
+        .unwrap();
+        let init = spec.init_containers.unwrap();
+        assert_eq!(
+            [&spec.containers[0].name, &init[0].name, &init[1].name],
+            ["app", "setup", CONTAINER]
+        );
+        assert_eq!(init[1].restart_policy.as_deref(), Some("Always"));
+    }
+
+    #[test]
+    fn a_container_named_broker_adjusts_the_brokers_own() {
+        let spec = pod("podTemplate: {spec: {containers: [{name: broker, env: [{name: A}]}]}}")
+            .spec
+            .unwrap();
+        assert_eq!((spec.containers.len(), spec.init_containers), (1, None));
+        assert!(spec.containers[0].env.is_some() && spec.containers[0].command.is_some());
+    }
+
+    #[test]
+    fn a_template_cannot_take_a_pod_out_of_its_cluster() {
+        let pod = pod(
+            "podTemplate: {metadata: {name: x, labels: {evenkeel.dev/cluster: other, team: a}}}",
+        );
+        assert_eq!(
+            [&pod.name_any(), &pod.labels()[owned::CLUSTER_LABEL], &pod.labels()["team"]],
+            ["demo-1", "demo", "a"]
+        );
+    }
+
+    #[test]
+    fn learning_the_cluster_id_or_scaling_is_no_new_revision() {
+        with_blueprint("{}", |first| {
+            let (pod, revision) = (first.pod(0, 0).unwrap(), first.revision());
+            assert!(first.joins_alike(&pod));
+            let later = Blueprint { cluster_id: Some("id".into()), peers: vec![0, 1, 2], ..first };
+            assert!(later.revision() == revision && !later.joins_alike(&pod));
+        });
+    }
+
+    #[test]
+    fn the_revision_of_a_spec_never_changes_since_that_would_restart_every_broker() {
+        let spec =
+            "{resources: {requests: {memory: 1Gi, cpu: 1}}, podTemplate: {spec: {b: 1, a: 2}}}";
+        assert_eq!(with_blueprint(spec, |blueprint| blueprint.revision()), "REVISION");
+    }
+
+    #[test]
+    fn a_value_cannot_add_a_line_to_the_brokers_file() {
+        let pod = pod(r#"config: {compression.type: "a\nnode.id=7"}"#);
+        let map = config_map(
+            &KafkaCluster::new("demo", Default::default()),
+            &pod,
+            "x".into(),
+            Some("zone-a"),
+        );
+        let settings =
+            evenkeel_wire::properties::parse(map.data.unwrap()[CONFIG_FILE].as_bytes()).unwrap();
+        let settings: Vec<_> =
+            settings.iter().map(|setting| (&*setting.key, &*setting.value)).collect();
+        let ours = [("broker.rack", "zone-a"), ("auto.leader.rebalance.enable", "false")];
+        assert_eq!(settings, [("compression.type", "a\nnode.id=7"), ours[0], ours[1]]);
+    }
+}

@@ -1,0 +1,317 @@
+//! Makes what a cluster lacks: its Secret, Services, claims, pods and their ConfigMaps.
+//!
+//! Nothing here deletes anything, or needs a broker to answer.
+
+use anyhow::Context as _;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use evenkeel_crds::{KafkaCluster, bytes};
+use evenkeel_planner::BrokerId;
+use k8s_openapi::{
+    api::core::v1::{Node, PersistentVolumeClaim, Secret, Service},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use super::{
+    facts::{Brokers, ClaimState, Leaving},
+    membership::Membership,
+    names::{self, CLIENT_PORT, HTTP_PORT, INTERNAL_PORT},
+    objects::{Kind, Kubernetes, Objects, describe, requested_size, typed},
+    pod::{self, Blueprint},
+    pod_state::{PodState, node_of},
+};
+use crate::{
+    conditions::{Cause, Progress},
+    events::Events,
+    owned::{self, Ownership, ownership},
+};
+
+/// One round of making things, and what stood in its way.
+pub struct Provision<'a> {
+    pub kubernetes: Kubernetes<'a>,
+    pub events: &'a Events,
+    pub obstacles: Vec<Progress>,
+}
+
+impl<'a> Provision<'a> {
+    fn cluster(&self) -> &'a KafkaCluster {
+        self.kubernetes.cluster
+    }
+
+    /// Makes what all brokers share, and returns whether pods can be made.
+    ///
+    /// A Secret that was deleted is put back as `known_secret`, since running brokers still use that.
+    pub async fn shared(
+        &mut self,
+        objects: &mut Objects,
+        known_secret: Option<&str>,
+    ) -> anyhow::Result<bool> {
+        let cluster = self.cluster();
+        let claims = objects.claims.values().map(Resource::meta);
+        let mut needed = claims
+            .chain(objects.services.iter().map(Resource::meta))
+            .chain(objects.secret.iter().map(Resource::meta));
+        if let Some(old) = needed.find(|meta| ownership(cluster, meta) == Ownership::Predecessor) {
+            let name = old.name.as_deref().unwrap_or_default();
+            let message = format!(
+                "Waiting for Kubernetes to delete {name}, of the last cluster of this name."
+            );
+            self.obstacles.push(Progress::Progressing(Cause::new("Starting", message)));
+            return Ok(false);
+        }
+        if objects.secret.is_none() {
+            objects.secret = self.create(&secret(cluster, known_secret)).await?;
+        }
+        for wanted in services(cluster) {
+            let Some(service) =
+                objects.services.iter_mut().find(|found| found.name_any() == wanted.name_any())
+            else {
+                objects.services.extend(self.create(&wanted).await?);
+                continue;
+            };
+            self.adopt(service).await?;
+            let selector =
+                |service: &Service| service.spec.as_ref().and_then(|spec| spec.selector.clone());
+            if selector(service) != selector(&wanted) {
+                service.spec.get_or_insert_default().selector = selector(&wanted);
+                let replaced = self
+                    .kubernetes
+                    .api()
+                    .replace(&wanted.name_any(), &Default::default(), service)
+                    .await;
+                *service = replaced.with_context(|| format!("repairing {}", describe(&wanted)))?;
+            }
+        }
+        let headless = names::headless_service(cluster);
+        Ok(objects.secret.is_some()
+            && objects.services.iter().any(|service| service.name_any() == headless))
+    }
+
+    /// Gives a claim to each broker that stays, and a pod to each that has not been stopped for good.
+    pub async fn brokers(
+        &mut self,
+        objects: &mut Objects,
+        brokers: &Brokers,
+        membership: &Membership,
+        blueprint: &Blueprint<'_>,
+    ) -> anyhow::Result<()> {
+        for &id in membership.staying.union(&membership.leaving) {
+            let broker = brokers.get(&id).cloned().unwrap_or_default();
+            let stays = membership.staying.contains(&id);
+            if broker.claim == ClaimState::Missing && stays {
+                objects.claims.extend(
+                    self.create(&claim(self.cluster(), id)).await?.map(|claim| (id, claim)),
+                );
+            }
+            // A pod made now would hold on to a deleted claim, or mount someone else's.
+            let usable = broker.claim != ClaimState::Terminating
+                && broker.leaving != Some(Leaving::Stopping);
+            let Some(claim) = objects.claims.get_mut(&id).filter(|_| usable) else { continue };
+            self.maintain_claim(claim, stays).await?;
+            match broker.pod {
+                PodState::Missing => self.create_pod(objects, blueprint, id).await?,
+                PodState::Terminating { .. } | PodState::Finished { .. } => {}
+                _ => self.maintain_pod(objects, id).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_pod(
+        &mut self,
+        objects: &mut Objects,
+        blueprint: &Blueprint<'_>,
+        id: BrokerId,
+    ) -> anyhow::Result<()> {
+        // An invalid template is reported where the pods are compared with it.
+        let Ok(pod) = blueprint.pod(id, rand::random()) else { return Ok(()) };
+        if let Some(pod) = self.create(&pod).await? {
+            self.events.normal(
+                self.cluster(),
+                "PodCreated",
+                &format!("Created pod {}.", pod.name_any()),
+            );
+            objects.pods.insert(id, pod);
+        }
+        Ok(())
+    }
+
+    /// Once a pod has a node its rack is known, and it gets the ConfigMap that it is waiting for.
+    async fn maintain_pod(&mut self, objects: &mut Objects, id: BrokerId) -> anyhow::Result<()> {
+        let (Some(pod), Some(claim)) = (objects.pods.get_mut(&id), objects.claims.get_mut(&id))
+        else {
+            return Ok(());
+        };
+        self.adopt(pod).await?;
+        let missing = pod
+            .annotations()
+            .get(names::CONFIG_MAP)
+            .filter(|name| !objects.config_maps.contains(*name));
+        let (Some(name), Some(node)) = (missing, node_of(pod)) else { return Ok(()) };
+        let rack = self.rack_of(node).await?;
+        // First, so that a claim without this mark is known to be blank.
+        self.kubernetes
+            .annotate(claim, names::RACK, Some(rack.as_deref().unwrap_or_default()))
+            .await?;
+        let config_map = pod::config_map(self.cluster(), pod, name.clone(), rack.as_deref());
+        objects.config_maps.extend(self.create(&config_map).await?.map(|made| made.name_any()));
+        Ok(())
+    }
+
+    async fn rack_of(&self, node: &str) -> anyhow::Result<Option<String>> {
+        let Some(label) = self.cluster().spec.effective_rack_label() else { return Ok(None) };
+        let found = Api::<Node>::all(self.kubernetes.client.clone()).get_metadata_opt(node).await;
+        let found = found.with_context(|| format!("reading the labels of node {node}"))?;
+        let rack = found
+            .and_then(|node| node.labels().get(label).cloned())
+            .filter(|rack| !rack.is_empty());
+        if rack.is_none() && self.cluster().spec.rack_label.is_some() {
+            let message = format!("Node {node} has no label {label}, so its brokers have no rack.");
+            self.events.warning(self.cluster(), "NoRack", &message);
+        }
+        Ok(rack)
+    }
+
+    /// Follows `deleteClaims` and `size`.
+    async fn maintain_claim(
+        &mut self,
+        claim: &mut PersistentVolumeClaim,
+        stays: bool,
+    ) -> anyhow::Result<()> {
+        let (cluster, name) = (self.cluster(), claim.name_any());
+        let storage = cluster.spec.storage.clone().unwrap_or_default();
+        if storage.delete_claims {
+            self.adopt(claim).await?;
+        } else if ownership(cluster, claim.meta()) == Ownership::Ours {
+            let others: Vec<_> = claim
+                .owner_references()
+                .iter()
+                .filter(|owner| owner.controller != Some(true))
+                .collect();
+            let patch = json!({"metadata": {"ownerReferences": others}});
+            self.kubernetes
+                .patch(claim, patch)
+                .await
+                .with_context(|| format!("releasing claim {name}"))?;
+        }
+
+        let is_bound =
+            claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
+        let is_smaller = requested_size(claim)
+            .is_some_and(|(_, has)| bytes::parse(&storage.size).is_ok_and(|wanted| has < wanted));
+        if !(stays && is_bound && is_smaller) {
+            return Ok(());
+        }
+        match self
+            .kubernetes
+            .patch(claim, json!({"spec": {"resources": {"requests": {"storage": storage.size}}}}))
+            .await
+        {
+            Ok(()) => self.events.normal(
+                cluster,
+                "VolumeGrowing",
+                &format!("Claim {name} now asks for {}.", storage.size),
+            ),
+            Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() => {
+                let message = format!(
+                    "Claim {name} can't grow to {}; allow expansion in its StorageClass, or set storage.size back. {}",
+                    storage.size, status.message
+                );
+                self.obstacles.push(Progress::Stalled(Cause::new("VolumeNotGrowing", message)));
+            }
+            Err(error) => return Err(error).with_context(|| format!("growing claim {name}")),
+        }
+        Ok(())
+    }
+
+    /// Takes up what was made for a cluster of this name, and has no owner now.
+    async fn adopt<K: Kind>(&self, object: &mut K) -> anyhow::Result<()> {
+        if ownership(self.cluster(), object.meta()) != Ownership::Orphan {
+            return Ok(());
+        }
+        let owners = [object.owner_references(), &owned::owner_references(self.cluster())].concat();
+        let patched =
+            self.kubernetes.patch(object, json!({"metadata": {"ownerReferences": owners}})).await;
+        patched.with_context(|| format!("taking up {}", describe(object)))
+    }
+
+    /// Returns `None`, and notes why, if the API server refuses.
+    pub async fn create<K: Kind>(&mut self, object: &K) -> anyhow::Result<Option<K>> {
+        let what = describe(object);
+        let cause = match self.kubernetes.create(object).await {
+            Ok(created) => return Ok(Some(created)),
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Cause::new(
+                "Conflict",
+                format!(
+                    "{what} exists and is not this cluster's. Remove it, or give the cluster another name."
+                ),
+            ),
+            Err(kube::Error::Api(status)) if status.is_invalid() || status.code == 400 => {
+                Cause::new(
+                    "InvalidConfig",
+                    format!("Kubernetes refuses {what}; correct the spec. {}", status.message),
+                )
+            }
+            Err(kube::Error::Api(status)) if status.is_forbidden() => Cause::new(
+                "PodNotStarting",
+                format!("Kubernetes refuses {what}: {}", status.message),
+            ),
+            Err(error) => return Err(error).with_context(|| format!("creating {what}")),
+        };
+        self.obstacles.push(Progress::Stalled(cause));
+        Ok(None)
+    }
+}
+
+fn secret(cluster: &KafkaCluster, known: Option<&str>) -> Secret {
+    let text = known
+        .map_or_else(|| BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()), str::to_owned);
+    Secret {
+        metadata: owned::metadata(cluster, names::secret(cluster)),
+        immutable: Some(true),
+        string_data: Some([(names::SECRET_KEY.to_owned(), text)].into()),
+        ..Default::default()
+    }
+}
+
+fn services(cluster: &KafkaCluster) -> [Service; 2] {
+    let selector = owned::labels(&cluster.name_any());
+    let client_port = json!({"name": "kafka", "port": CLIENT_PORT});
+    let bootstrap = json!({
+        "metadata": owned::metadata(cluster, cluster.name_any()),
+        "spec": {"selector": selector, "ports": [client_port]},
+    });
+    // Brokers must find each other to become ready.
+    let headless = json!({
+        "metadata": owned::metadata(cluster, names::headless_service(cluster)),
+        "spec": {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": true,
+            "selector": selector,
+            "ports": [
+                client_port,
+                {"name": "kafka-internal", "port": INTERNAL_PORT},
+                {"name": "broker-http", "port": HTTP_PORT},
+            ],
+        },
+    });
+    [bootstrap, headless].map(typed)
+}
+
+fn claim(cluster: &KafkaCluster, id: BrokerId) -> PersistentVolumeClaim {
+    let storage = cluster.spec.storage.clone().unwrap_or_default();
+    let metadata = ObjectMeta {
+        labels: Some(pod::broker_labels(cluster, id)),
+        owner_references: storage.delete_claims.then(|| owned::owner_references(cluster)),
+        ..owned::metadata(cluster, names::broker(cluster, id))
+    };
+    typed(json!({
+        "metadata": metadata,
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": Some(storage.storage_class_name).filter(|name| !name.is_empty()),
+            "resources": {"requests": {"storage": storage.size}},
+        },
+    }))
+}

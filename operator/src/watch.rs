@@ -1,0 +1,242 @@
+//! Watches the resources and what they own, and wakes the worker of each cluster that they concern.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt::Debug,
+    pin::pin,
+    sync::Arc,
+};
+
+use anyhow::anyhow;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
+use futures::{Stream, StreamExt};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{PersistentVolumeClaim, Pod, Service},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+    core::{DeserializeGuard, PartialObjectMeta, PartialObjectMetaExt, error_boundary::InvalidObject},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    cache::{Key, Managed},
+    conditions::{Cause, Conditions, Progress},
+    context::{Context, MANAGER},
+    owned::{CLUSTER_LABEL, MANAGED_BY_LABEL},
+    worker::{self, Wakeup},
+};
+
+enum Signal {
+    /// One watch of a resource has its first full list.
+    Listed,
+    /// A cluster or one of its plans changed.
+    Edited(Key),
+    /// One of a cluster's pods, claims or Services changed.
+    ObjectChanged(Key),
+}
+
+type Signals = mpsc::UnboundedSender<Signal>;
+
+/// Runs every watch and worker until it is dropped. It returns only if one of them panics.
+pub async fn run(context: Arc<Context>, namespaces: &[String]) -> anyhow::Error {
+    let scopes: BTreeSet<_> = match namespaces {
+        [] => [None].into(),
+        some => some.iter().cloned().map(Some).collect(),
+    };
+    let (signals, mut received) = mpsc::unbounded_channel();
+    let mut watches = JoinSet::new();
+    for scope in &scopes {
+        let watch = || Watch {
+            context: context.clone(),
+            namespace: scope.clone(),
+            signals: signals.clone(),
+        };
+        watches.spawn(watch().resources::<KafkaCluster>());
+        watches.spawn(watch().resources::<PartitionPlan>());
+        watches.spawn(watch().objects::<Pod>());
+        watches.spawn(watch().objects::<PersistentVolumeClaim>());
+        watches.spawn(watch().objects::<Service>());
+    }
+
+    // No pass runs on a partial list: a plan that is missing from it would count as deleted.
+    let mut unlisted = 2 * scopes.len();
+    let mut waiting = BTreeSet::new();
+    let mut workers = JoinSet::new();
+    let mut wakeups: HashMap<Key, Arc<Wakeup>> = HashMap::new();
+    loop {
+        tokio::select! {
+            Some(signal) = received.recv() => match signal {
+                Signal::Listed => unlisted -= 1,
+                Signal::Edited(key) => drop(waiting.insert(key)),
+                Signal::ObjectChanged(key) => wakeups.get(&key).into_iter().for_each(|w| w.objects_changed()),
+            },
+            Some(ended) = workers.join_next() => match ended {
+                Ok(key) => {
+                    wakeups.remove(&key);
+                    // It may have been woken after its last look.
+                    waiting.extend(worker::has_work(&context, &key).then_some(key));
+                }
+                Err(panic) => return anyhow!("a worker failed: {panic}"),
+            },
+            Some(ended) = watches.join_next() => return anyhow!("a watch ended: {ended:?}"),
+        }
+        while unlisted == 0
+            && let Some(key) = waiting.pop_first()
+        {
+            wakeups.entry(key.clone()).and_modify(|wakeup| wakeup.edited()).or_insert_with(|| {
+                let wakeup = Arc::<Wakeup>::default();
+                workers.spawn(worker::run(context.clone(), key, wakeup.clone()));
+                wakeup
+            });
+        }
+    }
+}
+
+/// A watch of one namespace, or of all.
+struct Watch {
+    context: Arc<Context>,
+    namespace: Option<String>,
+    signals: Signals,
+}
+
+impl Watch {
+    /// Keeps the cache of one resource current.
+    async fn resources<K: Managed>(self) {
+        let cache = K::cache(&self.context);
+        let mut events = pin!(self.events::<DeserializeGuard<K>>(watcher::Config::default()));
+        let (mut listed, mut first_list) = (BTreeSet::new(), true);
+        while let Some(event) = events.next().await {
+            let affected: Vec<Key> = match event {
+                Event::Init => {
+                    listed.clear();
+                    continue;
+                }
+                Event::InitApply(object) => {
+                    listed.insert(Key::of(&object));
+                    self.take_in(object).await
+                }
+                Event::InitDone => {
+                    let in_scope = |key: &Key| {
+                        self.namespace.as_ref().is_none_or(|only| *only == key.namespace)
+                    };
+                    let keys = cache.select(|_| true).into_iter().map(|object| Key::of(&*object));
+                    let gone = keys.filter(|key| in_scope(key) && !listed.contains(key));
+                    let affected = gone.filter_map(|key| cache.forget(&key)).collect();
+                    if std::mem::take(&mut first_list) {
+                        self.send(Signal::Listed);
+                    }
+                    affected
+                }
+                Event::Apply(object) => self.take_in(object).await,
+                Event::Delete(object) => cache.forget(&Key::of(&object)).into_iter().collect(),
+            };
+            affected.into_iter().for_each(|key| self.send(Signal::Edited(key)));
+        }
+    }
+
+    async fn take_in<K: Managed>(&self, object: DeserializeGuard<K>) -> Vec<Key> {
+        let (cache, key) = (K::cache(&self.context), Key::of(&object));
+        match object.0 {
+            Ok(object) => cache.observe(object),
+            Err(invalid) => {
+                if let Err(error) = self.report_unreadable::<K>(&key, invalid).await {
+                    tracing::warn!(%key, %error, "can't report on an unreadable resource");
+                }
+                cache.forget(&key).into_iter().collect()
+            }
+        }
+    }
+
+    /// The schema admits only what can be read, so this takes CRDs of another version.
+    async fn report_unreadable<K: Managed>(
+        &self,
+        key: &Key,
+        invalid: InvalidObject,
+    ) -> kube::Result<()> {
+        let message = format!(
+            "The operator can't read this resource: {}. Correct it, or install the CRDs of the operator's version.",
+            invalid.error
+        );
+        let object = invalid.metadata.into_response_partial::<K>();
+        self.context.events.warning(&object, "InvalidConfig", &message);
+        let api =
+            Api::<DeserializeGuard<K>>::namespaced(self.context.client.clone(), &key.namespace);
+        let (params, meta) = (PatchParams::default(), &object.metadata);
+        let patch = |body| Patch::Merge(body);
+        if meta.deletion_timestamp.is_some() {
+            let others: Vec<_> =
+                object.finalizers().iter().filter(|f| !f.starts_with("evenkeel.dev/")).collect();
+            let metadata = json!({"resourceVersion": meta.resource_version, "finalizers": others});
+            return api
+                .patch(&key.name, &params, &patch(json!({"metadata": metadata})))
+                .await
+                .map(drop);
+        }
+        // A fixed time makes a repeat of this write change nothing, so it raises no further event.
+        let time = meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+        let stalled = Progress::Stalled(Cause::new("InvalidConfig", message));
+        let conditions = Conditions::new(&[], meta.generation, time).progress(&stalled).build();
+        let status =
+            json!({"status": {"observedGeneration": meta.generation, "conditions": conditions}});
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..params };
+        api.patch_status(&key.name, &params, &patch(status)).await.map(drop)
+    }
+
+    /// Tells workers when to read their objects again. Nothing is kept here, so no decision about a
+    /// pod or a claim is ever made from a lagging copy.
+    async fn objects<K>(self)
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + Debug
+            + DeserializeOwned
+            + Send
+            + 'static,
+    {
+        let config = watcher::Config::default()
+            .labels(&format!("{CLUSTER_LABEL},{MANAGED_BY_LABEL}={MANAGER}"));
+        let mut events = pin!(self.events::<PartialObjectMeta<K>>(config));
+        while let Some(event) = events.next().await {
+            if let Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) = event
+                && let Some(cluster) = object.labels().get(CLUSTER_LABEL)
+            {
+                self.send(Signal::ObjectChanged(Key { name: cluster.clone(), ..Key::of(&object) }));
+            }
+        }
+    }
+
+    fn events<K>(&self, config: watcher::Config) -> impl Stream<Item = Event<K>> + use<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + Debug
+            + DeserializeOwned
+            + Send
+            + 'static,
+    {
+        let client = self.context.client.clone();
+        let api = match &self.namespace {
+            Some(namespace) => Api::<K>::namespaced(client, namespace),
+            None => Api::all(client),
+        };
+        // Small pages bound the memory that a list of large plans takes.
+        watcher::watcher(api, config.page_size(50)).default_backoff().filter_map(async |event| {
+            event.inspect_err(|error| tracing::warn!(kind = &*K::kind(&()), %error, "a watch failed; retrying")).ok()
+        })
+    }
+
+    fn send(&self, signal: Signal) {
+        // The receiver goes only together with this task.
+        let _ = self.signals.send(signal);
+    }
+}

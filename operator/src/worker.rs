@@ -1,0 +1,134 @@
+//! Runs the passes over one cluster, one after another.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use evenkeel_crds::PartitionPlan;
+use kube::ResourceExt;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    cache::{Key, Managed},
+    cluster::Reconciler,
+    context::Context,
+    metrics::Report,
+    plan,
+};
+
+/// Every call has its own deadline but those to the API server, which this covers.
+const PASS_TIMEOUT: Duration = Duration::from_secs(120);
+/// Lets a burst of changes, such as one `kubectl apply`, share a pass.
+const SETTLE: Duration = Duration::from_millis(10);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+
+/// How the watches reach a worker. Wakeups during a pass fold into one more pass.
+#[derive(Default)]
+pub struct Wakeup {
+    notify: Notify,
+    objects_changed: AtomicBool,
+}
+
+impl Wakeup {
+    /// The cluster or one of its plans changed.
+    pub fn edited(&self) {
+        self.notify.notify_one();
+    }
+
+    /// One of the cluster's pods, claims or Services changed.
+    pub fn objects_changed(&self) {
+        self.objects_changed.store(true, Ordering::Release);
+        self.notify.notify_one();
+    }
+
+    /// Whether one of them has changed since this was last asked.
+    pub fn take_objects_changed(&self) -> bool {
+        self.objects_changed.swap(false, Ordering::Acquire)
+    }
+}
+
+/// Whether the cluster exists, or a plan names it.
+pub fn has_work(context: &Context, key: &Key) -> bool {
+    context.clusters.get(key).is_some() || !plans_of(context, key).is_empty()
+}
+
+/// Runs until there is no work, and returns its key.
+pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
+    let mut reconciler = None;
+    let mut failures = 0;
+    while has_work(&context, &key) {
+        let started = Instant::now();
+        let result = timeout(PASS_TIMEOUT, pass(&context, &key, &mut reconciler, &wakeup)).await;
+        let result = result.unwrap_or_else(|_| Err(anyhow!("it took over {PASS_TIMEOUT:?}")));
+        let took = started.elapsed();
+        context.metrics.record_pass(&key, took, result.is_err(), report(&context, &key));
+        failures = if result.is_ok() { 0 } else { failures + 1 };
+        let pause = result.unwrap_or_else(|error| {
+            let pause = retry_after(failures);
+            tracing::warn!(cluster = %key, retry_in = ?pause, "a pass failed: {error:#}");
+            pause
+        });
+        if timeout(pause, wakeup.notify.notified()).await.is_ok() {
+            sleep(SETTLE).await;
+        }
+    }
+    context.metrics.forget(&key);
+    key
+}
+
+/// Returns how long to wait for the next pass if nothing changes.
+async fn pass(
+    context: &Context,
+    key: &Key,
+    reconciler: &mut Option<(Option<String>, Reconciler)>,
+    wakeup: &Wakeup,
+) -> anyhow::Result<Duration> {
+    let (cluster, plans) = (context.clusters.get(key), plans_of(context, key));
+    reconciler.take_if(|(uid, _)| *uid != cluster.as_ref().and_then(|cluster| cluster.uid()));
+    let Some(cluster) = cluster else {
+        return plan::without_cluster(context, &plans).await;
+    };
+    let (_, reconciler) = reconciler.get_or_insert_with(|| (cluster.uid(), Reconciler::default()));
+    reconciler.pass(context, &cluster, plans, wakeup).await
+}
+
+fn plans_of(context: &Context, key: &Key) -> Vec<Arc<PartitionPlan>> {
+    context.plans.select(|plan| plan.spec.cluster == key.name && plan.cluster() == *key)
+}
+
+fn report(context: &Context, key: &Key) -> Report {
+    let plans = plans_of(context, key);
+    Report {
+        cluster: context.clusters.get(key).and_then(|cluster| cluster.status.clone()),
+        plans: plans
+            .iter()
+            .filter_map(|plan| Some((plan.name_any(), plan.status.clone()?)))
+            .collect(),
+    }
+}
+
+fn retry_after(failures: u32) -> Duration {
+    FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(LAST_RETRY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_up_to_a_limit() {
+        assert_eq!(
+            [1, 2, 3, 9, u32::MAX].map(|n| retry_after(n).as_millis()),
+            [200, 400, 800, 30_000, 30_000]
+        );
+    }
+}
