@@ -37,6 +37,9 @@ pub struct Soak {
     /// How long to go on for. Each kind of fault is played at least once, whatever this says.
     #[arg(long, default_value_t = 1800)]
     seconds: u64,
+    /// Records a second from each of the three producers.
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
     /// Picks the faults and the moves. Timing still differs from run to run.
     #[arg(long, default_value_t = rand::random(), hide_default_value = true)]
     seed: u64,
@@ -75,7 +78,12 @@ impl Soak {
         let follower = Process::start(read_topic(&bootstrap, TOPIC)?)?;
         let mut writers = Vec::new();
         for (stock, name, codec) in WRITERS {
-            writers.push(Writer::start(stock.produce(&bootstrap, TOPIC, codec)?, name, 100, 20)?);
+            writers.push(Writer::start(
+                stock.produce(&bootstrap, TOPIC, codec)?,
+                name,
+                self.rate,
+                20,
+            )?);
         }
 
         let moves = Cell::new(0);
