@@ -3,3 +3,5 @@
 mod disk_faults;
 mod lifecycle;
 mod storage;
+mod protocol;
+mod replication;

@@ -1,0 +1,75 @@
+//! What Kafka's clients rely on, checked byte by byte.
+//!
+//! Each check is a test of its own against Evenkeel. One more test runs them all against Apache
+//! Kafka, which shows that what they expect is Kafka's behaviour and not only ours.
+
+mod connections;
+mod fetch;
+mod idempotence;
+mod metadata;
+mod offsets;
+mod produce;
+mod requests;
+
+use anyhow::{Context, Result};
+use evenkeel_e2e::{Cluster, ClusterBuilder};
+
+use requests::Scene;
+
+async fn start(builder: ClusterBuilder) -> Result<Cluster> {
+    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    builder.racks(&["a", "b", "c"]).set("replica.selector.class", selector).start().await
+}
+
+macro_rules! checks {
+    ($($module:ident::$check:ident,)*) => {
+        $(#[tokio::test]
+        async fn $check() -> Result<()> {
+            let cluster = start(Cluster::evenkeel(3)).await?;
+            $module::$check(&mut Scene::new(&cluster, stringify!($check)).await?).await
+        })*
+
+        #[tokio::test]
+        async fn apache_kafka_passes_the_same_checks() -> Result<()> {
+            let cluster = start(Cluster::apache_kafka(3)).await?;
+            $(let mut scene = Scene::new(&cluster, stringify!($check)).await?;
+            Box::pin($module::$check(&mut scene)).await.context(stringify!($check))?;)*
+            Ok(())
+        }
+    };
+}
+
+checks! {
+    connections::too_new_an_api_versions_is_answered_in_the_oldest_layout,
+    connections::api_versions_has_no_header_tags_and_unknown_tags_are_skipped,
+    connections::the_versions_that_old_librdkafka_looks_for_are_advertised,
+    connections::answers_leave_in_the_order_of_their_requests,
+    connections::acks_0_gets_no_answer_and_its_error_closes_the_connection,
+    connections::a_broken_request_costs_only_its_own_connection,
+    metadata::a_null_topic_list_means_all_and_an_empty_one_none,
+    metadata::topics_are_created_on_demand_only_if_the_request_allows,
+    metadata::every_broker_names_the_same_cluster_and_a_listed_controller,
+    metadata::a_topic_created_again_has_a_new_id,
+    metadata::leader_epochs_agree_everywhere_and_fence_requests,
+    produce::every_version_of_produce_and_fetch_carries_records,
+    produce::bad_batches_are_refused_with_their_own_errors,
+    produce::one_bad_partition_does_not_fail_the_others,
+    produce::offsets_and_epochs_are_the_brokers_to_write,
+    produce::the_max_timestamp_of_a_batch_is_not_trusted,
+    produce::log_append_time_is_stamped_and_reported,
+    produce::every_codec_is_stored_as_sent,
+    produce::null_and_empty_stay_distinct,
+    produce::a_misdirected_request_is_told_where_the_leader_is,
+    idempotence::a_retry_of_the_last_five_batches_appends_nothing,
+    idempotence::sequences_and_epochs_are_checked,
+    idempotence::an_unknown_producer_may_start_anywhere_once_the_log_has_records,
+    fetch::the_first_batch_comes_whole_above_any_limit,
+    fetch::no_records_are_empty_bytes_and_never_null,
+    fetch::a_long_poll_ends_when_min_bytes_are_there,
+    fetch::a_long_poll_ends_when_leadership_is_lost,
+    fetch::only_offsets_outside_the_log_are_out_of_range,
+    fetch::a_session_reports_only_what_changed,
+    fetch::a_session_starves_no_partition,
+    fetch::a_consumer_is_sent_to_the_follower_in_its_rack,
+    offsets::offsets_are_found_by_position_and_by_time,
+}
