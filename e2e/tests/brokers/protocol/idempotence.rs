@@ -1,6 +1,6 @@
 use anyhow::Result;
 use evenkeel_e2e::client::check;
-use evenkeel_e2e::eventually;
+use evenkeel_e2e::{Cluster, eventually};
 use evenkeel_log::{BatchBuilder, Compression};
 use kafka_protocol::messages::InitProducerIdRequest;
 
@@ -61,12 +61,18 @@ pub async fn an_unknown_producer_may_start_anywhere_once_the_log_has_records(
     scene: &mut Scene,
 ) -> Result<()> {
     let producer = new_producer(scene).await?;
-    assert_eq!(
-        send(scene, producer, 0, 7).await?,
-        (45, -1),
-        "its earlier batches are still to come"
-    );
     scene.produce(batch(&["v"])).await?;
     assert_eq!(send(scene, producer, 0, 7).await?, (0, 1));
+    Ok(())
+}
+
+/// Kafka 4.4 takes that batch, and can then never take the ones before it.
+#[tokio::test]
+async fn the_first_batch_of_a_partition_must_start_its_producers_sequence() -> Result<()> {
+    let cluster = Cluster::evenkeel(3).start().await?;
+    let scene = &mut Scene::new(&cluster, "orders").await?;
+    let producer = new_producer(scene).await?;
+    assert_eq!(send(scene, producer, 0, 1).await?, (45, -1));
+    assert_eq!(send(scene, producer, 0, 0).await?, (0, 0));
     Ok(())
 }
