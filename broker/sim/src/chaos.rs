@@ -1,0 +1,220 @@
+//! A random run: the seed picks the cluster, which faults it meets, and when.
+
+use evenkeel_metadata::{BrokerId, Election, PartitionId};
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::message::Message;
+use crate::{Setup, Violation, World};
+
+const TOPIC: &str = "orders";
+const ROUNDS: usize = 250;
+
+/// What a run came to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// Events simulated.
+    pub events: u64,
+    /// Records acknowledged with `acks=all`.
+    pub acknowledged: u64,
+    /// Partitions at the end.
+    pub partitions: u64,
+    /// Those that suffered more than their promise covers.
+    pub excused: u64,
+    /// Unclean elections.
+    pub unclean_elections: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    KillAll,
+    Stop,
+    PowerCut,
+    Wipe,
+    Pause,
+    Isolate,
+    CutLink,
+    HoldRequests,
+    HoldMetadata,
+    HoldReplication,
+    NewController,
+    Move,
+    Cancel,
+    Elect,
+    DeleteRecords,
+    RecreateTopic,
+}
+
+const FAULTS: &[(Fault, u32)] = &[
+    (Fault::Kill, 8),
+    (Fault::KillAll, 1),
+    (Fault::Stop, 4),
+    (Fault::PowerCut, 6),
+    (Fault::Wipe, 3),
+    (Fault::Pause, 4),
+    (Fault::Isolate, 4),
+    (Fault::CutLink, 6),
+    (Fault::HoldRequests, 4),
+    (Fault::HoldMetadata, 4),
+    (Fault::HoldReplication, 4),
+    (Fault::NewController, 2),
+    (Fault::Move, 8),
+    (Fault::Cancel, 3),
+    (Fault::Elect, 4),
+    (Fault::DeleteRecords, 1),
+    (Fault::RecreateTopic, 1),
+];
+
+struct Chaos {
+    world: World,
+    rng: ChaCha8Rng,
+    /// Each run leaves some kinds out, so that the others can pile up.
+    faults: Vec<(Fault, u32)>,
+    /// Whether it may destroy more copies than the minimum ISR allows for.
+    reckless: bool,
+    min_isr: Option<usize>,
+}
+
+/// Runs one seed to its end. With `trace`, prints every event.
+pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
+    let mut rng = ChaCha8Rng::seed_from_u64(!seed);
+    let brokers = rng.random_range(3..=5);
+    let mut config =
+        vec![("replica.lag.time.max.ms".to_owned(), rng.random_range(500..4000).to_string())];
+    if rng.random_bool(0.15) {
+        config.push(("log.flush.interval.messages".into(), "1".into()));
+    }
+    let voters = (0..if brokers == 5 { 5 } else { 3 }).collect();
+    let mut chaos = Chaos {
+        world: World::new(Setup { seed, brokers, voters, config, trace })?,
+        faults: FAULTS.iter().copied().filter(|_| rng.random_bool(0.6)).collect(),
+        reckless: rng.random_bool(0.1),
+        min_isr: [None, None, Some(2), Some(2), Some(1), Some(3)][rng.random_range(0..6)],
+        rng,
+    };
+    chaos.run()?;
+    let world = chaos.world;
+    Ok(Summary {
+        events: world.events_made(),
+        acknowledged: world.acknowledged().0,
+        partitions: world.metadata().partition_count() as u64,
+        excused: world.excused() as u64,
+        unclean_elections: world.unclean_elections,
+    })
+}
+
+impl Chaos {
+    fn run(&mut self) -> Result<(), Violation> {
+        let replicas = self.first_placement();
+        self.world.create_topic(TOPIC, &replicas, self.min_isr)?;
+        self.world.network.fault_chance = [0.0, 0.005, 0.05][self.rng.random_range(0..3)];
+        let (harm, mend) = (self.rng.random_range(0.05..0.3), self.rng.random_range(0.1..0.5));
+        for _ in 0..ROUNDS {
+            let partitions: Vec<_> = self.world.metadata().partitions().map(|(id, _)| id).collect();
+            if let Some(&partition) = partitions.choose(&mut self.rng) {
+                self.write(partition);
+                if self.rng.random_bool(harm) {
+                    self.harm(partition);
+                }
+            } else {
+                let replicas = self.first_placement();
+                self.world.begin_to_create_topic(TOPIC, &replicas, self.min_isr);
+            }
+            if self.rng.random_bool(mend) {
+                self.mend();
+            }
+            // Races need short gaps, and timeouts long ones.
+            let longest = [5, 30, 100, 400][self.rng.random_range(0..4)];
+            self.world.run_for(self.rng.random_range(0..=longest))?;
+        }
+        self.world.heal()
+    }
+
+    fn write(&mut self, partition: PartitionId) {
+        let records = self.rng.random_range(1..=3);
+        if self.rng.random_bool(0.75) {
+            self.world.produce(partition, self.rng.random_range(0..3), records);
+        } else if let Some(leader) = self.world.believed_leader(partition) {
+            self.world.produce_carelessly(partition, leader, records);
+        }
+    }
+
+    fn first_placement(&mut self) -> [Vec<BrokerId>; 2] {
+        let first = self.some_replicas();
+        let second = first.iter().map(|id| (id + 1) % self.world.brokers().end).collect();
+        [first, second]
+    }
+
+    fn some_replicas(&mut self) -> Vec<BrokerId> {
+        let mut brokers: Vec<_> = self.world.brokers().collect();
+        brokers.shuffle(&mut self.rng);
+        brokers.truncate([1, 2, 3, 3, 3, 3, 3, 4][self.rng.random_range(0..8)]);
+        brokers
+    }
+
+    fn harm(&mut self, partition: PartitionId) {
+        let Ok(&(fault, _)) = self.faults.choose_weighted(&mut self.rng, |(_, weight)| *weight)
+        else {
+            return;
+        };
+        let (anyone, other) = (
+            self.rng.random_range(self.world.brokers()),
+            self.rng.random_range(self.world.brokers()),
+        );
+        let placement = self.world.partition(partition);
+        let victim = placement.leader.filter(|_| self.rng.random_bool(0.4)).unwrap_or(anyone);
+        let may_lose =
+            self.reckless || self.world.checker.can_afford_loss(victim, self.world.metadata());
+        let target = self.some_replicas();
+        let world = &mut self.world;
+        match fault {
+            Fault::PowerCut if may_lose => world.cut_power(victim),
+            Fault::Wipe if may_lose => world.wipe(victim),
+            Fault::Kill | Fault::PowerCut | Fault::Wipe => world.kill(victim),
+            Fault::KillAll => world.brokers().for_each(|id| world.kill(id)),
+            Fault::Stop => world.stop(victim),
+            Fault::Pause => world.pause(victim),
+            Fault::Isolate => world.isolate(victim),
+            Fault::CutLink if victim != other => world.cut_link(victim, other),
+            Fault::CutLink => {}
+            Fault::HoldRequests => world.hold(move |sent| {
+                sent.from == victim
+                    && matches!(
+                        sent.message,
+                        Message::Request(evenkeel_metadata::Request::AlterPartitions { .. })
+                    )
+            }),
+            Fault::HoldMetadata => world.hold(move |sent| {
+                sent.to == victim && matches!(sent.message, Message::Metadata { .. })
+            }),
+            Fault::HoldReplication => world.hold(move |sent| {
+                sent.to == anyone
+                    && matches!(sent.message, Message::Answer(..) | Message::Position(..))
+            }),
+            Fault::NewController => world.elect_controller(),
+            Fault::Move => world.reassign(partition, Some(target)),
+            Fault::Cancel => world.reassign(partition, None),
+            Fault::Elect if self.reckless && placement.leader.is_none() => {
+                world.elect(partition, Election::Unclean)
+            }
+            Fault::Elect => world.elect(partition, Election::Preferred),
+            Fault::DeleteRecords => world.delete_records(partition, self.rng.random_range(0..200)),
+            Fault::RecreateTopic => world.delete_topic(partition.topic),
+        }
+    }
+
+    fn mend(&mut self) {
+        match self.rng.random_range(0..10) {
+            0 => self.world.mend_links(),
+            1 => self.world.release(),
+            2 => self.world.stop_holding(),
+            _ => {
+                let id = self.rng.random_range(self.world.brokers());
+                self.world.resume(id);
+                self.world.start(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What a broker's host keeps between its processes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use evenkeel_log::{Disk, MemoryDisk};
+use evenkeel_metadata::{BrokerEpoch, DiskId, PartitionId};
+
+pub(crate) const DATA_DIR: &str = "/data";
+
+pub(crate) struct DataDir {
+    pub id: DiskId,
+    pub disk: MemoryDisk,
+    pub clean_since: Option<BrokerEpoch>,
+    pub high_watermarks: BTreeMap<PartitionId, i64>,
+}
+
+impl DataDir {
+    pub fn new(id: DiskId) -> Self {
+        let disk = MemoryDisk::new();
+        let made =
+            disk.create_dir(Path::new(DATA_DIR)).and_then(|()| disk.sync_dir(Path::new("/")));
+        made.expect("a new disk has room");
+        Self { id, disk, clean_since: None, high_watermarks: BTreeMap::new() }
+    }
+
+    pub fn shared(&self) -> Arc<dyn Disk> {
+        Arc::new(self.disk.clone())
+    }
+}
