@@ -1,1 +1,57 @@
 //! Plans carried out on Evenkeel's brokers and on Apache Kafka's, without Kubernetes.
+//!
+//! Starting Apache Kafka is slow, so the stories take turns on one cluster of five brokers, and each
+//! leaves it empty. `STORY=cancel` tells only those whose name holds that text.
+
+mod faults;
+mod moves;
+mod rig;
+mod topics;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use evenkeel_e2e::{ClusterBuilder, Flavor};
+
+use self::rig::Rig;
+
+async fn tell_the_stories(flavor: Flavor) -> Result<()> {
+    let builder = ClusterBuilder::new(flavor, 5).set("auto.leader.rebalance.enable", false);
+    let mut rig = Rig::new(builder.start().await?);
+    let filter = std::env::var("STORY").unwrap_or_default();
+    macro_rules! tell {
+        ($($module:ident::$story:ident),* $(,)?) => {$(
+            let name = stringify!($story);
+            if name.contains(&filter) {
+                let started = Instant::now();
+                Box::pin($module::$story(&mut rig)).await.context(name)?;
+                rig.clean_up().await.with_context(|| format!("after {name}"))?;
+                println!("{flavor:?}: {name} ({:.1?})", started.elapsed());
+            }
+        )*};
+    }
+    tell![
+        topics::a_topic_is_created_grown_and_configured,
+        topics::what_cannot_be_done_is_named_and_recovers,
+        topics::disks_sizes_and_write_rates_are_observed,
+        moves::an_edit_changes_brokers_order_and_factor_and_loses_nothing,
+        moves::throttles_hold_a_move_come_back_if_removed_and_restore_what_was_there,
+        moves::a_cancel_an_edit_or_a_deletion_starts_from_the_old_replicas,
+        moves::a_foreign_move_is_left_to_finish_and_then_put_right,
+        moves::a_topic_deleted_mid_plan_stops_nothing_else,
+        moves::balancing_fills_empty_brokers_and_a_drain_copies_only_what_it_must,
+        faults::leadership_returns_to_a_broker_that_was_away,
+        faults::a_dead_broker_is_named_avoided_and_evacuated,
+    ];
+    Ok(())
+}
+
+#[tokio::test]
+async fn plans_are_carried_out_on_evenkeel() -> Result<()> {
+    tell_the_stories(Flavor::Evenkeel).await
+}
+
+#[tokio::test]
+async fn plans_are_carried_out_on_apache_kafka() -> Result<()> {
+    tell_the_stories(Flavor::ApacheKafka).await
+}

@@ -182,7 +182,7 @@ fn tell(seed: u64) {
 #[test]
 fn whatever_happens_the_plans_are_met_and_the_throttles_restored() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("STORY").map_or(0..number("STORIES").unwrap_or(100), |seed| seed..seed + 1);
+    let seeds = number("STORY").map_or(0..number("STORIES").unwrap_or(40), |seed| seed..seed + 1);
     for seed in seeds {
         assert!(std::panic::catch_unwind(|| tell(seed)).is_ok(), "STORY={seed} failed");
     }

@@ -1,0 +1,233 @@
+//! A cluster, and the operator's pass over it with the record kept in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use evenkeel_admin::{Admin, ConfigSource};
+use evenkeel_e2e::{BrokerId, Client, Cluster, PATIENCE, eventually};
+use evenkeel_planner::{
+    Desired, Memory, Observed, PartitionKey, Plan, PlanReport, Record, State, Step, decide,
+};
+use evenkeel_wire::client::ClientConfig;
+
+/// So low that a move of a [`Rig::heavy_topic`] outlasts any story, Kafka's first burst included.
+pub const CRAWL: Option<u64> = Some(1024);
+pub const BRISK: Option<u64> = Some(100 << 20);
+pub const HEAVY_BYTES: u64 = 12 << 20;
+
+pub struct Rig {
+    pub cluster: Cluster,
+    pub client: Client,
+    pub admin: Admin,
+    pub desired: Desired,
+    /// What the last pass saw.
+    pub observed: Observed,
+    /// Every step so far in this story.
+    pub steps: Vec<Step>,
+    reports: Vec<PlanReport>,
+    record: Record,
+    memory: Memory,
+}
+
+fn admin_of(cluster: &Cluster) -> Admin {
+    let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
+    Admin::new(bootstrap, Arc::new(ClientConfig::default()))
+}
+
+impl Rig {
+    pub fn new(cluster: Cluster) -> Self {
+        Self {
+            client: cluster.client(),
+            admin: admin_of(&cluster),
+            cluster,
+            desired: Desired { throttle: BRISK, ..Desired::default() },
+            observed: Observed::default(),
+            steps: Vec::new(),
+            reports: Vec::new(),
+            record: Record::default(),
+            memory: Memory::default(),
+        }
+    }
+
+    /// The one plan, in a new revision.
+    pub fn edit(&mut self) -> &mut Plan {
+        if self.desired.plans.is_empty() {
+            self.desired.plans.push(Plan { id: "p".into(), name: "p".into(), ..Plan::default() });
+        }
+        let plan = &mut self.desired.plans[0];
+        (plan.revision, plan.ready) = (plan.revision + 1, false);
+        plan
+    }
+
+    pub fn place(&mut self, topic: &str, partition: i32, replicas: &[BrokerId]) {
+        let (key, plan) = (PartitionKey::new(topic, partition), self.edit());
+        plan.placements.retain(|(other, _)| *other != key);
+        plan.placements.push((key, replicas.to_vec()));
+    }
+
+    /// Forgets all but the record.
+    pub fn restart_operator(&mut self) {
+        (self.admin, self.memory) = (admin_of(&self.cluster), Memory::default());
+    }
+
+    /// Returns how long to wait for the next.
+    pub async fn pass(&mut self) -> Result<Duration> {
+        self.observed = self.admin.observe(&self.desired.config_names()).await?;
+        let now = Instant::now();
+        let decision = decide(&self.desired, &self.observed, &self.record, &mut self.memory, now);
+        self.record = decision.record;
+        let results = self.admin.apply(&decision.steps).await;
+        self.memory.learn(&decision.steps, &results, Instant::now());
+        for (plan, report) in self.desired.plans.iter_mut().zip(&decision.plans) {
+            plan.ready = report.state == State::Ready;
+        }
+        self.steps.extend(decision.steps);
+        self.reports = decision.plans;
+        Ok(decision.again_in.unwrap_or(Duration::MAX).min(Duration::from_millis(250)))
+    }
+
+    /// Passes until `done`. A pass that fails is repeated, as the operator's is.
+    pub async fn run_until(&mut self, what: &str, done: impl Fn(&Self) -> bool) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let outcome = self.pass().await;
+            if outcome.is_ok() && done(self) {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                let last = &self.steps[self.steps.len().saturating_sub(5)..];
+                bail!(
+                    "waited in vain until {what}: {outcome:?}\n{:?}\n{:?}\n{:?}\n{last:?}",
+                    self.reports,
+                    self.record,
+                    self.observed
+                );
+            }
+            tokio::time::sleep(outcome.unwrap_or(Duration::from_millis(250))).await;
+        }
+    }
+
+    pub async fn run_until_state(&mut self, state: State, mentions: &str) -> Result<()> {
+        let what = format!("the plan is {state:?} and mentions {mentions:?}");
+        self.run_until(&what, |rig| {
+            rig.report().state == state && rig.report().message.contains(mentions)
+        })
+        .await
+    }
+
+    /// Then checks, with no wait, that every running broker shows the plan's placements.
+    pub async fn run_until_ready(&mut self) -> Result<()> {
+        self.run_until_state(State::Ready, "").await?;
+        for id in self.cluster.running() {
+            let client = Client::new(&self.cluster.broker(id).address());
+            for (key, replicas) in &self.desired.plans[0].placements {
+                let seen = client.partition(&key.topic, key.partition).await?;
+                ensure!(
+                    seen.replicas == *replicas
+                        && seen.leader == Some(replicas[0])
+                        && seen.isr.len() == replicas.len(),
+                    "the plan is ready, but broker {id} sees {key} as {seen:?}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes until a partition is on its way to `target`, and has copied something.
+    pub async fn run_until_copying(&mut self, topic: &str, target: &[BrokerId]) -> Result<()> {
+        self.run_until(&format!("{topic} is being copied to {target:?}"), |rig| {
+            rig.observed.snapshot.partition(topic, 0).is_some_and(|p| {
+                p.is_moving() && p.target() == target && !p.copied_bytes.is_empty()
+            })
+        })
+        .await
+    }
+
+    /// Passes until there is nothing of ours left to undo.
+    pub async fn run_until_idle(&mut self) -> Result<()> {
+        self.run_until("nothing is left to undo", |rig| {
+            !rig.record.has_work_to_undo(&rig.observed.snapshot) && rig.observed.is_agreed()
+        })
+        .await
+    }
+
+    pub fn report(&self) -> &PlanReport {
+        &self.reports[0]
+    }
+
+    /// As the last pass saw them.
+    pub fn replicas(&self, topic: &str, partition: i32) -> &[BrokerId] {
+        self.observed.snapshot.partition(topic, partition).map_or(&[], |p| &p.replicas)
+    }
+
+    /// Creates a topic, and waits until every broker knows it.
+    pub async fn topic(
+        &mut self,
+        name: &str,
+        lists: &[&[BrokerId]],
+        configs: &[(&str, &str)],
+    ) -> Result<()> {
+        self.client.create_topic_on(name, lists, configs).await?;
+        eventually("every broker knows the new topic", async || {
+            let observed = self.admin.observe(&BTreeSet::new()).await?;
+            ensure!(observed.is_agreed() && observed.topics.contains_key(name), "{observed:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// A topic whose partition 0 holds [`HEAVY_BYTES`], and whose others are empty.
+    pub async fn heavy_topic(&mut self, name: &str, lists: &[&[BrokerId]]) -> Result<()> {
+        self.topic(name, lists, &[]).await?;
+        let value = vec![b'x'; 256 << 10];
+        for _ in 0..HEAVY_BYTES / value.len() as u64 {
+            self.write(name, 0, &value).await?;
+        }
+        Ok(())
+    }
+
+    /// A broker may list a partition a moment before it takes writes to it.
+    pub async fn write(&self, topic: &str, partition: i32, value: &[u8]) -> Result<i64> {
+        eventually("a write is taken", async || {
+            self.client.produce(topic, partition, &[value]).await
+        })
+        .await
+    }
+
+    /// Every throttle setting on a topic or on a running broker itself, as `owner name`.
+    pub async fn throttles(&self) -> Result<BTreeMap<String, String>> {
+        let mut found = BTreeMap::new();
+        for (topic, settings) in self.admin.observe(&BTreeSet::new()).await?.topics {
+            let lists =
+                settings.overrides.into_iter().filter(|(name, _)| name.contains("throttled"));
+            found.extend(lists.map(|(name, list)| (format!("{topic} {name}"), list)));
+        }
+        for id in self.cluster.running() {
+            for (name, entry) in self.admin.broker_configs(Some(id)).await? {
+                if name.contains("throttled") && entry.source == ConfigSource::Broker {
+                    found.insert(format!("{id} {name}"), entry.value.context("a rate is hidden")?);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Ends a story, and fails if it left a throttle or a move behind.
+    pub async fn clean_up(&mut self) -> Result<()> {
+        self.desired = Desired { throttle: BRISK, ..Desired::default() };
+        self.run_until_idle().await?;
+        let throttles = self.throttles().await?;
+        ensure!(throttles.is_empty(), "throttles are left: {throttles:?}");
+        ensure!(self.client.reassignments().await?.is_empty(), "a move is left");
+        for topic in self.observed.topics.keys() {
+            self.client.delete_topic(topic).await?;
+        }
+        self.run_until("the topics are gone", |rig| rig.observed.snapshot.partitions.is_empty())
+            .await?;
+        self.steps.clear();
+        self.restart_operator();
+        Ok(())
+    }
+}
