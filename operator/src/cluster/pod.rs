@@ -316,7 +316,7 @@ mod tests {
     fn the_revision_of_a_spec_never_changes_since_that_would_restart_every_broker() {
         let spec =
             "{resources: {requests: {memory: 1Gi, cpu: 1}}, podTemplate: {spec: {b: 1, a: 2}}}";
-        assert_eq!(with_blueprint(spec, |blueprint| blueprint.revision()), "REVISION");
+        assert_eq!(with_blueprint(spec, |blueprint| blueprint.revision()), "YbHUqLZPadI---mH");
     }
 
     #[test]
