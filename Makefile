@@ -11,12 +11,14 @@ TOOL := e2e/scripts/tool
 # Every stage selects the whole workspace, so that all share one set of features and nothing is built twice.
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 CHECKS := check-format check-scripts check-clients check-chart check-clippy
-TESTS := test-crates test-brokers test-clients test-plans test-soak test-kube
+TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak test-kube
 SOAK_SECONDS := 1800
+SEEDS := 1000
+PROFILE := dev
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
 
-.PHONY: help demo down test check tools build soak bench $(CHECKS) $(TESTS)
+.PHONY: help demo down test check tools build soak bench mutants $(CHECKS) $(TESTS)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,6 +46,9 @@ bench: ## Run the benchmarks on a release build (BENCH='NAME FLAGS' for one)
 	cargo build --workspace --locked --bins --release
 	@e2e/scripts/bench $(BENCH)
 
+mutants: ## Take each safety rule out in turn, and see the simulation notice
+	@e2e/scripts/mutants
+
 tools: ## Install the programs and clients that the tests use
 	@for name in compiler shellcheck helm kubectl network kcat kafka java python go node; do $(TOOL) $$name; done
 
@@ -67,8 +72,12 @@ check-clients: ## ruff, mypy, go vet, gofmt and node's syntax check, on the clie
 check-chart: ## helm lint
 	"$$($(TOOL) helm)/bin/helm" lint --strict charts/evenkeel
 
-test-crates: build ## Each crate's own tests, and the simulation
+test-crates: build ## Each crate's own tests
 	$(CARGO_TEST) --lib --bins $$(e2e/scripts/crate-tests)
+
+test-sim: ## The simulation (SEEDS=1000, PROFILE=dev)
+	cargo build --workspace --locked --bin evenkeel-sim --profile $(PROFILE)
+	$(TARGET)/$(PROFILE:dev=debug)/evenkeel-sim --seeds $(SEEDS)
 
 test-brokers: build ## Broker processes, through the raw protocol (ONLY=FILTER, as for the next three)
 	$(CARGO_TEST) --test brokers $(ONLY)

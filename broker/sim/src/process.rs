@@ -1,6 +1,7 @@
 //! One broker process: it drives its replicas as the server does.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::error::Error;
 use std::mem;
 use std::path::Path;
@@ -100,7 +101,9 @@ impl Process {
     ) -> Fallible {
         self.cluster = cluster;
         let me = self.id();
-        if self.epoch.is_none() {
+        if self.is_displaced() {
+            return Ok(());
+        } else if self.epoch.is_none() {
             let mine =
                 self.cluster.broker(me).filter(|broker| broker.registration == self.registration);
             let Some(broker) = mine else { return Ok(()) };
@@ -142,8 +145,8 @@ impl Process {
     fn open(&mut self, id: PartitionId, step: &Step<'_>) -> Fallible<&mut Held> {
         let me = self.id();
         let vacant = match self.replicas.entry(id) {
-            std::collections::btree_map::Entry::Occupied(held) => return Ok(held.into_mut()),
-            std::collections::btree_map::Entry::Vacant(vacant) => vacant,
+            Entry::Occupied(held) => return Ok(held.into_mut()),
+            Entry::Vacant(vacant) => vacant,
         };
         let broker = self.cluster.broker_config(me, step.config);
         let mut config = log_config(&self.cluster.topic_config(id.topic, me, step.config), &broker);
@@ -249,6 +252,13 @@ impl Process {
             step.outbox.push(Envelope { from: me.id, to, message: Message::LogAnswer(answer) });
         }
         Ok(())
+    }
+
+    /// Whether a late registration from an earlier process has taken this one's place. The server
+    /// exits then.
+    pub fn is_displaced(&self) -> bool {
+        self.epoch.is_some()
+            && self.cluster.broker(self.id()).map(|broker| broker.epoch) != self.epoch
     }
 
     /// SIGTERM.

@@ -278,6 +278,9 @@ impl World {
             Step { now, rng: &mut self.rng, config: &self.config, dir, outbox, acknowledged };
         let run = || -> Fallible<bool> {
             work(process, &mut step)?;
+            if process.is_displaced() {
+                return Ok(true);
+            }
             process.settle(&mut step)?;
             self.checker.inspect(id, process, self.quorum.committed())?;
             for (write, offset) in step.acknowledged.drain(..) {
