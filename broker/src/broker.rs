@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::call::Listener;
 use crate::control::Control;
+use crate::groups::{self, GroupShards};
 use crate::handlers::fetch::Sessions;
 use crate::net::Logins;
 use crate::producer_ids::ProducerIds;
@@ -21,6 +22,7 @@ pub struct Broker {
     pub settings: Arc<Settings>,
     pub control: Control,
     pub replicas: Arc<Replicas>,
+    pub groups: GroupShards,
     pub logins: Logins,
     pub fetch_sessions: Sessions,
     pub producer_ids: ProducerIds,
@@ -33,6 +35,7 @@ impl Broker {
     pub fn new(settings: Arc<Settings>, control: Control, replicas: Arc<Replicas>) -> Arc<Self> {
         Arc::new(Self {
             logins: Logins::new(settings.cluster_secret.clone()),
+            groups: groups::shards(replicas.clone()),
             settings,
             control,
             replicas,

@@ -5,6 +5,7 @@ mod call;
 mod clock;
 pub mod control;
 pub mod data_dir;
+mod groups;
 mod handlers;
 mod http;
 mod maintenance;
@@ -15,6 +16,7 @@ mod raft;
 mod replicas;
 mod server;
 pub mod settings;
+mod shards;
 
 pub use raft::recover_quorum;
 pub use server::run;

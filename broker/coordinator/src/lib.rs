@@ -1,1 +1,12 @@
-//! Consumer groups and their offsets.
+//! Coordinators: state machines that each live on one partition of an internal topic.
+//!
+//! Nothing here reads a clock or does I/O. [`Machine`] lists the duties of whoever drives one.
+
+mod codec;
+pub mod groups;
+mod machine;
+
+pub use codec::Malformed;
+pub use machine::{
+    Batch, Context, Machine, Outbox, Record, Ticket, TopicInfo, Topics, partition_for,
+};

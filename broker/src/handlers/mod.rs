@@ -16,6 +16,7 @@ mod admin;
 mod api_versions;
 mod describe_quorum;
 pub mod fetch;
+mod groups;
 mod init_producer_id;
 mod leader_hint;
 mod offsets;
@@ -77,6 +78,17 @@ apis! {
     AlterPartitionReassignments 0..=1 => admin::reassignments::alter,
     ListPartitionReassignments 0..=0 => admin::reassignments::list,
     ElectLeaders 0..=2 => admin::elect_leaders::handle,
+    FindCoordinator 0..=6 => admin::find_coordinator::handle,
+    JoinGroup 0..=9 => groups::membership::join,
+    SyncGroup 0..=5 => groups::membership::sync,
+    Heartbeat 0..=4 => groups::membership::heartbeat,
+    LeaveGroup 0..=5 => groups::membership::leave,
+    OffsetCommit 2..=9 => groups::offsets::commit,
+    OffsetFetch 1..=9 => groups::offsets::fetch,
+    OffsetDelete 0..=0 => groups::offsets::delete,
+    ListGroups 0..=5 => groups::admin::list,
+    DescribeGroups 0..=6 => groups::admin::describe,
+    DeleteGroups 0..=2 => groups::admin::delete,
     DescribeQuorum 0..=2 => describe_quorum::handle,
 }
 

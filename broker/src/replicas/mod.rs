@@ -129,7 +129,8 @@ impl Replicas {
         self.applied.subscribe()
     }
 
-    fn state(&self) -> Arc<ClusterState> {
+    /// The metadata that every replica has taken in.
+    pub fn state(&self) -> Arc<ClusterState> {
         self.applied.borrow().clone().unwrap_or_default()
     }
 }

@@ -126,6 +126,8 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The rest between two rounds of looking for damage."),
     broker("max.connections", Int(0), Some("2147483647"), Dynamic)
         .doc("The most client connections to one broker."),
+    broker("max.groups.per.partition", Int(1), Some("20000"), Static)
+        .doc("The most groups in one partition of `__consumer_offsets`."),
     broker("max.incremental.fetch.session.cache.slots", Int(0), Some("1000"), Static)
         .doc("The most fetch sessions on one broker."),
     broker("max.partitions", Int(1), Some("200000"), Cluster)

@@ -107,6 +107,8 @@ pub struct BrokerConfig {
     pub scrub_interval: Duration,
     /// `max.connections`.
     pub max_connections: usize,
+    /// `max.groups.per.partition`.
+    pub max_groups_per_partition: usize,
     /// `max.incremental.fetch.session.cache.slots`.
     pub max_fetch_sessions: usize,
     /// `max.partitions`.
@@ -303,6 +305,7 @@ impl Layers<'_> {
             scrub_bytes_per_second: read.get("log.scrub.bytes.per.second"),
             scrub_interval: Duration::from_millis(read.get("log.scrub.interval.ms")),
             max_connections: read.get("max.connections"),
+            max_groups_per_partition: read.get("max.groups.per.partition"),
             max_fetch_sessions: read.get("max.incremental.fetch.session.cache.slots"),
             max_partitions: read.get("max.partitions"),
             max_partitions_per_page: read.get("max.request.partition.size.limit"),

@@ -182,6 +182,9 @@ impl Controller {
         let Some(topic) = self.state().topic_named(&name) else {
             refuse!(UnknownTopicOrPartition, "There is no topic named {name}.");
         };
+        if topic.is_internal() {
+            refuse!(InvalidTopicException, "More partitions would hide what {name} holds.");
+        }
         let (id, present, factor) = (topic.id, topic.partition_count(), replication_factor(topic));
         let more = usize::try_from(count).unwrap_or(0).saturating_sub(present);
         if more == 0 {

@@ -157,6 +157,16 @@ impl Replica {
         self.leader().is_some()
     }
 
+    /// If it leads: the leader epoch since which it has, with no other writer to its log.
+    pub fn reign(&self) -> Option<i32> {
+        self.leader().map(|leader| leader.reign)
+    }
+
+    /// Whether it leads, and must refuse `acks=all` writes.
+    pub fn is_under_min_isr(&self) -> bool {
+        self.leader().is_some_and(|leader| leader.placement.is_under_min_isr())
+    }
+
     /// The leader epoch of the newest placement.
     pub fn leader_epoch(&self) -> i32 {
         self.leader_epoch

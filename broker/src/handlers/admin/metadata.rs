@@ -88,7 +88,7 @@ async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found 
     (state, topics)
 }
 
-async fn auto_create(call: &Call, names: &[&TopicName]) {
+pub(super) async fn auto_create(call: &Call, names: &[&TopicName]) {
     let new = names.iter().map(|name| Ok(NewTopic::with_defaults(Uuid::new_v4(), name.as_str())));
     let errand = Errand::within(call, AUTO_CREATE_TIMEOUT);
     for (name, outcome) in names.iter().zip(topics::create_all(&errand, new.collect(), false).await)

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod describe_configs;
 pub mod describe_partitions;
 pub mod elect_leaders;
+pub mod find_coordinator;
 pub mod metadata;
 pub mod reassignments;
 pub mod topics;
@@ -109,7 +110,10 @@ impl<'a> Errand<'a> {
 
 /// This broker's state, caught up first if it lacks something that the client names. A topic that
 /// was created through one broker is then at once known to every other.
-async fn state_that(call: &Call, knows_all: impl Fn(&ClusterState) -> bool) -> Arc<ClusterState> {
+pub(super) async fn state_that(
+    call: &Call,
+    knows_all: impl Fn(&ClusterState) -> bool,
+) -> Arc<ClusterState> {
     let control = &call.broker.control;
     let state = control.state();
     if knows_all(&state) || control.controller().is_none() {

@@ -184,6 +184,10 @@ impl Walk {
 
     fn string(&self, input: &mut Cursor<'_>) -> Result<(), CodecError> {
         let len = if self.flexible { self.length(input)? } else { input.i16()?.max(0) as usize };
+        // Kafka's limit. What is kept from a flexible request must fit an older version's answer.
+        if len > i16::MAX as usize {
+            return Err(malformed("a string is over 32767 bytes"));
+        }
         input.take(len).map(drop)
     }
 

@@ -1,0 +1,192 @@
+//! Kafka's primitive types, as its internal topics store them.
+
+use bytes::BufMut;
+use uuid::Uuid;
+
+/// Bytes that are not what their format says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a record is malformed: {0}")]
+pub struct Malformed(pub(crate) &'static str);
+
+const CUT_OFF: Malformed = Malformed("it is cut off");
+const NULL: Malformed = Malformed("a required field is null");
+
+/// Reads one key or value. It reserves no memory for a length that the bytes merely claim.
+pub(crate) struct Reader<'a> {
+    bytes: &'a [u8],
+    flexible: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads the leading version too. Versions from `flexible_from` have compact lengths and tags.
+    pub fn versioned(bytes: &'a [u8], flexible_from: i16) -> Result<(i16, Self), Malformed> {
+        let mut reader = Self { bytes, flexible: false };
+        let version = reader.i16()?;
+        reader.flexible = version >= flexible_from;
+        Ok((version, reader))
+    }
+
+    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        self.bytes.split_off(..len).ok_or(CUT_OFF)
+    }
+
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        self.take(N)?.try_into().map_err(|_| CUT_OFF)
+    }
+
+    pub fn i16(&mut self) -> Result<i16, Malformed> {
+        self.fixed().map(i16::from_be_bytes)
+    }
+
+    pub fn i32(&mut self) -> Result<i32, Malformed> {
+        self.fixed().map(i32::from_be_bytes)
+    }
+
+    pub fn i64(&mut self) -> Result<i64, Malformed> {
+        self.fixed().map(i64::from_be_bytes)
+    }
+
+    pub fn uuid(&mut self) -> Result<Uuid, Malformed> {
+        self.fixed().map(Uuid::from_bytes)
+    }
+
+    fn varint(&mut self) -> Result<usize, Malformed> {
+        let mut value = 0;
+        for shift in [0, 7, 14, 21, 28] {
+            let [byte] = self.fixed()?;
+            value |= usize::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(Malformed("a varint is over five bytes"))
+    }
+
+    fn length(&mut self) -> Result<Option<usize>, Malformed> {
+        Ok(if self.flexible { self.varint()?.checked_sub(1) } else { self.i32()?.try_into().ok() })
+    }
+
+    pub fn nullable_string(&mut self) -> Result<Option<String>, Malformed> {
+        let length = if self.flexible { self.length()? } else { self.i16()?.try_into().ok() };
+        let Some(length) = length else { return Ok(None) };
+        let text = str::from_utf8(self.take(length)?);
+        Ok(Some(text.map_err(|_| Malformed("a string is not UTF-8"))?.to_owned()))
+    }
+
+    pub fn string(&mut self) -> Result<String, Malformed> {
+        self.nullable_string()?.ok_or(NULL)
+    }
+
+    /// Null reads as empty.
+    pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.length()?;
+        self.take(length.unwrap_or(0))
+    }
+
+    pub fn array<T, C: FromIterator<T>>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<C, Malformed> {
+        (0..self.length()?.ok_or(NULL)?).map(|_| item(self)).collect()
+    }
+
+    /// Reads the tagged fields that end a structure, and gives the one with this tag.
+    pub fn tagged(&mut self, wanted: usize) -> Result<Option<Self>, Malformed> {
+        let mut found = None;
+        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
+            let (tag, size) = (self.varint()?, self.varint()?);
+            let bytes = self.take(size)?;
+            if tag == wanted {
+                found = Some(Self { bytes, flexible: true });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Skips the tagged fields that end a structure.
+    pub fn end(&mut self) -> Result<(), Malformed> {
+        self.tagged(0).map(drop)
+    }
+}
+
+/// Writes one key or value.
+pub(crate) struct Writer {
+    bytes: Vec<u8>,
+    flexible: bool,
+}
+
+impl Writer {
+    /// Begins with the version. Versions from `flexible_from` have compact lengths and tags.
+    pub fn versioned(version: i16, flexible_from: i16) -> Self {
+        let mut bytes = Vec::with_capacity(64);
+        bytes.put_i16(version);
+        Self { bytes, flexible: version >= flexible_from }
+    }
+
+    pub fn i32(&mut self, value: i32) -> &mut Self {
+        self.bytes.put_i32(value);
+        self
+    }
+
+    pub fn i64(&mut self, value: i64) -> &mut Self {
+        self.bytes.put_i64(value);
+        self
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.bytes.push(value as u8);
+    }
+
+    fn length(&mut self, length: usize) {
+        if self.flexible { self.varint(length + 1) } else { self.bytes.put_i32(length as i32) }
+    }
+
+    pub fn nullable_string(&mut self, text: Option<&str>) -> &mut Self {
+        if self.flexible {
+            self.varint(text.map_or(0, |text| text.len() + 1));
+        } else {
+            let length = text.map_or(Ok(-1), |text| text.len().try_into());
+            self.bytes.put_i16(length.expect("no request with a longer string is decoded"));
+        }
+        self.bytes.put_slice(text.unwrap_or_default().as_bytes());
+        self
+    }
+
+    pub fn string(&mut self, text: &str) -> &mut Self {
+        self.nullable_string(Some(text))
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.length(bytes.len());
+        self.bytes.put_slice(bytes);
+        self
+    }
+
+    pub fn array<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+        mut item: impl FnMut(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        let items = items.into_iter();
+        self.length(items.len());
+        items.fold(self, &mut item)
+    }
+
+    /// Ends a flexible structure with one tagged field.
+    pub fn tagged(&mut self, tag: usize, bytes: &[u8]) -> &mut Self {
+        [1, tag, bytes.len()].into_iter().for_each(|number| self.varint(number));
+        self.bytes.put_slice(bytes);
+        self
+    }
+
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+/// For formats that have no flexible version.
+pub(crate) const NEVER_FLEXIBLE: i16 = i16::MAX;

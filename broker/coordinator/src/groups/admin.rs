@@ -1,0 +1,43 @@
+//! ListGroups, DescribeGroups and DeleteGroups.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_groups_response::DescribedGroup;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{GroupId, ListGroupsRequest};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Groups, text};
+use crate::Context;
+
+impl Groups {
+    /// The groups that pass the request's filters.
+    pub fn list(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
+        let passes = |filter: &[StrBytes], value: &str| {
+            filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
+        };
+        let all = self
+            .groups
+            .iter()
+            .map(|(id, group)| group.classic.listed().with_group_id(GroupId(text(id))));
+        all.filter(|group| passes(&request.states_filter, &group.group_state))
+            .filter(|group| passes(&request.types_filter, &group.group_type))
+            .collect()
+    }
+
+    /// A classic group with its members, if there is one with this id.
+    pub fn describe(&self, id: &str) -> Option<DescribedGroup> {
+        Some(self.groups.get(id)?.classic.described().with_group_id(GroupId(text(id))))
+    }
+
+    /// Deletes a group that has no members, with its offsets.
+    pub fn delete(&mut self, cx: Context<'_>, id: &str) -> Result<(), ResponseError> {
+        let deleted = self.update(cx, id, |group, scope| {
+            if group.has_members() {
+                return Err(ResponseError::NonEmptyGroup);
+            }
+            scope.outbox.write(group.clear(id));
+            Ok(())
+        });
+        deleted.unwrap_or(Err(ResponseError::GroupIdNotFound))
+    }
+}

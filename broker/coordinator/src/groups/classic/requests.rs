@@ -1,0 +1,117 @@
+//! Where the classic protocol's requests find their group.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    SyncGroupRequest, SyncGroupResponse,
+};
+
+use crate::groups::group::Claim;
+use crate::groups::{Caller, Groups, code, text};
+use crate::{Context, Ticket};
+
+const FIRST_BATCH_LEAVE_VERSION: i16 = 3;
+const UNKNOWN_MEMBER: Result<(), ResponseError> = Err(ResponseError::UnknownMemberId);
+
+impl Groups {
+    /// JoinGroup. Exactly one [`Reply::Join`](crate::groups::Reply) follows, now or later.
+    pub fn join(
+        &mut self,
+        cx: Context<'_>,
+        caller: Caller<'_>,
+        request: &JoinGroupRequest,
+        ticket: Ticket,
+    ) {
+        if let Err(error) = self.try_join(cx, caller, request, ticket) {
+            let is_out = error == ResponseError::GroupMaxSizeReached;
+            let id = if is_out { "" } else { request.member_id.as_str() };
+            self.outbox.reply(ticket, refuse_join(id, error));
+        }
+    }
+
+    fn try_join(
+        &mut self,
+        cx: Context<'_>,
+        caller: Caller<'_>,
+        request: &JoinGroupRequest,
+        ticket: Ticket,
+    ) -> Result<(), ResponseError> {
+        let allowed = self.config.min_session_timeout_ms..=self.config.max_session_timeout_ms;
+        if !u64::try_from(request.session_timeout_ms).is_ok_and(|ms| allowed.contains(&ms)) {
+            return Err(ResponseError::InvalidSessionTimeout);
+        }
+        if request.member_id.is_empty() {
+            self.admit(cx, &request.group_id)?;
+        }
+        let id = &request.group_id;
+        self.update(cx, id, |group, scope| group.classic.join(scope, caller, request, ticket))
+            .unwrap_or(UNKNOWN_MEMBER)
+    }
+
+    /// SyncGroup. Exactly one [`Reply::Sync`](crate::groups::Reply) follows, now or later.
+    pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, ticket: Ticket) {
+        let id = &request.group_id;
+        let outcome =
+            self.update(cx, id, |group, scope| group.classic.sync(scope, request, ticket));
+        if let Err(error) = outcome.unwrap_or(UNKNOWN_MEMBER) {
+            self.outbox.reply(ticket, SyncGroupResponse::default().with_error_code(error.code()));
+        }
+    }
+
+    /// Heartbeat. It writes nothing, and its answer need not wait for earlier writes.
+    pub fn heartbeat(
+        &mut self,
+        cx: Context<'_>,
+        request: &HeartbeatRequest,
+    ) -> Result<(), ResponseError> {
+        let claim = Claim {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+            generation: request.generation_id,
+        };
+        let group = self.groups.get_mut(request.group_id.as_str());
+        group.map_or(UNKNOWN_MEMBER, |group| group.classic.heartbeat(cx.monotonic_ms, claim))
+    }
+
+    /// LeaveGroup.
+    pub fn leave(
+        &mut self,
+        cx: Context<'_>,
+        version: i16,
+        request: &LeaveGroupRequest,
+    ) -> LeaveGroupResponse {
+        let single = [MemberIdentity::default().with_member_id(request.member_id.clone())];
+        let is_batch = version >= FIRST_BATCH_LEAVE_VERSION;
+        let leavers = if is_batch { &request.members[..] } else { &single };
+        let outcomes = self.update(cx, &request.group_id, |group, scope| {
+            let classic = &mut group.classic;
+            let leave = |it: &MemberIdentity| {
+                classic.leave(scope, &it.member_id, it.group_instance_id.as_deref())
+            };
+            let outcomes: Vec<_> = leavers.iter().map(leave).collect();
+            match outcomes.contains(&Ok(true)) {
+                true => classic.rebalance(scope),
+                false => classic.end_joining_if_due(scope),
+            }
+            outcomes.into_iter().map(code).collect()
+        });
+        let codes: Vec<_> = outcomes.unwrap_or_else(|| vec![code(UNKNOWN_MEMBER); leavers.len()]);
+        if !is_batch {
+            return LeaveGroupResponse::default().with_error_code(codes[0]);
+        }
+        let members = leavers.iter().zip(codes).map(|(leaver, code)| {
+            MemberResponse::default()
+                .with_member_id(leaver.member_id.clone())
+                .with_group_instance_id(leaver.group_instance_id.clone())
+                .with_error_code(code)
+        });
+        LeaveGroupResponse::default().with_members(members.collect())
+    }
+}
+
+/// The answer to a JoinGroup that failed.
+pub fn refuse_join(member_id: &str, error: ResponseError) -> JoinGroupResponse {
+    JoinGroupResponse::default().with_error_code(error.code()).with_member_id(text(member_id))
+}

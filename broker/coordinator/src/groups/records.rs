@@ -1,0 +1,36 @@
+//! The keys of `__consumer_offsets`. Each begins with its type and its group's id.
+
+use crate::Malformed;
+use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
+
+const LEGACY_OFFSET: i16 = 0;
+const OFFSET: i16 = 1;
+const CLASSIC: i16 = 2;
+
+/// What a record of a group is about.
+pub(super) enum Key {
+    Offset { topic: String, index: i32 },
+    Classic,
+}
+
+impl Key {
+    /// The group's id and the rest. A type from a later release gives `None`, as in Kafka.
+    pub fn decode(bytes: &[u8]) -> Result<Option<(String, Self)>, Malformed> {
+        let (kind, mut key) = Reader::versioned(bytes, NEVER_FLEXIBLE)?;
+        Ok(Some(match kind {
+            LEGACY_OFFSET | OFFSET => {
+                (key.string()?, Self::Offset { topic: key.string()?, index: key.i32()? })
+            }
+            CLASSIC => (key.string()?, Self::Classic),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+pub(super) fn offset_key(group: &str, topic: &str, index: i32) -> Vec<u8> {
+    Writer::versioned(OFFSET, NEVER_FLEXIBLE).string(group).string(topic).i32(index).finish()
+}
+
+pub(super) fn classic_key(group: &str) -> Vec<u8> {
+    Writer::versioned(CLASSIC, NEVER_FLEXIBLE).string(group).finish()
+}

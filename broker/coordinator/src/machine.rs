@@ -1,0 +1,120 @@
+//! What every coordinator has in common.
+
+use uuid::Uuid;
+
+use crate::Malformed;
+
+/// The state that one partition of an internal topic holds.
+///
+/// A machine changes its state at once, and leaves the records of the change in its [`Outbox`].
+/// Whoever drives it must:
+///
+/// 1. [`replay`](Self::replay) the whole log, see it committed, and then call [`start`](Self::start);
+/// 2. after every call, append the outbox's batches in order;
+/// 3. hold each answer back until every batch made before it is committed;
+/// 4. drop the machine if a batch can't be written or leadership is lost, since it is then ahead of
+///    its log.
+pub trait Machine: Send + 'static {
+    /// The answer to a request that had to wait for others.
+    type Reply: Send;
+
+    /// Takes in one record of the log. A tombstone has no value.
+    fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed>;
+
+    /// Starts the clocks of what was replayed.
+    fn start(&mut self, cx: Context<'_>);
+
+    /// Takes note that the cluster's metadata has changed.
+    fn handle_metadata(&mut self, cx: Context<'_>);
+
+    /// Does whatever has come due.
+    fn handle_timeouts(&mut self, cx: Context<'_>);
+
+    /// When something may next come due, by [`Context::monotonic_ms`]. An idle machine has `None`.
+    fn next_timeout_ms(&self) -> Option<u64>;
+
+    /// What the calls so far have left to do.
+    fn outbox(&mut self) -> &mut Outbox<Self::Reply>;
+}
+
+/// The world at the time of one call. Neither the monotonic clock nor the topics ever go back.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// For deadlines. Its origin is arbitrary.
+    pub monotonic_ms: u64,
+    /// For records.
+    pub unix_ms: i64,
+    /// The cluster's topics.
+    pub topics: &'a dyn Topics,
+}
+
+/// The cluster's topics.
+pub trait Topics {
+    /// The topic with this name.
+    fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
+}
+
+/// What a coordinator needs to know of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicInfo<'a> {
+    pub name: &'a str,
+    pub id: Uuid,
+    pub partitions: i32,
+}
+
+impl TopicInfo<'_> {
+    /// Whether it has a partition with this index.
+    pub fn has(&self, index: i32) -> bool {
+        (0..self.partitions).contains(&index)
+    }
+}
+
+/// The caller's name for a request whose answer comes through the [`Outbox`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// One record to write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: Vec<u8>,
+    /// `None` in a tombstone.
+    pub value: Option<Vec<u8>>,
+}
+
+/// Records that survive together or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub records: Vec<Record>,
+}
+
+/// What a machine wants done.
+#[derive(Debug)]
+pub struct Outbox<R> {
+    pub batches: Vec<Batch>,
+    pub replies: Vec<(Ticket, R)>,
+}
+
+impl<R> Default for Outbox<R> {
+    fn default() -> Self {
+        Self { batches: Vec::new(), replies: Vec::new() }
+    }
+}
+
+impl<R> Outbox<R> {
+    /// Adds one batch, unless it would be empty.
+    pub(crate) fn write(&mut self, records: Vec<Record>) {
+        if !records.is_empty() {
+            self.batches.push(Batch { records });
+        }
+    }
+
+    pub(crate) fn reply(&mut self, ticket: Ticket, reply: impl Into<R>) {
+        self.replies.push((ticket, reply.into()));
+    }
+}
+
+/// The partition that coordinates a group or a transactional id: Kafka's choice, by Java's hash.
+pub fn partition_for(key: &str, partitions: usize) -> i32 {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    key.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) % partitions as i32
+}

@@ -1,0 +1,37 @@
+//! The group coordinators of this broker.
+
+use std::sync::Arc;
+
+use evenkeel_coordinator::groups::{Config, Groups};
+use evenkeel_metadata::{BrokerConfig, CONSUMER_OFFSETS_TOPIC};
+
+use crate::broker::Broker;
+use crate::replicas::Replicas;
+use crate::shards::Shards;
+
+/// One for each partition of `__consumer_offsets` that is led here.
+pub type GroupShards = Shards<Groups>;
+
+pub fn shards(replicas: Arc<Replicas>) -> GroupShards {
+    Shards::new(CONSUMER_OFFSETS_TOPIC, replicas, |broker| {
+        Groups::new(config(broker), rand::random())
+    })
+}
+
+/// Keeps the coordinators in step with the metadata.
+pub async fn run(broker: Arc<Broker>) {
+    broker.groups.follow_metadata().await;
+}
+
+fn config(broker: &BrokerConfig) -> Config {
+    Config {
+        initial_rebalance_delay_ms: broker.group_initial_rebalance_delay.as_millis() as u64,
+        min_session_timeout_ms: broker.group_min_session_timeout.as_millis() as u64,
+        max_session_timeout_ms: broker.group_max_session_timeout.as_millis() as u64,
+        max_members: broker.group_max_size,
+        max_groups: broker.max_groups_per_partition,
+        max_offset_metadata_bytes: broker.offset_metadata_max_bytes,
+        offsets_retention_ms: broker.offsets_retention.as_millis() as i64,
+        retention_check_interval_ms: broker.offsets_retention_check_interval.as_millis() as u64,
+    }
+}

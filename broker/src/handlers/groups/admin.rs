@@ -1,0 +1,69 @@
+//! ListGroups, DescribeGroups and DeleteGroups.
+
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::describe_groups_response::DescribedGroup;
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
+    GroupId, ListGroupsRequest, ListGroupsResponse,
+};
+
+use super::{code, shard_of};
+use crate::call::Call;
+
+const FIRST_NOT_FOUND_VERSION: i16 = 6;
+
+/// Kafka's bits for every operation on a group.
+const ALL_GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+pub async fn list(call: Call, request: ListGroupsRequest) -> ListGroupsResponse {
+    let shards = call.broker.groups.all();
+    let lists = shards.iter().map(|shard| shard.read(|groups, _| groups.list(&request)));
+    let mut response = ListGroupsResponse::default();
+    for listed in join_all(lists).await {
+        match listed {
+            Ok(groups) => response.groups.extend(groups),
+            Err(ResponseError::NotCoordinator) => {}
+            Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
+        }
+    }
+    response
+}
+
+pub async fn describe(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+    let mut response = DescribeGroupsResponse::default();
+    for id in request.groups {
+        let mut group = describe_one(&call, id).await;
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = ALL_GROUP_OPERATIONS;
+        }
+        response.groups.push(group);
+    }
+    response
+}
+
+async fn describe_one(call: &Call, id: GroupId) -> DescribedGroup {
+    let found = async { shard_of(call, &id).await?.read(|groups, _| groups.describe(&id)).await };
+    let blank = DescribedGroup::default().with_group_id(id.clone());
+    match found.await {
+        Ok(Some(group)) => group,
+        Ok(None) if call.version < FIRST_NOT_FOUND_VERSION => blank.with_group_state("Dead".into()),
+        Ok(None) => blank
+            .with_group_state("Dead".into())
+            .with_error_code(ResponseError::GroupIdNotFound.code())
+            .with_error_message(Some(format!("Group {:.255} not found.", id.as_str()).into())),
+        Err(error) => blank.with_error_code(error.code()),
+    }
+}
+
+pub async fn delete(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let mut response = DeleteGroupsResponse::default();
+    for id in request.groups_names.into_iter().collect::<indexmap::IndexSet<_>>() {
+        let deleted =
+            async { shard_of(&call, &id).await?.write(|groups, cx| groups.delete(cx, &id)).await? };
+        let result = DeletableGroupResult::default().with_error_code(code(&deleted.await));
+        response.results.push(result.with_group_id(id));
+    }
+    response
+}

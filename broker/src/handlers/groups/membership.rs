@@ -1,0 +1,66 @@
+//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
+
+use evenkeel_coordinator::groups::{Caller, Reply, refuse_join};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
+    LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+};
+
+use super::{code, shard_of_named};
+use crate::call::Call;
+
+const FIRST_NULL_PROTOCOL_VERSION: i16 = 7;
+
+pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
+    let host = format!("/{}", call.peer_address.ip().to_canonical());
+    let caller = Caller { version: call.version, client_id: &call.client_id, host: &host };
+    let reply = async {
+        let shard = shard_of_named(&call, &request.group_id).await?;
+        shard.park(|groups, cx, ticket| groups.join(cx, caller, &request, ticket)).await
+    };
+    let mut response = match reply.await {
+        Ok(Reply::Join(response)) => response,
+        Ok(Reply::Sync(_)) => unreachable!("a join gets a join's answer"),
+        Err(error) => refuse_join(&request.member_id, error),
+    };
+    if response.error_code != 0 && call.version >= FIRST_NULL_PROTOCOL_VERSION {
+        response.protocol_name = None;
+    }
+    response
+}
+
+pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
+    let reply = async {
+        let shard = shard_of_named(&call, &request.group_id).await?;
+        shard.park(|groups, cx, ticket| groups.sync(cx, &request, ticket)).await
+    };
+    let error = match reply.await {
+        Ok(Reply::Sync(response)) => return response,
+        Ok(Reply::Join(_)) => unreachable!("a sync gets a sync's answer"),
+        // Clients don't expect this code here, and the unfinished generation is lost anyway.
+        Err(ResponseError::CoordinatorLoadInProgress) => ResponseError::RebalanceInProgress,
+        Err(error) => error,
+    };
+    SyncGroupResponse::default().with_error_code(error.code())
+}
+
+pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse {
+    let shard = shard_of_named(&call, &request.group_id).await;
+    let outcome = match shard.and_then(|it| it.peek(|groups, cx| groups.heartbeat(cx, &request))) {
+        // That code is fatal to Java's heartbeat, and every session starts anew after the load.
+        Err(ResponseError::CoordinatorLoadInProgress) => Ok(()),
+        other => other.flatten(),
+    };
+    HeartbeatResponse::default().with_error_code(code(&outcome))
+}
+
+pub async fn leave(call: Call, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let response = async {
+        let shard = shard_of_named(&call, &request.group_id).await?;
+        shard.write(|groups, cx| groups.leave(cx, call.version, &request)).await
+    };
+    response
+        .await
+        .unwrap_or_else(|error| LeaveGroupResponse::default().with_error_code(error.code()))
+}

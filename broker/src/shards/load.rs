@@ -1,0 +1,41 @@
+//! Reads a partition's log into a machine.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Context;
+use evenkeel_coordinator::Machine;
+use evenkeel_log::batch::{Batch, batches};
+
+use crate::replicas::Partition;
+
+const READ_BYTES: usize = 1 << 20;
+
+/// Replays these offsets. It blocks on the disk.
+pub(super) fn replay<M: Machine>(
+    partition: &Arc<Partition>,
+    mut offsets: Range<i64>,
+    machine: &mut M,
+) -> anyhow::Result<()> {
+    while !offsets.is_empty() {
+        let slice = partition.with(|replica| {
+            replica.tend_log(|log| log.read(offsets.start, offsets.end, READ_BYTES, true))
+        })??;
+        let slice = slice.with_context(|| format!("the log ends at offset {}", offsets.start))?;
+        for batch in batches(&slice.to_vec()?) {
+            let batch = batch?;
+            let at = || format!("at offset {}", batch.header.base_offset());
+            replay_batch(batch, machine).with_context(at)?;
+        }
+        offsets.start = slice.next_offset;
+    }
+    Ok(())
+}
+
+fn replay_batch<M: Machine>(batch: Batch<'_>, machine: &mut M) -> anyhow::Result<()> {
+    let mut records = batch.records()?;
+    while let Some(record) = records.next_record()? {
+        machine.replay(record.key.context("a record has no key")?, record.value)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Runs a coordinator for each partition of an internal topic that this broker leads.
+
+mod load;
+mod loaded;
+mod shard;
+
+use std::sync::Arc;
+
+use evenkeel_coordinator::{Context, Machine, TopicInfo, Topics, partition_for};
+use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic};
+use evenkeel_replication::Replica;
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+pub use shard::Shard;
+
+use crate::clock;
+use crate::replicas::{Partition, Replicas};
+
+/// The coordinators of one internal topic.
+pub struct Shards<M: Machine> {
+    topic: &'static str,
+    create: fn(&BrokerConfig) -> M,
+    replicas: Arc<Replicas>,
+    shards: Mutex<FxHashMap<PartitionId, Arc<Shard<M>>>>,
+}
+
+impl<M: Machine> Shards<M> {
+    /// `create` makes an empty machine, each time that a partition is loaded.
+    pub fn new(
+        topic: &'static str,
+        replicas: Arc<Replicas>,
+        create: fn(&BrokerConfig) -> M,
+    ) -> Self {
+        Self { topic, create, replicas, shards: Mutex::default() }
+    }
+
+    /// Loads partitions as they come to be led here, and tells them of new metadata. Never returns.
+    pub async fn follow_metadata(&self) {
+        let mut applied = self.replicas.applied();
+        loop {
+            self.shards.lock().retain(|_, shard| shard.reigns());
+            self.all().iter().for_each(|shard| shard.metadata_changed());
+            if applied.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The shard of a group or a transactional id, if it is on this broker.
+    pub async fn find(
+        &self,
+        cluster: &ClusterState,
+        key: &str,
+    ) -> Result<Arc<Shard<M>>, ResponseError> {
+        let topic = cluster.topic_named(self.topic).ok_or(ResponseError::NotCoordinator)?;
+        let partition = self.replicas.find(cluster, home_of(topic, key)).await;
+        partition.ok().and_then(|it| self.of(it)).ok_or(ResponseError::NotCoordinator)
+    }
+
+    /// Every shard on this broker.
+    pub fn all(&self) -> Vec<Arc<Shard<M>>> {
+        let cluster = self.replicas.state();
+        let partitions = cluster.topic_named(self.topic).into_iter().flat_map(Topic::partitions);
+        partitions.filter_map(|(id, _)| self.of(self.replicas.get(id)?)).collect()
+    }
+
+    fn of(&self, partition: Arc<Partition>) -> Option<Arc<Shard<M>>> {
+        let mut shards = self.shards.lock();
+        if let Some(shard) = shards.get(&partition.id).filter(|shard| shard.reigns()) {
+            return Some(shard.clone());
+        }
+        let (id, reign) = (partition.id, partition.read(Replica::reign).ok()??);
+        let shard = Shard::start(self.replicas.clone(), partition, reign, self.create);
+        shards.insert(id, shard.clone());
+        Some(shard)
+    }
+}
+
+/// The partition of an internal topic that coordinates a group or a transactional id.
+pub fn home_of(topic: &Topic, key: &str) -> PartitionId {
+    PartitionId { topic: topic.id, index: partition_for(key, topic.partition_count()) }
+}
+
+/// The cluster's topics, as coordinators see them.
+pub struct ClusterTopics(pub Arc<ClusterState>);
+
+impl ClusterTopics {
+    fn context(&self) -> Context<'_> {
+        let now = clock::now();
+        Context { monotonic_ms: now.monotonic_ms, unix_ms: now.unix_ms, topics: self }
+    }
+}
+
+impl Topics for ClusterTopics {
+    fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
+        self.0.topic_named(name).map(info)
+    }
+}
+
+fn info(topic: &Topic) -> TopicInfo<'_> {
+    TopicInfo { name: &topic.name, id: topic.id, partitions: topic.partition_count() as i32 }
+}
