@@ -38,8 +38,8 @@ impl<'m> Layout<'m> {
         self.count(part, to, 1);
     }
 
-    pub fn topic_replicas(&self, part: &Part, broker: usize) -> u32 {
-        self.spread[part.topic * self.model.nodes.len() + broker]
+    pub fn topic_replicas(&self, topic: usize, broker: usize) -> u32 {
+        self.spread[broker * self.model.topic_count + topic]
     }
 
     /// Whether the partition's replica on `from` could be on `to` instead, in no fewer racks.
@@ -73,7 +73,7 @@ impl<'m> Layout<'m> {
         for (load, weight) in self.loads[broker].iter_mut().zip(part.weight) {
             *load += f64::from(sign) * weight;
         }
-        let replicas = &mut self.spread[part.topic * self.model.nodes.len() + broker];
+        let replicas = &mut self.spread[broker * self.model.topic_count + part.topic];
         *replicas = replicas.wrapping_add_signed(sign);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::layout::Layout;
 use super::model::{Part, VACANT};
+use super::repair::breaks_its_shape;
 use super::shares::{Band, Shares};
 
 /// Leaves the order alone if every broker is within half the tolerance.
@@ -51,7 +52,12 @@ impl<'a> Seats<'a> {
             if let Some(first) = first {
                 by_topic[part.topic * model.nodes.len() + first] += 1;
             }
-            let may_change = |&b: &usize| part.may_balance && !part.busy && model.nodes[b].open;
+            let may_change = |&b: &usize| {
+                part.may_balance
+                    && !part.busy
+                    && model.nodes[b].open
+                    && !breaks_its_shape(layout, part)
+            };
             leaders.push(first.filter(may_change).unwrap_or(VACANT));
         }
         let bands = (0..model.nodes.len()).map(|broker| goal.leader_band(broker, 0.495)).collect();

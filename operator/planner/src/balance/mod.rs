@@ -18,6 +18,8 @@ mod repair;
 mod report;
 mod search;
 mod shares;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -89,16 +91,25 @@ pub fn balance(snapshot: &Snapshot, constraints: &Constraints) -> Proposal {
     let ideal = Shares::ideal(&model);
     let before = report::assess(&model, &ideal, &Layout::new(&model, model.observed.clone()));
 
-    let goal = Shares::reachable(&model);
-    let repairs = repair::run(&mut layout, &goal);
-    if model.parts.iter().any(|part| part.may_balance) {
-        layout = even_out(layout, &goal, repairs.changed);
+    // Passes repeat until one changes nothing. Planning the result again is that very pass, so it
+    // changes nothing either, even where the tolerance is out of reach.
+    let mut blocked = Vec::new();
+    for _ in 0..MAX_PASSES {
+        let repairs = repair::run(&mut layout);
+        blocked = repairs.blocked;
+        let evened = model.parts.iter().any(|part| part.may_balance)
+            && even_out(&mut layout, repairs.changed);
+        if !repairs.changed && !evened {
+            break;
+        }
+        layout = Layout::new(&model, layout.lists);
     }
 
+    blocked.sort_by_key(|blocked| blocked.index);
     let after = report::assess(&model, &ideal, &layout);
     Proposal {
         changes: report::changes(&layout),
-        blocked: repairs.blocked,
+        blocked,
         notes: notes::explain(&layout, &ideal, &after),
         before,
         after,
@@ -112,28 +123,21 @@ pub fn assess(snapshot: &Snapshot, tolerance_percent: u32) -> Assessment {
     report::assess(&model, &Shares::ideal(&model), &Layout::new(&model, model.observed.clone()))
 }
 
-/// Repeats passes until one would change nothing. Planning the result again is that very pass, so
-/// it changes nothing either, even where the tolerance is out of reach.
-fn even_out<'m>(mut layout: Layout<'m>, goal: &Shares, mut forced: bool) -> Layout<'m> {
-    for _ in 0..MAX_PASSES {
-        if !forced && goal.tolerates(&layout) {
-            break;
-        }
-        let kept = layout.lists.clone();
-        let excess_before = goal.excess(&layout);
-        search::run(&mut layout, goal);
-        leaders::run(&mut layout, goal);
-
-        // Loads drift, so a cluster that can't be balanced would otherwise never stop moving.
-        let worthwhile = goal.excess(&layout) <= excess_before - (0.05 * excess_before).max(1.0);
-        if !(forced || worthwhile || goal.tolerates(&layout)) {
-            return Layout::new(layout.model, kept);
-        }
-        if goal.tolerates(&layout) {
-            break;
-        }
-        layout = Layout::new(layout.model, layout.lists);
-        forced = false;
+/// Returns whether its work was kept.
+fn even_out(layout: &mut Layout, was_repaired: bool) -> bool {
+    let goal = Shares::reachable(layout, |part| repair::breaks_its_shape(layout, part));
+    if !was_repaired && goal.tolerates(layout) {
+        return false;
     }
-    layout
+    let (kept, excess) = (layout.lists.clone(), goal.excess(layout));
+    search::run(layout, &goal);
+    leaders::run(layout, &goal);
+
+    // Loads drift, so a cluster that can't be balanced would otherwise never stop moving.
+    let is_worthwhile = goal.excess(layout) <= excess - (0.05 * excess).max(1.0);
+    if was_repaired || is_worthwhile || goal.tolerates(layout) {
+        return true;
+    }
+    *layout = Layout::new(layout.model, kept);
+    false
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::model::{Model, Part};
+use super::model::{Lists, Model, Part};
 
 const MAX_ROUNDS: usize = 60;
 
@@ -50,6 +50,7 @@ struct Basin {
 impl<'m> Classes<'m> {
     pub fn new(
         model: &'m Model,
+        lists: &Lists,
         stays: impl Fn(&Part, usize) -> bool,
         is_closed: impl Fn(usize) -> bool,
     ) -> Self {
@@ -66,10 +67,10 @@ impl<'m> Classes<'m> {
             movable_leaders: vec![0.0; model.domains.len()],
         };
         for (index, part) in model.parts.iter().enumerate() {
-            let staying = model.start.brokers(part).filter(|&broker| stays(part, broker));
+            let staying = lists.brokers(part).filter(|&broker| stays(part, broker));
             let mut fixed: Vec<usize> = staying.take(part.replication_factor).collect();
             match fixed.first() {
-                Some(&first) if model.start.brokers(part).next() == Some(first) => {
+                Some(&first) if lists.brokers(part).next() == Some(first) => {
                     classes.fixed_leaders[first] += 1.0;
                 }
                 _ if part.replication_factor > 0 => classes.movable_leaders[part.domain] += 1.0,

@@ -15,26 +15,31 @@ pub(super) struct Repairs {
 
 /// Drops every replica that must go, then fills the gaps, the heaviest first. A partition that
 /// can't be fully repaired is left as it was.
-pub(super) fn run(layout: &mut Layout, goal: &Shares) -> Repairs {
+pub(super) fn run(layout: &mut Layout) -> Repairs {
     let model = layout.model;
     let mut blocked = Vec::new();
-    let mut emptied = Vec::new();
+    let mut broken = Vec::new();
     for part in &model.parts {
         match obstacle(layout, part) {
             Some(cause) => blocked.push(Blocked { index: part.index, cause }),
-            None if part.may_repair && is_broken(layout, part) => {
-                drop_misplaced(layout, goal, part);
-                emptied.push(part);
-            }
+            None if part.may_repair && is_broken(layout, part) => broken.push(part),
             None => {}
         }
+    }
+    if broken.is_empty() {
+        return Repairs { changed: false, blocked };
+    }
+
+    let goal = &Shares::reachable(layout, |_| false);
+    for part in &broken {
+        drop_misplaced(layout, goal, part);
     }
 
     let typical = typical_share(goal);
     let heft = |part: &Part| (0..3).map(|m| (part.weight[m] / typical[m]).powi(2)).sum::<f64>();
-    emptied.sort_by(|a, b| heft(b).total_cmp(&heft(a)));
+    broken.sort_by(|a, b| heft(b).total_cmp(&heft(a)));
     let mut changed = false;
-    for part in emptied {
+    for part in broken {
         if fill(layout, goal, part) {
             changed = true;
             continue;
@@ -45,7 +50,6 @@ pub(super) fn run(layout: &mut Layout, goal: &Shares) -> Repairs {
             blocked.push(Blocked { index: part.index, cause: Cause::NotEnoughDisk });
         }
     }
-    blocked.sort_by_key(|blocked| blocked.index);
     Repairs { changed, blocked }
 }
 
@@ -72,7 +76,8 @@ fn obstacle(layout: &Layout, part: &Part) -> Option<Cause> {
     (part.may_repair && usable < needed).then_some(Cause::TooFewBrokers { needed, usable })
 }
 
-fn breaks_its_shape(layout: &Layout, part: &Part) -> bool {
+/// Whether it has the wrong number of replicas, or one where it may not be.
+pub(super) fn breaks_its_shape(layout: &Layout, part: &Part) -> bool {
     let (domain, mut brokers) = (&layout.model.domains[part.domain], layout.lists.brokers(part));
     brokers.clone().count() != part.replication_factor || brokers.any(|b| !domain.keeps[b])
 }
@@ -87,7 +92,8 @@ fn must_span_more(layout: &Layout, part: &Part) -> bool {
 
 fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
     let model = layout.model;
-    for broker in model.start.brokers(part).filter(|&b| !model.domains[part.domain].keeps[b]) {
+    let misplaced = layout.lists.brokers(part).filter(|&b| !model.domains[part.domain].keeps[b]);
+    for broker in misplaced.collect::<Vec<_>>() {
         layout.replace(part, broker, VACANT);
     }
     while layout.lists.brokers(part).count() > part.replication_factor
@@ -140,14 +146,14 @@ fn restore(layout: &mut Layout, part: &Part) {
     for broker in layout.lists.brokers(part).collect::<Vec<_>>() {
         layout.replace(part, broker, VACANT);
     }
-    for broker in layout.model.start.brokers(part) {
+    for broker in layout.origin.brokers(part).collect::<Vec<_>>() {
         layout.replace(part, VACANT, broker);
     }
 }
 
 /// How much one more replica of the partition would add to the broker's squared unevenness.
 fn crowding(layout: &Layout, goal: &Shares, part: &Part, broker: usize) -> f64 {
-    let siblings = TOPIC_WEIGHT * f64::from(layout.topic_replicas(part, broker));
+    let siblings = TOPIC_WEIGHT * f64::from(layout.topic_replicas(part.topic, broker));
     let by_measure = goal.weight(part).into_iter().enumerate().map(|(measure, weight)| {
         let surplus = layout.loads[broker][measure] - goal.loads[broker][measure];
         weight * (surplus + weight * (0.5 + siblings)) / goal.scale(broker, measure).powi(2)

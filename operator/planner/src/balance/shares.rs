@@ -50,17 +50,21 @@ impl Band {
 impl Shares {
     /// The shares that racks, disks and topics' rules allow. These are the ones that users see.
     pub fn ideal(model: &Model) -> Self {
-        let classes = Classes::new(model, |_, _| false, |broker| model.nodes[broker].draining);
+        let classes =
+            Classes::new(model, &model.start, |_, _| false, |broker| model.nodes[broker].draining);
         Self::of(model, &classes, [f64::INFINITY; 3])
     }
 
     /// The shares to aim for, given also the replicas that can't move and those that fit nowhere.
-    pub fn reachable(model: &Model) -> Self {
+    pub fn reachable(layout: &Layout, is_stuck: impl Fn(&Part) -> bool) -> Self {
+        let model = layout.model;
         let stays = |part: &Part, broker: usize| {
             let may_stay = model.domains[part.domain].keeps[broker];
-            !part.may_repair || (may_stay && !(part.may_balance && model.nodes[broker].open))
+            !part.may_repair
+                || is_stuck(part)
+                || (may_stay && !(part.may_balance && model.nodes[broker].open))
         };
-        let classes = Classes::new(model, stays, |broker| !model.nodes[broker].open);
+        let classes = Classes::new(model, &layout.lists, stays, |broker| !model.nodes[broker].open);
         let mut shares = Self::of(model, &classes, [f64::INFINITY; 3]);
         // Lowering the ceiling lowers the shares, which may lower the ceiling again.
         for _ in 0..12 {

@@ -2,18 +2,20 @@
 
 use super::super::layout::Layout;
 use super::super::model::{BYTES, Part, REPLICAS, Weight};
-use super::super::shares::{Band, Shares};
+use super::super::repair::breaks_its_shape;
+use super::super::shares::Shares;
+use super::gauge::Gauge;
+use super::shift::{Replica, Shift};
 
-/// The part of the tolerance to get within: a hair under half, so that rounding can't matter.
-const TARGET: f64 = 0.495;
-/// A load is pulled this many units past its band's edge, or the pull would fade just outside it.
-const OVERREACH: f64 = 0.2;
 /// For a unit of bytes. It is under the pull at a band's edge, which is twice the overreach.
 const CHEAP: f64 = 0.1;
 /// For a unit of bytes beyond what the receiver lacked, and again beyond what all brokers lacked.
 const DEAR: f64 = 16.0;
 /// For a unit of replicas, however small they are.
 const PER_MOVE: f64 = 0.05;
+
+/// What looking a partition up costs, in trades weighed.
+pub(super) const LOOKUP: usize = 8;
 
 /// Which trades are allowed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,60 +28,9 @@ pub(super) enum Terms {
     Refund,
 }
 
-/// What a move or a swap shifts from one broker, the giver, to another, the taker.
-#[derive(Clone, Copy)]
-pub(super) struct Shift {
-    pub weight: Weight,
-    /// Real bytes, where `weight` has a ceiling.
-    bytes: f64,
-    /// The change in the bytes that the giver, and the taker, must copy.
-    copied: [f64; 2],
-    /// The change in the number of replicas to copy.
-    pub copies: i32,
-}
-
-impl Shift {
-    /// This, and `back` in the other direction.
-    pub fn against(&self, back: &Self) -> Self {
-        Self {
-            weight: [0, 1, 2].map(|measure| self.weight[measure] - back.weight[measure]),
-            bytes: self.bytes - back.bytes,
-            copied: [self.copied[0] + back.copied[1], self.copied[1] + back.copied[0]],
-            copies: self.copies + back.copies,
-        }
-    }
-}
-
-/// One measure of one broker.
-#[derive(Clone, Copy)]
-struct Gauge {
-    load: f64,
-    band: Band,
-    /// The band, less the overreach.
-    calm: (f64, f64),
-    /// What a squared miss of one byte or one replica counts for.
-    stiffness: f64,
-}
-
-impl Gauge {
-    fn stretch(&self, load: f64) -> f64 {
-        (load - self.calm.1).max(0.0) - (self.calm.0 - load).max(0.0)
-    }
-
-    fn relief(&self, change: f64) -> f64 {
-        let (before, after) = (self.stretch(self.load), self.stretch(self.load + change));
-        self.stiffness * (before * before - after * after)
-    }
-
-    fn pull(&self) -> f64 {
-        2.0 * self.stiffness * self.stretch(self.load)
-    }
-}
-
 struct Account {
     gauges: [Gauge; 3],
-    /// The partitions whose replica here may move.
-    movable: Vec<usize>,
+    movable: Vec<Replica>,
     copied: f64,
     /// The bytes that it may copy cheaply.
     allowance: f64,
@@ -109,7 +60,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
         let model = layout.model;
         let loads = goal.weigh(layout);
         let account = |broker: usize| Account {
-            gauges: [0, 1, 2].map(|m| gauge(layout, goal, broker, m, loads[broker][m])),
+            gauges: [0, 1, 2].map(|m| Gauge::new(layout, goal, broker, m, loads[broker][m])),
             movable: Vec::new(),
             copied: 0.0,
             allowance: goal.loads[broker][BYTES],
@@ -118,22 +69,21 @@ impl<'l, 'm> Ledger<'l, 'm> {
         let mut crosses_racks = false;
         for (index, part) in model.parts.iter().enumerate() {
             let domain = &model.domains[part.domain];
-            let is_whole = layout.lists.brokers(part).count() == part.replication_factor
-                && layout.lists.brokers(part).all(|broker| domain.keeps[broker]);
+            let is_whole = !breaks_its_shape(layout, part);
             for broker in layout.origin.brokers(part) {
                 accounts[broker].allowance -= goal.weight(part)[BYTES];
             }
             for broker in layout.lists.brokers(part) {
-                let is_guest = !layout.origin.holds(part, broker);
-                accounts[broker].copied += f64::from(is_guest) * part.weight[BYTES];
-                if is_whole && part.may_balance && (is_guest || !part.busy) {
-                    accounts[broker].movable.push(index);
+                let is_copy = !layout.origin.holds(part, broker);
+                accounts[broker].copied += f64::from(is_copy) * part.weight[BYTES];
+                if is_whole && part.may_balance && (is_copy || !part.busy) {
+                    accounts[broker].movable.push(Replica::new(layout, goal, index, broker));
                     crosses_racks |= part.replication_factor != domain.racks;
                 }
             }
         }
         let open: Vec<usize> = (0..accounts.len()).filter(|&b| model.nodes[b].open).collect();
-        let unit = |m: usize| open.iter().map(|&b| accounts[b].gauges[m].band.unit).sum::<f64>();
+        let unit = |m: usize| open.iter().map(|&b| accounts[b].gauges[m].unit()).sum::<f64>();
         Self {
             units: [0, 1, 2].map(|measure| unit(measure) / open.len() as f64),
             copied: accounts.iter().map(|account| account.copied).sum(),
@@ -153,12 +103,10 @@ impl<'l, 'm> Ledger<'l, 'm> {
     pub fn set_terms(&mut self, terms: Terms) {
         self.terms = terms;
         let effort = if terms == Terms::Priced { 4 } else { 1 };
-        self.budget = effort * (5_000_000 + 50 * self.layout.model.parts.len());
+        self.budget = effort * (5_000_000 + 100 * self.layout.model.parts.len());
         for account in &mut self.accounts {
             account.allowance = account.allowance.max(account.copied);
-            for gauge in &mut account.gauges {
-                gauge.stiffness = gauge.band.unit.powi(-2);
-            }
+            account.gauges.iter_mut().for_each(Gauge::reset);
         }
     }
 
@@ -167,7 +115,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
     }
 
     pub fn spend(&mut self, trades: usize) {
-        self.budget = self.budget.saturating_sub(trades + 16);
+        self.budget = self.budget.saturating_sub(trades);
     }
 
     pub fn has_budget(&self) -> bool {
@@ -182,7 +130,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
         &self.layout.model.parts[index]
     }
 
-    pub fn movable(&self, broker: usize) -> &[usize] {
+    pub fn movable(&self, broker: usize) -> &[Replica] {
         &self.accounts[broker].movable
     }
 
@@ -195,11 +143,15 @@ impl<'l, 'm> Ledger<'l, 'm> {
     }
 
     pub fn has_moved_replicas(&self) -> bool {
-        self.open.iter().any(|&broker| self.guests(broker).next().is_some())
+        self.open.iter().any(|&broker| self.copies(broker).next().is_some())
     }
 
     pub fn misses(&self, broker: usize) -> bool {
         self.miss(broker) > 0.0
+    }
+
+    pub fn strain(&self, broker: usize) -> f64 {
+        self.accounts[broker].gauges.iter().map(Gauge::strain).sum()
     }
 
     pub fn total_miss(&self) -> f64 {
@@ -216,9 +168,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
 
     pub fn double_the_misses(&mut self) {
         let gauges = self.accounts.iter_mut().flat_map(|account| &mut account.gauges);
-        for gauge in gauges.filter(|gauge| gauge.band.miss(gauge.load) > 0.0) {
-            gauge.stiffness *= 2.0;
-        }
+        gauges.for_each(Gauge::double_if_missing);
     }
 
     /// The brokers that are most the opposite of this one: `count` in its rack, `count` outside.
@@ -244,34 +194,26 @@ impl<'l, 'm> Ledger<'l, 'm> {
     }
 
     /// The brokers that this one's new replicas come from.
-    pub fn homes_of_guests(&self, broker: usize) -> Vec<usize> {
-        let mut homes: Vec<usize> = self.guests(broker).flat_map(|p| self.homes(p)).collect();
+    pub fn homes_of_copies(&self, broker: usize) -> Vec<usize> {
+        let mut homes: Vec<usize> = self.copies(broker).flat_map(|c| self.homes(c.part)).collect();
         homes.sort_unstable();
         homes.dedup();
         homes
     }
 
-    /// What moving the replica would shift, if the rules and the terms allow it.
-    pub fn offer(&self, index: usize, from: usize, to: usize) -> Option<Shift> {
-        let part = self.part(index);
-        let [was_copy, is_copy] = [from, to].map(|b| !self.layout.origin.holds(part, b));
-        if (self.terms == Terms::Free && is_copy && !was_copy)
-            || !self.layout.may_move(part, from, to)
-        {
-            return None;
-        }
-        let bytes = part.weight[BYTES];
-        Some(Shift {
-            weight: self.goal.weight(part),
-            bytes,
-            copied: [-bytes * f64::from(was_copy), bytes * f64::from(is_copy)],
-            copies: i32::from(is_copy) - i32::from(was_copy),
-        })
+    /// What moving the replica would shift, if the rules allow it.
+    pub fn offer(&self, replica: &Replica, from: usize, to: usize) -> Option<Shift> {
+        let part = self.part(replica.part);
+        let is_allowed = self.layout.may_move(part, from, to);
+        is_allowed.then(|| replica.shift(!self.layout.origin.holds(part, to)))
     }
 
     /// What the shift is worth under the terms, if anything.
     pub fn worth(&self, shift: &Shift, from: usize, to: usize) -> Option<f64> {
-        if !self.layout.has_room(to, shift.bytes) || !self.layout.has_room(from, -shift.bytes) {
+        if (self.terms == Terms::Free && shift.copies > 0)
+            || !self.layout.has_room(to, shift.bytes)
+            || !self.layout.has_room(from, -shift.bytes)
+        {
             return None;
         }
         let (giver, taker) = (&self.accounts[from], &self.accounts[to]);
@@ -284,9 +226,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
             let (given, taken) = (&giver.gauges[measure], &taker.gauges[measure]);
             if self.terms != Terms::Refund {
                 relief += given.relief(-weight) + taken.relief(weight);
-            } else if given.band.miss(given.load - weight) > given.band.miss(given.load)
-                || taken.band.miss(taken.load + weight) > taken.band.miss(taken.load)
-            {
+            } else if given.worsens(-weight) || taken.worsens(weight) {
                 return None;
             }
         }
@@ -320,30 +260,28 @@ impl<'l, 'm> Ledger<'l, 'm> {
 
     /// Takes back each move that the bands turn out not to need, the largest first.
     pub fn return_unneeded(&mut self) {
-        let mut guests: Vec<(usize, usize)> =
-            self.open.iter().flat_map(|&b| self.guests(b).map(move |part| (part, b))).collect();
-        guests.sort_by_key(|&(part, _)| std::cmp::Reverse(self.part(part).source.size_bytes));
-        self.spend(guests.len());
-        for (part, broker) in guests {
+        let mut copies: Vec<(Replica, usize)> =
+            self.open.iter().flat_map(|&b| self.copies(b).map(move |&copy| (copy, b))).collect();
+        copies.sort_by(|a, b| b.0.bytes.total_cmp(&a.0.bytes));
+        self.spend(LOOKUP * copies.len());
+        for (copy, broker) in copies {
             let pays = |&home: &usize| {
-                let shift = self.offer(part, broker, home);
+                let shift = self.offer(&copy, broker, home);
                 shift.is_some_and(|shift| self.worth(&shift, broker, home).is_some())
             };
-            let home = self.homes(part).find(pays);
+            let home = self.homes(copy.part).find(pays);
             if let Some(home) = home {
-                self.carry_out(part, broker, home);
+                self.carry_out(copy.part, broker, home);
             }
         }
     }
 
     fn miss(&self, broker: usize) -> f64 {
-        self.accounts[broker].gauges.iter().map(|gauge| gauge.band.miss(gauge.load)).sum()
+        self.accounts[broker].gauges.iter().map(Gauge::miss).sum()
     }
 
-    /// The partitions that the broker would have to copy.
-    fn guests(&self, broker: usize) -> impl Iterator<Item = usize> {
-        let is_guest = move |&part: &usize| !self.layout.origin.holds(self.part(part), broker);
-        self.accounts[broker].movable.iter().copied().filter(is_guest)
+    fn copies(&self, broker: usize) -> impl Iterator<Item = &Replica> {
+        self.accounts[broker].movable.iter().filter(|replica| replica.is_copy)
     }
 
     /// The open brokers that have the partition's data and would drop it.
@@ -367,21 +305,8 @@ impl<'l, 'm> Ledger<'l, 'm> {
             }
         }
         let movable = &mut self.accounts[from].movable;
-        let at = movable.iter().position(|&held| held == index);
+        let at = movable.iter().position(|replica| replica.part == index);
         movable.swap_remove(at.expect("only a movable replica is moved"));
-        self.accounts[to].movable.push(index);
+        self.accounts[to].movable.push(Replica::new(self.layout, self.goal, index, to));
     }
-}
-
-fn gauge(layout: &Layout, goal: &Shares, broker: usize, measure: usize, load: f64) -> Gauge {
-    let mut band = goal.band(broker, measure, TARGET);
-    let mut overreach = OVERREACH * band.unit;
-    if measure == REPLICAS {
-        overreach = overreach.floor();
-    } else if measure == BYTES {
-        band.high = band.high.min(layout.model.nodes[broker].disk_limit);
-        band.low = band.low.min(band.high - band.unit);
-    }
-    let calm = (band.low + overreach, band.high - overreach);
-    Gauge { load, band, calm, stiffness: band.unit.powi(-2) }
 }

@@ -6,7 +6,9 @@
 //! dear bytes only when nothing else helps, and the most useful first. Only the end result is ever
 //! carried out, so moving a replica a second time is free, and moving it home is a refund.
 
+mod gauge;
 mod ledger;
+mod shift;
 mod trade;
 
 use self::ledger::{Ledger, Terms};
@@ -16,6 +18,9 @@ use super::shares::Shares;
 
 /// How many brokers of its own rack, and of others, a broker first tries to trade with.
 const FIRST_PARTNERS: usize = 3;
+
+/// Trades that take less than this off a broker's squared miss call for a greater effort.
+const MIN_PROGRESS: f64 = 0.05;
 
 pub(super) fn run(layout: &mut Layout, goal: &Shares) {
     let mut ledger = Ledger::new(layout, goal);
@@ -47,6 +52,9 @@ fn descend(ledger: &mut Ledger, max_doublings: usize) {
         if miss < least_miss * 0.98 {
             (least_miss, best) = (miss, ledger.mark());
         }
+        if !ledger.has_budget() {
+            break;
+        }
         ledger.double_the_misses();
     }
     ledger.undo_to(best);
@@ -64,12 +72,16 @@ fn trade_until_stuck(ledger: &mut Ledger, partners: usize) {
         for broker in missing {
             let Some(effort) = efforts[broker].filter(|_| ledger.misses(broker)) else { continue };
             let mut partners = ledger.partners(broker, partners).into_iter();
-            let traded = partners.any(|partner| trade::attempt(ledger, broker, partner, effort));
-            efforts[broker] = match (effort, traded) {
+            let enough = ledger.strain(broker) * (1.0 - MIN_PROGRESS);
+            let helped = partners.any(|partner| {
+                trade::attempt(ledger, broker, partner, effort)
+                    && (ledger.strain(broker) <= enough || !ledger.misses(broker))
+            });
+            efforts[broker] = match (effort, helped) {
+                (_, true) => Some(Effort::SpreadingMoves),
                 (Effort::SpreadingMoves, false) => Some(Effort::AnyMoves),
                 (Effort::AnyMoves, false) => Some(Effort::Swaps),
                 (Effort::Swaps, false) => None,
-                (_, true) => Some(Effort::SpreadingMoves),
             };
         }
     }
@@ -78,7 +90,7 @@ fn trade_until_stuck(ledger: &mut Ledger, partners: usize) {
 fn swap_for_refunds(ledger: &mut Ledger) -> bool {
     let copied_before = ledger.copied();
     for broker in 0..ledger.broker_count() {
-        for home in ledger.homes_of_guests(broker) {
+        for home in ledger.homes_of_copies(broker) {
             if ledger.is_over_lower_bound() {
                 trade::attempt(ledger, broker, home, Effort::Swaps);
             }

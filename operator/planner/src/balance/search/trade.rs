@@ -1,10 +1,13 @@
 //! Finds and makes the best trades between two brokers.
 
+use std::collections::BinaryHeap;
+
 use super::super::model::{BYTES, RATE};
-use super::ledger::{Ledger, Shift, Terms};
+use super::ledger::{LOOKUP, Ledger, Terms};
+use super::shift::{Replica, Shift};
 
 /// One look at two brokers makes a move for every so many of their replicas.
-const REPLICAS_PER_MOVE: usize = 64;
+const REPLICAS_PER_MOVE: usize = 48;
 /// A swap is sought among this many of each broker's replicas, and a few of the heaviest.
 const SWAP_SAMPLE: usize = 48;
 const SWAP_HEAVIEST: usize = 8;
@@ -19,7 +22,7 @@ pub(super) enum Effort {
 
 /// Returns whether anything changed hands.
 pub(super) fn attempt(ledger: &mut Ledger, broker: usize, partner: usize, effort: Effort) -> bool {
-    ledger.spend(ledger.movable(broker).len() + ledger.movable(partner).len());
+    ledger.spend(LOOKUP + ledger.movable(broker).len() + ledger.movable(partner).len());
     ledger.has_budget()
         && match effort {
             Effort::Swaps => swap(ledger, broker, partner),
@@ -30,18 +33,27 @@ pub(super) fn attempt(ledger: &mut Ledger, broker: usize, partner: usize, effort
 fn move_best(ledger: &mut Ledger, broker: usize, partner: usize, effort: Effort) -> bool {
     let mut moves = Vec::new();
     for (from, to) in [(broker, partner), (partner, broker)] {
-        for &part in ledger.movable(from) {
-            moves.extend(appeal(ledger, part, from, to, effort).map(|a| (a, part, from, to)));
+        for (at, replica) in ledger.movable(from).iter().enumerate() {
+            let guess = replica.shift(!replica.may_be_home(to));
+            let appeal = appeal(ledger, replica, &guess, (from, to), effort);
+            moves.extend(appeal.map(|appeal| (appeal.to_bits(), from, at)));
         }
     }
-    moves.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+    // Positive floats order as their bits do.
+    let mut moves = BinaryHeap::from(moves);
 
     let replicas = ledger.movable(broker).len() + ledger.movable(partner).len();
+    let offered = [broker, partner].map(|from| ledger.movable(from).to_vec());
     let mut made = 0;
-    for (first_appeal, part, from, to) in moves {
+    while let Some((guessed, from, at)) = moves.pop() {
+        let (replica, to) =
+            if from == broker { (&offered[0][at], partner) } else { (&offered[1][at], broker) };
+        ledger.spend(LOOKUP);
         // The moves before it may have done its work.
-        if appeal(ledger, part, from, to, effort).is_some_and(|now| now >= first_appeal / 2.0) {
-            ledger.carry_out(part, from, to);
+        let appeal = (ledger.offer(replica, from, to))
+            .and_then(|shift| appeal(ledger, replica, &shift, (from, to), effort));
+        if appeal.is_some_and(|appeal| appeal >= f64::from_bits(guessed) / 2.0) {
+            ledger.carry_out(replica.part, from, to);
             made += 1;
             if made > replicas / REPLICAS_PER_MOVE || !ledger.misses(broker) {
                 break;
@@ -52,21 +64,31 @@ fn move_best(ledger: &mut Ledger, broker: usize, partner: usize, effort: Effort)
 }
 
 /// A move's worth, scaled by what it does for its topic's spread.
-fn appeal(ledger: &Ledger, part: usize, from: usize, to: usize, effort: Effort) -> Option<f64> {
-    let siblings = |broker| i64::from(ledger.layout.topic_replicas(ledger.part(part), broker));
+fn appeal(
+    ledger: &Ledger,
+    replica: &Replica,
+    shift: &Shift,
+    (from, to): (usize, usize),
+    effort: Effort,
+) -> Option<f64> {
+    let siblings = |broker| i64::from(ledger.layout.topic_replicas(replica.topic, broker));
     let factor = match (siblings(from) - siblings(to), effort) {
-        (2.., Effort::SpreadingMoves) => 16.0,
+        (gap @ 2.., Effort::SpreadingMoves) => 4.0 * (gap * gap) as f64,
         (..=0, Effort::SpreadingMoves) => return None,
-        (..=0, _) => 0.5,
+        (gap @ ..=0, _) => ((2 - gap) as f64).powi(-2),
         _ => 1.0,
     };
-    Some(factor * ledger.worth(&ledger.offer(part, from, to)?, from, to)?)
+    Some(factor * ledger.worth(shift, from, to)?)
 }
 
 fn swap(ledger: &mut Ledger, broker: usize, partner: usize) -> bool {
+    ledger.spend(LOOKUP * (ledger.movable(broker).len() + ledger.movable(partner).len()));
     let offers = |from: usize, to: usize| {
-        let offer = |&part: &usize| Some((part, ledger.offer(part, from, to)?));
-        ledger.movable(from).iter().filter_map(offer).collect::<Vec<_>>()
+        let offer = |replica: &Replica| Some((replica.part, ledger.offer(replica, from, to)?));
+        let offers = ledger.movable(from).iter().filter_map(offer);
+        offers
+            .filter(|(_, shift)| ledger.terms() != Terms::Free || shift.copies <= 0)
+            .collect::<Vec<_>>()
     };
     let mut given = offers(broker, partner);
     if ledger.terms() == Terms::Refund {

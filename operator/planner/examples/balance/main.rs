@@ -1,0 +1,138 @@
+//! Measures the balancer beside `kafka-reassign-partitions --generate` and the lower bound.
+//!
+//! ```console
+//! $ cargo run --release -p evenkeel-planner --example balance -- "$(e2e/scripts/tool kafka)"
+//! ```
+
+#[path = "../../src/balance/tests/synthetic.rs"]
+mod synthetic;
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use evenkeel_planner::balance::{self, Assessment, Constraints, Measure};
+use evenkeel_planner::{Broker, BrokerId, Partition, Snapshot};
+use synthetic::Scenario;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const SCENARIOS: &[(&str, Scenario)] = &[
+    ("3 grow to 4", Scenario::of(&[3], 200).joined_by(&[1])),
+    ("6 grow to 9", Scenario::of(&[2, 2, 2], 1000).joined_by(&[1, 1, 1])),
+    ("12 grow to 13", Scenario::of(&[4, 4, 4], 3000).joined_by(&[1])),
+    ("30 grow to 36", Scenario::of(&[10, 10, 10], 10_000).joined_by(&[2, 2, 2])),
+    ("10 drain to 9", Scenario::of(&[10], 2000).left_by(&[1])),
+    ("12 drain to 9", Scenario::of(&[4, 4, 4], 3000).left_by(&[1, 1, 1])),
+    ("racks 4/2/1 grow to 5/3/1", Scenario::of(&[4, 2, 1], 2000).joined_by(&[1, 1])),
+    (
+        "racks 4/3/2 grow to 5/4/2, 1 to 4 replicas",
+        Scenario {
+            replication_factors: &[1, 2, 3, 3, 3, 4],
+            ..Scenario::of(&[4, 3, 2], 2000).joined_by(&[1, 1])
+        },
+    ),
+    ("90 grow to 120", Scenario::of(&[30, 30, 30], 100_000).joined_by(&[10, 10, 10])),
+    ("60 grow to 120", Scenario::of(&[60], 100_000).joined_by(&[60])),
+    ("120 drain to 108", Scenario::of(&[40, 40, 40], 100_000).left_by(&[4, 4, 4])),
+];
+
+/// How one assignment did.
+struct Score {
+    /// The bytes copied, over the bytes that brokers lacked.
+    copied: f64,
+    /// The furthest that any broker ends from any of its fair shares, in percent.
+    off: f64,
+    seconds: f64,
+}
+
+fn main() -> Result<()> {
+    let kafka = std::env::args_os().nth(1).map(PathBuf::from);
+    let kafka = kafka.ok_or("give the directory that `e2e/scripts/tool kafka` prints")?;
+    println!(
+        "| Brokers | Partitions | Clusters | Targets met | Copied, median (worst) \
+         | Off, worst | Seconds, worst | Kafka: copied | Kafka: off | Kafka: seconds |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
+    for (name, scenario) in SCENARIOS {
+        let seeds = if scenario.partitions < 100_000 { 20 } else { 3 };
+        let mut ours: Vec<Score> = (0..seeds).map(|seed| evenkeel(scenario, seed)).collect();
+        ours.sort_by(|a, b| a.copied.total_cmp(&b.copied));
+        let worst = |figure: fn(&Score) -> f64| ours.iter().map(figure).fold(0.0, f64::max);
+        let theirs = generate(&kafka, scenario)?;
+        println!(
+            "| {name} | {} | {seeds} | {} | {:.2} ({:.2}) | {:.1}% | {:.2} | {:.1} | {:.0}% | {:.2} |",
+            scenario.partitions,
+            ours.iter().filter(|score| score.copied <= 1.02 && score.off <= 5.0).count(),
+            ours[ours.len() / 2].copied,
+            worst(|score| score.copied),
+            worst(|score| score.off),
+            worst(|score| score.seconds),
+            theirs.copied,
+            theirs.off,
+            theirs.seconds,
+        );
+    }
+    Ok(())
+}
+
+fn evenkeel(scenario: &Scenario, seed: u64) -> Score {
+    let (snapshot, drain) = scenario.build(seed);
+    let constraints = Constraints { drain, ..Constraints::everything(&snapshot) };
+    let start = Instant::now();
+    let proposal = balance::balance(&snapshot, &constraints);
+    Score {
+        seconds: start.elapsed().as_secs_f64(),
+        copied: proposal.bytes_to_copy() as f64 / proposal.before.bytes_lacking(),
+        off: furthest_off(&proposal.after),
+    }
+}
+
+/// Runs Kafka's code on the scenario's first cluster.
+fn generate(kafka: &Path, scenario: &Scenario) -> Result<Score> {
+    let (mut snapshot, drain) = scenario.build(0);
+    let mut java = Command::new(kafka.join("bin/java"))
+        .env("CLASSPATH", kafka.join("libs/*"))
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/balance/Generate.java"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    java.stdin.take().ok_or("no pipe")?.write_all(describe(&snapshot, &drain)?.as_bytes())?;
+    let output = String::from_utf8(java.wait_with_output()?.stdout)?;
+    let mut lines = output.lines();
+    let seconds = lines.next().ok_or("Generate.java printed nothing")?.parse()?;
+
+    let only_measure = Constraints { rules: Vec::new(), drain, tolerance_percent: 10 };
+    let lacking = balance::balance(&snapshot, &only_measure).before.bytes_lacking();
+    let mut copied = 0;
+    for (partition, line) in snapshot.partitions.iter_mut().zip(lines) {
+        let replicas =
+            line.split(' ').map(str::parse).collect::<std::result::Result<Vec<_>, _>>()?;
+        let new = replicas.iter().filter(|id| !partition.replicas.contains(id)).count();
+        copied += partition.size_bytes * new as u64;
+        partition.replicas = replicas;
+    }
+    let off = furthest_off(&balance::balance(&snapshot, &only_measure).before);
+    Ok(Score { copied: copied as f64 / lacking, off, seconds })
+}
+
+fn describe(snapshot: &Snapshot, drain: &BTreeSet<BrokerId>) -> Result<String> {
+    let mut text = String::new();
+    for Broker { id, rack, .. } in snapshot.brokers.iter().filter(|b| !drain.contains(&b.id)) {
+        writeln!(text, "broker {id} {}", rack.as_deref().unwrap_or_default())?;
+    }
+    for Partition { topic, partition, replicas, .. } in &snapshot.partitions {
+        let ids: Vec<String> = replicas.iter().map(BrokerId::to_string).collect();
+        writeln!(text, "partition {topic} {partition} {}", ids.join(" "))?;
+    }
+    Ok(text)
+}
+
+fn furthest_off(assessment: &Assessment) -> f64 {
+    let loads = assessment.brokers.iter().flat_map(|broker| Measure::ALL.map(|m| broker.load(m)));
+    loads.map(|load| load.deviation_percent().abs()).fold(0.0, f64::max)
+}
