@@ -1,7 +1,7 @@
 //! The only module that calls `serde_yaml`, which is no longer maintained.
 
 use serde::Serialize;
-use serde::de::{Deserialize, DeserializeOwned};
+use serde::de::{Deserialize, DeserializeOwned, DeserializeSeed};
 use serde_json::Value;
 
 /// YAML that could not be read or written.
@@ -14,6 +14,11 @@ impl Error {
     pub fn line(&self) -> Option<usize> {
         self.0.location().map(|location| location.line())
     }
+
+    /// The column at fault, counted from 1.
+    pub fn column(&self) -> Option<usize> {
+        self.0.location().map(|location| location.column())
+    }
 }
 
 /// Reads one document.
@@ -25,6 +30,16 @@ pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {
     serde_yaml::Deserializer::from_str(text)
         .filter_map(|document| Option::<T>::deserialize(document).map_err(Error).transpose())
+        .collect()
+}
+
+/// Reads every document of a stream with a seed, for readers that keep state.
+pub fn documents_with<'de, S: DeserializeSeed<'de> + Copy>(
+    text: &'de str,
+    seed: S,
+) -> Result<Vec<S::Value>, Error> {
+    serde_yaml::Deserializer::from_str(text)
+        .map(|document| Ok(seed.deserialize(document)?))
         .collect()
 }
 

@@ -133,7 +133,8 @@ impl Mode {
 }
 
 impl Balance {
-    pub(crate) fn covers(&self, topic: &str) -> bool {
+    /// Whether the topic's replicas may move.
+    pub fn covers(&self, topic: &str) -> bool {
         self.topics.iter().any(|pattern| match pattern.strip_suffix('*') {
             Some(prefix) => topic.starts_with(prefix),
             None => pattern == topic,

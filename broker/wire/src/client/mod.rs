@@ -74,15 +74,19 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`, asks for its versions, and logs in.
     pub async fn connect(address: &str, config: &ClientConfig) -> Result<Self, Error> {
-        let connecting = Box::pin(async {
-            let mut connection = Self::connect_raw(address, config).await?;
-            connection.negotiate().await?;
-            if let Some(login) = &config.sasl {
-                connection.log_in(login).await?;
-            }
-            connection.may_lack_login = config.sasl.is_none();
-            Ok(connection)
-        });
+        let connecting =
+            Box::pin(async { Self::connect_raw(address, config).await?.greet(config).await });
+        within(config.timeout, address, connecting).await
+    }
+
+    /// Like [`connect`](Self::connect), over a socket that leads to `address` through a tunnel.
+    pub async fn connect_over(
+        socket: TcpStream,
+        address: &str,
+        config: &ClientConfig,
+    ) -> Result<Self, Error> {
+        let connecting =
+            Box::pin(async { Self::over(socket, address, config).await?.greet(config).await });
         within(config.timeout, address, connecting).await
     }
 
@@ -93,13 +97,26 @@ impl Connection {
             let socket = TcpStream::connect(address)
                 .await
                 .map_err(|cause| Error::Connect { address: address.to_owned(), cause })?;
-            let stream = match &config.tls {
-                Some(tls) => tls.connect(address, socket).await,
-                None => Stream::plain(socket),
-            };
-            stream.map_err(|cause| Error::from_io(address, cause))
+            Self::over(socket, address, config).await
         };
-        let stream = within(config.timeout, address, opening).await?;
+        within(config.timeout, address, opening).await
+    }
+
+    async fn greet(mut self, config: &ClientConfig) -> Result<Self, Error> {
+        self.negotiate().await?;
+        if let Some(login) = &config.sasl {
+            self.log_in(login).await?;
+        }
+        self.may_lack_login = config.sasl.is_none();
+        Ok(self)
+    }
+
+    async fn over(socket: TcpStream, address: &str, config: &ClientConfig) -> Result<Self, Error> {
+        let stream = match &config.tls {
+            Some(tls) => tls.connect(address, socket).await,
+            None => Stream::plain(socket),
+        };
+        let stream = stream.map_err(|cause| Error::from_io(address, cause))?;
         Ok(Self {
             address: address.to_owned(),
             client_id: config.client_id.clone(),
