@@ -7,6 +7,7 @@ mod apply;
 mod brokers;
 mod configs;
 mod error;
+mod groups;
 mod observe;
 mod offsets;
 mod pool;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 pub use self::{
     configs::{ConfigEntry, ConfigSource},
     error::Error,
+    groups::{Group, Member},
 };
 use self::{offsets::Sampler, pool::Pool};
 

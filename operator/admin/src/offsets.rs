@@ -19,7 +19,7 @@ use crate::{Admin, Error, configs::topic_name};
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL: Duration = Duration::from_secs(15);
 
-const LATEST: i64 = -1;
+pub(crate) const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
 #[derive(Debug, Default)]
@@ -73,7 +73,7 @@ impl Admin {
         Ok(ends.into_iter().filter_map(held).collect())
     }
 
-    async fn offsets_at(
+    pub(crate) async fn offsets_at(
         &self,
         timestamp: i64,
         leader: BrokerId,
