@@ -1,8 +1,5 @@
 //! Measures the balancer beside `kafka-reassign-partitions --generate` and the lower bound.
-//!
-//! ```console
-//! $ cargo run --release -p evenkeel-planner --example balance -- "$(e2e/scripts/tool kafka)"
-//! ```
+//! `make bench BENCH=balance` runs it.
 
 #[path = "../../src/balance/tests/synthetic.rs"]
 mod synthetic;
