@@ -4,6 +4,7 @@ mod demo;
 mod faults;
 mod main_job;
 mod operator;
+mod plugin;
 mod restarts;
 mod scaling;
 mod schema;

@@ -55,3 +55,5 @@ async fn plans_are_carried_out_on_evenkeel() -> Result<()> {
 async fn plans_are_carried_out_on_apache_kafka() -> Result<()> {
     tell_the_stories(Flavor::ApacheKafka).await
 }
+
+mod plugin;

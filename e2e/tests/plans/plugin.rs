@@ -1,0 +1,226 @@
+//! `kubectl-evenkeel` against running brokers, without Kubernetes.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{
+    Client, Cluster, ClusterBuilder, Flavor, Output, Process, Signal, StockClient, binary,
+    eventually, values,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// The program, run in a directory of its own that also takes its journal.
+struct Plugin {
+    bootstrap: String,
+    home: TempDir,
+}
+
+impl Plugin {
+    fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self { bootstrap: cluster.bootstrap(), home: tempfile::tempdir()? })
+    }
+
+    fn start(&self, args: &str, input: &str) -> Result<Process> {
+        let mut command = Command::new(binary("kubectl-evenkeel")?);
+        command.args(args.split(' ')).args(["--bootstrap-server", &self.bootstrap]);
+        command.current_dir(&self.home).env("XDG_STATE_HOME", self.home.path());
+        Process::start_with_input(command, input)
+    }
+
+    async fn run(&self, args: &str, input: &str) -> Result<Output> {
+        self.start(args, input)?.finish().await
+    }
+
+    async fn succeed(&self, args: &str) -> Result<String> {
+        self.run(args, "").await?.success()
+    }
+
+    async fn fail(&self, args: &str, input: &str, message: &str) -> Result<()> {
+        let Output { status, stderr, .. } = self.run(args, input).await?;
+        ensure!(status.code() == Some(1) && stderr.contains(message), "{status}: {stderr}");
+        Ok(())
+    }
+
+    /// Starts a move of `heavy-0` to broker 1 that is too slow to end.
+    async fn start_crawling(&self) -> Result<Process> {
+        fs::write(self.home.path().join("move.json"), placing("heavy", 1))?;
+        let mut apply = self.start("apply move.json --throttle 1Ki", "")?;
+        eventually("the move runs", async || {
+            let status = self.succeed("status --rate-window 0").await?;
+            ensure!(apply.exit_status().is_none(), "{}", apply.stderr());
+            ensure!(status.contains("heavy-0 on broker 1: a move is copying it"), "{status}");
+            Ok(())
+        })
+        .await?;
+        Ok(apply)
+    }
+}
+
+fn placing(topic: &str, broker: i32) -> String {
+    json!({"version": 1, "partitions": [{"topic": topic, "partition": 0, "replicas": [broker]}]})
+        .to_string()
+}
+
+async fn start(brokers: i32) -> Result<(Cluster, Client, Plugin)> {
+    let cluster = ClusterBuilder::new(Flavor::under_test(), brokers).start().await?;
+    let (client, plugin) = (cluster.client(), Plugin::new(&cluster)?);
+    Ok((cluster, client, plugin))
+}
+
+async fn create_heavy_topic(client: &Client) -> Result<()> {
+    client.create_topic_on("heavy", &[&[0]], &[]).await?;
+    for _ in 0..24 {
+        client.produce("heavy", 0, &[vec![7; 512 << 10]]).await?;
+    }
+    Ok(())
+}
+
+async fn assert_no_throttles(cluster: &Cluster) -> Result<()> {
+    let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
+    let config = std::sync::Arc::new(evenkeel_wire::client::ClientConfig::default());
+    let observed =
+        evenkeel_admin::Admin::new(bootstrap, config).observe(&Default::default()).await?;
+    ensure!(
+        observed.rates.values().all(|rates| *rates == Default::default()),
+        "{:?}",
+        observed.rates
+    );
+    let overrides = observed.topics.values().flat_map(|topic| &topic.overrides);
+    ensure!(
+        !overrides.into_iter().any(|(name, _)| name.contains("throttled")),
+        "{:?}",
+        observed.topics
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_printed_plan_fills_a_broker_and_its_way_back_undoes_it() -> Result<()> {
+    let (_cluster, client, plugin) = start(3).await?;
+    let before: [&[i32]; 6] = [&[0, 1], &[1, 0], &[0, 1], &[1, 0], &[0, 1], &[1, 0]];
+    client.create_topic_on("orders", &before, &[]).await?;
+    client.produce("orders", 0, &["one", "two"]).await?;
+    client.wait_until_in_sync("orders").await?;
+    let replicas = async || -> Result<Vec<_>> {
+        Ok(client
+            .partitions("orders")
+            .await?
+            .into_iter()
+            .map(|partition| partition.replicas)
+            .collect())
+    };
+
+    let plan = plugin.succeed("plan --rate-window 0").await?;
+    let rehearsal = plugin.run("apply - --dry-run", &plan).await?.success()?;
+    assert!(rehearsal.contains("DryRun") && replicas().await? == before, "{rehearsal}");
+    plugin.run("apply -", &plan).await?.success()?;
+    let snapshot: Value = plugin.succeed("snapshot --rate-window 0").await?.parse()?;
+    assert_eq!(snapshot["partitions"][0]["leader"], snapshot["partitions"][0]["replicas"][0]);
+    assert_eq!(replicas().await?.iter().filter(|replicas| replicas.contains(&2)).count(), 4);
+    assert_eq!(plugin.succeed("plan --rate-window 0").await?, "");
+
+    plugin.succeed("apply evenkeel.rollback.json").await?;
+    assert_eq!(replicas().await?, before);
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["one", "two"]);
+    plugin.fail("apply -", &placing("orders", 9), "there is no broker 9").await?;
+    plugin.fail("apply -", &placing("ordres", 0), "there is no topic ordres").await
+}
+
+#[tokio::test]
+async fn a_killed_apply_resumes_with_its_first_way_back_and_lifts_its_throttles() -> Result<()> {
+    let (cluster, client, plugin) = start(2).await?;
+    create_heavy_topic(&client).await?;
+    let mut first = plugin.start_crawling().await?;
+    plugin.fail("apply move.json", "", "another `apply` is running").await?;
+    first.signal(Signal::KILL)?;
+    first.wait().await?;
+
+    let second = plugin.run("apply move.json --throttle 50MB/s -o json", "").await?;
+    assert!(second.stderr.contains("resuming"), "{}", second.stderr);
+    let last: Value = second.success()?.lines().last().unwrap_or_default().parse()?;
+    assert_eq!((&last["reason"], &last["inPlace"]), (&json!("InPlace"), &json!(1)));
+    assert_eq!(client.partition("heavy", 0).await?.replicas, [1]);
+    let way_back = fs::read_to_string(plugin.home.path().join("move.rollback.json"))?;
+    assert_eq!(way_back.parse::<Value>()?, placing("heavy", 0).parse::<Value>()?);
+    assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn an_interrupted_apply_can_be_cancelled() -> Result<()> {
+    let (cluster, client, plugin) = start(2).await?;
+    create_heavy_topic(&client).await?;
+    let mut apply = plugin.start_crawling().await?;
+    apply.signal(Signal::INT)?;
+    assert_eq!(apply.wait().await?.code(), Some(130));
+
+    plugin.succeed("apply --cancel").await?;
+    assert_eq!(client.partition("heavy", 0).await?.replicas, [0]);
+    assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn elect_returns_leadership_and_asks_before_an_unclean_election() -> Result<()> {
+    let (mut cluster, client, plugin) = start(5).await?;
+    client.create_topic_on("orders", &[&[3, 4]], &[]).await?;
+    client.wait_until_in_sync("orders").await?;
+    cluster.stop(3).await?;
+    eventually("elect says why it can't", async || {
+        plugin.fail("elect", "", "broker 3 is down").await
+    })
+    .await?;
+    cluster.start(3).await?;
+    client.wait_until_in_sync("orders").await?;
+    assert_eq!(
+        plugin.succeed("elect --topic orders").await?,
+        "orders-0: broker 3 leads, where broker 4 did\n"
+    );
+
+    cluster.stop(4).await?;
+    client
+        .wait_for("orders", 0, "one replica is in sync", |partition| partition.isr == [3])
+        .await?;
+    client.produce("orders", 0, &["lost"]).await?;
+    cluster.stop(3).await?;
+    cluster.start(4).await?;
+    eventually("elect asks", async || {
+        plugin.fail("elect --unclean", "no\n", "nothing was elected").await
+    })
+    .await?;
+    assert_eq!(client.partition("orders", 0).await?.leader, None);
+    plugin.run("elect --unclean --topic orders --partition 0", "yes\n").await?.success()?;
+    assert_eq!(client.leader("orders", 0).await?, 4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_shows_a_groups_idle_consumer_and_its_lag() -> Result<()> {
+    let (cluster, client, plugin) = start(1).await?;
+    client.create_topic_on("orders", &[&[0]], &[]).await?;
+    client.produce("orders", 0, &["one"]).await?;
+    let consumer =
+        || Process::start(StockClient::Kcat.consume(&cluster.bootstrap(), "orders", "shop")?);
+    let consumers = [consumer()?, consumer()?];
+    let shows = async |wanted: &[&str]| {
+        let attempt = async || {
+            let status = plugin.succeed("status --rate-window 0").await?;
+            ensure!(wanted.iter().all(|text| status.contains(text)), "{status}");
+            Ok(())
+        };
+        eventually("status shows the group", attempt).await
+    };
+    shows(&["Group shop: Stable, 2 consumers, lag 0", "of group shop is idle"]).await?;
+    eventually("the record is committed", async || {
+        ensure!(client.committed_offsets("shop", "orders").await? == [1]);
+        Ok(())
+    })
+    .await?;
+
+    for mut consumer in consumers {
+        consumer.signal(Signal::TERM)?;
+        consumer.wait().await?;
+    }
+    client.produce("orders", 0, &["two", "three"]).await?;
+    shows(&["Group shop: Empty, 0 consumers, lag 2"]).await
+}

@@ -1,0 +1,140 @@
+//! What `apply` keeps on disk, so that it may die at any moment and be run again.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use evenkeel_planner::Record;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+/// One cluster's unfinished `apply`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    format: u32,
+    /// Of what the file asks for, so that it is known again under any name.
+    pub digest: u64,
+    /// What messages call the file.
+    pub file: String,
+    /// Where the placement from before was saved, if any was to change.
+    pub way_back: Option<PathBuf>,
+    /// The moves and throttles that may have to be undone.
+    pub record: Record,
+}
+
+impl Entry {
+    pub fn new(digest: u64, file: String, way_back: Option<PathBuf>, record: Record) -> Self {
+        Self { format: FORMAT, digest, file, way_back, record }
+    }
+}
+
+/// The place of one cluster's entry, which only one process holds at a time.
+pub struct Journal {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Journal {
+    pub fn open(cluster_id: &str) -> Result<Self> {
+        let state_home =
+            std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let state_home = state_home.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let directory = state_home
+            .context("set XDG_STATE_HOME to a directory to keep progress in")?
+            .join("evenkeel");
+        let name = cluster_id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let lock = fs::create_dir_all(&directory)
+            .and_then(|()| File::create(directory.join(format!("{name}.lock"))))
+            .with_context(|| {
+                format!(
+                    "can't keep progress in {} (XDG_STATE_HOME chooses another place)",
+                    directory.display()
+                )
+            })?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another `apply` is running against this cluster; let it finish, or stop it")
+            }
+            outcome => {
+                outcome.with_context(|| format!("can't lock a file in {}", directory.display()))?
+            }
+        }
+        Ok(Self { path: directory.join(format!("{name}.json")), _lock: lock })
+    }
+
+    pub fn read(&self) -> Result<Option<Entry>> {
+        let unreadable = || {
+            format!(
+                "can't read {}, which lists the throttles of an unfinished `apply`",
+                self.path.display()
+            )
+        };
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            outcome => outcome.with_context(unreadable)?,
+        };
+        let entry: Entry = serde_json::from_slice(&bytes).with_context(unreadable)?;
+        ensure!(entry.format == FORMAT, "{} needs a newer kubectl-evenkeel", self.path.display());
+        Ok(Some(entry))
+    }
+
+    pub fn write(&self, entry: &Entry) -> Result<()> {
+        let (draft, bytes) = (self.path.with_extension("draft"), serde_json::to_vec(entry)?);
+        File::create(&draft)
+            .and_then(|file| fill(file, &bytes))
+            .and_then(|()| fs::rename(&draft, &self.path))
+            .and_then(|()| sync_directory_of(&self.path))
+            .with_context(|| format!("can't write {}", self.path.display()))
+    }
+
+    pub fn remove(self) -> Result<()> {
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("can't remove {}", self.path.display())),
+        }
+    }
+}
+
+/// Writes `STEM.rollback.json`, or else `STEM.rollback-2.json` and so on: an earlier way back is
+/// never overwritten.
+pub fn save_way_back(stem: &Path, json: &str) -> io::Result<PathBuf> {
+    let mut number = 1;
+    loop {
+        let suffix = if number == 1 { String::new() } else { format!("-{number}") };
+        let path =
+            std::path::absolute(stem.with_added_extension(format!("rollback{suffix}.json")))?;
+        match File::create_new(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            file => {
+                fill(file?, format!("{json}\n").as_bytes())?;
+                return sync_directory_of(&path).map(|()| path);
+            }
+        }
+    }
+}
+
+fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+fn sync_directory_of(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_way_back_is_never_overwritten() {
+        let directory = tempfile::tempdir().unwrap();
+        let stem = directory.path().join("move.v2");
+        let [first, second] = ["1", "2"].map(|json| save_way_back(&stem, json).unwrap());
+        assert_eq!(second, directory.path().join("move.v2.rollback-2.json"));
+        assert_eq!(fs::read_to_string(first).unwrap(), "1\n");
+    }
+}

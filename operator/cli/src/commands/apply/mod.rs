@@ -1,0 +1,278 @@
+//! `apply`: runs the operator's engine from this process, with its record in a file.
+
+mod journal;
+mod wanted;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use evenkeel_crds::{PartitionPlanSpec, PlanMode, Throttle};
+use evenkeel_planner::{
+    Decision, Desired, FailureKind, GRACE, Memory, Observed, PlanReport, Reason, Record, State,
+    decide,
+};
+
+use self::journal::{Entry, Journal};
+use crate::args::Global;
+use crate::connect::Live;
+use crate::progress::{Display, Move, Progress};
+use crate::{input, manifest, output};
+
+/// Bars are redrawn at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A plan that balances needs write rates.
+const RATE_WINDOW: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A PartitionPlan, or anything that `import` reads; - is standard input
+    #[arg(required_unless_present = "cancel", value_hint = clap::ValueHint::FilePath)]
+    file: Option<PathBuf>,
+    /// Bytes a second that each broker may send, and receive, for moves: 50Mi, 50MB/s or unlimited
+    #[arg(long, value_name = "RATE", default_value = "100Mi")]
+    throttle: Throttle,
+    /// How many moves one broker takes part in at a time
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    max_per_broker: u16,
+    /// Takes the old placement from the output of kafka-reassign-partitions
+    #[arg(long)]
+    rollback: bool,
+    /// Shows what would move, and changes nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Takes back the running moves of an unfinished apply, and lifts its throttles
+    #[arg(long, conflicts_with_all = ["dry_run", "rollback"])]
+    cancel: bool,
+}
+
+pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    let spec = args.spec()?;
+    let live = Live::connect(global).await?;
+    if spec.balance.is_some() {
+        live.admin.observe_with_rates(RATE_WINDOW).await.map_err(|error| live.explain(&error))?;
+    }
+    let desired = wanted::desired(&spec, args.throttle, args.max_per_broker.into())?;
+    let observed =
+        live.admin.observe(&desired.config_names()).await.map_err(|error| live.explain(&error))?;
+    if spec.mode == PlanMode::DryRun {
+        wanted::check(&spec, &observed.snapshot)?;
+        return dry_run(global, &desired, &observed);
+    }
+
+    let journal =
+        Journal::open(observed.cluster_id.as_deref().context("the cluster tells no id")?)?;
+    let Some(entry) = begin(&journal, args, &spec, &observed)? else {
+        output::note(
+            "no apply is unfinished on this cluster, so there is nothing to cancel or wait for",
+        );
+        return Ok(ExitCode::SUCCESS);
+    };
+    let run = Run {
+        live,
+        desired,
+        journal,
+        entry,
+        memory: Memory::default(),
+        display: Display::new(global.output),
+    };
+    tokio::select! {
+        outcome = run.follow(observed) => outcome.map(|()| ExitCode::SUCCESS),
+        _ = tokio::signal::ctrl_c() => {
+            output::tell(format_args!("\nInterrupted. {UNFINISHED}"));
+            Ok(ExitCode::from(130))
+        }
+    }
+}
+
+const UNFINISHED: &str = "Running moves go on, and their throttles stay. Run the same command to \
+    resume, or `apply --cancel` to take them back.";
+
+impl Args {
+    fn spec(&self) -> Result<PartitionPlanSpec> {
+        let Some(file) = self.file.as_ref().filter(|_| !self.cancel) else {
+            return Ok(PartitionPlanSpec {
+                mode: PlanMode::Cancel,
+                ..PartitionPlanSpec::default()
+            });
+        };
+        let spec = input::reassignment(file, self.rollback)?.spec;
+        Ok(if self.dry_run { PartitionPlanSpec { mode: PlanMode::DryRun, ..spec } } else { spec })
+    }
+}
+
+/// Resumes the journal's entry, or saves the way back and starts a new one.
+fn begin(
+    journal: &Journal,
+    args: &Args,
+    spec: &PartitionPlanSpec,
+    observed: &Observed,
+) -> Result<Option<Entry>> {
+    let (earlier, digest) = (journal.read()?, wanted::digest(spec)?);
+    let Some(file) = args.file.as_deref().filter(|_| spec.mode == PlanMode::Once) else {
+        return Ok(earlier);
+    };
+    if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.digest == digest) {
+        output::note(format_args!("resuming the unfinished apply of {}", earlier.file));
+        return Ok(Some(earlier.clone()));
+    }
+    wanted::check(spec, &observed.snapshot)?;
+    if let Some(earlier) =
+        earlier.as_ref().filter(|earlier| earlier.record.has_work_to_undo(&observed.snapshot))
+    {
+        output::note(format_args!(
+            "this replaces the unfinished apply of {}, whose running moves are taken back unless they fit",
+            earlier.file
+        ));
+    }
+
+    let before = wanted::way_back(spec, &observed.snapshot);
+    let way_back = (!before.is_empty())
+        .then(|| save_way_back(file, &manifest::reassignment_json(&before)?))
+        .transpose()?;
+    if let Some(path) = &way_back {
+        output::note(format_args!("saved the way back in {}", path.display()));
+    }
+    let record = earlier.map_or_else(Record::default, |earlier| earlier.record);
+    let entry = Entry::new(digest, input::name(file), way_back, record);
+    journal.write(&entry)?;
+    Ok(Some(entry))
+}
+
+/// Beside the file if that can be done, and else in the working directory.
+fn save_way_back(file: &Path, json: &str) -> Result<PathBuf> {
+    let is_plain_file = !input::is_stdin(file) && file.is_file() && !file.starts_with("/dev");
+    let beside = is_plain_file.then(|| journal::save_way_back(&file.with_extension(""), json).ok());
+    (beside.flatten().map_or_else(|| journal::save_way_back(Path::new("evenkeel"), json), Ok))
+        .context("nothing was moved, because the way back can't be saved; run this in a directory that you can write to")
+}
+
+fn dry_run(global: &Global, desired: &Desired, observed: &Observed) -> Result<ExitCode> {
+    let decision =
+        decide(desired, observed, &Record::default(), &mut Memory::default(), Instant::now());
+    let (report, progress) = (&decision.plans[0], progress(&decision.plans[0]));
+    match global.output {
+        Some(format) => output::print_value(&progress, format)?,
+        None => {
+            for running in &progress.moves {
+                output::print(running.label())?;
+            }
+            output::print(output::harmless(&progress.line()))?;
+        }
+    }
+    ensure!(!matches!(report.state, State::Stalled(_)), "the plan would stall: {}", report.message);
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Run {
+    live: Live,
+    desired: Desired,
+    journal: Journal,
+    entry: Entry,
+    memory: Memory,
+    display: Display,
+}
+
+impl Run {
+    async fn follow(mut self, mut observed: Observed) -> Result<()> {
+        loop {
+            let decision = self.pass(&observed).await?;
+            let report = &decision.plans[0];
+            let has_leftovers = self.entry.record.has_work_to_undo(&observed.snapshot);
+            let is_at_rest = decision.steps.is_empty() && !has_leftovers;
+            match report.state {
+                State::Ready | State::Held(_) if is_at_rest => return self.finish(report),
+                // What is not stuck is seen to its end first.
+                State::Stalled(reason)
+                    if decision.steps.is_empty()
+                        && report.moves.iter().all(|m| m.reason.is_some()) =>
+                {
+                    self.display.finish(&progress(report))?;
+                    let advice = if has_leftovers {
+                        UNFINISHED
+                    } else {
+                        "Run the same command again once that is mended."
+                    };
+                    bail!("stalled ({}): {}\n{advice}", reason.as_str(), report.message);
+                }
+                _ => self.display.update(&progress(report))?,
+            }
+            tokio::time::sleep(decision.again_in.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
+            observed = self.observe().await?;
+        }
+    }
+
+    async fn pass(&mut self, observed: &Observed) -> Result<Decision> {
+        let decision =
+            decide(&self.desired, observed, &self.entry.record, &mut self.memory, Instant::now());
+        if decision.record != self.entry.record {
+            self.entry.record = decision.record.clone();
+            self.journal.write(&self.entry)?;
+        }
+        let outcomes = self.live.admin.apply(&decision.steps).await;
+        self.memory.learn(&decision.steps, &outcomes, Instant::now());
+        for event in decision.events.iter().filter(|event| event.warning) {
+            self.display.tell(format_args!("warning: {}", event.message));
+        }
+        Ok(decision)
+    }
+
+    /// Outlasts an election or a restart.
+    async fn observe(&self) -> Result<Observed> {
+        let deadline = Instant::now() + GRACE;
+        loop {
+            match self.live.admin.observe(&self.desired.config_names()).await {
+                Ok(observed) => return Ok(observed),
+                Err(error) if error.kind() == FailureKind::Passing && Instant::now() < deadline => {
+                    tokio::time::sleep(LONGEST_PAUSE).await;
+                }
+                Err(error) => bail!("{}\n{UNFINISHED}", self.live.explain(&error)),
+            }
+        }
+    }
+
+    fn finish(self, report: &PlanReport) -> Result<()> {
+        let mut progress = progress(report);
+        if self.desired.plans[0].placements.is_empty()
+            && self.desired.plans[0].mode == evenkeel_planner::Mode::Cancel
+        {
+            progress.reason = Reason::Cancelled.as_str().into();
+            progress.message =
+                "Running moves were taken back, and throttles lifted; finished moves stay".into();
+        }
+        self.display.finish(&progress)?;
+        if let Some(path) = &self.entry.way_back {
+            output::note(format_args!("to go back, apply {}", path.display()));
+        }
+        // A paused plan goes on later, with the same way back.
+        if report.state == State::Held(Reason::Paused) { Ok(()) } else { self.journal.remove() }
+    }
+}
+
+fn progress(report: &PlanReport) -> Progress {
+    let moves = report.moves.iter().cloned().map(|running| Move {
+        topic: running.partition.topic,
+        partition: running.partition.partition,
+        from: running.from,
+        to: running.to,
+        bytes_total: running.bytes_total,
+        bytes_remaining: running.bytes_remaining,
+        reason: running.reason,
+    });
+    let reason = match report.state {
+        State::Ready => "InPlace",
+        State::Progressing(reason) | State::Held(reason) | State::Stalled(reason) => {
+            reason.as_str()
+        }
+    };
+    Progress {
+        reason: reason.into(),
+        message: report.message.clone(),
+        in_place: report.partitions.in_place as u64,
+        total: report.partitions.total() as u64,
+        bytes_remaining: report.bytes_remaining,
+        seconds_remaining: report.time_remaining.map(|time| time.as_secs_f64().ceil() as u64),
+        moves: moves.collect(),
+    }
+}

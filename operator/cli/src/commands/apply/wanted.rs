@@ -1,0 +1,113 @@
+//! What a file asks for, in the engine's terms and beside what the cluster has.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode, Throttle, TopicSpec};
+use evenkeel_planner::{Balance, Desired, Mode, Partition, PartitionKey, Plan, Snapshot, Topic};
+
+use crate::{manifest, output};
+
+/// Leaves the mode out, so that a plan is still itself when it is paused.
+pub fn digest(spec: &PartitionPlanSpec) -> Result<u64> {
+    manifest::digest(&(&spec.topics, &spec.partitions, &spec.balance))
+}
+
+/// Every file is a revision of one plan, so a later one takes over what an earlier one left.
+pub fn desired(
+    spec: &PartitionPlanSpec,
+    throttle: Throttle,
+    max_per_broker: usize,
+) -> Result<Desired> {
+    let placement = |p: &Placement| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone());
+    let plan = Plan {
+        id: "apply".into(),
+        name: "apply".into(),
+        revision: digest(spec)?,
+        ready: false,
+        mode: match spec.mode {
+            PlanMode::Keep | PlanMode::Once => Mode::Once,
+            PlanMode::DryRun => Mode::DryRun,
+            PlanMode::Pause => Mode::Pause,
+            PlanMode::Cancel => Mode::Cancel,
+        },
+        topics: spec.topics.iter().map(topic).collect(),
+        placements: spec.partitions.iter().map(placement).collect(),
+        balance: balance(spec),
+    };
+    Ok(Desired {
+        plans: vec![plan],
+        throttle: throttle.bytes_per_second(),
+        max_per_broker,
+        ..Desired::default()
+    })
+}
+
+fn topic(spec: &TopicSpec) -> Topic {
+    let count = |number: i32| number.unsigned_abs() as usize;
+    Topic {
+        name: spec.name.clone(),
+        partitions: spec.partitions.map(count),
+        replication_factor: spec.replication_factor.map(count),
+        only_brokers: spec.only_brokers.iter().copied().collect(),
+        config: spec.config.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
+    }
+}
+
+fn balance(spec: &PartitionPlanSpec) -> Option<Balance> {
+    spec.balance.as_ref().map(|balance| Balance {
+        topics: balance.topics.clone(),
+        exclude_brokers: balance.exclude_brokers.iter().copied().collect(),
+        tolerance_percent: Some(balance.tolerance_percent.unsigned_abs()),
+        yields: false,
+    })
+}
+
+/// A file with a slip in it, or one for another cluster, is refused before any of it is done.
+pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
+    let mut problems = BTreeSet::new();
+    for Placement { topic, partition, replicas } in &spec.partitions {
+        let declared = spec.topics.iter().find(|it| it.name == *topic).and_then(|it| it.partitions);
+        let count = snapshot.topic_range(topic).len().max(declared.unwrap_or(0) as usize);
+        if count == 0 {
+            problems.insert(format!("there is no topic {topic}"));
+        } else if *partition as usize >= count {
+            problems.insert(format!(
+                "there is no {topic}-{partition}: the topic has {}",
+                output::count(count, "partition")
+            ));
+        }
+        for id in replicas.iter().filter(|&&id| snapshot.broker(id).is_none()) {
+            let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
+            problems.insert(format!("there is no broker {id}: the brokers are {known}"));
+        }
+    }
+    let problems: Vec<String> = problems.into_iter().collect();
+    ensure!(
+        problems.is_empty(),
+        "nothing was moved, because the file doesn't fit this cluster:\n{}",
+        output::first_few(&problems)
+    );
+    Ok(())
+}
+
+/// Where the partitions are now that the file may change.
+pub fn way_back(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
+    let balance = balance(spec);
+    let may_change = |partition: &&Partition| {
+        let key = (&partition.topic, partition.partition);
+        match spec.partitions.binary_search_by_key(&key, |p| (&p.topic, p.partition)) {
+            Ok(at) => partition.is_moving() || spec.partitions[at].replicas != partition.replicas,
+            Err(_) => {
+                spec.topics.iter().any(|topic| topic.name == partition.topic)
+                    || balance.as_ref().is_some_and(|balance| balance.covers(&partition.topic))
+            }
+        }
+    };
+    let placement = |p: &Partition| Placement {
+        topic: p.topic.clone(),
+        partition: p.partition,
+        replicas: p.original(),
+    };
+    snapshot.partitions.iter().filter(may_change).map(placement).collect()
+}

@@ -1,0 +1,9 @@
+//! One module for each command, with its options.
+
+pub mod apply;
+pub mod elect;
+pub mod import;
+pub mod plan;
+pub mod snapshot;
+pub mod status;
+pub mod watch;

@@ -1,0 +1,128 @@
+//! `plan`: prints the moves that balance a cluster.
+
+use anyhow::{Result, bail, ensure};
+use evenkeel_crds::Placement;
+use evenkeel_planner::balance::{
+    self, BrokerLoad, Constraints, DEFAULT_TOLERANCE_PERCENT, Measure, Proposal, Rule, Shape,
+    format_bytes,
+};
+use evenkeel_planner::{BrokerId, Snapshot};
+
+use crate::args::{Format, Global, RateWindow};
+use crate::manifest::{self, Naming};
+use crate::output::{self, count};
+use crate::{connect, table};
+
+/// Stands in for the cluster's name, which `apply` doesn't need.
+const UNNAMED: &str = "kafka";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Empties these brokers, dead or alive, of every topic
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    remove_brokers: Vec<BrokerId>,
+    /// Moves only these topics for the sake of balance; a trailing * makes a name a prefix
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "*")]
+    topics: Vec<String>,
+    /// Leaves a cluster alone that is this near its fair shares, and brings any other within half of it
+    #[arg(long, value_name = "PERCENT", default_value_t = DEFAULT_TOLERANCE_PERCENT, value_parser = clap::value_parser!(u32).range(1..=100))]
+    tolerance: u32,
+    #[command(flatten)]
+    naming: Naming,
+    #[command(flatten)]
+    window: RateWindow,
+}
+
+pub async fn run(global: &Global, args: &Args) -> Result<()> {
+    let snapshot = connect::look(global, &args.window).await?.snapshot;
+    let proposal = balance::balance(&snapshot, &constraints(&snapshot, args)?);
+    let blocked: Vec<String> = (proposal.blocked.iter())
+        .map(|blocked| format!("{} {}", snapshot.partitions[blocked.index].key(), blocked.cause))
+        .collect();
+    ensure!(
+        blocked.is_empty(),
+        "{} can't leave the brokers to remove; add brokers or disk, or lower the replication factor:\n{}",
+        count(blocked.len(), "partition"),
+        output::first_few(&blocked),
+    );
+
+    output::tell(before_and_after(&proposal));
+    output::tell(summary(&proposal, args.tolerance));
+    proposal.notes.iter().for_each(output::note);
+    if global.cluster.is_none()
+        && global.output != Some(Format::Json)
+        && !proposal.changes.is_empty()
+    {
+        output::note(format_args!(
+            "the plan names cluster {UNNAMED:?}; for Kubernetes, pass --cluster NAME too"
+        ));
+    }
+    let placements = proposal.changes.into_iter().map(|change| {
+        let partition = &snapshot.partitions[change.index];
+        Placement {
+            topic: partition.topic.clone(),
+            partition: partition.partition,
+            replicas: change.replicas,
+        }
+    });
+    let cluster = global.cluster.as_deref().unwrap_or(UNNAMED);
+    manifest::print(global, cluster, &args.naming, &placements.collect::<Vec<_>>())
+}
+
+fn constraints<'a>(snapshot: &Snapshot, args: &Args) -> Result<Constraints<'a>> {
+    if let Some(unknown) = args.remove_brokers.iter().find(|&&id| snapshot.broker(id).is_none()) {
+        let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
+        bail!("there is no broker {unknown} to remove; the brokers are {known}");
+    }
+    let matches = |pattern: &String, topic: &str| {
+        pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
+    };
+    for pattern in args.topics.iter().filter(|&pattern| pattern != "*") {
+        let is_used =
+            snapshot.partitions.iter().any(|partition| matches(pattern, &partition.topic));
+        ensure!(is_used, "no topic matches {pattern:?}; check --topics");
+    }
+    let rules = snapshot.partitions.iter().map(|partition| {
+        let is_chosen = args.topics.iter().any(|pattern| matches(pattern, &partition.topic));
+        if is_chosen { Rule::Balance(Shape::default()) } else { Rule::Repair(Shape::default()) }
+    });
+    Ok(Constraints {
+        rules: rules.collect(),
+        drain: args.remove_brokers.iter().copied().collect(),
+        tolerance_percent: args.tolerance,
+    })
+}
+
+fn before_and_after(proposal: &Proposal) -> String {
+    let row = |(before, after): (&BrokerLoad, &BrokerLoad)| {
+        let change = |measure: Measure| {
+            let [was, is] =
+                [before, after].map(|broker| measure.format(broker.load(measure).actual));
+            if was == is { is } else { format!("{was} -> {is}") }
+        };
+        let figures =
+            [Measure::Replicas, Measure::Leaders, Measure::Bytes, Measure::WriteRate].map(change);
+        [after.id.to_string(), after.rack.clone().unwrap_or("-".into())]
+            .into_iter()
+            .chain(figures)
+            .collect()
+    };
+    let rows: Vec<_> =
+        proposal.before.brokers.iter().zip(&proposal.after.brokers).map(row).collect();
+    table::render(&["BROKER", "RACK", "REPLICAS", "LEADERS", "BYTES", "WRITES"], &rows, 2)
+}
+
+fn summary(proposal: &Proposal, tolerance: u32) -> String {
+    if !proposal.changes.is_empty() {
+        format!(
+            "\n{} to change, copying {}; brokers lack {} of their fair shares.",
+            count(proposal.changes.len(), "partition"),
+            format_bytes(proposal.bytes_to_copy()),
+            format_bytes(proposal.before.bytes_lacking() as u64),
+        )
+    } else if proposal.after.is_balanced() {
+        format!("\nNothing to change: every broker is within {tolerance}% of its fair share.")
+    } else {
+        "\nNothing to change: no move would help enough.".into()
+    }
+}

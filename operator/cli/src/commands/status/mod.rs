@@ -1,0 +1,233 @@
+//! `status`: each broker's load, and the replicas and consumers that lag.
+
+mod groups;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use evenkeel_planner::balance::{DEFAULT_TOLERANCE_PERCENT, format_bytes};
+use evenkeel_planner::{BrokerId, Observed, Partition, Verdict, health};
+use serde::Serialize;
+
+use self::groups::GroupLag;
+use crate::args::{Global, RateWindow};
+use crate::connect::Live;
+use crate::{connect, output, table};
+
+/// The default of `leaderRebalance.imbalancePercent`.
+const IMBALANCE_PERCENT: u32 = 10;
+const BAR_WIDTH: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    window: RateWindow,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    brokers: Vec<BrokerRow>,
+    conditions: Vec<Condition>,
+    lagging_replicas: Vec<LaggingReplica>,
+    groups: Vec<GroupLag>,
+    /// Hot partitions and idle consumers, in sentences.
+    findings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BrokerRow {
+    id: BrokerId,
+    rack: Option<String>,
+    state: &'static str,
+    replicas: u64,
+    leaders: u64,
+    bytes: u64,
+    capacity_bytes: Option<u64>,
+    imbalance_percent: u64,
+}
+
+#[derive(Serialize)]
+struct Condition {
+    r#type: &'static str,
+    status: bool,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct LaggingReplica {
+    topic: String,
+    partition: i32,
+    broker: BrokerId,
+    bytes_behind: u64,
+    reason: String,
+}
+
+pub async fn run(global: &Global, args: &Args) -> Result<()> {
+    let status = if global.snapshot.is_some() {
+        Status::of(&connect::look(global, &args.window).await?, Vec::new())
+    } else {
+        let live = Live::connect(global).await?;
+        let observed = connect::look_at(&live, &args.window).await?;
+        Status::of(&observed, group_lags(&live, &observed).await)
+    };
+    match global.output {
+        Some(format) => output::print_value(&status, format),
+        None => {
+            output::print(output::harmless(&status.render(output::can_draw(&std::io::stdout()))))
+        }
+    }
+}
+
+/// The brokers are worth showing even where the groups can't be read.
+async fn group_lags(live: &Live, observed: &Observed) -> Vec<GroupLag> {
+    let groups = live.admin.groups().await.unwrap_or_else(|error| {
+        output::tell(format_args!("warning: can't read the consumer groups: {error}"));
+        Vec::new()
+    });
+    if groups.is_empty() {
+        return Vec::new();
+    }
+    let ends = live.admin.end_offsets(&observed.snapshot).await;
+    groups.iter().map(|group| GroupLag::of(group, &ends)).collect()
+}
+
+impl Status {
+    fn of(observed: &Observed, groups: Vec<GroupLag>) -> Self {
+        let snapshot = &observed.snapshot;
+        let health =
+            health(snapshot, IMBALANCE_PERCENT, DEFAULT_TOLERANCE_PERCENT, &BTreeSet::new());
+        let brokers =
+            health.brokers.into_iter().zip(&snapshot.brokers).map(|(row, broker)| BrokerRow {
+                id: row.id,
+                rack: row.rack,
+                state: match broker {
+                    _ if broker.down => "down",
+                    _ if observed.silent.contains_key(&broker.id) => "silent",
+                    _ if broker.cordoned => "cordoned",
+                    _ => "up",
+                },
+                replicas: row.replicas as u64,
+                leaders: row.leaders as u64,
+                bytes: row.bytes,
+                capacity_bytes: broker.capacity_bytes,
+                imbalance_percent: row.imbalance_percent.into(),
+            });
+        let condition = |(r#type, verdict): (&'static str, Verdict)| Condition {
+            r#type,
+            status: verdict.holds,
+            reason: verdict.reason,
+            message: verdict.message,
+        };
+        let verdicts = [
+            ("Available", health.available),
+            ("ReplicasBalanced", health.replicas_balanced),
+            ("LeadersBalanced", health.leaders_balanced),
+        ];
+        let lagging = snapshot.partitions.iter().flat_map(|partition| {
+            let lags = |&&id: &&BrokerId| !partition.is_in_sync(id) || !snapshot.is_up(id);
+            partition
+                .replicas
+                .iter()
+                .filter(lags)
+                .map(|&id| lagging_replica(observed, partition, id))
+        });
+        Self {
+            brokers: brokers.collect(),
+            conditions: verdicts.map(condition).into(),
+            lagging_replicas: lagging.collect(),
+            findings: groups::hot_partitions(snapshot)
+                .into_iter()
+                .chain(groups.iter().flat_map(GroupLag::findings))
+                .collect(),
+            groups,
+        }
+    }
+
+    fn render(&self, with_bars: bool) -> String {
+        let mut text = self.broker_table(with_bars) + "\n";
+        for Condition { r#type, status, message, .. } in &self.conditions {
+            let verdict = if *status { "yes" } else { "NO " };
+            text += format!("\n{type:<16}  {verdict}  {message}").trim_end();
+        }
+        let line = |replica: &LaggingReplica| {
+            format!(
+                "{}-{} on broker {}: {}",
+                replica.topic, replica.partition, replica.broker, replica.reason
+            )
+        };
+        let lagging: Vec<String> = self.lagging_replicas.iter().map(line).collect();
+        if !lagging.is_empty() {
+            text += &format!(
+                "\n\n{}:\n{}",
+                output::count(lagging.len(), "lagging replica"),
+                output::first_few(&lagging)
+            );
+        }
+        for group in &self.groups {
+            text += &format!("\n\n{}", group.render(with_bars));
+        }
+        if !self.findings.is_empty() {
+            text += &format!("\n\nWorth a look:\n{}", output::first_few(&self.findings));
+        }
+        text
+    }
+
+    fn broker_table(&self, with_bars: bool) -> String {
+        let cell =
+            |row: &BrokerRow, figure: fn(&BrokerRow) -> u64, text: String, least_full: u64| {
+                let full = self.brokers.iter().map(figure).fold(least_full, u64::max);
+                if with_bars {
+                    format!("{text} {}", table::bar(figure(row), full, BAR_WIDTH))
+                } else {
+                    text
+                }
+            };
+        let rows = self.brokers.iter().map(|row| {
+            vec![
+                row.id.to_string(),
+                row.rack.clone().unwrap_or("-".into()),
+                row.state.into(),
+                cell(row, |row| row.replicas, row.replicas.to_string(), 1),
+                cell(row, |row| row.leaders, row.leaders.to_string(), 1),
+                cell(row, |row| row.bytes, format_bytes(row.bytes), 1),
+                cell(row, |row| row.imbalance_percent, format!("{}%", row.imbalance_percent), 100),
+            ]
+        });
+        let titles = ["REPLICAS", "LEADERS", "BYTES", "IMBALANCE"];
+        let width = if with_bars { BAR_WIDTH } else { 0 };
+        let titles = titles.map(|title| format!("{title:<width$}"));
+        let header =
+            ["BROKER", "RACK", "STATE"].into_iter().chain(titles.iter().map(String::as_str));
+        table::render(&header.collect::<Vec<_>>(), &rows.collect::<Vec<_>>(), 3)
+    }
+}
+
+fn lagging_replica(observed: &Observed, partition: &Partition, id: BrokerId) -> LaggingReplica {
+    let bytes_behind = partition.bytes_missing_on(id);
+    let behind = format_bytes(bytes_behind);
+    let throttle = observed.rates.get(&id).and_then(|rates| rates.follower.as_ref()?.parse().ok());
+    let throttled =
+        throttle.map_or(String::new(), |rate| format!(", throttled to {}/s", format_bytes(rate)));
+    let reason = if !observed.snapshot.is_up(id) {
+        "the broker is down".into()
+    } else if partition.leader.is_none() {
+        "the partition has no leader to copy from".into()
+    } else if observed.silent.contains_key(&id) {
+        "the broker does not answer".into()
+    } else if partition.adding.contains(&id) {
+        format!("a move is copying it, {behind} to go{throttled}")
+    } else {
+        format!("it is catching up, {behind} behind{throttled}")
+    };
+    LaggingReplica {
+        topic: partition.topic.clone(),
+        partition: partition.partition,
+        broker: id,
+        bytes_behind,
+        reason,
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds the cluster that the options name.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use evenkeel_admin::Admin;
+use evenkeel_planner::{FailureKind, Observed};
+use evenkeel_wire::client::ClientConfig;
+
+use crate::args::{Global, RateWindow};
+use crate::{input, kubernetes, output};
+
+/// A running cluster.
+pub struct Live {
+    pub admin: Admin,
+    /// What to try if it can't be reached.
+    advice: String,
+}
+
+impl Live {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        if global.snapshot.is_some() {
+            bail!(
+                "this command needs a running cluster, not --snapshot; pass --cluster or --bootstrap-server"
+            );
+        }
+        if !global.bootstrap_server.is_empty() {
+            let config = global.command_config.as_deref().map(command_config).transpose()?;
+            let admin =
+                Admin::new(global.bootstrap_server.clone(), Arc::new(config.unwrap_or_default()));
+            let advice = "check --bootstrap-server, and that --command-config has the TLS and login that the listener expects";
+            return Ok(Self { admin, advice: advice.into() });
+        }
+        let Some(name) = &global.cluster else {
+            bail!(
+                "say which cluster: --cluster NAME, --bootstrap-server HOST:PORT, or --snapshot FILE"
+            );
+        };
+        let admin = kubernetes::admin(&kubernetes::client(global).await?, name).await?;
+        Ok(Self {
+            admin,
+            advice: format!("`kubectl describe kafkacluster {name}` says how it is doing"),
+        })
+    }
+
+    pub async fn observe(&self) -> Result<Observed> {
+        self.admin.observe(&BTreeSet::new()).await.map_err(|error| self.explain(&error))
+    }
+
+    pub fn explain(&self, error: &evenkeel_admin::Error) -> anyhow::Error {
+        match error.kind() {
+            FailureKind::Denied => anyhow!(
+                "{error}; log in as a user who may describe and alter the cluster and its topics"
+            ),
+            _ => anyhow!("{error}; {}", self.advice),
+        }
+    }
+}
+
+/// Reads `--snapshot`, or else looks at the running cluster.
+pub async fn look(global: &Global, window: &RateWindow) -> Result<Observed> {
+    if let Some(path) = &global.snapshot {
+        return Ok(Observed { snapshot: input::snapshot(path)?, ..Observed::default() });
+    }
+    look_at(&Live::connect(global).await?, window).await
+}
+
+pub async fn look_at(live: &Live, window: &RateWindow) -> Result<Observed> {
+    let observed = match Duration::from_secs(window.seconds.into()) {
+        Duration::ZERO => live.observe().await?,
+        window => {
+            live.admin.observe_with_rates(window).await.map_err(|error| live.explain(&error))?
+        }
+    };
+    for (id, error) in &observed.silent {
+        output::tell(format_args!(
+            "warning: broker {id} did not answer, so sizes may be missing: {error}"
+        ));
+    }
+    Ok(observed)
+}
+
+/// A file that the properties name is sought as Kafka's tools do, and then beside them.
+fn command_config(path: &Path) -> Result<ClientConfig> {
+    let read = |name: &str| {
+        std::fs::read(name).or_else(|_| std::fs::read(path.with_file_name("").join(name)))
+    };
+    ClientConfig::from_properties(input::read(path)?, read).with_context(|| input::name(path))
+}

@@ -1,0 +1,111 @@
+//! Reads placements as people paste them.
+//!
+//! It takes reassignment JSON, the output of `kafka-reassign-partitions` and of `kafka-topics
+//! --describe`, YAML, and PartitionPlans. What has only one meaning is repaired, with a note.
+//! Anything else refuses the whole input, with a line, a column and a cause. It does no I/O.
+
+mod describe;
+mod document;
+mod json;
+mod node;
+mod placements;
+#[cfg(test)]
+mod tests;
+pub(crate) mod text;
+mod transcript;
+mod yaml;
+
+use std::fmt;
+
+use evenkeel_crds::PartitionPlanSpec;
+
+use self::placements::Collector;
+pub(crate) use self::placements::check_topic_name;
+
+/// The largest input that is read.
+pub const MAX_BYTES: usize = 256 << 20;
+/// How deep lists and objects may nest.
+pub const MAX_DEPTH: usize = 64;
+
+/// Which placement to take from the output of `kafka-reassign-partitions`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    /// The one to move to.
+    Proposed,
+    /// The one from before, to roll back to.
+    Current,
+}
+
+/// What an input asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reassignment {
+    /// Its placements, by name. Only a PartitionPlan fills in the other fields.
+    pub spec: PartitionPlanSpec,
+    /// What was repaired or left out, in sentences.
+    pub notes: Vec<String>,
+}
+
+/// Why an input was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{position}: {cause}")]
+pub struct Refusal {
+    /// Where.
+    pub position: Position,
+    /// What is wrong there, and what to do.
+    pub cause: String,
+}
+
+/// A place in an input. Both numbers count from 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// Its line.
+    pub line: usize,
+    /// Its column.
+    pub column: usize,
+}
+
+impl Position {
+    const START: Self = Self { line: 1, column: 1 };
+
+    fn refuse(self, cause: impl Into<String>) -> Refusal {
+        Refusal { position: self, cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}, column {}", self.line, self.column)
+    }
+}
+
+/// Reads an input in any of the known forms. It never panics, whatever the bytes.
+pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Position::START.refuse("it is larger than 256MiB; split it"));
+    }
+    let mut text = text::decode(bytes)?;
+    let blanked = text::blank_out_pasted_lines(&mut text);
+    let text = text.as_str();
+    let by_offset = |offset: usize| text::position(text, offset);
+    let by_ordinal = |ordinal: usize| yaml::position(text, ordinal);
+
+    let mut found = Collector::new(&by_offset);
+    if blanked {
+        found.note("ignored code fences and shell prompts");
+    }
+    if let Some(start) = transcript::choose(text, half, &mut found)? {
+        let node = json::parse(text, start, json::Rest::Prose, &mut found)?;
+        document::read(&node, &mut found)?;
+    } else if describe::recognises(text) {
+        describe::read(text, &mut found)?;
+    } else if json::recognises(text) {
+        let node = json::parse(text, 0, json::Rest::Nothing, &mut found)?;
+        document::read(&node, &mut found)?;
+    } else {
+        found.locate_by(&by_ordinal);
+        for node in yaml::parse(text)? {
+            document::read(&node, &mut found)?;
+        }
+    }
+    found.finish()
+}

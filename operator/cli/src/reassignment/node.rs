@@ -1,0 +1,58 @@
+//! A JSON or YAML value that knows where it was.
+
+use std::borrow::Cow;
+
+use super::text::quoted;
+
+/// Keeps a hostile input from filling the memory. A million partitions stay under it.
+pub(super) const MAX_NODES: usize = 16_000_000;
+
+pub(super) struct Node<'a> {
+    /// Turned into a line and a column only if it must be shown.
+    pub at: usize,
+    pub value: Value<'a>,
+}
+
+pub(super) enum Value<'a> {
+    Text(Cow<'a, str>),
+    /// A number, `true`, `false` or `null`, as written.
+    Literal(Cow<'a, str>),
+    List(Box<[Node<'a>]>),
+    /// Keys and values, with any repeats.
+    Map(Box<[(Node<'a>, Node<'a>)]>),
+}
+
+impl Node<'_> {
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Literal(word) if word == "null")
+    }
+
+    /// What it is, for a message.
+    pub fn describe(&self) -> String {
+        match &self.value {
+            Value::Text(text) => quoted(text),
+            Value::Literal(word) => quoted(word).replace('"', ""),
+            Value::List(_) => "a list".into(),
+            Value::Map(_) => "an object".into(),
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Text(text) => text.as_ref().into(),
+            Value::Literal(word) => word.parse().unwrap_or_else(|_| word.as_ref().into()),
+            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::Map(fields) => {
+                let name = |key: &Node| key.text().map_or_else(|| key.describe(), str::to_owned);
+                fields.iter().map(|(key, value)| (name(key), value.to_json())).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Checks and gathers placements, whichever form they were read from.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode};
+
+use super::text::quoted;
+use super::{Position, Reassignment, Refusal};
+
+/// Far more than any partition has. It bounds the work that one entry can cause.
+pub(super) const MAX_REPLICAS: usize = 1000;
+const MAX_NOTES: usize = 20;
+
+/// A piece of the input, and where it is.
+#[derive(Clone, Copy)]
+pub(super) struct Word<'a> {
+    pub at: usize,
+    pub text: &'a str,
+}
+
+pub(super) struct Collector<'l> {
+    /// All but the placements.
+    pub spec: PartitionPlanSpec,
+    placements: BTreeMap<(String, i32), (usize, Vec<i32>)>,
+    notes: Vec<String>,
+    locate: &'l dyn Fn(usize) -> Position,
+}
+
+impl<'l> Collector<'l> {
+    pub fn new(locate: &'l dyn Fn(usize) -> Position) -> Self {
+        let spec = PartitionPlanSpec { mode: PlanMode::Once, ..PartitionPlanSpec::default() };
+        Self { spec, placements: BTreeMap::new(), notes: Vec::new(), locate }
+    }
+
+    pub fn locate_by(&mut self, locate: &'l dyn Fn(usize) -> Position) {
+        self.locate = locate;
+    }
+
+    pub fn refuse(&self, at: usize, cause: impl Into<String>) -> Refusal {
+        (self.locate)(at).refuse(cause)
+    }
+
+    /// Says each thing once.
+    pub fn note(&mut self, note: &str) {
+        if self.notes.len() <= MAX_NOTES && !self.notes.iter().any(|earlier| earlier == note) {
+            let is_last = self.notes.len() == MAX_NOTES;
+            self.notes.push(if is_last { "and more of the kind" } else { note }.to_owned());
+        }
+    }
+
+    /// Reads plain decimal digits. A leading zero may mean octal, so it is refused.
+    pub fn number(&self, word: Word, what: &str) -> Result<i32, Refusal> {
+        let digits = word.text.trim();
+        let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit())
+            && (digits == "0" || !digits.starts_with('0'));
+        digits.parse().ok().filter(|_| is_plain).ok_or_else(|| {
+            let found = quoted(word.text);
+            self.refuse(
+                word.at,
+                format!("{what} must be a whole number from 0 to {}, not {found}", i32::MAX),
+            )
+        })
+    }
+
+    pub fn add(
+        &mut self,
+        at: usize,
+        topic: Word,
+        partition: Word,
+        replicas: &[Word],
+    ) -> Result<(), Refusal> {
+        check_topic_name(topic.text).map_err(|cause| self.refuse(topic.at, cause))?;
+        let partition = self.number(partition, "a partition")?;
+        let name = || format!("{}-{partition}", topic.text);
+        if replicas.is_empty() || replicas.len() > MAX_REPLICAS {
+            let count = if replicas.is_empty() { "no" } else { "too many" };
+            return Err(self.refuse(at, format!("{} has {count} replicas", name())));
+        }
+        let mut ids = Vec::with_capacity(replicas.len());
+        for &replica in replicas {
+            let id = self.number(replica, "a broker id")?;
+            if ids.contains(&id) {
+                let cause = format!(
+                    "{} lists broker {id} twice; name another broker, or remove one",
+                    name()
+                );
+                return Err(self.refuse(replica.at, cause));
+            }
+            ids.push(id);
+        }
+
+        let (first_at, first) = match self.placements.entry((topic.text.to_owned(), partition)) {
+            Entry::Occupied(first) => first.get().clone(),
+            Entry::Vacant(vacant) => {
+                vacant.insert((at, ids));
+                return Ok(());
+            }
+        };
+        if first != ids {
+            let (name, there) = (name(), (self.locate)(first_at));
+            return Err(self.refuse(
+                at,
+                format!("{name} is {ids:?} here, but {first:?} at {there}; keep only one"),
+            ));
+        }
+        self.note(&format!("{} is listed twice with the same replicas; merged them", name()));
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Reassignment, Refusal> {
+        if self.placements.is_empty() && self.spec.topics.is_empty() && self.spec.balance.is_none()
+        {
+            return Err(Position::START.refuse("it lists no partitions, so there is nothing to do"));
+        }
+        let placement =
+            |((topic, partition), (_, replicas))| Placement { topic, partition, replicas };
+        self.spec.partitions = self.placements.into_iter().map(placement).collect();
+        Ok(Reassignment { spec: self.spec, notes: self.notes })
+    }
+}
+
+/// Applies Kafka's rule.
+pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if name.bytes().all(is_legal) && name.len() <= 249 && !["", ".", ".."].contains(&name) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is no topic name: those have 1 to 249 of the characters a-z A-Z 0-9 . _ -",
+        quoted(name)
+    ))
+}
