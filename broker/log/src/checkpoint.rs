@@ -1,5 +1,6 @@
 //! The checkpoint: all that a log knows at one flushed offset, so that a restart reads only beyond it.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 
@@ -16,15 +17,15 @@ pub(crate) const DRAFT_FILE: &str = "checkpoint.draft";
 const FORMAT_VERSION: u16 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Checkpoint {
+pub(crate) struct Checkpoint<'a> {
     pub topic_id: [u8; 16],
     pub start_offset: i64,
     pub compacted_offset: i64,
     /// Never empty. Earlier files that are not listed are garbage; later ones are the unflushed tail.
     pub segments: Vec<Summary>,
-    pub epochs: Epochs,
-    pub producers: Producers,
-    pub aborted: Vec<AbortedTransaction>,
+    pub epochs: Cow<'a, Epochs>,
+    pub producers: Cow<'a, Producers>,
+    pub aborted: Cow<'a, [AbortedTransaction]>,
 }
 
 /// A CRC-32C of the rest, the format's version, and the value in postcard.

@@ -25,8 +25,7 @@ pub async fn run(broker: Arc<Broker>) {
     chores.spawn(write_back::flush_forever(broker.clone()));
     chores.spawn(cleanup::expire_forever(broker.clone()));
     chores.spawn(cleanup::compact_forever(broker.clone()));
-    chores.spawn(scrub::scrub_forever(broker.clone()));
-    chores.spawn(repair::repair_forever(broker));
+    chores.spawn(scrub::scrub_forever(broker));
     chores.join_all().await;
 }
 

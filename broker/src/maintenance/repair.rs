@@ -9,17 +9,18 @@ use bytes::Bytes;
 use evenkeel_log::{Found, Log, Repair};
 use evenkeel_metadata::{BrokerId, PartitionId};
 use evenkeel_wire::peer::{self, Channel};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{blocking, checkpoint, complain, tend};
 use crate::broker::Broker;
 use crate::replicas::Partition;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Each try copies the segment, so one that failed is not repeated at once.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,31 +42,43 @@ enum Answer {
     Unavailable,
 }
 
-pub(super) async fn repair_forever(broker: Arc<Broker>) {
-    let (mut tasks, mut running) = (JoinSet::new(), FxHashMap::<_, AbortHandle>::default());
-    loop {
-        while tasks.try_join_next().is_some() {}
-        running.retain(|_, task| !task.is_finished());
-        for partition in broker.replicas.all() {
-            if partition.read(|replica| replica.log().is_suspect()) == Ok(true) {
-                let id = partition.id;
-                running
-                    .entry(id)
-                    .or_insert_with(|| tasks.spawn(mend_all(broker.clone(), partition)));
-            }
+/// The repairs under way, one task for each replica. They end when this is dropped.
+#[derive(Default)]
+pub(super) struct Repairs {
+    tasks: JoinSet<()>,
+    running: Running,
+}
+
+type Running = Arc<Mutex<FxHashMap<PartitionId, Arc<Partition>>>>;
+
+impl Repairs {
+    /// Mends all of a replica's damage, unless that is being done.
+    pub fn start(&mut self, broker: &Arc<Broker>, partition: &Arc<Partition>) {
+        while self.tasks.try_join_next().is_some() {}
+        let known = self.running.lock().insert(partition.id, partition.clone());
+        if known.is_none() {
+            self.tasks.spawn(mend_all(broker.clone(), partition.id, self.running.clone()));
         }
-        sleep(LOOK_INTERVAL).await;
     }
 }
 
-async fn mend_all(broker: Arc<Broker>, partition: Arc<Partition>) {
-    while let Ok(Some(_)) = tend(&partition, Log::damage) {
+async fn mend_all(broker: Arc<Broker>, id: PartitionId, running: Running) {
+    while let Some(partition) = still_damaged(id, &running) {
         let result = mend_one(&broker, &partition).await;
         let was_overtaken = result.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::Interrupted);
         if complain(&partition, "mend a damaged segment", result).is_none() {
-            sleep(if was_overtaken { LOOK_INTERVAL } else { REST_AFTER_FAILURE }).await;
+            sleep(if was_overtaken { RETRY_INTERVAL } else { REST_AFTER_FAILURE }).await;
         }
     }
+}
+
+/// Looks and signs off under one lock, so that damage found just then starts a new task.
+fn still_damaged(id: PartitionId, running: &Running) -> Option<Arc<Partition>> {
+    let mut running = running.lock();
+    let partition = running.remove(&id)?;
+    tend(&partition, Log::damage).ok()??;
+    running.insert(id, partition.clone());
+    Some(partition)
 }
 
 async fn mend_one(broker: &Broker, partition: &Arc<Partition>) -> io::Result<()> {
@@ -155,7 +168,7 @@ async fn fill(
                  remove them from the partition's replicas"
             );
         }
-        sleep(LOOK_INTERVAL).await;
+        sleep(RETRY_INTERVAL).await;
     }
 }
 

@@ -8,6 +8,7 @@ use evenkeel_log::Log;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::repair::Repairs;
 use super::{blocking, complain, tend};
 use crate::broker::Broker;
 use crate::replicas::Partition;
@@ -44,15 +45,22 @@ pub fn disk_is_full(broker: &Broker) -> bool {
     admitted.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull)
 }
 
+/// Looks at the logs that have changed: saves those that are due, and has damaged ones mended.
 pub(super) async fn save_forever(broker: Arc<Broker>) {
-    let mut was_full = false;
+    let (mut was_full, mut repairs) = (false, Repairs::default());
     for sweep in 1.. {
         was_full = watch_reserve(&broker, was_full);
-        let mut due = broker.replicas.all();
+        let mut due = broker.replicas.take_unsaved();
         due.retain(|partition| {
             let turn = (partition.id.topic.as_u128() as u32 as u64) + partition.id.index as u64;
             let has_turn = turn % SWEEPS_PER_TURN == sweep % SWEEPS_PER_TURN;
-            partition.read(|replica| is_due(replica.log(), has_turn)).unwrap_or(false)
+            // This lists it again, for as long as it has unsaved changes.
+            let look = tend(partition, |log| (is_due(log, has_turn), log.is_suspect()));
+            let (is_due, is_suspect) = look.unwrap_or_default();
+            if is_suspect {
+                repairs.start(&broker, partition);
+            }
+            is_due
         });
         for_each(due, "save a checkpoint", checkpoint).await;
         sleep(SWEEP_INTERVAL).await;

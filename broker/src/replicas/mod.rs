@@ -10,7 +10,7 @@ mod partition;
 mod polls;
 mod throttle;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
@@ -58,7 +58,9 @@ impl Replicas {
         Arc::new(Self {
             me: settings.node_id,
             security,
-            disk: Arc::new(OsDisk::new(max_open_files)),
+            disk: Arc::new(
+                OsDisk::new(max_open_files).waiting_by(|call| tokio::task::block_in_place(call)),
+            ),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),
@@ -81,6 +83,12 @@ impl Replicas {
     /// Every open replica, in no order.
     pub fn all(&self) -> Vec<Arc<Partition>> {
         self.partitions.read().values().cloned().collect()
+    }
+
+    /// The replicas that were opened, or worked on while their logs had unsaved changes, since the last call.
+    pub fn take_unsaved(&self) -> Vec<Arc<Partition>> {
+        let listed = std::mem::take(&mut *self.shared.unsaved.lock());
+        listed.iter().filter_map(Weak::upgrade).inspect(|p| p.left_unsaved_list()).collect()
     }
 
     /// The replica that a request means, once it has taken in what `cluster` says of it.

@@ -30,6 +30,8 @@ pub(super) struct Shared {
     pub polls: Polls,
     /// Whether a high watermark moved since they were last saved.
     pub marks_moved: AtomicBool,
+    /// The partitions whose logs need a look, so that idle ones cost nothing.
+    pub unsaved: Mutex<Vec<Weak<Partition>>>,
 }
 
 /// This broker's replica of a partition.
@@ -52,6 +54,7 @@ struct Inner {
     sessions: Vec<Weak<Inbox>>,
     poll_booked_ms: Option<u64>,
     flushing: bool,
+    listed_as_unsaved: bool,
 }
 
 impl Partition {
@@ -68,9 +71,13 @@ impl Partition {
             sessions: Vec::new(),
             poll_booked_ms: None,
             flushing: false,
+            listed_as_unsaved: true,
         };
         let (configs, epoch) = (ArcSwap::new(configs), AtomicI32::new(-1));
-        Arc::new(Self { id, topic, configs, epoch, shared, inner: Mutex::new(inner) })
+        let this = Arc::new(Self { id, topic, configs, epoch, shared, inner: Mutex::new(inner) });
+        // It may have been opened with damage.
+        this.shared.unsaved.lock().push(Arc::downgrade(&this));
+        this
     }
 
     pub fn configs(&self) -> Guard<Arc<Configs>> {
@@ -94,6 +101,11 @@ impl Partition {
         let (after, poll_ms, wants_flush) =
             (replica.vitals(), replica.next_poll_ms(), replica.wants_flush());
 
+        if replica.log().has_unsaved_changes()
+            && !std::mem::replace(&mut inner.listed_as_unsaved, true)
+        {
+            self.shared.unsaved.lock().push(Arc::downgrade(self));
+        }
         if after != before {
             self.announce(&mut inner, &before, &after);
         }
@@ -189,6 +201,10 @@ impl Partition {
 
     pub(super) fn unsubscribe(&self, inbox: &Arc<Inbox>) {
         self.inner.lock().sessions.retain(|known| known.as_ptr() != Arc::as_ptr(inbox));
+    }
+
+    pub(super) fn left_unsaved_list(&self) {
+        self.inner.lock().listed_as_unsaved = false;
     }
 
     /// Notes that the booked poll has come due, so that the next change books another.

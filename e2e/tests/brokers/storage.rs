@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use evenkeel_e2e::client::{check, encode_batch, produce_to, record, topic_name};
-use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, kafka_tool, values};
+use evenkeel_e2e::{
+    BrokerId, Client, Cluster, eventually, kafka_error, kafka_tool, kafka_tool_command, values,
+};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
@@ -218,11 +220,15 @@ async fn kafkas_dump_tool_finds_no_fault_in_compacted_segments_or_their_indexes(
         assert!(dump.contains(expected), "{expected} is not in {dump}");
     }
     // The tool reports a wrong index on standard error, and still succeeds.
-    let mut verify = evenkeel_e2e::kafka_tool_command(
-        "DumpLogSegments",
-        &["--verify-index-only", "--files", &paths],
-    )?;
-    let complaints = String::from_utf8(verify.output()?.stderr)?;
-    assert!(!complaints.contains("table-0"), "{complaints}");
+    let complaints = || -> Result<String> {
+        let args = ["--verify-index-only", "--files", &paths];
+        Ok(String::from_utf8(kafka_tool_command("DumpLogSegments", &args)?.output()?.stderr)?)
+    };
+    let found = complaints()?;
+    assert!(!found.contains("table-0"), "{found}");
+    let mut index = std::fs::read(first(".index")?)?;
+    index[3] += 1;
+    std::fs::write(first(".index")?, index)?;
+    assert!(complaints()?.contains("table-0"), "the tool notices an index that is wrong");
     Ok(())
 }

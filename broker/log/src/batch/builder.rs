@@ -84,9 +84,8 @@ impl BatchBuilder {
     /// A batch with no records that stands for `offsets`, so that readers step over them.
     pub(crate) fn placeholder(offsets: std::ops::Range<i64>, leader_epoch: i32) -> Self {
         let mut builder = Self::new(Compression::None);
-        let base_offset = offsets.start.max(offsets.end - i64::from(i32::MAX));
-        let delta = (offsets.end - 1 - base_offset) as i32;
-        put(&mut builder.header, field::BASE_OFFSET, base_offset.to_be_bytes());
+        let delta = (offsets.end - 1 - offsets.start) as i32;
+        put(&mut builder.header, field::BASE_OFFSET, offsets.start.to_be_bytes());
         put(&mut builder.header, field::LEADER_EPOCH, leader_epoch.to_be_bytes());
         put(&mut builder.header, field::LAST_OFFSET_DELTA, delta.to_be_bytes());
         builder

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use memory::MemoryDisk;
-pub use os::OsDisk;
+pub use os::{OsDisk, Wait};
 
 /// The directories and files that logs live in.
 ///

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use super::{Disk, Entry, File, Space, if_present};
 
@@ -19,6 +20,9 @@ const MAX_RESERVE_BYTES: u64 = 128 << 20;
 /// How much may be appended before the free space is looked at again.
 const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
 
+/// Runs a call that is going to wait for the device.
+pub type Wait = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
+
 /// The operating system's files.
 ///
 /// Logs hold weak handles and this holds the strong ones, so using an open file takes no shared lock,
@@ -26,6 +30,7 @@ const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
 #[derive(Debug)]
 pub struct OsDisk {
     max_open_files: usize,
+    wait: Wait,
     open: Mutex<VecDeque<Arc<OsFile>>>,
     reserve_bytes: Mutex<Option<u64>>,
     allowance_bytes: AtomicU64,
@@ -37,6 +42,7 @@ struct OsFile {
     path: PathBuf,
     /// Earns the file a second chance at eviction.
     used: AtomicBool,
+    wait: Wait,
 }
 
 impl OsDisk {
@@ -44,17 +50,29 @@ impl OsDisk {
     pub fn new(max_open_files: usize) -> Self {
         Self {
             max_open_files,
+            wait: |call| call(),
             open: Mutex::default(),
             reserve_bytes: Mutex::default(),
             allowance_bytes: AtomicU64::new(0),
         }
     }
 
+    /// Passes syncs, and reads that miss the page cache, through `wait`. An async caller can then
+    /// hand its thread's other work elsewhere, and pay for that only when the device is needed.
+    pub fn waiting_by(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
     fn keep(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
         let file =
             fs::File::options().read(true).write(true).create(create).truncate(create).open(path);
         let file = file.map_err(|error| at(path, error))?;
-        let file = Arc::new(OsFile { file, path: path.to_owned(), used: AtomicBool::new(false) });
+        let file = Arc::new(OsFile {
+            file,
+            path: path.to_owned(),
+            used: AtomicBool::new(false),
+            wait: self.wait,
+        });
         let mut open = self.open.lock();
         let mut evicted = None;
         if open.len() >= self.max_open_files {
@@ -130,7 +148,7 @@ impl Disk for OsDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir).and_then(|dir| dir.sync_all()).map_err(|error| at(dir, error))
+        (self.wait)(&mut || fs::File::open(dir)?.sync_all()).map_err(|error| at(dir, error))
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {
@@ -177,7 +195,15 @@ impl OsFile {
 
 impl File for OsFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        self.touch().read_exact_at(buffer, position)
+        let (file, whole) = (self.touch(), &mut [IoSliceMut::new(buffer)]);
+        let cached = match rustix::io::preadv2(file, whole, position, ReadWriteFlags::NOWAIT) {
+            Ok(count) if count == buffer.len() => return Ok(()),
+            Ok(count) => count,
+            Err(Errno::AGAIN) => 0,
+            // This file system can't tell, or has an error to report.
+            Err(_) => return file.read_exact_at(buffer, position),
+        };
+        (self.wait)(&mut || file.read_exact_at(&mut buffer[cached..], position + cached as u64))
     }
 
     fn write_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
@@ -189,7 +215,7 @@ impl File for OsFile {
                     position += written as u64;
                     IoSlice::advance_slices(&mut parts, written);
                 }
-                Err(rustix::io::Errno::INTR) => {}
+                Err(Errno::INTR) => {}
                 Err(error) => return Err(at(&self.path, error.into())),
             }
         }
@@ -201,11 +227,11 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.file.set_len(size).map_err(|error| at(&self.path, error))
+        (self.wait)(&mut || self.file.set_len(size)).map_err(|error| at(&self.path, error))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data().map_err(|error| at(&self.path, error))
+        (self.wait)(&mut || self.file.sync_data()).map_err(|error| at(&self.path, error))
     }
 
     fn prefetch(&self, position: u64, len: u64) {

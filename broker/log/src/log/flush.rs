@@ -1,5 +1,6 @@
 //! Making a log durable, and saving checkpoints.
 
+use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ pub(super) struct Durability {
     pub discards: u64,
     /// Whether the folder itself and the topic's id are durable.
     pub rooted: bool,
+    /// Where the records start that a sync failed on. It counts only until the damage is mended.
+    pub lost_from: Option<i64>,
     pub flushed: Point,
     pub saved: Point,
 }
@@ -77,7 +80,8 @@ enum Stage {
 impl Log {
     /// Every record below this survives a power cut.
     pub fn flushed_offset(&self) -> i64 {
-        self.durability.flushed.end_offset
+        let lost_from = self.durability.lost_from.filter(|_| self.has_damage());
+        lost_from.unwrap_or(i64::MAX).min(self.durability.flushed.end_offset)
     }
 
     /// How many bytes a restart would have to read.
@@ -92,7 +96,7 @@ impl Log {
 
     /// A job that makes all records so far durable, usually with one `fdatasync`; `None` if they are.
     pub fn flush_job(&mut self) -> Option<FlushJob> {
-        (self.flushed_offset() < self.end_offset() && self.files != Files::Deleted)
+        (self.durability.flushed.end_offset < self.end_offset() && self.files != Files::Deleted)
             .then(|| self.job(false))
     }
 
@@ -170,6 +174,7 @@ impl Log {
                 self.mark_damaged(index, segment.start());
             }
         }
+        self.durability.lost_from = Some(flushed_offset);
     }
 
     fn job(&mut self, with_checkpoint: bool) -> FlushJob {
@@ -209,9 +214,9 @@ impl Log {
             start_offset: self.start_offset,
             compacted_offset: self.compacted_offset,
             segments: self.segments.iter().map(|segment| segment.summary.clone()).collect(),
-            epochs: self.epochs.clone(),
-            producers: self.producers.clone(),
-            aborted: self.aborted.clone(),
+            epochs: Cow::Borrowed(&self.epochs),
+            producers: Cow::Borrowed(&self.producers),
+            aborted: Cow::Borrowed(&self.aborted),
         }));
         job
     }

@@ -204,8 +204,13 @@ impl Log {
         self.durability.version += 1;
     }
 
+    fn has_damage(&self) -> bool {
+        self.segments.iter().any(|segment| segment.summary.damaged_at.is_some())
+    }
+
     /// Stops serving a segment from `at` on.
     fn mark_damaged(&mut self, index: usize, at: Mark) {
+        self.durability.lost_from = self.durability.lost_from.filter(|_| self.has_damage());
         let segment = &mut self.segments[index];
         if segment.summary.damaged_at.is_none_or(|known| at.position < known.position) {
             let path = self.folder.path(segment.file.name);

@@ -123,10 +123,11 @@ impl Log {
         Ok(())
     }
 
-    fn restore(&mut self, saved: Checkpoint, listing: &Listing) -> io::Result<()> {
+    fn restore(&mut self, saved: Checkpoint<'_>, listing: &Listing) -> io::Result<()> {
         (self.start_offset, self.compacted_offset) = (saved.start_offset, saved.compacted_offset);
-        (self.epochs, self.producers, self.aborted) =
-            (saved.epochs, saved.producers, saved.aborted);
+        self.epochs = saved.epochs.into_owned();
+        self.producers = saved.producers.into_owned();
+        self.aborted = saved.aborted.into_owned();
         self.segments.clear();
         let sealed = saved.segments.len() - 1;
         for (number, summary) in saved.segments.into_iter().enumerate() {

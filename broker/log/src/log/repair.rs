@@ -127,8 +127,8 @@ impl Repair {
         let draft = self.draft.as_mut().expect("the draft was begun");
         if draft.end_offset() < end_offset {
             let epoch = self.epochs.at(end_offset - 1, end_offset).unwrap_or(0);
-            let stand_in =
-                BatchBuilder::placeholder(draft.end_offset()..end_offset, epoch).finish();
+            // For the last offset alone, since a follower's log may end anywhere before it.
+            let stand_in = BatchBuilder::placeholder(end_offset - 1..end_offset, epoch).finish();
             draft.push(stand_in.header(), &[])?;
         }
         draft.seal()?;

@@ -22,8 +22,7 @@ pub struct Scrub {
 impl Log {
     /// Whether [`Log::damage`] may have something to say.
     pub fn is_suspect(&self) -> bool {
-        self.folder.reported.lock().is_some()
-            || self.segments.iter().any(|segment| segment.summary.damaged_at.is_some())
+        self.folder.reported.lock().is_some() || self.has_damage()
     }
 
     /// The first offsets that can't be read, from the damage to the end of its segment.

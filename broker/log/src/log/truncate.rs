@@ -121,7 +121,7 @@ impl Log {
             && summary.base_offset == base_offset
             && summary.end.offset <= offset.min(sound_end.offset)
         {
-            return Ok((Segment::new(summary), saved.producers));
+            return Ok((Segment::new(summary), saved.producers.into_owned()));
         }
         let (mut from, mut producers) = (0, Producers::default());
         for (earlier, segment) in self.segments[..=index].iter().enumerate().rev() {

@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use evenkeel_log::*;
 
@@ -201,4 +202,25 @@ fn many_logs_share_a_few_descriptors_and_a_slice_outlives_its_log() {
     assert_eq!(list_logs(&*disk, root.path()).unwrap().len(), 99);
     logs[1].close().unwrap();
     assert_eq!(open(1).unwrap().end_offset(), 2);
+}
+
+#[test]
+fn only_a_sync_or_a_read_that_misses_the_page_cache_counts_as_waiting() {
+    static WAITS: AtomicUsize = AtomicUsize::new(0);
+    let root = tempfile::tempdir().unwrap();
+    let disk = OsDisk::new(8).waiting_by(|call| {
+        WAITS.fetch_add(1, Ordering::Relaxed);
+        call()
+    });
+    let mut log =
+        Log::open(Arc::new(disk), &root.path().join("t-0"), TOPIC_ID, small(), false).unwrap();
+    log.append_as_leader(&batch_of(plain(), 1, &[("k", None)]), 0, 0).unwrap();
+    assert_eq!(log.offset_for_time(0, 1).unwrap().unwrap().offset, 0);
+    assert_eq!(WAITS.load(Ordering::Relaxed), 0);
+    log.close().unwrap();
+    assert!(WAITS.load(Ordering::Relaxed) > 0);
+
+    let slice = log.read(0, 1, 1000, true).unwrap().unwrap();
+    rustix::fs::fadvise(slice.file.fd().unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    assert_eq!(rows_in(&slice.to_vec().unwrap()), [row(0, "k", None)]);
 }

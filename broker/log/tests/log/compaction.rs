@@ -5,16 +5,6 @@ use evenkeel_log::*;
 
 use crate::support::*;
 
-fn compacted() -> LogConfig {
-    LogConfig {
-        compact: true,
-        delete: false,
-        delete_retention_ms: 100,
-        min_cleanable_dirty_ratio: 0.0,
-        ..small()
-    }
-}
-
 fn markers(rig: &mut Rig) -> usize {
     batches(&rig.bytes_from(0)).filter_map(|batch| batch.unwrap().marker()).count()
 }

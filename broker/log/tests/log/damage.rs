@@ -173,8 +173,14 @@ fn records_whose_sync_failed_are_written_anew() {
     rig.fill(3);
     rig.disk.fail_once(0);
     assert!(rig.flush().is_err());
-    assert_eq!(rig.damage(), Some(0..3));
+    rig.flush().unwrap();
+    assert_eq!(
+        (rig.damage(), rig.flushed_offset()),
+        (Some(0..3), 0),
+        "a second sync proves nothing"
+    );
     repair(&mut rig, None).unwrap();
+    assert_eq!(rig.flushed_offset(), 3);
     rig.power_cut(0);
     assert_eq!(rig.offsets(), [0, 1, 2]);
 }

@@ -9,4 +9,5 @@ mod model;
 mod recovery;
 mod retention;
 mod support;
+mod table_model;
 mod transactions;

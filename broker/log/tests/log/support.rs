@@ -38,6 +38,16 @@ pub fn small() -> LogConfig {
     LogConfig { segment_bytes: 400, index_interval_bytes: 100, ..LogConfig::default() }
 }
 
+pub fn compacted() -> LogConfig {
+    LogConfig {
+        compact: true,
+        delete: false,
+        delete_retention_ms: 100,
+        min_cleanable_dirty_ratio: 0.0,
+        ..small()
+    }
+}
+
 pub fn open(disk: &MemoryDisk, config: LogConfig, clean: bool) -> Log {
     Log::open(Arc::new(disk.clone()), Path::new(DIR), TOPIC_ID, config, clean).unwrap()
 }
