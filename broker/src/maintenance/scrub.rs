@@ -13,6 +13,7 @@ use crate::replicas::Partition;
 
 /// A broker that has just started has better uses for its disk.
 const FIRST_ROUND_AFTER: Duration = Duration::from_secs(60);
+/// A smaller step is paid for as a whole one, since opening a file and waking a thread cost too.
 const STEP_BYTES: u64 = 1 << 20;
 /// How often a scrub that is turned off looks whether it still is.
 const OFF_NAP: Duration = Duration::from_secs(1);
@@ -42,12 +43,13 @@ async fn scrub(broker: &Broker, partition: &Arc<Partition>) -> io::Result<()> {
                 sleep(OFF_NAP).await;
                 continue;
             }
+            let step_bytes = STEP_BYTES.min(rate);
             let checked;
-            (checked, job) = blocking(move || Ok((job.run(STEP_BYTES.min(rate))?, job))).await?;
+            (checked, job) = blocking(move || Ok((job.run(step_bytes)?, job))).await?;
             if checked == 0 {
                 break;
             }
-            sleep(Duration::from_secs_f64(checked as f64 / rate as f64)).await;
+            sleep(Duration::from_secs_f64(checked.max(step_bytes) as f64 / rate as f64)).await;
         }
         offset = tend(partition, |log| log.finish_scrub(job))?;
     }
