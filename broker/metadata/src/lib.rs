@@ -12,6 +12,7 @@ mod error;
 mod partition;
 mod record;
 mod request;
+mod revival;
 mod state;
 mod topic;
 mod voters;

@@ -23,7 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(3);
 /// Once the controller has answered, the others are waited for no longer than this.
 const STRAGGLERS: Duration = Duration::from_millis(100);
-const FIRST_COMPLAINT: Duration = Duration::from_secs(2);
+const FIRST_COMPLAINT: Duration = Duration::from_secs(3);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(10);
 
 /// What any broker tells one that is looking for the controller.
@@ -177,6 +177,9 @@ impl Plane {
                 let round = self.ask_around(known.chain(hearsay).collect()).await;
                 self.note_leaders(&round);
                 hearsay = self.surveys(&round).flat_map(|it| it.voters.clone()).collect();
+                if *in_touch.borrow() {
+                    break;
+                }
                 let reason = match *self.reign.borrow() {
                     Some(reign) => format!("no session yet with broker {}", reign.member.node),
                     None => "there is no controller until most voters are up".into(),

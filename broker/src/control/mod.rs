@@ -71,7 +71,7 @@ impl Control {
         Ok((Self { plane: Plane::launch(settings, dir, logs, updates)? }, receiver))
     }
 
-    /// The newest state applied here.
+    /// The newest state applied here: never older than an [`Update`] that has been received.
     pub fn state(&self) -> Arc<ClusterState> {
         self.plane.state()
     }

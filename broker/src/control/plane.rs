@@ -224,9 +224,10 @@ fn publisher(
             (registered, changes) = (true, Changes::everything());
         }
         let state = Arc::new(state.clone());
+        // In this order, so that whoever acts on an update never then reads an older state.
+        newest.send_replace(state.clone());
         if registered {
-            updates.send(Update { state: state.clone(), changes }).ok();
+            updates.send(Update { state, changes }).ok();
         }
-        newest.send_replace(state);
     })
 }

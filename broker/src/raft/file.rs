@@ -9,6 +9,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +19,8 @@ use crate::data_dir::replace_file;
 const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
 const FRAME_HEADER_BYTES: usize = 12;
+
+const ROOM_RETRY: Duration = Duration::from_millis(250);
 
 /// The first bytes of a file, which say what it is.
 pub type Magic = &'static [u8; 8];
@@ -85,8 +88,24 @@ fn body(file: &[u8], offset: usize) -> Option<&[u8]> {
 pub fn create(path: &Path, magic: Magic, first: &impl Serialize) -> io::Result<u64> {
     let frame = frame(HEADER_BYTES as u64, first)?;
     let file = [magic.as_slice(), &FORMAT_VERSION.to_be_bytes(), &frame].concat();
-    replace_file(path, &file)?;
+    once_there_is_room(|| replace_file(path, &file))?;
     Ok(file.len() as u64)
+}
+
+/// Repeats `write` for as long as the disk is full. A broker that waits can still serve reads.
+pub fn once_there_is_room(mut write: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+    let is_full = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    };
+    let mut outcome = write();
+    if outcome.as_ref().is_err_and(is_full) {
+        tracing::error!("the disk is full, and metadata changes wait until there is room");
+    }
+    while outcome.as_ref().is_err_and(is_full) {
+        std::thread::sleep(ROOM_RETRY);
+        outcome = write();
+    }
+    outcome
 }
 
 /// Reads a file, without changing it. `None` if it doesn't exist.

@@ -14,6 +14,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
+use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -21,6 +22,8 @@ use super::file::{self, FileError, Magic};
 use super::types::{Entry, Position, Types, Vote};
 
 const MAGIC: Magic = b"EKRAFTLG";
+/// Claimed ahead of the file's end, so that a topic can be deleted from a disk that is quite full.
+const CLAIMED_BYTES: u64 = 256 << 10;
 
 /// One change to the log. A frame of the file holds all those that one fsync covered.
 #[derive(Clone, Serialize, Deserialize)]
@@ -128,12 +131,19 @@ impl Journal {
         if whole {
             self.length = file::create(&self.path, MAGIC, &edits)?;
             self.file = File::options().write(true).open(&self.path)?;
+            self.claim_room();
             return Ok(());
         }
         let frame = file::frame(self.length, &edits)?;
-        self.file.write_all_at(&frame, self.length)?;
+        file::once_there_is_room(|| self.file.write_all_at(&frame, self.length))?;
         self.length += frame.len() as u64;
+        self.claim_room();
         self.file.sync_data()
+    }
+
+    /// Failing is no error: the room is a precaution, and not every file system offers it.
+    fn claim_room(&self) {
+        fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.length, CLAIMED_BYTES).ok();
     }
 }
 
