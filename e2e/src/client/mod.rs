@@ -5,6 +5,7 @@
 
 mod admin;
 mod groups;
+mod quorum;
 mod records;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+pub use self::quorum::Quorum;
 pub use self::records::{decode_batches, encode_batch, fetch_from, produce_to, record, values};
 use crate::cluster::BrokerId;
 use crate::wait::eventually;

@@ -117,8 +117,8 @@ async fn fill(client: &Client, topic: &str) -> Result<usize> {
     anyhow::bail!("the disk never filled")
 }
 
-#[tokio::test]
-async fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() -> Result<()> {
+/// `None` if this machine cannot make one.
+async fn broker_on_a_small_disk() -> Result<Option<Cluster>> {
     let mut cluster = Cluster::evenkeel(1).prepare().await?;
     let data_dir = cluster.broker(0).data_dir.clone();
     std::fs::create_dir_all(&data_dir)?;
@@ -135,10 +135,38 @@ async fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() ->
     {
         // Straight to the stream, because the test runner hides what `eprintln!` prints.
         let notice = b"SKIPPED: the full-disk test needs `unshare` and user namespaces\n";
-        return Ok(std::io::Write::write_all(&mut std::io::stderr(), notice)?);
+        std::io::Write::write_all(&mut std::io::stderr(), notice)?;
+        return Ok(None);
     }
     cluster.broker_mut(0).wrapper = wrapper.into();
     cluster.start_all().await?;
+    Ok(Some(cluster))
+}
+
+#[tokio::test]
+async fn a_disk_that_another_program_filled_to_the_last_byte_still_deletes_a_topic() -> Result<()> {
+    let Some(cluster) = broker_on_a_small_disk().await? else { return Ok(()) };
+    let client = cluster.client();
+    write_values(&client, &[0]).await?;
+    client.create_topic("other", 1, 1, &[]).await?;
+    let broker = cluster.broker(0);
+    let pid = broker.pid().context("it runs")?;
+    let filler = format!("/proc/{pid}/root{}/filler", broker.data_dir.display());
+    let error = std::fs::write(filler, vec![0; 16 << 20]).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+
+    // More than the rest of the metadata log's last page could hold.
+    for change in 1..100 {
+        client.set_topic_configs("t", &[("retention.bytes", &format!("{change}000000"))]).await?;
+    }
+    client.delete_topic("other").await?;
+    assert_eq!(values(&client.read_all("t", 0).await?), VALUES);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() -> Result<()> {
+    let Some(cluster) = broker_on_a_small_disk().await? else { return Ok(()) };
     let client = cluster.client();
     for topic in ["one", "two"] {
         client.create_topic(topic, 1, 1, &[]).await?;

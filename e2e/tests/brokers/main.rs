@@ -1,7 +1,10 @@
 //! Broker processes, driven through the raw protocol.
 
 mod disk_faults;
+mod failover;
+mod forming;
 mod lifecycle;
-mod storage;
 mod protocol;
+mod quorum;
 mod replication;
+mod storage;

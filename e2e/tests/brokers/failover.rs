@@ -1,0 +1,135 @@
+//! The controller and partitions' leaders die, stop and fall silent. How fast the cluster recovers
+//! is for `evenkeel-bench failover` to say.
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, values};
+
+/// Three brokers and a topic `orders` that holds "one". Also returns their ids, from the
+/// controller on; the one at `leader` in that order leads the partition.
+async fn trio(leader: usize) -> Result<(Cluster, Client, [BrokerId; 3])> {
+    trio_of(Cluster::evenkeel(3).start().await?, leader).await
+}
+
+async fn trio_of(cluster: Cluster, leader: usize) -> Result<(Cluster, Client, [BrokerId; 3])> {
+    let client = cluster.client();
+    let controller = client.quorum().await?.leader;
+    let ids = [0, 1, 2].map(|step| (controller + step) % 3);
+    let mut replicas = ids;
+    replicas.rotate_left(leader);
+    client.create_topic_on("orders", &[&replicas], &[]).await?;
+    client.produce("orders", 0, &["one"]).await?;
+    Ok((cluster, client, ids))
+}
+
+async fn write_goes_on_without(client: &Client, lost: BrokerId) -> Result<()> {
+    let moved = |leader: Option<BrokerId>| leader.is_some_and(|id| id != lost);
+    client.wait_for("orders", 0, "another broker leads", |it| moved(it.leader)).await?;
+    eventually("a write is acknowledged", async || client.produce("orders", 0, &["two"]).await)
+        .await?;
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["one", "two"]);
+    Ok(())
+}
+
+fn logs(cluster: &Cluster) -> String {
+    cluster.ids().into_iter().map(|id| cluster.broker(id).log()).collect()
+}
+
+#[tokio::test]
+async fn a_killed_broker_is_fenced_without_waiting_for_its_session_even_the_controller()
+-> Result<()> {
+    for victim in [1, 0] {
+        let patient = Cluster::evenkeel(3).set("broker.session.timeout.ms", 3_600_000);
+        let (mut cluster, client, ids) = trio_of(patient.start().await?, victim).await?;
+        cluster.kill(ids[victim])?;
+        write_goes_on_without(&client, ids[victim]).await?;
+        cluster.start(ids[victim]).await?;
+        client.wait_until_in_sync("orders").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn sigterm_hands_over_the_partitions_and_then_the_controllers_seat() -> Result<()> {
+    let (mut cluster, client, [controller, ..]) = trio(0).await?;
+    cluster.stop(controller).await?;
+    write_goes_on_without(&client, controller).await?;
+    assert_ne!(client.quorum().await?.leader, controller);
+    assert!(cluster.broker(controller).log().contains("handing over the controller's seat"));
+
+    cluster.start(controller).await?;
+    client.wait_until_in_sync("orders").await?;
+    let logs = logs(&cluster);
+    assert!(
+        !logs.contains("fenced broker") && !logs.contains("did not shut down cleanly"),
+        "{logs}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn sigterm_ends_a_broker_cleanly_when_no_controller_is_left() -> Result<()> {
+    let (mut cluster, _, ids) = trio(0).await?;
+    cluster.kill(ids[1])?;
+    cluster.kill(ids[2])?;
+    cluster.stop(ids[0]).await
+}
+
+#[tokio::test]
+async fn a_paused_controller_is_replaced_and_fenced_and_comes_back_fencing_nobody() -> Result<()> {
+    let (mut cluster, client, [controller, others @ ..]) = trio(0).await?;
+    cluster.pause(controller)?;
+    write_goes_on_without(&client, controller).await?;
+    cluster.resume(controller)?;
+    client.wait_until_in_sync("orders").await?;
+
+    let logs = logs(&cluster);
+    assert!(logs.contains(&format!("fenced broker {controller}: it has gone silent")));
+    assert!(others.iter().all(|id| !logs.contains(&format!("fenced broker {id}"))), "{logs}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_voter_that_returns_from_a_pause_or_a_crash_does_not_depose_the_controller() -> Result<()>
+{
+    let (mut cluster, client, [_, _, voter]) = trio(0).await?;
+    let before = client.quorum().await?;
+    cluster.pause(voter)?;
+    client.wait_for("orders", 0, "it leaves the ISR", |it| it.isr.len() == 2).await?;
+    cluster.resume(voter)?;
+    client.wait_until_in_sync("orders").await?;
+    cluster.kill(voter)?;
+    client.wait_for("orders", 0, "it leaves the ISR", |it| it.isr.len() == 2).await?;
+    cluster.start(voter).await?;
+    client.wait_until_in_sync("orders").await?;
+    assert_eq!(client.quorum().await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_controller_that_hears_nobody_fences_nobody() -> Result<()> {
+    let (mut cluster, client, [controller, others @ ..]) = trio(1).await?;
+    others.iter().try_for_each(|id| cluster.pause(*id))?;
+    // It takes longer than a session to give up on this.
+    let alone = Client::new(&cluster.broker(controller).address());
+    ensure!(alone.quorum().await.is_err(), "one voter of three is no quorum");
+    others.iter().try_for_each(|id| cluster.resume(*id))?;
+
+    client.create_topic("stock", 1, 3, &[]).await?;
+    assert_eq!(client.partition("orders", 0).await?.leader_epoch, 0);
+    assert!(!logs(&cluster).contains("fenced broker"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn writes_go_on_while_no_controller_can_be_elected() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).start().await?;
+    let learner = cluster.add_broker().await?;
+    let client = Client::new(&cluster.broker(learner).address());
+    client.create_topic_on("orders", &[&[learner]], &[]).await?;
+    cluster.kill(0)?;
+    ensure!(client.quorum().await.is_err(), "the sole voter is dead");
+    client.produce("orders", 0, &["one"]).await?;
+    cluster.start(0).await?;
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["one"]);
+    Ok(())
+}
