@@ -12,7 +12,7 @@ use crate::call::Listener;
 use crate::control::Control;
 use crate::groups::{self, GroupShards};
 use crate::handlers::fetch::Sessions;
-use crate::net::Logins;
+use crate::net::{Logins, MemoryBudget};
 use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
@@ -24,6 +24,7 @@ pub struct Broker {
     pub replicas: Arc<Replicas>,
     pub groups: GroupShards,
     pub logins: Logins,
+    pub request_memory: Arc<MemoryBudget>,
     pub fetch_sessions: Sessions,
     pub producer_ids: ProducerIds,
     /// Cancelled once every leadership has been handed over, and connections should end.
@@ -36,6 +37,7 @@ impl Broker {
         Arc::new(Self {
             logins: Logins::new(settings.cluster_secret.clone()),
             groups: groups::shards(replicas.clone()),
+            request_memory: MemoryBudget::new(replicas.config().queued_max_request_bytes),
             settings,
             control,
             replicas,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_wire::peer::PeerSecurity;
 use futures::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -44,8 +43,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let sockets = Sockets::bind(&settings).await?;
     let dir = Arc::new(DataDir::open(&settings)?);
 
-    let security = PeerSecurity { secret: settings.cluster_secret.clone(), tls: None };
-    let replicas = Replicas::new(&settings, security, descriptors_for_logs());
+    let replicas = Replicas::new(&settings, descriptors_for_logs());
     let (control, updates) =
         Control::start(settings.clone(), dir.clone(), Arc::new(replicas.clone()))?;
     let close_logs = CancellationToken::new();

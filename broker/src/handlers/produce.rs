@@ -21,6 +21,7 @@ use super::Answer;
 use super::leader_hint::LeaderHint;
 use crate::call::Call;
 use crate::clock;
+use crate::metrics::COUNTS;
 use crate::replicas::Partition;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
@@ -138,6 +139,7 @@ async fn append(
         .write(&batch, acks, deadline)
         .await
         .map_err(|error| Refusal::because(error.code(), error))?;
+    COUNTS.produced_bytes.inc_by(batch.size() as u64);
     Ok(Written {
         log_start: partition.read(|replica| replica.log().start_offset())?,
         log_append_time: config.log_append_time.then_some(rules.now_ms),

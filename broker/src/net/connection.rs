@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use arc_swap::Guard;
 use bytes::Bytes;
-use evenkeel_wire::{CodecError, FrameReader, ReadHalf, Stream, WriteHalf, parse_request};
+use evenkeel_wire::{CodecError, FrameReader, Stream, WriteHalf, parse_request};
 use futures::FutureExt;
 use futures::future::ready;
 use kafka_protocol::messages::ApiKey;
@@ -22,9 +22,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Outgoing;
 use super::login::Login;
+use super::requests::Requests;
 use crate::broker::Broker;
 use crate::call::{Call, Listener};
 use crate::handlers::{self, Answer, produce};
+use crate::metrics::COUNTS;
 
 /// Writes that may await their replicas before the connection stops reading.
 const MAX_UNANSWERED: usize = 256;
@@ -34,14 +36,20 @@ const MAX_FRAME_BEFORE_LOGIN: usize = 512 * 1024;
 const FAREWELL: Duration = Duration::from_secs(2);
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+struct Owed {
+    answer: Answer,
+    api: ApiKey,
+    since: Instant,
+}
+
 struct Connection {
     broker: Arc<Broker>,
     listener: Listener,
     peer_address: SocketAddr,
-    reader: FrameReader<ReadHalf>,
+    requests: Requests,
     writer: WriteHalf,
     login: Login,
-    unanswered: VecDeque<Answer>,
+    unanswered: VecDeque<Owed>,
     /// Whether the last of `unanswered` must end before another request starts.
     blocked: bool,
     max_frame: usize,
@@ -59,9 +67,10 @@ pub(super) async fn serve(
     broker.replicas.opened().await;
     let config = Guard::into_inner(broker.config());
     let (reader, writer) = stream.into_split();
+    let budget = (listener == Listener::Client).then(|| broker.request_memory.clone());
     let mut connection = Connection {
         login: broker.logins.begin(listener),
-        reader: FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN),
+        requests: Requests::new(FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN), budget),
         broker: broker.clone(),
         listener,
         peer_address,
@@ -90,8 +99,8 @@ impl Connection {
             if let Some(frame) = next.take_if(|_| self.may_start()) {
                 self.start(frame).await?;
                 // What arrived together is answered together.
-                if self.reader.has_frame() {
-                    next = self.reader.next().await?;
+                if self.requests.frames.has_frame() {
+                    next = self.requests.next().await?;
                     continue;
                 }
             }
@@ -101,7 +110,7 @@ impl Connection {
                     self.answer_all_that_are_ready(first?).await?;
                     last_active = Instant::now();
                 }
-                frame = self.reader.next(), if next.is_none() => {
+                frame = self.requests.next(), if next.is_none() => {
                     let Some(frame) = frame? else { return Ok(()) };
                     next = Some(frame);
                     last_active = Instant::now();
@@ -124,7 +133,7 @@ impl Connection {
 
     async fn start(&mut self, frame: Bytes) -> io::Result<()> {
         if let Some(answer) = self.login.answer_raw_token(&self.broker.logins, &frame) {
-            self.answer_login(answer?);
+            self.answer_login(ApiKey::SaslAuthenticate, answer?);
             return Ok(());
         }
         let (header, body) = parse_request(frame).map_err(invalid)?;
@@ -136,36 +145,41 @@ impl Connection {
             client_id: header.client_id.clone(),
             peer_address: self.peer_address,
         };
-        match header.api_key {
+        let (api, since) = (header.api_key, Instant::now());
+        let owe = |answer| Owed { answer, api, since };
+        match api {
             ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
                 let answer = self.login.answer(&self.broker.logins, &header, body);
-                self.answer_login(answer.map_err(invalid)?);
+                self.answer_login(api, answer.map_err(invalid)?);
             }
             key if key != ApiKey::ApiVersions && !self.login.is_complete() => {
                 let message = format!("{key:?} came before a login, which this listener requires");
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
             }
             ApiKey::Produce => {
-                self.unanswered.extend(produce::start(call, header.correlation_id, body).await?);
+                let answer = produce::start(call, header.correlation_id, body).await?;
+                self.unanswered.extend(answer.map(owe));
                 self.blocked = false;
             }
             _ => {
-                self.unanswered.push_back(handlers::start(call, &header, body).map_err(invalid)?);
+                let answer = handlers::start(call, &header, body).map_err(invalid)?;
+                self.unanswered.push_back(owe(answer));
                 self.blocked = true;
             }
         }
         Ok(())
     }
 
-    fn answer_login(&mut self, frame: Bytes) {
-        self.unanswered.push_back(ready(Ok(frame.into())).boxed());
+    fn answer_login(&mut self, api: ApiKey, frame: Bytes) {
+        let answer = ready(Ok(frame.into())).boxed();
+        self.unanswered.push_back(Owed { answer, api, since: Instant::now() });
         self.blocked = true;
         self.lift_limit_after_login();
     }
 
     fn lift_limit_after_login(&mut self) {
         if self.login.is_complete() {
-            self.reader.set_max_size(self.max_frame);
+            self.requests.frames.set_max_size(self.max_frame);
         }
     }
 
@@ -174,7 +188,9 @@ impl Connection {
             answers.append(next?);
         }
         // A client that reads nothing is as idle as one that sends nothing.
-        timeout(self.max_idle, answers.send(&mut self.writer)).await?
+        let sent = timeout(self.max_idle, answers.send(&mut self.writer)).await;
+        // Nothing may follow half a frame.
+        sent.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| self.unanswered.clear())
     }
 
     async fn answer_all(&mut self) -> io::Result<()> {
@@ -187,10 +203,11 @@ impl Connection {
 }
 
 /// Takes the oldest answer once it is ready. Never ready while none is owed.
-fn next_answer(unanswered: &mut VecDeque<Answer>) -> impl Future<Output = io::Result<Outgoing>> {
+fn next_answer(unanswered: &mut VecDeque<Owed>) -> impl Future<Output = io::Result<Outgoing>> {
     poll_fn(|cx| {
         let Some(oldest) = unanswered.front_mut() else { return Poll::Pending };
-        let answer: Result<Outgoing, CodecError> = std::task::ready!(oldest.poll_unpin(cx));
+        let answer: Result<Outgoing, CodecError> = std::task::ready!(oldest.answer.poll_unpin(cx));
+        COUNTS.note_request(oldest.api, oldest.since.elapsed());
         unanswered.pop_front();
         if answer.is_err() {
             // Nothing may be sent after a hole.

@@ -18,6 +18,7 @@ use super::inbox::{Inbox, PartitionQueue};
 use super::messages::{self, Hello, MAX_FRAME_BYTES, Part, Pull, Report, SILENCE_LIMIT, Wanted};
 use super::{Partition, Replicas};
 use crate::clock;
+use crate::metrics::COUNTS;
 
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const LONGEST_REDIAL: Duration = Duration::from_millis(500);
@@ -171,6 +172,7 @@ impl Fetcher {
                 if part.throttled {
                     replicas.follower_throttle.lock().charge(records.len(), Instant::now());
                 }
+                COUNTS.replicated_bytes.inc_by(records.len() as u64);
                 self.accept(&part, records);
             }
             self.owes_pull.store(true, Ordering::Relaxed);

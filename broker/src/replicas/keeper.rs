@@ -21,6 +21,7 @@ use super::{Partition, Replicas, polls};
 use crate::clock;
 use crate::control::{Control, Update};
 use crate::data_dir::DataDir;
+use crate::metrics::COUNTS;
 use crate::settings::Settings;
 
 /// How often the high watermarks are saved, and logs that failed to open are tried again.
@@ -97,7 +98,13 @@ impl Keeper {
         let (held, gone): (Vec<_>, Vec<_>) = changed.into_iter().partition(held_here);
         // First, since a new topic may take over the folder names of a deleted one.
         run_in_background(gone.into_iter().filter_map(|id| self.delete(id)).collect());
-        held.into_iter().for_each(|id| self.place(&cluster, id));
+        let before = self.replicas.state();
+        for id in held {
+            self.place(&cluster, id);
+            if let (Some(old), Some(new)) = (before.partition(id), cluster.partition(id)) {
+                COUNTS.note_isr_change(me, old, new);
+            }
+        }
         self.fetchers.retain(|_, (fetcher, _)| !fetcher.is_empty());
 
         if changes.brokers.iter().any(|&id| cluster.is_active(id)) {

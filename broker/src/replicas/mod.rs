@@ -53,14 +53,14 @@ pub struct Replicas {
 
 impl Replicas {
     /// None yet: a [`Keeper`] opens them as the metadata says.
-    pub fn new(settings: &Settings, security: PeerSecurity, max_open_files: usize) -> Arc<Self> {
+    pub fn new(settings: &Settings, max_open_files: usize) -> Arc<Self> {
         let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
         Arc::new(Self {
             me: settings.node_id,
-            security,
             disk: Arc::new(
                 OsDisk::new(max_open_files).waiting_by(|call| tokio::task::block_in_place(call)),
             ),
+            security: settings.peer_security(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),

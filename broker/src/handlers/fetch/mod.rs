@@ -19,6 +19,7 @@ pub use session::Sessions;
 use super::Answer;
 use crate::call::Call;
 use crate::clock;
+use crate::metrics::COUNTS;
 use crate::net::Outgoing;
 use read::{Found, Reader};
 use session::Session;
@@ -40,6 +41,7 @@ async fn answer(call: &Call, correlation_id: i32, request: &FetchRequest) -> Out
         Err(error) => return encode::refusal(call, correlation_id, error),
     };
     let found = poll(call, request, &session).await;
+    COUNTS.consumed_bytes.inc_by(found.iter().map(Found::bytes).sum::<usize>() as u64);
     let news = session.take_news(found);
     let session_id = sessions.check_in(session, call.broker.config().max_fetch_sessions);
     encode::response(call, correlation_id, session_id, news)

@@ -1,0 +1,84 @@
+//! The gauges, which are read off the metadata, the logs and the disk at each scrape.
+
+use evenkeel_metadata::Partition;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::broker::Broker;
+use crate::maintenance::disk_is_full;
+
+type Reading = (&'static str, &'static str, u64);
+
+pub(super) fn register(broker: &Broker, registry: &mut Registry) {
+    let connections =
+        ("connections", "Open client connections", broker.client_connections() as u64);
+    for (name, help, value) in
+        partitions(broker).into_iter().chain(storage(broker)).chain([connections])
+    {
+        registry.register(name, help, ConstGauge::new(value as i64));
+    }
+}
+
+fn partitions(broker: &Broker) -> [Reading; 6] {
+    let (cluster, me) = (broker.control.state(), broker.settings.node_id);
+    let held: Vec<_> = cluster.partitions_on(me).map(|(_, partition)| partition).collect();
+    let led = |counts: fn(&Partition) -> bool| {
+        held.iter().filter(|p| p.leader == Some(me) && counts(p)).count() as u64
+    };
+    [
+        ("replicas", "Replicas on this broker", held.len() as u64),
+        ("leaders", "Partitions that this broker leads", led(|_| true)),
+        (
+            "under_replicated_partitions",
+            "Partitions led here that have a replica out of sync, other than one being added",
+            led(|p| p.replicas.iter().any(|id| !p.isr.contains(id) && !p.adding.contains(id))),
+        ),
+        (
+            "under_min_isr_partitions",
+            "Partitions led here that refuse acks=all writes",
+            led(Partition::is_under_min_isr),
+        ),
+        (
+            "offline_partitions",
+            "Partitions in the cluster that have no leader",
+            cluster.leaderless().count() as u64,
+        ),
+        (
+            "is_controller",
+            "1 on the controller",
+            u64::from(broker.control.controller() == Some(me)),
+        ),
+    ]
+}
+
+fn storage(broker: &Broker) -> Vec<Reading> {
+    let (mut log_bytes, mut damaged) = (0, 0);
+    for partition in broker.replicas.all() {
+        let _ = partition.read(|replica| {
+            log_bytes += replica.log().size_bytes();
+            damaged += u64::from(replica.log().is_suspect());
+        });
+    }
+    let mut readings = vec![
+        ("log_bytes", "The size of all replicas on this broker", log_bytes),
+        (
+            "damaged_replicas",
+            "Replicas on this broker with a damaged segment that is yet to be mended",
+            damaged,
+        ),
+        (
+            "disk_full",
+            "1 while writes are refused because the disk is down to its reserve",
+            u64::from(disk_is_full(broker)),
+        ),
+    ];
+    if let Ok(space) = broker.replicas.disk.space(&broker.settings.data_dir) {
+        readings.push((
+            "disk_total_bytes",
+            "The size of the data directory's file system",
+            space.total_bytes,
+        ));
+        readings.push(("disk_usable_bytes", "What is free of it", space.usable_bytes));
+    }
+    readings
+}
