@@ -432,6 +432,21 @@ fn when_the_leader_dies_the_longest_log_leads_and_ties_go_by_replica_order() -> 
 }
 
 #[test]
+fn a_cancel_does_not_drop_the_second_copy_of_acknowledged_records() -> Played {
+    let mut play = Play::with(&[A, B], 2, &[])?;
+    play.world.kill(B);
+    play.world.kill(D);
+    play.world.reassign(play.id, Some(vec![C, D]));
+    play.until_isr(&[A, C])?;
+    play.commit(5)?;
+    play.world.reassign(play.id, None);
+    play.world.run_for(MOMENT_MS)?;
+    assert_eq!(play.log_end(C), Some(5));
+    play.world.wipe(A);
+    play.end_with(5)
+}
+
+#[test]
 fn a_planned_stop_loses_nothing_even_at_acks_1() -> Played {
     let mut play = Play::new()?;
     play.starve(&[B, C]);

@@ -20,6 +20,13 @@ impl Partition {
         enough && !lagging.iter().any(|broker| shrinks || self.adding.contains(broker))
     }
 
+    /// Whether some records may have their promised copies only thanks to replicas being added.
+    fn needs_its_additions(&self) -> bool {
+        let holders = [&self.isr[..], &self.eligible, &self.last_known_eligible].concat();
+        let old_holders = without(&holders, &self.adding).len();
+        old_holders < self.min_isr && old_holders < holders.len()
+    }
+
     pub(super) fn complete_move(&mut self) {
         let removing = std::mem::take(&mut self.removing);
         self.adding.clear();
@@ -112,6 +119,15 @@ impl Controller {
                 InvalidReplicaAssignment,
                 "None of the old replicas of {} is in sync, so going back would need an unclean \
                  leader election.",
+                name()
+            );
+        }
+        if partition.needs_its_additions() && !layers.allows_unclean_election() {
+            refuse!(
+                InvalidReplicaAssignment,
+                "Fewer than {} of the old replicas of {} are in sync, so going back would leave \
+                 acknowledged records on too few brokers.",
+                partition.min_isr,
                 name()
             );
         }
