@@ -107,13 +107,14 @@ impl Keeper {
         }
         self.fetchers.retain(|_, (fetcher, _)| !fetcher.is_empty());
 
-        if changes.brokers.iter().any(|&id| cluster.is_active(id)) {
+        // The metadata first: a review that ran on the older one would be the last.
+        self.replicas.applied.send_replace(Some(cluster.clone()));
+        if changes.everything || changes.brokers.iter().any(|&id| cluster.is_active(id)) {
             let now = clock::now();
             for partition in self.replicas.all() {
                 let _ = partition.with(|replica| replica.review_isr(now));
             }
         }
-        self.replicas.applied.send_replace(Some(cluster));
     }
 
     fn reconfigure(&mut self, cluster: &ClusterState, changes: &Changes) {

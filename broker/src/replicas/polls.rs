@@ -61,11 +61,11 @@ impl Polls {
 pub(super) async fn poll_forever(replicas: Arc<Replicas>, control: Control) {
     loop {
         let due = replicas.shared.polls.next_due().await;
-        let (cluster, now) = (control.state(), clock::now());
         let poll = |id| {
             let partition = replicas.get(id)?;
             partition.poll_came_due();
-            partition.with(|replica| replica.poll(id, &cluster, now)).ok()?
+            // Read under the lock, the metadata is as new as whatever asked for this poll.
+            partition.with(|replica| replica.poll(id, &replicas.state(), clock::now())).ok()?
         };
         let changes: Vec<_> = due.into_iter().filter_map(poll).collect();
         if !changes.is_empty() {
