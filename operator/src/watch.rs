@@ -1,7 +1,7 @@
 //! Watches the resources and what they own, and wakes the worker of each cluster that they concern.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt::Debug,
     pin::pin,
     sync::Arc,
@@ -18,7 +18,9 @@ use k8s_openapi::{
 use kube::{
     Api, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    core::{DeserializeGuard, PartialObjectMeta, PartialObjectMetaExt, error_boundary::InvalidObject},
+    core::{
+        DeserializeGuard, PartialObjectMeta, PartialObjectMetaExt, error_boundary::InvalidObject,
+    },
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
@@ -36,9 +38,12 @@ use crate::{
     worker::{self, Wakeup},
 };
 
+/// KafkaCluster and PartitionPlan.
+const RESOURCES: usize = 2;
+
 enum Signal {
-    /// One watch of a resource has its first full list.
-    Listed,
+    /// One watch of a resource, in this namespace or in all, has its first full list.
+    Listed(Option<String>),
     /// A cluster or one of its plans changed.
     Edited(Key),
     /// One of a cluster's pods, claims or Services changed.
@@ -69,14 +74,14 @@ pub async fn run(context: Arc<Context>, namespaces: &[String]) -> anyhow::Error 
     }
 
     // No pass runs on a partial list: a plan that is missing from it would count as deleted.
-    let mut unlisted = 2 * scopes.len();
+    let mut lists = BTreeMap::<Option<String>, usize>::new();
     let mut waiting = BTreeSet::new();
     let mut workers = JoinSet::new();
     let mut wakeups: HashMap<Key, Arc<Wakeup>> = HashMap::new();
     loop {
         tokio::select! {
             Some(signal) = received.recv() => match signal {
-                Signal::Listed => unlisted -= 1,
+                Signal::Listed(scope) => *lists.entry(scope).or_default() += 1,
                 Signal::Edited(key) => drop(waiting.insert(key)),
                 Signal::ObjectChanged(key) => wakeups.get(&key).into_iter().for_each(|w| w.objects_changed()),
             },
@@ -90,9 +95,12 @@ pub async fn run(context: Arc<Context>, namespaces: &[String]) -> anyhow::Error 
             },
             Some(ended) = watches.join_next() => return anyhow!("a watch ended: {ended:?}"),
         }
-        while unlisted == 0
-            && let Some(key) = waiting.pop_first()
-        {
+        let is_listed = |key: &Key| {
+            [None, Some(key.namespace.clone())]
+                .iter()
+                .any(|scope| lists.get(scope) == Some(&RESOURCES))
+        };
+        for key in waiting.extract_if(.., is_listed) {
             wakeups.entry(key.clone()).and_modify(|wakeup| wakeup.edited()).or_insert_with(|| {
                 let wakeup = Arc::<Wakeup>::default();
                 workers.spawn(worker::run(context.clone(), key, wakeup.clone()));
@@ -133,7 +141,7 @@ impl Watch {
                     let gone = keys.filter(|key| in_scope(key) && !listed.contains(key));
                     let affected = gone.filter_map(|key| cache.forget(&key)).collect();
                     if std::mem::take(&mut first_list) {
-                        self.send(Signal::Listed);
+                        self.send(Signal::Listed(self.namespace.clone()));
                     }
                     affected
                 }

@@ -1,6 +1,7 @@
 //! Runs the passes over one cluster, one after another.
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,6 +11,7 @@ use std::{
 
 use anyhow::anyhow;
 use evenkeel_crds::PartitionPlan;
+use futures::FutureExt;
 use kube::ResourceExt;
 use tokio::{
     sync::Notify,
@@ -67,14 +69,26 @@ pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
     let mut failures = 0;
     while has_work(&context, &key) {
         let started = Instant::now();
-        let result = timeout(PASS_TIMEOUT, pass(&context, &key, &mut reconciler, &wakeup)).await;
-        let result = result.unwrap_or_else(|_| Err(anyhow!("it took over {PASS_TIMEOUT:?}")));
+        let running =
+            AssertUnwindSafe(pass(&context, &key, &mut reconciler, &wakeup)).catch_unwind();
+        // A bug that one cluster runs into must not stop the others, nor leave it half a memory.
+        let result = match timeout(PASS_TIMEOUT, running).await {
+            Ok(Ok(result)) => result,
+            cut_short => {
+                reconciler = None;
+                Err(if cut_short.is_ok() {
+                    anyhow!("it panicked")
+                } else {
+                    anyhow!("it took over {PASS_TIMEOUT:?}")
+                })
+            }
+        };
         let took = started.elapsed();
         context.metrics.record_pass(&key, took, result.is_err(), report(&context, &key));
         failures = if result.is_ok() { 0 } else { failures + 1 };
         let pause = result.unwrap_or_else(|error| {
             let pause = retry_after(failures);
-            tracing::warn!(cluster = %key, retry_in = ?pause, "a pass failed: {error:#}");
+            tracing::warn!(cluster = %key, retry_in = ?pause, "a pass failed: {}", describe_failure(&error));
             pause
         });
         if timeout(pause, wakeup.notify.notified()).await.is_ok() {
@@ -113,6 +127,14 @@ fn report(context: &Context, key: &Key) -> Report {
             .iter()
             .filter_map(|plan| Some((plan.name_any(), plan.status.clone()?)))
             .collect(),
+    }
+}
+
+/// What was being done and what went wrong, without the dump that `kube` adds to an API error.
+pub fn describe_failure(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => format!("{error}: {}", status.message),
+        _ => format!("{error:#}"),
     }
 }
 

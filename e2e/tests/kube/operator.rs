@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Kube, eventually};
+use evenkeel_e2e::{Kube, Process, eventually};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, PARTITIONS, items, resource, text, wait_for_reason};
@@ -97,7 +97,9 @@ async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> 
             json!({"cluster": "demo", "topics": [{"name": name, "partitions": 1}]}),
         )
     };
-    kube.apply(&(0..200).map(plan).collect::<Vec<_>>().join("\n")).await?;
+    let plans = (0..200).map(plan).collect::<Vec<_>>().join("\n");
+    let create = kube.kubectl_command(&["create", "--validate=false", "--filename=-"]);
+    Process::start_with_input(create, plans)?.finish().await?.success()?;
     let is_settled = |plan: &Value| {
         let holding = items(&plan["status"]["conditions"]).iter().filter(|c| c["status"] == "True");
         holding.map(|condition| text(&condition["type"])).eq(["Ready", "LeadersBalanced"])
@@ -132,7 +134,8 @@ async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> 
     let memory = metric(kube, "process_resident_memory_bytes").await? / f64::from(1 << 20);
     println!("with 200 plans at rest the operator holds {memory:.1} MiB");
     ensure!(memory < 40.0, "the operator holds {memory:.1} MiB");
-    Ok(())
+    let all = format!("/apis/evenkeel.dev/v1alpha1/namespaces/{}/partitionplans", kube.namespace());
+    kube.kubectl(&["delete", "--raw", &all]).await.map(drop)
 }
 
 async fn nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(

@@ -116,6 +116,11 @@ async fn try_evicting(demo: &Demo, pod: &str) -> Result<String> {
 }
 
 async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &Demo) -> Result<()> {
+    let lone = json!({"name": "lone", "partitions": 1, "replicationFactor": 1});
+    demo.kube
+        .apply(&resource("PartitionPlan", "lone", json!({"cluster": "demo", "topics": [lone]})))
+        .await?;
+    demo.kube.wait_for_condition("pp/lone", "Ready").await?;
     let before = demo.uids("pods").await?;
     demo.edit(json!({"suspend": true, "config": {"group.max.size": 500}})).await?;
     wait_for_reason(&demo.kube, CLUSTER, "Suspended").await?;
@@ -140,6 +145,9 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
         };
         ensure!(down.len() <= 1, "{down:?} were down together:\n{changes}");
     }
+    let warnings =
+        demo.kube.kubectl(&["get", "events", "--field-selector=reason=RestartUnprotected"]).await?;
+    ensure!(warnings.contains("lone-0"), "the partition with one replica is not named: {warnings}");
     eventually("leaders have returned", async || {
         let imbalance = demo.figures("imbalancePercent").await?;
         ensure!(imbalance.values().all(|percent| *percent == 0), "the imbalance is {imbalance:?}");

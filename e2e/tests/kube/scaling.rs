@@ -108,6 +108,9 @@ async fn a_dead_broker_is_retired_and_a_strangers_pod_is_left_alone(demo: &Demo)
     kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
     ensure!(wait_for_reason(kube, CLUSTER, "Conflict").await?.contains("Pod demo-1"));
 
+    let allows_none = |budget: &serde_json::Value| budget["spec"]["minAvailable"] == 3;
+    kube.wait_for("pdb/demo", "the two others may not be evicted", allows_none).await?;
+
     demo.edit(json!({"retire": [1]})).await?;
     demo.wait_until_ready().await?;
     expect_brokers(demo, &[0, 2, 3]).await?;

@@ -39,7 +39,7 @@ use crate::{
     conditions::{Cause, Progress},
     context::Context,
     plan::{self, Plans, Scaling},
-    worker::Wakeup,
+    worker::{Wakeup, describe_failure},
 };
 
 const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(500);
@@ -57,6 +57,7 @@ pub struct Reconciler {
     fleet: Fleet,
     tending: tend::Memory,
     unreachable_since: Option<Instant>,
+    failing_since: Option<Instant>,
     status_written: Option<Instant>,
 }
 
@@ -98,10 +99,14 @@ impl Reconciler {
         let mut pass = Pass { context, cluster, wakeup, findings: Vec::new(), failure: None };
         let admin = self.connect(&mut pass).await?;
         let admin = admin.as_deref().map_err(String::clone);
-        let outcome = self.run_plans(&mut pass, plans, admin.clone()).await?;
+        let outcome = self.run_plans(&mut pass, plans, admin.clone()).await;
         if cluster.metadata.deletion_timestamp.is_some() {
-            return Ok(outcome.requeue);
+            return Ok(outcome?.requeue);
         }
+        let outcome = match pass.note(outcome) {
+            Some(outcome) => outcome,
+            None => only_observe(admin.clone()).await,
+        };
 
         let observed = self.check(&mut pass, &outcome.observed);
         let mut departures = Vec::new();
@@ -118,6 +123,7 @@ impl Reconciler {
         }
         // Last, because a leaving broker mostly waits for one of the above.
         pass.findings.extend(departures);
+        self.report_failure(&mut pass);
         let is_busy = self.write_status(&mut pass, observed).await?;
 
         // A large cluster is looked at less often, so that it takes a bounded share of the time.
@@ -178,8 +184,10 @@ impl Reconciler {
             }
             // The broker that is being waited for may be one whose pod waits for us.
             if pass.has_fleet() && pass.wakeup.take_objects_changed() {
-                self.fleet.read(context, cluster).await?;
-                pass.note(self.fleet.provide(context, cluster).await);
+                let read = self.fleet.read(context, cluster).await;
+                if pass.note(read).is_some() {
+                    pass.note(self.fleet.provide(context, cluster).await);
+                }
             }
         }
     }
@@ -271,6 +279,20 @@ impl Reconciler {
         }
     }
 
+    fn report_failure(&mut self, pass: &mut Pass<'_>) {
+        let since = self.failing_since.take().unwrap_or_else(Instant::now);
+        if let Some(error) = &pass.failure {
+            self.failing_since = Some(since);
+            let message = format!("The operator keeps trying: {}", describe_failure(error));
+            pass.findings.push(status::passing(
+                since.elapsed(),
+                "Retrying",
+                "CallFailing",
+                message,
+            ));
+        }
+    }
+
     /// Returns whether the cluster is `Progressing`.
     async fn write_status(
         &mut self,
@@ -296,9 +318,6 @@ impl Reconciler {
                 "Every broker matches the spec, and is ready.",
             ),
         };
-        let retrying =
-            pass.failure.as_ref().map(|error| Cause::new("Retrying", format!("{error:#}")));
-        pass.findings.extend(retrying.map(Progress::Progressing));
         let progress = status::overall(std::mem::take(&mut pass.findings), ready.to_owned());
         status.observed_generation = cluster.metadata.generation;
         status.conditions =
@@ -326,6 +345,15 @@ impl Reconciler {
         }
         Ok(matches!(progress, Progress::Progressing(_)))
     }
+}
+
+/// Stands in for a failed pass over the plans, so that pods are still tended and the status says why.
+async fn only_observe(admin: Result<&Admin, String>) -> plan::Outcome {
+    let observed = match admin {
+        Ok(admin) => admin.observe(&BTreeSet::new()).await.map_err(|error| error.to_string()),
+        Err(why) => Err(why),
+    };
+    plan::Outcome { observed, scaling: Scaling::Done, requeue: PAUSE_AT_REST }
 }
 
 /// The brokers of a cluster that runs elsewhere, as last seen.

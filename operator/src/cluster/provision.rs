@@ -104,6 +104,13 @@ impl<'a> Provision<'a> {
                     self.create(&claim(self.cluster(), id)).await?.map(|claim| (id, claim)),
                 );
             }
+            if stays && broker.claim == ClaimState::Terminating && broker.pod.runs_broker() {
+                let name = names::broker(self.cluster(), id);
+                let message = format!(
+                    "Claim {name} is deleted. Broker {id} loses its data, and refills, when its pod next stops."
+                );
+                self.events.warning(self.cluster(), "ClaimDeleted", &message);
+            }
             // A pod made now would hold on to a deleted claim, or mount someone else's.
             let usable = broker.claim != ClaimState::Terminating
                 && broker.leaving != Some(Leaving::Stopping);

@@ -9,7 +9,11 @@ use anyhow::Context as _;
 use evenkeel_admin::Admin;
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::BrokerId;
-use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use k8s_openapi::{
+    api::{core::v1::Pod, policy::v1::PodDisruptionBudget},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use kube::{ResourceExt, api::PostParams};
 use serde_json::json;
 
@@ -197,10 +201,15 @@ impl<'a> Tend<'a> {
     /// The broker hands over its leaderships, losing no write, when the kubelet tells it to stop.
     async fn delete_pod(&mut self, id: BrokerId, why: &str) -> anyhow::Result<()> {
         self.fleet.invalidate();
-        if let Some(pod) = self.fleet.objects.pods.get(&id) {
-            self.kubernetes().delete(pod).await?;
-            self.announce("PodDeleted", format!("Deleted pod {}: {why}.", pod.name_any()));
+        let kubernetes = self.kubernetes();
+        if let Some(pod) = self.fleet.objects.pods.get_mut(&id) {
+            kubernetes.delete(pod).await?;
+            // Or this pass would report the old pod's failure as the new generation's.
+            pod.metadata.deletion_timestamp = Some(Time(Timestamp::MAX));
+            let message = format!("Deleted pod {}: {why}.", pod.name_any());
+            self.announce("PodDeleted", message);
         }
+        self.fleet.survey(self.cluster);
         Ok(())
     }
 
