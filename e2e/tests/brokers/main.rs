@@ -1,5 +1,7 @@
 //! Broker processes, driven through the raw protocol.
 
+mod admin;
+mod differential;
 mod disk_faults;
 mod failover;
 mod forming;

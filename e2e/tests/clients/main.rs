@@ -1,4 +1,5 @@
 //! Stock clients and Apache Kafka's tools against broker processes.
 
+mod admin_tools;
 mod matrix;
 mod tools;

@@ -18,7 +18,7 @@ async fn three_brokers() -> Result<Cluster> {
 }
 
 /// Runs a tool on the cluster, with arguments that hold no spaces.
-async fn run(cluster: &Cluster, class: &str, args: &str) -> Result<String> {
+pub async fn run(cluster: &Cluster, class: &str, args: &str) -> Result<String> {
     let bootstrap = cluster.bootstrap();
     let args: Vec<_> =
         ["--bootstrap-server", &bootstrap].into_iter().chain(args.split(' ')).collect();

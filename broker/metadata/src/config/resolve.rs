@@ -125,11 +125,15 @@ impl<'a> Layers<'a> {
     pub fn describe_cluster(self) -> Vec<Described<'a>> {
         let mut all = Self { broker: &NOTHING, ..self }.describe_broker(1);
         all.retain(|config| self.cluster.contains_key(config.name));
+        all.iter_mut().for_each(|config| config.synonyms.truncate(1));
         all
     }
 
     fn describe_on_broker(self, setting: &'static Setting, name: &'static str) -> Described<'a> {
-        let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
+        let weaker: Vec<_> = setting.broker_names().skip_while(|it| it.0 != name).collect();
+        let synonyms: Vec<_> = (self.candidates(setting).map(|(synonym, _)| synonym))
+            .filter(|synonym| weaker.iter().any(|it| it.0 == synonym.name))
+            .collect();
         let own = synonyms.iter().find(|synonym| synonym.name == name);
         Described {
             name,

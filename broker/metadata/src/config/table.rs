@@ -90,7 +90,7 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The idle time after which a client's connection is closed; -1 for never."),
     broker("cordoned.log.dirs", ListOf(&["*"]), Some(""), Broker)
         .doc("`*` keeps new replicas and Raft votes off this broker."),
-    broker("default.replication.factor", Short(1), None, Cluster)
+    broker("default.replication.factor", Int(1), None, Static)
         .doc("Replicas of a topic that names no number. Unset: 3, or every broker if fewer."),
     broker("delete.topic.enable", Bool, Some("true"), Static)
         .doc("Whether topics can be deleted."),
@@ -134,7 +134,7 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The most partitions in the cluster."),
     broker("max.request.partition.size.limit", Int(1), Some("2000"), Static)
         .doc("The most partitions in one page of DescribeTopicPartitions."),
-    broker("num.partitions", Int(1), Some("1"), Cluster)
+    broker("num.partitions", Int(1), Some("1"), Static)
         .doc("Partitions of a topic that names no number."),
     broker("offset.metadata.max.bytes", Int(0), Some("4096"), Static)
         .doc("The most metadata in one committed offset."),

@@ -55,6 +55,13 @@ impl Elections {
         self.reopen(id);
     }
 
+    /// The queries of the ballots opened in `version` go out only now that it is committed.
+    pub fn start_clocks(&mut self, version: u64, now: Instant) {
+        for ballot in self.open.values_mut().filter(|ballot| ballot.version == version) {
+            ballot.deadline = now + ANSWER_DEADLINE;
+        }
+    }
+
     pub fn close(&mut self, id: PartitionId) {
         self.open.remove(&id);
         self.forced.remove(&id);

@@ -146,6 +146,7 @@ impl Controller {
     pub fn handle_committed(&mut self, now: Instant) {
         self.now = now;
         self.draft.committed();
+        self.elections.start_clocks(self.draft.committed_version(), now);
     }
 
     /// Time has passed. With nothing due, this costs one look at each broker.

@@ -1,7 +1,5 @@
 //! CreateTopics, CreatePartitions and DeleteTopics.
 
-use std::collections::BTreeSet;
-
 use evenkeel_metadata::config::Overrides;
 use evenkeel_metadata::{
     ApiError, ClusterState, CreatedTopic, NewPartitions, NewTopic, Reply, Request, TopicId,
@@ -146,17 +144,16 @@ pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsRes
         distinct(named.chain(request.topics).collect(), |it| (it.name.clone(), it.topic_id));
     let errand = Errand::new(&call, request.timeout_ms);
     let state = errand.fresh_state().await;
-    let mut rows = Vec::new();
-    let mut ids = Vec::new();
-    for (topic, repeated) in &asked {
-        let mut row = DeletableTopicResult::default()
-            .with_name(topic.name.clone())
-            .with_topic_id(topic.topic_id);
-        let id = once(*repeated).and(state.clone()).and_then(|state| resolve(&state, &mut row));
-        rows.push(row);
-        ids.push(id);
-    }
-    refuse_named_twice(&mut ids);
+    let resolved = asked.into_iter().map(|(topic, repeated)| {
+        let row = DeletableTopicResult::default().with_name(topic.name);
+        let mut row = row.with_topic_id(topic.topic_id);
+        let id = once(repeated).and(state.clone()).and_then(|state| resolve(&state, &mut row));
+        (row, id)
+    });
+    // A topic that was given both by name and by id shows as a repeat only now.
+    let resolved = distinct(resolved.collect(), |(row, _)| (row.name.clone(), row.topic_id));
+    let (mut rows, ids): (Vec<_>, Vec<_>) =
+        resolved.into_iter().map(|((row, id), repeated)| (row, once(repeated).and(id))).unzip();
     for (row, outcome) in rows.iter_mut().zip(errand.ask_checked(ids, Request::DeleteTopics).await)
     {
         row.error_code = code(&outcome);
@@ -185,15 +182,6 @@ fn resolve(state: &ClusterState, row: &mut DeletableTopicResult) -> Outcome<Topi
     row.name = Some(topic_name(&topic.name));
     row.topic_id = topic.id;
     Ok(topic.id)
-}
-
-/// Refuses a topic that was given both by name and by id.
-fn refuse_named_twice(ids: &mut [Outcome<TopicId>]) {
-    let mut seen = BTreeSet::new();
-    let twice: BTreeSet<_> = ids.iter().flatten().copied().filter(|&id| !seen.insert(id)).collect();
-    for id in ids {
-        *id = id.clone().and_then(|id| once(twice.contains(&id)).map(|()| id));
-    }
 }
 
 fn once(repeated: bool) -> Outcome {

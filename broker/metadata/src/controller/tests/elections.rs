@@ -50,6 +50,20 @@ fn an_election_goes_on_without_a_candidate_that_does_not_answer() {
 }
 
 #[test]
+fn a_slow_commit_takes_none_of_the_time_that_candidates_have_to_answer() {
+    let mut cluster = three_replicas();
+    cluster.running.remove(&0);
+    cluster.slow.insert(1);
+    cluster.controller.handle_refused(0, cluster.epoch(0), cluster.now);
+    let Some(Output::Propose(entry)) = cluster.controller.poll() else { panic!() };
+    cluster.now += Duration::from_millis(450);
+    cluster.state.apply(&entry).unwrap();
+    cluster.controller.handle_committed(cluster.now);
+    cluster.pass(450);
+    assert_eq!(cluster.p().leader, None);
+}
+
+#[test]
 fn a_new_controller_finishes_the_election_that_the_old_one_began() {
     let mut cluster = three_replicas();
     cluster.slow.extend([1, 2]);

@@ -1,0 +1,198 @@
+//! DescribeConfigs, IncrementalAlterConfigs and AlterConfigs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use evenkeel_e2e::client::text;
+use evenkeel_metadata::config::SETTINGS;
+use evenkeel_wire::client::Connection;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, alter_configs_request, incremental_alter_configs_request,
+};
+
+use super::run::{Run, as_is};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+const SET_ON_TOPIC: i8 = 1;
+
+/// A config's name, an operation and a value.
+type Change<'a> = (&'a str, i8, Option<&'a str>);
+
+fn describe(kind: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsRequest {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configuration_keys(keys.map(|keys| keys.iter().map(|key| text(key)).collect()));
+    DescribeConfigsRequest::default().with_resources(vec![resource])
+}
+
+/// The configs that a topic sets itself.
+pub async fn set_on_topic(to: &mut Connection, topic: &str) -> Result<BTreeMap<String, String>> {
+    let answer = to.send(&describe(TOPIC, topic, None)).await?;
+    let all = answer.results.into_iter().flat_map(|result| result.configs);
+    let own = all.filter(|config| config.config_source == SET_ON_TOPIC);
+    Ok(own.map(|it| (it.name.to_string(), it.value.unwrap_or_default().to_string())).collect())
+}
+
+fn by_name(answer: &mut DescribeConfigsResponse) {
+    answer.results.iter_mut().for_each(|it| it.configs.sort_by_key(|config| config.name.clone()));
+}
+
+pub async fn describe_configs(run: &mut Run) -> Result<()> {
+    run.client.create_topic_on("tuned", &[&[0]], &[("retention.ms", "5000")]).await?;
+    run.client.set_broker_configs(None, &[("log.retention.ms", "7000")]).await?;
+    run.client.set_broker_configs(Some(0), &[("log.retention.ms", "6000")]).await?;
+    run.settle().await?;
+    let retention = ["log.retention.ms", "log.retention.hours"];
+    for version in run.versions::<DescribeConfigsRequest>() {
+        for (case, request) in [
+            (
+                "a topic",
+                describe(TOPIC, "tuned", Some(&["retention.ms", "segment.bytes", "no.such"])),
+            ),
+            ("segment.ms", describe(TOPIC, "tuned", Some(&["segment.ms"]))),
+            ("a broker", describe(BROKER, "0", Some(&retention))),
+            ("all brokers", describe(BROKER, "", Some(&retention))),
+            ("another broker", describe(BROKER, "1", None)),
+            ("a broker that is no number", describe(BROKER, "zero", None)),
+            ("an unknown topic", describe(TOPIC, "missing", None)),
+            ("a bad name", describe(TOPIC, "a b", None)),
+        ] {
+            run.ask(case, version, &request, by_name).await?;
+            let case = format!("{case}, with synonyms");
+            run.ask(&case, version, &request.with_include_synonyms(true), by_name).await?;
+        }
+    }
+    every_default_and_type(run).await
+}
+
+/// The harness sets these for Apache Kafka alone, or the script for both.
+const SET_FOR_THE_TEST: &[&str] = &[
+    "broker.heartbeat.interval.ms",
+    "broker.session.timeout.ms",
+    "group.initial.rebalance.delay.ms",
+    "log.cleaner.dedupe.buffer.size",
+    "min.insync.replicas",
+    "offsets.topic.num.partitions",
+    "offsets.topic.replication.factor",
+];
+
+async fn every_default_and_type(run: &mut Run) -> Result<()> {
+    let of_topic = SETTINGS.iter().filter_map(|it| Some((TOPIC, "tuned", it.topic_name?)));
+    let of_broker = SETTINGS.iter().flat_map(|it| it.broker_names()).map(|it| (BROKER, "0", it.0));
+    for (kind, name, key) in
+        of_topic.chain(of_broker).filter(|it| !SET_FOR_THE_TEST.contains(&it.2))
+    {
+        let mut answer = run.connection.send(&describe(kind, name, Some(&[key]))).await?;
+        let config = answer.results.remove(0).configs.pop();
+        let facts = config.map(|it| (it.value, it.config_source, it.config_type, it.read_only));
+        let owner = if kind == TOPIC { "topic" } else { "broker" };
+        run.note::<DescribeConfigsRequest>(&format!("{owner} {key}"), 0, facts);
+    }
+    Ok(())
+}
+
+fn incremental(kind: i8, name: &str, changes: &[Change<'_>]) -> IncrementalAlterConfigsRequest {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let configs = changes.iter().map(|&(name, operation, value)| {
+        AlterableConfig::default()
+            .with_name(text(name))
+            .with_config_operation(operation)
+            .with_value(value.map(text))
+    });
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configs(configs.collect());
+    IncrementalAlterConfigsRequest::default().with_resources(vec![resource])
+}
+
+const fn set<'a>(name: &'a str, value: &'a str) -> Change<'a> {
+    (name, SET, Some(value))
+}
+
+const THROTTLED: &str = "leader.replication.throttled.replicas";
+
+/// Each case's name, resource type, resource name and changes.
+#[rustfmt::skip]
+const CHANGES: &[(&str, i8, &str, &[Change<'_>])] = &[
+    ("plain", TOPIC, "tuned", &[set("segment.ms", " 60000 "), set("unclean.leader.election.enable", "TRUE")]),
+    ("throttled replicas", TOPIC, "tuned", &[set(THROTTLED, "0:1, 0:2")]),
+    ("nothing", TOPIC, "tuned", &[]),
+    ("bad throttled replicas", TOPIC, "tuned", &[set(THROTTLED, "0-1")]),
+    ("not a number", TOPIC, "tuned", &[set("retention.ms", "soon"), set("flush.ms", "1")]),
+    ("too small", TOPIC, "tuned", &[set("min.insync.replicas", "0")]),
+    ("too large", TOPIC, "tuned", &[set("max.message.bytes", "2147483648")]),
+    ("a small segment", TOPIC, "tuned", &[set("segment.bytes", "1024")]),
+    ("lags that conflict", TOPIC, "tuned", &[set("min.compaction.lag.ms", "2"), set("max.compaction.lag.ms", "1")]),
+    ("an unknown name", TOPIC, "tuned", &[set("no.such.config", "1")]),
+    ("a name twice", TOPIC, "tuned", &[set("flush.ms", "1"), set("flush.ms", "2")]),
+    ("a null value", TOPIC, "tuned", &[("flush.ms", SET, None)]),
+    ("an unknown topic", TOPIC, "missing", &[set("flush.ms", "1")]),
+    ("an unknown type", 99, "tuned", &[set("flush.ms", "1")]),
+    ("a throttle", BROKER, "0", &[set("leader.replication.throttled.rate", "1000000000")]),
+    ("all brokers", BROKER, "", &[set("message.max.bytes", "1048588"), set("min.insync.replicas", "1")]),
+    ("a bad broker value", BROKER, "0", &[set("log.retention.ms", "soon")]),
+    ("a static config", BROKER, "0", &[set("log.retention.hours", "1")]),
+    ("an unknown broker config", BROKER, "0", &[set("no.such.config", "1")]),
+    ("min ISR on one broker", BROKER, "0", &[set("min.insync.replicas", "1")]),
+    ("another broker", BROKER, "1", &[set("log.retention.ms", "6000")]),
+    ("an unknown broker", BROKER, "9", &[set("log.retention.ms", "6000")]),
+    ("a broker that is no number", BROKER, "zero", &[]),
+];
+
+#[rustfmt::skip]
+const INCREMENTAL_CHANGES: &[(&str, i8, &str, &[Change<'_>])] = &[
+    ("append", TOPIC, "tuned", &[("cleanup.policy", APPEND, Some("compact")), (THROTTLED, APPEND, Some("0:1,0:0"))]),
+    ("subtract", TOPIC, "tuned", &[(THROTTLED, SUBTRACT, Some("0:1,5:5"))]),
+    ("append to a number", TOPIC, "tuned", &[("flush.ms", APPEND, Some("1"))]),
+    ("delete", TOPIC, "tuned", &[("segment.bytes", DELETE, None), ("flush.ms", DELETE, None)]),
+    ("delete an unknown name", TOPIC, "tuned", &[("no.such.config", DELETE, None)]),
+    ("delete the log-dir throttle", BROKER, "0", &[("replica.alter.log.dirs.io.max.bytes.per.second", DELETE, None)]),
+];
+
+pub async fn incremental_alter_configs(run: &mut Run) -> Result<()> {
+    for version in run.versions::<IncrementalAlterConfigsRequest>() {
+        for (case, kind, name, changes) in CHANGES.iter().chain(INCREMENTAL_CHANGES) {
+            run.ask(case, version, &incremental(*kind, name, changes), as_is).await?;
+        }
+        let mut request = incremental(TOPIC, "tuned", &[set("flush.ms", "1")]);
+        run.ask("validate only", version, &request.clone().with_validate_only(true), as_is).await?;
+        request.resources.extend(request.resources.clone());
+        run.ask("a resource twice", version, &request, as_is).await?;
+        run.settle().await?;
+        let set = set_on_topic(&mut run.connection, "tuned").await?;
+        run.note::<IncrementalAlterConfigsRequest>("what is set afterwards", version, set);
+    }
+    Ok(())
+}
+
+pub async fn alter_configs(run: &mut Run) -> Result<()> {
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    for version in run.versions::<AlterConfigsRequest>() {
+        for (case, kind, name, changes) in CHANGES.iter().rev() {
+            let configs = changes.iter().map(|&(name, _, value)| {
+                AlterableConfig::default().with_name(text(name)).with_value(value.map(text))
+            });
+            let resource = AlterConfigsResource::default()
+                .with_resource_type(*kind)
+                .with_resource_name(text(name))
+                .with_configs(configs.collect());
+            let request = AlterConfigsRequest::default().with_resources(vec![resource]);
+            run.ask(case, version, &request, as_is).await?;
+        }
+        run.settle().await?;
+        let set = set_on_topic(&mut run.connection, "tuned").await?;
+        run.note::<AlterConfigsRequest>("what is set afterwards", version, set);
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! The same requests, valid and invalid, go to Evenkeel and to Apache Kafka at every version that
+//! Evenkeel advertises, and the answers must agree.
+//!
+//! To cover another API, write a function that sends its requests through [`Run`], and call it
+//! from [`script`]. A difference that is meant goes into [`INTENDED`], and into the docs.
+
+mod configs;
+mod describe;
+mod moves;
+mod run;
+mod topics;
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs;
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{Cluster, ClusterBuilder, repo_path};
+
+use self::run::Run;
+
+/// The answers that differ on purpose: the words that the docs have for it, the API, and its cases.
+#[rustfmt::skip]
+const INTENDED: &[(&str, &str, &[&str])] = &[
+    ("Metadata that creates a topic", "Metadata", &["creating a topic"]),
+    ("A move is sent back to its old replicas", "AlterPartitionReassignments", &["back to the old replicas"]),
+    ("The last leader of a leaderless partition", "DescribeTopicPartitions", &["a lone replica, one down"]),
+    ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
+    ("`segment.bytes` under 1 MiB", "AlterConfigs", &["a small segment"]),
+    ("`segment.bytes` under 1 MiB", "IncrementalAlterConfigs", &["a small segment"]),
+    ("An unknown broker config", "AlterConfigs", &["an unknown broker config"]),
+    ("An unknown broker config", "IncrementalAlterConfigs", &["an unknown broker config"]),
+    ("Another broker's configs", "AlterConfigs", &["another broker"]),
+    ("Another broker's configs", "IncrementalAlterConfigs", &["another broker"]),
+    ("Values and synonyms that Kafka leaves out", "DescribeConfigs", &[
+        "segment.ms, with synonyms",
+        "broker follower.replication.throttled.rate",
+        "broker leader.replication.throttled.rate",
+        "broker log.flush.interval.ms",
+        "broker log.retention.minutes",
+    ]),
+    ("Configs and defaults of Evenkeel's own", "DescribeConfigs", &[
+        "broker disk.reserve.bytes",
+        "broker leader.imbalance.per.broker.percentage",
+        "broker max.partitions",
+        "broker queued.max.request.bytes",
+    ]),
+];
+
+async fn script(run: &mut Run) -> Result<()> {
+    topics::create_topics(run).await?;
+    topics::create_partitions(run).await?;
+    topics::delete_topics(run).await?;
+    configs::describe_configs(run).await?;
+    configs::incremental_alter_configs(run).await?;
+    configs::alter_configs(run).await?;
+    describe::all(run, "all up").await?;
+    describe::auto_creation(run).await?;
+    moves::with_all_up(run).await?;
+    // From here on broker 2 is down, and then gone.
+    moves::with_one_down(run).await?;
+    describe::all(run, "one down").await?;
+    moves::cordon_and_unregister(run).await
+}
+
+async fn start(builder: ClusterBuilder) -> Result<Cluster> {
+    let builder = builder
+        .racks(&["a", "b", "c"])
+        .set("default.replication.factor", 2)
+        .set("min.insync.replicas", 1)
+        .set("log.retention.minutes", 600)
+        .set("auto.leader.rebalance.enable", false);
+    builder.start().await
+}
+
+#[tokio::test]
+async fn every_advertised_version_answers_as_apache_kafka_does() -> Result<()> {
+    let ours = start(Cluster::evenkeel(3)).await?;
+    let versions = ours.client().connect().await?.versions().clone();
+    let transcript = async |cluster| {
+        let mut run = Run::new(cluster, versions.clone()).await?;
+        script(&mut run).await.map(|()| run.into_transcript())
+    };
+    let ours = transcript(ours).await?;
+    let kafkas = transcript(start(Cluster::apache_kafka(3)).await?).await?;
+
+    ensure!(ours.keys().eq(kafkas.keys()), "the script must ask both clusters the same");
+    let intended: BTreeSet<_> = INTENDED
+        .iter()
+        .flat_map(|&(_, api, cases)| cases.iter().map(move |&case| (api, case)))
+        .collect();
+    let mut differing = BTreeSet::new();
+    let mut report = String::new();
+    for ((asked, ours), kafkas) in ours.iter().zip(kafkas.values()) {
+        let case = (asked.api.as_str(), asked.case.as_str());
+        if ours != kafkas && differing.insert(case) && !intended.contains(&case) {
+            writeln!(report, "{asked:?}\n  Evenkeel: {ours}\n  Kafka:    {kafkas}")?;
+        }
+    }
+    for (api, case) in intended.difference(&differing) {
+        writeln!(report, "{api}, {case}: listed as intended, but no longer differs")?;
+    }
+    println!("compared {} answers", ours.len());
+    ensure!(report.is_empty(), "\n{report}");
+    Ok(())
+}
+
+#[test]
+fn each_intended_difference_is_in_the_docs() -> Result<()> {
+    let docs = fs::read_to_string(repo_path("docs/differences.md"))?;
+    for (words, ..) in INTENDED {
+        ensure!(docs.contains(words), "docs/differences.md does not say {words:?}");
+    }
+    Ok(())
+}
