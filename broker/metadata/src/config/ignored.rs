@@ -43,14 +43,15 @@ pub(super) const ON_BROKERS: &str = "
     reserved.broker.max.id server.max.startup.time.ms socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
     socket.send.buffer.bytes super.users allow.everyone.if.no.acl.found telemetry.max.bytes
-    transactional.id.expiration.ms unclean.leader.election.interval.ms";
+    transactional.id.expiration.ms unclean.leader.election.interval.ms
+    follower.fetch.last.tiered.offset.enable max.decompressed.message.bytes";
 
 /// Whole families of broker configs.
 const PREFIXES: &str = "
     add.partitions.to.txn. alter.log.dirs. config.providers. controller. delegation.token.
     group.consumer. group.coordinator. group.share. group.streams. kafka.metrics. listener.name.
     metadata. metrics. password.encoder. quota.window. remote. replication.quota. sasl. security.
-    share. ssl. transaction. unstable. zookeeper.";
+    share. ssl. transaction. unstable. zookeeper. errors.deadletterqueue. log.remote.";
 
 fn lists(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|listed| listed == name)

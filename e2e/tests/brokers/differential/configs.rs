@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use evenkeel_e2e::client::text;
-use evenkeel_metadata::config::SETTINGS;
+use evenkeel_metadata::config::{ConfigError, SETTINGS, StaticConfig};
 use evenkeel_wire::client::Connection;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
@@ -72,6 +72,12 @@ pub async fn describe_configs(run: &mut Run) -> Result<()> {
             run.ask(&case, version, &request.with_include_synonyms(true), by_name).await?;
         }
     }
+    // A broker must start with any server.properties that Apache Kafka starts with.
+    let all = run.connection.send(&describe(BROKER, "0", None)).await?.results.remove(0).configs;
+    let unknown = all.iter().map(|config| config.name.as_str()).filter(|&name| {
+        matches!(StaticConfig::new([(name, "1")]), Err(ConfigError::Unknown { .. }))
+    });
+    run.note::<DescribeConfigsRequest>("names taken for typing errors", 0, Vec::from_iter(unknown));
     every_default_and_type(run).await
 }
 

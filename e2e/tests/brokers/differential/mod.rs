@@ -42,6 +42,8 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("Configs and defaults of Evenkeel's own", "DescribeConfigs", &[
         "broker disk.reserve.bytes",
         "broker leader.imbalance.per.broker.percentage",
+        "broker log.scrub.bytes.per.second",
+        "broker log.scrub.interval.ms",
         "broker max.partitions",
         "broker queued.max.request.bytes",
     ]),
