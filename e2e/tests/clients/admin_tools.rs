@@ -86,8 +86,9 @@ async fn kafka_reassign_partitions_generates_throttles_lists_cancels_and_verifie
     let with_plan = |action| format!("{action} --reassignment-json-file {plan}");
 
     // With its target down, the move stays in progress for as long as the tools take.
+    // The tool itself starts no move to a broker that is down.
     cluster.stop(2).await?;
-    expect(&cluster, REASSIGN, &with_plan("--execute"), &["Successfully started"]).await?;
+    client.reassign("orders", 0, &[2]).await?;
     let listed = ["orders-0: replicas: 2,0. adding: 2. removing: 0."];
     expect(&cluster, REASSIGN, "--list", &listed).await?;
     let cancel = with_plan("--cancel --preserve-throttles");

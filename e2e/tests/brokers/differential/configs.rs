@@ -81,10 +81,9 @@ pub async fn describe_configs(run: &mut Run) -> Result<()> {
     every_default_and_type(run).await
 }
 
-/// The harness sets these for Apache Kafka alone, or the script for both.
+/// The harness sets these for Apache Kafka alone, and Kafka sets the minimum ISR by itself.
 const SET_FOR_THE_TEST: &[&str] = &[
     "broker.heartbeat.interval.ms",
-    "broker.session.timeout.ms",
     "group.initial.rebalance.delay.ms",
     "log.cleaner.dedupe.buffer.size",
     "min.insync.replicas",

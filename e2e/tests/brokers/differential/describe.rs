@@ -75,7 +75,8 @@ async fn metadata(run: &mut Run, when: &str) -> Result<()> {
 pub async fn auto_creation(run: &mut Run) -> Result<()> {
     for version in [0, FIRST_WITH_AUTO_CREATE_FLAG] {
         let name = format!("automatic{version}");
-        run.ask("creating a topic", version, &named(&[&name]), tidy).await?;
+        // Whether this very answer has the topic is a matter of speed.
+        run.connection.send_at(version, &named(&[&name])).await?;
         let partitions = run.client.wait_until_in_sync(&name).await?;
         let sizes: Vec<_> = partitions.iter().map(|partition| partition.replicas.len()).collect();
         run.note::<MetadataRequest>("the topic that was created", version, sizes);

@@ -22,7 +22,6 @@ use self::run::Run;
 /// The answers that differ on purpose: the words that the docs have for it, the API, and its cases.
 #[rustfmt::skip]
 const INTENDED: &[(&str, &str, &[&str])] = &[
-    ("Metadata that creates a topic", "Metadata", &["creating a topic"]),
     ("A move is sent back to its old replicas", "AlterPartitionReassignments", &["back to the old replicas"]),
     ("The last leader of a leaderless partition", "DescribeTopicPartitions", &["a lone replica, one down"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
@@ -70,6 +69,7 @@ async fn start(builder: ClusterBuilder) -> Result<Cluster> {
         .racks(&["a", "b", "c"])
         .set("default.replication.factor", 2)
         .set("min.insync.replicas", 1)
+        .set("broker.session.timeout.ms", 9000)
         .set("log.retention.minutes", 600)
         .set("auto.leader.rebalance.enable", false);
     builder.start().await

@@ -87,7 +87,10 @@ pub async fn with_all_up(run: &mut Run) -> Result<()> {
         }
         step(run, "a new order", version, topic, Some(&[2, 1, 0])).await?;
         step(run, "a shrink", version, topic, Some(&[1, 0])).await?;
-        step(run, "a shrink that drops the leader", version, topic, Some(&[1])).await?;
+        run.ask("a shrink that drops the leader", version, &reassign(topic, 0, Some(&[1])), as_is)
+            .await?;
+        let shrunk = run.client.wait_for(topic, 0, "it shrinks", |it| it.replicas == [1]).await?;
+        run.note::<Reassign>("after the leader was dropped", version, shrunk);
     }
 
     run.client.create_topic_on("elected", &[&[0, 1]], &[]).await?;
