@@ -243,8 +243,13 @@ impl Feed {
             .topic
             .leader_throttled_replicas
             .contains(id.index, self.replicas.me);
+        // A move's throttle is for the replicas that it adds. An old one that restarts meanwhile
+        // would otherwise queue behind them, and leave the partition a copy short until then.
+        let is_bystander = cluster.partition(id).is_some_and(|placement| {
+            !placement.adding.is_empty() && !placement.adding.contains(&follower.id)
+        });
         let served = partition.with(|replica| {
-            let may_slow = !replica.waits_for(follower.id);
+            let may_slow = !replica.waits_for(follower.id) && !is_bystander;
             let throttles = (may_slow && listed, may_slow && wanted.throttled);
             let has_more = wanted.position.log_end < replica.log().end_offset();
             let max_bytes =

@@ -199,6 +199,27 @@ async fn a_throttle_on_either_side_holds_a_move_back_but_no_in_sync_follower() -
 }
 
 #[tokio::test]
+async fn a_moves_throttle_does_not_hold_back_an_old_replica_that_restarts() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(3).start().await?;
+    let client = cluster.client();
+    let listed = [("leader.replication.throttled.replicas", "*")];
+    client.create_topic_on("orders", &[&[0, 1]], &listed).await?;
+    client.set_broker_configs(None, &[("leader.replication.throttled.rate", "1")]).await?;
+    for _ in 0..10 {
+        client.produce("orders", 0, &[vec![b'x'; 100_000]]).await?;
+    }
+    client.reassign("orders", 0, &[0, 1, 2]).await?;
+    eventually("a first batch is copied", async || segment(&cluster, 2, "orders")).await?;
+
+    cluster.stop(1).await?;
+    client.wait_for("orders", 0, "broker 1 leaves the ISR", |p| p.isr == [0]).await?;
+    client.produce("orders", 0, &["while it was down"]).await?;
+    cluster.start(1).await?;
+    client.wait_for("orders", 0, "only broker 1 catches up", |p| p.isr == [0, 1]).await?;
+    Ok(())
+}
+
+#[tokio::test]
 async fn committed_records_can_be_read_after_a_restart_that_leaves_the_isr_too_small() -> Result<()>
 {
     let mut cluster = five_brokers(&[]).await?;
