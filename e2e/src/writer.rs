@@ -50,15 +50,17 @@ impl Writer {
     /// Waits until each of the topic's `partitions` has acknowledged a record that was sent after this call.
     pub async fn wait_for_progress(&mut self, partitions: usize) -> Result<()> {
         let from = self.feed.sent.load(Ordering::Relaxed);
-        let all_took_one = |output: &str| {
-            let acknowledged = Entry::parse_all(last_lines(output)).ok()?;
-            let new = acknowledged.iter().filter(|entry| entry.number >= from);
-            (new.map(|entry| entry.partition).collect::<BTreeSet<_>>().len() == partitions)
-                .then_some(())
+        let all_took_one = |output: &str| match Entry::parse_all(last_lines(output)) {
+            Ok(acknowledged) => {
+                let new = acknowledged.iter().filter(|entry| entry.number >= from);
+                let reached: BTreeSet<_> = new.map(|entry| entry.partition).collect();
+                (reached.len() == partitions).then_some(Ok(()))
+            }
+            Err(garbled) => Some(Err(garbled)),
         };
         self.producer
             .wait_for_output("every partition acknowledges a new write", all_took_one)
-            .await
+            .await?
     }
 
     /// Stops writing, and returns the acknowledgements. Fails unless every record got one.

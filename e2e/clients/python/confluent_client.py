@@ -8,7 +8,9 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer
 
 
 def show(message: Message) -> None:
-    print(message.partition(), message.offset(), (message.value() or b"").decode(), flush=True)
+    # A write that is known to be stored only because a later one was acknowledged has no offset.
+    offset = -1 if message.offset() is None else message.offset()
+    print(message.partition(), offset, (message.value() or b"").decode(), flush=True)
 
 
 def produce(bootstrap: str, topic: str, codec: str) -> None:
