@@ -1,7 +1,7 @@
 //! Plans carried out on Evenkeel's brokers and on Apache Kafka's, without Kubernetes.
 //!
 //! Starting Apache Kafka is slow, so the stories take turns on one cluster of five brokers, and each
-//! leaves it empty. `STORY=cancel` tells only those whose name holds that text.
+//! leaves it empty. `STORY=cancel,dead` tells only those whose name holds one of these words.
 
 mod faults;
 mod moves;
@@ -22,7 +22,7 @@ async fn tell_the_stories(flavor: Flavor) -> Result<()> {
     macro_rules! tell {
         ($($module:ident::$story:ident),* $(,)?) => {$(
             let name = stringify!($story);
-            if name.contains(&filter) {
+            if filter.split(',').any(|text| name.contains(text)) {
                 let started = Instant::now();
                 Box::pin($module::$story(&mut rig)).await.context(name)?;
                 rig.clean_up().await.with_context(|| format!("after {name}"))?;

@@ -59,6 +59,9 @@ impl<'p, 'a> Draft<'p, 'a> {
                 targets: BTreeMap::new(),
                 problems: Vec::new(),
                 notes: Vec::new(),
+                postponed: Vec::new(),
+                blind: !pass.observed.silent.is_empty(),
+                drifting_since: None,
             },
         };
         for (&at, want) in &survey.wants {
@@ -179,9 +182,15 @@ impl<'p, 'a> Draft<'p, 'a> {
             balance.exclude_brokers.union(&pass.desired.leaving).copied().collect();
         let absent = balance.tolerance_percent.and_then(|_| self.absent_broker(&drain));
         let tolerance = balance.tolerance_percent.filter(|_| absent.is_none());
-        if !pass.milestones[plan].reached {
+        self.result.postponed.extend(absent.is_some().then_some(plan));
+        if !pass.milestones[plan].reached || pass.milestones[plan].balancing {
             self.result.problems.extend(absent.map(|problem| (plan, None, problem)));
         }
+
+        let unknown =
+            balance.exclude_brokers.iter().filter(|&&id| pass.snapshot.broker(id).is_none());
+        let note = |id| (plan, format!("The excluded broker {id} is not in the cluster"));
+        self.result.notes.extend(unknown.map(note));
 
         let claims = self.claims;
         let mine: Vec<_> = topics(pass.snapshot)
@@ -208,7 +217,8 @@ impl<'p, 'a> Draft<'p, 'a> {
         }
         let notes = self.propose(&Constraints { rules, drain, tolerance_percent }, |_| Some(plan));
         if tolerance.is_some() && !pass.milestones[plan].balancing {
-            self.result.notes.extend(notes.into_iter().map(|note| (plan, note)));
+            let notes = notes.into_iter().map(|note| (plan, format!("Balance is limited: {note}")));
+            self.result.notes.extend(notes);
         }
     }
 
@@ -231,7 +241,10 @@ impl<'p, 'a> Draft<'p, 'a> {
         let holds = |id: BrokerId| snapshot.partitions.iter().any(|p| p.replicas.contains(&id));
         let down = snapshot.brokers.iter().filter(|b| b.down && holds(b.id)).map(|b| b.id);
         let late = expected.iter().copied().filter(|&id| !snapshot.is_up(id));
-        let id = down.chain(late).find(|id| !drain.contains(id))?;
+        let Some(id) = down.chain(late).find(|id| !drain.contains(id)) else {
+            // The sizes of what it alone holds are unknown.
+            return self.pass.observed.silent.keys().next().map(|&id| Problem::silent(id));
+        };
         let text = format!(
             "balancing waits for broker {id}, which is not running; bring it up, or drain it by \
              retire or balance.excludeBrokers"

@@ -21,6 +21,9 @@ use crate::{BrokerId, Reason, record::Move, words};
 /// How often balance is looked at again while nothing moves for it.
 const RECHECK: Duration = Duration::from_secs(15);
 
+/// How long a change of load alone must keep calling for moves before they start.
+const LASTING_DRIFT: Duration = Duration::from_secs(30);
+
 /// Placements that plans leave to us.
 #[derive(Debug)]
 pub(super) struct Computed {
@@ -31,6 +34,20 @@ pub(super) struct Computed {
     /// By plan, with the partition if it is about one.
     pub problems: Vec<(usize, Option<usize>, Problem)>,
     pub notes: Vec<(usize, String)>,
+    /// The plans whose balancing waits for a broker.
+    pub postponed: Vec<usize>,
+    /// A broker didn't answer, so sizes were missing.
+    pub blind: bool,
+    /// Since when every recheck has called for moves that are not yet among `targets`.
+    pub drifting_since: Option<Instant>,
+}
+
+impl Computed {
+    /// Whether the plan has computed moves left, or may have once a broker is back.
+    fn occupies(&self, plan: usize, balancing: bool) -> bool {
+        (balancing && self.postponed.contains(&plan))
+            || self.targets.values().any(|target| target.want.plan == plan)
+    }
 }
 
 #[derive(Debug)]
@@ -60,10 +77,10 @@ impl<'a> Pass<'a> {
         let computed = self.memory.computed.remove(&key);
         let computed = self.refresh(computed, survey, members);
         for &plan in members.iter().filter(|_| dry_run.is_none()) {
-            let pending = computed.targets.values().any(|target| target.want.plan == plan);
-            let (balance, mode) =
-                (&self.desired.plans[plan].balance, self.desired.plans[plan].mode);
-            self.milestones[plan].balancing = balance.is_some() && mode.acts() && pending;
+            let (spec, milestones) = (&self.desired.plans[plan], &mut self.milestones[plan]);
+            milestones.balancing = spec.balance.is_some()
+                && spec.mode.acts()
+                && computed.occupies(plan, milestones.balancing);
         }
         survey.wants.extend(computed.targets.iter().map(|(&at, target)| (at, target.want.clone())));
         for (plan, at, problem) in &computed.problems {
@@ -98,28 +115,47 @@ impl<'a> Pass<'a> {
             .collect();
         let setting = self.setting(members, &lost);
 
-        if let Some(mut old) = old
-            && old.assumptions == self.assumptions(setting, &survey.wants, &old.targets, &moves)
-        {
-            old.targets.retain(|at, target| {
-                moves.contains_key(at)
-                    || self.snapshot.partitions[*at].replicas != target.want.replicas
-            });
-            let drifts = !old.problems.is_empty()
-                || members.iter().any(|&plan| self.desired.plans[plan].balance.is_some());
-            let running = old.targets.keys().any(|at| moves.contains_key(at));
-            if !drifts || running || self.now.saturating_duration_since(old.at) < RECHECK {
-                return old;
-            }
-            // A run that has just made its last move has no rest to pick up.
-            for &plan in members {
-                self.milestones[plan].balancing &=
-                    old.targets.values().any(|t| t.want.plan == plan);
-            }
+        let compute = |pass: &Self| {
+            let mut new = draft::compute(pass, survey, members, &moves, &lost);
+            new.assumptions = pass.assumptions(setting, &survey.wants, &new.targets, &moves);
+            new
+        };
+        let holds = |old: &Computed| {
+            old.assumptions == self.assumptions(setting, &survey.wants, &old.targets, &moves)
+                && !(old.blind && self.observed.silent.is_empty())
+        };
+        let Some(mut old) = old.filter(holds) else { return compute(self) };
+        old.targets.retain(|at, target| {
+            moves.contains_key(at) || self.snapshot.partitions[*at].replicas != target.want.replicas
+        });
+        if !self.is_due_for_recheck(&old, members, &moves) {
+            return old;
         }
-        let mut computed = draft::compute(self, survey, members, &moves, &lost);
-        computed.assumptions = self.assumptions(setting, &survey.wants, &computed.targets, &moves);
-        computed
+        for &plan in members {
+            let balancing = &mut self.milestones[plan].balancing;
+            *balancing &= old.occupies(plan, *balancing);
+        }
+        let new = compute(self);
+        let drifts = old.targets.is_empty() && old.problems.is_empty() && !new.targets.is_empty();
+        let since = old.drifting_since.unwrap_or(self.now);
+        if drifts && self.now.saturating_duration_since(since) < LASTING_DRIFT {
+            return Computed { at: self.now, drifting_since: Some(since), ..old };
+        }
+        new
+    }
+
+    /// Sizes and rates change with no change of placement, which `assumptions` doesn't notice.
+    fn is_due_for_recheck(
+        &self,
+        old: &Computed,
+        members: &[usize],
+        moves: &BTreeMap<usize, &Move>,
+    ) -> bool {
+        let balances = |&plan: &usize| self.desired.plans[plan].balance.is_some();
+        self.now.saturating_duration_since(old.at) >= RECHECK
+            && (!old.problems.is_empty() || members.iter().any(balances))
+            && !old.targets.keys().any(|at| moves.contains_key(at))
+            && self.observed.silent.is_empty()
     }
 
     fn setting(&self, members: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {

@@ -2,7 +2,7 @@
 
 use super::{GRACE, Pass, problem::Problem, tally::Tally};
 use crate::{
-    Counts, Mode, PlanReport, Reason, State,
+    BrokerId, Counts, Mode, PlanReport, Reason, State,
     words::{self, Few},
 };
 
@@ -39,7 +39,7 @@ impl Pass<'_> {
         if tally.is_done() {
             let all = words::count(tally.counts.in_place, "partition");
             let notes = tally.notes.iter().take(MOST_PROBLEMS_SHOWN);
-            let notes: String = notes.map(|note| format!(". Balance is limited: {note}")).collect();
+            let notes: String = notes.map(|note| format!(". {note}")).collect();
             return (State::Ready, format!("{all} in place{notes}"));
         }
         let id = &self.desired.plans[plan].id;
@@ -58,7 +58,7 @@ impl Pass<'_> {
                 let retrying = first.reason == Reason::ClusterUnreachable && working;
                 (if retrying { state } else { State::Progressing(first.reason) }, list(&passing))
             }
-            _ => (state, message),
+            _ => (state, message + &self.disk_caveat(tally)),
         }
     }
 
@@ -95,18 +95,20 @@ impl Pass<'_> {
             }
             None => "Lifting the throttles".to_owned(),
         };
-        let unmeasured = tally.inbound.keys().copied().filter(|&id| {
-            self.snapshot.broker(id).is_some_and(|b| !b.down && b.free_bytes.is_none())
-        });
-        let unmeasured: Vec<_> = unmeasured.collect();
-        let caveat = match unmeasured[..] {
-            [] => String::new(),
-            _ => format!(
-                "; the disk space of {} is unknown, and not checked",
-                words::brokers(unmeasured)
-            ),
+        (State::Progressing(Reason::Moving), message)
+    }
+
+    /// Says so if replicas go to a broker that doesn't tell how much room it has.
+    fn disk_caveat(&self, tally: &Tally) -> String {
+        let is_unmeasured = |id: &BrokerId| {
+            let answered = self.observed.rates.contains_key(id);
+            answered && self.snapshot.broker(*id).is_some_and(|broker| broker.free_bytes.is_none())
         };
-        (State::Progressing(Reason::Moving), message + &caveat)
+        let unmeasured: Vec<_> = tally.inbound.keys().copied().filter(is_unmeasured).collect();
+        if unmeasured.is_empty() {
+            return String::new();
+        }
+        format!("; the disk space of {} is unknown, and not checked", words::brokers(unmeasured))
     }
 }
 

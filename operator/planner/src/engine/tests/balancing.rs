@@ -47,7 +47,7 @@ fn balancing_works_around_exact_placements_and_other_topics() {
 }
 
 #[test]
-fn keep_follows_a_change_of_load_and_ignores_a_small_one() {
+fn keep_follows_a_change_of_load_and_ignores_a_small_or_a_brief_one() {
     let mut world = World::new(3);
     world.kafka.add("orders", striped(30, 1, 3), 100 * MIB);
     world.edit("p").balance = balance_all(&[]);
@@ -59,7 +59,12 @@ fn keep_follows_a_change_of_load_and_ignores_a_small_one() {
     world.run_for(100);
     assert_eq!(world.steps, []);
     grow(&mut world, 200 * MIB);
-    world.run_for(20);
+    world.run_for(25);
+    grow(&mut world, 100 * MIB);
+    world.run_for(100);
+    assert_eq!(world.steps, []);
+    grow(&mut world, 200 * MIB);
+    world.run_for(60);
     world.run_until_ready();
     assert!(balance::assess(&world.kafka.snapshot, 10).is_balanced());
     let steps = world.steps.len();
@@ -150,4 +155,33 @@ fn two_plans_that_balance_one_topic_conflict() {
     world.edit("q").balance = balance_all(&[]);
     world.pass();
     world.assert_state("q", State::Stalled(Reason::Conflict), &["orders", "plan p"]);
+}
+
+#[test]
+fn balancing_pauses_while_a_broker_is_down_and_then_goes_on_to_its_goal() {
+    let mut world = World::new(5);
+    world.kafka.add("orders", striped(100, 2, 4), 5 * MIB);
+    world.desired.max_per_broker = 1;
+    world.edit("p").balance = balance_all(&[]);
+    world.run_until(|world| world.kafka.snapshot.replicas_on(4) == 37);
+    world.kafka.kill(0);
+    world.run_for(20);
+    world.assert_state("p", State::Progressing(Reason::BrokerDown), &["broker 0"]);
+    world.kafka.revive(0);
+    world.run_until_ready();
+    assert!(balance::assess(&world.kafka.snapshot, 5).is_balanced());
+}
+
+#[test]
+fn nothing_is_balanced_on_the_sizes_of_a_look_that_missed_a_broker() {
+    let mut world = World::new(2);
+    world.kafka.add("orders", [vec![0], vec![0], vec![1], vec![1]], 100 * MIB);
+    world.edit("p").balance = balance_all(&[7]);
+    let mut observed = world.kafka.observe();
+    observed.silent.insert(1, "timed out".into());
+    observed.snapshot.partitions[2..].iter_mut().for_each(|partition| partition.size_bytes = 0);
+    world.pass_seeing(&observed);
+    world.pass();
+    world.assert_state("p", State::Ready, &["excluded broker 7 is not in the cluster"]);
+    assert_eq!(world.steps, []);
 }
