@@ -5,6 +5,7 @@ mod faults;
 mod main_job;
 mod operator;
 mod plugin;
+mod plans;
 mod restarts;
 mod scaling;
 mod schema;

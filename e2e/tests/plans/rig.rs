@@ -39,7 +39,8 @@ fn admin_of(cluster: &Cluster) -> Admin {
 impl Rig {
     pub fn new(cluster: Cluster) -> Self {
         Self {
-            client: cluster.client(),
+            // No story stops broker 0, and one broker never shows an older state after a newer.
+            client: Client::new(&cluster.broker(0).address()),
             admin: admin_of(&cluster),
             cluster,
             desired: Desired { throttle: BRISK, ..Desired::default() },

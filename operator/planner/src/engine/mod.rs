@@ -30,6 +30,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use evenkeel_placement::Candidate;
+
 pub use self::memory::Memory;
 use self::{claims::Claims, tally::Tally, track::Tracked};
 use crate::{
@@ -111,6 +113,8 @@ struct Pass<'a> {
     now: Instant,
     milestones: Vec<Milestones>,
     tracked: BTreeMap<usize, Tracked>,
+    /// What each broker holds, with the new partitions placed so far. Counted when first needed.
+    candidates: Option<Vec<Candidate>>,
     steps: Vec<Step>,
     events: Vec<Event>,
 }
@@ -155,6 +159,7 @@ impl<'a> Pass<'a> {
             now,
             milestones: milestones.collect(),
             tracked: BTreeMap::new(),
+            candidates: None,
             steps: Vec::new(),
             events: Vec::new(),
         }

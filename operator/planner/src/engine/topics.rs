@@ -6,8 +6,8 @@ use evenkeel_placement::{Candidate, place};
 
 use super::{GRACE, Pass, Survey, claims::TopicClaims, problem::Problem, tally::Tally};
 use crate::{
-    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Layout, Reason, Step, Topic,
-    words,
+    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Layout, Reason, Snapshot,
+    Step, Topic, words,
 };
 
 /// The replicas of a new topic under `onlyBrokers` with no factor, as brokers' own default has it.
@@ -103,7 +103,7 @@ impl Pass<'_> {
     /// Where new partitions go, unless the controller may choose. Those that land in the wrong
     /// place are then moved like any other, which costs nothing while they are empty.
     fn lay_out(
-        &self,
+        &mut self,
         claims: &TopicClaims,
         new: Range<usize>,
         required_factor: Option<usize>,
@@ -129,24 +129,13 @@ impl Pass<'_> {
         if only.is_empty() {
             return Ok(None);
         }
-        let mut candidates = self.candidates(|id| only.contains(&id) && !barred.contains(&id));
-        Ok(place(&mut candidates, new.len(), factor).ok())
-    }
-
-    fn candidates(&self, allowed: impl Fn(BrokerId) -> bool) -> Vec<Candidate> {
-        let mut candidates: BTreeMap<_, _> = (self.snapshot.brokers.iter())
-            .filter(|broker| !broker.down && !broker.cordoned && allowed(broker.id))
-            .map(|b| (b.id, Candidate { id: b.id, rack: b.rack.clone(), ..Candidate::default() }))
-            .collect();
-        for partition in &self.snapshot.partitions {
-            for (position, id) in partition.replicas.iter().enumerate() {
-                if let Some(candidate) = candidates.get_mut(id) {
-                    candidate.replicas += 1;
-                    candidate.preferred += usize::from(position == 0);
-                }
-            }
-        }
-        candidates.into_values().collect()
+        let all = self.candidates.get_or_insert_with(|| candidates(self.snapshot));
+        let (mut allowed, others): (Vec<_>, Vec<_>) = std::mem::take(all)
+            .into_iter()
+            .partition(|broker| only.contains(&broker.id) && !barred.contains(&broker.id));
+        let lists = place(&mut allowed, new.len(), factor).ok();
+        all.extend(allowed.into_iter().chain(others));
+        Ok(lists)
     }
 
     fn configure(
@@ -204,6 +193,22 @@ impl Pass<'_> {
             self.steps.push(step);
         }
     }
+}
+
+fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
+    let mut candidates: BTreeMap<_, _> = (snapshot.brokers.iter())
+        .filter(|broker| !broker.down && !broker.cordoned)
+        .map(|b| (b.id, Candidate { id: b.id, rack: b.rack.clone(), ..Candidate::default() }))
+        .collect();
+    for partition in &snapshot.partitions {
+        for (position, id) in partition.replicas.iter().enumerate() {
+            if let Some(candidate) = candidates.get_mut(id) {
+                candidate.replicas += 1;
+                candidate.preferred += usize::from(position == 0);
+            }
+        }
+    }
+    candidates.into_values().collect()
 }
 
 pub(super) fn unknown_topic() -> Problem {

@@ -138,3 +138,12 @@ fn a_topic_waits_a_minute_for_a_cluster_that_is_still_forming() {
     world.run_for(15);
     world.assert_state("p", State::Ready, &[]);
 }
+
+#[test]
+fn small_confined_topics_that_are_created_together_do_not_pile_up() {
+    let mut world = World::new(4);
+    let small = |n| Topic { name: format!("t{n}"), only_brokers: [1, 2, 3].into(), ..orders(1, 1) };
+    world.edit("p").topics = (0..6).map(small).collect();
+    world.run_until_ready();
+    assert_eq!([0, 1, 2, 3].map(|id| world.kafka.snapshot.replicas_on(id)), [0, 2, 2, 2]);
+}
