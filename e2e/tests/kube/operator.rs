@@ -15,6 +15,7 @@ async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<
     let mut writer = demo.start_writer().await?;
 
     an_attached_cluster_is_managed_while_another_is_unreachable(&demo.kube).await?;
+    a_plan_that_cannot_be_read_says_so(&demo.kube).await?;
     a_standby_takes_over(&demo.kube).await?;
     two_hundred_plans_at_rest_are_never_written(&demo.kube).await?;
     nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(&demo).await?;
@@ -63,6 +64,25 @@ async fn an_attached_cluster_is_managed_while_another_is_unreachable(kube: &Kube
     kube.kubectl(&["delete", "pp/lost", "pp/elsewhere", "--timeout=90s"]).await.map(drop)
 }
 
+/// It stays, so that the standby has to list it along with the others.
+async fn a_plan_that_cannot_be_read_says_so(kube: &Kube) -> Result<()> {
+    kube.apply(&resource("PartitionPlan", "unreadable", json!({"cluster": "absent"}))).await?;
+    wait_for_reason(kube, "pp/unreadable", "ClusterNotFound").await?;
+    let too_large = json!({"topic": "t", "partition": 1u64 << 40, "from": [], "to": []});
+    let patch = json!({"status": {"moves": [too_large]}}).to_string();
+    kube.kubectl(&[
+        "patch",
+        "pp/unreadable",
+        "--subresource=status",
+        "--type=merge",
+        "--patch",
+        &patch,
+    ])
+    .await?;
+    ensure!(wait_for_reason(kube, "pp/unreadable", "InvalidConfig").await?.contains("can't read"));
+    Ok(())
+}
+
 async fn lease_holder(kube: &Kube) -> Result<String> {
     Ok(text(&kube.get("lease/evenkeel").await?["spec"]["holderIdentity"]).to_owned())
 }
@@ -73,7 +93,7 @@ async fn a_standby_takes_over(kube: &Kube) -> Result<()> {
     kube.patch("pp/orders", json!({"spec": {"mode": "Once"}})).await?;
     kube.wait_for_condition("pp/orders", "Ready").await?;
     ensure!(lease_holder(kube).await? != first);
-    Ok(())
+    kube.kubectl(&["delete", "pp/unreadable"]).await.map(drop)
 }
 
 /// The value of one series of the working operator.

@@ -49,6 +49,11 @@ impl DynamicConfig {
         self.checked(cluster)?.refusal.as_deref()
     }
 
+    /// Has the next [`Self::apply`] ask the brokers, which may have founded a new cluster.
+    pub fn expire(&mut self) {
+        self.last = None;
+    }
+
     fn checked(&self, cluster: &KafkaCluster) -> Option<&Checked> {
         self.last.as_ref().filter(|checked| checked.generation == cluster.metadata.generation)
     }

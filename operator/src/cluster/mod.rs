@@ -56,7 +56,8 @@ pub struct Reconciler {
     connector: Connector,
     fleet: Fleet,
     tending: tend::Memory,
-    unreachable_since: Option<Instant>,
+    /// With the generation, since an edit may be the cure and gets a new minute.
+    unreachable_since: Option<(Instant, Option<i64>)>,
     failing_since: Option<Instant>,
     status_written: Option<Instant>,
 }
@@ -228,6 +229,9 @@ impl Reconciler {
         let mut seen = None;
         if let Some((admin, observed)) = kafka {
             let view = kafka::view(admin, observed).await;
+            if self.fleet.objects.cluster_id().is_none() {
+                self.fleet.dynamic.expire();
+            }
             self.fleet.registered = view.brokers.keys().copied().collect();
             let changed = self
                 .fleet
@@ -266,9 +270,11 @@ impl Reconciler {
     }
 
     fn report_reach(&mut self, pass: &mut Pass<'_>, observed: &Result<Observed, String>) {
-        let since = self.unreachable_since.take().unwrap_or_else(Instant::now);
+        let generation = pass.cluster.metadata.generation;
+        let earlier = self.unreachable_since.take().filter(|(_, then)| *then == generation);
+        let since = earlier.map_or_else(Instant::now, |(since, _)| since);
         if let Err(why) = observed {
-            self.unreachable_since = Some(since);
+            self.unreachable_since = Some((since, generation));
             let message = format!("The brokers can't be reached: {why}");
             pass.findings.push(status::passing(
                 since.elapsed(),
@@ -331,19 +337,34 @@ impl Reconciler {
         ) {
             context.write_status(cluster, &status).await?;
             self.status_written = Some(Instant::now());
-            let last = condition::find(&old.conditions, condition::READY);
-            let is_news = |cause: &Cause| last.is_none_or(|last| last.reason != cause.reason);
-            match &progress {
-                Progress::Stalled(cause) if is_news(cause) => {
-                    context.events.warning(cluster, &cause.reason, &cause.message)
-                }
-                Progress::Ready(cause) if is_news(cause) => {
-                    context.events.normal(cluster, "Ready", &cause.message)
-                }
-                _ => {}
-            }
+            announce(context, cluster, &old, &status, &progress);
         }
         Ok(matches!(progress, Progress::Progressing(_)))
+    }
+}
+
+/// Records an Event for what a newly written status has to tell.
+fn announce(
+    context: &Context,
+    cluster: &KafkaCluster,
+    old: &KafkaClusterStatus,
+    new: &KafkaClusterStatus,
+    progress: &Progress,
+) {
+    if let Some(id) = old.cluster_id.as_ref().filter(|_| new.cluster_id != old.cluster_id) {
+        let message = format!(
+            "The brokers are no longer those of cluster {id}, and have none of its records."
+        );
+        context.events.warning(cluster, "ClusterReplaced", &message);
+    }
+    let last = condition::find(&old.conditions, condition::READY);
+    if last.is_some_and(|last| last.reason == progress.cause().reason) {
+        return;
+    }
+    match progress {
+        Progress::Stalled(cause) => context.events.warning(cluster, &cause.reason, &cause.message),
+        Progress::Ready(cause) => context.events.normal(cluster, "Ready", &cause.message),
+        Progress::Progressing(_) | Progress::Held(_) => {}
     }
 }
 
