@@ -7,7 +7,6 @@ mod failover;
 mod forming;
 mod lifecycle;
 mod limits;
-mod limits;
 mod protocol;
 mod quorum;
 mod replication;
