@@ -63,7 +63,10 @@ fn entry(node: &Node, found: &mut Collector) -> Result<(), Refusal> {
 
     if let Some(dirs) = fields.get("log_dirs") {
         let dirs = list(dirs, "`log_dirs`", found)?;
-        if let Some(dir) = dirs.iter().find(|dir| dir.text() != Some("any")) {
+        if let Some(dir) = dirs
+            .iter()
+            .find(|dir| !dir.text().is_some_and(|dir| dir.trim().eq_ignore_ascii_case("any")))
+        {
             let cause = format!(
                 "log directory {} can't be honoured: Evenkeel moves replicas between brokers, not between disks; write \"any\"",
                 dir.describe()

@@ -85,6 +85,11 @@ pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
     }
     let mut text = text::decode(bytes)?;
     let blanked = text::blank_out_pasted_lines(&mut text);
+    // Web pages indent with these.
+    let had_no_break_spaces = text.contains('\u{a0}');
+    if had_no_break_spaces {
+        text = text.replace('\u{a0}', " ");
+    }
     let text = text.as_str();
     let by_offset = |offset: usize| text::position(text, offset);
     let by_ordinal = |ordinal: usize| yaml::position(text, ordinal);
@@ -92,6 +97,9 @@ pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
     let mut found = Collector::new(&by_offset);
     if blanked {
         found.note("ignored code fences and shell prompts");
+    }
+    if had_no_break_spaces {
+        found.note("read no-break spaces as spaces");
     }
     if let Some(start) = transcript::choose(text, half, &mut found)? {
         let node = json::parse(text, start, json::Rest::Prose, &mut found)?;

@@ -120,8 +120,7 @@ fn a_trailing_comma_is_repaired_but_a_hole_among_replicas_is_not() {
 
 #[test]
 fn any_quotes_are_read_as_straight_ones() {
-    let curly =
-        "{“version”:1,“partitions”:[{“topic”:”piers”,”partition\":0,”replicas”:\u{a0}[0,1]}]}";
+    let curly = "{“version”:1,“partitions”:[{“topic”:”piers”,”partition\":0,”replicas”:[0,1]}]}";
     assert_gives(curly, "piers-0 = [0, 1]; read curly quotes");
     assert_gives(NEW.replace('"', "'"), "piers-0 = [3, 4]; read single quotes");
     assert_gives(NEW.replace('"', ""), "piers-0 = [3, 4]; read words without quotes");
@@ -245,6 +244,7 @@ fn a_damaged_describe_row_is_refused() {
 fn yaml_is_read_and_refused_by_line() {
     let yaml = "version: 1\npartitions:\n- topic: no\n  partition: 0\n  replicas:\n  - 1\n  - 2\n";
     assert_eq!(outcome(yaml, Half::Proposed), "no-0 = [1, 2]");
+    assert_gives(yaml.replace(' ', "\u{a0}"), "no-0 = [1, 2]; read no-break spaces");
     assert_gives(yaml.replace("- 2", "-"), "line 7, column 4: a broker id must be");
     assert_gives(yaml.replace("no", "1.10"), "line 3, column 10: a topic must be a name in quotes");
     assert_gives(yaml.replace("  replicas", " replicas"), "line 5, column 2: invalid YAML");

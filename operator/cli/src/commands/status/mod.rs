@@ -5,8 +5,8 @@ mod groups;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use evenkeel_planner::balance::{DEFAULT_TOLERANCE_PERCENT, format_bytes};
-use evenkeel_planner::{BrokerId, Observed, Partition, Verdict, health};
+use evenkeel_planner::balance::{self, DEFAULT_TOLERANCE_PERCENT, format_bytes};
+use evenkeel_planner::{BrokerId, Observed, Partition, Snapshot, Verdict, health};
 use serde::Serialize;
 
 use self::groups::GroupLag;
@@ -124,7 +124,7 @@ impl Status {
         };
         let verdicts = [
             ("Available", health.available),
-            ("ReplicasBalanced", health.replicas_balanced),
+            ("ReplicasBalanced", replica_balance(snapshot, health.replicas_balanced)),
             ("LeadersBalanced", health.leaders_balanced),
         ];
         let lagging = snapshot.partitions.iter().flat_map(|partition| {
@@ -203,6 +203,17 @@ impl Status {
         let header =
             ["BROKER", "RACK", "STATE"].into_iter().chain(titles.iter().map(String::as_str));
         table::render(&header.collect::<Vec<_>>(), &rows.collect::<Vec<_>>(), 3)
+    }
+}
+
+/// The operator's message points to this command for the details.
+fn replica_balance(snapshot: &Snapshot, verdict: Verdict) -> Verdict {
+    match balance::assess(snapshot, DEFAULT_TOLERANCE_PERCENT).outliers.first() {
+        Some(worst) => Verdict {
+            message: format!("At worst, {worst}; `plan` shows what would help"),
+            ..verdict
+        },
+        None => verdict,
     }
 }
 
