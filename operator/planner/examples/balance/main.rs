@@ -47,6 +47,12 @@ struct Score {
     seconds: f64,
 }
 
+impl Score {
+    fn meets_the_targets(&self) -> bool {
+        self.copied <= 1.02 && self.off <= 5.0
+    }
+}
+
 fn main() -> Result<()> {
     let kafka = std::env::args_os().nth(1).map(PathBuf::from);
     let kafka = kafka.ok_or("give the directory that `e2e/scripts/tool kafka` prints")?;
@@ -64,7 +70,7 @@ fn main() -> Result<()> {
         println!(
             "| {name} | {} | {seeds} | {} | {:.2} ({:.2}) | {:.1}% | {:.2} | {:.1} | {:.0}% | {:.2} |",
             scenario.partitions,
-            ours.iter().filter(|score| score.copied <= 1.02 && score.off <= 5.0).count(),
+            ours.iter().filter(|score| score.meets_the_targets()).count(),
             ours[ours.len() / 2].copied,
             worst(|score| score.copied),
             worst(|score| score.off),
@@ -82,11 +88,21 @@ fn evenkeel(scenario: &Scenario, seed: u64) -> Score {
     let constraints = Constraints { drain, ..Constraints::everything(&snapshot) };
     let start = Instant::now();
     let proposal = balance::balance(&snapshot, &constraints);
-    Score {
+    let score = Score {
         seconds: start.elapsed().as_secs_f64(),
         copied: proposal.bytes_to_copy() as f64 / proposal.before.bytes_lacking(),
         off: furthest_off(&proposal.after),
+    };
+    if !score.meets_the_targets() {
+        eprintln!(
+            "miss: {:?}, seed {seed}: copied {:.2}, off {:.1}%; one partition is {:.0}% of a share",
+            scenario.racks,
+            score.copied,
+            score.off,
+            100.0 * heaviest(&snapshot, &proposal.after),
+        );
     }
+    score
 }
 
 /// Runs Kafka's code on the scenario's first cluster.
@@ -127,6 +143,16 @@ fn describe(snapshot: &Snapshot, drain: &BTreeSet<BrokerId>) -> Result<String> {
         writeln!(text, "partition {topic} {partition} {}", ids.join(" "))?;
     }
     Ok(text)
+}
+
+/// The largest or hottest partition, as a fraction of the smallest fair share.
+fn heaviest(snapshot: &Snapshot, assessment: &Assessment) -> f64 {
+    let most = |weigh: fn(&Partition) -> u64| {
+        snapshot.partitions.iter().map(weigh).max().unwrap_or(0) as f64
+    };
+    let (bytes, rate) = (most(|p| p.size_bytes), most(|p| p.bytes_in_per_second));
+    let staying = assessment.brokers.iter().filter(|broker| broker.replicas.fair > 0.0);
+    staying.map(|b| f64::max(bytes / b.bytes.fair, rate / b.write_rate.fair)).fold(0.0, f64::max)
 }
 
 fn furthest_off(assessment: &Assessment) -> f64 {

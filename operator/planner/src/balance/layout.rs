@@ -52,6 +52,13 @@ impl<'m> Layout<'m> {
             && (from_rack == to_rack || !others_in(to_rack) || others_in(from_rack))
     }
 
+    /// Whether the partition may change for the sake of racks and balance. Kafka refuses any list
+    /// that names a cordoned broker, even one that holds the replica already.
+    pub fn is_free(&self, part: &Part) -> bool {
+        let is_cordoned = |broker: usize| self.model.nodes[broker].cordoned;
+        part.may_balance && !part.busy && !self.lists.brokers(part).any(is_cordoned)
+    }
+
     /// Whether the broker's disk can take this many more bytes.
     pub fn has_room(&self, broker: usize, bytes: f64) -> bool {
         bytes <= 0.0 || self.loads[broker][BYTES] + bytes <= self.model.nodes[broker].disk_limit

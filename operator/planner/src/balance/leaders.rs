@@ -53,10 +53,7 @@ impl<'a> Seats<'a> {
                 by_topic[part.topic * model.nodes.len() + first] += 1;
             }
             let may_change = |&b: &usize| {
-                part.may_balance
-                    && !part.busy
-                    && model.nodes[b].open
-                    && !breaks_its_shape(layout, part)
+                layout.is_free(part) && model.nodes[b].open && !breaks_its_shape(layout, part)
             };
             leaders.push(first.filter(may_change).unwrap_or(VACANT));
         }

@@ -40,6 +40,7 @@ pub(super) struct Node<'a> {
     pub rack: usize,
     pub rack_name: Option<&'a str>,
     pub down: bool,
+    pub cordoned: bool,
     pub draining: bool,
     /// It may be given new replicas.
     pub open: bool,
@@ -186,7 +187,7 @@ impl<'a> Model<'a> {
         firsts.map(|(_, &id)| self.node(id)).collect()
     }
 
-    /// What is on a disk beside replicas counts toward its limit too.
+    /// A disk that is shared with other files counts as that much smaller.
     fn set_disk_limits(&mut self, snapshot: &Snapshot) {
         let mut held = vec![0.0; self.nodes.len()];
         for partition in &snapshot.partitions {
@@ -200,7 +201,7 @@ impl<'a> Model<'a> {
             let node = self.node(broker.id);
             let used = broker.free_bytes.map_or(0, |free| capacity.saturating_sub(free));
             let other_files = (used as f64 - held[node]).max(0.0);
-            self.nodes[node].disk_limit = (DISK_LIMIT * capacity as f64 - other_files).max(0.0);
+            self.nodes[node].disk_limit = DISK_LIMIT * (capacity as f64 - other_files);
         }
     }
 }
@@ -239,8 +240,18 @@ fn nodes_and_racks<'a>(
         racks[rack].push(nodes.len());
         let down = broker.is_none_or(|broker| broker.down);
         let draining = constraints.drain.contains(&id);
-        let open = !down && !draining && broker.is_some_and(|broker| !broker.cordoned);
-        nodes.push(Node { id, rack, rack_name, down, draining, open, disk_limit: f64::INFINITY });
+        let cordoned = broker.is_some_and(|broker| broker.cordoned);
+        let open = !(down || cordoned || draining);
+        nodes.push(Node {
+            id,
+            rack,
+            rack_name,
+            down,
+            cordoned,
+            draining,
+            open,
+            disk_limit: f64::INFINITY,
+        });
     }
     (nodes, racks)
 }

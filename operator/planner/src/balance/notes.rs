@@ -80,8 +80,7 @@ fn full_disks(layout: &Layout) -> Option<String> {
 }
 
 fn too_few_racks(layout: &Layout) -> Option<String> {
-    let is_narrow =
-        |part: &&Part| part.may_balance && !part.busy && repair::lacks_racks(layout, part);
+    let is_narrow = |part: &&Part| layout.is_free(part) && repair::lacks_racks(layout, part);
     let mut narrow = layout.model.parts.iter().filter(is_narrow);
     let first = narrow.next()?.source.key();
     let others = match narrow.count() {
@@ -111,7 +110,7 @@ fn cause(layout: &Layout, outlier: &Outlier) -> String {
     };
     let load =
         |parts: &mut dyn Iterator<Item = &Part>| parts.map(|p| p.weight[measure]).sum::<f64>();
-    let is_fixed = |part: &&Part| !part.may_balance || part.busy;
+    let is_fixed = |part: &&Part| !layout.is_free(part);
     if load(&mut model.parts.iter().filter(is_fixed)) > load(&mut model.parts.iter()) / 20.0 {
         return "too much of the load is placed exactly, moving, or outside the plan's topics"
             .into();

@@ -87,7 +87,7 @@ fn is_broken(layout: &Layout, part: &Part) -> bool {
 }
 
 fn must_span_more(layout: &Layout, part: &Part) -> bool {
-    part.may_balance && !part.busy && lacks_racks(layout, part)
+    layout.is_free(part) && lacks_racks(layout, part)
 }
 
 fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {

@@ -76,7 +76,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
             for broker in layout.lists.brokers(part) {
                 let is_copy = !layout.origin.holds(part, broker);
                 accounts[broker].copied += f64::from(is_copy) * part.weight[BYTES];
-                if is_whole && part.may_balance && (is_copy || !part.busy) {
+                if is_whole && part.may_balance && (is_copy || layout.is_free(part)) {
                     accounts[broker].movable.push(Replica::new(layout, goal, index, broker));
                     crosses_racks |= part.replication_factor != domain.racks;
                 }

@@ -124,11 +124,11 @@ fn one_huge_partition_fills_a_broker_and_is_named() {
 }
 
 #[test]
-fn a_small_disk_is_filled_no_further_than_80_percent() {
+fn replicas_fill_no_more_than_80_percent_of_what_other_files_leave() {
     let mut snapshot = cluster("---", [topic("orders", 90, &[&[0], &[1]], GIB)]);
-    snapshot.brokers[2].capacity_bytes = Some(25 * GIB);
-    snapshot.brokers[2].free_bytes = Some(20 * GIB);
-    assert_eq!(plan(&snapshot).after.brokers[2].bytes.actual, 15 * GIB);
+    snapshot.brokers[2].capacity_bytes = Some(200 * GIB);
+    snapshot.brokers[2].free_bytes = Some(19 * GIB);
+    assert!((14..=15).contains(&(plan(&snapshot).after.brokers[2].bytes.actual / GIB)));
 }
 
 #[test]
@@ -157,6 +157,14 @@ fn a_broker_that_is_down_keeps_its_replicas_until_it_is_drained() {
     snapshot.brokers[2].down = true;
     assert_eq!(plan(&snapshot).changes, []);
     assert_eq!(replica_counts(&balance(&snapshot, &draining(&snapshot, [2])).after), [30, 30, 0]);
+}
+
+#[test]
+fn a_partition_on_a_cordoned_broker_is_not_even_reordered() {
+    let mut snapshot = cluster("----", [topic("orders", 12, &[&[0, 1, 2], &[0, 1]], GIB)]);
+    snapshot.brokers[2].cordoned = true;
+    let changes = plan(&snapshot).changes;
+    assert!(!changes.is_empty() && changes.iter().all(|change| change.index % 2 == 1));
 }
 
 #[test]
