@@ -1,5 +1,6 @@
-//! Full disks, and damaged segments.
+//! Full disks, damaged segments, and syncs.
 
+use std::io::Write;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -105,6 +106,43 @@ async fn the_reserve_can_be_changed_while_the_broker_runs() -> Result<()> {
     Ok(())
 }
 
+/// Starts the one broker under a command, or says that this machine can't run that.
+async fn start_under(cluster: &mut Cluster, wrapper: &[&str]) -> Result<bool> {
+    let trial = Command::new(wrapper[0]).args(&wrapper[1..]).arg("true").status();
+    if !trial.is_ok_and(|status| status.success()) {
+        // Straight to the stream, because the test runner hides what `eprintln!` prints.
+        writeln!(std::io::stderr(), "SKIPPED: a disk test needs `{}` to work here", wrapper[0])?;
+        return Ok(false);
+    }
+    cluster.broker_mut(0).wrapper = wrapper.iter().map(ToString::to_string).collect();
+    cluster.start_all().await.map(|()| true)
+}
+
+#[tokio::test]
+async fn flush_ms_syncs_records_without_waiting_for_a_checkpoint() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).prepare().await?;
+    let trace = cluster.dir().join("trace").display().to_string();
+    let wrapper =
+        ["strace", "-D", "-f", "-y", "--seccomp-bpf", "-e", "trace=fdatasync", "-o", &trace];
+    if !start_under(&mut cluster, &wrapper).await? {
+        return Ok(());
+    }
+    let syncs_of =
+        |file: &str| std::fs::read_to_string(&trace).map(|text| text.matches(file).count());
+    let client = cluster.client();
+    client.create_topic("t", 1, 1, &[("flush.ms", "20")]).await?;
+    for count in 1..=5 {
+        client.produce("t", 0, &["value"]).await?;
+        eventually("the segment is synced", async || {
+            ensure!(syncs_of("t-0/00000000000000000000.log")? >= count);
+            Ok(())
+        })
+        .await?;
+    }
+    assert!(syncs_of("t-0/checkpoint")? < 4);
+    Ok(())
+}
+
 /// Writes until the broker refuses, and returns how many records it took.
 async fn fill(client: &Client, topic: &str) -> Result<usize> {
     for count in 0..100 {
@@ -125,22 +163,8 @@ async fn broker_on_a_small_disk() -> Result<Option<Cluster>> {
     // A file system of 16 MiB that only this broker sees, and that goes when it does.
     let mount = r#"mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@""#;
     let wrapper =
-        ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, &data_dir.to_string_lossy()]
-            .map(String::from);
-    if !Command::new(&wrapper[0])
-        .args(&wrapper[1..])
-        .arg("true")
-        .status()
-        .is_ok_and(|s| s.success())
-    {
-        // Straight to the stream, because the test runner hides what `eprintln!` prints.
-        let notice = b"SKIPPED: the full-disk test needs `unshare` and user namespaces\n";
-        std::io::Write::write_all(&mut std::io::stderr(), notice)?;
-        return Ok(None);
-    }
-    cluster.broker_mut(0).wrapper = wrapper.into();
-    cluster.start_all().await?;
-    Ok(Some(cluster))
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, &data_dir.to_string_lossy()];
+    Ok(start_under(&mut cluster, &wrapper).await?.then_some(cluster))
 }
 
 #[tokio::test]
