@@ -36,7 +36,9 @@ use self::succession::Suspicion;
 pub use self::types::{Member, Seats};
 use self::types::{Proposal, Types};
 
-const HEARTBEAT: Duration = Duration::from_millis(100);
+/// A member that has not answered for this long is not counted on.
+const LONG_SILENCE: Duration = Duration::from_secs(1);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const NEAR_ENTRIES: u64 = 16;
 const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 500;
 
@@ -69,7 +71,7 @@ pub struct Standing {
 
 impl Standing {
     fn answers(&self) -> bool {
-        self.silence.is_some_and(|silence| silence < 10 * HEARTBEAT)
+        self.silence.is_some_and(|silence| silence < LONG_SILENCE)
     }
 }
 
@@ -85,8 +87,9 @@ pub struct Node {
 
 fn config() -> anyhow::Result<Config> {
     let config = Config {
-        heartbeat_interval: HEARTBEAT.as_millis() as u64,
-        // The last resort: see `succession`.
+        // These are the last resort: see `succession`. openraft wakes five times a heartbeat, so
+        // they also set what an idle broker costs.
+        heartbeat_interval: 350,
         election_timeout_min: 1000,
         election_timeout_max: 1500,
         enable_pre_vote: Some(true),
@@ -184,7 +187,7 @@ impl Node {
     pub async fn settle(&self) -> anyhow::Result<()> {
         self.confirm_lead().await?;
         let last = self.log.last().map(|position| position.index);
-        self.raft.wait(Some(10 * HEARTBEAT)).applied_index_at_least(last, "settle").await?;
+        self.raft.wait(Some(SETTLE_TIMEOUT)).applied_index_at_least(last, "settle").await?;
         Ok(())
     }
 

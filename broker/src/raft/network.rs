@@ -53,6 +53,8 @@ pub enum Message {
         vote: Vote,
         last: Option<Position>,
     },
+    /// The leader is alive. Unlike a heartbeat, this never waits for anyone's disk.
+    Pulse(Vote),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -256,6 +258,10 @@ impl Node {
                 yes_if(self.raft.handle_transfer_leader(request).await?.is_ok())
             }
             Message::Canvass { vote, last } => yes_if(self.would_elect(vote, last)),
+            Message::Pulse(vote) => {
+                self.suspicion.lock().hear(vote);
+                Answer::Yes
+            }
         })
     }
 }

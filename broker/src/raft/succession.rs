@@ -14,11 +14,13 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Node;
 use super::network::{Answer, Message};
 use super::peers::Hello;
 use super::types::{Position, Vote};
-use super::{HEARTBEAT, Node};
 
+/// The time between a leader's pulses to the other voters.
+const BEAT: Duration = Duration::from_millis(100);
 /// Silence is counted in beats that this thread was awake for, so its own pause counts as one.
 const BEATS_TO_AGREE: u32 = 3;
 const BEATS_TO_STAND: u32 = 4;
@@ -85,11 +87,14 @@ impl Node {
         }
     }
 
-    /// Watches the leader, and stands for election when it is lost.
+    /// Watches the leader and stands for election when it is lost, or as the leader shows life.
     pub async fn watch_leader(&self) -> Infallible {
         loop {
-            let gone = timeout(HEARTBEAT, self.leader_gone.notified()).await.is_ok();
-            let Some(vote) = self.followed() else { continue };
+            let gone = timeout(BEAT, self.leader_gone.notified()).await.is_ok();
+            let Some(vote) = self.followed() else {
+                self.pulse();
+                continue;
+            };
             {
                 let mut suspicion = self.suspicion.lock();
                 if suspicion.leader != Some(vote) {
@@ -111,6 +116,17 @@ impl Node {
                     self.stand().await.ok();
                 }
             }
+        }
+    }
+
+    fn pulse(&self) {
+        let Some(reign) = self.reign() else { return };
+        let vote = Vote { term: reign.term, candidate: reign.member, won: true };
+        for voter in self.seats().voters().into_iter().filter(|voter| *voter != reign.member) {
+            let links = self.network.urgent.clone();
+            tokio::spawn(
+                async move { timeout(BEAT, links.call(voter, Message::Pulse(vote))).await },
+            );
         }
     }
 
