@@ -5,6 +5,10 @@
 //! - `consume BOOTSTRAP TOPIC GROUP` reads in a group and commits. On SIGTERM it leaves the group and ends.
 //!
 //! Both print `PARTITION OFFSET VALUE` for each record, the producer once it is acknowledged.
+//!
+//! Java, librdkafka and franz-go also take `member BOOTSTRAP TOPIC GROUP [KEY=VALUE...]`. It stays in a group
+//! until SIGTERM, and on each change prints the time in microseconds and every `TOPIC-PARTITION` that it owns.
+//! A topic that starts with `^` is a regular expression. On SIGUSR1, librdkafka's stops polling.
 
 use std::process::Command;
 
@@ -77,6 +81,13 @@ impl StockClient {
         } else {
             command.args(["consume", bootstrap, topic, group]);
         }
+        Ok(command)
+    }
+
+    /// The command that stays in a group, and prints what it owns.
+    pub fn member(self, bootstrap: &str, topic: &str, group: &str, settings: &[&str]) -> Result<Command> {
+        let mut command = self.program()?;
+        command.args(["member", bootstrap, topic, group]).args(settings);
         Ok(command)
     }
 

@@ -20,6 +20,7 @@ public final class JavaClient {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], args[2], args[3]);
+            case "member" -> Member.run(args[1], args[2], args[3], List.of(args).subList(4, args.length));
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }
@@ -67,7 +68,7 @@ public final class JavaClient {
     }
 
     /** The JVM ends when this hook returns. */
-    private static void stop(KafkaConsumer<?, ?> consumer, CountDownLatch closed) {
+    static void stop(KafkaConsumer<?, ?> consumer, CountDownLatch closed) {
         consumer.wakeup();
         try {
             closed.await();

@@ -3,8 +3,9 @@
 import signal
 import sys
 import threading
+import time
 
-from confluent_kafka import Consumer, KafkaError, Message, Producer
+from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
 
 
 def show(message: Message) -> None:
@@ -66,5 +67,33 @@ def consume(bootstrap: str, topic: str, group: str) -> None:
     consumer.close()
 
 
+def member(bootstrap: str, topic: str, group: str, *settings: str) -> None:
+    stopped, stuck = threading.Event(), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    signal.signal(signal.SIGUSR1, lambda *_: stuck.set())
+    owned: set[str] = set()
+
+    def gain(_: Consumer, partitions: list[TopicPartition]) -> None:
+        owned.update(f"{it.topic}-{it.partition}" for it in partitions)
+        print(time.time_ns() // 1000, *owned, flush=True)
+
+    def lose(_: Consumer, partitions: list[TopicPartition]) -> None:
+        owned.difference_update(f"{it.topic}-{it.partition}" for it in partitions)
+        print(time.time_ns() // 1000, *owned, flush=True)
+
+    config = dict(setting.split("=", 1) for setting in settings)
+    consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": group, **config})
+    consumer.subscribe([topic], on_assign=gain, on_revoke=lose, on_lost=lose)
+    while not stopped.is_set():
+        if stuck.is_set():
+            time.sleep(0.1)
+        elif (message := consumer.poll(0.1)) is not None and message.error() is not None:
+            print(message.error(), file=sys.stderr)
+    consumer.close()
+
+
 if __name__ == "__main__":
-    {"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])
+    if sys.argv[1] == "member":
+        member(*sys.argv[2:])
+    else:
+        {"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])

@@ -24,6 +24,10 @@ var codecs = map[string]kgo.CompressionCodec{
 }
 
 func main() {
+	if os.Args[1] == "member" {
+		member(os.Args[2], os.Args[3], os.Args[4], os.Args[5:])
+		return
+	}
 	commands := map[string]func(bootstrap, topic, argument string){"produce": produce, "consume": consume}
 	commands[os.Args[1]](os.Args[2], os.Args[3], os.Args[4])
 }

@@ -62,6 +62,13 @@ pub async fn the_versions_that_old_librdkafka_looks_for_are_advertised(
         (CreateTopics, 2),
         (DeleteTopics, 1),
         (DescribeConfigs, 1),
+        (FindCoordinator, 0),
+        (JoinGroup, 0),
+        (SyncGroup, 0),
+        (Heartbeat, 0),
+        (LeaveGroup, 0),
+        (OffsetCommit, 2),
+        (OffsetFetch, 1),
         (Metadata, 0),
         (Metadata, 10),
     ];

@@ -5,6 +5,7 @@
 
 mod connections;
 mod fetch;
+mod groups;
 mod idempotence;
 mod metadata;
 mod offsets;
@@ -18,6 +19,10 @@ use requests::Scene;
 
 async fn start(builder: ClusterBuilder) -> Result<Cluster> {
     let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    let builder = builder
+        .set("offsets.topic.num.partitions", 3)
+        .set("group.initial.rebalance.delay.ms", 0)
+        .set("group.min.session.timeout.ms", 100);
     builder.racks(&["a", "b", "c"]).set("replica.selector.class", selector).start().await
 }
 
@@ -71,5 +76,16 @@ checks! {
     fetch::a_session_reports_only_what_changed,
     fetch::a_session_starves_no_partition,
     fetch::a_consumer_is_sent_to_the_follower_in_its_rack,
+    groups::a_new_member_is_given_its_id_first_from_version_4,
+    groups::an_id_that_is_never_used_expires,
+    groups::joins_and_syncs_wait_for_the_whole_group,
+    groups::a_waiting_member_outlives_its_session_and_a_late_one_is_dropped,
+    groups::the_protocol_is_chosen_by_vote_among_those_that_all_offer,
+    groups::a_member_that_never_syncs_is_dropped,
+    groups::a_static_member_comes_back_without_a_rebalance,
+    groups::only_current_members_commit_unless_the_group_is_empty,
+    groups::an_offset_keeps_its_metadata_and_leader_epoch,
+    groups::another_broker_says_that_it_is_not_the_coordinator,
+    groups::the_offsets_of_a_deleted_topic_go_with_it,
     offsets::offsets_are_found_by_position_and_by_time,
 }
