@@ -85,7 +85,13 @@ impl StockClient {
     }
 
     /// The command that stays in a group, and prints what it owns.
-    pub fn member(self, bootstrap: &str, topic: &str, group: &str, settings: &[&str]) -> Result<Command> {
+    pub fn member(
+        self,
+        bootstrap: &str,
+        topic: &str,
+        group: &str,
+        settings: &[&str],
+    ) -> Result<Command> {
         let mut command = self.program()?;
         command.args(["member", bootstrap, topic, group]).args(settings);
         Ok(command)

@@ -34,6 +34,10 @@ impl<'a> Reader<'a> {
         self.take(N)?.try_into().map_err(|_| CUT_OFF)
     }
 
+    pub fn i8(&mut self) -> Result<i8, Malformed> {
+        self.fixed().map(i8::from_be_bytes)
+    }
+
     pub fn i16(&mut self) -> Result<i16, Malformed> {
         self.fixed().map(i16::from_be_bytes)
     }
@@ -123,6 +127,21 @@ impl Writer {
         Self { bytes, flexible: version >= flexible_from }
     }
 
+    /// For the inside of a tagged field.
+    pub fn field() -> Self {
+        Self { bytes: Vec::new(), flexible: true }
+    }
+
+    pub fn i8(&mut self, value: i8) -> &mut Self {
+        self.bytes.put_i8(value);
+        self
+    }
+
+    pub fn uuid(&mut self, value: Uuid) -> &mut Self {
+        self.bytes.put_slice(value.as_bytes());
+        self
+    }
+
     pub fn i32(&mut self, value: i32) -> &mut Self {
         self.bytes.put_i32(value);
         self
@@ -174,6 +193,12 @@ impl Writer {
         let items = items.into_iter();
         self.length(items.len());
         items.fold(self, &mut item)
+    }
+
+    /// Ends a flexible structure with no tagged field.
+    pub fn end(&mut self) -> &mut Self {
+        self.varint(0);
+        self
     }
 
     /// Ends a flexible structure with one tagged field.

@@ -52,6 +52,15 @@ pub struct Context<'a> {
 pub trait Topics {
     /// The topic with this name.
     fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
+
+    /// The topic with this id.
+    fn with_id(&self, id: Uuid) -> Option<TopicInfo<'_>>;
+
+    /// Every topic.
+    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
+
+    /// A number that changes whenever the topics do, and perhaps more often.
+    fn version(&self) -> u64;
 }
 
 /// What a coordinator needs to know of a topic.

@@ -124,3 +124,32 @@ where
     let response = handler(call, decode_request(body, version)?);
     Ok(async move { Ok(encode_response(correlation_id, version, &response.await)?.into()) }.boxed())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::SERVED;
+
+    const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
+
+    #[test]
+    fn the_docs_list_every_served_api_with_its_versions() {
+        let mut served = SERVED.to_vec();
+        served.sort_by_key(|(key, _)| *key as i16);
+        let mut table = String::from("| Key | API | Versions |\n|---|---|---|\n");
+        for (key, versions) in served {
+            let versions = match versions.into_inner() {
+                (first, last) if first == last => first.to_string(),
+                (first, last) => format!("{first} to {last}"),
+            };
+            table += &format!("| {} | {key:?} | {versions} |\n", key as i16);
+        }
+        let page = std::fs::read_to_string(DOCS).unwrap();
+        let (before, rest) = page.split_once("<!-- apis -->").unwrap();
+        let (_, after) = rest.split_once("<!-- /apis -->").unwrap();
+        let expected = format!("{before}<!-- apis -->\n{table}<!-- /apis -->{after}");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            return std::fs::write(DOCS, expected).unwrap();
+        }
+        assert!(page == expected, "stale: run UPDATE_DOCS=1 cargo test -p evenkeel-broker docs");
+    }
+}

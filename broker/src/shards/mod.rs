@@ -7,7 +7,7 @@ mod shard;
 use std::sync::Arc;
 
 use evenkeel_coordinator::{Context, Machine, TopicInfo, Topics, partition_for};
-use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic};
+use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic, TopicId};
 use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
@@ -96,6 +96,18 @@ impl ClusterTopics {
 impl Topics for ClusterTopics {
     fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
         self.0.topic_named(name).map(info)
+    }
+
+    fn with_id(&self, id: TopicId) -> Option<TopicInfo<'_>> {
+        self.0.topic(id).map(info)
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
+        Box::new(self.0.topics().map(info))
+    }
+
+    fn version(&self) -> u64 {
+        self.0.version()
     }
 }
 

@@ -136,7 +136,8 @@ async fn a_compacted_log_loads_the_last_offset_and_no_deleted_group() -> Result<
     cluster.restart(0).await?;
     assert_eq!(first_answer(&client).await?, 200);
     let listed = coordinator(&client, GROUP).await?.send(&ListGroupsRequest::default()).await?;
-    let listed: Vec<_> = listed.groups.iter().map(|it| (&**it.group_id, &*it.group_state)).collect();
+    let listed: Vec<_> =
+        listed.groups.iter().map(|it| (&**it.group_id, &*it.group_state)).collect();
     assert_eq!(listed, [(GROUP, "Stable")]);
     Ok(())
 }

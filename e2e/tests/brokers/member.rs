@@ -73,7 +73,10 @@ impl Member {
     }
 
     /// Joins again for a newcomer, and gives both answers.
-    pub async fn admit(&mut self, new: &mut Self) -> Result<(JoinGroupResponse, JoinGroupResponse)> {
+    pub async fn admit(
+        &mut self,
+        new: &mut Self,
+    ) -> Result<(JoinGroupResponse, JoinGroupResponse)> {
         let rejoin = async {
             self.hear_of_rebalance().await?;
             self.join().await

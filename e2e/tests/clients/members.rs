@@ -25,6 +25,10 @@ impl Group {
     pub async fn start(brokers: i32) -> Result<Self> {
         let builder = ClusterBuilder::new(Flavor::under_test(), brokers)
             .set("offsets.topic.num.partitions", 1)
+            .set("group.consumer.min.heartbeat.interval.ms", 200)
+            .set("group.consumer.heartbeat.interval.ms", 200)
+            .set("group.consumer.min.session.timeout.ms", 10_000)
+            .set("group.consumer.session.timeout.ms", 10_000)
             .set("group.initial.rebalance.delay.ms", 0);
         let cluster = builder.start().await?;
         let client = cluster.client();
@@ -61,7 +65,10 @@ impl Group {
             sizes.sort_unstable();
             let distinct = owned.iter().flatten().collect::<BTreeSet<_>>().len();
             let logs: String = self.members.iter().map(Process::stderr).collect();
-            ensure!(sizes == counts && distinct == counts.iter().sum(), "{owned:?}\n{logs}");
+            ensure!(
+                sizes == counts && distinct == counts.iter().sum::<usize>(),
+                "{owned:?}\n{logs}"
+            );
             Ok(owned)
         })
         .await

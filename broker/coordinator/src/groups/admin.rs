@@ -1,11 +1,13 @@
-//! ListGroups, DescribeGroups and DeleteGroups.
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup as DescribedConsumers;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest};
 use kafka_protocol::protocol::StrBytes;
 
+use super::consumer::ConsumerGroup;
 use super::{Groups, text};
 use crate::Context;
 
@@ -15,10 +17,13 @@ impl Groups {
         let passes = |filter: &[StrBytes], value: &str| {
             filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
         };
-        let all = self
-            .groups
-            .iter()
-            .map(|(id, group)| group.classic.listed().with_group_id(GroupId(text(id))));
+        let all = self.groups.iter().map(|(id, group)| {
+            group
+                .consumer
+                .as_ref()
+                .map_or_else(|| group.classic.listed(), ConsumerGroup::listed)
+                .with_group_id(GroupId(text(id)))
+        });
         all.filter(|group| passes(&request.states_filter, &group.group_state))
             .filter(|group| passes(&request.types_filter, &group.group_type))
             .collect()
@@ -26,7 +31,14 @@ impl Groups {
 
     /// A classic group with its members, if there is one with this id.
     pub fn describe(&self, id: &str) -> Option<DescribedGroup> {
-        Some(self.groups.get(id)?.classic.described().with_group_id(GroupId(text(id))))
+        let group = self.groups.get(id).filter(|group| group.consumer.is_none())?;
+        Some(group.classic.described().with_group_id(GroupId(text(id))))
+    }
+
+    /// A consumer group with its members, if there is one with this id.
+    pub fn describe_consumers(&self, cx: Context<'_>, id: &str) -> Option<DescribedConsumers> {
+        let group = self.groups.get(id)?.consumer.as_ref()?;
+        Some(group.described(cx.topics).with_group_id(GroupId(text(id))))
     }
 
     /// Deletes a group that has no members, with its offsets.

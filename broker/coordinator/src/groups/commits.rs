@@ -104,8 +104,18 @@ impl Groups {
         cx: Context<'_>,
         request: &OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
+        let group = self.groups.get(request.group_id.as_str());
+        if let Some(consumer) = group.and_then(|group| group.consumer.as_ref())
+            && (request.member_id.as_ref().is_some_and(|id| !id.is_empty())
+                || request.member_epoch >= 0)
+        {
+            consumer.check_epoch(
+                request.member_id.as_deref().unwrap_or_default(),
+                request.member_epoch,
+            )?;
+        }
         let none = Offsets::default();
-        let offsets = self.groups.get(request.group_id.as_str()).map_or(&none, |it| &it.offsets);
+        let offsets = group.map_or(&none, |it| &it.offsets);
         let is_current = |topic: &str, committed: &Committed| {
             cx.topics.named(topic).is_some_and(|topic| committed.is_for(topic.id))
         };
@@ -195,7 +205,7 @@ fn delete_offsets(
     scope: &mut Scope<'_>,
     request: &OffsetDeleteRequest,
 ) -> Result<OffsetDeleteResponse, ResponseError> {
-    if group.has_members() && !group.classic.is_of_consumers() {
+    if group.classic.has_members() && !group.classic.is_of_consumers() {
         return Err(ResponseError::NonEmptyGroup);
     }
     let subscribed = group.subscribed_topics();

@@ -6,10 +6,13 @@
 mod admin;
 mod classic;
 mod commits;
+mod consumer;
 mod group;
 mod offsets;
 mod records;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +23,7 @@ use uuid::Uuid;
 
 pub use classic::refuse_join;
 pub use commits::refuse_commit;
+pub use consumer::refuse_heartbeat;
 
 use crate::{Context, Machine, Malformed, Outbox};
 use group::Group;
@@ -36,6 +40,12 @@ pub struct Config {
     pub max_session_timeout_ms: u64,
     /// `group.max.size`.
     pub max_members: usize,
+    /// `group.consumer.max.size`.
+    pub max_consumers: usize,
+    /// `group.consumer.session.timeout.ms`.
+    pub consumer_session_timeout_ms: u64,
+    /// `group.consumer.heartbeat.interval.ms`.
+    pub consumer_heartbeat_interval_ms: i32,
     /// `max.groups.per.partition`.
     pub max_groups: usize,
     /// `offset.metadata.max.bytes`.
@@ -129,11 +139,6 @@ impl Groups {
         }
     }
 
-    /// How many groups there are.
-    pub fn count(&self) -> usize {
-        self.groups.len()
-    }
-
     /// Makes sure that a group exists. It goes again if the next [`Self::update`] leaves it blank.
     fn admit(&mut self, cx: Context<'_>, id: &str) -> Result<(), ResponseError> {
         if self.groups.contains_key(id) {
@@ -159,6 +164,9 @@ impl Groups {
         let Self { config, groups, timers, member_ids, outbox, .. } = self;
         let group = groups.get_mut(group_id)?;
         let result = work(group, &mut Scope { group_id, cx, config, member_ids, outbox });
+        if let Some(consumer) = &mut group.consumer {
+            outbox.write(std::mem::take(&mut consumer.records));
+        }
         let due_ms = group.next_timeout_ms();
         if due_ms != group.booked_ms {
             if let Some(booked_ms) = std::mem::replace(&mut group.booked_ms, due_ms) {

@@ -6,11 +6,47 @@ use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
 const LEGACY_OFFSET: i16 = 0;
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
+const EPOCH: i16 = 3;
+const PROFILE: i16 = 5;
+const TARGET_EPOCH: i16 = 6;
+const TARGET: i16 = 7;
+const ASSIGNMENT: i16 = 8;
 
 /// What a record of a group is about.
 pub(super) enum Key {
     Offset { topic: String, index: i32 },
     Classic,
+    Consumer(GroupPart),
+    Member(String, MemberPart),
+}
+
+/// The records of a consumer group as a whole.
+#[derive(Clone, Copy)]
+#[repr(i16)]
+pub(super) enum GroupPart {
+    Epoch = EPOCH,
+    TargetEpoch = TARGET_EPOCH,
+}
+
+/// The records of each member of a consumer group.
+#[derive(Clone, Copy)]
+#[repr(i16)]
+pub(super) enum MemberPart {
+    Profile = PROFILE,
+    Target = TARGET,
+    Assignment = ASSIGNMENT,
+}
+
+impl GroupPart {
+    pub fn key(self, group: &str) -> Vec<u8> {
+        Writer::versioned(self as i16, NEVER_FLEXIBLE).string(group).finish()
+    }
+}
+
+impl MemberPart {
+    pub fn key(self, group: &str, member: &str) -> Vec<u8> {
+        Writer::versioned(self as i16, NEVER_FLEXIBLE).string(group).string(member).finish()
+    }
 }
 
 impl Key {
@@ -22,6 +58,11 @@ impl Key {
                 (key.string()?, Self::Offset { topic: key.string()?, index: key.i32()? })
             }
             CLASSIC => (key.string()?, Self::Classic),
+            EPOCH => (key.string()?, Self::Consumer(GroupPart::Epoch)),
+            TARGET_EPOCH => (key.string()?, Self::Consumer(GroupPart::TargetEpoch)),
+            PROFILE => (key.string()?, Self::Member(key.string()?, MemberPart::Profile)),
+            TARGET => (key.string()?, Self::Member(key.string()?, MemberPart::Target)),
+            ASSIGNMENT => (key.string()?, Self::Member(key.string()?, MemberPart::Assignment)),
             _ => return Ok(None),
         }))
     }

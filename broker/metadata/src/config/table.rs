@@ -100,6 +100,12 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The most that one fetch returns, beyond its first batch."),
     broker("follower.replication.throttled.rate", Long(0), NEVER, Dynamic)
         .doc("Bytes a second that a broker copies for throttled replicas."),
+    broker("group.consumer.heartbeat.interval.ms", Int(1), Some("5000"), Static)
+        .doc("The time between heartbeats under `group.protocol=consumer`."),
+    broker("group.consumer.max.size", Int(1), Some("2147483647"), Static)
+        .doc("The most members in a group with `group.protocol=consumer`."),
+    broker("group.consumer.session.timeout.ms", Int(1), Some("45000"), Static)
+        .doc("The silence after which a member with `group.protocol=consumer` is dropped."),
     broker("group.initial.rebalance.delay.ms", Int(0), Some("3000"), Static)
         .doc("How long an empty group waits for more members."),
     broker("group.max.session.timeout.ms", Int(1), Some("1800000"), Static)

@@ -81,6 +81,12 @@ pub struct BrokerConfig {
     pub fetch_max_bytes: usize,
     /// `follower.replication.throttled.rate`.
     pub follower_throttled_rate: Option<u64>,
+    /// `group.consumer.heartbeat.interval.ms`.
+    pub group_consumer_heartbeat_interval: Duration,
+    /// `group.consumer.max.size`.
+    pub group_consumer_max_size: usize,
+    /// `group.consumer.session.timeout.ms`.
+    pub group_consumer_session_timeout: Duration,
     /// `group.initial.rebalance.delay.ms`.
     pub group_initial_rebalance_delay: Duration,
     /// `group.max.session.timeout.ms`.
@@ -282,6 +288,13 @@ impl Layers<'_> {
             disk_reserve_bytes: read.text("disk.reserve.bytes").and_then(|n| n.parse().ok()),
             fetch_max_bytes: read.get("fetch.max.bytes"),
             follower_throttled_rate: read.limit("follower.replication.throttled.rate"),
+            group_consumer_heartbeat_interval: Duration::from_millis(
+                read.get("group.consumer.heartbeat.interval.ms"),
+            ),
+            group_consumer_max_size: read.get("group.consumer.max.size"),
+            group_consumer_session_timeout: Duration::from_millis(
+                read.get("group.consumer.session.timeout.ms"),
+            ),
             group_initial_rebalance_delay: Duration::from_millis(
                 read.get("group.initial.rebalance.delay.ms"),
             ),

@@ -6,6 +6,7 @@
 
 mod configs;
 mod describe;
+mod groups;
 mod moves;
 mod run;
 mod topics;
@@ -43,6 +44,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker leader.imbalance.per.broker.percentage",
         "broker log.scrub.bytes.per.second",
         "broker log.scrub.interval.ms",
+        "broker max.groups.per.partition",
         "broker max.partitions",
         "broker queued.max.request.bytes",
     ]),
@@ -57,6 +59,7 @@ async fn script(run: &mut Run) -> Result<()> {
     configs::alter_configs(run).await?;
     describe::all(run, "all up").await?;
     describe::auto_creation(run).await?;
+    groups::all(run).await?;
     moves::with_all_up(run).await?;
     // From here on broker 2 is down, and then gone.
     moves::with_one_down(run).await?;
@@ -68,6 +71,9 @@ async fn start(builder: ClusterBuilder) -> Result<Cluster> {
     let builder = builder
         .racks(&["a", "b", "c"])
         .set("default.replication.factor", 2)
+        .set("group.initial.rebalance.delay.ms", 0)
+        .set("offsets.topic.num.partitions", 1)
+        .set("offsets.topic.replication.factor", 1)
         .set("min.insync.replicas", 1)
         .set("broker.session.timeout.ms", 9000)
         .set("log.retention.minutes", 600)

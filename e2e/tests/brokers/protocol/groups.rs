@@ -116,7 +116,9 @@ pub async fn a_static_member_comes_back_without_a_rebalance(scene: &mut Scene) -
     Ok(())
 }
 
-pub async fn only_current_members_commit_unless_the_group_is_empty(scene: &mut Scene) -> Result<()> {
+pub async fn only_current_members_commit_unless_the_group_is_empty(
+    scene: &mut Scene,
+) -> Result<()> {
     let topic = &scene.topic;
     let mut outsider = member(scene).await?;
     assert_eq!(outsider.commit(topic, 1).await?, 0);

@@ -9,11 +9,11 @@ use super::{Classic, Phase, refuse_join};
 use crate::Ticket;
 use crate::groups::{Caller, Scope, subscription, text};
 
-const FIRST_ID_REQUIRED_VERSION: i16 = 4;
+pub(in crate::groups) const FIRST_ID_REQUIRED_VERSION: i16 = 4;
 const FIRST_SKIP_ASSIGNMENT_VERSION: i16 = 9;
 
 /// A group is stored as one record, which has to stay small enough to replicate.
-pub(super) const MAX_GROUP_BYTES: usize = 16 << 20;
+pub(in crate::groups) const MAX_GROUP_BYTES: usize = 16 << 20;
 /// A client that never uses the ids that it asks for can make the group hold no more than this.
 const MAX_PROMISED_IDS: usize = 10_000;
 /// With a dash and a UUID, this fills a Kafka string.
@@ -204,7 +204,10 @@ impl Classic {
 }
 
 /// Clients rely on a static member's id beginning with its instance id.
-fn new_id(scope: &mut Scope<'_>, member: &Member) -> Result<String, ResponseError> {
+pub(in crate::groups) fn new_id(
+    scope: &mut Scope<'_>,
+    member: &Member,
+) -> Result<String, ResponseError> {
     let prefix = match &member.instance_id {
         Some(id) if id.len() > MAX_INSTANCE_ID_BYTES => return Err(ResponseError::InvalidRequest),
         Some(id) => id,

@@ -10,10 +10,10 @@ use crate::Ticket;
 use crate::groups::{Caller, Scope};
 
 /// Each protocol that a member offers, best first, with its metadata.
-pub(super) type Protocols = IndexMap<String, Bytes>;
+pub(in crate::groups) type Protocols = IndexMap<String, Bytes>;
 
 #[derive(Default)]
-pub(super) struct Member {
+pub(in crate::groups) struct Member {
     pub instance_id: Option<String>,
     pub client_id: String,
     pub host: String,

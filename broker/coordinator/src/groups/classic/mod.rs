@@ -23,7 +23,9 @@ pub use requests::refuse_join;
 use super::group::Claim;
 use super::subscription::{self, CONSUMER};
 use super::{Scope, text};
-use member::Member;
+use crate::Record;
+pub(super) use join::{FIRST_ID_REQUIRED_VERSION, MAX_GROUP_BYTES, new_id};
+pub(super) use member::{Member, Protocols};
 
 /// The members of a classic group. A group that only stores offsets has a blank one.
 #[derive(Default)]
@@ -100,6 +102,22 @@ impl Classic {
 
     pub fn is_of_consumers(&self) -> bool {
         self.protocol_type == CONSUMER
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    pub fn members(&self) -> &IndexMap<String, Member> {
+        &self.members
+    }
+
+    /// Tells all who wait to join again, and gives the group's tombstone.
+    pub fn dissolve(mut self, scope: &mut Scope<'_>) -> Option<Record> {
+        for (id, member) in &mut self.members {
+            member.turn_away(scope, id, ResponseError::RebalanceInProgress);
+        }
+        self.tombstone(scope.group_id)
     }
 
     /// When its members last changed, by the wall clock.

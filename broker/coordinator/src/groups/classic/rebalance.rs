@@ -58,7 +58,7 @@ impl Classic {
         let present = self.members.iter().filter(|(_, it)| it.joining.is_some()).map(|(id, _)| id);
         let leader = present.min_by_key(|id| !self.is_leader(id)).cloned();
         if leader.is_none() && !self.members.is_empty() {
-            // Nobody is here to assign. The next to join or to expire ends the wait.
+            // Nobody is here to assign. Wait on, at least until a session ends.
             let sessions = self.members.values().map(|member| member.session_ends_ms);
             let until_ms = self.rebalance_deadline_ms(scope).max(sessions.min().unwrap_or(0));
             self.phase = Phase::Joining { until_ms };

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 
+use crate::groups::consumer::ConsumerGroup;
 use crate::groups::group::Claim;
 use crate::groups::{Caller, Groups, code, text};
 use crate::{Context, Ticket};
@@ -46,21 +47,41 @@ impl Groups {
             self.admit(cx, &request.group_id)?;
         }
         let id = &request.group_id;
-        self.update(cx, id, |group, scope| group.classic.join(scope, caller, request, ticket))
-            .unwrap_or(UNKNOWN_MEMBER)
+        self.update(cx, id, |group, scope| {
+            // An empty group takes the protocol of whoever comes first.
+            if group
+                .consumer
+                .take_if(|it| !it.has_members() && request.member_id.is_empty())
+                .is_some()
+            {
+                scope.outbox.write(ConsumerGroup::tombstones(id).into());
+            }
+            match &mut group.consumer {
+                Some(group) if group.has_members() => group
+                    .classic_join(scope, caller, request)
+                    .map(|it| scope.outbox.reply(ticket, it)),
+                Some(_) => UNKNOWN_MEMBER,
+                None => group.classic.join(scope, caller, request, ticket),
+            }
+        })
+        .unwrap_or(UNKNOWN_MEMBER)
     }
 
     /// SyncGroup. Exactly one [`Reply::Sync`](crate::groups::Reply) follows, now or later.
     pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, ticket: Ticket) {
         let id = &request.group_id;
-        let outcome =
-            self.update(cx, id, |group, scope| group.classic.sync(scope, request, ticket));
+        let outcome = self.update(cx, id, |group, scope| match &mut group.consumer {
+            Some(group) => {
+                group.classic_sync(scope, request).map(|it| scope.outbox.reply(ticket, it))
+            }
+            None => group.classic.sync(scope, request, ticket),
+        });
         if let Err(error) = outcome.unwrap_or(UNKNOWN_MEMBER) {
             self.outbox.reply(ticket, SyncGroupResponse::default().with_error_code(error.code()));
         }
     }
 
-    /// Heartbeat. It writes nothing, and its answer need not wait for earlier writes.
+    /// Heartbeat. Its answer hands out nothing, so it need not wait for any write.
     pub fn heartbeat(
         &mut self,
         cx: Context<'_>,
@@ -71,8 +92,18 @@ impl Groups {
             instance_id: request.group_instance_id.as_deref(),
             generation: request.generation_id,
         };
-        let group = self.groups.get_mut(request.group_id.as_str());
-        group.map_or(UNKNOWN_MEMBER, |group| group.classic.heartbeat(cx.monotonic_ms, claim))
+        let id = request.group_id.as_str();
+        match self.groups.get_mut(id) {
+            Some(group) if group.consumer.is_none() => {
+                group.classic.heartbeat(cx.monotonic_ms, claim)
+            }
+            _ => self
+                .update(cx, id, |group, scope| {
+                    Some(group.consumer.as_mut()?.classic_heartbeat(scope, claim))
+                })
+                .flatten()
+                .unwrap_or(UNKNOWN_MEMBER),
+        }
     }
 
     /// LeaveGroup.
@@ -86,6 +117,12 @@ impl Groups {
         let is_batch = version >= FIRST_BATCH_LEAVE_VERSION;
         let leavers = if is_batch { &request.members[..] } else { &single };
         let outcomes = self.update(cx, &request.group_id, |group, scope| {
+            if let Some(group) = &mut group.consumer {
+                let leave = |it: &MemberIdentity| {
+                    group.classic_leave(scope, &it.member_id, it.group_instance_id.as_deref())
+                };
+                return leavers.iter().map(leave).map(code).collect();
+            }
             let classic = &mut group.classic;
             let leave = |it: &MemberIdentity| {
                 classic.leave(scope, &it.member_id, it.group_instance_id.as_deref())

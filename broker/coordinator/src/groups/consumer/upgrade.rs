@@ -1,0 +1,53 @@
+//! Turning a classic group into a consumer group while its members go on reading.
+
+use kafka_protocol::ResponseError;
+
+use super::ConsumerGroup;
+use super::classic_members::{profile_of, with_ids};
+use super::heartbeat::Refusal;
+use super::member::Member;
+use crate::groups::classic::Classic;
+use crate::groups::{Scope, subscription};
+
+impl ConsumerGroup {
+    /// Takes a classic group's members over, each with its partitions, and leaves that blank.
+    pub(super) fn replacing(classic: &mut Classic, scope: &mut Scope<'_>) -> Result<Self, Refusal> {
+        let mut group = match classic.has_members() {
+            true => Self::with_members_of(classic, scope).ok_or_else(|| {
+                let why = "The group can't be upgraded: its members are no consumers, or their assignor passes data of its own.";
+                Refusal(ResponseError::GroupIdNotFound, why.to_owned())
+            })?,
+            false => Self::new(scope),
+        };
+        group.records.extend(std::mem::take(classic).dissolve(scope));
+        Ok(group)
+    }
+
+    fn with_members_of(classic: &Classic, scope: &Scope<'_>) -> Option<Self> {
+        classic.is_of_consumers().then_some(())?;
+        let (epoch, topics) = (classic.generation(), scope.cx.topics);
+        let mut group = Self { epoch, target_epoch: epoch, ..Self::default() };
+        let mut claims = Vec::new();
+        for (id, old) in classic.members() {
+            let (profile, claimed) = profile_of(old, topics)?;
+            let mut member = Member::default();
+            member.assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
+            member.assigned.retain(|&partition| group.held.insert(partition));
+            member.target.clone_from(&member.assigned);
+            (member.profile, member.epoch, member.owns_all_since) = (profile, epoch, epoch);
+            member.heard(scope);
+            group.members.insert(id.clone(), member);
+            claims.push((id, claimed));
+        }
+        // A cooperative member may still be reading what its last assignment took away.
+        for (id, mut claimed) in claims {
+            let member = group.members.get_mut(id)?;
+            claimed.retain(|&partition| group.held.insert(partition));
+            member.revoking = claimed;
+            group.records.extend(member.records(scope.group_id, id));
+        }
+        group.refresh_topics(scope, true);
+        group.retarget(scope);
+        Some(group)
+    }
+}

@@ -1,0 +1,234 @@
+use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use proptest::prelude::*;
+
+use super::*;
+use crate::groups::subscription::{encode_assignment, plain_assignment};
+
+type Owned = BTreeSet<(Uuid, i32)>;
+
+/// A client that acts on an answer at once, and sends all its fields each time.
+struct Consumer {
+    request: ConsumerGroupHeartbeatRequest,
+    owned: Owned,
+}
+
+impl Consumer {
+    fn new(id: &str, topics: &[&str]) -> Self {
+        let request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(GroupId(GROUP.into()))
+            .with_member_id(text(id))
+            .with_rebalance_timeout_ms(REBALANCE_MS as i32)
+            .with_subscribed_topic_names(Some(
+                topics.iter().map(|it| TopicName(text(it))).collect(),
+            ));
+        Self { request, owned: Owned::new() }
+    }
+
+    fn send(&mut self, rig: &mut Rig) -> ConsumerGroupHeartbeatResponse {
+        let owned = self.owned.iter().map(|&(id, index)| {
+            TopicPartitions::default().with_topic_id(id).with_partitions(vec![index])
+        });
+        self.request.topic_partitions = Some(owned.collect());
+        rig.call(|groups, cx| groups.consumer_heartbeat(cx, caller(1), &self.request))
+    }
+
+    /// Gives the error code.
+    fn beat(&mut self, rig: &mut Rig) -> i16 {
+        let response = self.send(rig);
+        self.request.member_epoch = response.member_epoch.max(0);
+        let topics = response.assignment.into_iter().flat_map(|it| it.topic_partitions);
+        self.owned = topics
+            .flat_map(|it| it.partitions.into_iter().map(move |index| (it.topic_id, index)))
+            .collect();
+        response.error_code
+    }
+
+    fn commit(&self, rig: &mut Rig, epoch: i32) -> i16 {
+        let request = committing("orders").with_member_id(self.request.member_id.clone());
+        rig.commit(&request.with_generation_id_or_member_epoch(epoch))
+    }
+}
+
+/// Gives how many partitions each ends up with.
+fn converge(rig: &mut Rig, members: &mut [Consumer]) -> Vec<usize> {
+    for _ in 0..5 {
+        for member in &mut *members {
+            member.beat(rig);
+        }
+    }
+    members.iter().map(|member| member.owned.len()).collect()
+}
+
+#[test]
+fn a_partition_moves_only_once_its_owner_has_let_go() {
+    let mut rig = Rig::new();
+    let (mut a, mut b) = (Consumer::new("a", &["orders"]), Consumer::new("b", &["orders"]));
+    a.beat(&mut rig);
+    b.beat(&mut rig);
+    a.send(&mut rig);
+    rig.fail_over();
+    b.beat(&mut rig);
+    assert_eq!(
+        (a.owned.len(), b.owned.len(), rig.state().unwrap().as_str()),
+        (6, 0, "Reconciling")
+    );
+    assert_eq!(converge(&mut rig, &mut [a, b]), [3, 3]);
+    assert_eq!(rig.state().unwrap(), "Stable");
+}
+
+#[test]
+fn a_member_that_does_not_let_go_in_time_is_dropped() {
+    let mut rig = Rig::new();
+    let (mut a, mut b) = (Consumer::new("a", &["orders"]), Consumer::new("b", &["orders"]));
+    a.beat(&mut rig);
+    for _ in 0..REBALANCE_MS / 5000 {
+        assert_eq!((b.beat(&mut rig), a.send(&mut rig).error_code, b.owned.len()), (0, 0, 0));
+        rig.pass(5000);
+    }
+    assert_eq!((a.beat(&mut rig), b.beat(&mut rig), b.owned.len()), (25, 0, 6));
+}
+
+#[test]
+fn an_old_epoch_may_commit_until_its_member_loses_a_partition() {
+    let mut rig = Rig::new();
+    let mut members = vec![Consumer::new("a", &["orders"]), Consumer::new("b", &["stock"])];
+    members[0].beat(&mut rig);
+    let first = members[0].request.member_epoch;
+    converge(&mut rig, &mut members);
+    assert!(members[0].request.member_epoch > first);
+    assert_eq!(members[0].commit(&mut rig, first), 0);
+    members.push(Consumer::new("c", &["orders"]));
+    converge(&mut rig, &mut members);
+    assert_eq!(members[0].commit(&mut rig, first), 113);
+}
+
+#[test]
+fn a_regular_expression_follows_the_topics_whose_whole_name_it_matches() {
+    let mut rig = Rig::new();
+    let mut members = [Consumer::new("a", &[])];
+    members[0].request.subscribed_topic_regex = Some(r"stock|orders-\d+".into());
+    assert_eq!(converge(&mut rig, &mut members), [2]);
+    rig.create_topic("orders-1", 3);
+    rig.create_topic("stocks", 1);
+    assert_eq!(converge(&mut rig, &mut members), [5]);
+    members[0].request.subscribed_topic_regex = Some("a)|(b".into());
+    assert_eq!(members[0].beat(&mut rig), 128);
+}
+
+#[test]
+fn a_static_member_hands_its_partitions_to_its_next_process() {
+    let mut rig = Rig::new();
+    let [mut old, mut new, other] =
+        ["old", "new", "other"].map(|id| Consumer::new(id, &["orders"]));
+    (old.request.instance_id, new.request.instance_id) = (Some("pod".into()), Some("pod".into()));
+    let mut members = [old, other];
+    converge(&mut rig, &mut members);
+    let [mut old, other] = members;
+    assert_eq!(new.beat(&mut rig), 111);
+    old.request.member_epoch = -2;
+    old.send(&mut rig);
+    rig.fail_over();
+    assert_eq!((new.beat(&mut rig), &new.owned), (0, &old.owned));
+    assert_eq!(new.request.member_epoch, other.request.member_epoch, "nobody else notices");
+    assert_eq!(old.send(&mut rig).error_code, 82);
+}
+
+#[test]
+fn range_lines_up_the_partitions_of_topics_of_one_size() {
+    let mut rig = Rig::new();
+    rig.create_topic("stock", 6);
+    let mut members = ["a", "b", "c", "d"].map(|id| Consumer::new(id, &["orders", "stock"]));
+    members[0].request.server_assignor = Some("range".into());
+    assert_eq!(converge(&mut rig, &mut members), [4, 4, 2, 2]);
+    let indexes = |it: &Consumer| it.owned.iter().map(|(_, index)| *index).collect::<Vec<_>>();
+    assert_eq!(
+        members.each_ref().map(indexes),
+        [vec![0, 1, 0, 1], vec![2, 3, 2, 3], vec![4, 4], vec![5, 5]]
+    );
+}
+
+#[test]
+fn a_classic_group_is_upgraded_while_its_member_reads_on() {
+    let mut rig = Rig::new();
+    let old = rig.join_now(&joining("orders"));
+    rig.sync(&old, &encode_assignment(&vec![("orders".into(), (0..6).collect())]));
+    let mut new = [Consumer::new("new", &["orders"])];
+    assert_eq!(converge(&mut rig, &mut new), [0]);
+    rig.fail_over();
+
+    assert_eq!(rig.heartbeat(&old), 27);
+    let old = rig.join_now(&rejoining(&old));
+    let sync = rig.sync(&old, b"");
+    assert_eq!(plain_assignment(&rig.synced(sync).unwrap().assignment).unwrap()[0].1.len(), 3);
+    assert_eq!((converge(&mut rig, &mut new), rig.heartbeat(&old)), (vec![3], 0));
+
+    rig.pass(SESSION_MS);
+    assert_eq!(rig.settle(&joining("orders")).generation_id, 1, "an empty group is classic again");
+    rig.fail_over();
+    assert_eq!(rig.groups.describe(GROUP).unwrap().members.len(), 1);
+}
+
+#[test]
+fn a_group_whose_assignor_passes_its_own_data_stays_classic() {
+    let mut rig = Rig::new();
+    let old = rig.join_now(&joining("orders"));
+    rig.sync(&old, b"\0\0\0\0\0\0\0\0\0\x01x");
+    assert_eq!((Consumer::new("new", &["orders"]).beat(&mut rig), rig.heartbeat(&old)), (69, 0));
+}
+
+proptest! {
+    #[test]
+    fn uniform_is_even_and_a_newcomer_takes_only_its_share(orders in 1..30, stock in 1..30, size in 1..8usize) {
+        let mut rig = Rig::new();
+        rig.create_topic("orders", orders);
+        rig.create_topic("stock", stock);
+        let mut members = Vec::new();
+        for count in 1..=size {
+            let before: Vec<_> = members.iter().map(|it: &Consumer| it.owned.clone()).collect();
+            members.push(Consumer::new(&count.to_string(), &["orders", "stock"]));
+            let (sizes, share) = (converge(&mut rig, &mut members), (orders + stock) as usize / count);
+            prop_assert!(sizes.iter().all(|size| (share..=share + 1).contains(size)), "{sizes:?}");
+            prop_assert_eq!(sizes[count - 1], share);
+            prop_assert!(members.iter().zip(before).all(|(it, before)| it.owned.is_subset(&before)));
+        }
+    }
+
+    #[test]
+    fn no_partition_has_two_owners_and_each_ends_with_one(
+        steps in prop::collection::vec((0..12u8, 0..4usize, 1..8i32), 0..80),
+    ) {
+        let mut rig = Rig::new();
+        let subscriptions = [&["orders", "stock"][..], &["orders"], &["stock"]];
+        let fresh = |who: usize, topics: usize| Consumer::new(&who.to_string(), subscriptions[topics % 3]);
+        let mut members: Vec<_> = (0..4).map(|who| fresh(who, who)).collect();
+        for (action, who, number) in steps {
+            let member = &mut members[who];
+            match action {
+                0 => drop(member.send(&mut rig)),
+                1 => rig.fail_over(),
+                2 => rig.create_topic("stock", number),
+                3 => member.request.subscribed_topic_names = fresh(who, number as usize).request.subscribed_topic_names,
+                4 => member.request.server_assignor = Some(["range", "uniform"][number as usize % 2].into()),
+                5 => {
+                    member.request.member_epoch = -1;
+                    member.beat(&mut rig);
+                }
+                _ => drop(member.beat(&mut rig)),
+            }
+            let all: Vec<_> = members.iter().flat_map(|it| &it.owned).collect();
+            prop_assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len());
+        }
+        let owned: usize = converge(&mut rig, &mut members).iter().sum();
+        let names = members.iter().flat_map(|it| it.request.subscribed_topic_names.iter().flatten());
+        let read = names.collect::<BTreeSet<_>>().into_iter().map(|it| rig.cluster.topics[it.as_str()].1);
+        prop_assert_eq!((owned as i32, rig.state().unwrap()), (read.sum(), "Stable".into()));
+
+        let describe = |rig: &mut Rig| rig.call(|groups, cx| groups.describe_consumers(cx, GROUP));
+        let before = describe(&mut rig);
+        rig.fail_over();
+        prop_assert_eq!(describe(&mut rig), before);
+        rig.pass(RETENTION_MS);
+        rig.fail_over();
+        prop_assert!(rig.log.iter().all(|record| record.value.is_none()));
+    }
+}
