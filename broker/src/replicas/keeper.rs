@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use evenkeel_log::{Log, Removal};
-use evenkeel_metadata::{Changes, ClusterState, PartitionId, Topic, TopicId};
+use evenkeel_metadata::{Changes, ClusterState, PartitionId, Request, Topic, TopicId};
 use evenkeel_replication::{Replica, log_config};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -62,7 +62,7 @@ impl Keeper {
         mut updates: UnboundedReceiver<Update>,
         stop: CancellationToken,
     ) -> bool {
-        let polls = tokio::spawn(polls::poll_forever(self.replicas.clone(), control));
+        let polls = tokio::spawn(polls::poll_forever(self.replicas.clone(), control.clone()));
         let mut chores = tokio::time::interval(CHORE_INTERVAL);
         loop {
             tokio::select! {
@@ -73,7 +73,7 @@ impl Keeper {
                     }
                     block_in_place(|| self.apply(state, changes));
                 }
-                _ = chores.tick() => self.do_chores(),
+                _ = chores.tick() => self.do_chores(&control),
                 () = stop.cancelled() => break,
             }
         }
@@ -258,13 +258,29 @@ impl Keeper {
         }
     }
 
-    fn do_chores(&mut self) {
+    fn do_chores(&mut self, control: &Control) {
         if !self.unopened.is_empty() {
             let changes = Changes { partitions: self.unopened.clone(), ..Changes::default() };
             block_in_place(|| self.apply(self.replicas.state(), changes));
+            self.give_up_unopened(control);
         }
         if self.replicas.shared.marks_moved.swap(false, Ordering::Relaxed) {
             block_in_place(|| self.save_marks());
+        }
+    }
+
+    /// Leaves the ISR of logs that can't be opened, so that another replica leads and `acks=all`
+    /// does not wait for this one. The next round of chores asks again if need be.
+    fn give_up_unopened(&self, control: &Control) {
+        let (cluster, broker) = (self.replicas.state(), self.replicas.me);
+        let others_can_go_on = |id: &PartitionId| {
+            cluster.partition(*id).is_some_and(|p| p.isr.len() > 1 && p.isr.contains(&broker))
+        };
+        let partitions: Vec<_> = self.unopened.iter().copied().filter(others_can_go_on).collect();
+        if let Some(broker_epoch) = control.broker_epoch().filter(|_| !partitions.is_empty()) {
+            let request = Request::ReplicasDamaged { broker, broker_epoch, partitions };
+            let control = control.clone();
+            tokio::spawn(async move { control.ask(request, CHORE_INTERVAL).await.ok() });
         }
     }
 

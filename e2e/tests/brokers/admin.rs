@@ -1,10 +1,11 @@
 //! What the admin requests promise beyond Apache Kafka's answers.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use anyhow::Result;
 use evenkeel_e2e::client::topic_name;
-use evenkeel_e2e::{Client, Cluster, kafka_error};
+use evenkeel_e2e::{Client, Cluster, Partition, kafka_error};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -42,6 +43,23 @@ async fn every_broker_takes_changes_and_gives_the_addresses_of_the_listener_that
         assert_eq!(client.brokers().await?, public);
         assert_eq!(Client::new(&internal[&id]).brokers().await?, internal);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_partition_is_led_by_another_replica_while_the_first_cannot_open_its_log()
+-> Result<()> {
+    let cluster = Cluster::evenkeel(3).start().await?;
+    let client = cluster.client();
+    let obstacle = cluster.broker(0).data_dir.join("orders-0");
+    fs::write(&obstacle, "a file where the folder should be")?;
+    let topic = create("orders").topics.remove(0).with_replication_factor(3);
+    client.connect().await?.send(&create("orders").with_topics(vec![topic])).await?;
+    let led = |it: &Partition| it.replicas[0] == 0 && it.isr == [1, 2] && it.leader.is_some();
+    client.wait_for("orders", 0, "the others go on", led).await?;
+    client.produce("orders", 0, &["one"]).await?;
+    fs::remove_file(&obstacle)?;
+    client.wait_until_in_sync("orders").await?;
     Ok(())
 }
 

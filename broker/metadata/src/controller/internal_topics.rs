@@ -36,8 +36,9 @@ impl Controller {
         for (id, partition) in topics.flat_map(Topic::partitions) {
             if partition.is_moving() {
                 self.internal_topics = Review::AfterMoves;
-                // A move to a broker that has left would never end.
-                if partition.adding.iter().any(|&broker| state.broker(broker).is_none()) {
+                // A move to a broker that is leaving might never end.
+                let leaves = |&id: &BrokerId| state.broker(id).is_none() || state.is_cordoned(id);
+                if partition.adding.iter().any(leaves) {
                     self.cancel(id, partition.clone()).ok();
                 }
             } else if let Some(target) = self.fitted(partition, &mut candidates) {

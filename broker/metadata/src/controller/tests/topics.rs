@@ -159,3 +159,16 @@ fn internal_topics_replace_the_replicas_of_an_unregistered_broker() {
     (0..2).for_each(|_| cluster.heal());
     assert_eq!(cluster.placement(CONSUMER_OFFSETS_TOPIC), [[0, 2, 3]]);
 }
+
+#[test]
+fn an_internal_topic_stops_growing_onto_a_broker_that_died_and_was_cordoned() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(topic(CONSUMER_OFFSETS_TOPIC)).unwrap();
+    cluster.start(1);
+    cluster.pass(50);
+    assert_eq!(cluster.p().adding, [1]);
+    cluster.kill(1);
+    cluster.cordon(1);
+    cluster.pass(100);
+    assert_eq!(cluster.state.partitions_on(1).count(), 0);
+}
