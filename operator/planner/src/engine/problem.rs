@@ -93,6 +93,19 @@ impl Problem {
         Self::lasting(Reason::Conflict, text)
     }
 
+    /// A cluster refuses a cancel while the old replicas are behind, which no edit of a plan cures.
+    pub fn failed_cancel(failure: &Failure) -> Self {
+        if failure.kind != FailureKind::Refused {
+            return Self::failed("cancel the move", failure, Reason::Refused);
+        }
+        let said = failure.message.trim_end_matches('.');
+        let text = format!(
+            "the move is not cancelled, since the cluster refuses ({said}); bring back its old \
+             replicas, or let it finish"
+        );
+        Self::passing(Reason::BrokerDown, text)
+    }
+
     /// `doing` completes "could not …". `refusal` is the reason if the cluster said no.
     pub fn failed(doing: &str, failure: &Failure, refusal: Reason) -> Self {
         let said = failure.message.trim_end_matches('.');

@@ -74,14 +74,7 @@ impl Pass<'_> {
         if wanted {
             return Some((Phase::Running, self.why_stuck(partition)));
         }
-        let safe = |&id: &BrokerId| partition.is_in_sync(id) && self.snapshot.is_up(id);
-        let original = partition.original();
-        if !original.iter().any(safe) {
-            let text = format!(
-                "the move is not cancelled, since none of its old replicas is in sync; bring back \
-                 {}, or let it finish",
-                words::brokers(original)
-            );
+        if let Some(text) = self.why_not_cancel(partition) {
             if self.memory.is_new(("withheld", &entry.key), self.now) {
                 self.tell(plan, true, "CancelWithheld", format!("{}: {text}", entry.key));
             }
@@ -92,8 +85,27 @@ impl Pass<'_> {
         if turn.due && !self.is_disputed(partition) {
             self.steps.push(step);
         }
-        let failed = |failure| Problem::failed("cancel the move", &failure, Reason::Refused);
-        Some((Phase::Undoing, turn.failure.map(failed)))
+        Some((Phase::Undoing, turn.failure.as_ref().map(Problem::failed_cancel)))
+    }
+
+    /// Going back must not leave acknowledged records on fewer brokers than they were promised.
+    /// Apache Kafka checks only that one is left, and no broker checks under unclean election.
+    fn why_not_cancel(&self, partition: &Partition) -> Option<String> {
+        let is_safe = |id: &BrokerId| partition.is_in_sync(*id) && self.snapshot.is_up(*id);
+        let (safe, behind): (Vec<BrokerId>, Vec<BrokerId>) =
+            partition.original().into_iter().partition(is_safe);
+        let needed = partition.min_isr.unwrap_or(1).min(safe.len() + behind.len());
+        let cause = if safe.is_empty() {
+            "none of its old replicas is"
+        } else if safe.len() < needed && partition.adding.iter().any(is_safe) {
+            "fewer of its old replicas than min.insync.replicas are"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "the move is not cancelled, since {cause} in sync; bring back {}, or let it finish",
+            words::brokers(behind)
+        ))
     }
 
     /// Elects the first replica on behalf of `plan`, if there is one that still cares.

@@ -91,6 +91,42 @@ fn a_cancel_that_would_leave_no_replica_in_sync_is_withheld() {
 }
 
 #[test]
+fn a_cancel_that_would_fall_below_the_minimum_isr_is_withheld() {
+    let mut world = World::with_orders(4, &[[0, 1]]);
+    world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
+    world.place(0, &[2, 3]);
+    world.pass();
+    world.kafka.kill(3);
+    world.run_for(15);
+    world.kafka.kill(1);
+    world.edit("p").mode = Mode::Cancel;
+    world.run_for(65);
+    world.assert_state("p", State::Stalled(Reason::BrokerDown), &["not cancelled", "broker 1"]);
+    assert!(!world.steps.iter().any(|step| matches!(step, Step::Cancel { .. })));
+    world.kafka.revive(1);
+    world.run_for(10);
+    assert_eq!(world.replicas(0), [0, 1]);
+}
+
+#[test]
+fn a_cancel_that_the_cluster_refuses_is_waited_for_and_asked_again() {
+    let mut world = World::with_orders(3, &[[0, 1]]);
+    world.place(0, &[0, 2]);
+    world.pass();
+    world.kafka.kill(2);
+    world.edit("p").mode = Mode::Cancel;
+    let observed = world.kafka.observe();
+    let decision = world.decide(&observed);
+    assert_eq!(decision.steps, [Step::Cancel { partition: key(0) }]);
+    let refusal = Failure { kind: FailureKind::Refused, message: "Too few are in sync.".into() };
+    world.carry_out(&decision.steps, |_, _| Err(refusal.clone()));
+    world.pass();
+    world.assert_state("p", State::Progressing(Reason::BrokerDown), &["not cancelled", "Too few"]);
+    world.run_for(15);
+    assert_eq!(world.replicas(0), [0, 1]);
+}
+
+#[test]
 fn throttles_that_someone_removes_are_back_after_one_pass() {
     let mut world = World::with_orders(5, &[[1, 2, 3]]);
     world.place(0, &[2, 3, 4]);
