@@ -59,18 +59,6 @@ fn multiplier(unit: &str) -> Option<u128> {
     Some(base.pow(power))
 }
 
-/// Rounds for reading: `512B`, `1.5GiB`, `310MiB`.
-pub fn format(bytes: u64) -> String {
-    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    let (mut value, mut unit) = (bytes as f64, 0);
-    while value >= 1023.5 {
-        value /= 1024.0;
-        unit += 1;
-    }
-    let decimals = usize::from(unit > 0 && value < 9.95);
-    format!("{value:.decimals$}{}", UNITS[unit])
-}
-
 /// How fast each broker may send, and receive, the data of moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Throttle {
@@ -178,11 +166,5 @@ mod tests {
             assert_eq!(text.parse::<Throttle>().unwrap().to_string(), text);
         }
         assert_eq!(serde_json::from_str::<Throttle>("7").unwrap(), Throttle::BytesPerSecond(7));
-    }
-
-    #[test]
-    fn sizes_are_rounded_for_reading() {
-        let sizes = [0, 1023, 3 << 29, 310 << 20, (1 << 20) - 1, u64::MAX];
-        assert_eq!(sizes.map(format), ["0B", "1023B", "1.5GiB", "310MiB", "1.0MiB", "16EiB"]);
     }
 }

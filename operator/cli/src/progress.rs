@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use evenkeel_crds::bytes;
 use evenkeel_planner::BrokerId;
+use evenkeel_planner::balance::format_bytes;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
@@ -122,7 +122,7 @@ impl Move {
 fn figures(progress: &Progress) -> String {
     let mut figures = format!("{}/{} in place", progress.in_place, progress.total);
     if progress.bytes_remaining > 0 {
-        figures += &format!(", {} left", bytes::format(progress.bytes_remaining));
+        figures += &format!(", {} left", format_bytes(progress.bytes_remaining));
         figures.extend(
             progress.seconds_remaining.map(|seconds| format!(", about {}", duration(seconds))),
         );
@@ -139,7 +139,7 @@ fn draw(progress: &Progress, most_bytes: u64) -> String {
     for running in progress.moves.iter().take(MOVES_DRAWN) {
         let done = running.bytes_total.saturating_sub(running.bytes_remaining);
         let (bar, left) =
-            (table::bar(done, running.bytes_total, 16), bytes::format(running.bytes_remaining));
+            (table::bar(done, running.bytes_total, 16), format_bytes(running.bytes_remaining));
         let stuck = running.reason.as_ref().map_or(String::new(), |reason| format!("  {reason}"));
         lines.push(format!("▕{bar}▏ {left:>7}  {}{stuck}", running.label()));
     }
@@ -184,8 +184,8 @@ mod tests {
         };
         assert_eq!(
             draw(&progress, 6 << 20),
-            "▕████████████            ▏ Moving: 5/6 in place, 3.0MiB left, about 1m15s\n\
-             ▕████            ▏  3.0MiB  orders-0  [0, 1] -> [2, 1]  broker 2 is down\n\
+            "▕████████████            ▏ Moving: 5/6 in place, 3MiB left, about 1m15s\n\
+             ▕████            ▏    3MiB  orders-0  [0, 1] -> [2, 1]  broker 2 is down\n\
              1 moving"
         );
     }

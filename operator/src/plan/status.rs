@@ -7,10 +7,10 @@ use std::{
 };
 
 use evenkeel_crds::{
-    MoveStatus, PartitionCounts, PartitionPlan, PartitionPlanStatus, PlanMode, PlanSummary, bytes,
+    MoveStatus, PartitionCounts, PartitionPlan, PartitionPlanStatus, PlanMode, PlanSummary,
     condition::{self, LEADERS_BALANCED, READY},
 };
-use evenkeel_planner::{MoveReport, PlanReport, Reason, State};
+use evenkeel_planner::{MoveReport, PlanReport, Reason, State, balance::format_bytes};
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -140,7 +140,7 @@ impl<'a> Update<'a> {
             moves: report.moves.iter().map(|report| move_status(report, now)).collect(),
             summary: Some(PlanSummary {
                 in_place: format!("{}/{}", counts.in_place, counts.total()),
-                left: (report.bytes_remaining > 0).then(|| bytes::format(report.bytes_remaining)),
+                left: (report.bytes_remaining > 0).then(|| format_bytes(report.bytes_remaining)),
                 eta: report.time_remaining.map(rough),
             }),
         };

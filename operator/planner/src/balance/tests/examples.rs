@@ -235,6 +235,6 @@ fn with_mixed_replication_factors_a_small_rack_is_spared_what_it_can_be() {
 
 #[test]
 fn sizes_are_written_for_people() {
-    let written = [0, 1023, 1536, 310 << 20, u64::MAX].map(format_bytes);
-    assert_eq!(written, ["0B", "1023B", "1.5KiB", "310MiB", "16EiB"]);
+    let written = [0, 1023, 1536, (1 << 20) - 1, 310 << 20, u64::MAX].map(format_bytes);
+    assert_eq!(written, ["0B", "1023B", "1.5KiB", "1MiB", "310MiB", "16EiB"]);
 }
