@@ -1,5 +1,6 @@
 //! `kubectl-evenkeel` against running brokers, without Kubernetes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -10,6 +11,8 @@ use evenkeel_e2e::{
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::rig::admin_of;
 
 /// The program, run in a directory of its own that also takes its journal.
 struct Plugin {
@@ -78,10 +81,7 @@ async fn create_heavy_topic(client: &Client) -> Result<()> {
 }
 
 async fn assert_no_throttles(cluster: &Cluster) -> Result<()> {
-    let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
-    let config = std::sync::Arc::new(evenkeel_wire::client::ClientConfig::default());
-    let observed =
-        evenkeel_admin::Admin::new(bootstrap, config).observe(&Default::default()).await?;
+    let observed = admin_of(cluster).observe(&Default::default()).await?;
     ensure!(
         observed.rates.values().all(|rates| *rates == Default::default()),
         "{:?}",
@@ -126,6 +126,60 @@ async fn a_printed_plan_fills_a_broker_and_its_way_back_undoes_it() -> Result<()
     assert_eq!(values(&client.read_all("orders", 0).await?), ["one", "two"]);
     plugin.fail("apply -", &placing("orders", 9), "there is no broker 9").await?;
     plugin.fail("apply -", &placing("ordres", 0), "there is no topic ordres").await
+}
+
+#[tokio::test]
+async fn a_plans_topics_and_balance_are_carried_out() -> Result<()> {
+    let (cluster, _client, plugin) = start(3).await?;
+    let admin = admin_of(&cluster);
+    let names = BTreeSet::from(["retention.ms".to_owned()]);
+    let plan = |spec: Value| json!({"kind": "PartitionPlan", "spec": spec}).to_string();
+
+    let config = json!({"retention.ms": 86_400_000});
+    let topic = json!({"name": "orders", "partitions": 6, "replicationFactor": 2, "onlyBrokers": [0, 1], "config": config});
+    let create = plan(json!({"cluster": "demo", "topics": [topic]}));
+    plugin.run("apply -", &create).await?.success()?;
+    let observed = admin.observe(&names).await?;
+    assert_eq!([0, 1, 2].map(|id| observed.snapshot.replicas_on(id)), [6, 6, 0]);
+    assert_eq!(observed.topics["orders"].overrides["retention.ms"], "86400000");
+
+    let fill = plan(json!({"cluster": "demo", "balance": {}}));
+    plugin.run("apply -", &fill).await?.success()?;
+    assert_eq!(admin.observe(&names).await?.snapshot.replicas_on(2), 4);
+
+    let drain = plan(json!({"cluster": "demo", "balance": {"excludeBrokers": [0]}}));
+    plugin.run("apply -", &drain).await?.success()?;
+    let observed = admin.observe(&names).await?;
+    assert_eq!([0, 1, 2].map(|id| observed.snapshot.replicas_on(id)), [0, 6, 6]);
+    assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn a_command_config_logs_in_or_says_what_is_wrong() -> Result<()> {
+    let secret = "a-secret-that-only-this-test-knows";
+    let cluster = Cluster::evenkeel(1).secret(secret).start().await?;
+    cluster.client().create_topic_on("orders", &[&[0]], &[]).await?;
+    let plugin =
+        Plugin { bootstrap: cluster.broker(0).internal_address(), home: tempfile::tempdir()? };
+    let login = |password: &str| {
+        format!(
+            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\n\
+             sasl.username=evenkeel-cluster\nsasl.password={password}\n"
+        )
+    };
+    fs::write(plugin.home.path().join("client.properties"), login(secret))?;
+    eventually("the login shows the topic", async || {
+        let snapshot =
+            plugin.succeed("snapshot --rate-window 0 --command-config client.properties").await?;
+        ensure!(snapshot.contains("orders"), "{snapshot}");
+        Ok(())
+    })
+    .await?;
+
+    let piped = "snapshot --rate-window 0 --command-config -";
+    plugin.fail(piped, &login("wrong"), "log in as a user").await?;
+    plugin.fail(piped, "security.protocol=TLS", "line 1: security.protocol").await?;
+    plugin.fail("snapshot --command-config missing", "", "can't read missing").await
 }
 
 #[tokio::test]

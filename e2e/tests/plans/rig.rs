@@ -31,7 +31,7 @@ pub struct Rig {
     memory: Memory,
 }
 
-fn admin_of(cluster: &Cluster) -> Admin {
+pub fn admin_of(cluster: &Cluster) -> Admin {
     let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
     Admin::new(bootstrap, Arc::new(ClientConfig::default()))
 }
