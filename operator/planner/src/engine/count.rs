@@ -163,8 +163,11 @@ impl<'a> Pass<'a> {
         let goal = covered.placement.or(want.map(|want| want.replicas.as_slice()));
         let barred = self.barred_holder(partition, covered, plan).filter(|_| goal.is_none());
         let tracked = self.tracked.get(&covered.at);
+        // While another plan's move may have taken effect, metadata that matches may be too old.
+        let in_flux = partition.is_moving()
+            || tracked.is_some_and(|t| matches!(t.phase, Phase::Running | Phase::Undoing));
         let satisfied = match (goal, covered.topic) {
-            (Some(goal), _) => partition.replicas == goal && !partition.is_moving(),
+            (Some(goal), _) => partition.replicas == goal && !in_flux,
             (None, Some(topic)) => {
                 let running = tracked.filter(|tracked| tracked.phase == Phase::Running);
                 let headed = running.map_or_else(|| partition.target(), |t| t.entry.to.clone());

@@ -272,6 +272,22 @@ fn an_edit_back_is_not_called_ready_on_metadata_from_before_the_move() {
 }
 
 #[test]
+fn a_plan_is_not_called_ready_on_metadata_from_before_another_plans_move() {
+    let mut world = World::with_orders(3, &[[0, 1]]);
+    let before = world.kafka.clone();
+    world.place_in("deleted", "orders", 0, &[1, 0]);
+    world.pass();
+    world.desired.plans.clear();
+    world.place(0, &[0, 1]);
+    world.edit("p").mode = Mode::Once;
+    let lagging = world.kafka.observe_lagging(&before);
+    world.pass_seeing(&lagging);
+    assert_ne!(world.report("p").state, State::Ready);
+    world.run_until_ready();
+    assert_eq!(world.replicas(0), [0, 1]);
+}
+
+#[test]
 fn a_login_that_may_not_throttle_starts_no_move_and_says_so() {
     let mut world = World::with_orders(3, &[[0, 1]]);
     world.place(0, &[2, 1]);
