@@ -36,6 +36,12 @@ impl Progress {
         self.position().is_some_and(|position| position.log_end >= offset)
     }
 
+    /// Whether the high watermark need not wait for it below `offset`. Where writes wait for the
+    /// disk, a follower that copies but can't sync lags like any other.
+    fn has_safely(&self, offset: i64) -> bool {
+        self.position().is_some_and(|position| position.safe_end >= offset)
+    }
+
     /// Whether a later report from the same broker has been seen.
     pub fn has_moved_past(&self, broker_epoch: BrokerEpoch, position: &Position) -> bool {
         self.report
@@ -43,9 +49,13 @@ impl Progress {
     }
 
     pub fn record(&mut self, epoch: BrokerEpoch, position: Position, leader_end: i64, now_ms: u64) {
+        if self.has_safely(leader_end) {
+            // Its safe end steps back if `flush.messages=1` is set now, and that is no old lag.
+            self.caught_up_at_ms = now_ms;
+        }
         self.report = Some((epoch, position));
         match self.goal {
-            Some((offset, _)) if position.log_end < offset => {}
+            Some((offset, _)) if position.safe_end < offset => {}
             reached => {
                 let reached_at_ms = reached.map_or(0, |(_, at_ms)| at_ms);
                 self.caught_up_at_ms = self.caught_up_at_ms.max(reached_at_ms);
@@ -56,7 +66,7 @@ impl Progress {
 
     /// A follower that has everything is never late, so its clock starts when the log grows.
     pub fn before_append(&mut self, leader_end: i64, now_ms: u64) {
-        if self.has(leader_end) {
+        if self.has_safely(leader_end) {
             self.caught_up_at_ms = now_ms;
         }
     }
@@ -67,6 +77,6 @@ impl Progress {
 
     /// When the follower will have lagged for too long, if it lags at all.
     pub fn late_at_ms(&self, leader_end: i64, max_lag_ms: u64) -> Option<u64> {
-        (!self.has(leader_end)).then(|| self.caught_up_at_ms.saturating_add(max_lag_ms))
+        (!self.has_safely(leader_end)).then(|| self.caught_up_at_ms.saturating_add(max_lag_ms))
     }
 }
