@@ -32,7 +32,8 @@ use crate::settings::Settings;
 /// A new state, and how it differs from the one before.
 ///
 /// The first is the state that holds this process's registration, with [`Changes::everything`].
-/// Older ones are history being replayed, and acting on them would be harmful.
+/// Older ones are history being replayed, and acting on them would be harmful. None comes once
+/// another process has registered under this broker's id.
 #[derive(Clone, Debug)]
 pub struct Update {
     pub state: Arc<ClusterState>,

@@ -220,8 +220,11 @@ fn publisher(
             peers.set_registered(state.brokers().filter_map(address).collect());
         }
         let mine = |broker: &BrokerInfo| broker.registration.incarnation == me.incarnation;
-        if !registered && state.broker(me.member.node).is_some_and(mine) {
-            (registered, changes) = (true, Changes::everything());
+        let was_registered = registered;
+        // A process that was replaced must not copy or lead under the epoch of its replacement.
+        registered = state.broker(me.member.node).map_or(registered, mine);
+        if registered && !was_registered {
+            changes = Changes::everything();
         }
         let state = Arc::new(state.clone());
         // In this order, so that whoever acts on an update never then reads an older state.
