@@ -88,6 +88,8 @@ struct Entry {
     wanted: Wanted,
     partition: Option<Arc<Partition>>,
     sent_marks: Option<Marks>,
+    /// Whether a failure to read its records has been logged. Every pull tries again.
+    failing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -133,7 +135,7 @@ impl Feed {
         }
         let now = clock::now();
         for wanted in report.wanted {
-            let entry = Entry { wanted, partition: None, sent_marks: None };
+            let entry = Entry { wanted, partition: None, sent_marks: None, failing: false };
             let entry = self.entries.entry(wanted.id).or_insert(entry);
             if entry.wanted.position.leader_epoch != wanted.position.leader_epoch {
                 entry.sent_marks = None;
@@ -264,7 +266,9 @@ impl Feed {
                 (served, throttles)
             }
             Ok((Err(error), ..)) => {
-                tracing::warn!(topic = %partition.topic, partition = id.index, %error, "can't feed a follower");
+                if !mem::replace(&mut entry.failing, true) {
+                    tracing::warn!(topic = %partition.topic, partition = id.index, %error, "can't feed a follower");
+                }
                 frame.retry_in.get_or_insert(LONGEST_PULL);
                 self.throttled.insert(id);
                 return;
@@ -274,6 +278,7 @@ impl Feed {
                 return;
             }
         };
+        entry.failing &= records.is_none();
         if let Instruction::Append(marks) = answer.instruction {
             if records.is_none() && entry.sent_marks == Some(marks) {
                 return;
