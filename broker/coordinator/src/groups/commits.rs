@@ -1,5 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{
@@ -130,10 +132,14 @@ impl Groups {
             });
             return Ok(all.filter(|topic| !topic.partitions.is_empty()).collect());
         };
+        // Once each, since four bytes of request could otherwise ask for kilobytes, over and over.
+        let mut answered = BTreeMap::<&str, BTreeSet<i32>>::new();
         let topics = wanted.iter().map(|wanted| {
             let name = &wanted.name;
+            let answered = answered.entry(name.as_str()).or_default();
             let find = |index| offsets.get(name, index).filter(|it| is_current(name, it));
-            let partitions = wanted.partition_indexes.iter().map(|&it| fetched(it, find(it)));
+            let indexes = wanted.partition_indexes.iter().filter(|&&it| answered.insert(it));
+            let partitions = indexes.map(|&it| fetched(it, find(it)));
             topic(name.clone(), partitions.collect())
         });
         Ok(topics.collect())

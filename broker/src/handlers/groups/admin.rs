@@ -33,7 +33,7 @@ pub async fn list(call: Call, request: ListGroupsRequest) -> ListGroupsResponse 
 
 pub async fn describe(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
-    for id in request.groups {
+    for id in once_each(request.groups) {
         let mut group = describe_one(&call, id).await;
         if request.include_authorized_operations && group.error_code == 0 {
             group.authorized_operations = ALL_GROUP_OPERATIONS;
@@ -59,11 +59,16 @@ async fn describe_one(call: &Call, id: GroupId) -> DescribedGroup {
 
 pub async fn delete(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
-    for id in request.groups_names.into_iter().collect::<indexmap::IndexSet<_>>() {
+    for id in once_each(request.groups_names) {
         let deleted =
             async { shard_of(&call, &id).await?.write(|groups, cx| groups.delete(cx, &id)).await? };
         let result = DeletableGroupResult::default().with_error_code(code(&deleted.await));
         response.results.push(result.with_group_id(id));
     }
     response
+}
+
+/// A short request that repeated one group could otherwise ask for a huge answer.
+fn once_each(ids: Vec<GroupId>) -> indexmap::IndexSet<GroupId> {
+    ids.into_iter().collect()
 }

@@ -48,7 +48,12 @@ pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespon
         return fetch_single(&call, request).await;
     }
     let mut response = OffsetFetchResponse::default();
+    // Once each, since a short request could otherwise ask for a huge answer.
+    let mut answered = indexmap::IndexSet::new();
     for group in request.groups {
+        if !answered.insert(group.group_id.clone()) {
+            continue;
+        }
         let topics = fetch_group(&call, &group).await;
         response.groups.push(
             OffsetFetchResponseGroup::default()

@@ -1,3 +1,5 @@
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
+
 use super::*;
 
 #[test]
@@ -57,4 +59,20 @@ fn a_commit_that_would_swell_in_the_log_is_refused_whole() {
     let mut request = committing("orders").with_group_id(GroupId(text(&"g".repeat(30_000))));
     request.topics[0].partitions = vec![OffsetCommitRequestPartition::default(); 1000];
     assert_eq!((rig.commit(&request), rig.log.len()), (28, 0));
+}
+
+#[test]
+fn an_offset_that_is_asked_for_many_times_is_given_once() {
+    let mut rig = Rig::new();
+    rig.commit(&committing("orders"));
+    let wanted = OffsetFetchRequestTopics::default()
+        .with_name(TopicName(text("orders")))
+        .with_partition_indexes(vec![0, 1, 0, 0]);
+    let request = OffsetFetchRequestGroup::default()
+        .with_group_id(GroupId(GROUP.into()))
+        .with_topics(Some(vec![wanted; 2]));
+    let topics = rig.call(|groups, cx| groups.fetch(cx, &request)).unwrap();
+    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    let given: Vec<_> = partitions.map(|it| (it.partition_index, it.committed_offset)).collect();
+    assert_eq!(given, [(0, 0), (1, -1)]);
 }
