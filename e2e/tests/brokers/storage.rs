@@ -150,6 +150,34 @@ async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_move_copies_a_log_with_gaps_and_retention_applies_beside_compaction() -> Result<()> {
+    let cluster = Cluster::evenkeel(2).set("log.cleaner.backoff.ms", 20).start().await?;
+    let client = cluster.client();
+    let configs = [
+        ("cleanup.policy", "compact,delete"),
+        ("segment.ms", "20"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    client.create_topic_on("table", &[&[0]], &configs).await?;
+    for key in ["a", "b", "a", "c", "c"] {
+        put(&client, key, Some("v")).await?;
+    }
+    wait_for_offsets(&client, &[1, 2, 4]).await?;
+
+    client.reassign("table", 0, &[1]).await?;
+    client.wait_for("table", 0, "the move ends", |p| p.replicas == [1]).await?;
+    wait_for_offsets(&client, &[1, 2, 4]).await?;
+
+    client.set_topic_configs("table", &[("retention.ms", "1")]).await?;
+    eventually("retention drops the last value of each key too", async || {
+        let start = client.start_offset("table", 0).await?;
+        ensure!(start == 5, "the log starts at {start}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn every_replica_describes_its_size_its_disk_and_its_producers() -> Result<()> {
     let cluster = Cluster::evenkeel(2).start().await?;
     let client = cluster.client();
