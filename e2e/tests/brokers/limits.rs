@@ -1,7 +1,7 @@
 //! What a broker does at its limits, and what it shows of itself.
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::client::{encode_batch, produce_to, record};
+use evenkeel_e2e::client::{decode_batches, encode_batch, fetch_from, produce_to, record};
 use evenkeel_e2e::{Cluster, eventually};
 use futures::future::try_join_all;
 use kafka_protocol::messages::ApiVersionsRequest;
@@ -44,6 +44,22 @@ async fn large_writes_wait_for_memory_while_small_ones_go_on() -> Result<()> {
     let (mut offsets, ()) = tokio::try_join!(try_join_all(large), small_then_hang_up)?;
     offsets.sort_unstable();
     assert_eq!(offsets, [21, 22, 23, 24]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_broker_caps_a_fetch_that_asks_for_more() -> Result<()> {
+    let cluster = Cluster::evenkeel(1).set("fetch.max.bytes", 1024).start().await?;
+    let client = cluster.client();
+    client.create_topic("orders", 1, 1, &[]).await?;
+    for size in [2000, 400, 400, 400] {
+        client.produce("orders", 0, &["x".repeat(size)]).await?;
+    }
+    let mut leader = client.connect().await?;
+    for (offset, batches) in [(0, 1), (1, 2)] {
+        let records = fetch_from(&mut leader, "orders", 0, offset).await?.records;
+        assert_eq!(decode_batches(records.unwrap_or_default())?.len(), batches, "from {offset}");
+    }
     Ok(())
 }
 
