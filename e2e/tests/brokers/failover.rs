@@ -121,6 +121,39 @@ async fn a_controller_that_hears_nobody_fences_nobody() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_partition_says_whom_it_waits_for_and_an_unclean_election_is_logged_and_counted()
+-> Result<()> {
+    let mut cluster = Cluster::evenkeel(5).start().await?;
+    let client = cluster.client();
+    client.create_topic_on("orders", &[&[3, 4]], &[]).await?;
+    client.produce("orders", 0, &["kept"]).await?;
+    cluster.stop(4).await?;
+    client.wait_for("orders", 0, "one replica is in sync", |it| it.isr == [3]).await?;
+    client.produce("orders", 0, &["lost"]).await?;
+    cluster.stop(3).await?;
+    cluster.start(4).await?;
+    eventually("the controller names the broker", async || {
+        ensure!(logs(&cluster).contains("orders-0 waits for broker 3"));
+        Ok(())
+    })
+    .await?;
+
+    client.set_topic_configs("orders", &[("unclean.leader.election.enable", "true")]).await?;
+    client.wait_for("orders", 0, "the live replica leads", |it| it.leader == Some(4)).await?;
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["kept"]);
+    eventually("the loss is logged and counted", async || {
+        ensure!(logs(&cluster).contains("broker 4 leads orders-0, and any records from offset 1 "));
+        let mut metrics = String::new();
+        for id in cluster.running() {
+            metrics.push_str(&cluster.broker(id).http_get("/metrics").await?.1);
+        }
+        ensure!(metrics.contains("evenkeel_unclean_elections_total 1"));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn writes_go_on_while_no_controller_can_be_elected() -> Result<()> {
     let mut cluster = Cluster::evenkeel(1).start().await?;
     let learner = cluster.add_broker().await?;
