@@ -38,7 +38,9 @@ impl Checker {
                 });
             }
             // The controller may count on a broker whose loss it has yet to hear of.
-            ledger.wounded.extend(placement.isr.iter().filter(|id| self.unknown_losses.contains_key(id)));
+            ledger
+                .wounded
+                .extend(placement.isr.iter().filter(|id| self.unknown_losses.contains_key(id)));
             ledger.promised_copies = ledger.promised_copies.min(placement.min_isr);
             ledger.excused |= ledger.wounded.len() >= ledger.promised_copies;
         }
