@@ -65,6 +65,10 @@ async fn a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube: &Kube
         "{status}"
     );
     wait_for_replicas(kube, &[1, 0]).await?;
+    // Deleting the namespace now would not hang, and deleting the cluster would keep the way back.
+    let (cluster, record) = (kube.get(CLUSTER).await?, kube.get("configmap/demo-moves").await?);
+    ensure!(items(&cluster["metadata"]["finalizers"]).is_empty(), "{cluster}");
+    ensure!(items(&record["metadata"]["ownerReferences"]).is_empty(), "{record}");
 
     kube.patch("pp/first", json!({"spec": {"mode": "Cancel"}})).await?;
     wait_for_reason(kube, "pp/first", "Cancelled").await?;
@@ -88,12 +92,13 @@ async fn a_younger_plan_conflicts_and_takes_over_when_the_older_is_deleted(
     wait_for_replicas(kube, &[2, 0]).await?;
     kube.kubectl(&["delete", "pp/second"]).await?;
     wait_for_replicas(kube, &[0]).await?;
-    let unheld = |cluster: &Value| items(&cluster["metadata"]["finalizers"]).is_empty();
-    kube.wait_for(CLUSTER, "nothing holds the cluster", unheld).await?;
-    let record = kube.get("configmap/demo-moves").await?;
-    let record = text(&record["data"]["record.json"]);
-    ensure!(!record.contains("orders") && !record.contains("earlierRates"), "{record}");
-    Ok(())
+    eventually("nothing is left to undo", async || {
+        let map = kube.get("configmap/demo-moves").await?;
+        let record = text(&map["data"]["record.json"]);
+        ensure!(!record.contains("orders") && !record.contains("earlierRates"), "{record}");
+        Ok(())
+    })
+    .await
 }
 
 async fn an_attached_cluster_that_is_deleted_mid_move_takes_the_move_back(

@@ -35,7 +35,8 @@ use crate::{
     context::Context,
 };
 
-/// Holds a KafkaCluster while its moves are taken back and its throttles lifted, for a minute at most.
+/// Holds an attached KafkaCluster while its moves are taken back and its throttles lifted, for a
+/// minute at most. Our own brokers stop with their cluster, which is never held.
 const FINALIZER: &str = "evenkeel.dev/moves";
 
 /// How often a cluster is looked at while nothing happens, to notice what others do to it.
@@ -150,7 +151,8 @@ impl Plans {
         });
         let scaling = goal.judge(own_report, &observed, &mut stored);
         stored.record = decision.record.clone();
-        let busy = stored.record.has_work_to_undo(&observed.snapshot);
+        let busy =
+            cluster.spec.attach.is_some() && stored.record.has_work_to_undo(&observed.snapshot);
         self.store.save(context, cluster, stored).await?;
         context.set_finalizer(cluster, FINALIZER, busy).await?;
 

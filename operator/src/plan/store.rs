@@ -40,6 +40,8 @@ struct Known {
     version: Option<String>,
     /// It must be written even if its content is to stay.
     stale: bool,
+    /// It goes when the KafkaCluster goes.
+    is_owned: bool,
 }
 
 impl Store {
@@ -78,8 +80,12 @@ impl Store {
         cluster: &KafkaCluster,
         stored: Stored,
     ) -> anyhow::Result<()> {
+        let is_owned = goes_with(cluster);
         // Whatever goes wrong from here on, the next pass reads it again.
-        let Some(known) = self.known.take_if(|known| known.stale || known.stored != stored) else {
+        let Some(known) = self
+            .known
+            .take_if(|known| known.stale || known.is_owned != is_owned || known.stored != stored)
+        else {
             return Ok(());
         };
         let (api, name) = (api(context, cluster), name(cluster));
@@ -88,6 +94,9 @@ impl Store {
             data: Some([(KEY.to_owned(), serde_json::to_string(&stored)?)].into()),
             ..ConfigMap::default()
         };
+        if !is_owned {
+            map.metadata.owner_references = None;
+        }
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
         map.metadata.resource_version = known.version;
         let replaced = match map.metadata.resource_version {
@@ -104,7 +113,7 @@ impl Store {
         };
         let version =
             written.with_context(|| format!("writing ConfigMap {name}"))?.resource_version();
-        self.known = Some(Known { stored, version, stale: false });
+        self.known = Some(Known { stored, version, stale: false, is_owned });
         Ok(())
     }
 
@@ -118,7 +127,12 @@ impl Store {
 
 fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String> {
     let Some(map) = map else {
-        return Ok(Known { stored: Stored::default(), version: None, stale: true });
+        return Ok(Known {
+            stored: Stored::default(),
+            version: None,
+            stale: true,
+            is_owned: false,
+        });
     };
     let name = name(cluster);
     let ownership = owned::ownership(cluster, &map.metadata);
@@ -135,7 +149,14 @@ fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String>
              and lift by hand any throttles that it lists"
         )
     })?;
-    Ok(Known { stored, version: map.resource_version(), stale: ownership != Ownership::Ours })
+    let (stale, is_owned) = (ownership == Ownership::Predecessor, ownership == Ownership::Ours);
+    Ok(Known { stored, version: map.resource_version(), stale, is_owned })
+}
+
+/// Moves and throttles are on the claims, so the record stays if they do, for the cluster's successor.
+fn goes_with(cluster: &KafkaCluster) -> bool {
+    let spec = &cluster.spec;
+    spec.attach.is_some() || spec.storage.as_ref().is_some_and(|storage| storage.delete_claims)
 }
 
 fn name(cluster: &KafkaCluster) -> String {
