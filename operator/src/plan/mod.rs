@@ -233,9 +233,12 @@ impl Plans {
         if lasting {
             self.reporter.report_all(pass.context, &pass.plans, &Progress::Stalled(cause)).await?;
         } else {
-            // Replicas don't move while brokers are away, so what was in place still is.
-            let unready: Vec<_> =
-                pass.plans.iter().filter(|plan| !spec::is_ready(plan)).cloned().collect();
+            let unready: Vec<_> = pass
+                .plans
+                .iter()
+                .filter(|plan| !spec::stays_ready(pass.cluster, plan))
+                .cloned()
+                .collect();
             self.reporter.report_all(pass.context, &unready, &Progress::Progressing(cause)).await?;
         }
         Ok(Outcome {

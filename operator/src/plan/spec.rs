@@ -91,6 +91,12 @@ pub(super) fn is_ready(plan: &PartitionPlan) -> bool {
     condition::holding(conditions, READY, plan.metadata.generation).is_some()
 }
 
+/// Replicas don't move while brokers are away, so what was in place still is. That says nothing of
+/// a cluster that was replaced, and has yet to be seen.
+pub(super) fn stays_ready(cluster: &KafkaCluster, plan: &PartitionPlan) -> bool {
+    is_ready(plan) && cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some())
+}
+
 /// Whether it has done its work, so that neither the cluster nor its status is its business.
 pub(super) fn is_finished(plan: &PartitionPlan) -> bool {
     plan.spec.mode == PlanMode::Once && is_ready(plan)
@@ -115,13 +121,29 @@ pub(super) fn sort_by_age(plans: &mut [Arc<PartitionPlan>], seniority: &mut Vec<
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::jiff::Timestamp;
+
     use super::*;
+    use crate::conditions::{Cause, Conditions, Progress};
 
     fn plan(uid: &str, version: u32) -> Arc<PartitionPlan> {
         let mut plan = PartitionPlan::new(uid, Default::default());
         plan.metadata.uid = Some(uid.to_owned());
         plan.metadata.resource_version = Some(version.to_string());
         Arc::new(plan)
+    }
+
+    #[test]
+    fn a_plan_does_not_stay_ready_for_a_cluster_that_was_never_seen() {
+        let mut plan = PartitionPlan::new("orders", Default::default());
+        plan.metadata.generation = Some(1);
+        let ready = Progress::Ready(Cause::new("InPlace", ""));
+        plan.status.get_or_insert_default().conditions =
+            Conditions::new(&[], Some(1), Timestamp::UNIX_EPOCH).progress(&ready).build();
+        let mut cluster = KafkaCluster::new("demo", Default::default());
+        assert!(!stays_ready(&cluster, &plan));
+        cluster.status.get_or_insert_default().cluster_id = Some("id".to_owned());
+        assert!(stays_ready(&cluster, &plan));
     }
 
     #[test]
