@@ -19,7 +19,7 @@ use evenkeel_admin::Admin;
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use evenkeel_planner::{
     BrokerId, Decision, Desired, Event, FailureKind, GRACE, Memory, Observed, Reason, Record,
-    decide,
+    State, decide,
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -33,6 +33,7 @@ use self::{
 use crate::{
     conditions::{Cause, Progress},
     context::Context,
+    worker::describe_failure,
 };
 
 /// Holds an attached KafkaCluster while its moves are taken back and its throttles lifted, for a
@@ -153,14 +154,36 @@ impl Plans {
         stored.record = decision.record.clone();
         let busy =
             cluster.spec.attach.is_some() && stored.record.has_work_to_undo(&observed.snapshot);
-        self.store.save(context, cluster, stored).await?;
-        context.set_finalizer(cluster, FINALIZER, busy).await?;
+        let recorded = match self.store.save(context, cluster, stored).await {
+            Ok(()) => context.set_finalizer(cluster, FINALIZER, busy).await,
+            failed => failed,
+        };
+        if let Err(error) = recorded {
+            self.report_unrecorded(&pass, &decision, describe_failure(&error)).await?;
+            return Err(error);
+        }
 
         self.act(&pass, &decision).await;
         decision.events.iter().for_each(|event| self.tell(&pass, event));
         self.reporter.report(context, &pass.plans, &decision.plans).await?;
         let requeue = decision.again_in.map_or(AT_REST, |again| again.min(AT_REST));
         Ok(Outcome { observed: Ok(observed), scaling, requeue })
+    }
+
+    /// No step is taken without the record, and a plan that needs one must not stay `Ready`.
+    async fn report_unrecorded(
+        &mut self,
+        pass: &Pass<'_>,
+        decision: &Decision,
+        why: String,
+    ) -> anyhow::Result<()> {
+        let reports = pass.plans.iter().zip(&decision.plans);
+        let unmet: Vec<_> = reports
+            .filter(|(_, report)| report.state != State::Ready)
+            .map(|(plan, _)| Arc::clone(plan))
+            .collect();
+        let cause = Cause::new("Retrying", format!("The operator keeps trying: {why}"));
+        self.reporter.report_all(pass.context, &unmet, &Progress::Progressing(cause)).await
     }
 
     /// Balancing a large cluster takes a second or so, which other clusters must not wait for.
