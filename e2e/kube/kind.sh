@@ -13,7 +13,8 @@ kind_config() {
 }
 
 backend_up() {
-  if kind get clusters 2>/dev/null | grep -qx "$NAME"; then
+  # Not grep -q: leaving early could fail the pipe, and someone's cluster would pass for ours.
+  if kind get clusters 2>/dev/null | grep -x "$NAME" >/dev/null; then
     rm -r "$STATE"
     die "kind already has a cluster called '$NAME' that is not ours: set EVENKEEL_KUBE to another name"
   fi
