@@ -1,5 +1,7 @@
 //! Changing a cluster's pods while a stock producer writes to it.
 
+use std::io::Write;
+
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Process, eventually};
 use serde_json::json;
@@ -33,6 +35,17 @@ async fn brokers_are_spread_over_the_racks(demo: &Demo) -> Result<()> {
     Ok(())
 }
 
+/// More than the claims have, unless they can't grow, as on kind.
+async fn larger_size(demo: &Demo) -> Result<&'static str> {
+    let classes = demo.kube.get("storageclasses").await?;
+    if items(&classes["items"]).iter().any(|class| class["allowVolumeExpansion"] == true) {
+        return Ok("11Gi");
+    }
+    // Not `eprintln!`, which the test runner would hide.
+    writeln!(std::io::stderr(), "SKIPPED: growing a volume, which no StorageClass here allows")?;
+    Ok("10Gi")
+}
+
 async fn dynamic_settings_and_larger_volumes_restart_nothing(demo: &Demo) -> Result<()> {
     let before = demo.uids("pods").await?;
     let write_large_record = async || {
@@ -43,14 +56,14 @@ async fn dynamic_settings_and_larger_volumes_restart_nothing(demo: &Demo) -> Res
             .await?
             .success()
     };
-    demo.edit(json!({"config": {"message.max.bytes": 400_000}, "storage": {"size": "11Gi"}}))
-        .await?;
+    let size = larger_size(demo).await?;
+    demo.edit(json!({"config": {"message.max.bytes": 400_000}, "storage": {"size": size}})).await?;
     demo.wait_until_ready().await?;
     let refusal = write_large_record().await;
     ensure!(format!("{refusal:?}").contains("too large"), "{refusal:?}");
     demo.kube
         .wait_for("pvc/demo-2", "the volume has grown", |claim| {
-            claim["status"]["capacity"]["storage"] == "11Gi"
+            claim["status"]["capacity"]["storage"] == size
         })
         .await?;
 
