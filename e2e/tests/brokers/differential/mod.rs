@@ -8,6 +8,7 @@ mod configs;
 mod describe;
 mod groups;
 mod moves;
+mod records;
 mod run;
 mod topics;
 
@@ -51,6 +52,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
 ];
 
 async fn script(run: &mut Run) -> Result<()> {
+    records::all(run).await?;
     topics::create_topics(run).await?;
     topics::create_partitions(run).await?;
     topics::delete_topics(run).await?;
