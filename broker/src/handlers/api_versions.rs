@@ -5,11 +5,16 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use evenkeel_wire::{CodecError, decode_request, encode_response};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::SERVED;
 use crate::call::Call;
+
+/// Kafka's features, each at the one level that it has here.
+const FEATURES: &[(&str, i16)] = &[("group.version", 1)];
 
 pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<Bytes, CodecError> {
     let ours = SERVED.iter().filter(|(key, _)| *key == ApiKey::ApiVersions);
@@ -28,9 +33,28 @@ pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<By
     } else {
         let mut apis: Vec<_> = SERVED.iter().map(advertise).collect();
         apis.sort_by_key(|api| api.api_key);
-        ApiVersionsResponse::default().with_api_keys(apis)
+        with_features(ApiVersionsResponse::default().with_api_keys(apis))
     };
     encode_response(correlation_id, call.version, &response)
+}
+
+fn with_features(response: ApiVersionsResponse) -> ApiVersionsResponse {
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    response
+        .with_supported_features(supported.collect())
+        .with_finalized_features(finalized.collect())
+        .with_finalized_features_epoch(0)
 }
 
 fn advertise((key, versions): &(ApiKey, RangeInclusive<i16>)) -> ApiVersion {

@@ -83,6 +83,8 @@ apis! {
     SyncGroup 0..=5 => groups::membership::sync,
     Heartbeat 0..=4 => groups::membership::heartbeat,
     LeaveGroup 0..=5 => groups::membership::leave,
+    ConsumerGroupHeartbeat 0..=1 => groups::membership::consumer_heartbeat,
+    ConsumerGroupDescribe 0..=1 => groups::admin::describe_consumers,
     OffsetCommit 2..=9 => groups::offsets::commit,
     OffsetFetch 1..=9 => groups::offsets::fetch,
     OffsetDelete 0..=0 => groups::offsets::delete,

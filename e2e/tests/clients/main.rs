@@ -1,6 +1,7 @@
 //! Stock clients and Apache Kafka's tools against broker processes.
 
 mod admin_tools;
+mod consumer_protocol;
 mod groups;
 mod matrix;
 mod members;

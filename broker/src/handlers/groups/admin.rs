@@ -1,15 +1,17 @@
-//! ListGroups, DescribeGroups and DeleteGroups.
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup as DescribedConsumers;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{
-    DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
-    GroupId, ListGroupsRequest, ListGroupsResponse,
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeleteGroupsRequest,
+    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, GroupId,
+    ListGroupsRequest, ListGroupsResponse,
 };
 
-use super::{code, shard_of};
+use super::{code, shard_of, shard_of_named};
 use crate::call::Call;
 
 const FIRST_NOT_FOUND_VERSION: i16 = 6;
@@ -55,6 +57,30 @@ async fn describe_one(call: &Call, id: GroupId) -> DescribedGroup {
             .with_error_message(Some(format!("Group {:.255} not found.", id.as_str()).into())),
         Err(error) => blank.with_error_code(error.code()),
     }
+}
+
+pub async fn describe_consumers(
+    call: Call,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let mut response = ConsumerGroupDescribeResponse::default();
+    for id in request.group_ids {
+        let found = async {
+            let shard = shard_of_named(&call, &id).await?;
+            let group = shard.read(|groups, cx| groups.describe_consumers(cx, &id)).await?;
+            group.ok_or(ResponseError::GroupIdNotFound)
+        };
+        response.groups.push(match found.await {
+            Ok(group) if request.include_authorized_operations => {
+                group.with_authorized_operations(ALL_GROUP_OPERATIONS)
+            }
+            Ok(group) => group,
+            Err(error) => {
+                DescribedConsumers::default().with_group_id(id).with_error_code(error.code())
+            }
+        });
+    }
+    response
 }
 
 pub async fn delete(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {

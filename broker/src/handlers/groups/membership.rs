@@ -1,19 +1,20 @@
-//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
+//! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use evenkeel_coordinator::groups::{Caller, Reply, refuse_join};
+use evenkeel_coordinator::groups::{Caller, Reply, refuse_heartbeat, refuse_join};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
-    LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::{code, shard_of_named};
+use super::{code, shard_of, shard_of_named};
 use crate::call::Call;
 
 const FIRST_NULL_PROTOCOL_VERSION: i16 = 7;
 
 pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
-    let host = format!("/{}", call.peer_address.ip().to_canonical());
+    let host = host_of(&call);
     let caller = Caller { version: call.version, client_id: &call.client_id, host: &host };
     let reply = async {
         let shard = shard_of_named(&call, &request.group_id).await?;
@@ -63,4 +64,21 @@ pub async fn leave(call: Call, request: LeaveGroupRequest) -> LeaveGroupResponse
     response
         .await
         .unwrap_or_else(|error| LeaveGroupResponse::default().with_error_code(error.code()))
+}
+
+pub async fn consumer_heartbeat(
+    call: Call,
+    request: ConsumerGroupHeartbeatRequest,
+) -> ConsumerGroupHeartbeatResponse {
+    let host = host_of(&call);
+    let caller = Caller { version: call.version, client_id: &call.client_id, host: &host };
+    let response = async {
+        let shard = shard_of(&call, &request.group_id).await?;
+        shard.write(|groups, cx| groups.consumer_heartbeat(cx, caller, &request)).await
+    };
+    response.await.unwrap_or_else(refuse_heartbeat)
+}
+
+fn host_of(call: &Call) -> String {
+    format!("/{}", call.peer_address.ip().to_canonical())
 }

@@ -5,6 +5,7 @@
 //! from [`script`]. A difference that is meant goes into [`INTENDED`], and into the docs.
 
 mod configs;
+mod consumers;
 mod describe;
 mod groups;
 mod moves;
@@ -62,6 +63,7 @@ async fn script(run: &mut Run) -> Result<()> {
     describe::all(run, "all up").await?;
     describe::auto_creation(run).await?;
     groups::all(run).await?;
+    consumers::all(run).await?;
     moves::with_all_up(run).await?;
     // From here on broker 2 is down, and then gone.
     moves::with_one_down(run).await?;

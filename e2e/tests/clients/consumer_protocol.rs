@@ -1,0 +1,106 @@
+//! Stock consumers with `group.protocol=consumer`, whose partitions the broker assigns.
+
+use std::fs;
+
+use anyhow::Result;
+use evenkeel_e2e::StockClient::{Confluent, FranzGo, Java};
+use evenkeel_e2e::{Flavor, kafka_tool};
+
+use crate::members::{GROUP, Group, TOPIC, reports};
+
+const CONSUMER: &str = "group.protocol=consumer";
+
+#[tokio::test]
+async fn three_clients_hand_partitions_over_while_their_coordinator_dies() -> Result<()> {
+    let mut group = Group::start(3).await?;
+    group.add(Java, TOPIC, &[CONSUMER])?;
+    group.settle(&[10]).await?;
+    for stock in [Confluent, FranzGo, Confluent, FranzGo] {
+        group.add(stock, TOPIC, &[CONSUMER])?;
+    }
+    let before = group.settle(&[2; 5]).await?;
+    let kept = |(_, owned): &(u64, _)| before[0].is_subset(owned);
+    assert!(reports(&group.members[0]).iter().skip_while(|it| it.1.is_empty()).all(kept));
+
+    group.client.wait_until_in_sync("__consumer_offsets").await?;
+    group.cluster.kill(group.client.coordinator(GROUP).await?)?;
+    group.stop(4).await?;
+    group.kill(3).await?;
+    let after = group.settle(&[3, 3, 4]).await?;
+    assert!(before.iter().zip(after).all(|(before, after)| before.is_subset(&after)));
+    group.check_single_owners()
+}
+
+#[tokio::test]
+async fn regular_expressions_take_in_a_new_topic() -> Result<()> {
+    let mut group = Group::start(1).await?;
+    for stock in [Java, Confluent, FranzGo] {
+        group.add(stock, "^ord.*", &[CONSUMER])?;
+    }
+    group.settle(&[3, 3, 4]).await?;
+    group.client.create_topic("stock", 1, 1, &[]).await?;
+    group.client.create_topic("orders-late", 2, 1, &[]).await?;
+    group.settle(&[4, 4, 4]).await?;
+    group.check_single_owners()
+}
+
+#[tokio::test]
+async fn a_static_consumer_gets_its_range_back() -> Result<()> {
+    let mut group = Group::start(1).await?;
+    let settings = |instance| [CONSUMER, "group.remote.assignor=range", instance];
+    group.add(Confluent, TOPIC, &settings("group.instance.id=a"))?;
+    group.add(Confluent, TOPIC, &settings("group.instance.id=b"))?;
+    let before = group.settle(&[5, 5]).await?;
+    assert!(before[0].iter().cloned().eq((0..5).map(|index| format!("{TOPIC}-{index}"))));
+
+    group.stop(1).await?;
+    group.add(Confluent, TOPIC, &settings("group.instance.id=b"))?;
+    assert_eq!(group.settle(&[5, 5]).await?, before);
+    group.check_single_owners()
+}
+
+#[tokio::test]
+async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
+    let mut group = Group::start(1).await?;
+    let classic = ["heartbeat.interval.ms=200", "partition.assignment.strategy=cooperative-sticky"];
+    group.add(FranzGo, TOPIC, &classic[..1])?;
+    group.add(Confluent, TOPIC, &classic)?;
+    group.settle(&[5, 5]).await?;
+
+    group.add(Java, TOPIC, &[CONSUMER])?;
+    group.settle(&[3, 3, 4]).await?;
+    group.stop(0).await?;
+    group.settle(&[5, 5]).await?;
+    group.add(Confluent, TOPIC, &[CONSUMER])?;
+    group.stop(0).await?;
+    group.settle(&[5, 5]).await?;
+    group.check_single_owners()?;
+
+    let bootstrap = group.cluster.bootstrap();
+    let args = ["--bootstrap-server", &bootstrap, "--describe", "--state", "--group", GROUP];
+    let state = kafka_tool("consumer.group.ConsumerGroupCommand", &args).await?;
+    assert!(state.contains("uniform"), "{state}");
+    if group.cluster.flavor() == Flavor::Evenkeel {
+        kafkas_decoder_reads_the_log(&group).await?;
+    }
+    Ok(())
+}
+
+async fn kafkas_decoder_reads_the_log(group: &Group) -> Result<()> {
+    let files = fs::read_dir(group.cluster.broker(0).data_dir.join("__consumer_offsets-0"))?;
+    let mut paths = files.filter_map(|file| file.ok()?.path().into_os_string().into_string().ok());
+    let segment = paths.find(|path| path.ends_with(".log")).expect("a log has a segment");
+    let dump = kafka_tool("DumpLogSegments", &["--offsets-decoder", "--files", &segment]).await?;
+    let fields = [
+        r#""name":"cooperative-sticky""#,
+        r#""subscribedTopicNames":["orders"]"#,
+        r#""assignmentEpoch":"#,
+        r#""topicPartitions":[{"#,
+        r#""partitionsPendingRevocation":[{"#,
+    ];
+    for wanted in fields {
+        assert!(dump.contains(wanted), "{wanted} is not in {dump}");
+    }
+    assert!(!dump.contains("Error"), "{dump}");
+    Ok(())
+}
