@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use evenkeel_metadata::{
-    BrokerEpoch, BrokerId, Controller, LogAnswer, LogQuery, Notice, Output, Request, Ticket,
+    BrokerEpoch, BrokerId, Controller, LogAnswer, LogQuery, Notice, Output, Registration, Request,
+    Ticket,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -20,6 +21,8 @@ use crate::raft::Reign;
 
 const TICK: Duration = Duration::from_millis(50);
 const TICKS_BETWEEN_REVIEWS: u32 = 5;
+/// Two seconds. A shorter silence of all others is never taken for this broker's own fault.
+const FEWEST_UNHEARD_TICKS: u32 = 40;
 
 /// What happens to the controller.
 pub enum Event {
@@ -92,6 +95,8 @@ struct Driver<'a> {
     askers: HashMap<Ticket, oneshot::Sender<Answer>>,
     last_ticket: Ticket,
     reseating: bool,
+    /// Ticks since another broker last got through with a heartbeat or a registration.
+    unheard_ticks: u32,
 }
 
 impl<'a> Driver<'a> {
@@ -115,7 +120,16 @@ impl<'a> Driver<'a> {
         *plane.inbox.lock() = Some(inbox.clone());
         plane.runtime.spawn(async move { own.probe(own.me.node).await });
         let askers = HashMap::new();
-        Ok(Self { plane, reign, controller, inbox, askers, last_ticket: 0, reseating: false })
+        Ok(Self {
+            plane,
+            reign,
+            controller,
+            inbox,
+            askers,
+            last_ticket: 0,
+            reseating: false,
+            unheard_ticks: 0,
+        })
     }
 
     async fn run(
@@ -142,6 +156,7 @@ impl<'a> Driver<'a> {
             ensure!(self.plane.node.reign() == Some(self.reign), "another broker leads");
             if tick {
                 ticks = ticks.wrapping_add(1);
+                self.abdicate_if_unreachable().await;
                 self.controller.handle_tick(Instant::now());
                 if ticks.is_multiple_of(TICKS_BETWEEN_REVIEWS) {
                     // Cut off, it would take every broker for dead.
@@ -156,6 +171,12 @@ impl<'a> Driver<'a> {
         let now = Instant::now();
         match event {
             Event::Request(request, asker) => {
+                if let Request::Heartbeat { broker, .. }
+                | Request::Register(Registration { id: broker, .. }) = &request
+                    && *broker != self.plane.me.node
+                {
+                    self.unheard_ticks = 0;
+                }
                 self.last_ticket += 1;
                 self.askers.insert(self.last_ticket, asker);
                 self.controller.handle_request(self.last_ticket, request, now);
@@ -177,6 +198,24 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A controller that can dial but not be dialled keeps its majority, and would fence every other
+    /// broker for its silence. So it gives way first, if any voter answers.
+    async fn abdicate_if_unreachable(&mut self) {
+        self.unheard_ticks += 1;
+        if self.unheard_ticks < FEWEST_UNHEARD_TICKS {
+            return;
+        }
+        let (me, state) = (self.plane.me.node, self.plane.state());
+        let config = state.broker_config(me, &self.plane.settings.config);
+        let limit = (config.session_timeout * 2 / 3).max(config.heartbeat_interval * 3);
+        if TICK * self.unheard_ticks >= limit {
+            self.unheard_ticks = 0;
+            if self.plane.node.abdicate(|heir| state.broker(heir.node).is_some()).await {
+                tracing::warn!("no other broker reaches this one's internal listener");
+            }
+        }
     }
 
     fn carry_out(&mut self, output: Output) {

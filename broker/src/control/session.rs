@@ -93,7 +93,9 @@ impl Plane {
         let interval = self.state().broker_config(broker, &self.settings.config).heartbeat_interval;
         let mut reigns = self.reign.subscribe();
         loop {
-            let applied_version = self.state().version();
+            // A broker that is still recovering its logs must not be unfenced and given leaderships.
+            let logs_are_open = timeout(interval, self.logs.report(0, Vec::new())).await.is_ok();
+            let applied_version = if logs_are_open { self.state().version() } else { 0 };
             let heartbeat = Request::Heartbeat { broker, broker_epoch, applied_version };
             let answer = self.ask(heartbeat, HEARTBEAT_TIMEOUT).await;
             self.in_touch.send_if_modified(|was| {
@@ -101,8 +103,8 @@ impl Plane {
             });
             match answer {
                 Some((Reply::Refused(refusal), _)) => self.heed(refusal.error).await?,
-                Some(_) => {}
-                None => continue,
+                Some(_) if logs_are_open => {}
+                _ => continue,
             }
             // A new controller watches the connection that a heartbeat opens, so it gets one now.
             timeout(interval, reigns.changed()).await.ok();
