@@ -99,6 +99,11 @@ impl DataDir {
         self.clean_since
     }
 
+    /// Takes the last shutdown for an unclean one, so that the logs must prove themselves again.
+    pub fn distrust(&mut self) {
+        self.clean_since = None;
+    }
+
     /// Records that every log is flushed and closed. Nothing may be written afterwards.
     pub fn mark_clean(&self, epoch: BrokerEpoch) -> io::Result<()> {
         replace_file(&self.path.join(CLEAN_FILE), format!("{epoch}\n").as_bytes())

@@ -16,7 +16,7 @@ use crate::broker::Broker;
 use crate::call::Listener;
 use crate::control::Control;
 use crate::data_dir::DataDir;
-use crate::replicas::{Keeper, Replicas};
+use crate::replicas::{Keeper, Replicas, a_log_is_missing};
 use crate::settings::Settings;
 use crate::{http, net};
 
@@ -41,7 +41,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let mut signals = StopSignals::new()?;
     // Before the data directory, whose mark of a clean stop is gone once it has been opened.
     let sockets = Sockets::bind(&settings).await?;
-    let dir = Arc::new(DataDir::open(&settings)?);
+    let dir = Arc::new(open_data_dir(&settings)?);
 
     let replicas = Replicas::new(&settings, descriptors_for_logs());
     let (control, updates) =
@@ -77,6 +77,16 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     control.stop().await;
     tracing::info!("stopped");
     outcome
+}
+
+fn open_data_dir(settings: &Settings) -> anyhow::Result<DataDir> {
+    let mut dir = DataDir::open(settings)?;
+    // The replica would come back empty, and still count as holding every committed record.
+    if dir.clean_since().is_some() && a_log_is_missing(dir.path()).context("can't list the logs")? {
+        tracing::warn!("a partition's folder is gone; this broker must catch up as after a crash");
+        dir.distrust();
+    }
+    Ok(dir)
 }
 
 async fn announce(broker: Arc<Broker>) {

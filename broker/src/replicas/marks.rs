@@ -7,7 +7,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
-use evenkeel_metadata::PartitionId;
+use evenkeel_log::OsDisk;
+use evenkeel_metadata::{PartitionId, TopicId};
 use rustc_hash::FxHashMap;
 
 const FILE: &str = "high-watermarks";
@@ -25,6 +26,17 @@ pub fn save(data_dir: &Path, marks: &Marks) -> io::Result<()> {
     let draft = data_dir.join(FILE).with_extension("new");
     fs::write(&draft, bytes)?;
     fs::rename(draft, data_dir.join(FILE))
+}
+
+/// Whether a log that had committed records at the last save has since lost its folder.
+pub fn a_log_is_missing(data_dir: &Path) -> io::Result<bool> {
+    let mut marks = load(data_dir);
+    for stored in evenkeel_log::list_logs(&OsDisk::new(1), data_dir)? {
+        if let Some(topic) = stored.topic_id.map(TopicId::from_bytes) {
+            marks.remove(&PartitionId { topic, index: stored.partition });
+        }
+    }
+    Ok(marks.values().any(|&high_watermark| high_watermark > 0))
 }
 
 fn decode(bytes: &[u8]) -> Option<Marks> {

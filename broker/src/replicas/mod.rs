@@ -28,6 +28,7 @@ use tokio::time::timeout;
 
 pub use feed::serve_follower;
 pub use keeper::Keeper;
+pub use marks::a_log_is_missing;
 pub use partition::Partition;
 
 use crate::control::LogReports;

@@ -1,9 +1,10 @@
 //! Followers, the ISR and the high watermark, on real processes.
 
+use std::cell::Cell;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::client::{encode_batch, fetch_from, produce_to, record};
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, values};
 use kafka_protocol::ResponseError;
@@ -251,5 +252,77 @@ async fn a_broker_that_missed_a_topics_deletion_serves_none_of_its_records() -> 
     client.wait_for("orders", 0, "the move ends", |p| p.replicas == [4]).await?;
     assert_eq!(values(&client.read_all("orders", 0).await?), ["new"]);
     assert!(!cluster.broker(4).data_dir.join("gone-0").exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_whose_folder_was_removed_does_not_lead_its_partition_into_a_loss() -> Result<()>
+{
+    let mut cluster = five_brokers(&[]).await?;
+    let client = cluster.client();
+    client.create_topic_on("orders", &[&[3, 4]], &[("min.insync.replicas", "2")]).await?;
+    client.produce("orders", 0, &["committed"]).await?;
+    cluster.stop(4).await?;
+    cluster.stop(3).await?;
+    fs::remove_dir_all(cluster.broker(3).data_dir.join("orders-0"))?;
+
+    cluster.start(3).await?;
+    cluster.start(4).await?;
+    client.wait_until_in_sync("orders").await?;
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["committed"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn sigterm_of_each_leader_in_turn_loses_nothing_even_at_acks_1() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(3).start().await?;
+    let client = cluster.client();
+    client.create_topic_on("orders", &[&[0, 1, 2]], &[]).await?;
+    let done = Cell::new(false);
+    let restart_leaders = async {
+        for _ in 0..3 {
+            let leader =
+                client.wait_until_in_sync("orders").await?[0].leader.context("a leader")?;
+            cluster.restart(leader).await?;
+        }
+        done.set(true);
+        Ok(())
+    };
+    let write_without_pause = async {
+        let mut acknowledged = Vec::new();
+        while !done.get() {
+            let connect = async || client.leader_connection("orders", 0).await;
+            let mut leader = eventually("there is a leader", connect).await?;
+            while !done.get() {
+                let value = acknowledged.len().to_string();
+                match produce_to(&mut leader, "orders", 0, 1, encode_batch([record(&value)])).await
+                {
+                    Ok(offset) => acknowledged.push((offset as usize, value)),
+                    Err(_) => break,
+                }
+            }
+        }
+        anyhow::Ok(acknowledged)
+    };
+    let ((), acknowledged) = tokio::try_join!(restart_leaders, write_without_pause)?;
+    client.produce("orders", 0, &["the end"]).await?;
+    let stored = values(&client.read_all("orders", 0).await?);
+    assert!(!acknowledged.is_empty());
+    for (offset, value) in acknowledged {
+        assert_eq!(stored.get(offset), Some(&value), "at offset {offset}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_an_operator_the_brokers_give_leadership_back_themselves() -> Result<()> {
+    let mut cluster = five_brokers(&[("leader.imbalance.check.interval.seconds", "1")]).await?;
+    let client = cluster.client();
+    client.create_topic("orders", 5, 3, &[]).await?;
+    cluster.stop(4).await?;
+    let stand_in = client.wait_for("orders", 4, "broker 0 leads", |p| p.leader == Some(0)).await?;
+    assert_eq!(stand_in.replicas, [4, 0, 1]);
+    cluster.start(4).await?;
+    client.wait_for("orders", 4, "broker 4 leads again", |p| p.leader == Some(4)).await?;
     Ok(())
 }
