@@ -2,6 +2,7 @@
 
 mod failover;
 mod soak;
+mod throttle;
 
 use anyhow::Result;
 use clap::Parser;
@@ -13,6 +14,8 @@ enum Benchmark {
     Failover(failover::Failover),
     /// Breaks five brokers at random under stock clients, then checks that nothing was lost.
     Soak(soak::Soak),
+    /// Measures how near throttled moves come to their rates.
+    Throttle(throttle::Throttle),
 }
 
 #[tokio::main]
@@ -20,5 +23,6 @@ async fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Failover(failover) => failover.run().await,
         Benchmark::Soak(soak) => soak.run().await,
+        Benchmark::Throttle(throttle) => throttle.run().await,
     }
 }
