@@ -12,6 +12,7 @@ use super::{code, shard_of, shard_of_named};
 use crate::call::Call;
 
 const FIRST_NULL_PROTOCOL_VERSION: i16 = 7;
+const FIRST_NAMED_PROTOCOL_VERSION: i16 = 5;
 
 pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
     let host = host_of(&call);
@@ -33,6 +34,10 @@ pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
 
 pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
     let reply = async {
+        let names_its_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
+        if call.version >= FIRST_NAMED_PROTOCOL_VERSION && !names_its_protocol {
+            return Err(ResponseError::InconsistentGroupProtocol);
+        }
         let shard = shard_of_named(&call, &request.group_id).await?;
         shard.park(|groups, cx, ticket| groups.sync(cx, &request, ticket)).await
     };

@@ -85,7 +85,14 @@ async fn sync_and_heartbeat(run: &mut Run) -> Result<()> {
     for version in run.versions::<SyncGroupRequest>() {
         let mut member = Member::new(&run.client, &format!("synced-{version}")).await?;
         member.join().await?;
-        let valid = member.sync_request(&[(member.id(), "mine"), (text("nobody"), "lost")]);
+        let sync = |assignments| {
+            let named = |name| (version >= 5).then(|| text(name));
+            let request = member.sync_request(assignments);
+            request.with_protocol_type(named("test")).with_protocol_name(named("first"))
+        };
+        let first = [(member.id(), "mine"), (text("nobody"), "lost")];
+        let second = [(member.id(), "ignored")];
+        let valid = sync(&first[..]);
         let cases = [
             (0, "no group id", valid.clone().with_group_id(id(""))),
             (0, "an unknown group", valid.clone().with_group_id(id("missing"))),
@@ -93,8 +100,9 @@ async fn sync_and_heartbeat(run: &mut Run) -> Result<()> {
             (0, "another generation", valid.clone().with_generation_id(9)),
             (3, "an unknown instance", valid.clone().with_group_instance_id(Some(text("pod")))),
             (5, "another protocol", valid.clone().with_protocol_name(Some(text("other")))),
+            (5, "no protocol", valid.clone().with_protocol_name(None)),
             (0, "the leader", valid),
-            (0, "the leader again", member.sync_request(&[(member.id(), "ignored")])),
+            (0, "the leader again", sync(&second[..])),
         ];
         for (_, case, request) in cases.iter().filter(|case| case.0 <= version) {
             run.ask(case, version, request, as_is).await?;
@@ -236,8 +244,9 @@ async fn delete(run: &mut Run) -> Result<()> {
         ("reading", TOPIC),
         ("reading", "marks"),
         ("committed", TOPIC),
-        ("simple", TOPIC),
         ("simple", "missing"),
+        ("simple", TOPIC),
+        ("simple", "marks"),
         ("missing", TOPIC),
         ("", TOPIC),
     ];

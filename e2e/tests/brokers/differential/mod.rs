@@ -9,6 +9,7 @@ mod consumers;
 mod describe;
 mod groups;
 mod moves;
+mod quorum;
 mod records;
 mod run;
 mod topics;
@@ -19,6 +20,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Cluster, ClusterBuilder, repo_path};
+use kafka_protocol::messages::ApiKey;
 
 use self::run::Run;
 
@@ -27,6 +29,7 @@ use self::run::Run;
 const INTENDED: &[(&str, &str, &[&str])] = &[
     ("A move is sent back to its old replicas", "AlterPartitionReassignments", &["back to the old replicas"]),
     ("The last leader of a leaderless partition", "DescribeTopicPartitions", &["a lone replica, one down"]),
+    ("A group whose last offset is deleted", "OffsetDelete", &["marks of simple"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
     ("`segment.bytes` under 1 MiB", "AlterConfigs", &["a small segment"]),
     ("`segment.bytes` under 1 MiB", "IncrementalAlterConfigs", &["a small segment"]),
@@ -62,6 +65,7 @@ async fn script(run: &mut Run) -> Result<()> {
     configs::alter_configs(run).await?;
     describe::all(run, "all up").await?;
     describe::auto_creation(run).await?;
+    quorum::describe(run).await?;
     groups::all(run).await?;
     consumers::all(run).await?;
     moves::with_all_up(run).await?;
@@ -94,6 +98,10 @@ async fn every_advertised_version_answers_as_apache_kafka_does() -> Result<()> {
         script(&mut run).await.map(|()| run.into_transcript())
     };
     let ours = transcript(ours).await?;
+    for key in versions.keys().filter_map(|&key| ApiKey::try_from(key).ok()) {
+        let api = format!("{key:?}");
+        ensure!(ours.keys().any(|asked| asked.api == api), "the script never sends {api}");
+    }
     let kafkas = transcript(start(Cluster::apache_kafka(3)).await?).await?;
 
     ensure!(ours.keys().eq(kafkas.keys()), "the script must ask both clusters the same");
