@@ -174,6 +174,7 @@ impl Reconciler {
             cluster,
             plans,
             admin,
+            claimed_id: self.fleet.objects.cluster_id().map(str::to_owned),
             expected: self.fleet.membership.staying.clone(),
             leaving: self.leaving(cluster),
             stopping: stopping.map(|(id, _)| *id).collect(),
@@ -207,16 +208,11 @@ impl Reconciler {
         observed: &'a Result<Observed, String>,
     ) -> Option<&'a Observed> {
         let observed = observed.as_ref().ok()?;
-        match (self.fleet.objects.cluster_id(), &observed.cluster_id) {
-            (Some(claimed), Some(seen)) if claimed != seen => {
-                let message = format!(
-                    "The brokers belong to cluster {seen}, but the claims to {claimed}. Were volumes swapped or restored?"
-                );
-                pass.stall("Conflict", message);
-                None
-            }
-            _ => Some(observed),
+        if let Some(message) = plan::wrong_cluster(self.fleet.objects.cluster_id(), observed) {
+            pass.stall("Conflict", message);
+            return None;
         }
+        Some(observed)
     }
 
     /// Returns what the leaving brokers are waiting for.

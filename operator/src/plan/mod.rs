@@ -57,6 +57,8 @@ pub struct Pass<'a> {
     pub plans: Vec<Arc<PartitionPlan>>,
     /// The way to its brokers, or why there is none.
     pub admin: Result<&'a Admin, String>,
+    /// The Kafka cluster that the claims belong to, if they say.
+    pub claimed_id: Option<String>,
     /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
     pub expected: BTreeSet<BrokerId>,
     /// The brokers to drain.
@@ -130,7 +132,11 @@ impl Plans {
     async fn advance(&mut self, mut pass: Pass<'_>, observed: Observed) -> anyhow::Result<Outcome> {
         self.unreachable_since = None;
         let (context, cluster) = (pass.context, pass.cluster);
-        let mut stored = match self.store.load(context, cluster, &observed).await? {
+        let loaded = match wrong_cluster(pass.claimed_id.as_deref(), &observed) {
+            Some(message) => Err(message),
+            None => self.store.load(context, cluster, &observed).await?,
+        };
+        let mut stored = match loaded {
             Ok(stored) => stored,
             Err(message) => {
                 let reason = Reason::Conflict.as_str();
@@ -306,5 +312,30 @@ impl Plans {
         without_cluster(context, &pass.plans).await?;
         let requeue = if busy { WHILE_UNREACHABLE / 2 } else { AT_REST };
         Ok(Outcome { observed, scaling: Scaling::Done, requeue })
+    }
+}
+
+/// Says so if the brokers that answered are not those of the claims. Nothing may be done to them.
+pub fn wrong_cluster(claimed: Option<&str>, observed: &Observed) -> Option<String> {
+    let (claimed, seen) = claimed.zip(observed.cluster_id.as_deref())?;
+    (claimed != seen).then(|| {
+        format!(
+            "The brokers belong to cluster {seen}, but the claims to {claimed}. Were volumes swapped or restored?"
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brokers_are_the_wrong_ones_only_if_both_ids_are_known_and_differ() {
+        let observed = Observed { cluster_id: Some("b".to_owned()), ..Observed::default() };
+        let message = wrong_cluster(Some("a"), &observed).unwrap();
+        assert!(message.contains("cluster b, but the claims to a"), "{message}");
+        assert_eq!(wrong_cluster(Some("b"), &observed), None);
+        assert_eq!(wrong_cluster(None, &observed), None);
+        assert_eq!(wrong_cluster(Some("a"), &Observed::default()), None);
     }
 }
