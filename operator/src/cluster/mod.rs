@@ -98,7 +98,10 @@ impl Reconciler {
     ) -> anyhow::Result<Duration> {
         let started = Instant::now();
         let mut pass = Pass { context, cluster, wakeup, findings: Vec::new(), failure: None };
-        let admin = self.connect(&mut pass).await?;
+        let admin = match self.connect(&mut pass).await {
+            Ok(admin) => admin,
+            Err(error) => return self.report_unconnected(pass, plans, error).await,
+        };
         let admin = admin.as_deref().map_err(String::clone);
         let outcome = self.run_plans(&mut pass, plans, admin.clone()).await;
         if cluster.metadata.deletion_timestamp.is_some() {
@@ -155,6 +158,27 @@ impl Reconciler {
         self.fleet.survey(cluster);
         let access = self.fleet.access(context, cluster);
         Ok(access.and_then(|(addresses, secret)| self.connector.with_secret(addresses, secret)))
+    }
+
+    /// What is known of pods and claims may be old or missing, so only the conditions change.
+    async fn report_unconnected(
+        &mut self,
+        mut pass: Pass<'_>,
+        plans: Vec<Arc<PartitionPlan>>,
+        error: anyhow::Error,
+    ) -> anyhow::Result<Duration> {
+        let why = describe_failure(&error);
+        pass.failure = Some(error);
+        let outcome = self.run_plans(&mut pass, plans, Err(why)).await;
+        pass.note(outcome);
+        if pass.cluster.metadata.deletion_timestamp.is_none() {
+            self.report_failure(&mut pass);
+            let status = pass.cluster.status.clone().unwrap_or_default();
+            let progress = status::overall(std::mem::take(&mut pass.findings), String::new());
+            let written = self.publish(pass.context, pass.cluster, status, &progress, None).await;
+            pass.note(written);
+        }
+        pass.failure.map_or(Ok(PAUSE_AT_REST), Err)
     }
 
     async fn run_plans(
@@ -313,7 +337,7 @@ impl Reconciler {
                 &self.leaving(cluster),
             )
         });
-        let (mut status, ready) = match &spec.attach {
+        let (status, ready) = match &spec.attach {
             Some(_) => (attached_status(cluster, observed, health.as_ref()), "The brokers answer."),
             None => (
                 self.fleet.status(context, cluster, health.as_ref()),
@@ -321,9 +345,21 @@ impl Reconciler {
             ),
         };
         let progress = status::overall(std::mem::take(&mut pass.findings), ready.to_owned());
+        self.publish(context, cluster, status, &progress, health.as_ref()).await?;
+        Ok(matches!(progress, Progress::Progressing(_)))
+    }
+
+    /// Adds the conditions to a status, and writes it if that is worth it.
+    async fn publish(
+        &mut self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        mut status: KafkaClusterStatus,
+        progress: &Progress,
+        health: Option<&Health>,
+    ) -> anyhow::Result<()> {
         status.observed_generation = cluster.metadata.generation;
-        status.conditions =
-            status::conditions(cluster, &progress, health.as_ref(), Timestamp::now());
+        status.conditions = status::conditions(cluster, progress, health, Timestamp::now());
 
         let old = cluster.status.clone().unwrap_or_default();
         if status::is_worth_writing(
@@ -333,9 +369,9 @@ impl Reconciler {
         ) {
             context.write_status(cluster, &status).await?;
             self.status_written = Some(Instant::now());
-            announce(context, cluster, &old, &status, &progress);
+            announce(context, cluster, &old, &status, progress);
         }
-        Ok(matches!(progress, Progress::Progressing(_)))
+        Ok(())
     }
 }
 

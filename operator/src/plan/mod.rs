@@ -134,7 +134,10 @@ impl Plans {
         let (context, cluster) = (pass.context, pass.cluster);
         let loaded = match wrong_cluster(pass.claimed_id.as_deref(), &observed) {
             Some(message) => Err(message),
-            None => self.store.load(context, cluster, &observed).await?,
+            None => {
+                let loaded = self.store.load(context, cluster, &observed).await;
+                self.or_report(context, &pass.plans, loaded).await?
+            }
         };
         let mut stored = match loaded {
             Ok(stored) => stored,
@@ -147,7 +150,8 @@ impl Plans {
             }
         };
         let goal = Goal::new(&pass, &observed, &mut stored);
-        let own_plan = goal.keep_plan(context, cluster, &mut pass.plans).await?;
+        let own_plan = goal.keep_plan(context, cluster, &mut pass.plans).await;
+        let own_plan = self.or_report(context, &pass.plans, own_plan).await?;
         spec::sort_by_age(&mut pass.plans, &mut stored.seniority);
         let desired = spec::desired(&pass, &goal);
         let (decision, observed) = self.decide(desired, observed, stored.record.clone()).await?;
@@ -164,10 +168,13 @@ impl Plans {
             Ok(()) => context.set_finalizer(cluster, FINALIZER, busy).await,
             failed => failed,
         };
-        if let Err(error) = recorded {
-            self.report_unrecorded(&pass, &decision, describe_failure(&error)).await?;
-            return Err(error);
-        }
+        // No step is taken without the record, and a plan that needs one must not stay `Ready`.
+        let reports = pass.plans.iter().zip(&decision.plans);
+        let unmet: Vec<_> = reports
+            .filter(|(_, report)| report.state != State::Ready)
+            .map(|(plan, _)| Arc::clone(plan))
+            .collect();
+        self.or_report(context, &unmet, recorded).await?;
 
         self.act(&pass, &decision).await;
         decision.events.iter().for_each(|event| self.tell(&pass, event));
@@ -176,20 +183,21 @@ impl Plans {
         Ok(Outcome { observed: Ok(observed), scaling, requeue })
     }
 
-    /// No step is taken without the record, and a plan that needs one must not stay `Ready`.
-    async fn report_unrecorded(
+    /// Passes a result on. An error ends the pass, so it is first shown in the status of `plans`.
+    async fn or_report<T>(
         &mut self,
-        pass: &Pass<'_>,
-        decision: &Decision,
-        why: String,
-    ) -> anyhow::Result<()> {
-        let reports = pass.plans.iter().zip(&decision.plans);
-        let unmet: Vec<_> = reports
-            .filter(|(_, report)| report.state != State::Ready)
-            .map(|(plan, _)| Arc::clone(plan))
-            .collect();
-        let cause = Cause::new("Retrying", format!("The operator keeps trying: {why}"));
-        self.reporter.report_all(pass.context, &unmet, &Progress::Progressing(cause)).await
+        context: &Context,
+        plans: &[Arc<PartitionPlan>],
+        result: anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let error = match result {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let message = format!("The operator keeps trying: {}", describe_failure(&error));
+        let progress = Progress::Progressing(Cause::new("Retrying", message));
+        self.reporter.report_all(context, plans, &progress).await?;
+        Err(error)
     }
 
     /// Balancing a large cluster takes a second or so, which other clusters must not wait for.
