@@ -32,6 +32,8 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(120);
 const SETTLE: Duration = Duration::from_millis(10);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(30);
+/// Waves, elections and throttles wait for the next pass, whichever call it is that keeps failing.
+const LAST_RETRY_WHILE_MOVING: Duration = Duration::from_secs(1);
 
 /// How the watches reach a worker. Wakeups during a pass fold into one more pass.
 #[derive(Default)]
@@ -86,8 +88,10 @@ pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
         let took = started.elapsed();
         context.metrics.record_pass(&key, took, result.is_err(), report(&context, &key));
         failures = if result.is_ok() { 0 } else { failures + 1 };
+        let is_moving = reconciler.as_ref().is_some_and(|(_, reconciler)| reconciler.is_moving());
         let pause = result.unwrap_or_else(|error| {
-            let pause = retry_after(failures);
+            let pause =
+                if is_moving { retry_while_moving(failures, took) } else { retry_after(failures) };
             tracing::warn!(cluster = %key, retry_in = ?pause, "a pass failed: {}", describe_failure(&error));
             pause
         });
@@ -142,9 +146,23 @@ fn retry_after(failures: u32) -> Duration {
     FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(LAST_RETRY)
 }
 
+/// A slow pass still gets a pause as long as itself, to spare a large cluster.
+fn retry_while_moving(failures: u32, took: Duration) -> Duration {
+    retry_after(failures).min(took.max(LAST_RETRY_WHILE_MOVING))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn retries_stay_frequent_while_something_moves() {
+        let pause = |failures, took| retry_while_moving(failures, Duration::from_millis(took));
+        assert_eq!(
+            [pause(1, 10), pause(99, 10), pause(99, 4_000)].map(|pause| pause.as_millis()),
+            [200, 1_000, 4_000]
+        );
+    }
 
     #[test]
     fn retries_back_off_up_to_a_limit() {

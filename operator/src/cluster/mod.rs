@@ -88,6 +88,11 @@ impl Pass<'_> {
 }
 
 impl Reconciler {
+    /// Whether moves were under way when the brokers were last seen.
+    pub fn is_moving(&self) -> bool {
+        self.plans.is_moving()
+    }
+
     /// Runs one pass, and returns how long the next can wait if nothing changes.
     pub async fn pass(
         &mut self,

@@ -95,6 +95,7 @@ pub struct Plans {
     store: Store,
     reporter: Reporter,
     unreachable_since: Option<Instant>,
+    is_moving: bool,
     told: HashMap<(Option<String>, Option<i64>, &'static str), Instant>,
 }
 
@@ -102,6 +103,11 @@ impl Plans {
     /// Makes the next pass give leadership back to first replicas, if the cluster rebalances them.
     pub fn return_leaders(&mut self) {
         self.memory.return_leaders();
+    }
+
+    /// Whether a move or a throttle of ours was under way at the last decision.
+    pub fn is_moving(&self) -> bool {
+        self.is_moving
     }
 
     /// Takes the cluster one step toward its plans. It never waits for a move.
@@ -213,6 +219,7 @@ impl Plans {
         });
         let (decision, observed, memory) = deciding.await.context("deciding the next steps")?;
         self.memory = memory;
+        self.is_moving = decision.record.has_work_to_undo(&observed.snapshot);
         Ok((decision, observed))
     }
 
