@@ -50,21 +50,28 @@ enum Kind {
 
 impl Admin {
     /// Carries out steps, and says for each how it went. No move starts unless the throttles of the
-    /// same call are in place.
+    /// same call that cover it are in place.
     pub async fn apply(&self, steps: &[Step]) -> Vec<Result<(), Failure>> {
-        let mut outcomes = vec![Ok(()); steps.len()];
-        let mut unthrottled = None;
-        for (kind, places) in batches(steps) {
+        let mut outcomes: Vec<Outcome> = vec![Ok(()); steps.len()];
+        let mut unset: Vec<(&Step, Failure)> = Vec::new();
+        for (kind, mut places) in batches(steps) {
+            places.retain(|&at| {
+                let missing = unset.iter().find(|(throttle, _)| throttle.covers(&steps[at]));
+                if let Some((_, failure)) = missing {
+                    outcomes[at] = Err(failure.clone());
+                }
+                missing.is_none()
+            });
+            if places.is_empty() {
+                continue;
+            }
             let batch: Vec<_> = places.iter().map(|&at| &steps[at]).collect();
-            let results = match (kind, &unthrottled) {
-                (Kind::Reassign, Some(failure)) => vec![Err(Failure::clone(failure)); batch.len()],
-                _ => self.apply_batch(kind, &batch).await,
-            };
+            let results = self.apply_batch(kind, &batch).await;
             for (at, result) in places.into_iter().zip(results) {
                 if let (Kind::ThrottleTopic | Kind::ThrottleBroker, Err(failure)) = (kind, &result)
                 {
                     let message = format!("setting its throttle failed: {}", failure.message);
-                    unthrottled = Some(Failure { message, ..*failure });
+                    unset.push((&steps[at], Failure { message, ..*failure }));
                 }
                 outcomes[at] = result;
             }

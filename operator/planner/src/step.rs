@@ -25,6 +25,20 @@ pub enum Step {
     Elect { partition: PartitionKey },
 }
 
+impl Step {
+    /// Whether this sets a throttle that `other`, a move, must not start without.
+    ///
+    /// A move doesn't name the brokers that it copies from, so a broker's rates may cover any.
+    pub fn covers(&self, other: &Self) -> bool {
+        let Self::Reassign { partition, .. } = other else { return false };
+        match self {
+            Self::ThrottleTopic { topic, .. } => *topic == partition.topic,
+            Self::ThrottleBroker { rates, .. } => *rates != Throttle::default(),
+            _ => false,
+        }
+    }
+}
+
 /// Where a new topic's replicas go.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Layout {
@@ -52,4 +66,23 @@ pub enum FailureKind {
     Refused,
     /// This login may not do it.
     Denied,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throttle_covers_only_the_moves_that_may_need_it() {
+        let key = |topic: &str| PartitionKey::new(topic, 0);
+        let moving = |topic: &str| Step::Reassign { partition: key(topic), replicas: vec![1] };
+        let set = Throttle { leader: Some("1".into()), follower: None };
+        let lists = Step::ThrottleTopic { topic: "orders".into(), lists: set.clone() };
+        assert!(lists.covers(&moving("orders")));
+        assert!(!lists.covers(&moving("stock")));
+        assert!(!lists.covers(&Step::Cancel { partition: key("orders") }));
+        let rates = |rates| Step::ThrottleBroker { broker: 0, rates };
+        assert!(rates(set).covers(&moving("stock")));
+        assert!(!rates(Throttle::default()).covers(&moving("stock")));
+    }
 }

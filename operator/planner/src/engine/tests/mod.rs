@@ -95,14 +95,15 @@ impl World {
             |step: &Step| matches!(step, Step::ThrottleTopic { .. } | Step::ThrottleBroker { .. });
         let mut order = Vec::from_iter(0..steps.len());
         order.sort_by_key(|&at| !is_throttle(&steps[at]));
-        let (mut results, mut unthrottled) = (vec![Ok(()); steps.len()], Ok(()));
+        let mut results: Vec<Result<(), Failure>> = vec![Ok(()); steps.len()];
+        let mut unset: Vec<usize> = Vec::new();
         for at in order {
-            results[at] = match &steps[at] {
-                Step::Reassign { .. } if unthrottled.is_err() => unthrottled.clone(),
-                step => send(&mut self.kafka, step),
+            results[at] = match unset.iter().find(|&&throttle| steps[throttle].covers(&steps[at])) {
+                Some(&throttle) => results[throttle].clone(),
+                None => send(&mut self.kafka, &steps[at]),
             };
             if is_throttle(&steps[at]) && results[at].is_err() {
-                unthrottled = results[at].clone();
+                unset.push(at);
             }
         }
         self.memory.learn(steps, &results, self.now);
