@@ -84,6 +84,29 @@ impl Record {
             || !self.throttled_topics.is_empty()
             || self.earlier_rates.keys().any(|&id| snapshot.is_up(id))
     }
+
+    /// What a person must undo if the record is given up, if anything.
+    pub fn undo_by_hand(&self) -> Option<String> {
+        let rates = self.earlier_rates.iter().map(|(id, rates)| {
+            let leader = rates.leader.as_deref().unwrap_or("unset");
+            let follower = rates.follower.as_deref().unwrap_or("unset");
+            format!("{id} (leader {leader}, follower {follower})")
+        });
+        let lists = self.throttled_topics.iter().map(|(topic, added)| {
+            let entries: Vec<_> = added.leader.union(&added.follower).map(String::as_str).collect();
+            format!("{topic} ({})", entries.join(","))
+        });
+        let moves = self.moves.iter().map(|entry| format!("{} (was {:?})", entry.key, entry.from));
+        let chores: [(&str, Vec<String>); 3] = [
+            ("put back the throttled rates of brokers", rates.collect()),
+            ("remove these throttled replicas of topics", lists.collect()),
+            ("cancel or see through the moves of", moves.collect()),
+        ];
+        let chores: Vec<_> = (chores.iter().filter(|(_, items)| !items.is_empty()))
+            .map(|(chore, items)| format!("{chore} {}", items.join(", ")))
+            .collect();
+        (!chores.is_empty()).then(|| chores.join("; "))
+    }
 }
 
 impl Move {
@@ -104,6 +127,25 @@ impl Move {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn moving() -> Record {
+        let text = r#"{"format":1,
+            "moves":[{"topic":"orders","partition":0,"plan":"p","from":[0],"to":[1]}],
+            "throttledTopics":{"orders":{"leader":["0:0"],"follower":["0:1"]}},
+            "earlierRates":{"0":{"leader":"7"}}}"#;
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_record_says_what_to_undo_by_hand() {
+        assert_eq!(Record::default().undo_by_hand(), None);
+        assert_eq!(
+            moving().undo_by_hand().unwrap(),
+            "put back the throttled rates of brokers 0 (leader 7, follower unset); remove these \
+             throttled replicas of topics orders (0:0,0:1); cancel or see through the moves of \
+             orders-0 (was [0])"
+        );
+    }
 
     #[test]
     fn a_record_of_a_newer_format_is_refused() {

@@ -68,6 +68,15 @@ impl Store {
         // What was done to another Kafka cluster can't be undone on this one.
         let cluster_id = observed.cluster_id.clone().or_else(|| stored.cluster_id.clone());
         if stored.cluster_id != cluster_id {
+            if let Some(chores) = stored.record.undo_by_hand() {
+                let old = stored.cluster_id.as_deref().unwrap_or("unknown");
+                let message = format!(
+                    "The brokers are no longer those of cluster {old}, where moves or throttles \
+                     were left. If it still runs, use kafka-configs and kafka-reassign-partitions \
+                     there to {chores}"
+                );
+                context.events.warning(cluster, "MovesAbandoned", &message);
+            }
             return Ok(Ok(Stored { cluster_id, ..Stored::default() }));
         }
         Ok(Ok(stored.clone()))
