@@ -85,6 +85,18 @@ impl Record {
             || self.earlier_rates.keys().any(|&id| snapshot.is_up(id))
     }
 
+    /// Whether a move of ours has arrived, and its first replica runs but doesn't lead yet.
+    pub fn awaits_election(&self, snapshot: &Snapshot) -> bool {
+        self.moves.iter().any(|entry| {
+            snapshot.partition(&entry.key.topic, entry.key.partition).is_some_and(|partition| {
+                let is_due = |&id: &BrokerId| partition.leader != Some(id) && snapshot.is_up(id);
+                !partition.is_moving()
+                    && partition.replicas == entry.to
+                    && entry.to.first().is_some_and(is_due)
+            })
+        })
+    }
+
     /// What a person must undo if the record is given up, if anything.
     pub fn undo_by_hand(&self) -> Option<String> {
         let rates = self.earlier_rates.iter().map(|(id, rates)| {
@@ -134,6 +146,26 @@ mod tests {
             "throttledTopics":{"orders":{"leader":["0:0"],"follower":["0:1"]}},
             "earlierRates":{"0":{"leader":"7"}}}"#;
         serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_move_awaits_its_election_from_its_arrival_until_its_first_replica_leads() {
+        let mut record = moving();
+        record.moves[0].to = vec![1, 0];
+        let awaits = |replicas: &[BrokerId], leader, down| {
+            let partition = crate::Partition {
+                topic: "orders".into(),
+                replicas: replicas.to_vec(),
+                leader: Some(leader),
+                ..Default::default()
+            };
+            let brokers = vec![crate::Broker { id: 1, down, ..Default::default() }];
+            record.awaits_election(&Snapshot { brokers, partitions: vec![partition] })
+        };
+        assert!(awaits(&[1, 0], 0, false));
+        assert!(!awaits(&[0], 0, false));
+        assert!(!awaits(&[1, 0], 1, false));
+        assert!(!awaits(&[1, 0], 0, true));
     }
 
     #[test]

@@ -176,17 +176,24 @@ struct Run {
 
 impl Run {
     async fn follow(mut self, mut observed: Observed) -> Result<()> {
+        let mut last_moving = Instant::now();
         loop {
             let decision = self.pass(&observed).await?;
             let report = &decision.plans[0];
             let has_leftovers = self.entry.record.has_work_to_undo(&observed.snapshot);
             let is_at_rest = decision.steps.is_empty() && !has_leftovers;
+            let is_moving = report.moves.iter().any(|running| running.reason.is_none());
+            if is_moving {
+                last_moving = Instant::now();
+            }
+            // An election may itself be what is stuck, so it is not awaited for ever.
+            let is_electing = self.entry.record.awaits_election(&observed.snapshot)
+                && last_moving.elapsed() < GRACE;
             match report.state {
                 State::Ready | State::Held(_) if is_at_rest => return self.finish(report),
                 // What is not stuck is seen to its end first.
                 State::Stalled(reason)
-                    if decision.steps.is_empty()
-                        && report.moves.iter().all(|m| m.reason.is_some()) =>
+                    if decision.steps.is_empty() && !is_moving && !is_electing =>
                 {
                     self.display.finish(&progress(report))?;
                     let advice = if has_leftovers {
