@@ -72,7 +72,14 @@ impl Pass<'_> {
             return None;
         }
         if wanted {
-            return Some((Phase::Running, self.why_stuck(partition)));
+            // The usual advice, to do without the dead broker, needs a cancel.
+            let is_trapped =
+                partition.leader.is_some() && !self.dead_newcomers(partition).is_empty();
+            let problem = match self.why_not_cancel(partition).filter(|_| is_trapped) {
+                Some(text) => Some(Problem::passing(Reason::BrokerDown, text)),
+                None => self.why_stuck(partition),
+            };
+            return Some((Phase::Running, problem));
         }
         if let Some(text) = self.why_not_cancel(partition) {
             if self.memory.is_new(("withheld", &entry.key), self.now) {
@@ -102,10 +109,26 @@ impl Pass<'_> {
         } else {
             return None;
         };
+        let (old, dead) = (words::brokers(behind), self.dead_newcomers(partition));
+        if dead.is_empty() {
+            return Some(format!(
+                "the move is not cancelled, since {cause} in sync; bring back {old}, or let it finish"
+            ));
+        }
+        let new = words::brokers(dead);
+        let cure = match partition.leader {
+            Some(_) => format!("{new} to let it finish, or {old} to let it go back"),
+            None => format!("{old} and {new}"),
+        };
         Some(format!(
-            "the move is not cancelled, since {cause} in sync; bring back {}, or let it finish",
-            words::brokers(behind)
+            "the move can neither finish nor go back: a new replica is down, and it is not \
+             cancelled while {cause} in sync; bring back {cure}"
         ))
+    }
+
+    /// The brokers that a running move adds, and that don't run.
+    fn dead_newcomers(&self, partition: &Partition) -> Vec<BrokerId> {
+        partition.adding.iter().copied().filter(|&id| !self.snapshot.is_up(id)).collect()
     }
 
     /// Elects the first replica on behalf of `plan`, if there is one that still cares.

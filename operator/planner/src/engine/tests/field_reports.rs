@@ -109,6 +109,24 @@ fn a_cancel_that_would_fall_below_the_minimum_isr_is_withheld() {
 }
 
 #[test]
+fn a_move_that_can_neither_finish_nor_go_back_names_the_brokers_to_bring_back() {
+    let mut world = World::with_orders(4, &[[0, 1]]);
+    world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
+    world.place(0, &[2, 3]);
+    world.pass();
+    world.kafka.kill(3);
+    world.run_for(15);
+    world.kafka.kill(1);
+    let advice =
+        ["neither finish nor go back", "broker 3 to let it finish", "broker 1 to let it go"];
+    for mode in [Mode::Keep, Mode::Cancel] {
+        world.edit("p").mode = mode;
+        world.run_for(65);
+        world.assert_state("p", State::Stalled(Reason::BrokerDown), &advice);
+    }
+}
+
+#[test]
 fn a_cancel_that_the_cluster_refuses_is_waited_for_and_asked_again() {
     let mut world = World::with_orders(3, &[[0, 1]]);
     world.place(0, &[0, 2]);
