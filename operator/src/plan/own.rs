@@ -122,8 +122,9 @@ impl Goal {
                 return Ok(Err(Scaling::Stalled { reason: Reason::Conflict.as_str(), message }));
             }
         };
+        let written = written.with_context(failed)?;
         plans.retain(|plan| plan.name_any() != name);
-        plans.push(Arc::new(written.with_context(failed)?));
+        plans.push(Arc::new(written));
         Ok(Ok(()))
     }
 
