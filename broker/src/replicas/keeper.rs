@@ -199,13 +199,13 @@ impl Keeper {
         let configs = self.configs_of(cluster, topic.id);
         let path = self.dir.path().join(format!("{}-{}", topic.name, id.index));
         let clean = self.dir.clean_since().is_some();
-        let log = match Log::open(
-            self.replicas.disk.clone(),
-            &path,
-            topic.id.into_bytes(),
-            configs.log,
-            clean,
-        ) {
+        let start_over = configs.log.compact && self.is_newcomer(cluster, id);
+        if start_over {
+            self.saved_marks.remove(&id);
+        }
+        let disk = self.replicas.disk.clone();
+        let opened = Log::open(disk, &path, topic.id.into_bytes(), configs.log, clean);
+        let log = match opened.and_then(|log| if start_over { emptied(log) } else { Ok(log) }) {
             Ok(log) => log,
             Err(error) => {
                 if self.unopened.insert(id) {
@@ -221,6 +221,15 @@ impl Keeper {
             Partition::new(id, topic.name.clone(), replica, configs, self.replicas.shared.clone());
         self.replicas.partitions.write().insert(id, partition.clone());
         Some(partition)
+    }
+
+    /// Whether a move is adding this replica, and no election counts on what it holds.
+    fn is_newcomer(&self, cluster: &ClusterState, id: PartitionId) -> bool {
+        let me = self.replicas.me;
+        cluster.partition(id).is_some_and(|p| {
+            let holders = [&p.isr, &p.eligible, &p.last_known_eligible];
+            p.adding.contains(&me) && !holders.iter().any(|list| list.contains(&me))
+        })
     }
 
     fn delete(&mut self, id: PartitionId) -> Option<Removal> {
@@ -309,6 +318,16 @@ impl Keeper {
         }) == logs.len();
         all_closed && self.unopened.is_empty()
     }
+}
+
+/// A compacted log that a newcomer finds may date from before a move took it away. Tombstones did
+/// not wait for it since, so it may hold values that the other replicas have deleted.
+fn emptied(mut log: Log) -> std::io::Result<Log> {
+    if log.end_offset() > 0 {
+        tracing::info!(path = %log.dir().display(), "copying a compacted log again from its start");
+        log.restart_at(0)?;
+    }
+    Ok(log)
 }
 
 /// Returns how many were closed.

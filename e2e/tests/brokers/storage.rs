@@ -119,9 +119,9 @@ async fn deleted_records_stay_deleted_after_a_crash_and_on_a_new_replica() -> Re
     Ok(())
 }
 
-#[tokio::test]
-async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
-    let mut cluster = Cluster::evenkeel(3).set("log.cleaner.backoff.ms", 20).start().await?;
+/// Three brokers hold a value of the key `gone`, in a table that drops tombstones as soon as it may.
+async fn table_with_a_value() -> Result<(Cluster, Client)> {
+    let cluster = Cluster::evenkeel(3).set("log.cleaner.backoff.ms", 20).start().await?;
     let client = cluster.client();
     let configs = [
         ("cleanup.policy", "compact"),
@@ -131,6 +131,12 @@ async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
     ];
     client.create_topic_on("table", &[&[0, 1, 2]], &configs).await?;
     put(&client, "gone", Some("old")).await?;
+    Ok((cluster, client))
+}
+
+#[tokio::test]
+async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
+    let (mut cluster, client) = table_with_a_value().await?;
     cluster.stop(2).await?;
     put(&client, "gone", None).await?;
     // Each of these shows that another pass has run, and left the tombstone.
@@ -147,6 +153,27 @@ async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
     let records = client.read_all("table", 0).await?;
     assert!(records.iter().all(|record| record.offset != 0), "the deleted value came back");
     wait_for_offsets(&client, &[5]).await
+}
+
+#[tokio::test]
+async fn a_replica_moved_away_and_back_while_down_brings_no_deleted_value() -> Result<()> {
+    let (mut cluster, client) = table_with_a_value().await?;
+    cluster.stop(2).await?;
+    client.reassign("table", 0, &[0, 1]).await?;
+    client.wait_until_in_sync("table").await?;
+    put(&client, "gone", None).await?;
+    let kept = put(&client, "kept", Some("1")).await?;
+    wait_for_offsets(&client, &[kept]).await?;
+
+    client.reassign("table", 0, &[0, 1, 2]).await?;
+    cluster.start(2).await?;
+    client.wait_for("table", 0, "broker 2 is in sync", |p| p.isr == [0, 1, 2]).await?;
+    client.reassign("table", 0, &[2]).await?;
+    client.wait_for("table", 0, "the move ends", |p| p.replicas == [2]).await?;
+    client.wait_until_in_sync("table").await?;
+    let records = client.read_all("table", 0).await?;
+    assert!(records.iter().all(|record| record.offset != 0), "the deleted value came back");
+    wait_for_offsets(&client, &[kept]).await
 }
 
 #[tokio::test]
