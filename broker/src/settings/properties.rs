@@ -53,6 +53,12 @@ pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()
         internal: take("inter.broker.listener.name"),
         protocols: take("listener.security.protocol.map").unwrap_or_default(),
     };
+    for name in list(&roles.controller) {
+        roles.ensure_plaintext(name).context("in controller.listener.names")?;
+    }
+    if let Some(name) = &roles.internal {
+        roles.ensure_plaintext(name).context("in inter.broker.listener.name")?;
+    }
     let pairs = [
         ("listeners", &mut flags.listen, &mut flags.internal_listen),
         ("advertised.listeners", &mut flags.advertise, &mut flags.internal_advertise),
@@ -88,6 +94,7 @@ impl Roles {
             let (name, address) = listener
                 .split_once("://")
                 .with_context(|| format!("`{listener}` is not NAME://HOST:PORT"))?;
+            self.ensure_plaintext(name)?;
             // Raft shares the internal listener, so Kafka's controller listener has no use here.
             if !list(&self.controller).any(|controller| controller.eq_ignore_ascii_case(name)) {
                 named.push((name, address));
@@ -100,13 +107,13 @@ impl Roles {
         {
             let (name, address) = named.remove(at);
             if internal.is_none() {
-                *internal = Some(self.plaintext(name, address)?);
+                *internal = Some(parse_address(name, address)?);
             }
         }
         if client.is_none() {
             *client = match named[..] {
                 [] => None,
-                [(name, address)] => Some(self.plaintext(name, address)?),
+                [(name, address)] => Some(parse_address(name, address)?),
                 [(first, _), (second, _), ..] => bail!(
                     "{first} and {second} are both for clients, and a broker has one such \
                      listener; remove one, or name it in inter.broker.listener.name"
@@ -117,16 +124,24 @@ impl Roles {
     }
 
     /// A listener that Kafka would have protected must not quietly open without protection.
-    fn plaintext(&self, name: &str, address: &str) -> anyhow::Result<Address> {
+    fn ensure_plaintext(&self, name: &str) -> anyhow::Result<()> {
         let mapped = list(&self.protocols)
             .filter_map(|pair| pair.split_once(':'))
             .find(|(listener, _)| listener.trim().eq_ignore_ascii_case(name));
         let protocol = mapped.map_or(name, |(_, protocol)| protocol.trim()).to_ascii_uppercase();
+        let (is_plaintext, source) = match mapped {
+            Some(_) => (protocol == "PLAINTEXT", " through listener.security.protocol.map"),
+            None => (!matches!(protocol.as_str(), "SSL" | "SASL_SSL" | "SASL_PLAINTEXT"), ""),
+        };
         ensure!(
-            !matches!(protocol.as_str(), "SSL" | "SASL_SSL" | "SASL_PLAINTEXT"),
-            "listener {name} asks for {protocol}, but this setting opens only plaintext listeners; \
-             give the address as a flag"
+            is_plaintext,
+            "listener {name} asks for {protocol}{source}, which Evenkeel would not provide; make \
+             it PLAINTEXT to run without"
         );
-        super::address::parse(address).map_err(|reason| anyhow!("`{name}://{address}`: {reason}"))
+        Ok(())
     }
+}
+
+fn parse_address(name: &str, address: &str) -> anyhow::Result<Address> {
+    super::address::parse(address).map_err(|reason| anyhow!("`{name}://{address}`: {reason}"))
 }

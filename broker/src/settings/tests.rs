@@ -83,3 +83,20 @@ fn a_mistake_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{line} with {text:?}: {error}");
     }
 }
+
+#[test]
+fn a_protected_listener_is_refused_even_if_it_would_not_be_opened() {
+    for (text, setting) in [
+        ("listeners=SSL://:9092", "in listeners"),
+        ("advertised.listeners=SASL_PLAINTEXT://a:9092", "in advertised.listeners"),
+        ("inter.broker.listener.name=SSL", "in inter.broker.listener.name"),
+        ("controller.listener.names=C\nlistener.security.protocol.map=C:SSL", "protocol.map"),
+    ] {
+        let refused = parse("--config FILE --listen [::1]:1 --advertise [::1]:1", text);
+        let error = format!("{:#}", refused.unwrap_err());
+        assert!(error.contains(setting) && error.contains("asks for"), "{text:?}: {error}");
+    }
+    // Kafka's sample file maps protocols that none of its listeners uses.
+    let unused = "listeners=A://:1\nlistener.security.protocol.map=A:PLAINTEXT,SSL:SSL";
+    parse("--config FILE", unused).unwrap();
+}

@@ -66,6 +66,22 @@ pub(super) fn is_tuning(name: &str) -> bool {
     lists(TUNING, name)
 }
 
+/// The protection that this broker config asks for, if it is one that Evenkeel lacks.
+pub(super) fn missing_protection(name: &str, value: &str) -> Option<&'static str> {
+    let for_one_listener = name.strip_prefix("listener.name.").and_then(|it| it.split_once('.'));
+    let value = value.trim();
+    match for_one_listener.map_or(name, |(_, setting)| setting) {
+        _ if value.is_empty() => None,
+        "authorizer.class.name" => Some("ACLs"),
+        "sasl.enabled.mechanisms" => Some("SASL logins"),
+        "ssl.keystore.location" => Some("TLS"),
+        "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
+            Some("TLS or SASL between brokers")
+        }
+        _ => None,
+    }
+}
+
 /// If this is one of Kafka's broker configs: what to use instead, or nothing.
 pub(super) fn on_broker(name: &str) -> Option<&'static str> {
     let known = lists(ON_BROKERS, name) || PREFIXES.split_whitespace().any(|p| name.starts_with(p));

@@ -31,6 +31,11 @@ impl StaticConfig {
             if let Some(setting) = Setting::on_broker(&name) {
                 setting.kind_of(&name).check(&name, &value).map_err(ConfigError::Invalid)?;
                 config.values.insert(name, value);
+            } else if let Some(protection) = ignored::missing_protection(&name, &value) {
+                return Err(ConfigError::Invalid(format!(
+                    "{name} asks for {protection}, which Evenkeel would not provide; remove the \
+                     setting to run without"
+                )));
             } else if let Some(advice) = ignored::on_broker(&name) {
                 config.warnings.push(format!("{name} has no effect in Evenkeel{advice}"));
             } else {

@@ -43,6 +43,20 @@ fn a_kafka_setting_without_meaning_here_is_a_warning() {
 }
 
 #[test]
+fn a_setting_that_asks_for_missing_protection_is_an_error_that_names_it() {
+    for (name, asking, harmless) in [
+        ("authorizer.class.name", "org.example.Authorizer", ""),
+        ("security.inter.broker.protocol", "SASL_SSL", "plaintext"),
+        ("sasl.enabled.mechanisms", "PLAIN", " "),
+        ("ssl.keystore.location", "/keys.p12", ""),
+        ("listener.name.outside.ssl.keystore.location", "/keys.p12", ""),
+    ] {
+        assert!(error(name, asking).starts_with(&format!("{name} asks for ")), "{name}");
+        assert_eq!(StaticConfig::new([(name, harmless)]).unwrap().warnings().len(), 1, "{name}");
+    }
+}
+
+#[test]
 fn no_setting_is_both_in_the_table_and_said_to_have_no_effect() {
     assert!(ignored::ON_BROKERS.split_whitespace().all(|name| Setting::on_broker(name).is_none()));
     assert!(ignored::ON_TOPICS.split_whitespace().all(|name| Setting::on_topic(name).is_none()));
