@@ -64,7 +64,7 @@ pub async fn describe_consumers(
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
-    for id in request.group_ids {
+    for id in once_each(request.group_ids) {
         let found = async {
             let shard = shard_of_named(&call, &id).await?;
             let group = shard.read(|groups, cx| groups.describe_consumers(cx, &id)).await?;
