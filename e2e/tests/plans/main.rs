@@ -5,6 +5,7 @@
 
 mod faults;
 mod moves;
+mod offsets;
 mod rig;
 mod topics;
 
