@@ -1,9 +1,11 @@
 //! What Kafka's clients rely on, checked byte by byte.
 //!
-//! Each check is a test of its own against Evenkeel. One more test runs them all against Apache
+//! Each listed check is a test of its own against Evenkeel. One more test runs them all against Apache
 //! Kafka, which shows that what they expect is Kafka's behaviour and not only ours.
 
+mod advertised;
 mod connections;
+mod errors;
 mod fetch;
 mod groups;
 mod idempotence;
@@ -64,6 +66,7 @@ checks! {
     produce::log_append_time_is_stamped_and_reported,
     produce::every_codec_is_stored_as_sent,
     produce::null_and_empty_stay_distinct,
+    produce::duplicate_header_keys_keep_their_order,
     produce::a_misdirected_request_is_told_where_the_leader_is,
     idempotence::a_retry_of_the_last_five_batches_appends_nothing,
     idempotence::sequences_and_epochs_are_checked,
@@ -88,4 +91,5 @@ checks! {
     groups::another_broker_says_that_it_is_not_the_coordinator,
     groups::the_offsets_of_a_deleted_topic_go_with_it,
     offsets::offsets_are_found_by_position_and_by_time,
+    offsets::read_committed_finds_offsets_up_to_the_stable_one,
 }

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use evenkeel_log::{BatchBuilder, Compression};
 
-use super::requests::{Scene, now_ms};
+use super::requests::{Scene, batch, now_ms};
 
 pub async fn offsets_are_found_by_position_and_by_time(scene: &mut Scene) -> Result<()> {
     let t = now_ms() - 1000;
@@ -32,6 +32,22 @@ pub async fn offsets_are_found_by_position_and_by_time(scene: &mut Scene) -> Res
                 expected,
                 "{timestamp} at version {version}"
             );
+        }
+    }
+    Ok(())
+}
+
+pub async fn read_committed_finds_offsets_up_to_the_stable_one(scene: &mut Scene) -> Result<()> {
+    scene.read_committed = true;
+    assert_eq!(scene.list_offset(2, -1, -1).await?.offset, 0);
+    scene.produce(batch(&["a", "b"])).await?;
+    let stable = scene.fetch(0).await?.last_stable_offset;
+    assert_eq!(stable, 2);
+    for version in 2..=10 {
+        for (timestamp, offset) in [(-2, 0), (-1, stable), (0, 0), (i64::MAX, -1)] {
+            let answer = scene.list_offset(version, timestamp, -1).await?;
+            let found = (answer.error_code, answer.offset);
+            assert_eq!(found, (0, offset), "{timestamp} at version {version}");
         }
     }
     Ok(())

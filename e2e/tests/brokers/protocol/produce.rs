@@ -1,3 +1,5 @@
+use std::io::Read;
+
 use anyhow::Result;
 use bytes::Bytes;
 use evenkeel_e2e::client::{decode_batches, encode_batch, record, text};
@@ -9,10 +11,12 @@ use super::requests::{PRODUCE, Scene, batch, fill, now_ms, patched, records};
 
 /// Where a batch's header has these fields.
 const BASE_OFFSET: usize = 0;
+const LENGTH: usize = 8;
 const LEADER_EPOCH: usize = 12;
 const ATTRIBUTES: usize = 21;
 const LAST_OFFSET_DELTA: usize = 23;
 const MAX_TIMESTAMP: usize = 35;
+const RECORDS: usize = 61;
 
 pub async fn every_version_of_produce_and_fetch_carries_records(scene: &mut Scene) -> Result<()> {
     for version in 3..=PRODUCE {
@@ -160,6 +164,26 @@ pub async fn null_and_empty_stay_distinct(scene: &mut Scene) -> Result<()> {
             (&sent.key, &sent.value, &sent.headers)
         );
     }
+    Ok(())
+}
+
+pub async fn duplicate_header_keys_keep_their_order(scene: &mut Scene) -> Result<()> {
+    // By hand, since `kafka-protocol` keeps headers in a map. A varint holds twice its number, and
+    // 1 for null: no key, the value `v`, and the headers h=2, a=null, h=1 and h=2.
+    let fields = b"\0\0\0\x01\x02v\x08\x02h\x022\x02a\x01\x02h\x021\x02h\x022";
+    let body = [&[2 * fields.len() as u8][..], &fields[..]].concat();
+    let sent = [&batch(&["v"])[..RECORDS], &body[..]].concat();
+    let sent = patched(&sent, LENGTH, &((sent.len() - LEADER_EPOCH) as i32).to_be_bytes());
+
+    assert_eq!(scene.produce(sent.clone()).await?.error_code, 0);
+    assert_eq!(records(&scene.fetch(0).await?)[RECORDS..], body[..]);
+
+    scene.use_new_topic("recompressed", &[("compression.type", "gzip")]).await?;
+    assert_eq!(scene.produce(sent).await?.error_code, 0);
+    let stored = records(&scene.fetch(0).await?);
+    let mut plain = Vec::new();
+    flate2::read::GzDecoder::new(&stored[RECORDS..]).read_to_end(&mut plain)?;
+    assert_eq!(plain, body);
     Ok(())
 }
 

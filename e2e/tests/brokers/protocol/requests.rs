@@ -27,13 +27,21 @@ pub struct Scene {
     pub topic: String,
     pub topic_id: Uuid,
     pub leader: Connection,
+    /// Whether [`Self::list_offset`] asks as a `read_committed` consumer.
+    pub read_committed: bool,
 }
 
 impl Scene {
     pub async fn new(cluster: &Cluster, topic: &str) -> Result<Self> {
         let client = cluster.client();
         let leader = client.connect_to(0).await?;
-        let mut scene = Self { client, topic: String::new(), topic_id: Uuid::nil(), leader };
+        let mut scene = Self {
+            client,
+            topic: String::new(),
+            topic_id: Uuid::nil(),
+            leader,
+            read_committed: false,
+        };
         scene.use_new_topic(topic, &[]).await?;
         Ok(scene)
     }
@@ -129,8 +137,10 @@ impl Scene {
         let topic = ListOffsetsTopic::default()
             .with_name(topic_name(&self.topic))
             .with_partitions(vec![wanted]);
-        let request =
-            ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let request = ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_isolation_level(i8::from(self.read_committed))
+            .with_topics(vec![topic]);
         Ok(self.leader.send_at(version, &request).await?.topics.remove(0).partitions.remove(0))
     }
 }
