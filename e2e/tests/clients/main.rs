@@ -2,6 +2,7 @@
 
 mod admin_tools;
 mod consumer_protocol;
+mod docs;
 mod groups;
 mod matrix;
 mod members;

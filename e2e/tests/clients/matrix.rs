@@ -16,12 +16,14 @@ const GROUP: &str = "shop";
 const PARTITIONS: i32 = 3;
 
 macro_rules! matrix {
-    ($($name:ident: $client:ident,)*) => {$(
-        #[tokio::test]
+    ($($name:ident: $client:ident,)*) => {
+        pub const CLIENTS: &[StockClient] = &[$(StockClient::$client),*];
+
+        $(#[tokio::test]
         async fn $name() -> Result<()> {
             story(StockClient::$client).await
-        }
-    )*};
+        })*
+    };
 }
 
 matrix! {
