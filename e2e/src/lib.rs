@@ -5,6 +5,7 @@
 
 pub mod client;
 mod cluster;
+mod feed;
 mod history;
 mod java;
 mod kube;
@@ -12,6 +13,7 @@ mod paths;
 mod port;
 mod process;
 mod stock;
+mod transactions;
 mod wait;
 mod writer;
 
@@ -25,6 +27,7 @@ pub use crate::kube::Kube;
 pub use crate::paths::{binary, repo_path, tool};
 pub use crate::port::Port;
 pub use crate::process::{Output, Process, run};
-pub use crate::stock::{StockClient, read_topic};
+pub use crate::stock::{StockClient, read_topic, word_count};
+pub use crate::transactions::{Outcome, TransactionHistory, Transactor};
 pub use crate::wait::{PATIENCE, eventually, eventually_within};
 pub use crate::writer::Writer;

@@ -9,7 +9,13 @@
 //! Java, librdkafka and franz-go also take `member BOOTSTRAP TOPIC GROUP [KEY=VALUE...]`. It stays in a group
 //! until SIGTERM, and on each change prints the time in microseconds and every `TOPIC-PARTITION` that it owns.
 //! A topic that starts with `^` is a regular expression. On SIGUSR1, librdkafka's stops polling.
+//!
+//! Those three and kafkajs take `transact BOOTSTRAP TOPIC ID`. Each line of its input, `commit NAME-N` or
+//! `abort NAME-N`, is a transaction that writes `NAME-N` to partitions 0, 1 and 2. All but franz-go's also make N
+//! the offset of group ID in partition 0. It prints `committed`, `aborted`, `failed` or (if the commit itself
+//! failed) `unknown`, and the value. After a failure it starts a new producer; kafkajs's ends.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -84,6 +90,13 @@ impl StockClient {
         Ok(command)
     }
 
+    /// The command that makes a transaction of each line of its input.
+    pub fn transact(self, bootstrap: &str, topic: &str, id: &str) -> Result<Command> {
+        let mut command = self.program()?;
+        command.args(["transact", bootstrap, topic, id]);
+        Ok(command)
+    }
+
     /// The command that stays in a group, and prints what it owns.
     pub fn member(
         self,
@@ -128,7 +141,19 @@ impl StockClient {
     }
 }
 
-/// librdkafka reading a topic from its start, in no group. With `-e` added, it ends at the end.
+/// An instance of a Kafka Streams application that counts the words of `lines` into `counts`, exactly once.
+pub fn word_count(
+    bootstrap: &str,
+    application: &str,
+    instance: &str,
+    state: &Path,
+) -> Result<Command> {
+    let mut command = StockClient::Java.program()?;
+    command.args(["count", bootstrap, application, instance]).arg(state);
+    Ok(command)
+}
+
+/// librdkafka reading what is committed of a topic from its start, in no group. With `-e` added, it ends at the end.
 pub fn read_topic(bootstrap: &str, topic: &str) -> Result<Command> {
     let mut command = StockClient::Kcat.program()?;
     command.args([

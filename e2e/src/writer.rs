@@ -1,15 +1,11 @@
 //! A stock producer that writes numbered records for as long as a test runs.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::feed::Feed;
 use crate::history::Entry;
 use crate::process::Process;
 use crate::wait::PATIENCE;
@@ -18,38 +14,22 @@ use crate::wait::PATIENCE;
 #[derive(Debug)]
 pub struct Writer {
     producer: Process,
-    feed: Arc<Feed>,
-}
-
-#[derive(Debug, Default)]
-struct Feed {
-    sent: AtomicU64,
-    stopped: AtomicBool,
+    feed: Feed,
 }
 
 impl Writer {
     /// Starts `producer`, and gives it about `per_second` records a second, each padded by `padding` bytes.
     pub fn start(producer: Command, name: &str, per_second: u32, padding: usize) -> Result<Self> {
-        let (producer, mut input) = Process::start_with_pipe(producer)?;
-        let feed = Arc::new(Feed::default());
-        let (name, padding, shared) = (name.to_owned(), "x".repeat(padding), feed.clone());
-        thread::spawn(move || {
-            while !shared.stopped.load(Ordering::Relaxed) {
-                let line =
-                    format!("{name}-{} {padding}\n", shared.sent.fetch_add(1, Ordering::Relaxed));
-                // A producer that has died is reported by whoever waits for it.
-                if input.write_all(line.as_bytes()).is_err() {
-                    break;
-                }
-                thread::sleep(Duration::from_secs(1) / per_second);
-            }
-        });
+        let (producer, input) = Process::start_with_pipe(producer)?;
+        let (name, padding) = (name.to_owned(), "x".repeat(padding));
+        let feed =
+            Feed::start(input, per_second, move |number| format!("{name}-{number} {padding}\n"));
         Ok(Self { producer, feed })
     }
 
     /// Waits until each of the topic's `partitions` has acknowledged a record that was sent after this call.
     pub async fn wait_for_progress(&mut self, partitions: usize) -> Result<()> {
-        let from = self.feed.sent.load(Ordering::Relaxed);
+        let from = self.feed.sent();
         let all_took_one = |output: &str| match Entry::parse_all(last_lines(output)) {
             Ok(acknowledged) => {
                 let new = acknowledged.iter().filter(|entry| entry.number >= from);
@@ -65,10 +45,10 @@ impl Writer {
 
     /// Stops writing, and returns the acknowledgements. Fails unless every record got one.
     pub async fn finish(self) -> Result<Vec<Entry>> {
-        self.feed.stopped.store(true, Ordering::Relaxed);
+        self.feed.stop();
         let acknowledged =
             Entry::parse_all(&self.producer.finish_within(2 * PATIENCE).await?.success()?)?;
-        let sent = self.feed.sent.load(Ordering::Relaxed);
+        let sent = self.feed.sent();
         ensure!(
             acknowledged.len() as u64 == sent,
             "{} of {sent} writes were acknowledged",

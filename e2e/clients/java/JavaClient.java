@@ -21,6 +21,8 @@ public final class JavaClient {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], args[2], args[3]);
             case "member" -> Member.run(args[1], args[2], args[3], List.of(args).subList(4, args.length));
+            case "transact" -> Transact.run(args[1], args[2], args[3]);
+            case "count" -> WordCount.run(args[1], args[2], args[3], args[4]);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }

@@ -22,6 +22,21 @@ async function produce(codec) {
   await producer.disconnect();
 }
 
+async function transact(transactionalId) {
+  const producer = kafka.producer({ transactionalId, createPartitioner: Partitioners.DefaultPartitioner });
+  await producer.connect();
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    const [wish, value] = line.split(" ");
+    const transaction = await producer.transaction();
+    await transaction.send({ topic, messages: [0, 1, 2].map((partition) => ({ partition, value })) });
+    const partitions = [{ partition: 0, offset: value.split("-").pop() }];
+    await transaction.sendOffsets({ consumerGroupId: transactionalId, topics: [{ topic, partitions }] });
+    await transaction[wish]();
+    console.log(`${wish === "commit" ? "committed" : "aborted"} ${value}`);
+  }
+  await producer.disconnect();
+}
+
 async function consume(groupId) {
   const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 500 });
   process.once("SIGTERM", () => consumer.disconnect());
@@ -32,4 +47,4 @@ async function consume(groupId) {
   });
 }
 
-({ produce, consume })[command](argument);
+({ produce, transact, consume })[command](argument);

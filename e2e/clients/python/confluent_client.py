@@ -4,8 +4,9 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 
-from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 
 def show(message: Message) -> None:
@@ -44,7 +45,35 @@ def produce(bootstrap: str, topic: str, codec: str) -> None:
         sys.exit(f"{len(failures)} writes failed, the first with {failures[0]}")
 
 
-def consume(bootstrap: str, topic: str, group: str) -> None:
+def transact(bootstrap: str, topic: str, name: str) -> None:
+    group = Consumer({"group.id": name, "log_level": 0}).consumer_group_metadata()
+    producer = None
+    for line in sys.stdin:
+        wish, value = line.split()
+        outcome = "failed"
+        try:
+            if producer is None:
+                producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": name})
+                producer.init_transactions()
+            producer.begin_transaction()
+            for partition in range(3):
+                producer.produce(topic, value=value, partition=partition)
+            producer.flush()
+            producer.send_offsets_to_transaction([TopicPartition(topic, 0, int(value.rsplit("-")[-1]))], group)
+            if wish == "commit":
+                outcome = "unknown"
+                producer.commit_transaction()
+                outcome = "committed"
+            else:
+                producer.abort_transaction()
+                outcome = "aborted"
+        except KafkaException as error:
+            print(value, error, file=sys.stderr)
+            producer = None
+        print(outcome, value, flush=True)
+
+
+def consume(bootstrap: str, topic: str, group: str, *settings: str) -> None:
     stopped = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     consumer = Consumer(
@@ -53,6 +82,7 @@ def consume(bootstrap: str, topic: str, group: str) -> None:
             "group.id": group,
             "auto.offset.reset": "earliest",
             "auto.commit.interval.ms": 200,
+            **dict(setting.split("=", 1) for setting in settings),
         }
     )
     consumer.subscribe([topic])
@@ -93,7 +123,5 @@ def member(bootstrap: str, topic: str, group: str, *settings: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "member":
-        member(*sys.argv[2:])
-    else:
-        {"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])
+    commands: list[Callable[..., None]] = [produce, transact, consume, member]
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -84,6 +84,19 @@ impl Client {
         Ok(list_offsets(&mut leader, topic, &[partition], EARLIEST).await?[&partition])
     }
 
+    /// Waits until no transaction is open on a topic, so that `read_committed` reaches its end.
+    pub async fn wait_until_stable(&self, topic: &str) -> Result<()> {
+        eventually(&format!("no transaction is open on {topic}"), async || {
+            for (index, end) in (0..).zip(self.end_offsets(topic).await?) {
+                let mut leader = self.leader_connection(topic, index).await?;
+                let stable = fetch_from(&mut leader, topic, index, end).await?.last_stable_offset;
+                ensure!(stable >= end, "partition {index} is stable up to {stable} of {end}");
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// The high watermark of each partition, by index.
     pub async fn end_offsets(&self, topic: &str) -> Result<Vec<i64>> {
         let mut by_leader: BTreeMap<_, Vec<i32>> = BTreeMap::new();

@@ -28,7 +28,7 @@ func main() {
 		member(os.Args[2], os.Args[3], os.Args[4], os.Args[5:])
 		return
 	}
-	commands := map[string]func(bootstrap, topic, argument string){"produce": produce, "consume": consume}
+	commands := map[string]func(bootstrap, topic, argument string){"produce": produce, "consume": consume, "transact": transact}
 	commands[os.Args[1]](os.Args[2], os.Args[3], os.Args[4])
 }
 

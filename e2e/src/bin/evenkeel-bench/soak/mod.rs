@@ -1,6 +1,7 @@
 //! Five brokers under stock clients, random faults and continuous moves; then the history is checked.
 
 mod faults;
+mod load;
 mod network;
 
 use std::cell::Cell;
@@ -9,27 +10,23 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{
-    BrokerId, Client, Cluster, Entry, History, PATIENCE, Process, StockClient, Writer, eventually,
-    read_topic, tool,
-};
+use evenkeel_e2e::{BrokerId, Client, Cluster, Transactor, eventually, tool};
 use evenkeel_wire::client::ClientConfig;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::faults::Fault;
+use self::load::{Load, PLAIN, PLAIN_PARTITIONS, TRANSACTIONAL};
 use self::network::Network;
 
 const BROKERS: BrokerId = 5;
-const TOPIC: &str = "soak";
-const PARTITIONS: i32 = 6;
 const REPLICAS: usize = 3;
-const WRITERS: [(StockClient, &str, &str); 3] = [
-    (StockClient::Confluent, "librdkafka", "lz4"),
-    (StockClient::Java, "java", "none"),
-    (StockClient::FranzGo, "franz", "zstd"),
-];
+/// Of `__consumer_offsets` and `__transaction_state`.
+const INTERNAL_PARTITIONS: i32 = 3;
+
+/// A topic's name, and a partition's index.
+type Partition = (String, i32);
 
 /// How long, and with which faults.
 #[derive(clap::Args)]
@@ -38,7 +35,7 @@ pub struct Soak {
     #[arg(long, default_value_t = 1800)]
     seconds: u64,
     /// Records a second from each of the three producers.
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     /// Picks the faults and the moves. Timing still differs from run to run.
     #[arg(long, default_value_t = rand::random(), hide_default_value = true)]
@@ -54,8 +51,10 @@ impl Soak {
         }
         network::isolate_this_process()?;
         println!("soak: seed {}", self.seed);
-        let cluster =
-            Cluster::evenkeel(BROKERS).racks(&["a", "b", "c"]).secret("the secret of the soak");
+        let cluster = Cluster::evenkeel(BROKERS)
+            .racks(&["a", "b", "c"])
+            .secret("the secret of the soak")
+            .set("offsets.topic.num.partitions", INTERNAL_PARTITIONS);
         let (network, mut cluster) = Network::build(cluster).await?;
         let outcome = self.exercise(&mut cluster, &network).await;
         if outcome.is_err() {
@@ -71,50 +70,33 @@ impl Soak {
         let client = cluster
             .client()
             .with_config(ClientConfig { timeout: Duration::from_secs(5), ..Default::default() });
-        client
-            .create_topic(TOPIC, PARTITIONS, REPLICAS as i16, &[("segment.bytes", "1048576")])
-            .await?;
-        let bootstrap = cluster.bootstrap();
-        let follower = Process::start(read_topic(&bootstrap, TOPIC)?)?;
-        let mut writers = Vec::new();
-        for (stock, name, codec) in WRITERS {
-            writers.push(Writer::start(
-                stock.produce(&bootstrap, TOPIC, codec)?,
-                name,
-                self.rate,
-                20,
-            )?);
+        for (topic, count) in [(PLAIN, PLAIN_PARTITIONS), (TRANSACTIONAL, Transactor::PARTITIONS)] {
+            client
+                .create_topic(topic, count, REPLICAS as i16, &[("segment.bytes", "1048576")])
+                .await?;
         }
+        let transact = client.connect().await?.versions().contains_key(&26);
+        let mut load = Load::start(cluster.bootstrap(), self.rate, transact)?;
+        load.wait_for_progress().await?;
+        let partitions = all_partitions(&client).await?;
 
         let moves = Cell::new(0);
         let faults = tokio::select! {
-            played = self.play_faults(cluster, network, &client, &mut writers) => played?,
-            () = keep_moving(&client, self.seed, &moves) => unreachable!("it never ends"),
+            played = self.play_faults(cluster, network, &client, &partitions, &mut load) => played?,
+            () = keep_moving(&client, &partitions, self.seed, &moves) => unreachable!("it never ends"),
         };
         ensure!(moves.get() > 0, "the cluster accepted no move");
 
-        let mut history = History::default();
-        for writer in writers {
-            history.acknowledged.extend(writer.finish().await?);
-        }
         eventually("the last moves end", async || {
             let moving = client.reassignments().await?;
             ensure!(moving.is_empty(), "{moving:?} are moving");
             Ok(())
         })
         .await?;
-        let mut reader = read_topic(&bootstrap, TOPIC)?;
-        reader.arg("-e");
-        history.log = Entry::parse_all(
-            &Process::start(reader)?.finish_within(3 * PATIENCE).await?.success()?,
-        )?;
-        history.consumed = Entry::parse_all(&follower.stdout())?;
-        history.check()?;
-        ensure!(!history.consumed.is_empty(), "the consumer read nothing: {}", follower.stderr());
+        let (summary, moves) = (load.finish(&client).await?, moves.get());
         replicas_are_identical(cluster, &client).await?;
-        let (records, moves) = (history.acknowledged.len(), moves.get());
         println!(
-            "soak: {faults} faults, {moves} moves, {records} records: none lost, duplicated or reordered"
+            "soak: {faults} faults, {moves} moves, {summary}: none lost, torn, duplicated or reordered"
         );
         Ok(())
     }
@@ -124,19 +106,20 @@ impl Soak {
         cluster: &mut Cluster,
         network: &Network,
         client: &Client,
-        writers: &mut [Writer],
+        partitions: &[Partition],
+        load: &mut Load,
     ) -> Result<usize> {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         let started = Instant::now();
         let mut deck = Fault::ALL;
         let mut played = 0;
-        recover(client, writers).await?;
+        recover(client, partitions, load).await?;
         while played < deck.len() || started.elapsed().as_secs() < self.seconds {
             if played % deck.len() == 0 {
                 deck.shuffle(&mut random);
             }
             let fault = deck[played % deck.len()];
-            let victims = pick_victims(client, &mut random).await?;
+            let victims = pick_victims(client, partitions, &mut random).await?;
             // On both sides of the time after which a silent broker is fenced.
             let length = Duration::from_millis(random.random_range(500..6000));
             println!(
@@ -148,22 +131,39 @@ impl Soak {
                 .play(cluster, network, victims, length)
                 .await
                 .with_context(|| format!("playing {fault:?}"))?;
-            recover(client, writers).await.with_context(|| format!("recovering from {fault:?}"))?;
+            recover(client, partitions, load)
+                .await
+                .with_context(|| format!("recovering from {fault:?}"))?;
             played += 1;
         }
         Ok(played)
     }
 }
 
+/// Those of the internal topics too, which exist once the clients have started.
+async fn all_partitions(client: &Client) -> Result<Vec<Partition>> {
+    let mut partitions = Vec::new();
+    for topic in client.metadata(None).await?.topics {
+        let name = topic.name.context("a topic has no name")?.to_string();
+        partitions.extend(topic.partitions.iter().map(|it| (name.clone(), it.partition_index)));
+    }
+    partitions.sort();
+    Ok(partitions)
+}
+
 /// The first is the controller or a partition's leader, since that is where faults bite.
-async fn pick_victims(client: &Client, random: &mut ChaCha8Rng) -> Result<[BrokerId; 2]> {
-    let (strike_controller, partition) =
-        (random.random_ratio(1, 3), random.random_range(0..PARTITIONS));
+async fn pick_victims(
+    client: &Client,
+    partitions: &[Partition],
+    random: &mut ChaCha8Rng,
+) -> Result<[BrokerId; 2]> {
+    let strike_controller = random.random_ratio(1, 3);
+    let (topic, partition) = partitions.choose(random).context("there is no partition")?;
     let victim = eventually("there is a victim", async || {
         let id = if strike_controller {
             client.controller().await?
         } else {
-            client.leader(TOPIC, partition).await?
+            client.leader(topic, *partition).await?
         };
         ensure!(id >= 0, "there is no controller");
         Ok(id)
@@ -173,13 +173,11 @@ async fn pick_victims(client: &Client, random: &mut ChaCha8Rng) -> Result<[Broke
 }
 
 /// Writes flow, and every partition has its copies back, so that the next fault may be a wipe.
-async fn recover(client: &Client, writers: &mut [Writer]) -> Result<()> {
-    for writer in writers {
-        writer.wait_for_progress(PARTITIONS as usize).await?;
-    }
-    for partition in 0..PARTITIONS {
+async fn recover(client: &Client, partitions: &[Partition], load: &mut Load) -> Result<()> {
+    load.wait_for_progress().await?;
+    for (topic, partition) in partitions {
         client
-            .wait_for(TOPIC, partition, "three replicas are in sync", |found| {
+            .wait_for(topic, *partition, "three replicas are in sync", |found| {
                 found.isr.len() >= REPLICAS
             })
             .await?;
@@ -188,37 +186,40 @@ async fn recover(client: &Client, writers: &mut [Writer]) -> Result<()> {
 }
 
 /// Under faults any of these requests may fail, so it only counts the moves that were accepted.
-async fn keep_moving(client: &Client, seed: u64, accepted: &Cell<u32>) {
+async fn keep_moving(client: &Client, partitions: &[Partition], seed: u64, accepted: &Cell<u32>) {
     let mut random = ChaCha8Rng::seed_from_u64(!seed);
     let brokers: Vec<_> = (0..BROKERS).collect();
     loop {
         tokio::time::sleep(Duration::from_millis(random.random_range(100..1000))).await;
-        let partition = random.random_range(0..PARTITIONS);
+        let (topic, partition) = partitions[random.random_range(0..partitions.len())].clone();
         let mut replicas: Vec<_> =
             brokers.choose_multiple(&mut random, REPLICAS).copied().collect();
         replicas.shuffle(&mut random);
-        if client.reassign(TOPIC, partition, &replicas).await.is_ok() {
+        if client.reassign(&topic, partition, &replicas).await.is_ok() {
             accepted.set(accepted.get() + 1);
         }
         match random.random_range(0..5) {
-            0 => _ = client.cancel_reassignment(TOPIC, partition).await,
-            1 => _ = client.elect_preferred(TOPIC, partition).await,
+            0 => _ = client.cancel_reassignment(&topic, partition).await,
+            1 => _ = client.elect_preferred(&topic, partition).await,
             _ => {}
         }
     }
 }
 
 async fn replicas_are_identical(cluster: &mut Cluster, client: &Client) -> Result<()> {
-    let partitions = client.wait_until_in_sync(TOPIC).await?;
+    let mut partitions = Vec::new();
+    for topic in [PLAIN, TRANSACTIONAL] {
+        let found = client.wait_until_in_sync(topic).await?.into_iter().enumerate();
+        partitions.extend(found.map(|(index, partition)| (format!("{topic}-{index}"), partition)));
+    }
     cluster.kill_all()?;
-    for (index, partition) in partitions.iter().enumerate() {
-        let log_of =
-            |id| read_segments(&cluster.broker(id).data_dir.join(format!("{TOPIC}-{index}")));
+    for (name, partition) in partitions {
+        let log_of = |id| read_segments(&cluster.broker(id).data_dir.join(&name));
         let first = log_of(partition.replicas[0])?;
         for &id in &partition.replicas[1..] {
             ensure!(
                 log_of(id)? == first,
-                "brokers {} and {id} differ on partition {index}",
+                "brokers {} and {id} differ on {name}",
                 partition.replicas[0]
             );
         }
