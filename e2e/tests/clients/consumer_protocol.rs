@@ -45,23 +45,38 @@ async fn regular_expressions_take_in_a_new_topic() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_static_consumer_gets_its_range_back() -> Result<()> {
+async fn static_consumers_get_their_ranges_back() -> Result<()> {
     let mut group = Group::start(1).await?;
     let settings = |instance| [CONSUMER, "group.remote.assignor=range", instance];
-    group.add(Confluent, TOPIC, &settings("group.instance.id=a"))?;
-    group.add(Confluent, TOPIC, &settings("group.instance.id=b"))?;
-    let before = group.settle(&[5, 5]).await?;
-    assert!(before[0].iter().cloned().eq((0..5).map(|index| format!("{TOPIC}-{index}"))));
+    let members = [
+        (Java, "group.instance.id=a"),
+        (Confluent, "group.instance.id=b"),
+        (FranzGo, "group.instance.id=c"),
+    ];
+    for (stock, instance) in members {
+        group.add(stock, TOPIC, &settings(instance))?;
+    }
+    let mut expected = group.settle(&[3, 3, 4]).await?;
+    assert!(expected[0].iter().cloned().eq((0..4).map(|index| format!("{TOPIC}-{index}"))));
 
-    group.stop(1).await?;
-    group.add(Confluent, TOPIC, &settings("group.instance.id=b"))?;
-    assert_eq!(group.settle(&[5, 5]).await?, before);
+    for (stock, instance) in members {
+        group.stop(0).await?;
+        let heard = |group: &Group| [0, 1].map(|other| reports(&group.members[other]).len());
+        let before = heard(&group);
+        group.add(stock, TOPIC, &settings(instance))?;
+        expected.rotate_left(1);
+        assert_eq!(group.settle(&[3, 3, 4]).await?, expected);
+        for other in [0, 1] {
+            let since = &reports(&group.members[other])[before[other]..];
+            assert!(since.iter().all(|it| it.1 == expected[other]), "{stock:?} caused {since:?}");
+        }
+    }
     group.check_single_owners()
 }
 
 #[tokio::test]
 async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
-    let mut group = Group::start(1).await?;
+    let mut group = Group::start(3).await?;
     let classic = ["heartbeat.interval.ms=200", "partition.assignment.strategy=cooperative-sticky"];
     group.add(FranzGo, TOPIC, &classic[..1])?;
     group.add(Confluent, TOPIC, &classic)?;
@@ -69,6 +84,11 @@ async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
 
     group.add(Java, TOPIC, &[CONSUMER])?;
     group.settle(&[3, 3, 4]).await?;
+    group.client.wait_until_in_sync("__consumer_offsets").await?;
+    let coordinator = group.client.coordinator(GROUP).await?;
+    group.cluster.kill(coordinator)?;
+    group.cluster.start(coordinator).await?;
+    group.client.wait_until_in_sync("__consumer_offsets").await?;
     group.stop(0).await?;
     group.settle(&[5, 5]).await?;
     group.add(Confluent, TOPIC, &[CONSUMER])?;

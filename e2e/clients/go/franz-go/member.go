@@ -23,6 +23,10 @@ func option(setting string) kgo.Opt {
 		return kgo.SessionTimeout(duration)
 	case key == "heartbeat.interval.ms":
 		return kgo.HeartbeatInterval(duration)
+	case key == "group.instance.id":
+		return kgo.InstanceID(value)
+	case setting == "group.remote.assignor=range":
+		return kgo.Balancers(kgo.RangeBalancer())
 	case setting == "group.protocol=consumer":
 		return kgo.ServerSideBalancer()
 	case setting == "partition.assignment.strategy=sticky":

@@ -21,8 +21,29 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
             .dfa_size_limit(MAX_COMPILED_BYTES)
             .build()
     };
+    let pattern = unquote(pattern);
     // Alone first, or an unbalanced one could close the group around it.
-    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+    build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+}
+
+/// Escapes what stands between RE2's `\Q` and `\E`, which Java's `Pattern.quote` writes and the
+/// regex crate doesn't know.
+fn unquote(mut pattern: &str) -> String {
+    let mut plain = String::new();
+    while let Some((before, escaped)) = pattern.split_once('\\') {
+        plain += before;
+        if let Some(quoted) = escaped.strip_prefix('Q') {
+            let (literal, rest) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            plain += &regex::escape(literal);
+            pattern = rest;
+        } else {
+            let mut rest = escaped.chars();
+            plain.push('\\');
+            plain.extend(rest.next());
+            pattern = rest.as_str();
+        }
+    }
+    plain + pattern
 }
 
 impl ConsumerGroup {

@@ -30,11 +30,10 @@ impl ConsumerGroup {
         let mut claims = Vec::new();
         for (id, old) in classic.members() {
             let (profile, claimed) = profile_of(old, topics)?;
-            let mut member = Member::default();
-            member.assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
-            member.assigned.retain(|&partition| group.held.insert(partition));
-            member.target.clone_from(&member.assigned);
-            (member.profile, member.epoch, member.owns_all_since) = (profile, epoch, epoch);
+            let mut assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
+            assigned.retain(|&partition| group.held.insert(partition));
+            let target = assigned.clone();
+            let mut member = Member { profile, epoch, owns_all_since: epoch, target, assigned, ..Member::default() };
             member.heard(scope);
             group.members.insert(id.clone(), member);
             claims.push((id, claimed));

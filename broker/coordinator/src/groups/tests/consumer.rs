@@ -111,6 +111,11 @@ fn a_regular_expression_follows_the_topics_whose_whole_name_it_matches() {
     rig.create_topic("orders-1", 3);
     rig.create_topic("stocks", 1);
     assert_eq!(converge(&mut rig, &mut members), [5]);
+    rig.create_topic("s.ock", 1);
+    for (quoted, count) in [(r"\Qs.ock\E|\Qorders-\E\d", 4), (r"s\Q.ock", 1), (r"\\Q|stock", 2)] {
+        members[0].request.subscribed_topic_regex = Some(quoted.into());
+        assert_eq!(converge(&mut rig, &mut members), [count], "{quoted}");
+    }
     members[0].request.subscribed_topic_regex = Some("a)|(b".into());
     assert_eq!(members[0].beat(&mut rig), 128);
 }
