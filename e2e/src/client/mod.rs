@@ -5,6 +5,7 @@
 
 mod admin;
 mod groups;
+mod producer;
 mod quorum;
 mod records;
 
@@ -18,6 +19,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+pub use self::producer::{Generation, Producer};
 pub use self::quorum::Quorum;
 pub use self::records::{decode_batches, encode_batch, fetch_from, produce_to, record, values};
 use crate::cluster::BrokerId;

@@ -6,4 +6,6 @@ mod docs;
 mod groups;
 mod matrix;
 mod members;
+mod mirror;
 mod tools;
+mod transactions;

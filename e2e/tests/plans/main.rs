@@ -7,6 +7,7 @@ mod faults;
 mod moves;
 mod offsets;
 mod rig;
+mod streams;
 mod topics;
 
 use std::time::Instant;

@@ -13,6 +13,7 @@ mod quorum;
 mod records;
 mod run;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -68,6 +69,9 @@ async fn script(run: &mut Run) -> Result<()> {
     quorum::describe(run).await?;
     groups::all(run).await?;
     consumers::all(run).await?;
+    if run.has(26) {
+        transactions::all(run).await?;
+    }
     moves::with_all_up(run).await?;
     // From here on broker 2 is down, and then gone.
     moves::with_one_down(run).await?;

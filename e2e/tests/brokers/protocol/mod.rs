@@ -13,6 +13,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod requests;
+mod transactions;
 
 use anyhow::{Context, Result};
 use evenkeel_e2e::{Cluster, ClusterBuilder};
@@ -23,6 +24,8 @@ async fn start(builder: ClusterBuilder) -> Result<Cluster> {
     let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
     let builder = builder
         .set("offsets.topic.num.partitions", 3)
+        .set("transaction.state.log.num.partitions", 3)
+        .set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 500)
         .set("group.initial.rebalance.delay.ms", 0)
         .set("group.min.session.timeout.ms", 100);
     builder.racks(&["a", "b", "c"]).set("replica.selector.class", selector).start().await
@@ -92,4 +95,14 @@ checks! {
     groups::the_offsets_of_a_deleted_topic_go_with_it,
     offsets::offsets_are_found_by_position_and_by_time,
     offsets::read_committed_finds_offsets_up_to_the_stable_one,
+    transactions::a_fenced_producer_gets_the_error_that_its_version_knows,
+    transactions::a_new_producer_aborts_the_transaction_of_the_old_one,
+    transactions::the_end_of_a_transaction_can_be_repeated_but_not_reversed,
+    transactions::a_transaction_that_outlasts_its_timeout_is_aborted,
+    transactions::a_first_generation_transaction_takes_only_enrolled_writes,
+    transactions::a_second_generation_transaction_enrols_by_writing_and_ends_its_epoch,
+    transactions::read_committed_stops_at_an_open_transaction_and_lists_the_aborted,
+    transactions::the_end_of_a_transaction_wakes_a_long_poll,
+    transactions::the_offsets_of_a_transaction_show_only_once_it_commits,
+    transactions::a_transaction_commits_offsets_only_for_a_current_member,
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bytes::Bytes;
 use evenkeel_e2e::client::topic_name;
-use evenkeel_e2e::{BrokerId, Client, Cluster, eventually};
+use evenkeel_e2e::{BrokerId, Client, Cluster, Flavor, eventually};
 use evenkeel_log::{BatchBuilder, Compression};
 use evenkeel_wire::client::Connection;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -23,6 +23,7 @@ pub const FOREVER_MS: i32 = 600_000;
 
 /// A topic of two partitions on brokers 0, 1 and 2, and a connection to broker 0, which leads both.
 pub struct Scene {
+    pub flavor: Flavor,
     pub client: Client,
     pub topic: String,
     pub topic_id: Uuid,
@@ -36,6 +37,7 @@ impl Scene {
         let client = cluster.client();
         let leader = client.connect_to(0).await?;
         let mut scene = Self {
+            flavor: cluster.flavor(),
             client,
             topic: String::new(),
             topic_id: Uuid::nil(),

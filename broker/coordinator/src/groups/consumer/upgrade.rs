@@ -33,7 +33,14 @@ impl ConsumerGroup {
             let mut assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
             assigned.retain(|&partition| group.held.insert(partition));
             let target = assigned.clone();
-            let mut member = Member { profile, epoch, owns_all_since: epoch, target, assigned, ..Member::default() };
+            let mut member = Member {
+                profile,
+                epoch,
+                owns_all_since: epoch,
+                target,
+                assigned,
+                ..Member::default()
+            };
             member.heard(scope);
             group.members.insert(id.clone(), member);
             claims.push((id, claimed));
