@@ -19,7 +19,7 @@ use tokio_rustls::TlsStream;
 
 use crate::frame::{check_size, read_up_to};
 use crate::secret::random_bytes;
-use crate::tls::{ClientTls, ServerTls};
+use crate::tls::{ClientTls, ServerTls, begins_handshake};
 use crate::{Secret, Stream};
 
 /// Read as a Kafka frame's size this is over 1 GiB, and TLS starts with 0x16: one byte tells.
@@ -89,6 +89,11 @@ pub enum PeerError {
     WrongSecret,
     #[error("the other broker dialled without TLS, which this one requires")]
     TlsRequired,
+    #[error("the other broker dialled with TLS, for which this one has no certificate")]
+    TlsUnavailable,
+    /// One side refused the other's certificate or terms.
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
     #[error("no handshake within {HANDSHAKE_TIMEOUT:?}")]
     TimedOut,
     #[error(transparent)]
@@ -99,6 +104,15 @@ impl PeerError {
     /// Whether this is [`PeerError::Refused`], the only failure that shows a broker to be down.
     pub fn is_refused(&self) -> bool {
         matches!(self, Self::Refused)
+    }
+
+    /// Whether the two brokers' settings disagree, so that a person must act.
+    pub fn is_mismatch(&self) -> bool {
+        matches!(self, Self::WrongSecret | Self::TlsRequired | Self::TlsUnavailable | Self::Tls(_))
+    }
+
+    fn in_handshake(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::InvalidData { Self::Tls(error) } else { Self::Io(error) }
     }
 }
 
@@ -142,7 +156,7 @@ pub async fn dial(
         socket.write_all(&[&MAGIC[..], &[FORMAT_VERSION, channel as u8]].concat()).await?;
         let mut stream = match &security.tls {
             Some(tls) if tls.stage != TlsStage::Accept => {
-                tls.client.connect(address, socket).await?
+                tls.client.connect(address, socket).await.map_err(PeerError::in_handshake)?
             }
             _ => Stream::Plain(socket),
         };
@@ -163,14 +177,16 @@ pub async fn dial(
 /// Completes a private connection whose preamble [`classify`] consumed. Gives up after 10 s.
 pub async fn accept(socket: TcpStream, security: &PeerSecurity) -> Result<Stream, PeerError> {
     in_time(async {
-        let mut stream = match &security.tls {
-            Some(tls) => tls.server.accept_either(socket).await?,
-            None => Stream::plain(socket)?,
+        let mut stream = match (&security.tls, begins_handshake(&socket).await?) {
+            (Some(tls), true) => {
+                tls.server.accept(socket).await.map_err(PeerError::in_handshake)?
+            }
+            (None, true) => return Err(PeerError::TlsUnavailable),
+            (Some(tls), false) if tls.stage == TlsStage::Require => {
+                return Err(PeerError::TlsRequired);
+            }
+            (_, false) => Stream::plain(socket)?,
         };
-        let required = security.tls.as_ref().is_some_and(|tls| tls.stage == TlsStage::Require);
-        if required && !stream.is_tls() {
-            return Err(PeerError::TlsRequired);
-        }
         let theirs: Nonce = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
         let ours: Nonce = random_bytes();
         send(&mut stream, &ours).await?;

@@ -152,6 +152,9 @@ impl Settings<'_> {
     }
 
     fn tls(&self, protocol: &Property) -> Result<ClientTls, ConfigError> {
+        if let Some(setting) = self.find(&["ssl.crl.location"]) {
+            return Err(invalid(setting, "revocation lists are not supported"));
+        }
         let checks = self.checks()?;
         let identity = self.identity()?;
         let tls = ClientTls::new(self.trusted()?, checks, identity);

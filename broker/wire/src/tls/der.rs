@@ -1,12 +1,16 @@
 //! Just enough of DER to take key stores and names apart.
 
+pub(super) const BOOLEAN: u8 = 0x01;
 pub(super) const INTEGER: u8 = 0x02;
+pub(super) const BITS: u8 = 0x03;
 pub(super) const OCTETS: u8 = 0x04;
 pub(super) const OID: u8 = 0x06;
 pub(super) const SEQUENCE: u8 = 0x30;
 pub(super) const SET: u8 = 0x31;
 pub(super) const IMPLICIT_0: u8 = 0x80;
 pub(super) const EXPLICIT_0: u8 = 0xa0;
+pub(super) const EXPLICIT_1: u8 = 0xa1;
+pub(super) const EXPLICIT_3: u8 = 0xa3;
 
 /// A run of values. Each method gives `None` if the next one is missing or of another type.
 #[derive(Clone, Copy)]
@@ -48,4 +52,11 @@ impl<'a> Der<'a> {
 
 pub(super) fn big_endian(bytes: &[u8]) -> Option<u32> {
     (bytes.len() <= 4).then(|| bytes.iter().fold(0, |number, byte| number << 8 | u32::from(*byte)))
+}
+
+/// One value, if it is under 256 bytes.
+pub(super) fn short(tag: u8, contents: &[u8]) -> Option<Vec<u8>> {
+    let len = u8::try_from(contents.len()).ok()?;
+    let long_form: &[u8] = if len < 0x80 { &[] } else { &[0x81] };
+    Some([&[tag][..], long_form, &[len], contents].concat())
 }

@@ -7,23 +7,27 @@ use std::{fmt, io};
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Stream;
+pub use chain::Chain;
 use reload::Reloading;
+use signing::presenting;
 use store::{Certificates, Identity};
 pub(crate) use verify::Checks;
 use verify::Verifier;
 
+mod chain;
 mod der;
 mod jks;
 mod pbe;
 mod pkcs12;
 mod reload;
+mod signing;
 pub(crate) mod store;
 mod verify;
+mod x509;
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -45,41 +49,59 @@ impl TlsError {
 
 /// A listener's certificate. Cheap to clone.
 #[derive(Clone)]
-pub struct ServerTls(Arc<Reloading<rustls::ServerConfig>>);
+pub struct ServerTls(Arc<Reloading<Presented>>);
+
+struct Presented {
+    config: Arc<rustls::ServerConfig>,
+    chain: Chain,
+}
 
 impl ServerTls {
     /// From a PEM chain and key. New connections use changed files within a second.
-    pub fn from_files(certificate: &Path, key: &Path) -> Result<Self, TlsError> {
-        let files = Reloading::open(vec![certificate.into(), key.into()], |pem| {
+    ///
+    /// A chain that fails `check` is an error now, and later leaves the previous one in use.
+    pub fn from_files(
+        certificate: &Path,
+        key: &Path,
+        check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
+    ) -> Result<Self, TlsError> {
+        let files = Reloading::open(vec![certificate.into(), key.into()], move |pem| {
             let identity = Identity {
                 chain: store::pem_certificates(&pem[0])?,
                 key: store::pem_key(&pem[1], None)?,
             };
-            Ok(rustls::ServerConfig::builder_with_provider(provider())
+            let chain = Chain::new(&identity.chain)?;
+            let config = rustls::ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .map_err(TlsError::new)?
                 .with_no_client_auth()
-                .with_cert_resolver(presenting(identity)?))
+                .with_cert_resolver(presenting(identity)?);
+            check(&chain)?;
+            Ok(Presented { config: Arc::new(config), chain })
         })?;
         Ok(Self(Arc::new(files)))
+    }
+
+    /// What a new connection would be shown.
+    pub fn chain(&self) -> Chain {
+        self.0.get(Instant::now()).chain.clone()
     }
 
     /// Shakes hands as the server. The caller bounds the wait.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
-        let acceptor = TlsAcceptor::from(self.0.get(Instant::now()));
+        let acceptor = TlsAcceptor::from(Arc::clone(&self.0.get(Instant::now()).config));
         let stream = Box::pin(acceptor.accept(socket)).await?;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
+}
 
-    /// Like [`accept`](Self::accept), but lets a client that starts in plaintext stay so.
-    pub async fn accept_either(&self, socket: TcpStream) -> io::Result<Stream> {
-        let mut first = [0];
-        socket.peek(&mut first).await?;
-        match first {
-            [HANDSHAKE_RECORD] => self.accept(socket).await,
-            _ => Stream::plain(socket),
-        }
+/// Waits for an accepted socket's first byte, leaves it unread, and says whether it is TLS.
+pub async fn begins_handshake(socket: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    match socket.peek(&mut first).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(first == [HANDSHAKE_RECORD]),
     }
 }
 
@@ -169,17 +191,4 @@ fn client_config(
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-/// A certificate that rustls can't parse (X.509 version 1) is presented all the same: the other
-/// side may well accept it.
-fn presenting(identity: Identity) -> Result<Arc<SingleCertAndKey>, TlsError> {
-    let key = provider().key_provider.load_private_key(identity.key).map_err(|_| {
-        TlsError::new("the key is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
-    })?;
-    let certified = CertifiedKey::new(identity.chain, key);
-    if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
-        return Err(TlsError::new("the private key doesn't belong to the certificate"));
-    }
-    Ok(Arc::new(certified.into()))
 }

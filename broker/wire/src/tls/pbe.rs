@@ -50,7 +50,7 @@ impl<'a> Unlocker<'a> {
 
     /// Decrypts an algorithm followed by its ciphertext, into a DER sequence.
     pub(super) fn decrypt(&mut self, mut encrypted: Der<'_>, tag: u8) -> Result<Vec<u8>, TlsError> {
-        let (cipher, key, iv) = self.cipher(&mut encrypted).ok_or_else(unsupported)?;
+        let (cipher, key, iv) = self.cipher(&mut encrypted).ok_or_else(|| self.refusal())?;
         let data = encrypted.take(tag).ok_or_else(unsupported)?;
         // One wrong password in 256 still gives valid padding.
         let is_sequence = |plain: &Vec<u8>| {
@@ -62,7 +62,7 @@ impl<'a> Unlocker<'a> {
 
     /// Checks a PKCS #12 file's `MacData` against its contents.
     pub(super) fn verify(&mut self, mac_data: Der<'_>, contents: &[u8]) -> Result<(), TlsError> {
-        let (key, mac) = self.mac(mac_data).ok_or_else(unsupported)?;
+        let (key, mac) = self.mac(mac_data).ok_or_else(|| self.refusal())?;
         hmac::verify(&key, contents, mac).map_err(|_| wrong_password())
     }
 
@@ -155,8 +155,17 @@ impl<'a> Unlocker<'a> {
     }
 
     fn spend(&mut self, rounds: u32) -> Option<NonZeroU32> {
-        self.rounds_left = self.rounds_left.checked_sub(rounds)?;
-        NonZeroU32::new(rounds)
+        // Each part hashes the password anew, so a long one must not be free.
+        let for_password = u32::try_from(self.password.len()).unwrap_or(u32::MAX);
+        self.rounds_left = self.rounds_left.saturating_sub(rounds).saturating_sub(for_password);
+        NonZeroU32::new(rounds).filter(|_| self.rounds_left > 0)
+    }
+
+    fn refusal(&self) -> TlsError {
+        match self.rounds_left {
+            0 => TlsError::new(format!("opening it takes over {MAX_ROUNDS} rounds of hashing")),
+            _ => unsupported(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::TlsError;
 use super::der::{Der, EXPLICIT_0, IMPLICIT_0, OCTETS, OID, SEQUENCE, SET};
 use super::pbe::Unlocker;
 use super::store::{Certificates, Identity};
+use super::x509::Fields;
 
 const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const ENCRYPTED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x06";
@@ -15,14 +16,24 @@ const KEY_BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x01";
 const ENCRYPTED_KEY_BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x02";
 const CERTIFICATE_BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x03";
 const LOCAL_KEY_ID: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x15";
+/// Java marks the entries that it trusts with this attribute.
+const TRUSTED_USAGE: &[u8] = b"\x60\x86\x48\x01\x86\xf9\x66\xad\xca\x7b\x01\x01";
+/// Ends the search for issuers, which may go round in a circle.
+const LONGEST_CHAIN: usize = 10;
 
 /// Ties a key to its certificate.
 type KeyId = Option<Vec<u8>>;
 
 #[derive(Default)]
 pub(super) struct Store {
-    certificates: Vec<(KeyId, CertificateDer<'static>)>,
+    certificates: Vec<Certificate>,
     first_key: Option<Key>,
+}
+
+struct Certificate {
+    key_id: KeyId,
+    marked_trusted: bool,
+    der: CertificateDer<'static>,
 }
 
 struct Key {
@@ -53,20 +64,31 @@ pub(super) fn read(file: &[u8], password: &str) -> Result<Store, TlsError> {
 }
 
 impl Store {
-    pub(super) fn certificates(self) -> Certificates {
-        self.certificates.into_iter().map(|(_, certificate)| certificate).collect()
+    /// As in Java, the authorities above a key's certificate aren't trusted for being in its chain.
+    /// A store without keys can have no other purpose, whoever wrote it.
+    pub(super) fn trusted(self) -> Certificates {
+        let has_keys = self.first_key.is_some();
+        let is_trusted = |it: &Certificate| !has_keys || it.marked_trusted || it.key_id.is_some();
+        self.certificates.into_iter().filter(is_trusted).map(|it| it.der).collect()
     }
 
-    /// The first key with its certificate, followed by the certificates that belong to no key.
+    /// The first key with its certificate, followed by that one's issuers.
     pub(super) fn identity(mut self, key_password: &str) -> Result<Option<Identity>, TlsError> {
         let Some(key) = self.first_key.take() else { return Ok(None) };
-        self.certificates.retain(|(id, _)| *id == key.id || id.is_none());
-        self.certificates.sort_by_key(|(id, _)| *id != key.id);
-        if self.certificates.is_empty() {
-            return Err(TlsError::new("its key has no certificate"));
-        }
+        let with_id = |id: &KeyId| self.certificates.iter().find(|it| it.key_id == *id);
+        let leaf = with_id(&key.id).or_else(|| with_id(&None));
+        let leaf = leaf.ok_or_else(|| TlsError::new("its key has no certificate"))?;
+        let chain = std::iter::successors(Some(leaf), |last| self.issuer_of(last));
+        let chain = chain.take(LONGEST_CHAIN).map(|it| it.der.clone()).collect();
         let der = if key.encrypted { decrypt_key(&key.der, key_password)? } else { key.der };
-        Ok(Some(Identity { chain: self.certificates(), key: PrivatePkcs8KeyDer::from(der).into() }))
+        Ok(Some(Identity { chain, key: PrivatePkcs8KeyDer::from(der).into() }))
+    }
+
+    fn issuer_of(&self, certificate: &Certificate) -> Option<&Certificate> {
+        let issuer = Fields::of(&certificate.der).filter(|it| it.issuer != it.subject)?.issuer;
+        self.certificates
+            .iter()
+            .find(|it| Fields::of(&it.der).is_some_and(|it| it.subject == issuer))
     }
 
     fn add(&mut self, bags: &[u8]) -> Option<()> {
@@ -74,10 +96,16 @@ impl Store {
         while !bags.0.is_empty() {
             let (kind, mut bag) = bags.identified()?;
             let mut value = bag.enter(EXPLICIT_0)?;
-            let id = key_id(bag);
+            let id = attribute(bag, LOCAL_KEY_ID)
+                .and_then(|mut values| values.take(OCTETS))
+                .map(<[u8]>::to_vec);
             match kind {
                 CERTIFICATE_BAG => {
-                    self.certificates.push((id, octets_in(value.identified()?.1)?.to_vec().into()))
+                    self.certificates.push(Certificate {
+                        key_id: id,
+                        marked_trusted: attribute(bag, TRUSTED_USAGE).is_some(),
+                        der: octets_in(value.identified()?.1)?.to_vec().into(),
+                    });
                 }
                 KEY_BAG | ENCRYPTED_KEY_BAG => {
                     self.first_key.get_or_insert(Key {
@@ -114,11 +142,11 @@ fn ciphertext_in(mut content: Der<'_>) -> Option<Der<'_>> {
     info.take(OID).map(|_| info)
 }
 
-fn key_id(mut bag: Der<'_>) -> KeyId {
+fn attribute<'a>(mut bag: Der<'a>, wanted: &[u8]) -> Option<Der<'a>> {
     let mut attributes = bag.enter(SET)?;
     let (_, mut values) =
-        std::iter::from_fn(|| attributes.identified()).find(|(oid, _)| *oid == LOCAL_KEY_ID)?;
-    Some(values.enter(SET)?.take(OCTETS)?.to_vec())
+        std::iter::from_fn(|| attributes.identified()).find(|(oid, _)| *oid == wanted)?;
+    values.enter(SET)
 }
 
 fn damaged() -> TlsError {

@@ -1,7 +1,7 @@
 //! A value built from files, and built again when their contents change.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::TlsError;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-type Build<T> = fn(&[Vec<u8>]) -> Result<T, TlsError>;
+type Build<T> = Box<dyn Fn(&[Vec<u8>]) -> Result<T, TlsError> + Send + Sync>;
 
 /// Contents are compared, not times: the kubelet renews a Secret by swapping a symbolic link.
 pub(super) struct Reloading<T> {
@@ -28,11 +28,14 @@ struct State<T> {
 }
 
 impl<T> Reloading<T> {
-    pub(super) fn open(paths: Vec<PathBuf>, build: Build<T>) -> Result<Self, TlsError> {
+    pub(super) fn open(
+        paths: Vec<PathBuf>,
+        build: impl Fn(&[Vec<u8>]) -> Result<T, TlsError> + Send + Sync + 'static,
+    ) -> Result<Self, TlsError> {
         let contents = read_all(&paths)?;
         let value = Arc::new(build(&contents).map_err(|error| error.about(names(&paths)))?);
         let state = State { value, seen: Ok(contents), checked: Instant::now() };
-        Ok(Self { paths, build, state: Mutex::new(state) })
+        Ok(Self { paths, build: Box::new(build), state: Mutex::new(state) })
     }
 
     /// The newest usable value. Files caught halfway through a renewal leave the old one in use.
@@ -43,7 +46,7 @@ impl<T> Reloading<T> {
             let found = read_all(&self.paths);
             if found != state.seen {
                 let files = names(&self.paths);
-                match found.as_deref().map_err(TlsError::clone).and_then(self.build) {
+                match found.as_deref().map_err(TlsError::clone).and_then(&self.build) {
                     Ok(value) => {
                         state.value = Arc::new(value);
                         tracing::info!(files, "reloaded TLS files");
@@ -58,9 +61,11 @@ impl<T> Reloading<T> {
 }
 
 fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>, TlsError> {
-    let read =
-        |path: &PathBuf| fs::read(path).map_err(|error| TlsError::new(error).about(path.display()));
-    paths.iter().map(read).collect()
+    paths.iter().map(|path| read(path)).collect()
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
+    fs::read(path).map_err(|error| TlsError::new(error).about(path.display()))
 }
 
 fn names(paths: &[PathBuf]) -> String {
@@ -77,7 +82,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
         fs::write(&path, [1]).unwrap();
-        let first_byte: Build<u8> = |files| files[0].first().copied().ok_or(TlsError::new("empty"));
+        let first_byte =
+            |files: &[Vec<u8>]| files[0].first().copied().ok_or(TlsError::new("empty"));
         let value = Reloading::open(vec![path.clone()], first_byte).unwrap();
         let after = |checks| *value.get(Instant::now() + CHECK_INTERVAL * checks);
         fs::write(&path, []).unwrap();

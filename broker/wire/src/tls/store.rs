@@ -37,7 +37,7 @@ pub(crate) fn trusted(store: &[u8], password: Option<&str>) -> Result<Certificat
     let found: Certificates = match format_of(store)? {
         Format::Pem => pem_certificates(store)?,
         Format::Jks => jks::read(store, password)?.trusted,
-        Format::Pkcs12 => pkcs12::read(store, password.unwrap_or(""))?.certificates(),
+        Format::Pkcs12 => pkcs12::read(store, password.unwrap_or(""))?.trusted(),
     };
     if found.is_empty() {
         return Err(TlsError::new("it holds no trusted certificate"));

@@ -10,6 +10,7 @@ use webpki::EndEntityCert;
 
 use super::der::{Der, SET};
 use super::store::Certificates;
+use super::x509::Fields;
 use super::{TlsError, provider};
 
 const VERSION_1: &str =
@@ -34,13 +35,40 @@ pub(super) struct Verifier {
 
 impl Verifier {
     pub(super) fn new(trusted: Certificates, checks: Checks) -> Result<Self, TlsError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        if roots.is_empty() && checks != Checks::Nothing {
+        if checks != Checks::Nothing && !trusted.iter().any(|it| Fields::of(it).is_some()) {
             return Err(TlsError::new("found no usable certificate to trust"));
         }
+        // webpki would let any trusted certificate sign others, a single server's too.
+        let authorities =
+            trusted.iter().filter(|it| Fields::of(it).is_some_and(|it| it.is_authority()));
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.cloned());
         let algorithms = provider().signature_verification_algorithms;
         Ok(Self { checks, trusted, roots, algorithms })
+    }
+
+    pub(super) fn check_issuer(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let issued = verify_server_cert_signed_by_trust_anchor(
+            &ParsedCertificate::try_from(leaf)?,
+            &self.roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        );
+        // A certificate that is itself in the trust store needs no issuer.
+        issued.or_else(|error| {
+            if is_about_issuer(&error) && self.trusted.contains(leaf) { Ok(()) } else { Err(error) }
+        })
+    }
+
+    fn constrains_names(&self, intermediates: &[CertificateDer<'_>]) -> bool {
+        self.roots.roots.iter().any(|root| root.name_constraints.is_some())
+            || intermediates.iter().any(|it| Fields::of(it).is_none_or(|it| it.constrains_names()))
     }
 }
 
@@ -53,30 +81,13 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let fields = EndEntityCert::try_from(leaf).map_err(|error| match error {
-            webpki::Error::UnsupportedCertVersion => Error::General(VERSION_1.to_owned()),
-            _ => CertificateError::BadEncoding.into(),
-        })?;
-        let parsed = ParsedCertificate::try_from(leaf)?;
+        parse(leaf)?;
         if self.checks != Checks::Nothing {
-            let issued = verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            );
-            // A certificate that is itself in the trust store needs no issuer.
-            issued.or_else(|error| {
-                if is_about_issuer(&error) && self.trusted.contains(leaf) {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })?;
+            self.check_issuer(leaf, intermediates, now)?;
         }
-        if self.checks == Checks::IssuerAndName && !common_name_matches(&fields, name) {
-            verify_server_name(&parsed, name)?;
+        if self.checks == Checks::IssuerAndName {
+            // webpki holds only the alternative names against an authority's constraints.
+            check_name(leaf, name, !self.constrains_names(intermediates))?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -102,6 +113,24 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+pub(super) fn parse<'a>(leaf: &'a CertificateDer<'a>) -> Result<EndEntityCert<'a>, Error> {
+    EndEntityCert::try_from(leaf).map_err(|error| match error {
+        webpki::Error::UnsupportedCertVersion => Error::General(VERSION_1.to_owned()),
+        _ => CertificateError::BadEncoding.into(),
+    })
+}
+
+pub(super) fn check_name(
+    leaf: &CertificateDer<'_>,
+    name: &ServerName<'_>,
+    common_name_counts: bool,
+) -> Result<(), Error> {
+    if common_name_counts && common_name_matches(&parse(leaf)?, name) {
+        return Ok(());
+    }
+    verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
 }
 
 /// Self-signed certificates usually claim to be authorities. Dates are checked before either.

@@ -14,8 +14,7 @@ async fn stream_pair(tls: bool) -> (Stream, Stream) {
     }
     let pki = Pki::new();
     let (client, server) = (pki.client(), pki.server());
-    tokio::try_join!(client.connect("localhost:1", dialled), server.accept_either(accepted))
-        .unwrap()
+    tokio::try_join!(client.connect("localhost:1", dialled), server.accept(accepted)).unwrap()
 }
 
 #[tokio::test]
@@ -97,8 +96,11 @@ async fn a_self_signed_authority_serves_as_its_own_certificate_until_it_expires(
 #[test]
 fn a_key_of_another_certificate_is_refused_with_the_file_names() {
     let (one, other) = (Pki::new(), Pki::new());
-    let error =
-        ServerTls::from_files(&one.0.path().join("cert.pem"), &other.0.path().join("key.pem"));
+    let error = ServerTls::from_files(
+        &one.0.path().join("cert.pem"),
+        &other.0.path().join("key.pem"),
+        |_| Ok(()),
+    );
     let error = error.unwrap_err().to_string();
     assert!(error.contains("key.pem: the private key doesn't belong"), "{error}");
 }

@@ -41,8 +41,12 @@ impl Pki {
     }
 
     pub fn server(&self) -> ServerTls {
-        ServerTls::from_files(&self.0.path().join("cert.pem"), &self.0.path().join("key.pem"))
-            .unwrap()
+        ServerTls::from_files(
+            &self.0.path().join("cert.pem"),
+            &self.0.path().join("key.pem"),
+            |_| Ok(()),
+        )
+        .unwrap()
     }
 
     pub fn client(&self) -> ClientTls {
