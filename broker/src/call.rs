@@ -12,6 +12,8 @@ use crate::broker::Broker;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listener {
     Client,
+    /// Like `Client` in all but its addresses.
+    External,
     Internal,
 }
 
@@ -20,6 +22,7 @@ impl Listener {
     pub fn address_of(self, broker: &BrokerInfo) -> Option<&Address> {
         match self {
             Self::Client => Some(&broker.registration.client_address),
+            Self::External => broker.registration.external_address.as_ref(),
             Self::Internal => broker.registration.internal_address.as_ref(),
         }
     }

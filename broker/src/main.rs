@@ -84,7 +84,7 @@ fn main() -> ExitCode {
 }
 
 fn serve(settings: Settings) -> anyhow::Result<()> {
-    for warning in settings.config.warnings() {
+    for warning in settings.warnings() {
         tracing::warn!("{warning}");
     }
     evenkeel_broker::run(settings)

@@ -124,6 +124,7 @@ fn descriptors_for_logs() -> usize {
 
 struct Sockets {
     client: TcpListener,
+    external: Option<TcpListener>,
     internal: Option<TcpListener>,
     http: Option<TcpListener>,
 }
@@ -137,6 +138,7 @@ impl Sockets {
         };
         Ok(Self {
             client,
+            external: bind_if_given(&settings.external_listen, "--external-listen").await?,
             internal: bind_if_given(&settings.internal_listen, "--internal-listen").await?,
             http: bind_if_given(&settings.http_listen, "--http-listen").await?,
         })
@@ -145,8 +147,11 @@ impl Sockets {
     /// The listeners close when the result is dropped.
     fn serve(self, broker: &Arc<Broker>) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        let clients = net::accept_forever(broker.clone(), self.client, Listener::Client);
-        tasks.spawn(broker.stopping.clone().run_until_cancelled_owned(clients).map(drop));
+        let external = self.external.map(|socket| (socket, Listener::External));
+        for (socket, listener) in [(self.client, Listener::Client)].into_iter().chain(external) {
+            let clients = net::accept_forever(broker.clone(), socket, listener);
+            tasks.spawn(broker.stopping.clone().run_until_cancelled_owned(clients).map(drop));
+        }
         if let Some(socket) = self.internal {
             tasks.spawn(net::accept_forever(broker.clone(), socket, Listener::Internal));
         }

@@ -3,6 +3,7 @@
 //! It runs the programs in `target/`, so build them first. A test is an `async fn` that returns
 //! `anyhow::Result<()>`; `tests/brokers/lifecycle.rs` shows the shape.
 
+mod authority;
 pub mod client;
 mod cluster;
 mod feed;
@@ -19,6 +20,7 @@ mod writer;
 
 pub use rustix::process::Signal;
 
+pub use crate::authority::{Authority, Certified};
 pub use crate::client::{Client, Partition, kafka_error, values};
 pub use crate::cluster::{Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
 pub use crate::history::{Entry, History};

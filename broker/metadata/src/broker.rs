@@ -31,6 +31,8 @@ pub struct Registration {
     pub incarnation: Uuid,
     pub rack: Option<String>,
     pub client_address: Address,
+    /// For clients in another network.
+    pub external_address: Option<Address>,
     /// None for a broker that has no internal listener, and so is alone.
     pub internal_address: Option<Address>,
     /// The newest format that it can read.

@@ -73,6 +73,7 @@ impl Process {
             incarnation: evenkeel_metadata::DiskId::from_u128(incarnation),
             rack: None,
             client_address: address.clone(),
+            external_address: None,
             internal_address: Some(address),
             format_version: FORMAT_VERSION,
             clean_since: dir.clean_since.take(),

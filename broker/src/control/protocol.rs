@@ -72,8 +72,8 @@ impl Plane {
             Ok(Some(greeted)) => greeted,
             Ok(None) => return,
             Err(error) => {
-                return match error.downcast_ref() {
-                    Some(PeerError::WrongSecret | PeerError::TlsRequired) => {
+                return match error.downcast_ref::<PeerError>() {
+                    Some(error) if error.is_mismatch() => {
                         tracing::warn!(%from, "refused a broker: {error}");
                     }
                     _ => tracing::debug!(%from, "a broker's greeting failed: {error:#}"),

@@ -53,6 +53,7 @@ impl Plane {
             incarnation: self.incarnation,
             rack: self.settings.rack.clone(),
             client_address: self.settings.advertise.clone(),
+            external_address: self.settings.external_advertise.clone(),
             internal_address: self.settings.internal_advertise.clone(),
             format_version: FORMAT_VERSION,
             clean_since: self.dir.clean_since(),

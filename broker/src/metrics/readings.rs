@@ -12,8 +12,12 @@ type Reading = (&'static str, &'static str, u64);
 pub(super) fn register(broker: &Broker, registry: &mut Registry) {
     let connections =
         ("connections", "Open client connections", broker.client_connections() as u64);
+    let expiry = broker.settings.tls.as_ref().map(|tls| {
+        let help = "When the certificate in use expires";
+        ("tls_certificate_expiry_timestamp_seconds", help, tls.server.chain().expiry_seconds())
+    });
     for (name, help, value) in
-        partitions(broker).into_iter().chain(storage(broker)).chain([connections])
+        partitions(broker).into_iter().chain(storage(broker)).chain([connections]).chain(expiry)
     {
         registry.register(name, help, ConstGauge::new(value as i64));
     }

@@ -63,11 +63,10 @@ pub(super) async fn serve(
     peer_address: SocketAddr,
     listener: Listener,
 ) -> io::Result<()> {
-    let _admitted = broker.admit(listener)?;
     broker.replicas.opened().await;
     let config = Guard::into_inner(broker.config());
     let (reader, writer) = stream.into_split();
-    let budget = (listener == Listener::Client).then(|| broker.request_memory.clone());
+    let budget = (listener != Listener::Internal).then(|| broker.request_memory.clone());
     let mut connection = Connection {
         login: broker.logins.begin(listener),
         requests: Requests::new(FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN), budget),

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel_metadata::Address;
-use evenkeel_wire::Stream;
 use evenkeel_wire::peer::{self, Channel, Protocol};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::connection;
+use super::{connection, handshake};
 use crate::broker::Broker;
 use crate::call::Listener;
 use crate::replicas;
@@ -55,12 +54,15 @@ async fn route(
     listener: Listener,
 ) -> io::Result<()> {
     let protocol = match listener {
-        Listener::Client => Protocol::Kafka,
+        Listener::Client | Listener::External => Protocol::Kafka,
         Listener::Internal => timeout(FIRST_BYTE_TIMEOUT, peer::classify(&mut socket)).await??,
     };
     match protocol {
         Protocol::Kafka => {
-            connection::serve(broker, Stream::plain(socket)?, peer_address, listener).await
+            // Before the handshake, which costs memory and time too.
+            let _admitted = broker.admit(listener)?;
+            let stream = handshake::open(&broker, socket).await?;
+            connection::serve(broker.clone(), stream, peer_address, listener).await
         }
         Protocol::Peer(Channel::Replication) => {
             replicas::serve_follower(broker.replicas.clone(), socket).await

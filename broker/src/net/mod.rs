@@ -1,6 +1,7 @@
 //! Listeners and client connections.
 
 mod connection;
+mod handshake;
 mod listener;
 mod login;
 mod outgoing;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use evenkeel_metadata::{Address, BrokerId};
 
 use super::address;
+use super::tls::TlsFlags;
 
 const IDENTITY: &str = "Identity and storage";
 const LISTENERS: &str = "Listeners";
@@ -34,6 +35,15 @@ pub struct Flags {
     /// The address that clients are told to use [default: --listen; for 0.0.0.0, the host name]
     #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
     pub advertise: Option<Address>,
+
+    /// A second listener for clients, for those that come from another network [default: closed]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    pub external_listen: Option<Address>,
+
+    /// The address that its clients are told to use [default: --external-listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
+    #[arg(requires = "external_listen")]
+    pub external_advertise: Option<Address>,
 
     /// Where other brokers connect [default: closed]
     #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
@@ -69,6 +79,9 @@ pub struct Flags {
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     #[arg(help_heading = CONFIGURATION)]
     pub set: Vec<(String, String)>,
+
+    #[command(flatten)]
+    pub tls: TlsFlags,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -5,6 +5,7 @@ mod flags;
 mod properties;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,7 @@ use evenkeel_wire::Secret;
 use evenkeel_wire::peer::PeerSecurity;
 
 pub use flags::Flags;
+pub use tls::Tls;
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -27,6 +29,10 @@ pub struct Settings {
     pub listen: Address,
     /// Where clients are told to find it.
     pub advertise: Address,
+    /// The listener for clients in another network.
+    pub external_listen: Option<Address>,
+    /// Where they are told to find it. Present exactly when `external_listen` is.
+    pub external_advertise: Option<Address>,
     /// The listener for other brokers and the operator.
     pub internal_listen: Option<Address>,
     /// Where they find it. Present exactly when `internal_listen` is.
@@ -36,6 +42,7 @@ pub struct Settings {
     /// The cluster to join. With it, the broker never founds one.
     pub cluster_id: Option<String>,
     pub http_listen: Option<Address>,
+    pub tls: Option<Tls>,
     pub config: StaticConfig,
     /// Without surrounding whitespace.
     pub cluster_secret: Option<Secret>,
@@ -58,12 +65,20 @@ impl Settings {
                 None
             }
         };
+        let external_advertise = flags.external_listen.as_ref().map(|listen| {
+            advertised(flags.external_advertise, listen, || {
+                anyhow::bail!("--external-advertise must give a host that outside clients can dial")
+            })
+        });
         let settings = Self {
             node_id: flags.node_id.unwrap_or(0),
             rack: flags.rack.filter(|rack| !rack.is_empty()),
             data_dir: flags.data_dir.unwrap_or_else(|| "./evenkeel-data".into()),
             listen,
             advertise,
+            external_listen: flags.external_listen,
+            external_advertise: external_advertise.transpose()?,
+            tls: flags.tls.load(internal_advertise.as_ref())?,
             internal_listen: flags.internal_listen,
             internal_advertise,
             peers: flags.peers,
@@ -78,7 +93,20 @@ impl Settings {
 
     /// How this broker and the others prove themselves to each other.
     pub fn peer_security(&self) -> PeerSecurity {
-        PeerSecurity { secret: self.cluster_secret.clone(), tls: None }
+        let tls = self.tls.as_ref().and_then(Tls::between_brokers);
+        PeerSecurity { secret: self.cluster_secret.clone(), tls }
+    }
+
+    /// What is allowed, and probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let advertised = [
+            ("--advertise", Some(&self.advertise)),
+            ("--external-advertise", self.external_advertise.as_ref()),
+        ];
+        let uncovered = advertised
+            .into_iter()
+            .filter_map(|(flag, address)| self.tls.as_ref()?.name_warning(flag, address?));
+        self.config.warnings().iter().cloned().chain(uncovered).collect()
     }
 
     fn check(&self) -> anyhow::Result<()> {

@@ -52,12 +52,13 @@ pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()
         controller: take("controller.listener.names").unwrap_or_default(),
         internal: take("inter.broker.listener.name"),
         protocols: take("listener.security.protocol.map").unwrap_or_default(),
+        has_tls: flags.tls.refuse_plaintext(),
     };
     for name in list(&roles.controller) {
-        roles.ensure_plaintext(name).context("in controller.listener.names")?;
+        roles.ensure_provided(name).context("in controller.listener.names")?;
     }
     if let Some(name) = &roles.internal {
-        roles.ensure_plaintext(name).context("in inter.broker.listener.name")?;
+        roles.ensure_provided(name).context("in inter.broker.listener.name")?;
     }
     let pairs = [
         ("listeners", &mut flags.listen, &mut flags.internal_listen),
@@ -80,6 +81,7 @@ struct Roles {
     controller: String,
     internal: Option<String>,
     protocols: String,
+    has_tls: bool,
 }
 
 impl Roles {
@@ -94,7 +96,7 @@ impl Roles {
             let (name, address) = listener
                 .split_once("://")
                 .with_context(|| format!("`{listener}` is not NAME://HOST:PORT"))?;
-            self.ensure_plaintext(name)?;
+            self.ensure_provided(name)?;
             // Raft shares the internal listener, so Kafka's controller listener has no use here.
             if !list(&self.controller).any(|controller| controller.eq_ignore_ascii_case(name)) {
                 named.push((name, address));
@@ -115,8 +117,9 @@ impl Roles {
                 [] => None,
                 [(name, address)] => Some(parse_address(name, address)?),
                 [(first, _), (second, _), ..] => bail!(
-                    "{first} and {second} are both for clients, and a broker has one such \
-                     listener; remove one, or name it in inter.broker.listener.name"
+                    "{first} and {second} are both for clients, and only one is read from \
+                     here; give the other as --external-listen, or name it in \
+                     inter.broker.listener.name"
                 ),
             };
         }
@@ -124,7 +127,7 @@ impl Roles {
     }
 
     /// A listener that Kafka would have protected must not quietly open without protection.
-    fn ensure_plaintext(&self, name: &str) -> anyhow::Result<()> {
+    fn ensure_provided(&self, name: &str) -> anyhow::Result<()> {
         let mapped = list(&self.protocols)
             .filter_map(|pair| pair.split_once(':'))
             .find(|(listener, _)| listener.trim().eq_ignore_ascii_case(name));
@@ -134,9 +137,9 @@ impl Roles {
             None => (!matches!(protocol.as_str(), "SSL" | "SASL_SSL" | "SASL_PLAINTEXT"), ""),
         };
         ensure!(
-            is_plaintext,
-            "listener {name} asks for {protocol}{source}, which Evenkeel would not provide; make \
-             it PLAINTEXT to run without"
+            is_plaintext || (protocol == "SSL" && self.has_tls),
+            "listener {name} asks for {protocol}{source}, which Evenkeel would not provide; TLS \
+             takes --tls-cert and --tls-mode require, or make it PLAINTEXT to run without"
         );
         Ok(())
     }

@@ -3,6 +3,7 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
@@ -17,22 +18,30 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /** Apache Kafka's own client. e2e/src/stock.rs describes the commands. */
 public final class JavaClient {
     public static void main(String[] args) throws IOException {
+        var settings = List.of(args).subList(4, args.length);
         switch (args[0]) {
-            case "produce" -> produce(args[1], args[2], args[3]);
-            case "consume" -> consume(args[1], args[2], args[3]);
-            case "member" -> Member.run(args[1], args[2], args[3], List.of(args).subList(4, args.length));
+            case "produce" -> produce(args[1], args[2], args[3], settings);
+            case "consume" -> consume(args[1], args[2], args[3], settings);
+            case "member" -> Member.run(args[1], args[2], args[3], settings);
             case "transact" -> Transact.run(args[1], args[2], args[3]);
             case "count" -> WordCount.run(args[1], args[2], args[3], args[4]);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }
 
+    private static Map<String, Object> with(List<String> settings, Map<String, Object> defaults) {
+        var config = new HashMap<>(defaults);
+        settings.stream().map(setting -> setting.split("=", 2)).forEach(pair -> config.put(pair[0], pair[1]));
+        return config;
+    }
+
     private static void show(int partition, long offset, String value) {
         System.out.println(partition + " " + offset + " " + value);
     }
 
-    private static void produce(String bootstrap, String topic, String codec) throws IOException {
-        Map<String, Object> config = Map.of("bootstrap.servers", bootstrap, "compression.type", codec);
+    private static void produce(String bootstrap, String topic, String codec, List<String> settings)
+            throws IOException {
+        var config = with(settings, Map.of("bootstrap.servers", bootstrap, "compression.type", codec));
         var failure = new AtomicReference<Exception>();
         try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer());
                 var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
@@ -49,12 +58,12 @@ public final class JavaClient {
         }
     }
 
-    private static void consume(String bootstrap, String topic, String group) {
-        Map<String, Object> config = Map.of(
+    private static void consume(String bootstrap, String topic, String group, List<String> settings) {
+        var config = with(settings, Map.of(
                 "bootstrap.servers", bootstrap,
                 "group.id", group,
                 "auto.offset.reset", "earliest",
-                "auto.commit.interval.ms", 200);
+                "auto.commit.interval.ms", 200));
         var closed = new CountDownLatch(1);
         try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
             Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(consumer, closed)));

@@ -98,6 +98,9 @@ impl Controller {
             ("log.dirs", &broker.data_dir.to_string_lossy()),
         ]));
         properties.extend(broker.rack.clone().map(|rack| ("broker.rack".into(), rack)));
+        if broker.tls_mode.is_some() {
+            properties.extend(tls_properties(&broker.tls_dir())?);
+        }
         properties.extend(broker.settings.clone());
         let config = broker.log_file.with_extension("properties");
         write_properties(&config, &properties)?;
@@ -129,6 +132,19 @@ fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
         ]));
     }
     properties
+}
+
+fn tls_properties(dir: &Path) -> Result<Properties> {
+    let read = |name| fs::read_to_string(dir.join(name));
+    let store = dir.join("keystore.pem");
+    fs::write(&store, read("tls.key")? + &read("tls.crt")?)?;
+    Ok(to_properties([
+        ("listener.security.protocol.map", "PLAINTEXT:SSL,INTERNAL:SSL,CONTROLLER:PLAINTEXT"),
+        ("ssl.keystore.type", "PEM"),
+        ("ssl.keystore.location", &store.to_string_lossy()),
+        ("ssl.truststore.type", "PEM"),
+        ("ssl.truststore.location", &dir.join("ca.crt").to_string_lossy()),
+    ]))
 }
 
 fn server_command(jvm: &[&str], config: &Path) -> Result<Command> {

@@ -28,6 +28,8 @@ pub struct Broker {
     pub wrapper: Vec<String>,
     /// The address that it listens on: loopback, unless `wrapper` enters a network namespace.
     pub host: IpAddr,
+    /// Its `--tls-mode`, or `None` for plaintext. Apache Kafka takes any as `require`.
+    pub tls_mode: Option<&'static str>,
     /// Where its data is.
     pub data_dir: PathBuf,
     pub(super) id: BrokerId,
@@ -47,6 +49,7 @@ impl Broker {
             flags: spec.flags.clone(),
             wrapper: Vec::new(),
             host: Ipv4Addr::LOCALHOST.into(),
+            tls_mode: spec.tls.then_some("require"),
             data_dir: root.join(format!("broker-{id}")),
             id,
             process: None,
@@ -71,6 +74,11 @@ impl Broker {
     /// `HOST:PORT` of its metrics and probes (Evenkeel only).
     pub fn http_address(&self) -> String {
         format!("{}:{}", self.host, self.http_port.number())
+    }
+
+    /// Where its `tls.crt`, `tls.key` and `ca.crt` are, once it has started with TLS.
+    pub fn tls_dir(&self) -> PathBuf {
+        self.log_file.with_extension("tls")
     }
 
     /// Its process id, while it runs.
@@ -106,6 +114,14 @@ impl Broker {
             let file = self.log_file.with_extension("secret");
             fs::write(&file, secret)?;
             command.arg("--cluster-secret-file").arg(file);
+        }
+        if let Some(mode) = self.tls_mode {
+            command.args(["--tls-mode", mode]);
+            for (flag, file) in
+                [("--tls-cert", "tls.crt"), ("--tls-key", "tls.key"), ("--tls-ca", "ca.crt")]
+            {
+                command.arg(flag).arg(self.tls_dir().join(file));
+            }
         }
         for (key, value) in &self.settings {
             command.args(["--set", &format!("{key}={value}")]);

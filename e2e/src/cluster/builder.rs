@@ -35,6 +35,7 @@ pub struct ClusterBuilder {
     pub(super) settings: BTreeMap<String, String>,
     pub(super) flags: Vec<String>,
     pub(super) secret: Option<String>,
+    pub(super) tls: bool,
     pub(super) full_speed: bool,
 }
 
@@ -42,7 +43,16 @@ impl ClusterBuilder {
     /// A cluster of `brokers` brokers with default settings.
     pub fn new(flavor: Flavor, brokers: BrokerId) -> Self {
         let (racks, settings, flags) = Default::default();
-        Self { flavor, brokers, racks, settings, flags, secret: None, full_speed: false }
+        Self {
+            flavor,
+            brokers,
+            racks,
+            settings,
+            flags,
+            secret: None,
+            tls: false,
+            full_speed: false,
+        }
     }
 
     /// Deals these racks out in turn: with `["a", "b"]`, brokers 0 and 2 are in `a`.
@@ -66,6 +76,12 @@ impl ClusterBuilder {
     /// Gives Evenkeel's brokers a cluster secret. Without one, their internal listeners need no login.
     pub fn secret(mut self, secret: &str) -> Self {
         self.secret = Some(secret.into());
+        self
+    }
+
+    /// Requires TLS of clients and between brokers, under [`Cluster::authority`].
+    pub fn tls(mut self) -> Self {
+        self.tls = true;
         self
     }
 

@@ -3,6 +3,7 @@
 mod apache;
 mod broker;
 mod builder;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,11 +11,13 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use evenkeel_wire::client::ClientConfig;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 pub use self::broker::Broker;
 pub use self::builder::{ClusterBuilder, Flavor};
+use crate::authority::Authority;
 use crate::client::Client;
 use crate::process::{Process, read_text, tail};
 use crate::wait::eventually;
@@ -30,6 +33,7 @@ pub type BrokerId = i32;
 pub struct Cluster {
     brokers: BTreeMap<BrokerId, Broker>,
     apache: Option<apache::Controller>,
+    authority: Authority,
     spec: ClusterBuilder,
     root: TempDir,
 }
@@ -53,7 +57,9 @@ impl Cluster {
             Flavor::Evenkeel => None,
             Flavor::ApacheKafka => Some(apache::Controller::start(&spec, root.path()).await?),
         };
-        let mut cluster = Self { brokers: BTreeMap::new(), apache, spec, root };
+        let authority = Authority::new()?;
+        let mut cluster = Self { brokers: BTreeMap::new(), apache, authority, spec, root };
+        fs::write(cluster.ca_file(), cluster.authority.pem())?;
         for _ in 0..cluster.spec.brokers {
             cluster.prepare_broker()?;
         }
@@ -106,13 +112,21 @@ impl Cluster {
 
     /// A client that speaks the raw protocol to this cluster.
     pub fn client(&self) -> Client {
-        Client::new(&self.bootstrap())
+        Client::new(&self.bootstrap()).with_config(self.client_config())
+    }
+
+    /// How [`Self::client`] connects: with TLS, if every broker takes it.
+    pub fn client_config(&self) -> ClientConfig {
+        let has_tls = self.brokers.values().all(|broker| broker.tls_mode.is_some());
+        let tls = has_tls.then(|| self.authority.client_tls().expect("its own certificate parses"));
+        ClientConfig { tls, ..ClientConfig::default() }
     }
 
     /// Starts a broker's process, and waits for nothing.
     pub fn spawn(&mut self, id: BrokerId) -> Result<()> {
         let broker = self.broker(id);
         ensure!(broker.process.is_none(), "broker {id} is already running");
+        self.certify(broker)?;
         let command = match &self.apache {
             Some(controller) => controller.broker_command(broker)?,
             None => {
@@ -151,7 +165,9 @@ impl Cluster {
                 return Ok(Err(ended));
             }
             for &id in &running {
-                let listed = Client::new(&self.broker(id).address()).brokers().await?;
+                let client =
+                    Client::new(&self.broker(id).address()).with_config(self.client_config());
+                let listed = client.brokers().await?;
                 ensure!(
                     running.iter().all(|id| listed.contains_key(id)),
                     "broker {id} lists {listed:?}"

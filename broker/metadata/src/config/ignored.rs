@@ -74,7 +74,8 @@ pub(super) fn missing_protection(name: &str, value: &str) -> Option<&'static str
         _ if value.is_empty() => None,
         "authorizer.class.name" => Some("ACLs"),
         "sasl.enabled.mechanisms" => Some("SASL logins"),
-        "ssl.keystore.location" => Some("TLS"),
+        "ssl.keystore.location" => Some("TLS from a key store, rather than from --tls-cert"),
+        "ssl.client.auth" if value.eq_ignore_ascii_case("required") => Some("client certificates"),
         "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
             Some("TLS or SASL between brokers")
         }

@@ -49,6 +49,7 @@ fn a_setting_that_asks_for_missing_protection_is_an_error_that_names_it() {
         ("security.inter.broker.protocol", "SASL_SSL", "plaintext"),
         ("sasl.enabled.mechanisms", "PLAIN", " "),
         ("ssl.keystore.location", "/keys.p12", ""),
+        ("ssl.client.auth", "required", "none"),
         ("listener.name.outside.ssl.keystore.location", "/keys.p12", ""),
     ] {
         assert!(error(name, asking).starts_with(&format!("{name} asks for ")), "{name}");

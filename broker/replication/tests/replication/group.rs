@@ -60,6 +60,7 @@ impl Group {
             incarnation: Default::default(),
             rack: None,
             client_address: Address { host: "localhost".into(), port: 1 },
+            external_address: None,
             internal_address: None,
             format_version: 1,
             clean_since: None,

@@ -180,6 +180,7 @@ impl Cluster {
             incarnation: Uuid::from_u128(self.serial.into()),
             rack: None,
             client_address: address(9092),
+            external_address: None,
             internal_address: Some(address(9093)),
             format_version: FORMAT_VERSION,
             clean_since: None,

@@ -1,0 +1,36 @@
+//! Turns an accepted socket into a stream, with TLS or without.
+
+use std::io;
+use std::time::Duration;
+
+use evenkeel_wire::Stream;
+use evenkeel_wire::peer::TlsStage;
+use evenkeel_wire::tls::begins_handshake;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::broker::Broker;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) async fn open(broker: &Broker, socket: TcpStream) -> io::Result<Stream> {
+    let Some(tls) = &broker.settings.tls else { return Stream::plain(socket) };
+    let is_required = tls.stage == TlsStage::Require;
+    // A plaintext client may stay silent for as long as it could before there was TLS.
+    let max_idle = broker.config().connections_max_idle.unwrap_or(Duration::MAX);
+    let limit = max_idle.min(HANDSHAKE_TIMEOUT);
+    let is_tls =
+        timeout(if is_required { limit } else { max_idle }, begins_handshake(&socket)).await??;
+    if !is_tls && !is_required {
+        return Stream::plain(socket);
+    }
+    // Plaintext goes to rustls too, whose alert tells the client what is spoken here.
+    timeout(limit, tls.server.accept(socket)).await?.map_err(|error| {
+        let cause = if is_tls {
+            format!("TLS failed: {error}")
+        } else {
+            "the client spoke plaintext, and TLS is required".into()
+        };
+        io::Error::new(error.kind(), cause)
+    })
+}

@@ -1,0 +1,112 @@
+//! The TLS flags, and the checks that find a bad certificate before another broker does.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use evenkeel_metadata::Address;
+use evenkeel_wire::peer::{PeerTls, TlsStage};
+use evenkeel_wire::tls::{ClientTls, ServerTls};
+
+const TLS: &str = "TLS";
+
+/// The flags about TLS, as typed.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct TlsFlags {
+    /// This broker's certificate chain, in PEM; it turns TLS on, and is reloaded when it changes
+    #[arg(long, value_name = "FILE", help_heading = TLS, requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM and not encrypted
+    #[arg(long, value_name = "FILE", help_heading = TLS, requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities that sign brokers' certificates, in PEM; required with --internal-listen
+    #[arg(long, value_name = "FILE", help_heading = TLS, requires = "tls_cert")]
+    tls_ca: Option<PathBuf>,
+
+    /// A running cluster turns TLS on by restarting into each in turn [default: require]
+    #[arg(long, value_name = "MODE", help_heading = TLS, requires = "tls_cert")]
+    tls_mode: Option<Mode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Mode {
+    /// Listeners take TLS and plaintext; other brokers are dialled in plaintext
+    Accept,
+    /// Listeners take TLS and plaintext; other brokers are dialled with TLS
+    Dial,
+    /// TLS only
+    Require,
+}
+
+/// A broker's TLS.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    pub server: ServerTls,
+    pub stage: TlsStage,
+    /// Present whenever there is an internal listener.
+    client: Option<ClientTls>,
+}
+
+impl TlsFlags {
+    /// Whether no listener will take plaintext.
+    pub(super) fn refuse_plaintext(&self) -> bool {
+        self.tls_cert.is_some() && self.stage() == TlsStage::Require
+    }
+
+    /// Reads the files. `internal` is the address that other brokers dial.
+    pub(super) fn load(&self, internal: Option<&Address>) -> anyhow::Result<Option<Tls>> {
+        let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) else {
+            return Ok(None);
+        };
+        let host = internal.map(|address| address.host.clone());
+        // Not the issuer: the authorities' file may be renewed a moment after the certificate.
+        let server = ServerTls::from_files(certificate, key, move |chain| {
+            chain.check_expiry()?;
+            host.as_deref().map_or(Ok(()), |host| chain.check_name(host))
+        })
+        .context("cannot use --tls-cert and --tls-key")?;
+        let client = match &self.tls_ca {
+            Some(path) => {
+                let client = ClientTls::from_ca_file(path).context("cannot use --tls-ca")?;
+                server.chain().check_issuer(path).with_context(|| {
+                    format!(
+                        "--tls-ca {} doesn't vouch for --tls-cert {}",
+                        path.display(),
+                        certificate.display()
+                    )
+                })?;
+                Some(client)
+            }
+            None if internal.is_some() => {
+                bail!("--tls-cert with --internal-listen needs --tls-ca, to check other brokers by")
+            }
+            None => None,
+        };
+        Ok(Some(Tls { server, stage: self.stage(), client }))
+    }
+
+    fn stage(&self) -> TlsStage {
+        match self.tls_mode {
+            Some(Mode::Accept) => TlsStage::Accept,
+            Some(Mode::Dial) => TlsStage::Dial,
+            Some(Mode::Require) | None => TlsStage::Require,
+        }
+    }
+}
+
+impl Tls {
+    pub(super) fn between_brokers(&self) -> Option<PeerTls> {
+        Some(PeerTls {
+            server: self.server.clone(),
+            client: self.client.clone()?,
+            stage: self.stage,
+        })
+    }
+
+    /// No error, since clients may be told not to check names, or come through a proxy.
+    pub(super) fn name_warning(&self, flag: &str, address: &Address) -> Option<String> {
+        let error = self.server.chain().check_name(&address.host).err()?;
+        Some(format!("clients that check names will refuse --tls-cert at {flag}: {error}"))
+    }
+}
