@@ -3,6 +3,7 @@
 mod admin;
 mod differential;
 mod disk_faults;
+mod external;
 mod failover;
 mod forming;
 mod groups;
@@ -13,3 +14,4 @@ mod protocol;
 mod quorum;
 mod replication;
 mod storage;
+mod tls;

@@ -7,5 +7,6 @@ mod groups;
 mod matrix;
 mod members;
 mod mirror;
+mod tls;
 mod tools;
 mod transactions;

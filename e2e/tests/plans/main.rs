@@ -4,6 +4,7 @@
 //! leaves it empty. `STORY=cancel,dead` tells only those whose name holds one of these words.
 
 mod faults;
+mod logins;
 mod moves;
 mod offsets;
 mod rig;

@@ -186,3 +186,17 @@ pub(super) fn unsupported() -> TlsError {
 fn wrong_password() -> TlsError {
     TlsError::new("the password is wrong or missing")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_and_a_long_password_draw_on_one_budget() {
+        assert_eq!(Unlocker::new("short").spend(u32::MAX), None);
+        let password = "x".repeat(MAX_ROUNDS as usize / 4);
+        let mut unlocker = Unlocker::new(&password);
+        assert_eq!((0..100).filter_map(|_| unlocker.spend(1)).count(), 3);
+        assert!(unlocker.refusal().to_string().contains("rounds of hashing"));
+    }
+}

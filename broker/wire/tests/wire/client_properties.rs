@@ -1,5 +1,3 @@
-use std::io::Write;
-use std::process::Command;
 use std::sync::Arc;
 
 use evenkeel_wire::client::{ClientConfig, ConfigError, Login};
@@ -30,22 +28,6 @@ async fn passes_mutual_tls(pki: &Pki, settings: &str) -> bool {
     let (dialled, accepted) = socket_pair().await;
     let accepting = tokio_rustls::TlsAcceptor::from(Arc::new(server)).accept(accepted);
     tokio::try_join!(client.connect("localhost:1", dialled), accepting).is_ok()
-}
-
-/// Runs commands in the folder. False, with a notice, if a program is not installed.
-#[allow(clippy::explicit_write, reason = "the harness would swallow `eprintln!`")]
-fn run(pki: &Pki, commands: &[&str]) -> bool {
-    commands.iter().all(|command| {
-        let words: Vec<_> = command.split(' ').collect();
-        let Ok(output) = Command::new(words[0]).args(&words[1..]).current_dir(&pki.0).output()
-        else {
-            writeln!(std::io::stderr(), "SKIPPED: a test of key stores needs {}", words[0])
-                .unwrap();
-            return false;
-        };
-        assert!(output.status.success(), "{command}: {output:?}");
-        true
-    })
 }
 
 #[test]
@@ -92,6 +74,7 @@ fn what_cannot_work_is_refused_by_name_without_quoting_a_password() {
         (format!("{jaas} username=a password=hunter2 tokenauth=true;"), "delegation tokens"),
         (format!("{jaas} username=a password=\"${{env:P}}\";\nconfig.providers=env"), "providers"),
         (format!("{plain}\nssl.truststore.location=gone.jks"), "gone.jks: No such file"),
+        (format!("{plain}\nssl.crl.location=crl.pem"), "revocation lists"),
         (format!("{plain}\nssl.ca.location=key.pem"), "no PEM certificate"),
         (format!("{plain}\nssl.certificate.location=cert.pem"), "private key is not set"),
         (
@@ -145,50 +128,5 @@ async fn pem_works_from_files_and_written_into_the_values() {
         ),
     ] {
         assert!(passes_mutual_tls(&pki, settings).await, "{settings}");
-    }
-}
-
-#[tokio::test]
-async fn stores_made_by_openssl_and_keytool_work() {
-    let pki = Pki::new();
-    let commands = [
-        "openssl pkcs8 -topk8 -in key.pem -out locked.pem -passout pass:key-pass",
-        "openssl pkcs12 -export -in cert.pem -inkey key.pem -name me -out key.p12 -passout pass:store-pass",
-        "openssl pkcs8 -topk8 -v1 PBE-SHA1-3DES -in key.pem -out old.pem -passout pass:key-pass",
-        "keytool -J-Dkeystore.pkcs12.legacy -importkeystore -srckeystore key.p12 -srcstorepass store-pass \
-         -destkeystore old.p12 -deststoretype PKCS12 -deststorepass store-pass",
-        "keytool -importcert -noprompt -file ca.pem -keystore trust.p12 -storetype PKCS12 -storepass store-pass",
-        "keytool -importcert -noprompt -file ca.pem -keystore trust.jks -storetype JKS -storepass store-pass",
-        "keytool -importkeystore -srckeystore key.p12 -srcstorepass store-pass -srcalias me -destkeystore key.jks \
-         -deststoretype JKS -deststorepass store-pass -destkeypass key-pass",
-    ];
-    if !run(&pki, &commands) {
-        return;
-    }
-    let pem = "ssl.ca.location=ca.pem\nssl.certificate.location=cert.pem\nssl.key.location=locked.pem\nssl.key.password=key-pass";
-    let p12 = "ssl.truststore.location=trust.p12\nssl.truststore.password=store-pass\nssl.keystore.location=key.p12\nssl.keystore.password=store-pass";
-    let jks = "ssl.truststore.location=trust.jks\nssl.keystore.location=key.jks\nssl.keystore.password=store-pass\nssl.key.password=key-pass";
-    let (old_pem, old_p12) = (pem.replace("locked", "old"), p12.replace("key.p12", "old.p12"));
-    for settings in [pem, p12, jks, &old_pem, &old_p12] {
-        assert!(passes_mutual_tls(&pki, settings).await, "{settings}");
-        for password in
-            ["store-pass", "key-pass"].into_iter().filter(|password| settings.contains(password))
-        {
-            let error = load(
-                &pki,
-                &format!("security.protocol=SSL\n{}", settings.replace(password, "wrong")),
-            )
-            .unwrap_err();
-            assert!(error.to_string().contains("password is wrong"), "{error}");
-        }
-    }
-    for store in ["key.jks", "key.p12"] {
-        let whole = std::fs::read(pki.0.path().join(store)).unwrap();
-        let settings = "security.protocol=SSL\nssl.truststore.location=cut";
-        for len in 0..whole.len() {
-            assert!(
-                ClientConfig::from_properties(settings, |_| Ok(whole[..len].to_vec())).is_err()
-            );
-        }
     }
 }

@@ -9,3 +9,4 @@ mod properties;
 mod sasl;
 mod stream;
 mod support;
+mod trust;
