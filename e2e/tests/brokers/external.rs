@@ -34,11 +34,13 @@ async fn outside_clients_are_told_only_external_addresses() -> Result<()> {
     assert_eq!(described.collect::<BTreeMap<_, _>>(), external);
 
     eventually("the group has a coordinator", async || outside.coordinator("group").await).await?;
-    let found = follower.send_at(3, &FindCoordinatorRequest::default().with_key(text("group"))).await?;
+    let found =
+        follower.send_at(3, &FindCoordinatorRequest::default().with_key(text("group"))).await?;
     assert_eq!(format!("{}:{}", found.host, found.port), external[&found.node_id.0]);
 
     let data = PartitionProduceData::default().with_records(Some(encode_batch([record("two")])));
-    let topic = TopicProduceData::default().with_name(topic_name("orders")).with_partition_data(vec![data]);
+    let topic =
+        TopicProduceData::default().with_name(topic_name("orders")).with_partition_data(vec![data]);
     let misdirected = ProduceRequest::default().with_acks(1).with_topic_data(vec![topic]);
     let hint = follower.send_at(10, &misdirected).await?.node_endpoints.pop().context("no hint")?;
     assert_eq!(format!("{}:{}", hint.host, hint.port), external[&1]);

@@ -38,7 +38,8 @@ async fn records_are_replicated_and_served_over_tls_alone() -> Result<()> {
     let mut cluster = Cluster::evenkeel(3).tls().secret("hush").start().await?;
     // Two of these go through the controller of another broker.
     for id in cluster.ids() {
-        let client = Client::new(&cluster.broker(id).address()).with_config(cluster.client_config());
+        let client =
+            Client::new(&cluster.broker(id).address()).with_config(cluster.client_config());
         client.create_topic_on(&format!("topic-{id}"), &[&[0, 1, 2]], &[]).await?;
     }
     let client = cluster.client();

@@ -26,8 +26,10 @@ async fn java_and_kcat_read_each_others_records_over_tls() -> Result<()> {
     cluster.client().create_topic(TOPIC, PARTITIONS as i32, 3, &[]).await?;
     let stocks = [StockClient::Java, StockClient::Kcat];
     for stock in stocks {
-        let lines: String = (0..100).map(|n| format!("{stock:?}-{n} {}\n", "x".repeat(9000))).collect();
-        let produce = with_tls(stock.produce(&cluster.bootstrap(), TOPIC, "none")?, stock, &cluster);
+        let lines: String =
+            (0..100).map(|n| format!("{stock:?}-{n} {}\n", "x".repeat(9000))).collect();
+        let produce =
+            with_tls(stock.produce(&cluster.bootstrap(), TOPIC, "none")?, stock, &cluster);
         Process::start_with_input(produce, lines)?.finish().await?.success()?;
     }
     let mut read = Vec::new();
@@ -41,7 +43,11 @@ async fn java_and_kcat_read_each_others_records_over_tls() -> Result<()> {
 }
 
 /// Restarts each broker into `mode`, once the one before it is back in sync.
-async fn roll(cluster: &mut Cluster, mode: Option<&'static str>, writers: &mut [&mut Writer]) -> Result<()> {
+async fn roll(
+    cluster: &mut Cluster,
+    mode: Option<&'static str>,
+    writers: &mut [&mut Writer],
+) -> Result<()> {
     for id in cluster.ids() {
         cluster.broker_mut(id).tls_mode = mode;
         cluster.restart(id).await?;

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run};
+use evenkeel_e2e::{
+    Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
+};
 use evenkeel_wire::client::ClientConfig;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -61,7 +63,15 @@ impl Kafka {
         let bootstrap = kafka.cluster.bootstrap();
         // Kafka takes one credential of a user in a request.
         for credential in credentials.split(',') {
-            let args = ["--bootstrap-server", &bootstrap, "--alter", "--user", "ann", "--add-config", credential];
+            let args = [
+                "--bootstrap-server",
+                &bootstrap,
+                "--alter",
+                "--user",
+                "ann",
+                "--add-config",
+                credential,
+            ];
             kafka_tool("ConfigCommand", &args).await?;
         }
         kafka.cluster.client().create_topic("orders", 1, 1, &[]).await?;
@@ -70,8 +80,10 @@ impl Kafka {
 
     fn settings(&self) -> Vec<(String, String)> {
         let broker = self.cluster.broker(0);
-        let mut listeners = format!("PLAINTEXT://{},INTERNAL://{}", broker.address(), broker.internal_address());
-        let mut protocols = "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+        let mut listeners =
+            format!("PLAINTEXT://{},INTERNAL://{}", broker.address(), broker.internal_address());
+        let mut protocols =
+            "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
         for (listener, protocol) in LISTENERS {
             listeners += &format!(",{listener:?}://{}", self.address(listener)).to_uppercase();
             protocols += &format!(",{listener:?}:{protocol}").to_uppercase();
@@ -88,11 +100,17 @@ impl Kafka {
             ("ssl.client.auth", "required".into()),
             ("listener.name.older.ssl.enabled.protocols", "TLSv1.2".into()),
             ("sasl.enabled.mechanisms", "SCRAM-SHA-512".into()),
-            ("listener.name.login.sasl.enabled.mechanisms", "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN".into()),
+            (
+                "listener.name.login.sasl.enabled.mechanisms",
+                "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN".into(),
+            ),
             ("listener.name.login.scram-sha-256.sasl.jaas.config", scram.clone()),
             ("listener.name.login.scram-sha-512.sasl.jaas.config", scram.clone()),
             ("listener.name.bare.scram-sha-512.sasl.jaas.config", scram),
-            ("listener.name.login.plain.sasl.jaas.config", format!(r#"{PLAIN_MODULE} user_bob="p=a,s s\\w;rd";"#)),
+            (
+                "listener.name.login.plain.sasl.jaas.config",
+                format!(r#"{PLAIN_MODULE} user_bob="p=a,s s\\w;rd";"#),
+            ),
         ];
         settings.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
@@ -106,21 +124,31 @@ impl Kafka {
         let file = self.cluster.dir().join("client.properties");
         fs::write(&file, format!("security.protocol={protocol}\n{settings}\n"))?;
         let mut command = Command::new(binary("kubectl-evenkeel")?);
-        command.args(["snapshot", "--rate-window", "0", "--bootstrap-server", &self.address(listener)]);
+        command.args([
+            "snapshot",
+            "--rate-window",
+            "0",
+            "--bootstrap-server",
+            &self.address(listener),
+        ]);
         command.arg("--command-config").arg(file);
         Process::start(command)?.finish().await
     }
 
     async fn admits(&self, listener: Listener, settings: &str) -> Result<()> {
         let output = self.snapshot(listener, settings).await?.success();
-        let snapshot: Value = output.with_context(|| format!("{listener:?} with\n{settings}"))?.parse()?;
+        let snapshot: Value =
+            output.with_context(|| format!("{listener:?} with\n{settings}"))?.parse()?;
         ensure!(snapshot["partitions"][0]["topic"] == "orders", "{snapshot}");
         Ok(())
     }
 
     async fn refuses(&self, listener: Listener, settings: &str, cause: &str) -> Result<()> {
         let Output { status, stderr, .. } = self.snapshot(listener, settings).await?;
-        ensure!(status.code() == Some(1) && stderr.contains(cause), "{settings}\n{status}: {stderr}");
+        ensure!(
+            status.code() == Some(1) && stderr.contains(cause),
+            "{settings}\n{status}: {stderr}"
+        );
         let secrets = ["store-pass", "key-pass", "secret-", "hunter2"];
         ensure!(!secrets.iter().any(|secret| stderr.contains(secret)), "{stderr}");
         Ok(())
@@ -152,10 +180,15 @@ async fn client_certificates(kafka: &Kafka) -> Result<()> {
         Ok(fs::read_to_string(kafka.cluster.dir().join(name))?.trim().replace('\n', " \\\n"))
     };
     let (root, chain, key) = (inline("root.pem")?, inline("chain.pem")?, inline("client.key")?);
-    let librdkafka = "ssl.ca.location=root.pem\nssl.certificate.location=chain.pem\nssl.key.password=key-pass";
+    let librdkafka =
+        "ssl.ca.location=root.pem\nssl.certificate.location=chain.pem\nssl.key.password=key-pass";
     for settings in [
-        format!("{TRUST_PEM}\nssl.keystore.type=PEM\nssl.keystore.location=client-store.pem\nssl.key.password=key-pass"),
-        format!("ssl.truststore.certificates={root}\nssl.keystore.certificate.chain={chain}\nssl.keystore.key={key}"),
+        format!(
+            "{TRUST_PEM}\nssl.keystore.type=PEM\nssl.keystore.location=client-store.pem\nssl.key.password=key-pass"
+        ),
+        format!(
+            "ssl.truststore.certificates={root}\nssl.keystore.certificate.chain={chain}\nssl.keystore.key={key}"
+        ),
         format!("{librdkafka}\nssl.key.location=locked.key"),
         format!("{librdkafka}\nssl.key.location=locked-3des.key"),
         format!("{TRUST_P12}\n{}", key_store("client.p12")),
@@ -176,7 +209,8 @@ async fn client_certificates(kafka: &Kafka) -> Result<()> {
 
 async fn passwords(kafka: &Kafka) -> Result<()> {
     let scram = login("SCRAM-SHA-512", "ann", "secret-512");
-    eventually("the broker knows the user", async || kafka.admits(Listener::Bare, &scram).await).await?;
+    eventually("the broker knows the user", async || kafka.admits(Listener::Bare, &scram).await)
+        .await?;
     for settings in [
         format!("{TRUST_JKS}\n{scram}"),
         format!("{TRUST_P12}\n{}", login("SCRAM-SHA-256", "ann", "secret-256")),
@@ -198,14 +232,26 @@ async fn refusals(kafka: &Kafka) -> Result<()> {
     for (listener, settings, cause) in [
         (Listener::Login, trusted(iam), "AWS IAM"),
         (Listener::Login, trusted(kerberos), "Kerberos"),
-        (Listener::Login, trusted(&login("SCRAM-SHA-256", "ann", "hunter2")), "invalid credentials"),
-        (Listener::Login, trusted(&login("PLAIN", "bob", "hunter2")), "Invalid username or password"),
+        (
+            Listener::Login,
+            trusted(&login("SCRAM-SHA-256", "ann", "hunter2")),
+            "invalid credentials",
+        ),
+        (
+            Listener::Login,
+            trusted(&login("PLAIN", "bob", "hunter2")),
+            "Invalid username or password",
+        ),
         (Listener::Bare, login("SCRAM-SHA-256", "ann", "secret-256"), "it offers [SCRAM-SHA-512]"),
         (Listener::Login, trusted("security.protocol=SSL"), "does it need a login?"),
         (Listener::Login, format!("{scram}\nsecurity.protocol=SASL_PLAINTEXT"), "speaks TLS"),
         (Listener::Login, format!("{scram}\nssl.ca.location=stranger.pem"), "UnknownIssuer"),
         // The root is in there, but only as part of a key's chain.
-        (Listener::Login, format!("{scram}\n{}", TRUST_P12.replace("trust.p12", "client.p12")), "UnknownIssuer"),
+        (
+            Listener::Login,
+            format!("{scram}\n{}", TRUST_P12.replace("trust.p12", "client.p12")),
+            "UnknownIssuer",
+        ),
         (Listener::Mutual, TRUST_PEM.into(), "check --bootstrap-server"),
     ] {
         kafka.refuses(listener, &settings, cause).await?;
@@ -225,7 +271,10 @@ fn damaged_stores(dir: &Path) -> Result<()> {
     let (jks, pkcs12) = (fs::read(dir.join("client.jks"))?, fs::read(dir.join("client.p12"))?);
     load(&jks)?;
     for whole in [&jks, &pkcs12] {
-        ensure!((0..whole.len()).all(|len| load(&whole[..len]).is_err()), "a part of a store was read");
+        ensure!(
+            (0..whole.len()).all(|len| load(&whole[..len]).is_err()),
+            "a part of a store was read"
+        );
     }
     for _ in 0..300 {
         let mut damaged = jks.clone();
