@@ -42,7 +42,7 @@ soak: ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SE
 	cargo build --workspace --locked --bins
 	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
 
-bench: ## Run the benchmarks on a release build (BENCH='NAME FLAGS' for one)
+bench: ## Compare with Apache Kafka on a release build (BENCH='NAME FLAGS' for another)
 	cargo build --workspace --locked --bins --release
 	@e2e/scripts/bench $(BENCH)
 

@@ -33,7 +33,7 @@ type Properties = BTreeMap<String, String>;
 /// The running controller, and what its brokers must know of it.
 #[derive(Debug)]
 pub(super) struct Controller {
-    _process: Process,
+    pub(super) process: Process,
     _port: Port,
     pub(super) log_file: PathBuf,
     cluster_id: String,
@@ -63,7 +63,7 @@ impl Controller {
         let jvm = if spec.full_speed { STOCK_JVM } else { QUICK_JVM };
         let log_file = root.join("controller.log");
         let process = Process::start_logging_to(server_command(jvm, &config)?, &log_file)?;
-        Ok(Self { _process: process, _port: port, log_file, cluster_id, common, jvm })
+        Ok(Self { process, _port: port, log_file, cluster_id, common, jvm })
     }
 
     pub(super) fn broker_command(&self, broker: &Broker) -> Result<Command> {

@@ -95,6 +95,12 @@ impl Cluster {
             .collect()
     }
 
+    /// The process ids of the brokers that have one, and of Apache Kafka's controller.
+    pub fn pids(&self) -> Vec<u32> {
+        let controller = self.apache.iter().map(|controller| controller.process.id());
+        self.brokers.values().filter_map(Broker::pid).chain(controller).collect()
+    }
+
     /// A broker's addresses, files and log.
     pub fn broker(&self, id: BrokerId) -> &Broker {
         self.brokers.get(&id).expect("tests name brokers of their cluster")

@@ -1,8 +1,14 @@
 //! Benchmarks and the soak. They report figures; unlike tests, they run alone and may take long.
 
+mod compare;
 mod failover;
+mod figures;
+mod growth;
+mod load;
+mod probe;
 mod soak;
 mod throttle;
+mod usage;
 
 use anyhow::Result;
 use clap::Parser;
@@ -10,8 +16,12 @@ use clap::Parser;
 /// Measures Evenkeel with real processes on this machine.
 #[derive(Parser)]
 enum Benchmark {
+    /// Runs Evenkeel and Apache Kafka in turns, and prints their ratios.
+    Compare(compare::Compare),
     /// Times how long writes stop when a leader is killed or falls silent.
     Failover(failover::Failover),
+    /// Measures how costs grow with partitions, connections and logs.
+    Growth(growth::Growth),
     /// Breaks five brokers at random under stock clients, then checks that nothing was lost.
     Soak(soak::Soak),
     /// Measures how near throttled moves come to their rates.
@@ -21,7 +31,9 @@ enum Benchmark {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Benchmark::parse() {
+        Benchmark::Compare(compare) => compare.run().await,
         Benchmark::Failover(failover) => failover.run().await,
+        Benchmark::Growth(growth) => growth.run().await,
         Benchmark::Soak(soak) => soak.run().await,
         Benchmark::Throttle(throttle) => throttle.run().await,
     }

@@ -5,8 +5,9 @@ use std::time::Instant;
 use anyhow::Result;
 use evenkeel_e2e::{ClusterBuilder, Flavor};
 
+use crate::figures::MEBIBYTE;
+
 const RECORD_BYTES: usize = 64 << 10;
-const MEBIBYTE: f64 = (1 << 20) as f64;
 
 #[derive(clap::Args)]
 pub struct Throttle {

@@ -1,0 +1,94 @@
+//! Turns at writing and reading.
+
+use anyhow::Result;
+
+use super::side::{Exchange, Side};
+use super::table::Target::{AtLeast, AtMost, Under};
+use super::table::Turn;
+use crate::figures::{GIBIBYTE, MEBIBYTE};
+use crate::load::{Load, Pace, Report};
+use crate::usage::{Usage, forget_peaks, peak_resident_bytes, resident_bytes};
+
+const TAIL_READERS: u32 = 3;
+
+pub fn idle(side: &Side) -> Result<Turn> {
+    let resident = resident_bytes(&side.cluster)? / MEBIBYTE;
+    Ok(Turn::default().figure("Memory of an idle broker", resident, "MiB", Under(25.0)))
+}
+
+pub async fn bulk(side: &mut Side, seconds: f64, kibibytes: u32) -> Result<Turn> {
+    let load = Load { record_bytes: kibibytes << 10, ..Load::new(Pace::FlatOut) };
+    forget_peaks(&side.cluster)?;
+    let Exchange { write, read } = side.exchange(load, seconds, &[]).await?;
+    let peak = peak_resident_bytes(&side.cluster)? / MEBIBYTE;
+    let writing = format!("Write, {kibibytes} KiB");
+    let reading = format!("Read from the start, {kibibytes} KiB");
+    Ok(Turn::default()
+        .figure(&writing, speed(&write), "MiB/s", AtLeast(1.3))
+        .figure(&format!("{writing}: CPU"), cost(&write), "s/GiB", AtMost(0.6))
+        .figure(&format!("{writing}: peak memory"), peak, "MiB", AtMost(0.1))
+        .figure(&reading, speed(&read), "MiB/s", AtLeast(1.0))
+        .figure(&format!("{reading}: CPU"), cost(&read), "s/GiB", AtMost(0.6))
+        .shares(&writing, &write)
+        .shares(&reading, &read))
+}
+
+pub async fn single(side: &mut Side, seconds: f64) -> Result<Turn> {
+    let write = side.exchange(Load::new(Pace::OneAtATime), seconds, &[]).await?.write;
+    Ok(Turn::default()
+        .figure("One record at a time: p99", write.0.p99_ms, "ms", AtMost(0.5))
+        .figure("One record at a time: CPU", record_cost(&write), "s/100,000", AtMost(0.6))
+        .shares("One record at a time", &write))
+}
+
+pub async fn steady(side: &mut Side, seconds: f64, rate: u32) -> Result<Turn> {
+    let write = side.exchange(Load::new(Pace::PerSecond(rate)), seconds, &[]).await?.write;
+    let name = format!("{rate} records a second");
+    Ok(Turn::default()
+        .figure(&format!("{name}: p99"), write.0.p99_ms, "ms", AtMost(0.5))
+        .shares(&name, &write))
+}
+
+pub async fn tail(side: &mut Side, seconds: f64, rate: u32) -> Result<Turn> {
+    let load = Load { readers: TAIL_READERS, ..Load::new(Pace::PerSecond(rate)) };
+    let write = side.exchange(load, seconds, &[]).await?.write;
+    Ok(Turn::default()
+        .figure("Read at the tail: p99 from the write", write.0.p99_ms, "ms", AtMost(1.0))
+        .figure("Read at the tail: CPU", record_cost(&write), "s/100,000", AtMost(0.6))
+        .shares("Read at the tail", &write))
+}
+
+pub async fn zstd(side: &mut Side, seconds: f64) -> Result<Turn> {
+    let load = Load { zstd: true, ..Load::new(Pace::FlatOut) };
+    Ok(no_slower("Write, zstd", &side.exchange(load, seconds, &[]).await?.write))
+}
+
+pub async fn flush(side: &mut Side, seconds: f64) -> Result<Turn> {
+    let configs = [("flush.messages", "1")];
+    let write = side.exchange(Load::new(Pace::FlatOut), seconds, &configs).await?.write;
+    Ok(no_slower("Write, flush.messages=1", &write))
+}
+
+pub async fn tls(side: &mut Side, seconds: f64) -> Result<Turn> {
+    let Exchange { write, read } = side.exchange(Load::new(Pace::FlatOut), seconds, &[]).await?;
+    let reading = "Read from the start, TLS";
+    Ok(no_slower("Write, TLS", &write)
+        .figure(reading, speed(&read), "MiB/s", AtLeast(1.0))
+        .shares(reading, &read))
+}
+
+fn no_slower(name: &str, write: &(Report, Usage)) -> Turn {
+    Turn::default().figure(name, speed(write), "MiB/s", AtLeast(1.0)).shares(name, write)
+}
+
+fn speed((report, _): &(Report, Usage)) -> f64 {
+    report.bytes / MEBIBYTE / report.seconds
+}
+
+fn cost((report, usage): &(Report, Usage)) -> f64 {
+    usage.cpu_seconds / (report.bytes / GIBIBYTE)
+}
+
+fn record_cost((report, usage): &(Report, Usage)) -> f64 {
+    usage.cpu_seconds / (report.records / 100_000.0)
+}

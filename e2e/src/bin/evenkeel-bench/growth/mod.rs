@@ -1,0 +1,82 @@
+//! How Evenkeel's costs grow with partitions, connections and logs.
+
+mod connections;
+mod partitions;
+mod recovery;
+
+use anyhow::{Result, ensure};
+use clap::{ValueEnum, value_parser};
+use evenkeel_e2e::{BrokerId, Cluster};
+
+use crate::figures::{print_failure, print_heading};
+use crate::usage::{describe_machine, settle_disk};
+
+#[derive(clap::Args)]
+pub struct Growth {
+    /// Run only these.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Dimension>,
+    /// Numbers of partitions, with three replicas each.
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = value_parser!(u32).range(1..))]
+    partitions: Vec<u32>,
+    /// Numbers of connections, spread over three brokers.
+    #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = value_parser!(u32).range(1..))]
+    connections: Vec<u32>,
+    /// Sizes of one broker's logs.
+    #[arg(long, value_delimiter = ',', default_value = "1024,10240", value_parser = value_parser!(u32).range(1..))]
+    log_mib: Vec<u32>,
+    /// How long idle CPU is measured, and how long connections write.
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    seconds: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Dimension {
+    /// Creating, failing over, restarting, idling, and rebalancing onto a new broker.
+    Partitions,
+    /// Each writes one record at a time.
+    Connections,
+    /// A restart after kill -9.
+    Logs,
+}
+
+impl Growth {
+    pub async fn run(self) -> Result<()> {
+        println!("{} Each broker may open 1,024 files.", describe_machine()?);
+        let mut failed = Vec::new();
+        let wanted = |dimension: &&Dimension| self.only.is_empty() || self.only.contains(dimension);
+        for &dimension in Dimension::value_variants().iter().filter(wanted) {
+            let (columns, sizes) = match dimension {
+                Dimension::Partitions => (partitions::COLUMNS, &self.partitions),
+                Dimension::Connections => (connections::COLUMNS, &self.connections),
+                Dimension::Logs => (recovery::COLUMNS, &self.log_mib),
+            };
+            print_heading(columns);
+            for &size in sizes {
+                settle_disk().await?;
+                let outcome = match dimension {
+                    Dimension::Partitions => partitions::measure(size, self.seconds).await,
+                    Dimension::Connections => connections::measure(size, self.seconds).await,
+                    Dimension::Logs => recovery::measure(size).await,
+                };
+                if let Err(error) = outcome {
+                    print_failure(&size.to_string(), &error);
+                    failed.push((dimension, size));
+                }
+            }
+        }
+        ensure!(failed.is_empty(), "these failed: {failed:?}");
+        Ok(())
+    }
+}
+
+async fn start_cluster(brokers: BrokerId) -> Result<Cluster> {
+    let mut cluster = Cluster::evenkeel(brokers).prepare().await?;
+    cluster.ids().into_iter().for_each(|id| limit_files(&mut cluster, id));
+    cluster.start_all().await?;
+    Ok(cluster)
+}
+
+fn limit_files(cluster: &mut Cluster, id: BrokerId) {
+    cluster.broker_mut(id).wrapper = vec!["prlimit".into(), "--nofile=1024".into()];
+}
