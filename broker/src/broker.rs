@@ -16,6 +16,7 @@ use crate::net::{Logins, MemoryBudget};
 use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
+use crate::transactions::Coordinators;
 
 /// A running broker.
 pub struct Broker {
@@ -23,6 +24,7 @@ pub struct Broker {
     pub control: Control,
     pub replicas: Arc<Replicas>,
     pub groups: GroupShards,
+    pub transactions: Coordinators,
     pub logins: Logins,
     pub request_memory: Arc<MemoryBudget>,
     pub fetch_sessions: Sessions,
@@ -37,6 +39,7 @@ impl Broker {
         Arc::new(Self {
             logins: Logins::new(settings.cluster_secret.clone()),
             groups: groups::shards(replicas.clone()),
+            transactions: Coordinators::new(replicas.clone(), &control),
             request_memory: MemoryBudget::new(replicas.config().queued_max_request_bytes),
             settings,
             control,

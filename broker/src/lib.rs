@@ -17,6 +17,7 @@ mod replicas;
 mod server;
 pub mod settings;
 mod shards;
+mod transactions;
 
 pub use raft::recover_quorum;
 pub use server::run;

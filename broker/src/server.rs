@@ -53,6 +53,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let mut tasks = sockets.serve(&broker);
     tasks.spawn(announce(broker.clone()));
     tasks.spawn(crate::groups::run(broker.clone()));
+    tasks.spawn(crate::transactions::run(broker.clone()));
     tasks.spawn(crate::maintenance::run(broker.clone()));
 
     let outcome = tokio::select! {

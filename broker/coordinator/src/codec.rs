@@ -94,16 +94,35 @@ impl<'a> Reader<'a> {
         (0..self.length()?.ok_or(NULL)?).map(|_| item(self)).collect()
     }
 
+    /// Null reads as empty.
+    pub fn nullable_array<T, C: FromIterator<T>>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<C, Malformed> {
+        (0..self.length()?.unwrap_or(0)).map(|_| item(self)).collect()
+    }
+
+    /// Reads the tagged fields that end a structure.
+    pub fn each_tagged(
+        &mut self,
+        mut field: impl FnMut(usize, Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
+            let (tag, size) = (self.varint()?, self.varint()?);
+            field(tag, Self { bytes: self.take(size)?, flexible: true })?;
+        }
+        Ok(())
+    }
+
     /// Reads the tagged fields that end a structure, and gives the one with this tag.
     pub fn tagged(&mut self, wanted: usize) -> Result<Option<Self>, Malformed> {
         let mut found = None;
-        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            let (tag, size) = (self.varint()?, self.varint()?);
-            let bytes = self.take(size)?;
+        self.each_tagged(|tag, field| {
             if tag == wanted {
-                found = Some(Self { bytes, flexible: true });
+                found = Some(field);
             }
-        }
+            Ok(())
+        })?;
         Ok(found)
     }
 
@@ -134,6 +153,11 @@ impl Writer {
 
     pub fn i8(&mut self, value: i8) -> &mut Self {
         self.bytes.put_i8(value);
+        self
+    }
+
+    pub fn i16(&mut self, value: i16) -> &mut Self {
+        self.bytes.put_i16(value);
         self
     }
 
@@ -203,8 +227,17 @@ impl Writer {
 
     /// Ends a flexible structure with one tagged field.
     pub fn tagged(&mut self, tag: usize, bytes: &[u8]) -> &mut Self {
-        [1, tag, bytes.len()].into_iter().for_each(|number| self.varint(number));
-        self.bytes.put_slice(bytes);
+        self.all_tagged(&[(tag, bytes)])
+    }
+
+    /// Ends a flexible structure with these tagged fields, which are in the order of their tags.
+    pub fn all_tagged(&mut self, fields: &[(usize, impl AsRef<[u8]>)]) -> &mut Self {
+        self.varint(fields.len());
+        for (tag, bytes) in fields {
+            self.varint(*tag);
+            self.varint(bytes.as_ref().len());
+            self.bytes.put_slice(bytes.as_ref());
+        }
         self
     }
 

@@ -5,8 +5,9 @@
 mod codec;
 pub mod groups;
 mod machine;
+pub mod transactions;
 
 pub use codec::Malformed;
 pub use machine::{
-    Batch, Context, Machine, Outbox, Record, Ticket, TopicInfo, Topics, partition_for,
+    Batch, Context, Machine, Outbox, Producer, Record, Ticket, TopicInfo, Topics, partition_for,
 };

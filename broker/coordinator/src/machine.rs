@@ -1,5 +1,7 @@
 //! What every coordinator has in common.
 
+use std::convert::Infallible;
+
 use uuid::Uuid;
 
 use crate::Malformed;
@@ -11,15 +13,30 @@ use crate::Malformed;
 ///
 /// 1. [`replay`](Self::replay) the whole log, see it committed, and then call [`start`](Self::start);
 /// 2. after every call, append the outbox's batches in order;
-/// 3. hold each answer back until every batch made before it is committed;
+/// 3. hold each answer and errand back until every batch made before it is committed;
 /// 4. drop the machine if a batch can't be written or leadership is lost, since it is then ahead of
 ///    its log.
 pub trait Machine: Send + 'static {
     /// The answer to a request that had to wait for others.
     type Reply: Send;
+    /// Work for the driver, outside the machine.
+    type Errand: Send;
 
     /// Takes in one record of the log. A tombstone has no value.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed>;
+
+    /// Takes in a record that is part of a producer's transaction.
+    fn replay_in_transaction(
+        &mut self,
+        _producer_id: i64,
+        _key: &[u8],
+        _value: Option<&[u8]>,
+    ) -> Result<(), Malformed> {
+        Err(Malformed("it is part of a transaction"))
+    }
+
+    /// Takes in a transaction's marker: one that is replayed, or that the driver has just appended.
+    fn handle_marker(&mut self, _producer_id: i64, _commit: bool) {}
 
     /// Starts the clocks of what was replayed.
     fn start(&mut self, cx: Context<'_>);
@@ -34,7 +51,7 @@ pub trait Machine: Send + 'static {
     fn next_timeout_ms(&self) -> Option<u64>;
 
     /// What the calls so far have left to do.
-    fn outbox(&mut self) -> &mut Outbox<Self::Reply>;
+    fn outbox(&mut self) -> &mut Outbox<Self::Reply, Self::Errand>;
 }
 
 /// The world at the time of one call. Neither the monotonic clock nor the topics ever go back.
@@ -82,6 +99,13 @@ impl TopicInfo<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
+/// One incarnation of a producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+}
+
 /// One record to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -94,26 +118,33 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
     pub records: Vec<Record>,
+    /// The producer whose transaction they are part of.
+    pub transaction: Option<Producer>,
 }
 
 /// What a machine wants done.
 #[derive(Debug)]
-pub struct Outbox<R> {
+pub struct Outbox<R, E = Infallible> {
     pub batches: Vec<Batch>,
     pub replies: Vec<(Ticket, R)>,
+    pub errands: Vec<E>,
 }
 
-impl<R> Default for Outbox<R> {
+impl<R, E> Default for Outbox<R, E> {
     fn default() -> Self {
-        Self { batches: Vec::new(), replies: Vec::new() }
+        Self { batches: Vec::new(), replies: Vec::new(), errands: Vec::new() }
     }
 }
 
-impl<R> Outbox<R> {
+impl<R, E> Outbox<R, E> {
     /// Adds one batch, unless it would be empty.
     pub(crate) fn write(&mut self, records: Vec<Record>) {
+        self.write_in(None, records);
+    }
+
+    pub(crate) fn write_in(&mut self, transaction: Option<Producer>, records: Vec<Record>) {
         if !records.is_empty() {
-            self.batches.push(Batch { records });
+            self.batches.push(Batch { records, transaction });
         }
     }
 

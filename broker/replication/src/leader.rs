@@ -7,6 +7,7 @@ use evenkeel_metadata::{BrokerEpoch, BrokerId, ClusterState, Partition, Partitio
 
 use crate::Position;
 use crate::progress::Progress;
+use crate::replica::Memory;
 
 /// A proposal that has not landed by then is sent again.
 const RESEND_MS: u64 = 1000;
@@ -36,6 +37,7 @@ pub(crate) struct Leader {
     pub reign: i32,
     /// The log end when it took over. An earlier leader may have committed anything below.
     pub inherited_end: i64,
+    pub transactions: Memory,
     followers: Vec<Progress>,
     proposal: Option<Proposal>,
     handover: Option<Handover>,
@@ -63,6 +65,7 @@ impl Leader {
             placement: placement.clone(),
             reign: placement.leader_epoch,
             inherited_end: log_end,
+            transactions: Memory::default(),
             followers: Vec::new(),
             proposal: None,
             handover: None,

@@ -21,5 +21,6 @@ mod replica;
 pub use log_config::log_config;
 pub use protocol::{Answer, Instruction, Marks, Position};
 pub use replica::{
-    Acks, Consumed, Follower, Isolation, Now, Replica, Served, Standing, Ticket, Vitals, WriteError,
+    Acks, Consumed, Dispatch, Follower, Isolation, Now, Pass, Replica, Served, Standing, Ticket,
+    Vitals, WriteError,
 };

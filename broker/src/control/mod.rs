@@ -132,6 +132,11 @@ impl Control {
         }
     }
 
+    /// Where the other brokers are, for connections to them.
+    pub(crate) fn peers(&self) -> Arc<crate::raft::peers::Peers> {
+        self.plane.peers.clone()
+    }
+
     /// Takes over a Raft or Control connection whose preamble has been consumed.
     pub fn accept(&self, channel: Channel, socket: std::net::TcpStream) {
         self.plane.runtime.spawn(self.plane.clone().accept(channel, socket));

@@ -14,7 +14,7 @@ use super::SERVED;
 use crate::call::Call;
 
 /// Kafka's features, each at the one level that it has here.
-const FEATURES: &[(&str, i16)] = &[("group.version", 1)];
+const FEATURES: &[(&str, i16)] = &[("group.version", 1), ("transaction.version", 2)];
 
 pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<Bytes, CodecError> {
     let ours = SERVED.iter().filter(|(key, _)| *key == ApiKey::ApiVersions);

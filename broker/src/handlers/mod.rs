@@ -17,11 +17,11 @@ mod api_versions;
 mod describe_quorum;
 pub mod fetch;
 mod groups;
-mod init_producer_id;
 mod leader_hint;
 mod offsets;
 pub mod produce;
 mod storage;
+mod transactions;
 
 /// A response frame in the making. Nothing happens until it is polled.
 pub type Answer = BoxFuture<'static, Result<Outgoing, CodecError>>;
@@ -53,7 +53,7 @@ macro_rules! apis {
 apis! {
     own_framing {
         // Versions below 3 are refused, but older librdkafka compresses only if 0 is advertised.
-        Produce 0..=11,
+        Produce 0..=12,
         Fetch 4..=17,
         ApiVersions 0..=4,
         SaslHandshake 0..=1,
@@ -64,7 +64,15 @@ apis! {
     DeleteRecords 0..=2 => storage::delete_records,
     DescribeLogDirs 1..=4 => storage::describe_log_dirs,
     DescribeProducers 0..=0 => storage::describe_producers,
-    InitProducerId 0..=5 => init_producer_id::handle,
+    InitProducerId 0..=5 => transactions::producer::init,
+    // Its later versions are for Kafka's brokers alone.
+    AddPartitionsToTxn 0..=3 => transactions::producer::add_partitions,
+    AddOffsetsToTxn 0..=4 => transactions::producer::add_offsets,
+    EndTxn 0..=5 => transactions::producer::end,
+    TxnOffsetCommit 0..=5 => transactions::offsets::commit,
+    WriteTxnMarkers 1..=1 => transactions::admin::write_markers,
+    DescribeTransactions 0..=0 => transactions::admin::describe,
+    ListTransactions 0..=2 => transactions::admin::list,
     Metadata 0..=13 => admin::metadata::handle,
     CreateTopics 2..=7 => admin::topics::create,
     DeleteTopics 1..=6 => admin::topics::delete,

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::Answer;
 use super::leader_hint::LeaderHint;
+use super::transactions::writes::Passes;
 use crate::call::Call;
 use crate::clock;
 use crate::metrics::COUNTS;
@@ -62,13 +63,18 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
     let (acks, deadline) = (request.acks, clock::deadline_after(request.timeout_ms));
     let cluster = call.broker.control.state();
+    // The connection's next request waits for this too, so writes stay in their order.
+    let passes = match request.transactional_id {
+        Some(_) => Box::pin(Passes::get(&call, &cluster, &request)).await,
+        None => Passes::default(),
+    };
     let mut appends = Appends::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let topic = cluster.topic_named(&data.name);
         let mut results = Vec::with_capacity(data.partition_data.len());
         for batch in &data.partition_data {
-            results
-                .push((batch.index, append(&call, &cluster, topic, batch, acks, deadline).await));
+            let result = append(&call, &cluster, topic, batch, &passes, acks, deadline).await;
+            results.push((batch.index, result));
         }
         // The request's own copy of the name would keep all its records in memory.
         appends.push((TopicName(data.name.to_string().into()), results));
@@ -100,6 +106,7 @@ async fn append(
     cluster: &ClusterState,
     topic: Option<&Topic>,
     data: &PartitionProduceData,
+    passes: &Passes,
     acks: i16,
     deadline: Instant,
 ) -> Result<Written, Refusal> {
@@ -129,14 +136,15 @@ async fn append(
     };
     let batch = CheckedBatch::check(data.records.as_deref().unwrap_or_default(), &rules)
         .map_err(|error| Refusal::because(error.code(), error))?;
-    if batch.header().is_transactional() {
-        return Err(Refusal::because(
-            ResponseError::InvalidTxnState.code(),
-            "No transaction is open.",
-        ));
-    }
+    let pass = (batch.header().is_transactional())
+        .then(|| passes.of(call.version, partition.id, batch.header()))
+        .transpose()
+        .map_err(|(error, why)| Refusal::because(error.code(), why))?;
     let ticket = partition
-        .write(&batch, acks, deadline)
+        .write(deadline, |replica| match &pass {
+            None => replica.write(&batch, acks, clock::now()),
+            Some(pass) => replica.write_in_transaction(&batch, pass, acks, clock::now()),
+        })
         .await
         .map_err(|error| Refusal::because(error.code(), error))?;
     COUNTS.produced_bytes.inc_by(batch.size() as u64);

@@ -68,6 +68,7 @@ async fn route(
             replicas::serve_follower(broker.replicas.clone(), socket).await
         }
         Protocol::Peer(Channel::Repair) => crate::maintenance::donate(&broker, socket).await,
+        Protocol::Peer(Channel::Transactions) => crate::transactions::serve(broker, socket).await,
         Protocol::Peer(channel) => {
             broker.control.accept(channel, socket.into_std()?);
             Ok(())

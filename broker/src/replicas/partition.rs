@@ -5,9 +5,8 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use evenkeel_log::LogConfig;
-use evenkeel_log::batch::CheckedBatch;
 use evenkeel_metadata::{PartitionId, TopicConfig};
-use evenkeel_replication::{Acks, Replica, Ticket, Vitals, WriteError};
+use evenkeel_replication::{Replica, Ticket, Vitals, WriteError};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,7 +14,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::inbox::Inbox;
 use super::polls::Polls;
-use crate::clock;
 
 /// The configs of one topic on this broker. Its partitions share them.
 #[derive(Debug)]
@@ -126,11 +124,10 @@ impl Partition {
     /// Appends as the leader. During a handover it waits, until `deadline` at most.
     pub async fn write(
         self: &Arc<Self>,
-        batch: &CheckedBatch<'_>,
-        acks: Acks,
         deadline: Instant,
+        append: impl Fn(&mut Replica) -> Result<Ticket, WriteError>,
     ) -> Result<Ticket, WriteError> {
-        let attempt = || match self.with(|replica| replica.write(batch, acks, clock::now())) {
+        let attempt = || match self.with(&append) {
             Ok(Err(WriteError::HandingOver)) => None,
             other => Some(other.unwrap_or(Err(WriteError::NotLeader))),
         };

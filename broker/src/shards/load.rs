@@ -33,9 +33,21 @@ pub(super) fn replay<M: Machine>(
 }
 
 fn replay_batch<M: Machine>(batch: Batch<'_>, machine: &mut M) -> anyhow::Result<()> {
+    let producer_id = batch.header.producer_id();
+    if batch.header.is_control() {
+        // Compaction may have left it empty.
+        if let Some(marker) = batch.marker() {
+            machine.handle_marker(producer_id, marker.commit);
+        }
+        return Ok(());
+    }
     let mut records = batch.records()?;
     while let Some(record) = records.next_record()? {
-        machine.replay(record.key.context("a record has no key")?, record.value)?;
+        let key = record.key.context("a record has no key")?;
+        match batch.header.is_transactional() {
+            true => machine.replay_in_transaction(producer_id, key, record.value)?,
+            false => machine.replay(key, record.value)?,
+        }
     }
     Ok(())
 }

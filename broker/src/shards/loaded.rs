@@ -24,6 +24,8 @@ pub(super) struct Loaded<M: Machine> {
     /// Batches that wait for a handover to end.
     unwritten: VecDeque<CheckedBatch<'static>>,
     uncommitted: VecDeque<replication::Ticket>,
+    /// Each with how many batches must be committed before it.
+    errands: VecDeque<(u64, M::Errand)>,
     batches_made: u64,
     batches_committed: watch::Sender<u64>,
 }
@@ -55,6 +57,7 @@ impl<M: Machine> Loaded<M> {
             tickets_made: 0,
             unwritten: VecDeque::new(),
             uncommitted: VecDeque::new(),
+            errands: VecDeque::new(),
             batches_made: 0,
             batches_committed: watch::Sender::new(0),
         }
@@ -78,12 +81,31 @@ impl<M: Machine> Loaded<M> {
         let outbox = std::mem::take(self.machine.outbox());
         self.batches_made += outbox.batches.len() as u64;
         self.unwritten.extend(outbox.batches.iter().map(|batch| build(batch, unix_ms)));
+        self.errands.extend(outbox.errands.into_iter().map(|errand| (self.batches_made, errand)));
         for (ticket, reply) in outbox.replies {
             if let Some(sender) = self.parked.remove(&ticket) {
                 // Its client may have hung up.
                 let _ = sender.send(self.hold(reply));
             }
         }
+    }
+
+    /// The errands whose batches are committed.
+    pub fn take_errands(&mut self) -> Vec<M::Errand> {
+        let committed = *self.batches_committed.borrow();
+        let due = self.errands.partition_point(|(needed, _)| *needed <= committed);
+        self.errands.drain(..due).map(|(_, errand)| errand).collect()
+    }
+
+    /// Checks that the log has every batch so far, so that it can judge a producer's next one.
+    pub fn check_written(&self) -> Result<(), ResponseError> {
+        if self.unwritten.is_empty() { Ok(()) } else { Err(ResponseError::CoordinatorNotAvailable) }
+    }
+
+    /// Counts a batch that was appended directly, after [`Self::check_written`].
+    pub fn note_written(&mut self, ticket: replication::Ticket) {
+        self.batches_made += 1;
+        self.uncommitted.push_back(ticket);
     }
 
     /// Appends what can be, and notes what has been committed. After an error, drop this.
@@ -127,6 +149,9 @@ impl<M: Machine> Loaded<M> {
 
 fn build(batch: &Batch, unix_ms: i64) -> CheckedBatch<'static> {
     let mut builder = BatchBuilder::new(Compression::None);
+    if let Some(producer) = batch.transaction {
+        builder = builder.producer(producer.id, producer.epoch, -1).transactional();
+    }
     for record in &batch.records {
         builder.push(unix_ms, Some(&record.key), record.value.as_deref());
     }

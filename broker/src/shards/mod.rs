@@ -12,11 +12,15 @@ use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
 
 pub use shard::Shard;
 
 use crate::clock;
 use crate::replicas::{Partition, Replicas};
+
+/// What a machine wants done, with the shard that it came from.
+pub type Errand<M> = (Arc<Shard<M>>, <M as Machine>::Errand);
 
 /// The coordinators of one internal topic.
 pub struct Shards<M: Machine> {
@@ -24,6 +28,8 @@ pub struct Shards<M: Machine> {
     create: fn(&BrokerConfig) -> M,
     replicas: Arc<Replicas>,
     shards: Mutex<FxHashMap<PartitionId, Arc<Shard<M>>>>,
+    errands: mpsc::UnboundedSender<Errand<M>>,
+    due_errands: tokio::sync::Mutex<mpsc::UnboundedReceiver<Errand<M>>>,
 }
 
 impl<M: Machine> Shards<M> {
@@ -33,7 +39,14 @@ impl<M: Machine> Shards<M> {
         replicas: Arc<Replicas>,
         create: fn(&BrokerConfig) -> M,
     ) -> Self {
-        Self { topic, create, replicas, shards: Mutex::default() }
+        let (errands, due_errands) = mpsc::unbounded_channel();
+        let (shards, due_errands) = (Mutex::default(), tokio::sync::Mutex::new(due_errands));
+        Self { topic, create, replicas, shards, errands, due_errands }
+    }
+
+    /// The next errand whose records are committed.
+    pub async fn next_errand(&self) -> Errand<M> {
+        self.due_errands.lock().await.recv().await.expect("this holds a sender")
     }
 
     /// Loads partitions as they come to be led here, and tells them of new metadata. Never returns.
@@ -59,6 +72,11 @@ impl<M: Machine> Shards<M> {
         partition.ok().and_then(|it| self.of(it)).ok_or(ResponseError::NotCoordinator)
     }
 
+    /// The shard of one of the topic's partitions, if it is led here.
+    pub fn on(&self, partition: Arc<Partition>) -> Result<Arc<Shard<M>>, ResponseError> {
+        self.of(partition).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
     /// Every shard on this broker.
     pub fn all(&self) -> Vec<Arc<Shard<M>>> {
         let cluster = self.replicas.state();
@@ -72,7 +90,13 @@ impl<M: Machine> Shards<M> {
             return Some(shard.clone());
         }
         let (id, reign) = (partition.id, partition.read(Replica::reign).ok()??);
-        let shard = Shard::start(self.replicas.clone(), partition, reign, self.create);
+        let shard = Shard::start(
+            self.replicas.clone(),
+            partition,
+            reign,
+            self.create,
+            self.errands.clone(),
+        );
         shards.insert(id, shard.clone());
         Some(shard)
     }

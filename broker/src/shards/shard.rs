@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_coordinator::{Context, Machine, Ticket};
+use evenkeel_log::Marker;
 use evenkeel_metadata::BrokerConfig;
-use evenkeel_replication::Replica;
+use evenkeel_replication::{Dispatch, Pass, Replica, WriteError};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::loaded::{Held, Loaded};
-use super::{ClusterTopics, load};
+use super::{ClusterTopics, Errand, load};
 use crate::clock;
 use crate::replicas::{Partition, Replicas};
 
@@ -33,6 +34,7 @@ pub struct Shard<M: Machine> {
     bell: Arc<Notify>,
     /// Wakes requests when a load ends.
     load_ended: Notify,
+    errands: mpsc::UnboundedSender<Errand<M>>,
 }
 
 impl<M: Machine> Shard<M> {
@@ -41,9 +43,11 @@ impl<M: Machine> Shard<M> {
         partition: Arc<Partition>,
         reign: i32,
         create: fn(&BrokerConfig) -> M,
+        errands: mpsc::UnboundedSender<Errand<M>>,
     ) -> Arc<Self> {
         let (loaded, bell, load_ended) = Default::default();
-        let shard = Arc::new(Self { replicas, partition, reign, loaded, bell, load_ended });
+        let shard =
+            Arc::new(Self { replicas, partition, reign, loaded, bell, load_ended, errands });
         tokio::spawn(shard.clone().run(create));
         shard
     }
@@ -84,6 +88,58 @@ impl<M: Machine> Shard<M> {
             reply
         });
         self.release(reply?.await.map_err(|_| ResponseError::NotCoordinator)?).await
+    }
+
+    /// Like [`Self::write`], for records that are part of the transaction which `pass` is for.
+    pub async fn write_in_transaction<R>(
+        &self,
+        pass: &Pass,
+        work: impl FnOnce(&mut M, Context<'_>) -> R,
+    ) -> Result<R, ResponseError> {
+        self.check_writable()?;
+        self.wait_for_load().await;
+        let held = self.work(|loaded, cx| {
+            // Markers too are written under this lock, so none can come before the append.
+            loaded.check_written()?;
+            self.partition
+                .read(|replica| replica.check_pass(pass))?
+                .map_err(WriteError::into_response)?;
+            let answer = work(&mut loaded.machine, cx);
+            loaded.collect(cx.unix_ms);
+            Ok::<_, ResponseError>(loaded.hold(answer))
+        });
+        self.release(held??).await
+    }
+
+    /// Ends a transaction on this partition, and answers once the marker is committed.
+    pub async fn mark(
+        &self,
+        marker: Marker,
+        dispatch: Option<Dispatch>,
+    ) -> Result<(), ResponseError> {
+        self.wait_for_load().await;
+        let held = self.work(|loaded, _| {
+            loaded.check_written()?;
+            let ticket = self
+                .partition
+                .with(|replica| replica.write_marker(marker, dispatch, clock::now()))?
+                .map_err(WriteError::into_response)?;
+            if !ticket.appended.duplicate {
+                loaded.machine.handle_marker(marker.producer_id, marker.commit);
+            }
+            loaded.note_written(ticket);
+            Ok::<_, ResponseError>(loaded.hold(()))
+        });
+        self.release(held??).await
+    }
+
+    pub fn partition(&self) -> &Arc<Partition> {
+        &self.partition
+    }
+
+    /// The coordinator's epoch: higher than that of any before it.
+    pub fn reign(&self) -> i32 {
+        self.reign
     }
 
     /// Answers at once, perhaps from changes that will never be committed.
@@ -198,8 +254,8 @@ impl<M: Machine> Shard<M> {
         Ok(())
     }
 
-    /// Follows commits and runs timers, until the machine is dropped or the reign is over.
-    async fn serve(&self) {
+    /// Follows commits, runs timers and hands out errands, until the machine is dropped or the reign is over.
+    async fn serve(self: &Arc<Self>) {
         let tend = |loaded: &mut Loaded<M>, cx: Context<'_>| {
             if loaded.machine.next_timeout_ms().is_some_and(|due_ms| due_ms <= cx.monotonic_ms) {
                 loaded.machine.handle_timeouts(cx);
@@ -208,6 +264,11 @@ impl<M: Machine> Shard<M> {
             loaded.alarm_ms
         };
         while let Ok(alarm_ms) = self.work(tend) {
+            let due = self.loaded.lock().as_mut().map(Loaded::take_errands);
+            for errand in due.unwrap_or_default() {
+                // Nobody listens once the broker is stopping.
+                let _ = self.errands.send((self.clone(), errand));
+            }
             match alarm_ms {
                 Some(ms) => drop(timeout_at(clock::instant_at(ms), self.bell.notified()).await),
                 None => self.bell.notified().await,

@@ -41,6 +41,7 @@ pub enum Channel {
     Control = 2,
     Replication = 3,
     Repair = 4,
+    Transactions = 5,
 }
 
 /// What an accepted socket turned out to speak.
@@ -137,7 +138,7 @@ pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
             "the other broker speaks format {version}, and this one {FORMAT_VERSION}"
         )));
     }
-    [Channel::Raft, Channel::Control, Channel::Replication, Channel::Repair]
+    [Channel::Raft, Channel::Control, Channel::Replication, Channel::Repair, Channel::Transactions]
         .into_iter()
         .find(|known| *known as u8 == channel)
         .map(Protocol::Peer)

@@ -22,7 +22,7 @@ use super::group::{Claim, Group};
 use super::offsets::{Committed, Offsets, tombstone};
 use super::records::offset_key;
 use super::{Groups, Scope, code, text};
-use crate::{Context, Record, TopicInfo, Topics};
+use crate::{Context, Producer, Record, TopicInfo, Topics};
 
 const FIRST_GROUP_NOT_FOUND_VERSION: i16 = 9;
 
@@ -37,12 +37,22 @@ impl Groups {
         version: i16,
         request: &OffsetCommitRequest,
     ) -> OffsetCommitResponse {
+        self.store(cx, version, None, request)
+    }
+
+    pub(super) fn store(
+        &mut self,
+        cx: Context<'_>,
+        version: i16,
+        transaction: Option<Producer>,
+        request: &OffsetCommitRequest,
+    ) -> OffsetCommitResponse {
         let claim = Claim {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
             generation: request.generation_id_or_member_epoch,
         };
-        if let Err(error) = self.check_commit(cx, version, request, claim) {
+        if let Err(error) = self.check_commit(cx, version, transaction, request, claim) {
             return refuse_commit(cx.topics, request, error);
         }
         for topic in request.topics.iter().filter_map(|topic| cx.topics.named(&topic.name)) {
@@ -70,10 +80,11 @@ impl Groups {
             };
             let key = offset_key(&request.group_id, topic.name, partition.partition_index);
             records.push(Record { key, value: Some(committed.encode()) });
-            group.offsets.insert(topic.name, partition.partition_index, committed);
+            let producer_id = transaction.map(|producer| producer.id);
+            group.offsets.insert(topic.name, partition.partition_index, committed, producer_id);
             Ok(())
         });
-        outbox.write(records);
+        outbox.write_in(transaction, records);
         if group.is_blank() {
             groups.remove(request.group_id.as_str());
         }
@@ -84,6 +95,7 @@ impl Groups {
         &mut self,
         cx: Context<'_>,
         version: i16,
+        transaction: Option<Producer>,
         request: &OffsetCommitRequest,
         claim: Claim<'_>,
     ) -> Result<(), ResponseError> {
@@ -91,6 +103,9 @@ impl Groups {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
         match self.groups.get_mut(request.group_id.as_str()) {
+            Some(group) if transaction.is_some() => {
+                group.check_commit_in_transaction(cx.monotonic_ms, claim)
+            }
             Some(group) => group.check_commit(cx.monotonic_ms, claim),
             None if claim.generation < 0 => self.admit(cx, &request.group_id),
             None if version < FIRST_GROUP_NOT_FOUND_VERSION => {
@@ -101,10 +116,12 @@ impl Groups {
     }
 
     /// A group's offsets: those asked for, with -1 where there is none, or else all of them.
+    /// With `require_stable`, one that an open transaction may change is an error.
     pub fn fetch(
         &self,
         cx: Context<'_>,
         request: &OffsetFetchRequestGroup,
+        require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
         let group = self.groups.get(request.group_id.as_str());
         if let Some(consumer) = group.and_then(|group| group.consumer.as_ref())
@@ -121,13 +138,20 @@ impl Groups {
         let is_current = |topic: &str, committed: &Committed| {
             cx.topics.named(topic).is_some_and(|topic| committed.is_for(topic.id))
         };
+        let answer = |topic: &str, index, committed: Option<&Committed>| {
+            if require_stable && offsets.is_pending(topic, index) {
+                return fetched(index, None)
+                    .with_error_code(ResponseError::UnstableOffsetCommit.code());
+            }
+            fetched(index, committed)
+        };
         let topic = |name, partitions| {
             OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions)
         };
         let Some(wanted) = &request.topics else {
             let all = offsets.topics().map(|name| {
                 let current = offsets.of_topic(name).filter(|(_, it)| is_current(name, it));
-                let partitions = current.map(|(index, it)| fetched(index, Some(it)));
+                let partitions = current.map(|(index, it)| answer(name, index, Some(it)));
                 topic(TopicName(text(name)), partitions.collect())
             });
             return Ok(all.filter(|topic| !topic.partitions.is_empty()).collect());
@@ -139,7 +163,7 @@ impl Groups {
             let answered = answered.entry(name.as_str()).or_default();
             let find = |index| offsets.get(name, index).filter(|it| is_current(name, it));
             let indexes = wanted.partition_indexes.iter().filter(|&&it| answered.insert(it));
-            let partitions = indexes.map(|&it| fetched(it, find(it)));
+            let partitions = indexes.map(|&it| answer(name, it, find(it)));
             topic(name.clone(), partitions.collect())
         });
         Ok(topics.collect())
@@ -224,7 +248,7 @@ fn delete_offsets(
             return Err(ResponseError::GroupSubscribedToTopic);
         }
         let removed = group.offsets.remove(topic, index);
-        gone.extend(removed.map(|_| tombstone(scope.group_id, topic, index)));
+        gone.extend(removed.then(|| tombstone(scope.group_id, topic, index)));
         Ok(())
     };
     let topics = request.topics.iter().map(|topic| {

@@ -56,9 +56,9 @@ impl Group {
     pub fn replay(&mut self, key: Key, value: Option<&[u8]>) -> Result<(), Malformed> {
         match (key, value) {
             (Key::Offset { topic, index }, Some(value)) => {
-                self.offsets.insert(&topic, index, Committed::decode(value)?);
+                self.offsets.insert(&topic, index, Committed::decode(value)?, None);
             }
-            (Key::Offset { topic, index }, None) => drop(self.offsets.remove(&topic, index)),
+            (Key::Offset { topic, index }, None) => _ = self.offsets.remove(&topic, index),
             (Key::Classic, Some(value)) => self.classic = Classic::decode(value)?,
             (Key::Classic, None) => self.classic = Classic::default(),
             (Key::Consumer(part), Some(value)) => {
@@ -101,9 +101,11 @@ impl Group {
             .as_ref()
             .map_or(self.classic.changed_at_ms(), ConsumerGroup::changed_at_ms);
         let (now_ms, retention_ms) = (scope.cx.unix_ms, scope.config.offsets_retention_ms);
-        let mut gone = self.offsets.remove_if(scope.group_id, |topic, committed| {
+        let mut gone = self.offsets.remove_if(scope.group_id, |topic, committed, is_pending| {
             let usual_ms = committed.committed_at_ms.max(used_at_ms).saturating_add(retention_ms);
-            !subscribed.contains(topic) && committed.expires_at_ms.unwrap_or(usual_ms) <= now_ms
+            !is_pending
+                && !subscribed.contains(topic)
+                && committed.expires_at_ms.unwrap_or(usual_ms) <= now_ms
         });
         if self.offsets.is_empty() && !self.has_members() && self.classic.is_deserted() {
             gone.extend(self.clear(scope.group_id));
@@ -113,7 +115,7 @@ impl Group {
 
     /// Leaves a group that has no members blank, and gives the tombstones for that.
     pub fn clear(&mut self, id: &str) -> Vec<Record> {
-        let mut gone = self.offsets.remove_if(id, |_, _| true);
+        let mut gone = self.offsets.remove_if(id, |_, _, _| true);
         gone.extend(std::mem::take(&mut self.classic).tombstone(id));
         gone.extend(self.consumer.take().into_iter().flat_map(|_| ConsumerGroup::tombstones(id)));
         gone

@@ -13,8 +13,10 @@ mod records;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
@@ -24,9 +26,11 @@ use uuid::Uuid;
 pub use classic::refuse_join;
 pub use commits::refuse_commit;
 pub use consumer::refuse_heartbeat;
+pub use transactional::{offsets_of, transactional_answer};
 
 use crate::{Context, Machine, Malformed, Outbox};
 use group::Group;
+use offsets::Committed;
 use records::Key;
 
 /// The broker's settings for groups.
@@ -93,6 +97,8 @@ pub struct Groups {
     next_expiry_ms: u64,
     /// Every topic that has offsets here, and perhaps some that no longer do.
     topics: BTreeMap<String, Uuid>,
+    /// By producer id: the groups in which it may have pending offsets.
+    open_transactions: BTreeMap<i64, BTreeSet<String>>,
     member_ids: MemberIds,
     outbox: Outbox<Reply>,
 }
@@ -134,6 +140,7 @@ impl Groups {
             timers: BTreeSet::new(),
             next_expiry_ms: 0,
             topics: BTreeMap::new(),
+            open_transactions: BTreeMap::new(),
             member_ids: MemberIds(seed),
             outbox: Outbox::default(),
         }
@@ -188,7 +195,7 @@ impl Groups {
 
     fn drop_offsets_of_deleted_topics(&mut self, cx: Context<'_>) {
         self.update_all(cx, |group, scope| {
-            let gone = group.offsets.remove_if(scope.group_id, |topic, committed| {
+            let gone = group.offsets.remove_if(scope.group_id, |topic, committed, _| {
                 !cx.topics.named(topic).is_some_and(|topic| committed.is_for(topic.id))
             });
             scope.outbox.write(gone);
@@ -201,6 +208,7 @@ impl Groups {
 
 impl Machine for Groups {
     type Reply = Reply;
+    type Errand = Infallible;
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
@@ -210,6 +218,26 @@ impl Machine for Groups {
             self.groups.remove(&id);
         }
         Ok(())
+    }
+
+    fn replay_in_transaction(
+        &mut self,
+        producer_id: i64,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), Malformed> {
+        let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
+        let (Key::Offset { topic, index }, Some(value)) = (key, value) else {
+            return Err(Malformed("a transaction holds something other than an offset"));
+        };
+        let offset = Committed::decode(value)?;
+        self.note_open(producer_id, &id);
+        self.groups.entry(id).or_default().offsets.insert(&topic, index, offset, Some(producer_id));
+        Ok(())
+    }
+
+    fn handle_marker(&mut self, producer_id: i64, commit: bool) {
+        self.settle(producer_id, commit);
     }
 
     fn start(&mut self, cx: Context<'_>) {

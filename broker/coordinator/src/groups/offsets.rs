@@ -60,9 +60,32 @@ impl Committed {
     }
 }
 
-/// By topic and partition. No topic is listed without offsets.
+/// One partition's offset. As after compaction, the last in the log wins, whenever it is committed.
 #[derive(Default)]
-pub(super) struct Offsets(BTreeMap<String, BTreeMap<i32, Committed>>);
+struct Slot {
+    committed: Option<Committed>,
+    /// From open transactions, by producer id, in the order of the log, and later than `committed`.
+    pending: Vec<(i64, Committed)>,
+}
+
+impl Slot {
+    fn is_empty(&self) -> bool {
+        self.committed.is_none() && self.pending.is_empty()
+    }
+
+    fn settle(&mut self, producer_id: i64, commit: bool) {
+        let Some(at) = self.pending.iter().position(|(id, _)| *id == producer_id) else { return };
+        let (_, offset) = self.pending.remove(at);
+        if commit {
+            self.committed = Some(offset);
+            self.pending.drain(..at);
+        }
+    }
+}
+
+/// By topic and partition. No topic is listed without offsets, committed or pending.
+#[derive(Default)]
+pub(super) struct Offsets(BTreeMap<String, BTreeMap<i32, Slot>>);
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
@@ -74,40 +97,72 @@ impl Offsets {
     }
 
     pub fn of_topic(&self, topic: &str) -> impl Iterator<Item = (i32, &Committed)> {
-        self.0.get(topic).into_iter().flatten().map(|(index, committed)| (*index, committed))
+        let slots = self.0.get(topic).into_iter().flatten();
+        slots.filter_map(|(index, slot)| Some((*index, slot.committed.as_ref()?)))
     }
 
     pub fn get(&self, topic: &str, index: i32) -> Option<&Committed> {
-        self.0.get(topic)?.get(&index)
+        self.0.get(topic)?.get(&index)?.committed.as_ref()
     }
 
-    pub fn insert(&mut self, topic: &str, index: i32, committed: Committed) {
-        match self.0.get_mut(topic) {
-            Some(partitions) => drop(partitions.insert(index, committed)),
-            None => drop(self.0.insert(topic.to_owned(), [(index, committed)].into())),
+    /// Whether an open transaction may yet change this offset.
+    pub fn is_pending(&self, topic: &str, index: i32) -> bool {
+        let slot = self.0.get(topic).and_then(|slots| slots.get(&index));
+        slot.is_some_and(|slot| !slot.pending.is_empty())
+    }
+
+    /// With a `producer_id`, the offset waits for that producer's transaction.
+    pub fn insert(&mut self, topic: &str, index: i32, offset: Committed, producer_id: Option<i64>) {
+        let slots = match self.0.get_mut(topic) {
+            Some(slots) => slots,
+            None => self.0.entry(topic.to_owned()).or_default(),
+        };
+        let slot = slots.entry(index).or_default();
+        match producer_id {
+            Some(producer_id) => {
+                slot.pending.retain(|(id, _)| *id != producer_id);
+                slot.pending.push((producer_id, offset));
+            }
+            None => *slot = Slot { committed: Some(offset), pending: Vec::new() },
         }
     }
 
-    pub fn remove(&mut self, topic: &str, index: i32) -> Option<Committed> {
-        let partitions = self.0.get_mut(topic)?;
-        let removed = partitions.remove(&index);
-        if partitions.is_empty() {
+    /// Takes in the end of a producer's transaction.
+    pub fn settle(&mut self, producer_id: i64, commit: bool) {
+        self.0.retain(|_, slots| {
+            slots.retain(|_, slot| {
+                slot.settle(producer_id, commit);
+                !slot.is_empty()
+            });
+            !slots.is_empty()
+        });
+    }
+
+    /// Removes an offset, pending ones too, and says whether there was any.
+    pub fn remove(&mut self, topic: &str, index: i32) -> bool {
+        let Some(slots) = self.0.get_mut(topic) else { return false };
+        let removed = slots.remove(&index).is_some();
+        if slots.is_empty() {
             self.0.remove(topic);
         }
         removed
     }
 
-    /// Gives the tombstones of those that it removed.
+    /// Removes each partition of which every offset `goes`, and gives the tombstones. `goes` is
+    /// also told whether the offset is pending.
     pub fn remove_if(
         &mut self,
         group: &str,
-        goes: impl Fn(&str, &Committed) -> bool,
+        goes: impl Fn(&str, &Committed, bool) -> bool,
     ) -> Vec<Record> {
         let mut gone = Vec::new();
-        self.0.retain(|topic, partitions| {
-            let removed = partitions.extract_if(.., |_, committed| goes(topic, committed));
+        self.0.retain(|topic, slots| {
+            let removed = slots.extract_if(.., |_, slot| {
+                slot.committed.iter().all(|offset| goes(topic, offset, false))
+                    && slot.pending.iter().all(|(_, offset)| goes(topic, offset, true))
+            });
             gone.extend(removed.map(|(index, _)| tombstone(group, topic, index)));
-            !partitions.is_empty()
+            !slots.is_empty()
         });
         gone
     }

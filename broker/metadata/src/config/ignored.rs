@@ -43,7 +43,7 @@ pub(super) const ON_BROKERS: &str = "
     reserved.broker.max.id server.max.startup.time.ms socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
     socket.send.buffer.bytes super.users allow.everyone.if.no.acl.found telemetry.max.bytes
-    transactional.id.expiration.ms unclean.leader.election.interval.ms
+    unclean.leader.election.interval.ms
     follower.fetch.last.tiered.offset.enable max.decompressed.message.bytes";
 
 /// Whole families of broker configs.

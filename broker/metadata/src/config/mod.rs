@@ -18,7 +18,9 @@ pub use setting::{Kind, Scope, Setting};
 pub(crate) use setting::{check_dynamic, list_items};
 pub use static_config::{ConfigError, StaticConfig};
 pub use table::SETTINGS;
-pub use views::{BrokerConfig, Compression, ThrottledReplicas, TimestampType, TopicConfig};
+pub use views::{
+    BrokerConfig, Compression, InternalTopicConfig, ThrottledReplicas, TimestampType, TopicConfig,
+};
 
 /// Configs that were set, by name, as they were written.
 pub type Overrides = BTreeMap<String, String>;

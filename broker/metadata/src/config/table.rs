@@ -166,6 +166,20 @@ pub static SETTINGS: &[Setting] = &[
         .doc("With Kafka's `RackAwareReplicaSelector`, consumers read from a replica in their rack."),
     broker("socket.request.max.bytes", Int(1), Some("104857600"), Static)
         .doc("The largest request."),
+    broker("transaction.max.timeout.ms", Int(1), Some("900000"), Static)
+        .doc("The longest `transaction.timeout.ms` that a producer may ask for."),
+    broker("transaction.remove.expired.transaction.cleanup.interval.ms", Int(1), Some("3600000"), Static)
+        .doc("The time between looks for expired transactional ids."),
+    broker("transaction.state.log.min.isr", Int(1), None, Static)
+        .doc("`min.insync.replicas` of `__transaction_state`, when it is created. Unset: as for any topic."),
+    broker("transaction.state.log.num.partitions", Int(1), Some("50"), Static)
+        .doc("Partitions of `__transaction_state`, when it is created."),
+    broker("transaction.state.log.replication.factor", Short(1), Some("3"), Static)
+        .doc("Replicas that `__transaction_state` grows to as brokers join."),
+    broker("transaction.state.log.segment.bytes", Int(1024), Some("104857600"), Static)
+        .doc("`segment.bytes` of `__transaction_state`, when it is created."),
+    broker("transactional.id.expiration.ms", Int(1), Some("604800000"), Static)
+        .doc("How long an idle transactional id is remembered."),
 ];
 
 type Text = &'static str;

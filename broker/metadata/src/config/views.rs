@@ -131,12 +131,8 @@ pub struct BrokerConfig {
     pub offsets_retention_check_interval: Duration,
     /// `offsets.retention.minutes`.
     pub offsets_retention: Duration,
-    /// `offsets.topic.num.partitions`.
-    pub offsets_topic_partitions: usize,
-    /// `offsets.topic.replication.factor`.
-    pub offsets_topic_replication_factor: usize,
-    /// `offsets.topic.segment.bytes`.
-    pub offsets_topic_segment_bytes: u64,
+    /// `offsets.topic.*`.
+    pub offsets_topic: InternalTopicConfig,
     /// `producer.id.expiration.ms`.
     pub producer_id_expiration: Duration,
     /// `queued.max.request.bytes`.
@@ -145,8 +141,37 @@ pub struct BrokerConfig {
     pub replica_lag_time_max: Duration,
     /// `socket.request.max.bytes`.
     pub socket_request_max_bytes: usize,
+    /// `transaction.max.timeout.ms`.
+    pub transaction_max_timeout_ms: i32,
+    /// `transaction.remove.expired.transaction.cleanup.interval.ms`.
+    pub transactional_id_check_interval: Duration,
+    /// `transaction.state.log.*`.
+    pub transaction_topic: InternalTopicConfig,
+    /// `transactional.id.expiration.ms`.
+    pub transactional_id_expiration: Duration,
     /// `replica.selector.class` is the rack-aware one.
     pub fetch_from_followers: bool,
+}
+
+/// The shape of an internal topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InternalTopicConfig {
+    pub partitions: usize,
+    /// With fewer brokers, each has a replica.
+    pub replication_factor: usize,
+    pub segment_bytes: u64,
+    pub min_isr: Option<usize>,
+}
+
+impl BrokerConfig {
+    /// The settings of the topic with this name, if it is an internal one.
+    pub fn internal_topic(&self, name: &str) -> Option<InternalTopicConfig> {
+        match name {
+            crate::CONSUMER_OFFSETS_TOPIC => Some(self.offsets_topic),
+            crate::TRANSACTION_STATE_TOPIC => Some(self.transaction_topic),
+            _ => None,
+        }
+    }
 }
 
 /// A codec that a topic's batches are stored in.
@@ -329,13 +354,29 @@ impl Layers<'_> {
                 read.get("offsets.retention.check.interval.ms"),
             ),
             offsets_retention: Duration::from_mins(read.get("offsets.retention.minutes")),
-            offsets_topic_partitions: read.get("offsets.topic.num.partitions"),
-            offsets_topic_replication_factor: read.get("offsets.topic.replication.factor"),
-            offsets_topic_segment_bytes: read.get("offsets.topic.segment.bytes"),
+            offsets_topic: InternalTopicConfig {
+                partitions: read.get("offsets.topic.num.partitions"),
+                replication_factor: read.get("offsets.topic.replication.factor"),
+                segment_bytes: read.get("offsets.topic.segment.bytes"),
+                min_isr: None,
+            },
             producer_id_expiration: Duration::from_millis(read.get("producer.id.expiration.ms")),
             queued_max_request_bytes: read.limit("queued.max.request.bytes"),
             replica_lag_time_max: Duration::from_millis(read.get("replica.lag.time.max.ms")),
             socket_request_max_bytes: read.get("socket.request.max.bytes"),
+            transaction_max_timeout_ms: read.get("transaction.max.timeout.ms"),
+            transactional_id_check_interval: Duration::from_millis(
+                read.get("transaction.remove.expired.transaction.cleanup.interval.ms"),
+            ),
+            transaction_topic: InternalTopicConfig {
+                partitions: read.get("transaction.state.log.num.partitions"),
+                replication_factor: read.get("transaction.state.log.replication.factor"),
+                segment_bytes: read.get("transaction.state.log.segment.bytes"),
+                min_isr: read.limit("transaction.state.log.min.isr"),
+            },
+            transactional_id_expiration: Duration::from_millis(
+                read.get("transactional.id.expiration.ms"),
+            ),
             fetch_from_followers: read.text("replica.selector.class").as_deref()
                 == Some(RACK_AWARE_SELECTOR),
         }

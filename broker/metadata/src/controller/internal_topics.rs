@@ -3,7 +3,7 @@
 use evenkeel_placement::{Candidate, extend};
 
 use super::Controller;
-use crate::{BrokerId, CONSUMER_OFFSETS_TOPIC, Partition, TRANSACTION_STATE_TOPIC, Topic};
+use crate::{BrokerId, CONSUMER_OFFSETS_TOPIC, Partition, TRANSACTION_STATE_TOPIC};
 
 /// Whether the internal topics need a look. They get one only when the brokers change, so that
 /// the controller does not fight whoever else moves them.
@@ -31,9 +31,15 @@ impl Controller {
         self.internal_topics = Review::Done;
         let state = self.state().clone();
         let mut candidates = self.candidates(true);
-        let topics = [CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC];
-        let topics = topics.into_iter().filter_map(|name| state.topic_named(name));
-        for (id, partition) in topics.flat_map(Topic::partitions) {
+        let topics = [
+            (CONSUMER_OFFSETS_TOPIC, self.config.offsets_topic.replication_factor),
+            (TRANSACTION_STATE_TOPIC, self.config.transaction_topic.replication_factor),
+        ];
+        let partitions = topics.into_iter().flat_map(|(name, factor)| {
+            let partitions = state.topic_named(name).into_iter().flat_map(|it| it.partitions());
+            partitions.map(move |(id, partition)| (id, partition, factor))
+        });
+        for (id, partition, factor) in partitions {
             if partition.is_moving() {
                 self.internal_topics = Review::AfterMoves;
                 // A move to a broker that is leaving might never end.
@@ -41,7 +47,7 @@ impl Controller {
                 if partition.adding.iter().any(leaves) {
                     self.cancel(id, partition.clone()).ok();
                 }
-            } else if let Some(target) = self.fitted(partition, &mut candidates) {
+            } else if let Some(target) = self.fitted(partition, factor, &mut candidates) {
                 self.change(id, |partition| partition.start_move(&target));
             }
         }
@@ -49,7 +55,12 @@ impl Controller {
 
     /// The replicas that fit the cluster as it is now, if they differ. A cordoned broker keeps its
     /// replica while there are brokers enough for a drain to move it.
-    fn fitted(&self, partition: &Partition, candidates: &mut [Candidate]) -> Option<Vec<BrokerId>> {
+    fn fitted(
+        &self,
+        partition: &Partition,
+        factor: usize,
+        candidates: &mut [Candidate],
+    ) -> Option<Vec<BrokerId>> {
         let state = self.state();
         let members = self.uncordoned().count().max(1);
         let mut target = partition.replicas.clone();
@@ -62,8 +73,7 @@ impl Controller {
         if target.is_empty() {
             return None;
         }
-        let factor = self.config.offsets_topic_replication_factor.min(members);
-        extend(candidates, &mut target, factor, |broker| self.rack_of(broker));
+        extend(candidates, &mut target, factor.min(members), |broker| self.rack_of(broker));
         (target != partition.replicas).then_some(target)
     }
 }

@@ -7,7 +7,7 @@ use crate::error::refuse;
 use crate::partition::min_isr;
 use crate::{
     ApiError, BrokerId, ConfigOwner, CreatedTopic, NewPartitions, NewTopic, Partition, PartitionId,
-    Record, Reply, Topic, TopicId, check_topic_name, is_internal_topic,
+    Record, Reply, TRANSACTION_STATE_TOPIC, Topic, TopicId, check_topic_name,
 };
 
 /// Kafka's limit. It also bounds the size of a Raft entry.
@@ -90,11 +90,16 @@ impl Controller {
 
     fn first_overrides(&self, topic: &NewTopic) -> Result<Overrides, ApiError> {
         let mut overrides = Overrides::new();
-        if is_internal_topic(&topic.name) {
-            let segment_bytes = self.config.offsets_topic_segment_bytes.to_string();
+        if let Some(internal) = self.config.internal_topic(&topic.name) {
             overrides.insert("cleanup.policy".into(), "compact".into());
             overrides.insert("compression.type".into(), "producer".into());
-            overrides.insert("segment.bytes".into(), segment_bytes);
+            overrides.insert("segment.bytes".into(), internal.segment_bytes.to_string());
+            overrides
+                .extend(internal.min_isr.map(|n| ("min.insync.replicas".into(), n.to_string())));
+        }
+        if topic.name == TRANSACTION_STATE_TOPIC {
+            // A coordinator that has lost a decision could take the opposite one.
+            overrides.insert("unclean.leader.election.enable".into(), "false".into());
         }
         for (name, value) in &topic.configs {
             let Some(value) = value else { refuse!(InvalidConfig, "{name} has no value.") };
@@ -107,8 +112,8 @@ impl Controller {
         match topic.partitions {
             Some(count @ 1..) => Ok(count as usize),
             Some(count) => refuse!(InvalidPartitions, "A topic cannot have {count} partitions."),
-            None if is_internal_topic(&topic.name) => Ok(self.config.offsets_topic_partitions),
-            None => Ok(self.config.num_partitions),
+            None => Ok((self.config.internal_topic(&topic.name))
+                .map_or(self.config.num_partitions, |internal| internal.partitions)),
         }
     }
 
@@ -119,11 +124,11 @@ impl Controller {
                 InvalidReplicationFactor,
                 "The replication factor is {factor}, but must be at least 1, or -1 for the default."
             ),
-            None if is_internal_topic(&topic.name) => {
-                self.config.offsets_topic_replication_factor.min(self.uncordoned().count())
-            }
-            None => (self.config.default_replication_factor)
-                .unwrap_or_else(|| self.state().automatic_replication_factor()),
+            None => match self.config.internal_topic(&topic.name) {
+                Some(internal) => internal.replication_factor.min(self.uncordoned().count()),
+                None => (self.config.default_replication_factor)
+                    .unwrap_or_else(|| self.state().automatic_replication_factor()),
+            },
         };
         self.place(self.partition_count(topic)?, factor)
     }

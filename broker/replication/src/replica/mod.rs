@@ -3,6 +3,7 @@
 mod consume;
 mod follow;
 mod lead;
+mod transact;
 mod write;
 
 use evenkeel_log::Log;
@@ -10,6 +11,8 @@ use evenkeel_metadata::{BrokerId, LogReport, Partition};
 
 pub use consume::{Consumed, Isolation};
 pub use lead::{Follower, Served};
+pub(crate) use transact::Memory;
+pub use transact::{Dispatch, Pass};
 pub use write::{Acks, Ticket, WriteError};
 
 use crate::leader::{Ends, Leader};

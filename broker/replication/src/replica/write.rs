@@ -20,8 +20,8 @@ pub enum Acks {
 pub struct Ticket {
     /// Where it is in the log. For a producer's retry, that is where its first copy is.
     pub appended: Appended,
-    acks: Acks,
-    reign: i32,
+    pub(super) acks: Acks,
+    pub(super) reign: i32,
 }
 
 /// Why nothing was written.
@@ -41,6 +41,9 @@ pub enum WriteError {
         /// Its minimum.
         needed: usize,
     },
+    /// The write belongs to no transaction, or to one that has ended.
+    #[error("the partition is not part of an open transaction of this producer")]
+    NotInTransaction,
     /// The log refused it.
     #[error(transparent)]
     Log(#[from] AppendError),
@@ -52,8 +55,14 @@ impl WriteError {
         match self {
             Self::NotLeader | Self::HandingOver => ResponseError::NotLeaderOrFollower.code(),
             Self::NotEnoughReplicas { .. } => ResponseError::NotEnoughReplicas.code(),
+            Self::NotInTransaction => ResponseError::InvalidTxnState.code(),
             Self::Log(error) => error.code(),
         }
+    }
+
+    /// Kafka's error.
+    pub fn into_response(self) -> ResponseError {
+        ResponseError::try_from_code(self.code()).unwrap_or(ResponseError::UnknownServerError)
     }
 }
 

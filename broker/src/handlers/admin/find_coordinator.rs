@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evenkeel_metadata::{ApiError, CONSUMER_OFFSETS_TOPIC, ClusterState};
+use evenkeel_metadata::{ApiError, CONSUMER_OFFSETS_TOPIC, ClusterState, TRANSACTION_STATE_TOPIC};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -12,11 +12,13 @@ use crate::call::Call;
 use crate::shards::home_of;
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 const FIRST_BATCH_VERSION: i16 = 4;
 
 pub async fn handle(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = match request.key_type {
         GROUP => Ok(CONSUMER_OFFSETS_TOPIC),
+        TRANSACTION => Ok(TRANSACTION_STATE_TOPIC),
         other => Err(invalid_request(format!("There are no coordinators of type {other}."))),
     };
     let state = match topic {
@@ -45,7 +47,8 @@ pub async fn handle(call: Call, request: FindCoordinatorRequest) -> FindCoordina
         .with_port(found.port)
 }
 
-async fn state_with(call: &Call, topic: &str) -> Arc<ClusterState> {
+/// This broker's state, once it has tried to create an internal topic that is missing.
+pub async fn state_with(call: &Call, topic: &str) -> Arc<ClusterState> {
     if call.broker.control.state().topic_named(topic).is_none() {
         metadata::auto_create(call, &[&topic_name(topic)]).await;
     }

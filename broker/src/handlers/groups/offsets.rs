@@ -1,5 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
+use std::sync::Arc;
+
 use evenkeel_coordinator::groups::refuse_commit;
 use evenkeel_metadata::ClusterState;
 use kafka_protocol::messages::offset_fetch_request::{
@@ -23,6 +25,16 @@ const FIRST_TOP_LEVEL_ERROR_VERSION: i16 = 2;
 const FIRST_BATCH_VERSION: i16 = 8;
 
 pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let cluster = state_for_commit(&call, &request).await;
+    let response = async {
+        let shard = shard_of(&call, &request.group_id).await?;
+        shard.write(|groups, cx| groups.commit(cx, call.version, &request)).await
+    };
+    response.await.unwrap_or_else(|error| refuse_commit(&ClusterTopics(cluster), &request, error))
+}
+
+/// Catches up, so that a partition that was created a moment ago is not refused as unknown.
+pub async fn state_for_commit(call: &Call, request: &OffsetCommitRequest) -> Arc<ClusterState> {
     let knows_all = |cluster: &ClusterState| {
         request.topics.iter().all(|wanted| {
             let topic = cluster.topic_named(&wanted.name);
@@ -30,17 +42,12 @@ pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitRes
             topic.is_some_and(|topic| indexes.all(|index| topic.partition(index).is_some()))
         })
     };
-    // A partition that was created a moment ago must not be refused as unknown.
     let mut cluster = call.broker.replicas.state();
     if !knows_all(&cluster) {
-        cluster = state_that(&call, knows_all).await;
+        cluster = state_that(call, knows_all).await;
         call.broker.replicas.caught_up(cluster.version()).await;
     }
-    let response = async {
-        let shard = shard_of(&call, &request.group_id).await?;
-        shard.write(|groups, cx| groups.commit(cx, call.version, &request)).await
-    };
-    response.await.unwrap_or_else(|error| refuse_commit(&ClusterTopics(cluster), &request, error))
+    cluster
 }
 
 pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -54,7 +61,7 @@ pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespon
         if !answered.insert(group.group_id.clone()) {
             continue;
         }
-        let topics = fetch_group(&call, &group).await;
+        let topics = fetch_group(&call, &group, request.require_stable).await;
         response.groups.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -68,8 +75,12 @@ pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespon
 async fn fetch_group(
     call: &Call,
     group: &OffsetFetchRequestGroup,
+    require_stable: bool,
 ) -> Outcome<Vec<OffsetFetchResponseTopics>> {
-    shard_of(call, &group.group_id).await?.read(|groups, cx| groups.fetch(cx, group)).await?
+    shard_of(call, &group.group_id)
+        .await?
+        .read(|groups, cx| groups.fetch(cx, group, require_stable))
+        .await?
 }
 
 /// The versions that name one group have the same fields in other types.
@@ -83,7 +94,7 @@ async fn fetch_single(call: &Call, request: OffsetFetchRequest) -> OffsetFetchRe
         .with_group_id(request.group_id)
         .with_topics(request.topics.map(|topics| topics.into_iter().map(wanted).collect()));
     let response = OffsetFetchResponse::default();
-    match fetch_group(call, &group).await {
+    match fetch_group(call, &group, request.require_stable).await {
         Ok(topics) => response.with_topics(topics.into_iter().map(single_topic).collect()),
         Err(error) if call.version >= FIRST_TOP_LEVEL_ERROR_VERSION => {
             response.with_error_code(error.code())

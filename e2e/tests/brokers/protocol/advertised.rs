@@ -51,6 +51,13 @@ async fn every_advertised_api_answers_at_its_lowest_and_highest_version() -> Res
         ask(client, DeleteRecordsRequest::default()),
         ask(client, InitProducerIdRequest::default()),
         ask(client, OffsetForLeaderEpochRequest::default()),
+        ask(client, AddPartitionsToTxnRequest::default()),
+        ask(client, AddOffsetsToTxnRequest::default()),
+        ask(client, EndTxnRequest::default()),
+        ask(client, WriteTxnMarkersRequest::default()),
+        ask(client, TxnOffsetCommitRequest::default()),
+        ask(client, DescribeTransactionsRequest::default()),
+        ask(client, ListTransactionsRequest::default()),
         ask(client, DescribeConfigsRequest::default()),
         ask(client, AlterConfigsRequest::default()),
         ask(client, DescribeLogDirsRequest::default()),
@@ -80,15 +87,13 @@ async fn every_advertised_api_answers_at_its_lowest_and_highest_version() -> Res
 }
 
 #[tokio::test]
-async fn no_api_of_transactions_or_share_groups_is_advertised() -> Result<()> {
+async fn no_api_of_share_groups_is_advertised() -> Result<()> {
     let cluster = Cluster::evenkeel(1).start().await?;
     let connection = cluster.client().connect().await?;
-    for word in ["Txn", "Transactions", "Share"] {
-        let keys: Vec<_> = ApiKey::iter().filter(|key| format!("{key:?}").contains(word)).collect();
-        assert!(!keys.is_empty(), "no API has {word} in its name");
-        for key in keys {
-            assert!(!connection.versions().contains_key(&(key as i16)), "{key:?} is advertised");
-        }
+    let keys: Vec<_> = ApiKey::iter().filter(|key| format!("{key:?}").contains("Share")).collect();
+    assert!(!keys.is_empty(), "no API has Share in its name");
+    for key in keys {
+        assert!(!connection.versions().contains_key(&(key as i16)), "{key:?} is advertised");
     }
     Ok(())
 }

@@ -206,7 +206,7 @@ impl Rig {
         let request = OffsetFetchRequestGroup::default()
             .with_group_id(GroupId(GROUP.into()))
             .with_topics(None);
-        let topics = self.call(|groups, cx| groups.fetch(cx, &request)).unwrap();
+        let topics = self.call(|groups, cx| groups.fetch(cx, &request, false)).unwrap();
         topics.iter().map(|topic| topic.name.to_string()).collect()
     }
 

@@ -71,7 +71,7 @@ fn an_offset_that_is_asked_for_many_times_is_given_once() {
     let request = OffsetFetchRequestGroup::default()
         .with_group_id(GroupId(GROUP.into()))
         .with_topics(Some(vec![wanted; 2]));
-    let topics = rig.call(|groups, cx| groups.fetch(cx, &request)).unwrap();
+    let topics = rig.call(|groups, cx| groups.fetch(cx, &request, false)).unwrap();
     let partitions = topics.iter().flat_map(|topic| &topic.partitions);
     let given: Vec<_> = partitions.map(|it| (it.partition_index, it.committed_offset)).collect();
     assert_eq!(given, [(0, 0), (1, -1)]);

@@ -1,0 +1,1 @@
+//! A coordinator with its log in memory, and a clock that jumps.

@@ -1,0 +1,59 @@
+//! TxnOffsetCommit.
+
+use evenkeel_coordinator::Producer;
+use evenkeel_coordinator::groups::{offsets_of, refuse_commit, transactional_answer};
+use evenkeel_coordinator::transactions::Protocol;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+};
+
+use super::Outcome;
+use crate::call::Call;
+use crate::handlers::groups::offsets::state_for_commit;
+use crate::shards::ClusterTopics;
+use crate::transactions::{Claim, Write, passes};
+
+const FIRST_LOADING_VERSION: i16 = 2;
+const FIRST_ABORTABLE_VERSION: i16 = 4;
+const FIRST_V2_VERSION: i16 = 5;
+
+pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let offsets = offsets_of(&request);
+    let cluster = state_for_commit(&call, &offsets).await;
+    let claim = Claim {
+        transactional_id: &request.transactional_id,
+        producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
+        protocol: if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 },
+    };
+    let response = store(&call, claim, &offsets).await.unwrap_or_else(|error| {
+        refuse_commit(&ClusterTopics(cluster), &offsets, as_known(error, call.version))
+    });
+    transactional_answer(response)
+}
+
+async fn store(
+    call: &Call,
+    claim: Claim<'_>,
+    offsets: &OffsetCommitRequest,
+) -> Outcome<OffsetCommitResponse> {
+    let broker = &call.broker;
+    let shard = broker.groups.find(&broker.control.state(), &offsets.group_id).await?;
+    let write = [Write { partition: shard.partition().clone(), sequence: None }];
+    let pass = passes(broker, claim, &write).await.remove(0)?;
+    let response = shard.write_in_transaction(&pass, |groups, cx| {
+        groups.commit_in_transaction(cx, claim.producer, offsets)
+    });
+    response.await
+}
+
+fn as_known(error: ResponseError, version: i16) -> ResponseError {
+    use ResponseError::*;
+    match error {
+        NotLeaderOrFollower => NotCoordinator,
+        ConcurrentTransactions => CoordinatorNotAvailable,
+        CoordinatorLoadInProgress if version < FIRST_LOADING_VERSION => CoordinatorNotAvailable,
+        TransactionAbortable if version < FIRST_ABORTABLE_VERSION => InvalidTxnState,
+        error => error,
+    }
+}

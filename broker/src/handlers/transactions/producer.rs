@@ -1,0 +1,144 @@
+//! InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
+
+use evenkeel_coordinator::Producer;
+use evenkeel_coordinator::transactions::Protocol;
+use evenkeel_metadata::{CONSUMER_OFFSETS_TOPIC, ClusterState};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
+    InitProducerIdResponse,
+};
+
+use super::{Outcome, code};
+use crate::call::Call;
+use crate::handlers::admin::find_coordinator::state_with;
+use crate::handlers::admin::state_that;
+use crate::shards::home_of;
+use crate::transactions::{coordinate, new_producer_id};
+
+/// The first versions that know PRODUCER_FENCED: of InitProducerId, and of the other three.
+const FIRST_FENCED_INIT_VERSION: i16 = 4;
+const FIRST_FENCED_VERSION: i16 = 2;
+const FIRST_V2_END_VERSION: i16 = 5;
+
+pub async fn init(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let response = InitProducerIdResponse::default();
+    match as_known(identity(&call, &request).await, call.version >= FIRST_FENCED_INIT_VERSION) {
+        Ok(producer) => {
+            response.with_producer_id(producer.id.into()).with_producer_epoch(producer.epoch)
+        }
+        Err(error) => response.with_error_code(error.code()).with_producer_epoch(-1),
+    }
+}
+
+async fn identity(call: &Call, request: &InitProducerIdRequest) -> Outcome<Producer> {
+    let held = match (*request.producer_id, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
+        (id, epoch) => Some(Producer { id, epoch }),
+    };
+    let Some(id) = &request.transactional_id else {
+        return Ok(Producer { id: new_producer_id(&call.broker).await?, epoch: 0 });
+    };
+    let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
+        machine.init(cx, id, request.transaction_timeout_ms, held, fresh_id)
+    });
+    Ok(outcome.await?.0)
+}
+
+pub async fn add_partitions(
+    call: Call,
+    request: AddPartitionsToTxnRequest,
+) -> AddPartitionsToTxnResponse {
+    let topics = &request.v3_and_below_topics;
+    let mut partitions = Vec::new();
+    for topic in topics {
+        partitions.extend(topic.partitions.iter().map(|&index| (topic.name.as_str(), index)));
+    }
+    let knows_all = |cluster: &ClusterState| {
+        partitions.iter().all(|&(topic, index)| cluster.partition_named(topic, index).is_some())
+    };
+    let cluster = state_that(&call, knows_all).await;
+    let check = |topic: &str, index: i32| -> Outcome {
+        cluster
+            .partition_named(topic, index)
+            .map(drop)
+            .ok_or(ResponseError::UnknownTopicOrPartition)
+    };
+    let outcome = if partitions.iter().all(|&(topic, index)| check(topic, index).is_ok()) {
+        let producer = Producer {
+            id: *request.v3_and_below_producer_id,
+            epoch: request.v3_and_below_producer_epoch,
+        };
+        add(&call, &cluster, &request.v3_and_below_transactional_id, producer, &partitions).await
+    } else {
+        Err(ResponseError::OperationNotAttempted)
+    };
+    let results = topics.iter().map(|topic| {
+        let results = topic.partitions.iter().map(|&index| {
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(index)
+                .with_partition_error_code(code(&check(&topic.name, index).and(outcome)))
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_results_by_partition(results.collect())
+    });
+    AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
+}
+
+pub async fn add_offsets(call: Call, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
+    let outcome = async {
+        // A producer may name a group before anyone has looked for its coordinator.
+        let cluster = state_with(&call, CONSUMER_OFFSETS_TOPIC).await;
+        let topic = cluster.topic_named(CONSUMER_OFFSETS_TOPIC);
+        let home = home_of(topic.ok_or(ResponseError::CoordinatorNotAvailable)?, &request.group_id);
+        let producer = Producer { id: *request.producer_id, epoch: request.producer_epoch };
+        let partitions = [(CONSUMER_OFFSETS_TOPIC, home.index)];
+        add(&call, &cluster, &request.transactional_id, producer, &partitions).await
+    };
+    AddOffsetsToTxnResponse::default().with_error_code(code(&outcome.await))
+}
+
+async fn add(
+    call: &Call,
+    cluster: &ClusterState,
+    id: &str,
+    producer: Producer,
+    partitions: &[(&str, i32)],
+) -> Outcome {
+    let applied = call.broker.replicas.state();
+    if partitions.iter().any(|&(topic, index)| applied.partition_named(topic, index).is_none()) {
+        call.broker.replicas.caught_up(cluster.version()).await;
+    }
+    let outcome = coordinate(&call.broker, id, |machine, cx, _| {
+        machine.add(cx, id, producer, Protocol::V1, partitions)
+    });
+    as_known(outcome.await.map(drop), call.version >= FIRST_FENCED_VERSION)
+}
+
+pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
+    let id = &request.transactional_id;
+    let producer = Producer { id: *request.producer_id, epoch: request.producer_epoch };
+    let protocol = if call.version >= FIRST_V2_END_VERSION { Protocol::V2 } else { Protocol::V1 };
+    let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
+        machine.end(cx, id, producer, protocol, request.committed, fresh_id)
+    });
+    let response = EndTxnResponse::default();
+    match as_known(outcome.await, call.version >= FIRST_FENCED_VERSION) {
+        Ok(_) if protocol == Protocol::V1 => response,
+        Ok((next, _)) => response.with_producer_id(next.id.into()).with_producer_epoch(next.epoch),
+        Err(error) => response.with_error_code(error.code()),
+    }
+}
+
+fn as_known<T>(outcome: Outcome<T>, knows_fenced: bool) -> Outcome<T> {
+    outcome.map_err(|error| match error {
+        ResponseError::ProducerFenced if !knows_fenced => ResponseError::InvalidProducerEpoch,
+        error => error,
+    })
+}
