@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Config, KafkaClusterStatus, Throttle, schema};
+use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, User, schema};
 
 /// The brokers that are wanted, and how their load is kept even.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +47,22 @@ use crate::{Config, KafkaClusterStatus, Throttle, schema};
     {
         "rule": "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate))",
         "message": "an attached cluster has no pods: remove image, storage, rackLabel, config, resources and podTemplate",
+    },
+    {
+        "rule": "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))",
+        "message": "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName",
+    },
+    {
+        "rule": "!has(self.users) || size(self.users) == 0 || (has(self.auth) && self.auth == 'SCRAM')",
+        "message": "users needs auth: SCRAM, without which every client may do everything",
+    },
+    {
+        "rule": "!has(self.allowAnonymous) || !self.allowAnonymous || (has(self.auth) && self.auth == 'SCRAM')",
+        "message": "allowAnonymous needs auth: SCRAM",
+    },
+    {
+        "rule": "!has(self.expose) || has(self.auth)",
+        "message": "expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it",
     },
 ]))]
 pub struct KafkaClusterSpec {
@@ -112,9 +128,38 @@ pub struct KafkaClusterSpec {
 
     /// Start no restart, move or election. Lost pods still return.
     pub suspend: bool,
+
+    /// TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+
+    /// SCRAM: clients log in, and may do only what users grants; the user admin, in Secret
+    /// CLUSTER-admin, may do all. None, the default: every client may do everything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
+
+    /// With auth SCRAM: clients that don't log in may still do everything, while they move to logins.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_anonymous: bool,
+
+    /// Logins, and what each may do. Removing one ends its access.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 500))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub users: Vec<User>,
+
+    /// Lets clients in from outside the pod network, at status.externalBootstrapServers. It is
+    /// refused unless auth is written out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expose: Option<Expose>,
 }
 
 impl KafkaClusterSpec {
+    /// `tls`, if it is on.
+    pub fn enabled_tls(&self) -> Option<&Tls> {
+        self.tls.as_ref().filter(|tls| tls.enabled)
+    }
+
     /// `balance.mode`, or its default for this kind of cluster.
     pub fn balance_mode(&self) -> BalanceMode {
         let default =

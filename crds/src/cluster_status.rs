@@ -21,6 +21,18 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bootstrap_servers: Option<String>,
 
+    /// With spec.expose: what clients outside the pod network set bootstrap.servers to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_bootstrap_servers: Option<String>,
+
+    /// The CAs for clients to trust, in PEM. It is set while every broker takes TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_certificate: Option<String>,
+
+    /// The users that the operator keeps a Secret for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<String>,
+
     /// Kafka's id of the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,

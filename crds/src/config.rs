@@ -38,6 +38,7 @@ impl fmt::Display for ConfigValue {
 /// The broker settings that a KafkaCluster's `config` refuses, each with what decides it instead.
 pub const OWNED_SETTINGS: &[(&str, &str)] = &[
     ("advertised.listeners", "the operator"),
+    ("authorizer.class.name", "spec.auth"),
     ("auto.leader.rebalance.enable", "spec.leaderRebalance.enabled"),
     ("broker.id", "the operator"),
     ("broker.rack", "spec.rackLabel"),
@@ -47,10 +48,14 @@ pub const OWNED_SETTINGS: &[(&str, &str)] = &[
     ("leader.imbalance.check.interval.seconds", "spec.leaderRebalance.checkIntervalSeconds"),
     ("leader.imbalance.per.broker.percentage", "spec.leaderRebalance.imbalancePercent"),
     ("leader.replication.throttled.rate", "spec.moves.throttle"),
+    ("listener.security.protocol.map", "spec.tls and spec.auth"),
     ("listeners", "the operator"),
     ("log.dir", "spec.storage"),
     ("log.dirs", "spec.storage"),
     ("node.id", "the operator"),
+    ("security.inter.broker.protocol", "spec.tls"),
+    ("ssl.keystore.location", "spec.tls"),
+    ("ssl.truststore.location", "spec.tls"),
 ];
 
 #[cfg(test)]

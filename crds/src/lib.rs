@@ -14,6 +14,7 @@ mod config;
 mod plan;
 mod plan_status;
 mod schema;
+mod security;
 pub mod yaml;
 
 pub use bytes::Throttle;
@@ -28,3 +29,4 @@ pub use plan::{
     PlanMode, TopicSpec,
 };
 pub use plan_status::{MoveStatus, PartitionCounts, PartitionPlanStatus, PlanSummary};
+pub use security::{Auth, Expose, ServiceType, Tls, User};

@@ -71,6 +71,24 @@ pub fn broker_set(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// Topics' names, each of which may end in `*`.
+pub fn topic_patterns(_: &mut SchemaGenerator) -> Schema {
+    patterns(r"^([a-zA-Z0-9._-]+\*?|\*)$")
+}
+
+/// Ids of groups or transactions, each of which may end in `*`.
+pub fn id_patterns(_: &mut SchemaGenerator) -> Schema {
+    patterns(r"^([^*]+\*?|\*)$")
+}
+
+fn patterns(pattern: &str) -> Schema {
+    json_schema!({
+        "type": "array",
+        "items": {"type": "string", "maxLength": 250, "pattern": pattern},
+        "maxItems": 200,
+    })
+}
+
 /// Atomic, because merging two appliers' lists would give a placement that neither asked for.
 pub fn replicas(_: &mut SchemaGenerator) -> Schema {
     json_schema!({

@@ -28,7 +28,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [list, watch, create, patch, delete]
-  # It deletes no Service, ConfigMap or budget. Where owner references are guarded, as on OpenShift,
+  # It deletes no ConfigMap or budget. Where owner references are guarded, as on OpenShift,
   # changing an object's owner takes that right.
   - apiGroups: [""]
     resources: [services]
@@ -39,7 +39,7 @@ rules:
   # By name only: it can't list or watch Secrets.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create]
+    verbs: [get, create, update, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, create, patch, delete]
@@ -60,7 +60,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $glob
 {{ include "evenkeel.subjects" $ }}
 {{- end }}
 ---
-# A broker's rack is a label of its node.
+# A broker's rack is a label of its node, and a node port is dialled at the node's address.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

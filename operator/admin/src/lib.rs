@@ -3,6 +3,7 @@
 //! It uses only requests that Apache Kafka 2.4 and later answer, so the same code drives Evenkeel's
 //! brokers and an attached cluster. Every call is bounded in time.
 
+mod access;
 mod apply;
 mod brokers;
 mod configs;
@@ -21,6 +22,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 pub use self::{
+    access::{Grant, Operation, Resource},
     configs::{ConfigEntry, ConfigSource},
     error::Error,
     groups::{Group, Member},

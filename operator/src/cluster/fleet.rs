@@ -1,7 +1,7 @@
 //! The pods of a cluster that the operator runs: keeps them made, and knows what state they are in.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -12,13 +12,16 @@ use kube::ResourceExt;
 
 use super::{
     config::{self, DynamicConfig},
+    expose::{self, Endpoint},
     facts::{Brokers, ClaimState, Leaving, View},
+    kafka::Access,
     membership::{self, Membership},
     names::{self, INTERNAL_PORT},
     objects::{Kubernetes, Objects, requested_size},
     pod::{self, Blueprint},
     pod_state::PodState,
     provision::Provision,
+    security::{Credentials, Hosts, Protection, TlsStep},
     status,
 };
 use crate::{conditions::Progress, context::Context, owned};
@@ -36,6 +39,7 @@ pub struct Fleet {
     /// What Kubernetes refused when things were last made.
     pub obstacles: Vec<Progress>,
     pub dynamic: DynamicConfig,
+    pub credentials: Credentials,
     /// The brokers that the cluster last knew, dead or alive.
     pub registered: BTreeSet<BrokerId>,
     /// When `objects` were read and completed, and for which generation.
@@ -55,7 +59,7 @@ impl Fleet {
             if self.obstacles.is_empty() { REREAD_AT_REST } else { REREAD_WHILE_BLOCKED };
         self.current.is_some_and(|(at, generation)| {
             generation == cluster.metadata.generation && at.elapsed() < lifetime
-        })
+        }) && !self.credentials.are_stale()
     }
 
     /// Makes what [`Self::read`] has just found missing.
@@ -69,14 +73,52 @@ impl Fleet {
             Provision { kubernetes, events: &context.events, obstacles: Vec::new() };
         if provision.shared(&mut self.objects, self.secret.as_deref()).await? {
             self.secret = self.objects.secret_text();
+            // Lost pods return even while a Service or a Secret can't be written.
+            let prepared = self.prepare(&mut provision, context).await;
             let blueprint = self.blueprint(context, cluster);
-            provision
-                .brokers(&mut self.objects, &self.brokers, &self.membership, &blueprint)
-                .await?;
+            if self.credentials.suffice_for(blueprint.protection) || !self.objects.pods.is_empty() {
+                provision
+                    .brokers(&mut self.objects, &self.brokers, &self.membership, &blueprint)
+                    .await?;
+            }
+            prepared?;
         }
         self.obstacles = provision.obstacles;
         self.survey(cluster);
         self.current = Some((Instant::now(), cluster.metadata.generation));
+        Ok(())
+    }
+
+    /// Makes the Services and Secrets that `expose`, `tls` and `auth` call for.
+    async fn prepare(
+        &mut self,
+        provision: &mut Provision<'_>,
+        context: &Context,
+    ) -> anyhow::Result<()> {
+        let kubernetes = provision.kubernetes;
+        let (cluster, domain) = (kubernetes.cluster, &context.defaults.cluster_domain);
+        let ids = &self.membership.staying | &self.membership.leaving;
+        expose::provide(provision, &mut self.objects.services, &ids).await?;
+
+        let bootstrap = names::bootstrap_address(cluster, domain);
+        let outside = expose::bootstrap_addresses(cluster, &self.objects);
+        let dialled = expose::advertised(&self.objects).chain(&outside).chain([&bootstrap]);
+        let clients: BTreeSet<_> = dialled.map(|at| expose::host_of(at).to_owned()).collect();
+        let hosts = Hosts {
+            brokers: ids.iter().map(|id| names::broker_host(cluster, domain, *id)).collect(),
+            clients: clients.into_iter().collect(),
+            courtesy: names::other_hosts(cluster, domain),
+        };
+        let running = self.objects.protections(cluster);
+        self.credentials.provide(provision, &running, hosts, &bootstrap).await?;
+
+        // A kubelet refreshes a pod's Secrets when the pod changes, and otherwise within minutes.
+        let version = Some(self.credentials.mounted_version.as_str()).filter(|v| !v.is_empty());
+        for pod in self.objects.pods.values_mut() {
+            if pod.metadata.deletion_timestamp.is_none() {
+                kubernetes.annotate(pod, names::SECRETS_VERSION, version).await?;
+            }
+        }
         Ok(())
     }
 
@@ -103,12 +145,12 @@ impl Fleet {
         }
     }
 
-    /// The brokers' internal addresses and the secret that they know, or why there is no use asking.
-    pub fn access(
-        &self,
-        context: &Context,
-        cluster: &KafkaCluster,
-    ) -> Result<(Vec<String>, String), String> {
+    /// The way to the brokers' internal listeners, or why there is no use asking.
+    pub fn access(&self, context: &Context, cluster: &KafkaCluster) -> Result<Access, String> {
+        let trust = match self.least_protection(cluster).tls >= TlsStep::Dial {
+            true => Some(self.credentials.trust.clone().ok_or("their CA is not known")?),
+            false => None,
+        };
         let formed = self.objects.cluster_id().is_some();
         let may_answer = |pod: &PodState| *pod == PodState::Ready || (formed && pod.runs_broker());
         match &self.secret {
@@ -121,10 +163,41 @@ impl Fleet {
                         INTERNAL_PORT,
                     )
                 };
-                Ok((self.peers().into_iter().map(address).collect(), secret.clone()))
+                let addresses = self.peers().into_iter().map(address).collect();
+                Ok(Access { addresses, secret: secret.clone(), trust })
             }
             _ => Err("no broker is ready yet".to_owned()),
         }
+    }
+
+    /// How far TLS and logins are on in every pod.
+    fn least_protection(&self, cluster: &KafkaCluster) -> Protection {
+        Protection::least(&self.objects.protections(cluster))
+    }
+
+    /// What a new pod runs. A switch doesn't go on while a Secret that it needs is missing.
+    fn next_protection(&self, cluster: &KafkaCluster) -> Protection {
+        let running = self.objects.protections(cluster);
+        let next = Protection::wanted(&cluster.spec).approach(&running);
+        match running.is_empty() || self.credentials.suffice_for(next) {
+            true => next,
+            false => Protection::least(&running),
+        }
+    }
+
+    /// The way in opens only once TLS and logins are as the spec wants them, and then stays open.
+    fn endpoints(&self, cluster: &KafkaCluster, next: Protection) -> BTreeMap<BrokerId, Endpoint> {
+        let is_open = self.objects.pods.values().any(|pod| Endpoint::of_pod(pod).is_some());
+        if !is_open && next != Protection::wanted(&cluster.spec) {
+            return BTreeMap::new();
+        }
+        let endpoint = |id: &BrokerId| {
+            // While a load balancer is on its way, a restart would gain nothing.
+            let kept = || Endpoint::of_pod(self.objects.pods.get(id)?);
+            let found = expose::endpoint(cluster, &self.objects, Some(*id)).or_else(kept);
+            Some((*id, found.filter(|_| cluster.spec.expose.is_some())?))
+        };
+        self.brokers.keys().filter_map(endpoint).collect()
     }
 
     /// Founding waits for every peer, so a leaving broker is one only if it may have data.
@@ -139,6 +212,7 @@ impl Fleet {
     /// What new pods are made from.
     pub fn blueprint<'a>(&self, context: &'a Context, cluster: &'a KafkaCluster) -> Blueprint<'a> {
         let named = Some(cluster.spec.image.clone()).filter(|image| !image.is_empty());
+        let protection = self.next_protection(cluster);
         Blueprint {
             cluster,
             defaults: &context.defaults,
@@ -147,6 +221,8 @@ impl Fleet {
             peers: self.peers(),
             cluster_id: self.objects.cluster_id().map(str::to_owned),
             ipv6: self.objects.is_ipv6(),
+            protection,
+            endpoints: self.endpoints(cluster, protection),
         }
     }
 
@@ -177,10 +253,16 @@ impl Fleet {
             if founding && !blueprint.joins_alike(pod) {
                 return true;
             }
+            // Even a leaving broker, which would hold up the switch for as long as it drains.
+            let lags = pod::protection_of(pod) != blueprint.protection;
+            if lags && broker.leaving != Some(Leaving::Stopping) {
+                return true;
+            }
             // No dynamic setting reaches a broker that refuses its file.
             let file = pod::config_of(pod);
             let differs = pod.annotations().get(names::REVISION) != Some(&revision)
                 || config::needs_restart(&file, &blueprint.cluster.spec.config, &dynamic)
+                || Endpoint::of_pod(pod).as_ref() != blueprint.endpoints.get(id)
                 || (is_failing && file != blueprint.config);
             differs && (is_failing || self.membership.staying.contains(id))
         });
@@ -217,7 +299,12 @@ impl Fleet {
         let ready = self.brokers.values().filter(|broker| broker.pod == PodState::Ready).count();
         let largest =
             self.objects.claims.values().filter_map(requested_size).max_by_key(|(_, bytes)| *bytes);
+        let outside = Vec::from_iter(expose::bootstrap_addresses(cluster, &self.objects));
+        let takes_tls = self.least_protection(cluster).tls != TlsStep::Off;
         KafkaClusterStatus {
+            external_bootstrap_servers: Some(outside.join(",")).filter(|list| !list.is_empty()),
+            ca_certificate: self.credentials.trust.clone().filter(|_| takes_tls),
+            users: self.credentials.users(cluster).into_iter().collect(),
             bootstrap_servers: Some(names::bootstrap_address(
                 cluster,
                 &context.defaults.cluster_domain,

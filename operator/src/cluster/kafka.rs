@@ -15,18 +15,19 @@ use evenkeel_wire::{
     client::{ClientConfig, Login},
     sasl::Mechanism,
     scram::Algorithm,
+    tls::ClientTls,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{
     facts::{Member, View},
+    names::PROPERTIES_KEY,
     objects::Kubernetes,
 };
 use crate::context::MANAGER;
 
 /// The user whose password is the cluster secret.
 const CLUSTER_USER: &str = "evenkeel-cluster";
-const PROPERTIES_KEY: &str = "client.properties";
 /// Secrets are not watched, since that would take a right to read them all.
 const REREAD_SECRET_AFTER: Duration = Duration::from_secs(10);
 
@@ -35,9 +36,17 @@ type Files = BTreeMap<String, ByteString>;
 #[derive(PartialEq)]
 enum Credentials {
     None,
-    ClusterSecret(String),
+    /// The cluster secret, and the CAs if the brokers are dialled by TLS.
+    ClusterSecret(String, Option<String>),
     /// A Secret's name, and its `client.properties` with the files that those name.
     Properties(String, Files),
+}
+
+/// The way to the brokers that the operator runs.
+pub struct Access {
+    pub addresses: Vec<String>,
+    pub secret: String,
+    pub trust: Option<String>,
 }
 
 /// An admin client that is kept for as long as its addresses and credentials stay the same.
@@ -49,12 +58,8 @@ pub struct Connector {
 
 impl Connector {
     /// For brokers that the operator runs.
-    pub fn with_secret(
-        &mut self,
-        addresses: Vec<String>,
-        secret: String,
-    ) -> Result<Arc<Admin>, String> {
-        self.connect(addresses, Credentials::ClusterSecret(secret))
+    pub fn with_secret(&mut self, access: Access) -> Result<Arc<Admin>, String> {
+        self.connect(access.addresses, Credentials::ClusterSecret(access.secret, access.trust))
     }
 
     /// For an attached cluster. The inner error says what is wrong with the user's Secret.
@@ -114,10 +119,12 @@ fn client_config(credentials: &Credentials) -> Result<ClientConfig, String> {
     let plain = ClientConfig { client_id: MANAGER.to_owned(), ..Default::default() };
     match credentials {
         Credentials::None => Ok(plain),
-        Credentials::ClusterSecret(secret) => {
+        Credentials::ClusterSecret(secret, trust) => {
+            let tls = trust.as_ref().map(|pem| ClientTls::from_ca_pem(pem.as_bytes()));
             let (mechanism, user) = (Mechanism::Scram(Algorithm::Sha256), CLUSTER_USER.to_owned());
             Ok(ClientConfig {
                 sasl: Some(Login { mechanism, user, password: secret.as_str().into() }),
+                tls: tls.transpose().map_err(|error| format!("the brokers' CAs: {error}"))?,
                 ..plain
             })
         }

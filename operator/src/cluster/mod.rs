@@ -2,9 +2,10 @@
 //!
 //! It makes the objects that are missing, lets [`crate::plan`] observe the brokers and move replicas,
 //! then restarts or removes brokers as that observation allows, and writes the status. The
-//! decisions are pure functions in `membership`, `roll`, `leave`, `config` and `status`.
+//! decisions are pure functions in `membership`, `roll`, `leave`, `config`, `security` and `status`.
 
 mod config;
+mod expose;
 mod facts;
 mod fleet;
 mod kafka;
@@ -16,6 +17,7 @@ mod pod;
 mod pod_state;
 mod provision;
 mod roll;
+mod security;
 mod status;
 mod template;
 mod tend;
@@ -34,7 +36,14 @@ use evenkeel_planner::{Health, Observed};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
 
-use self::{fleet::Fleet, kafka::Connector, objects::Kubernetes, pod_state::PodState, tend::Tend};
+use self::{
+    fleet::Fleet,
+    kafka::Connector,
+    objects::Kubernetes,
+    pod_state::PodState,
+    security::{LoginStep, Protection, Users},
+    tend::Tend,
+};
 use crate::{
     conditions::{Cause, Progress},
     context::Context,
@@ -56,6 +65,7 @@ pub struct Reconciler {
     connector: Connector,
     fleet: Fleet,
     tending: tend::Memory,
+    users: Users,
     /// With the generation, since an edit may be the cure and gets a new minute.
     unreachable_since: Option<(Instant, Option<i64>)>,
     failing_since: Option<Instant>,
@@ -162,7 +172,7 @@ impl Reconciler {
         }
         self.fleet.survey(cluster);
         let access = self.fleet.access(context, cluster);
-        Ok(access.and_then(|(addresses, secret)| self.connector.with_secret(addresses, secret)))
+        Ok(access.and_then(|access| self.connector.with_secret(access)))
     }
 
     /// What is known of pods and claims may be old or missing, so only the conditions change.
@@ -256,6 +266,7 @@ impl Reconciler {
             let view = kafka::view(admin, observed).await;
             if self.fleet.objects.cluster_id().is_none() {
                 self.fleet.dynamic.expire();
+                self.users = Users::default();
             }
             self.fleet.registered = view.brokers.keys().copied().collect();
             let changed = self
@@ -271,6 +282,7 @@ impl Reconciler {
                     &format!("Changed {} with no restart.", keys.join(", ")),
                 );
             }
+            self.apply_users(pass, admin).await;
             seen = Some((admin, view));
         }
         if let Some(why) = self.fleet.dynamic.refusal(cluster) {
@@ -291,7 +303,23 @@ impl Reconciler {
             self.plans.return_leaders();
         }
         pass.findings.extend(unready);
+        pass.findings.extend(expose::progress(&self.fleet.objects, Timestamp::now()));
         departures
+    }
+
+    /// Brokers keep users even while logins are off, so these are there before any is asked for.
+    async fn apply_users(&mut self, pass: &mut Pass<'_>, admin: &Admin) {
+        let Pass { context, cluster, .. } = *pass;
+        let mut steps = self.fleet.objects.protections(cluster);
+        steps.push(Protection::wanted(&cluster.spec));
+        if steps.iter().all(|step| step.login == LoginStep::Off) {
+            return;
+        }
+        let applied = self.users.apply(admin, cluster, &self.fleet.credentials.passwords).await;
+        for user in pass.note(applied.context("applying spec.users")).into_iter().flatten() {
+            let message = format!("User {user} has no password and no grants any more.");
+            context.events.normal(cluster, "UserRemoved", &message);
+        }
     }
 
     fn report_reach(&mut self, pass: &mut Pass<'_>, observed: &Result<Observed, String>) {

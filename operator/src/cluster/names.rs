@@ -7,11 +7,19 @@ use kube::ResourceExt;
 pub const CLIENT_PORT: i32 = 9092;
 pub const INTERNAL_PORT: i32 = 9093;
 pub const HTTP_PORT: i32 = 9094;
+pub const EXTERNAL_PORT: i32 = 9095;
 
 /// The broker's container.
 pub const CONTAINER: &str = "broker";
 /// The key of the cluster secret in its Secret.
 pub const SECRET_KEY: &str = "secret";
+/// The keys of a TLS Secret, as cert-manager names them.
+pub const CERTIFICATE_KEY: &str = "tls.crt";
+pub const PRIVATE_KEY: &str = "tls.key";
+pub const CA_KEY: &str = "ca.crt";
+/// The keys of a login's Secret.
+pub const PASSWORD_KEY: &str = "password";
+pub const PROPERTIES_KEY: &str = "client.properties";
 
 /// On pods and claims: the broker's id.
 pub const BROKER_LABEL: &str = "evenkeel.dev/broker";
@@ -28,6 +36,12 @@ pub const REVISION: &str = "evenkeel.dev/revision";
 pub const CONFIG: &str = "evenkeel.dev/config";
 /// On a pod: the name of the ConfigMap that it waits for.
 pub const CONFIG_MAP: &str = "evenkeel.dev/config-map";
+/// On a pod: the endpoint of its Service, if it listens for clients outside.
+pub const ENDPOINT: &str = "evenkeel.dev/endpoint";
+/// On such a pod, once it has a node: the address that it tells those clients.
+pub const EXTERNAL_ADDRESS: &str = "evenkeel.dev/external-address";
+/// On a pod: the versions of the Secrets that it mounts.
+pub const SECRETS_VERSION: &str = "evenkeel.dev/secrets-version";
 
 /// A broker's pod, and its claim.
 pub fn broker(cluster: &KafkaCluster, id: BrokerId) -> String {
@@ -44,10 +58,53 @@ pub fn secret(cluster: &KafkaCluster) -> String {
     format!("{}-cluster-secret", cluster.name_any())
 }
 
+/// The Secret that brokers read their certificate from. `NAME-tls` is left for the user's own.
+pub fn certificates(cluster: &KafkaCluster) -> String {
+    format!("{}-broker-certs", cluster.name_any())
+}
+
+/// The Secret with the operator's CA, which no pod mounts.
+pub fn authority(cluster: &KafkaCluster) -> String {
+    format!("{}-cluster-ca", cluster.name_any())
+}
+
+/// The Secret of the user `admin`.
+pub fn admin(cluster: &KafkaCluster) -> String {
+    format!("{}-admin", cluster.name_any())
+}
+
+/// The Secret of one of `spec.users`.
+pub fn user(cluster: &KafkaCluster, name: &str) -> String {
+    format!("{}-user-{name}", cluster.name_any())
+}
+
+/// The Service by which clients outside reach a broker, or with `None` any.
+pub fn external_service(cluster: &KafkaCluster, id: Option<BrokerId>) -> String {
+    format!("{}-external", id.map_or_else(|| cluster.name_any(), |id| broker(cluster, id)))
+}
+
+/// One broker's name in DNS.
+pub fn broker_host(cluster: &KafkaCluster, domain: &str, id: BrokerId) -> String {
+    let service = service_host(cluster, &headless_service(cluster), domain);
+    format!("{}.{service}", broker(cluster, id))
+}
+
 /// Where one broker listens on `port`.
 pub fn broker_address(cluster: &KafkaCluster, domain: &str, id: BrokerId, port: i32) -> String {
-    let service = service_host(cluster, &headless_service(cluster), domain);
-    format!("{}.{service}:{port}", broker(cluster, id))
+    format!("{}:{port}", broker_host(cluster, domain, id))
+}
+
+/// Every broker's name as one pattern, and the short names by which pods reach the cluster.
+pub fn other_hosts(cluster: &KafkaCluster, domain: &str) -> Vec<String> {
+    let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
+    vec![
+        format!("*.{}", service_host(cluster, &headless_service(cluster), domain)),
+        format!("{name}.{namespace}.svc"),
+        format!("{name}.{namespace}"),
+        name,
+        "localhost".to_owned(),
+        "127.0.0.1".to_owned(),
+    ]
 }
 
 /// What clients set `bootstrap.servers` to.

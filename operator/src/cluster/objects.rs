@@ -27,7 +27,9 @@ use serde_json::{Value, json};
 use super::{
     facts::{Broker, Brokers, ClaimState, Leaving},
     names,
+    pod::protection_of,
     pod_state::PodState,
+    security::Protection,
 };
 use crate::{
     context::MANAGER,
@@ -206,6 +208,12 @@ impl Objects {
             *votes.entry(id).or_default() += 1;
         }
         votes.into_iter().max_by_key(|(_, count)| *count).map(|(id, _)| id)
+    }
+
+    /// How far TLS and logins are on in each pod, even one that is stopping: it may still be dialled.
+    pub fn protections(&self, cluster: &KafkaCluster) -> Vec<Protection> {
+        let is_ours = |pod: &&Pod| ownership(cluster, pod.meta()) != Ownership::Predecessor;
+        self.pods.values().filter(is_ours).map(protection_of).collect()
     }
 
     /// The cluster secret, as brokers read it from their file.

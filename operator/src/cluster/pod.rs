@@ -16,8 +16,10 @@ use ring::digest;
 use serde_json::{Value, json};
 
 use super::{
-    names::{self, CLIENT_PORT, CONTAINER, HTTP_PORT, INTERNAL_PORT},
+    expose::{self, Endpoint},
+    names::{self, CLIENT_PORT, CONTAINER, EXTERNAL_PORT, HTTP_PORT, INTERNAL_PORT},
     objects::typed,
+    security::{Ladder, LoginStep, Protection, TlsStep},
     template::Template,
 };
 use crate::{context::Defaults, owned};
@@ -26,7 +28,11 @@ const USER: i64 = 65532;
 const DATA_DIR: &str = "/var/lib/evenkeel";
 const CONFIG_DIR: &str = "/etc/evenkeel/config";
 const SECRET_DIR: &str = "/etc/evenkeel/secret";
+const TLS_DIR: &str = "/etc/evenkeel/tls";
+const ADMIN_DIR: &str = "/etc/evenkeel/admin";
 const CONFIG_FILE: &str = "server.properties";
+/// A key of the pod's ConfigMap and a variable of its container, since it may depend on the node.
+const EXTERNAL_ADDRESS: &str = "KAFKA_EXTERNAL_ADDRESS";
 
 /// Everything that a cluster's pods are made from.
 pub struct Blueprint<'a> {
@@ -38,6 +44,9 @@ pub struct Blueprint<'a> {
     pub peers: Vec<BrokerId>,
     pub cluster_id: Option<String>,
     pub ipv6: bool,
+    pub protection: Protection,
+    /// The brokers that listen for clients outside.
+    pub endpoints: BTreeMap<BrokerId, Endpoint>,
 }
 
 impl Blueprint<'_> {
@@ -47,10 +56,16 @@ impl Blueprint<'_> {
         let name = names::broker(self.cluster, id);
         let config_map = format!("{name}-config-{nonce:08x}");
         let mut spec = self.base_spec(&name, &config_map);
-        spec.merge_from(template.pod.spec.unwrap_or_default());
-
-        let is_sidecar = !spec.containers.is_empty();
+        let users_spec = template.pod.spec.unwrap_or_default();
+        let is_sidecar = !users_spec.containers.is_empty();
         let mut broker = self.container(id, is_sidecar);
+        self.protect(&mut spec, &mut broker);
+        let endpoint = self.endpoints.get(&id);
+        if endpoint.is_some() {
+            self.expose(&mut broker, &config_map);
+        }
+
+        spec.merge_from(users_spec);
         broker.merge_from(template.broker);
         if is_sidecar {
             broker.restart_policy = Some("Always".to_owned());
@@ -64,6 +79,8 @@ impl Blueprint<'_> {
             BTreeMap::from([("app.kubernetes.io/name".to_owned(), "evenkeel-broker".to_owned())]);
         labels.extend(users.labels.into_iter().flatten().chain(broker_labels(self.cluster, id)));
         let mut annotations = users.annotations.unwrap_or_default();
+        annotations.retain(|key, _| key != names::ENDPOINT && key != names::EXTERNAL_ADDRESS);
+        annotations.extend(endpoint.map(|endpoint| (names::ENDPOINT.into(), endpoint.0.clone())));
         annotations.extend([
             (names::REVISION.to_owned(), self.revision()),
             (names::CONFIG.to_owned(), json!(self.config).to_string()),
@@ -104,8 +121,51 @@ impl Blueprint<'_> {
         names::broker_address(self.cluster, &self.defaults.cluster_domain, id, port)
     }
 
+    fn any_address(&self) -> &'static str {
+        if self.ipv6 { "[::]" } else { "0.0.0.0" }
+    }
+
+    /// Adds the flags of TLS and logins, and mounts their Secrets.
+    fn protect(&self, spec: &mut PodSpec, broker: &mut Container) {
+        let mut add = |volume: &str, path: &str, secret: String, args: &[String]| {
+            let secret = json!({"secretName": secret, "defaultMode": 0o440});
+            let mount = json!({"name": volume, "mountPath": path, "readOnly": true});
+            spec.volumes
+                .get_or_insert_default()
+                .push(typed(json!({"name": volume, "secret": secret})));
+            broker.volume_mounts.get_or_insert_default().push(typed(mount));
+            broker.args.get_or_insert_default().extend_from_slice(args);
+        };
+        let Protection { tls, login } = self.protection;
+        if tls != TlsStep::Off {
+            let args = [
+                tls.arg(),
+                format!("--tls-cert={TLS_DIR}/{}", names::CERTIFICATE_KEY),
+                format!("--tls-key={TLS_DIR}/{}", names::PRIVATE_KEY),
+                format!("--tls-ca={TLS_DIR}/{}", names::CA_KEY),
+            ];
+            add("evenkeel-tls", TLS_DIR, names::certificates(self.cluster), &args);
+        }
+        if login != LoginStep::Off {
+            let file = format!("--admin-password-file={ADMIN_DIR}/{}", names::PASSWORD_KEY);
+            add("evenkeel-admin", ADMIN_DIR, names::admin(self.cluster), &[login.arg(), file]);
+        }
+    }
+
+    /// Adds the listener for clients outside.
+    fn expose(&self, broker: &mut Container, config_map: &str) {
+        broker.args.get_or_insert_default().extend([
+            format!("--external-listen={}:{EXTERNAL_PORT}", self.any_address()),
+            format!("--external-advertise=$({EXTERNAL_ADDRESS})"),
+        ]);
+        let port = json!({"name": expose::PORT_NAME, "containerPort": EXTERNAL_PORT});
+        broker.ports.get_or_insert_default().push(typed(port));
+        let source = json!({"configMapKeyRef": {"name": config_map, "key": EXTERNAL_ADDRESS}});
+        broker.env = typed(json!([{"name": EXTERNAL_ADDRESS, "valueFrom": source}]));
+    }
+
     fn container(&self, id: BrokerId, is_sidecar: bool) -> Container {
-        let any = if self.ipv6 { "[::]" } else { "0.0.0.0" };
+        let any = self.any_address();
         let mut args = vec![
             format!("--node-id={id}"),
             format!("--data-dir={DATA_DIR}"),
@@ -209,6 +269,12 @@ pub fn broker_container(pod: &Pod) -> Option<&Container> {
         .find(|c| c.name == CONTAINER)
 }
 
+/// How far TLS and logins are on in a pod.
+pub fn protection_of(pod: &Pod) -> Protection {
+    let args = broker_container(pod).and_then(|container| container.args.as_deref());
+    Protection::in_args(args.unwrap_or_default())
+}
+
 /// The settings that a pod was made with.
 pub fn config_of(pod: &Pod) -> Config {
     let annotation = pod.annotations().get(names::CONFIG);
@@ -232,13 +298,15 @@ pub fn config_map(
         .chain(ours)
         .map(|(key, value)| format!("{}={}\n", escape(key), escape(value)))
         .collect();
+    let address = pod.annotations().get(names::EXTERNAL_ADDRESS);
+    let address = address.map(|address| (EXTERNAL_ADDRESS.to_owned(), address.clone()));
     ConfigMap {
         metadata: ObjectMeta {
             owner_references: Some(pod.owner_ref(&()).into_iter().collect()),
             ..owned::metadata(cluster, name)
         },
         immutable: Some(true),
-        data: Some([(CONFIG_FILE.to_owned(), file)].into()),
+        data: Some([(CONFIG_FILE.to_owned(), file)].into_iter().chain(address).collect()),
         binary_data: None,
     }
 }
@@ -260,6 +328,8 @@ mod tests {
             peers,
             cluster_id: None,
             ipv6: false,
+            protection: Protection::wanted(&cluster.spec),
+            endpoints: BTreeMap::new(),
         })
     }
 
@@ -289,6 +359,16 @@ mod tests {
             .unwrap();
         assert_eq!((spec.containers.len(), spec.init_containers), (1, None));
         assert!(spec.containers[0].env.is_some() && spec.containers[0].command.is_some());
+    }
+
+    #[test]
+    fn a_pod_tells_how_far_tls_and_logins_are_on_in_it() {
+        let found = |spec| protection_of(&pod(spec));
+        assert_eq!(found("tls: {enabled: false, secretName: x}"), Protection::default());
+        assert_eq!(
+            found("{tls: {enabled: true, allowPlaintext: true}, auth: SCRAM}"),
+            Protection { tls: TlsStep::Dial, login: LoginStep::Require }
+        );
     }
 
     #[test]

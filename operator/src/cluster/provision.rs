@@ -14,6 +14,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
 use super::{
+    expose::{self, Endpoint},
     facts::{Brokers, ClaimState, Leaving},
     membership::Membership,
     names::{self, CLIENT_PORT, HTTP_PORT, INTERNAL_PORT},
@@ -39,6 +40,12 @@ impl<'a> Provision<'a> {
         self.kubernetes.cluster
     }
 
+    pub fn waiting_for_predecessor(name: &str) -> Progress {
+        let message =
+            format!("Waiting for Kubernetes to delete {name}, of the last cluster of this name.");
+        Progress::Progressing(Cause::new("Starting", message))
+    }
+
     /// Makes what all brokers share, and returns whether pods can be made.
     ///
     /// A Secret that was deleted is put back as `known_secret`, since running brokers still use that.
@@ -53,11 +60,8 @@ impl<'a> Provision<'a> {
             .chain(objects.services.iter().map(Resource::meta))
             .chain(objects.secret.iter().map(Resource::meta));
         if let Some(old) = needed.find(|meta| ownership(cluster, meta) == Ownership::Predecessor) {
-            let name = old.name.as_deref().unwrap_or_default();
-            let message = format!(
-                "Waiting for Kubernetes to delete {name}, of the last cluster of this name."
-            );
-            self.obstacles.push(Progress::Progressing(Cause::new("Starting", message)));
+            self.obstacles
+                .push(Self::waiting_for_predecessor(old.name.as_deref().unwrap_or_default()));
             return Ok(false);
         }
         if objects.secret.is_none() {
@@ -144,7 +148,7 @@ impl<'a> Provision<'a> {
         Ok(())
     }
 
-    /// Once a pod has a node its rack is known, and it gets the ConfigMap that it is waiting for.
+    /// Once a pod has a node its rack and address are known, and it gets the ConfigMap that it is waiting for.
     async fn maintain_pod(&mut self, objects: &mut Objects, id: BrokerId) -> anyhow::Result<()> {
         let (Some(pod), Some(claim)) = (objects.pods.get_mut(&id), objects.claims.get_mut(&id))
         else {
@@ -155,21 +159,26 @@ impl<'a> Provision<'a> {
             .annotations()
             .get(names::CONFIG_MAP)
             .filter(|name| !objects.config_maps.contains(*name));
-        let (Some(name), Some(node)) = (missing, node_of(pod)) else { return Ok(()) };
-        let rack = self.rack_of(node).await?;
+        let (Some(name), Some(node)) = (missing.cloned(), node_of(pod)) else { return Ok(()) };
+        let found = Api::<Node>::all(self.kubernetes.client.clone()).get_opt(node).await;
+        let found = found.with_context(|| format!("reading node {node}"))?;
+        let rack = self.rack_of(node, found.as_ref());
+        if let Some(endpoint) = Endpoint::of_pod(pod) {
+            let address =
+                endpoint.address(found.as_ref().and_then(expose::node_host).unwrap_or(node));
+            self.kubernetes.annotate(pod, names::EXTERNAL_ADDRESS, Some(&address)).await?;
+        }
         // First, so that a claim without this mark is known to be blank.
         self.kubernetes
             .annotate(claim, names::RACK, Some(rack.as_deref().unwrap_or_default()))
             .await?;
-        let config_map = pod::config_map(self.cluster(), pod, name.clone(), rack.as_deref());
+        let config_map = pod::config_map(self.cluster(), pod, name, rack.as_deref());
         objects.config_maps.extend(self.create(&config_map).await?.map(|made| made.name_any()));
         Ok(())
     }
 
-    async fn rack_of(&self, node: &str) -> anyhow::Result<Option<String>> {
-        let Some(label) = self.cluster().spec.effective_rack_label() else { return Ok(None) };
-        let found = Api::<Node>::all(self.kubernetes.client.clone()).get_metadata_opt(node).await;
-        let found = found.with_context(|| format!("reading the labels of node {node}"))?;
+    fn rack_of(&self, node: &str, found: Option<&Node>) -> Option<String> {
+        let label = self.cluster().spec.effective_rack_label()?;
         let rack = found
             .and_then(|node| node.labels().get(label).cloned())
             .filter(|rack| !rack.is_empty());
@@ -177,7 +186,7 @@ impl<'a> Provision<'a> {
             let message = format!("Node {node} has no label {label}, so its brokers have no rack.");
             self.events.warning(self.cluster(), "NoRack", &message);
         }
-        Ok(rack)
+        rack
     }
 
     /// Follows `deleteClaims` and `size`.
@@ -233,7 +242,7 @@ impl<'a> Provision<'a> {
     }
 
     /// Takes up what was made for a cluster of this name, and has no owner now.
-    async fn adopt<K: Kind>(&self, object: &mut K) -> anyhow::Result<()> {
+    pub async fn adopt<K: Kind>(&self, object: &mut K) -> anyhow::Result<()> {
         if ownership(self.cluster(), object.meta()) != Ownership::Orphan {
             return Ok(());
         }

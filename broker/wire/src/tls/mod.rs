@@ -12,6 +12,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Stream;
 pub use chain::Chain;
+pub use check::check_certificate;
 use reload::Reloading;
 use signing::presenting;
 use store::{Certificates, Identity};
@@ -19,6 +20,7 @@ pub(crate) use verify::Checks;
 use verify::Verifier;
 
 mod chain;
+mod check;
 mod der;
 mod jks;
 mod pbe;

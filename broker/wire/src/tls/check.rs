@@ -1,0 +1,50 @@
+//! Tries a server's certificate out before any listener presents it.
+
+use std::time::Duration;
+
+use rustls::client::danger::ServerCertVerifier;
+use rustls::pki_types::{ServerName, UnixTime};
+use rustls::{CertificateError, Error};
+
+use super::store::{self, Identity};
+use super::verify::{Checks, Verifier};
+use super::{TlsError, presenting};
+
+/// Whether a client that trusts `authorities` and dials each of `hosts` would accept a server with
+/// this chain and key, at `unix_seconds`. All three are PEM.
+pub fn check_certificate(
+    chain: &[u8],
+    key: &[u8],
+    authorities: &[u8],
+    hosts: &[String],
+    unix_seconds: u64,
+) -> Result<(), TlsError> {
+    let chain = store::pem_certificates(chain)?;
+    presenting(Identity { chain: chain.clone(), key: store::pem_key(key, None)? })?;
+    let trusted = store::pem_certificates(authorities)?;
+    let now = UnixTime::since_unix_epoch(Duration::from_secs(unix_seconds));
+    let verify = |verifier: &Verifier, host: &str| {
+        let name = ServerName::try_from(host)
+            .map_err(|_| TlsError::new(format!("{host} is no valid host name")))?;
+        let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
+        verified.map(drop).map_err(|error| explain(error, host))
+    };
+    verify(&Verifier::new(trusted.clone(), Checks::Issuer)?, "unchecked")?;
+    let by_name = Verifier::new(trusted, Checks::IssuerAndName)?;
+    hosts.iter().try_for_each(|host| verify(&by_name, host))
+}
+
+/// rustls's own words hold the present time, so they would differ on every check.
+fn explain(error: Error, host: &str) -> TlsError {
+    use CertificateError::*;
+    let Error::InvalidCertificate(fault) = &error else { return TlsError::new(error) };
+    TlsError::new(match fault {
+        Expired | ExpiredContext { .. } => "the certificate has expired".to_owned(),
+        NotValidYet | NotValidYetContext { .. } => "the certificate is not valid yet".to_owned(),
+        UnknownIssuer | BadSignature => "none of the CAs has signed the certificate".to_owned(),
+        NotValidForName | NotValidForNameContext { .. } => {
+            format!("the certificate does not cover {host}")
+        }
+        _ => error.to_string(),
+    })
+}

@@ -1,0 +1,88 @@
+//! Who may reach a KafkaCluster, how, and from where.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema;
+
+/// TLS on every listener.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// Whether it is on. It has no default, so that naming a Secret never leaves it off unnoticed.
+    pub enabled: bool,
+
+    /// A Secret in this namespace with tls.crt, tls.key and ca.crt, as cert-manager writes it. Empty
+    /// means a certificate from a CA of the operator's. Either is renewed with no restart.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253), regex(pattern = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub secret_name: String,
+
+    /// Serve plaintext clients too, on the same ports, while they move to TLS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_plaintext: bool,
+}
+
+/// How clients log in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Auth {
+    None,
+    #[serde(rename = "SCRAM")]
+    Scram,
+}
+
+/// A login, and all that it may do. A trailing * makes a name a prefix.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    /// The user's name. Its password and client.properties are in Secret CLUSTER-user-NAME.
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self != 'admin' && self != 'evenkeel-cluster'",
+        "message": "admin and evenkeel-cluster are built in; choose another name",
+    }]))]
+    pub name: String,
+
+    /// Topics that it may write to, and create.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::topic_patterns")]
+    pub write: Vec<String>,
+
+    /// Topics that it may read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::topic_patterns")]
+    pub read: Vec<String>,
+
+    /// Consumer groups that it may join, and commit offsets in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::id_patterns")]
+    pub groups: Vec<String>,
+
+    /// The values of transactional.id that it may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::id_patterns")]
+    pub transactional_ids: Vec<String>,
+}
+
+/// A way in from outside the pod network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Expose {
+    /// The type of the Services: one for each broker, and one to bootstrap from.
+    #[serde(rename = "type")]
+    pub service_type: ServiceType,
+
+    /// Annotations for those Services, such as a cloud's load balancer settings.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// The kinds of Service that reach outside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    NodePort,
+    LoadBalancer,
+}

@@ -1,0 +1,241 @@
+//! The way in from outside the pod network: a Service for each broker, and one to bootstrap from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context as _;
+use evenkeel_crds::{Expose, KafkaCluster, ServiceType};
+use evenkeel_planner::BrokerId;
+use k8s_openapi::{
+    api::core::v1::{Node, Pod, Service},
+    jiff::{SignedDuration, Timestamp},
+};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    names::{self, CLIENT_PORT},
+    objects::{Objects, describe, typed},
+    pod::broker_labels,
+    provision::Provision,
+};
+use crate::{
+    conditions::{Cause, Progress},
+    owned,
+};
+
+/// The name of the port in pods and Services. A pod that lacks it gets no traffic from outside.
+pub const PORT_NAME: &str = "kafka-external";
+
+/// On a Service: the keys that came from `expose.annotations`, so that a removed one can be told
+/// from those that controllers add.
+const USERS_KEYS: &str = "evenkeel.dev/annotations";
+
+/// How long a cloud may take to make a load balancer.
+const PROVISIONING: SignedDuration = SignedDuration::from_mins(5);
+
+/// Stands for the address of a pod's node, until the pod has one.
+const NODE: &str = "{node}";
+
+/// Where a Service is reached from outside, as `HOST:PORT`. The host may be [`NODE`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint(pub String);
+
+impl Endpoint {
+    /// `None` until a load balancer has its address.
+    fn of(service: &Service) -> Option<Self> {
+        let spec = service.spec.as_ref()?;
+        let port = spec.ports.as_ref()?.first()?;
+        if spec.type_.as_deref() == Some("NodePort") {
+            return Some(Self(format!("{NODE}:{}", port.node_port?)));
+        }
+        let ingress = service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?;
+        let host = ingress.hostname.as_ref().or(ingress.ip.as_ref())?;
+        Some(Self(format!("{}:{}", bracketed(host), port.port)))
+    }
+
+    /// The one that a pod was made for.
+    pub fn of_pod(pod: &Pod) -> Option<Self> {
+        pod.annotations().get(names::ENDPOINT).cloned().map(Self)
+    }
+
+    /// Its address for a broker on a node with this host.
+    pub fn address(&self, node: &str) -> String {
+        self.0.replace(NODE, &bracketed(node))
+    }
+}
+
+fn bracketed(host: &str) -> String {
+    if host.contains(':') { format!("[{host}]") } else { host.to_owned() }
+}
+
+/// The host of `HOST:PORT`.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
+/// The address of a node that reaches furthest.
+pub fn node_host(node: &Node) -> Option<&str> {
+    let addresses = node.status.as_ref()?.addresses.as_ref()?;
+    let mut kinds = ["ExternalDNS", "ExternalIP", "InternalIP", "InternalDNS", "Hostname"].iter();
+    let best = kinds.find_map(|kind| addresses.iter().find(|address| address.type_ == *kind));
+    best.map(|address| address.address.as_str())
+}
+
+/// The endpoint of broker `id`'s Service, or with `None` of the bootstrap Service.
+pub fn endpoint(
+    cluster: &KafkaCluster,
+    objects: &Objects,
+    id: Option<BrokerId>,
+) -> Option<Endpoint> {
+    cluster.spec.expose.as_ref()?;
+    let name = names::external_service(cluster, id);
+    Endpoint::of(objects.services.iter().find(|service| service.name_any() == name)?)
+}
+
+/// The addresses that brokers tell clients outside.
+pub fn advertised(objects: &Objects) -> impl Iterator<Item = &String> {
+    objects.pods.values().filter_map(|pod| pod.annotations().get(names::EXTERNAL_ADDRESS))
+}
+
+/// What clients outside bootstrap from. A node port is given on each node that has a broker.
+pub fn bootstrap_addresses(cluster: &KafkaCluster, objects: &Objects) -> BTreeSet<String> {
+    let Some(endpoint) = endpoint(cluster, objects, None) else { return BTreeSet::new() };
+    advertised(objects).map(|address| endpoint.address(host_of(address))).collect()
+}
+
+/// Makes the Services of `brokers` match the spec, and deletes the others.
+pub async fn provide(
+    provision: &mut Provision<'_>,
+    services: &mut Vec<Service>,
+    brokers: &BTreeSet<BrokerId>,
+) -> anyhow::Result<()> {
+    let (kubernetes, cluster) = (provision.kubernetes, provision.kubernetes.cluster);
+    let wanted: Vec<_> = match &cluster.spec.expose {
+        Some(expose) => brokers
+            .iter()
+            .copied()
+            .map(Some)
+            .chain([None])
+            .map(|id| service(cluster, expose, id))
+            .collect(),
+        None => Vec::new(),
+    };
+    let is_unwanted = |found: &mut Service| {
+        found.annotations().contains_key(USERS_KEYS)
+            && !wanted.iter().any(|service| service.name_any() == found.name_any())
+    };
+    for service in services.extract_if(.., is_unwanted).collect::<Vec<_>>() {
+        kubernetes.delete(&service).await?;
+    }
+    for wanted in wanted {
+        let name = wanted.name_any();
+        let Some(found) = services.iter_mut().find(|found| found.name_any() == name) else {
+            services.extend(provision.create(&wanted).await?);
+            continue;
+        };
+        provision.adopt(found).await?;
+        let Some(patch) = patch(found, &wanted) else { continue };
+        match kubernetes.patch(found, patch).await {
+            Err(kube::Error::Api(status)) if status.is_invalid() || status.is_forbidden() => {
+                let message = format!(
+                    "Kubernetes refuses to change Service {name}; correct spec.expose. {}",
+                    status.message
+                );
+                provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+            }
+            other => other.with_context(|| format!("updating {}", describe(&wanted)))?,
+        }
+    }
+    Ok(())
+}
+
+/// What to report while a Service waits for its load balancer.
+pub fn progress(objects: &Objects, now: Timestamp) -> Option<Progress> {
+    let pending = objects.services.iter().find(|service| {
+        service.annotations().contains_key(USERS_KEYS) && Endpoint::of(service).is_none()
+    })?;
+    let name = pending.name_any();
+    let message = format!(
+        "Service {name} has no address yet; see `kubectl describe service {name}`. Without load \
+         balancers, use spec.expose.type NodePort."
+    );
+    let is_late = pending.creation_timestamp().is_some_and(|made| now > made.0 + PROVISIONING);
+    Some(match is_late {
+        true => Progress::Stalled(Cause::new("NoExternalAddress", message)),
+        false => Progress::Progressing(Cause::new("Exposing", message)),
+    })
+}
+
+fn service(cluster: &KafkaCluster, expose: &Expose, id: Option<BrokerId>) -> Service {
+    let mut metadata = owned::metadata(cluster, names::external_service(cluster, id));
+    let mut annotations = expose.annotations.clone();
+    let keys: Vec<_> = expose.annotations.keys().map(String::as_str).collect();
+    annotations.insert(USERS_KEYS.to_owned(), keys.join(","));
+    metadata.annotations = Some(annotations);
+    let selector =
+        id.map_or_else(|| owned::labels(&cluster.name_any()), |id| broker_labels(cluster, id));
+    // A broker's node port is dialled on its own node, so the client's address need not be hidden.
+    let is_local = id.is_some() && expose.service_type == ServiceType::NodePort;
+    typed(json!({
+        "metadata": metadata,
+        "spec": {
+            "type": expose.service_type,
+            "selector": selector,
+            "externalTrafficPolicy": if is_local { "Local" } else { "Cluster" },
+            // A broker may lead some partitions while it still catches up on others.
+            "publishNotReadyAddresses": id.is_some(),
+            "ports": [{"name": PORT_NAME, "port": CLIENT_PORT, "targetPort": PORT_NAME}],
+        },
+    }))
+}
+
+/// The merge patch that makes `found` as wanted, and keeps its node port and others' annotations.
+fn patch(found: &Service, wanted: &Service) -> Option<Value> {
+    let earlier = found.annotations().get(USERS_KEYS).into_iter().flat_map(|keys| keys.split(','));
+    let mut annotations: BTreeMap<_, _> = earlier.map(|key| (key, None)).collect();
+    annotations.extend(wanted.annotations().iter().map(|(key, value)| (&**key, Some(value))));
+    annotations.retain(|key, value| found.annotations().get(*key) != *value);
+    let routing = |service: &Service| {
+        let spec = service.spec.clone().unwrap_or_default();
+        json!({"type": spec.type_, "externalTrafficPolicy": spec.external_traffic_policy})
+    };
+    (!annotations.is_empty() || routing(found) != routing(wanted))
+        .then(|| json!({"metadata": {"annotations": annotations}, "spec": routing(wanted)}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn service_for(expose: &str) -> Service {
+        let cluster = KafkaCluster::new("demo", Default::default());
+        service(&cluster, &evenkeel_crds::yaml::from_str(expose).unwrap(), Some(0))
+    }
+
+    #[test]
+    fn an_annotation_that_left_the_spec_goes_and_a_controllers_stays() {
+        let mut found = service_for("annotations: {old: a, same: b}");
+        found.annotations_mut().insert("cloud".into(), "c".into());
+        assert_eq!(patch(&found, &service_for("annotations: {old: a, same: b}")), None);
+        let patch = patch(&found, &service_for("annotations: {same: b}")).unwrap();
+        assert_eq!(patch["metadata"]["annotations"], json!({"old": null, USERS_KEYS: "same"}));
+    }
+
+    #[test]
+    fn a_load_balancer_has_no_endpoint_until_it_has_an_address() {
+        let mut service = service_for("type: LoadBalancer");
+        assert_eq!(Endpoint::of(&service), None);
+        service.status = typed(json!({"loadBalancer": {"ingress": [{"ip": "fd00::1"}]}}));
+        let address = Endpoint::of(&service).unwrap().address("unused");
+        assert_eq!((&*address, host_of(&address)), ("[fd00::1]:9092", "fd00::1"));
+    }
+
+    #[test]
+    fn a_nodes_public_address_comes_before_its_private_one() {
+        let node: Node = typed(json!({"status": {"addresses": [
+            {"type": "InternalIP", "address": "10.0.0.1"},
+            {"type": "ExternalIP", "address": "192.0.2.1"},
+        ]}}));
+        assert_eq!(node_host(&node), Some("192.0.2.1"));
+    }
+}

@@ -1,0 +1,92 @@
+//! Keeps the Secret of each login, with a `client.properties` that works as it is.
+
+use k8s_openapi::api::core::v1::Secret;
+use rand::distr::{Alphanumeric, SampleString};
+
+use super::secrets::{OwnSecret, text};
+use crate::{
+    cluster::{
+        names::{CA_KEY, PASSWORD_KEY, PROPERTIES_KEY},
+        provision::Provision,
+    },
+    conditions::{Cause, Progress},
+};
+
+/// Over 190 bits, of characters that need quoting nowhere.
+const PASSWORD_LENGTH: usize = 32;
+
+/// What every client needs besides its login.
+#[derive(Clone, Copy)]
+pub struct Connection<'a> {
+    pub bootstrap: &'a str,
+    /// The CAs, if clients are to use TLS.
+    pub trust: Option<&'a str>,
+}
+
+/// Returns the Secret `name`, unless something stands in its way. A password that is there stays.
+pub async fn provide(
+    provision: &mut Provision<'_>,
+    name: String,
+    user: &str,
+    connection: Connection<'_>,
+) -> anyhow::Result<Option<Secret>> {
+    let Some(own) = OwnSecret::open(provision, name.clone()).await? else { return Ok(None) };
+    let stored = own.stored().map(|secret| text(secret, PASSWORD_KEY));
+    let password = stored
+        .filter(|password| !password.is_empty())
+        .unwrap_or_else(|| Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH));
+    if !password.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte)) {
+        let message = format!(
+            "The password in Secret {name} may hold only ASCII without spaces, line breaks, \
+             quotes and backslashes. Correct it, or delete the Secret for a new one."
+        );
+        provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+        return Ok(None);
+    }
+    let mut keys = vec![
+        (PROPERTIES_KEY, client_properties(user, &password, connection)),
+        ("username", user.to_owned()),
+        (PASSWORD_KEY, password),
+    ];
+    keys.extend(connection.trust.map(|trust| (CA_KEY, trust.to_owned())));
+    own.write(provision, keys).await
+}
+
+/// It names no file, so it works wherever it is mounted or copied.
+fn client_properties(user: &str, password: &str, connection: Connection) -> String {
+    let Connection { bootstrap, trust } = connection;
+    let protocol = if trust.is_some() { "SASL_SSL" } else { "SASL_PLAINTEXT" };
+    let trust = trust.map(|pem| {
+        let pem = pem.replace('\n', "\\n");
+        format!("ssl.truststore.type=PEM\nssl.truststore.certificates={pem}\n")
+    });
+    format!(
+        "bootstrap.servers={bootstrap}\n\
+         security.protocol={protocol}\n\
+         sasl.mechanism=SCRAM-SHA-512\n\
+         sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+         username=\"{user}\" password=\"{password}\";\n{}",
+        trust.unwrap_or_default()
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_wire::client::ClientConfig;
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+    use crate::cluster::security::certificates::authority;
+
+    #[test]
+    fn the_file_gives_a_client_its_login_and_its_trust() {
+        let ca = authority("demo", None, Timestamp::now()).unwrap();
+        for trust in [None, Some(ca.trust.as_str())] {
+            let file = client_properties("shop", "a=b;#c", Connection { bootstrap: "k:1", trust });
+            let config = ClientConfig::from_properties(file, |_| unreachable!()).unwrap();
+            let login = config.sasl.unwrap();
+            assert_eq!((&*login.user, login.password.expose()), ("shop", "a=b;#c"));
+            assert_eq!(config.tls.is_some(), trust.is_some());
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! TLS, logins and users: the Secrets behind them, and how far they can be on.
+
+mod certificates;
+mod logins;
+mod secrets;
+mod steps;
+mod tls;
+mod users;
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use evenkeel_crds::KafkaCluster;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use self::{
+    logins::Connection,
+    users::{Password, Passwords},
+};
+pub use self::{
+    steps::{Ladder, LoginStep, Protection, TlsStep},
+    tls::Hosts,
+    users::Users,
+};
+use super::{names, provision::Provision};
+use crate::conditions::Progress;
+
+/// Secrets are not watched, so this is how long a renewed certificate or a new password may wait.
+const REREAD_AFTER: Duration = Duration::from_secs(10);
+const REREAD_WHILE_BLOCKED: Duration = Duration::from_secs(2);
+
+/// The cluster's Secrets, as last read or written.
+#[derive(Default)]
+pub struct Credentials {
+    /// The CAs of the brokers' certificate, if there is one to mount.
+    pub trust: Option<String>,
+    pub passwords: Passwords,
+    /// Changes whenever a Secret that pods mount does.
+    pub mounted_version: String,
+    has_admin: bool,
+    /// The users that may have a Secret. `None` until the status has been consulted.
+    users: Option<BTreeSet<String>>,
+    obstacles: Vec<Progress>,
+    read: Option<(Instant, Option<i64>, Hosts)>,
+}
+
+impl Credentials {
+    /// Whether the Secrets are due to be read again.
+    pub fn are_stale(&self) -> bool {
+        let lifetime = if self.obstacles.is_empty() { REREAD_AFTER } else { REREAD_WHILE_BLOCKED };
+        self.read.as_ref().is_some_and(|(at, ..)| at.elapsed() >= lifetime)
+    }
+
+    /// Makes and renews the Secrets that the spec, or a pod among `running`, needs.
+    pub async fn provide(
+        &mut self,
+        provision: &mut Provision<'_>,
+        running: &[Protection],
+        hosts: Hosts,
+        bootstrap: &str,
+    ) -> anyhow::Result<()> {
+        let cluster = provision.kubernetes.cluster;
+        let generation = cluster.metadata.generation;
+        let is_same = |(_, then, covered): &(_, _, _)| (*then, covered) == (generation, &hosts);
+        if self.are_stale() || !self.read.as_ref().is_some_and(is_same) {
+            self.read = None;
+            let mut round = Provision { obstacles: Vec::new(), ..*provision };
+            let has_secrets = self.write(&mut round, running, &hosts, bootstrap).await?;
+            self.obstacles = round.obstacles;
+            self.read = has_secrets.then(|| (Instant::now(), generation, hosts));
+        }
+        provision.obstacles.extend(self.obstacles.iter().cloned());
+        Ok(())
+    }
+
+    /// Returns whether any Secret is in use.
+    async fn write(
+        &mut self,
+        provision: &mut Provision<'_>,
+        running: &[Protection],
+        hosts: &Hosts,
+        bootstrap: &str,
+    ) -> anyhow::Result<bool> {
+        let cluster = provision.kubernetes.cluster;
+        let wanted = Protection::wanted(&cluster.spec);
+        let runs_tls = running.iter().any(|pod| pod.tls != TlsStep::Off);
+        let needs_tls = runs_tls || wanted.tls != TlsStep::Off;
+        let needs_admin = running.iter().chain([&wanted]).any(|pod| pod.login != LoginStep::Off);
+
+        let certificates = match needs_tls {
+            true => tls::provide(provision, hosts, runs_tls).await?,
+            false => None,
+        };
+        self.trust = certificates.as_ref().map(tls::trust_in);
+        // A file that said plaintext, for want of a CA, would have clients send records in the clear.
+        let trust = self.trust.clone().filter(|_| wanted.tls != TlsStep::Off);
+        let connection = (trust.is_some() || wanted.tls == TlsStep::Off)
+            .then_some(Connection { bootstrap, trust: trust.as_deref() });
+        let admin = match connection.filter(|_| needs_admin) {
+            Some(connection) => {
+                logins::provide(provision, names::admin(cluster), "admin", connection).await?
+            }
+            None => None,
+        };
+        self.has_admin = admin.is_some();
+        let mounted = certificates.iter().chain(&admin).filter_map(Secret::resource_version);
+        self.mounted_version = mounted.collect::<Vec<_>>().join(",");
+        self.write_users(provision, connection).await?;
+        Ok(needs_tls || needs_admin)
+    }
+
+    async fn write_users(
+        &mut self,
+        provision: &mut Provision<'_>,
+        connection: Option<Connection<'_>>,
+    ) -> anyhow::Result<()> {
+        let cluster = provision.kubernetes.cluster;
+        let wanted: BTreeSet<_> = cluster.spec.users.iter().map(|user| user.name.clone()).collect();
+        self.passwords.retain(|user, _| wanted.contains(user));
+        for gone in self.users(cluster).difference(&wanted) {
+            secrets::delete(provision, &names::user(cluster, gone)).await?;
+        }
+        self.users = Some(wanted.clone());
+        let Some(connection) = connection else { return Ok(()) };
+        for user in wanted {
+            let name = names::user(cluster, &user);
+            if let Some(secret) = logins::provide(provision, name, &user, connection).await? {
+                let text = secrets::text(&secret, names::PASSWORD_KEY);
+                let salt = secret.uid().unwrap_or_default();
+                self.passwords.insert(user, Password { text, salt });
+            }
+        }
+        Ok(())
+    }
+
+    /// The users that may have a Secret.
+    pub fn users(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
+        let recorded = || cluster.status.iter().flat_map(|status| status.users.clone()).collect();
+        self.users.clone().unwrap_or_else(recorded)
+    }
+
+    /// Whether the Secrets are there that a pod with `protection` mounts.
+    pub fn suffice_for(&self, protection: Protection) -> bool {
+        (protection.tls == TlsStep::Off || self.trust.is_some())
+            && (protection.login == LoginStep::Off || self.has_admin)
+    }
+}

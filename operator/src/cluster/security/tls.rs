@@ -1,0 +1,142 @@
+//! Keeps the Secret that brokers read their certificate from.
+//!
+//! It is the operator's even when the certificate is the user's, so that a broken renewal never
+//! reaches a broker, and a new CA is trusted everywhere before it is presented anywhere.
+
+use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use kube::ResourceExt;
+
+use super::{
+    certificates::{self, Bundle, Mounted, certificates_in},
+    secrets::{self, OwnSecret, text},
+};
+use crate::{
+    cluster::{
+        names::{self, CA_KEY, CERTIFICATE_KEY, PRIVATE_KEY},
+        provision::Provision,
+    },
+    conditions::{Cause, Progress},
+};
+
+/// In the brokers' Secret while a change of CA is under way.
+const SPREADING_KEY: &str = "changed-at";
+
+/// The hosts that a certificate is for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hosts {
+    /// What brokers dial each other by. A certificate without these is refused.
+    pub brokers: Vec<String>,
+    /// What clients are told to dial. A certificate without these gets a warning.
+    pub clients: Vec<String>,
+    /// What else the operator's own certificates cover.
+    pub courtesy: Vec<String>,
+}
+
+/// The CAs in the brokers' Secret.
+pub fn trust_in(secret: &Secret) -> String {
+    certificates_in(&[&text(secret, CA_KEY)])
+}
+
+fn bundle_in(secret: &Secret) -> Bundle {
+    let (chain, key) = (text(secret, CERTIFICATE_KEY), text(secret, PRIVATE_KEY));
+    Bundle { chain, key, trust: trust_in(secret) }
+}
+
+fn keys_of(bundle: Bundle) -> Vec<(&'static str, String)> {
+    vec![(CERTIFICATE_KEY, bundle.chain), (PRIVATE_KEY, bundle.key), (CA_KEY, bundle.trust)]
+}
+
+/// Returns the brokers' Secret, if there is one fit to mount. `in_use` says that a pod mounts it.
+pub async fn provide(
+    provision: &mut Provision<'_>,
+    hosts: &Hosts,
+    in_use: bool,
+) -> anyhow::Result<Option<Secret>> {
+    let (cluster, now) = (provision.kubernetes.cluster, Timestamp::now());
+    let Some(own) = OwnSecret::open(provision, names::certificates(cluster)).await? else {
+        return Ok(None);
+    };
+    let current = own.stored().map(bundle_in);
+    let wanted = match cluster.spec.enabled_tls().map(|tls| tls.secret_name.as_str()) {
+        None => None,
+        Some("") => from_our_ca(provision, current.as_ref(), hosts, now).await?,
+        Some(name) => from_the_user(provision, name, hosts, now).await?,
+    };
+    let in_use = own.stored().filter(|_| in_use);
+    let Some(wanted) = wanted else { return Ok(in_use.cloned()) };
+
+    let mounted = in_use.map(|secret| Mounted {
+        bundle: bundle_in(secret),
+        spreading_since: text(secret, SPREADING_KEY).parse().ok(),
+    });
+    let presented = mounted.as_ref().map(|mounted| mounted.bundle.chain.clone());
+    let next = certificates::stage(mounted, wanted.clone(), now);
+    let is_renewal = presented.is_some_and(|chain| chain != next.bundle.chain);
+    if next.bundle.chain != wanted.chain {
+        let message = "The brokers learn to trust a new CA before they present its certificate.";
+        provision.obstacles.push(Progress::Progressing(Cause::new("ChangingCa", message)));
+    }
+    let mut keys = keys_of(next.bundle);
+    keys.extend(next.spreading_since.map(|since| (SPREADING_KEY, since.to_string())));
+    let written = own.write(provision, keys).await?;
+    if is_renewal {
+        let message = "The brokers take up a new certificate, with no restart.";
+        provision.events.normal(cluster, "CertificateRenewed", message);
+    }
+    Ok(written)
+}
+
+async fn from_our_ca(
+    provision: &mut Provision<'_>,
+    current: Option<&Bundle>,
+    hosts: &Hosts,
+    now: Timestamp,
+) -> anyhow::Result<Option<Bundle>> {
+    let cluster = provision.kubernetes.cluster;
+    let Some(own) = OwnSecret::open(provision, names::authority(cluster)).await? else {
+        return Ok(None);
+    };
+    let owner = cluster.name_any();
+    let authority = certificates::authority(&owner, own.stored().map(bundle_in), now)?;
+    if own.write(provision, keys_of(authority.clone())).await?.is_none() {
+        return Ok(None);
+    }
+    // A pattern among the last covers the brokers, however many there come to be.
+    let covered = [&hosts.clients[..], &hosts.courtesy].concat();
+    certificates::leaf(&owner, &authority, current, &covered, now).map(Some)
+}
+
+async fn from_the_user(
+    provision: &mut Provision<'_>,
+    name: &str,
+    hosts: &Hosts,
+    now: Timestamp,
+) -> anyhow::Result<Option<Bundle>> {
+    let secret = secrets::read(provision, name).await?;
+    match usable(secret.as_ref(), &hosts.brokers, now) {
+        Ok(bundle) => {
+            if let Err(why) = bundle.check(&hosts.clients, now) {
+                let message = format!("In Secret {name}, {why}, so clients can't dial that.");
+                let cluster = provision.kubernetes.cluster;
+                provision.events.warning(cluster, "NameNotCovered", &message);
+            }
+            Ok(Some(bundle))
+        }
+        Err(why) => {
+            let message = format!("Secret {name}, of spec.tls.secretName, can't be used: {why}.");
+            provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+            Ok(None)
+        }
+    }
+}
+
+fn usable(secret: Option<&Secret>, hosts: &[String], now: Timestamp) -> Result<Bundle, String> {
+    let secret = secret.ok_or("it does not exist")?;
+    let mut keys = [CERTIFICATE_KEY, PRIVATE_KEY, CA_KEY].into_iter();
+    if let Some(key) = keys.find(|key| text(secret, key).is_empty()) {
+        return Err(format!("it has no key {key}"));
+    }
+    let bundle = bundle_in(secret);
+    bundle.check(hosts, now).map_err(|error| error.to_string())?;
+    Ok(bundle)
+}
