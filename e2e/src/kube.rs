@@ -225,8 +225,6 @@ impl Drop for Kube {
             self.print_contents();
         }
         if std::env::var_os("EVENKEEL_KEEP").is_none() {
-            // Finalizers need the operator, so what has them goes before the namespace takes it away.
-            self.kubectl_blocking(&["delete", "pp,ekc", "--all", "--timeout=20s"]);
             self.kubectl_blocking(&["delete", "namespace", &self.namespace, "--wait=false"]);
         }
     }

@@ -88,33 +88,6 @@ impl Context {
             .with_context(|| format!("writing the status of {} {name}", K::kind(&())))
     }
 
-    /// Adds or removes a finalizer, unless that is already so or the object is gone.
-    pub async fn set_finalizer<K: Managed>(
-        &self,
-        object: &K,
-        finalizer: &str,
-        present: bool,
-    ) -> anyhow::Result<()> {
-        if object.finalizers().iter().any(|name| name == finalizer) == present {
-            return Ok(());
-        }
-        let (api, name) = (self.api_of(object), object.name_any());
-        let failed = || format!("changing the finalizers of {} {name}", K::kind(&()));
-        // The list is replaced whole, so it is read again: this pass may have written since.
-        let current = api.get_metadata_opt(&name).await.with_context(failed)?;
-        let Some(current) = current.filter(|current| current.uid() == object.uid()) else {
-            return Ok(());
-        };
-        let others =
-            current.finalizers().iter().map(String::as_str).filter(|name| *name != finalizer);
-        let finalizers: Vec<_> = others.chain(present.then_some(finalizer)).collect();
-        let patch = Patch::Merge(json!({
-            "metadata": {"resourceVersion": current.resource_version(), "finalizers": finalizers},
-        }));
-        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
-        self.remember(api.patch(&name, &params, &patch).await).with_context(failed)
-    }
-
     fn api_of<K: Managed>(&self, object: &K) -> Api<K> {
         Api::namespaced(self.client.clone(), &object.namespace().unwrap_or_default())
     }

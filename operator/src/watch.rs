@@ -180,16 +180,6 @@ impl Watch {
         let api =
             Api::<DeserializeGuard<K>>::namespaced(self.context.client.clone(), &key.namespace);
         let (params, meta) = (PatchParams::default(), &object.metadata);
-        let patch = |body| Patch::Merge(body);
-        if meta.deletion_timestamp.is_some() {
-            let others: Vec<_> =
-                object.finalizers().iter().filter(|f| !f.starts_with("evenkeel.dev/")).collect();
-            let metadata = json!({"resourceVersion": meta.resource_version, "finalizers": others});
-            return api
-                .patch(&key.name, &params, &patch(json!({"metadata": metadata})))
-                .await
-                .map(drop);
-        }
         // A fixed time makes a repeat of this write change nothing, so it raises no further event.
         let time = meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
         let stalled = Progress::Stalled(Cause::new("InvalidConfig", message));
@@ -197,7 +187,7 @@ impl Watch {
         let status =
             json!({"status": {"observedGeneration": meta.generation, "conditions": conditions}});
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..params };
-        api.patch_status(&key.name, &params, &patch(status)).await.map(drop)
+        api.patch_status(&key.name, &params, &Patch::Merge(status)).await.map(drop)
     }
 
     /// Tells workers when to read their objects again. Nothing is kept here, so no decision about a

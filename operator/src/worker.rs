@@ -10,8 +10,9 @@ use std::{
 };
 
 use anyhow::anyhow;
-use evenkeel_crds::PartitionPlan;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use futures::FutureExt;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
 use tokio::{
     sync::Notify,
@@ -65,11 +66,21 @@ pub fn has_work(context: &Context, key: &Key) -> bool {
     context.clusters.get(key).is_some() || !plans_of(context, key).is_empty()
 }
 
+/// A cluster as last seen, and what is remembered of it.
+type Tracked = Option<(Arc<KafkaCluster>, Reconciler)>;
+
+/// An attached cluster's brokers outlive its deletion, so its moves are then taken back from memory.
+/// A finalizer would hang whenever the operator, or its rights, went first.
+fn with_moves_left(tracked: &mut Tracked) -> Option<&mut Arc<KafkaCluster>> {
+    let (cluster, reconciler) = tracked.as_mut()?;
+    (cluster.spec.attach.is_some() && reconciler.is_moving()).then_some(cluster)
+}
+
 /// Runs until there is no work, and returns its key.
 pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
-    let mut reconciler = None;
+    let mut reconciler: Tracked = None;
     let mut failures = 0;
-    while has_work(&context, &key) {
+    while has_work(&context, &key) || with_moves_left(&mut reconciler).is_some() {
         let started = Instant::now();
         let running =
             AssertUnwindSafe(pass(&context, &key, &mut reconciler, &wakeup)).catch_unwind();
@@ -107,15 +118,22 @@ pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
 async fn pass(
     context: &Context,
     key: &Key,
-    reconciler: &mut Option<(Option<String>, Reconciler)>,
+    tracked: &mut Tracked,
     wakeup: &Wakeup,
 ) -> anyhow::Result<Duration> {
-    let (cluster, plans) = (context.clusters.get(key), plans_of(context, key));
-    reconciler.take_if(|(uid, _)| *uid != cluster.as_ref().and_then(|cluster| cluster.uid()));
+    let cluster = context.clusters.get(key).or_else(|| {
+        let gone = with_moves_left(tracked)?;
+        Arc::make_mut(gone).metadata.deletion_timestamp.get_or_insert(Time(Timestamp::now()));
+        Some(gone.clone())
+    });
+    let plans = plans_of(context, key);
+    tracked.take_if(|(last, _)| last.uid() != cluster.as_ref().and_then(|cluster| cluster.uid()));
     let Some(cluster) = cluster else {
         return plan::without_cluster(context, &plans).await;
     };
-    let (_, reconciler) = reconciler.get_or_insert_with(|| (cluster.uid(), Reconciler::default()));
+    let (last, reconciler) =
+        tracked.get_or_insert_with(|| (cluster.clone(), Reconciler::default()));
+    *last = cluster.clone();
     reconciler.pass(context, &cluster, plans, wakeup).await
 }
 

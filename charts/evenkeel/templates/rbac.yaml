@@ -14,10 +14,9 @@ metadata:
   name: {{ $global | quote }}
   labels: {{- include "evenkeel.labels" . | nindent 4 }}
 rules:
-  # `patch` is for a finalizer.
   - apiGroups: [evenkeel.dev]
     resources: [kafkaclusters]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
   # A cluster balances itself through a plan of its own.
   - apiGroups: [evenkeel.dev]
     resources: [partitionplans]
@@ -28,8 +27,8 @@ rules:
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [list, watch, create, patch, delete]
-  # It deletes no ConfigMap or budget. Where owner references are guarded, as on OpenShift,
-  # changing an object's owner takes that right.
+  # Where owner references are guarded, as on OpenShift, changing an object's owner takes the right
+  # to delete it.
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, patch, delete]

@@ -74,9 +74,10 @@ impl Connector {
         if name.is_empty() {
             return Ok(self.connect(addresses, Credentials::None));
         }
+        // The Secret may go with the cluster, whose moves are still to be taken back.
+        let is_deleted = kubernetes.cluster.metadata.deletion_timestamp.is_some();
         if let (Some((.., admin)), Some((at, read_for))) = (&self.current, self.secret_read)
-            && read_for == generation
-            && at.elapsed() < REREAD_SECRET_AFTER
+            && (is_deleted || (read_for == generation && at.elapsed() < REREAD_SECRET_AFTER))
         {
             return Ok(Ok(admin.clone()));
         }

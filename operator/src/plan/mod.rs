@@ -1,6 +1,6 @@
 //! Carries out the PartitionPlans of one cluster: observe, decide, record, act, report.
 //!
-//! Plans have no finalizer. The record outlives a deleted plan, and the next pass cancels its
+//! Nothing has a finalizer. The record outlives a deleted plan, and the next pass cancels its
 //! moves, even if the operator was away when it went.
 
 mod own;
@@ -35,10 +35,6 @@ use crate::{
     context::Context,
     worker::describe_failure,
 };
-
-/// Holds an attached KafkaCluster while its moves are taken back and its throttles lifted, for a
-/// minute at most. Our own brokers stop with their cluster, which is never held.
-const FINALIZER: &str = "evenkeel.dev/moves";
 
 /// How often a cluster is looked at while nothing happens, to notice what others do to it.
 const AT_REST: Duration = Duration::from_secs(3);
@@ -168,12 +164,7 @@ impl Plans {
         });
         let scaling = goal.judge(own_report, &observed, &mut stored);
         stored.record = decision.record.clone();
-        let busy =
-            cluster.spec.attach.is_some() && stored.record.has_work_to_undo(&observed.snapshot);
-        let recorded = match self.store.save(context, cluster, stored).await {
-            Ok(()) => context.set_finalizer(cluster, FINALIZER, busy).await,
-            failed => failed,
-        };
+        let recorded = self.store.save(context, cluster, stored, self.is_moving).await;
         // No step is taken without the record, and a plan that needs one must not stay `Ready`.
         let reports = pass.plans.iter().zip(&decision.plans);
         let unmet: Vec<_> = reports
@@ -292,8 +283,8 @@ impl Plans {
         })
     }
 
-    /// Takes back what is under way. That adds nothing to undo, so the record needn't be stored,
-    /// and may well be deleted already.
+    /// Takes back what is under way on an attached cluster, for a minute at most. Our own brokers
+    /// stop with their cluster.
     async fn wind_down(
         &mut self,
         pass: &Pass<'_>,
@@ -303,30 +294,36 @@ impl Plans {
         let deleted_at = cluster.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         let waited = deleted_at.map(|at| Timestamp::now().duration_since(at).unsigned_abs());
         let overdue = waited.is_some_and(|waited| waited >= GRACE);
-        let mut busy = cluster.finalizers().iter().any(|name| name == FINALIZER);
-        if let Ok(seen) = &observed
-            && busy
-        {
-            let stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
-            let desired = Desired {
-                throttle: cluster.spec.moves.throttle.bytes_per_second(),
-                ..Desired::default()
-            };
-            let (decision, seen) =
-                self.decide(desired, seen.clone(), stored.record.clone()).await?;
-            self.act(pass, &decision).await;
-            busy = decision.record.has_work_to_undo(&seen.snapshot);
-            self.store.keep_in_memory(Stored { record: decision.record, ..stored });
+        if overdue {
+            if std::mem::take(&mut self.is_moving) && cluster.spec.attach.is_some() {
+                let message = "Moves or throttles could not be taken back within a minute; check \
+                               the brokers with kafka-reassign-partitions --list and kafka-configs";
+                context.events.warning(cluster, "MovesAbandoned", message);
+            }
+        } else if let (Ok(seen), Some(_)) = (&observed, &cluster.spec.attach) {
+            self.take_back(pass, seen).await?;
         }
-        if busy && overdue {
-            let message = "Moves or throttles could not be taken back within a minute; check the \
-                           brokers with kafka-reassign-partitions --list and kafka-configs";
-            context.events.warning(cluster, "MovesAbandoned", message);
-        }
-        context.set_finalizer(cluster, FINALIZER, busy && !overdue).await?;
         without_cluster(context, &pass.plans).await?;
-        let requeue = if busy { WHILE_UNREACHABLE / 2 } else { AT_REST };
+        let requeue = if self.is_moving { WHILE_UNREACHABLE / 2 } else { AT_REST };
         Ok(Outcome { observed, scaling: Scaling::Done, requeue })
+    }
+
+    /// That adds nothing to undo, so the record needn't be stored, and may well be deleted already.
+    async fn take_back(&mut self, pass: &Pass<'_>, seen: &Observed) -> anyhow::Result<()> {
+        let (context, cluster) = (pass.context, pass.cluster);
+        let stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
+        if !self.is_moving && !stored.record.has_work_to_undo(&seen.snapshot) {
+            return Ok(());
+        }
+        let throttle = cluster.spec.moves.throttle.bytes_per_second();
+        let desired = Desired { throttle, ..Desired::default() };
+        let (decision, _) = self.decide(desired, seen.clone(), stored.record.clone()).await?;
+        self.act(pass, &decision).await;
+        self.store.keep_in_memory(Stored { record: decision.record, ..stored });
+        if !self.is_moving {
+            self.store.discard(context, cluster).await;
+        }
+        Ok(())
     }
 }
 

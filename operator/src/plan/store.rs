@@ -4,7 +4,10 @@ use anyhow::Context as _;
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{Observed, Record};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
 use serde::{Deserialize, Serialize};
 
 use super::own::Fleet;
@@ -88,8 +91,9 @@ impl Store {
         context: &Context,
         cluster: &KafkaCluster,
         stored: Stored,
+        is_moving: bool,
     ) -> anyhow::Result<()> {
-        let is_owned = goes_with(cluster);
+        let is_owned = goes_with(cluster, is_moving);
         // Whatever goes wrong from here on, the next pass reads it again.
         let Some(known) = self
             .known
@@ -124,6 +128,18 @@ impl Store {
             written.with_context(|| format!("writing ConfigMap {name}"))?.resource_version();
         self.known = Some(Known { stored, version, stale: false, is_owned });
         Ok(())
+    }
+
+    /// Deletes the ConfigMap as last seen. One that stays does no harm: all that it lists is undone.
+    pub async fn discard(&mut self, context: &Context, cluster: &KafkaCluster) {
+        let Some(version) = self.known.as_mut().and_then(|known| known.version.take()) else {
+            return;
+        };
+        let unchanged = Preconditions { resource_version: Some(version), uid: None };
+        let params = DeleteParams::default().preconditions(unchanged);
+        if let Err(error) = api(context, cluster).delete(&name(cluster), &params).await {
+            tracing::debug!(%error, "the record of a deleted cluster was not deleted");
+        }
     }
 
     /// Makes later loads return this, without writing it.
@@ -162,10 +178,13 @@ fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String>
     Ok(Known { stored, version: map.resource_version(), stale, is_owned })
 }
 
-/// Moves and throttles are on the claims, so the record stays if they do, for the cluster's successor.
-fn goes_with(cluster: &KafkaCluster) -> bool {
-    let spec = &cluster.spec;
-    spec.attach.is_some() || spec.storage.as_ref().is_some_and(|storage| storage.delete_claims)
+/// The record stays, for the cluster's successor, if moves or throttles can: on the claims, or on
+/// brokers that run elsewhere.
+fn goes_with(cluster: &KafkaCluster, is_moving: bool) -> bool {
+    match cluster.spec.attach {
+        Some(_) => !is_moving,
+        None => cluster.spec.storage.as_ref().is_some_and(|storage| storage.delete_claims),
+    }
 }
 
 fn name(cluster: &KafkaCluster) -> String {
