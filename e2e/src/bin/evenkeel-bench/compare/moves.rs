@@ -30,8 +30,7 @@ pub async fn unthrottled(side: &mut Side, mebibytes: u32, machine: &Machine) -> 
     let speed = f64::from(mebibytes) / began.elapsed().as_secs_f64();
     let (source, copy) = (log_bytes(side, 0, &topic)?, log_bytes(side, 2, &topic)?);
     ensure!(copy == source, "the new replica has {copy} bytes of {source}");
-    client.reassign(&topic, 0, &BEFORE).await?;
-    side.wait_until_gone(&format!("{topic}-0"), &[2]).await?;
+    take_back(side, &topic).await?;
 
     let name = format!("Move of {mebibytes} MiB");
     let share = 100.0 * speed / machine.copy_mib_per_second.median;
@@ -68,15 +67,21 @@ async fn filled(side: &mut Side, mebibytes: u32) -> Result<String> {
     if let Some(topic) = &side.filled {
         return Ok(topic.clone());
     }
-    let topic = side.new_topic_name();
-    let replicas = [&BEFORE[..], &[1, 2, 0], &[2, 0, 1], &[0, 2, 1], &[1, 0, 2], &[2, 1, 0]];
-    side.cluster.client().create_topic_on(&topic, &replicas, &[]).await?;
+    let (topic, client) = (side.new_topic_name(), side.cluster.client());
+    let replicas = [&AFTER[..], &[1, 2, 0], &[2, 0, 1], &[0, 2, 1], &[1, 0, 2], &[2, 1, 0]];
+    client.create_topic_on(&topic, &replicas, &[]).await?;
+    take_back(side, &topic).await?;
     let load = Load { partitions: 1, record_bytes: 16 << 10, ..Load::new(Pace::FlatOut) };
     let length = Length::Bytes(f64::from(mebibytes) * MEBIBYTE);
     let (written, _) = load.write(&side.cluster, &topic, length).await?;
     load.verify(&side.cluster, &topic, &written).await?;
     settle_disk().await?;
     Ok(side.filled.insert(topic).clone())
+}
+
+async fn take_back(side: &Side, topic: &str) -> Result<()> {
+    side.cluster.client().reassign(topic, 0, &BEFORE).await?;
+    side.wait_until_gone(&format!("{topic}-0"), &[2]).await
 }
 
 /// As `kafka-reassign-partitions` and the operator set it.
