@@ -46,6 +46,9 @@ spec:
             spec:
               description: The brokers that are wanted, and how their load is kept even.
               properties:
+                allowAnonymous:
+                  description: "With auth SCRAM: clients that don't log in may still do everything, while they move to logins."
+                  type: boolean
                 attach:
                   description: "Instead of brokers: manage an Apache Kafka cluster that runs elsewhere."
                   nullable: true
@@ -63,6 +66,14 @@ spec:
                   required:
                     - bootstrapServers
                   type: object
+                auth:
+                  description: "SCRAM: clients log in, and may do only what users grants; the user admin, in Secret CLUSTER-admin, may do all. None, the default: every client may do everything."
+                  enum:
+                    - None
+                    - SCRAM
+                    - null
+                  nullable: true
+                  type: string
                 balance:
                   default:
                     tolerancePercent: 10
@@ -101,6 +112,13 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                         - message: advertised.listeners is set by the operator
+                          rule: "false"
+                    authorizer.class.name:
+                      description: Refused. It is set by spec.auth.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: authorizer.class.name is set by spec.auth
                           rule: "false"
                     auto.leader.rebalance.enable:
                       description: Refused. It is set by spec.leaderRebalance.enabled.
@@ -164,6 +182,13 @@ spec:
                       x-kubernetes-validations:
                         - message: leader.replication.throttled.rate is set by spec.moves.throttle
                           rule: "false"
+                    listener.security.protocol.map:
+                      description: Refused. It is set by spec.tls and spec.auth.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: listener.security.protocol.map is set by spec.tls and spec.auth
+                          rule: "false"
                     listeners:
                       description: Refused. It is set by the operator.
                       nullable: true
@@ -192,8 +217,46 @@ spec:
                       x-kubernetes-validations:
                         - message: node.id is set by the operator
                           rule: "false"
+                    security.inter.broker.protocol:
+                      description: Refused. It is set by spec.tls.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: security.inter.broker.protocol is set by spec.tls
+                          rule: "false"
+                    ssl.keystore.location:
+                      description: Refused. It is set by spec.tls.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: ssl.keystore.location is set by spec.tls
+                          rule: "false"
+                    ssl.truststore.location:
+                      description: Refused. It is set by spec.tls.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: ssl.truststore.location is set by spec.tls
+                          rule: "false"
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                expose:
+                  description: Lets clients in from outside the pod network, at status.externalBootstrapServers. It is refused unless auth is written out.
+                  nullable: true
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for those Services, such as a cloud's load balancer settings.
+                      type: object
+                    type:
+                      default: NodePort
+                      description: "The type of the Services: one for each broker, and one to bootstrap from."
+                      enum:
+                        - NodePort
+                        - LoadBalancer
+                      type: string
+                  type: object
                 image:
                   description: The brokers' image. Empty means the operator's image when the cluster was made, and it stays that when the operator is upgraded.
                   maxLength: 512
@@ -300,6 +363,77 @@ spec:
                   default: false
                   description: Start no restart, move or election. Lost pods still return.
                   type: boolean
+                tls:
+                  description: TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.
+                  nullable: true
+                  properties:
+                    allowPlaintext:
+                      description: Serve plaintext clients too, on the same ports, while they move to TLS.
+                      type: boolean
+                    enabled:
+                      description: Whether it is on. It has no default, so that naming a Secret never leaves it off unnoticed.
+                      type: boolean
+                    secretName:
+                      description: A Secret in this namespace with tls.crt, tls.key and ca.crt, as cert-manager writes it. Empty means a certificate from a CA of the operator's. Either is renewed with no restart.
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"
+                      type: string
+                  required:
+                    - enabled
+                  type: object
+                users:
+                  description: Logins, and what each may do. Removing one ends its access.
+                  items:
+                    description: "A login, and all that it may do. A trailing * makes a name a prefix."
+                    properties:
+                      groups:
+                        description: Consumer groups that it may join, and commit offsets in.
+                        items:
+                          maxLength: 250
+                          pattern: "^([^*]+\\*?|\\*)$"
+                          type: string
+                        maxItems: 200
+                        type: array
+                      name:
+                        description: The user's name. Its password and client.properties are in Secret CLUSTER-user-NAME.
+                        maxLength: 63
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        type: string
+                        x-kubernetes-validations:
+                          - message: admin and evenkeel-cluster are built in; choose another name
+                            rule: "self != 'admin' && self != 'evenkeel-cluster'"
+                      read:
+                        description: Topics that it may read.
+                        items:
+                          maxLength: 250
+                          pattern: "^([a-zA-Z0-9._-]+\\*?|\\*)$"
+                          type: string
+                        maxItems: 200
+                        type: array
+                      transactionalIds:
+                        description: The values of transactional.id that it may use.
+                        items:
+                          maxLength: 250
+                          pattern: "^([^*]+\\*?|\\*)$"
+                          type: string
+                        maxItems: 200
+                        type: array
+                      write:
+                        description: Topics that it may write to, and create.
+                        items:
+                          maxLength: 250
+                          pattern: "^([a-zA-Z0-9._-]+\\*?|\\*)$"
+                          type: string
+                        maxItems: 200
+                        type: array
+                    required:
+                      - name
+                    type: object
+                  maxItems: 500
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - name
+                  x-kubernetes-list-type: map
               type: object
               x-kubernetes-validations:
                 - message: set either brokers, to run a cluster, or attach, to manage one that runs elsewhere
@@ -308,6 +442,14 @@ spec:
                   rule: "has(self.attach) == has(oldSelf.attach)"
                 - message: "an attached cluster has no pods: remove image, storage, rackLabel, config, resources and podTemplate"
                   rule: "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate))"
+                - message: "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName"
+                  rule: "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))"
+                - message: "users needs auth: SCRAM, without which every client may do everything"
+                  rule: "!has(self.users) || size(self.users) == 0 || (has(self.auth) && self.auth == 'SCRAM')"
+                - message: "allowAnonymous needs auth: SCRAM"
+                  rule: "!has(self.allowAnonymous) || !self.allowAnonymous || (has(self.auth) && self.auth == 'SCRAM')"
+                - message: "expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
+                  rule: "!has(self.expose) || has(self.auth)"
             status:
               description: The cluster as the operator last saw it.
               nullable: true
@@ -358,6 +500,10 @@ spec:
                       - replicas
                     type: object
                   type: array
+                caCertificate:
+                  description: The CAs for clients to trust, in PEM. It is set while every broker takes TLS.
+                  nullable: true
+                  type: string
                 clusterId:
                   description: Kafka's id of the cluster.
                   nullable: true
@@ -403,6 +549,10 @@ spec:
                   items:
                     type: string
                   type: array
+                externalBootstrapServers:
+                  description: "With spec.expose: what clients outside the pod network set bootstrap.servers to."
+                  nullable: true
+                  type: string
                 image:
                   description: The image that brokers run while spec.image is empty.
                   nullable: true
@@ -425,6 +575,11 @@ spec:
                   maxLength: 32
                   nullable: true
                   type: string
+                users:
+                  description: The users that the operator keeps a Secret for.
+                  items:
+                    type: string
+                  type: array
               type: object
           required:
             - spec
