@@ -83,8 +83,8 @@ async fn certificates_and_their_authority_are_replaced_with_no_restart() -> Resu
         (&good.certificate[..200], &good.key, "cut short"),
         (garbage, &good.key, "the certificate is damaged"),
         (&good.certificate, &other.key, "doesn't belong to the certificate"),
-        (&misnamed.certificate, &misnamed.key, "not valid for name"),
-        (&expired.certificate, &expired.key, "the certificate expired"),
+        (&misnamed.certificate, &misnamed.key, "does not cover 127.0.0.1"),
+        (&expired.certificate, &expired.key, "the certificate has expired"),
     ] {
         fs::write(dir.join("tls.crt"), certificate)?;
         fs::write(dir.join("tls.key"), key)?;
@@ -140,9 +140,9 @@ async fn a_certificate_that_cannot_work_stops_the_broker_with_its_cause() -> Res
     let (dir, authority) = (cluster.broker(0).tls_dir(), cluster.authority());
     let good = authority.issue(HOST)?;
     let cases = [
-        (authority.issue("elsewhere")?, None, "not valid for name \"127.0.0.1\""),
-        (authority.issue_until(HOST, 2001)?, None, "the certificate expired"),
-        (Authority::new()?.issue(HOST)?, None, "no authority there signed it"),
+        (authority.issue("elsewhere")?, None, "does not cover 127.0.0.1"),
+        (authority.issue_until(HOST, 2001)?, None, "the certificate has expired"),
+        (Authority::new()?.issue(HOST)?, None, "none of the CAs has signed"),
         (good.clone(), Some(("tls.key", authority.issue(HOST)?.key)), "doesn't belong"),
         (good.clone(), Some(("tls.key", good.certificate.clone())), "found no PEM private key"),
         (good.clone(), Some(("ca.crt", String::new())), "cannot use --tls-ca"),

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use evenkeel_admin::{Admin, Dial};
-use evenkeel_crds::{Attach, KafkaCluster};
+use evenkeel_crds::{Attach, KafkaCluster, KafkaClusterStatus};
 use evenkeel_planner::BrokerId;
 use evenkeel_wire::client::{self, ClientConfig, Connection, Login};
 use evenkeel_wire::sasl::Mechanism;
 use evenkeel_wire::scram::Algorithm;
+use evenkeel_wire::tls::ClientTls;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -82,8 +83,9 @@ pub async fn admin(client: &Client, name: &str) -> Result<Admin> {
     if let Some(attach) = &cluster.spec.attach {
         return attached(client, attach).await;
     }
-    let ids = cluster.status.iter().flat_map(|status| &status.brokers).map(|broker| broker.id);
-    let bootstrap: Vec<String> = ids.map(|id| format!("{name}-{id}:{INTERNAL_PORT}")).collect();
+    let status = cluster.status.unwrap_or_default();
+    let bootstrap: Vec<String> =
+        status.brokers.iter().map(|broker| internal_address(name, &status, broker.id)).collect();
     if bootstrap.is_empty() {
         bail!(
             "KafkaCluster {name} has no brokers yet; `kubectl describe kafkacluster {name}` says why"
@@ -96,11 +98,20 @@ pub async fn admin(client: &Client, name: &str) -> Result<Admin> {
         user: CLUSTER_USER.into(),
         password: String::from_utf8(password)?.trim().into(),
     };
+    let tls = status.ca_certificate.map(|pem| ClientTls::from_ca_pem(pem.as_bytes())).transpose();
+    let tls = tls.with_context(|| format!("status.caCertificate of KafkaCluster {name}"))?;
     let forwards = PortForwards {
         pods: Api::default_namespaced(client.clone()),
-        config: ClientConfig { sasl: Some(login), ..ClientConfig::default() },
+        config: ClientConfig { tls, sasl: Some(login), ..ClientConfig::default() },
     };
     Ok(Admin::new(bootstrap, Arc::new(forwards)))
+}
+
+/// A port-forward needs only the pod, but the broker's certificate is checked against the whole name.
+fn internal_address(name: &str, status: &KafkaClusterStatus, id: BrokerId) -> String {
+    let service = status.bootstrap_servers.as_deref().and_then(|address| address.rsplit_once(':'));
+    let domain = service.and_then(|(host, _)| host.strip_prefix(name)).unwrap_or_default();
+    format!("{name}-{id}.{name}-brokers{domain}:{INTERNAL_PORT}")
 }
 
 /// An attached cluster has no pods to forward to, so its brokers are dialled directly.

@@ -8,6 +8,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, Error, RootCertStore};
 
+use super::check::explain;
 use super::store::{self, Certificates};
 use super::verify::{self, Checks, Verifier};
 use super::{TlsError, reload};
@@ -36,10 +37,10 @@ impl Chain {
 
     /// Fails if it has expired.
     pub fn check_expiry(&self) -> Result<(), TlsError> {
-        match UnixTime::now().as_secs().saturating_sub(self.expiry_seconds()) {
-            0 => Ok(()),
-            ago => Err(TlsError::new(format!("the certificate expired {ago} seconds ago"))),
+        if UnixTime::now() > self.expiry {
+            return Err(explain(CertificateError::Expired.into()));
         }
+        Ok(())
     }
 
     /// Fails unless a client that dials `host` would accept its names.
@@ -73,22 +74,5 @@ fn expiry_of(leaf: &CertificateDer<'_>) -> Option<UnixTime> {
             Some(not_after)
         }
         _ => None,
-    }
-}
-
-/// rustls words its errors as being about the other side.
-fn explain(error: Error) -> TlsError {
-    match error {
-        Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        ) => {
-            TlsError::new("no authority there signed it, or an intermediate certificate is missing")
-        }
-        Error::InvalidCertificate(CertificateError::BadEncoding) => {
-            TlsError::new("the certificate is damaged")
-        }
-        Error::InvalidCertificate(reason) => TlsError::new(reason),
-        Error::General(reason) => TlsError::new(reason),
-        other => TlsError::new(other),
     }
 }

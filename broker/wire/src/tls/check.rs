@@ -27,7 +27,7 @@ pub fn check_certificate(
         let name = ServerName::try_from(host)
             .map_err(|_| TlsError::new(format!("{host} is no valid host name")))?;
         let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
-        verified.map(drop).map_err(|error| explain(error, host))
+        verified.map(drop).map_err(explain)
     };
     verify(&Verifier::new(trusted.clone(), Checks::Issuer)?, "unchecked")?;
     let by_name = Verifier::new(trusted, Checks::IssuerAndName)?;
@@ -35,16 +35,21 @@ pub fn check_certificate(
 }
 
 /// rustls's own words hold the present time, so they would differ on every check.
-fn explain(error: Error, host: &str) -> TlsError {
+pub(super) fn explain(error: Error) -> TlsError {
     use CertificateError::*;
-    let Error::InvalidCertificate(fault) = &error else { return TlsError::new(error) };
+    let fault = match error {
+        Error::InvalidCertificate(fault) => fault,
+        Error::General(reason) => return TlsError::new(reason),
+        other => return TlsError::new(other),
+    };
     TlsError::new(match fault {
+        BadEncoding => "the certificate is damaged".to_owned(),
         Expired | ExpiredContext { .. } => "the certificate has expired".to_owned(),
         NotValidYet | NotValidYetContext { .. } => "the certificate is not valid yet".to_owned(),
         UnknownIssuer | BadSignature => "none of the CAs has signed the certificate".to_owned(),
-        NotValidForName | NotValidForNameContext { .. } => {
-            format!("the certificate does not cover {host}")
+        NotValidForNameContext { expected, .. } => {
+            format!("the certificate does not cover {}", expected.to_str())
         }
-        _ => error.to_string(),
+        other => other.to_string(),
     })
 }
