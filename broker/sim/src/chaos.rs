@@ -1,15 +1,17 @@
 //! A random run: the seed picks the cluster, which faults it meets, and when.
 
-use evenkeel_metadata::{BrokerId, Election, PartitionId};
+use evenkeel_metadata::{BrokerId, Election, PartitionId, TRANSACTION_STATE_TOPIC};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::message::Message;
-use crate::{Setup, Violation, World};
+use crate::{Protocol, Setup, Talk, Violation, World};
 
 const TOPIC: &str = "orders";
 const ROUNDS: usize = 250;
+/// The last two fence each other.
+const TRANSACTIONAL_IDS: [&str; 4] = ["a", "b", "c", "c"];
 
 /// What a run came to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +20,10 @@ pub struct Summary {
     pub events: u64,
     /// Records acknowledged with `acks=all`.
     pub acknowledged: u64,
+    /// Transactions begun.
+    pub transactions: u64,
+    /// Those whose commit was acknowledged.
+    pub commits: u64,
     /// Partitions at the end.
     pub partitions: u64,
     /// Those that suffered more than their promise covers.
@@ -39,6 +45,7 @@ enum Fault {
     HoldRequests,
     HoldMetadata,
     HoldReplication,
+    HoldTransactions,
     NewController,
     Move,
     Cancel,
@@ -59,6 +66,7 @@ const FAULTS: &[(Fault, u32)] = &[
     (Fault::HoldRequests, 4),
     (Fault::HoldMetadata, 4),
     (Fault::HoldReplication, 4),
+    (Fault::HoldTransactions, 12),
     (Fault::NewController, 2),
     (Fault::Move, 8),
     (Fault::Cancel, 3),
@@ -75,6 +83,8 @@ struct Chaos {
     /// Whether it may destroy more copies than the minimum ISR allows for.
     reckless: bool,
     min_isr: Option<usize>,
+    /// Such a run deletes nothing and is not reckless, so that every commit can be checked.
+    transactional: bool,
 }
 
 /// Runs one seed to its end. With `trace`, prints every event.
@@ -87,10 +97,17 @@ pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
         config.push(("log.flush.interval.messages".into(), "1".into()));
     }
     let voters = (0..if brokers == 5 { 5 } else { 3 }).collect();
+    let transactional = rng.random_bool(0.35);
+    let fits = |(fault, _): &(Fault, u32)| match fault {
+        Fault::DeleteRecords | Fault::RecreateTopic => !transactional,
+        Fault::HoldTransactions => transactional,
+        _ => true,
+    };
     let mut chaos = Chaos {
         world: World::new(Setup { seed, brokers, voters, config, trace })?,
-        faults: FAULTS.iter().copied().filter(|_| rng.random_bool(0.6)).collect(),
-        reckless: rng.random_bool(0.1),
+        faults: FAULTS.iter().copied().filter(fits).filter(|_| rng.random_bool(0.6)).collect(),
+        reckless: !transactional && rng.random_bool(0.15),
+        transactional,
         min_isr: [None, None, Some(2), Some(2), Some(1), Some(3)][rng.random_range(0..6)],
         rng,
     };
@@ -99,6 +116,8 @@ pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
     Ok(Summary {
         events: world.events_made(),
         acknowledged: world.acknowledged().0,
+        transactions: world.transactions().0,
+        commits: world.transactions().1,
         partitions: world.metadata().partition_count() as u64,
         excused: world.excused() as u64,
         unclean_elections: world.unclean_elections,
@@ -108,15 +127,27 @@ pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
 impl Chaos {
     fn run(&mut self) -> Result<(), Violation> {
         let replicas = self.first_placement();
-        self.world.create_topic(TOPIC, &replicas, self.min_isr)?;
+        let topic = self.world.create_topic(TOPIC, &replicas, self.min_isr)?;
+        if self.transactional {
+            let replicas = [self.some_replicas()];
+            self.world.create_topic(TRANSACTION_STATE_TOPIC, &replicas, self.min_isr)?;
+            for id in TRANSACTIONAL_IDS {
+                let protocol = [Protocol::V1, Protocol::V2][self.rng.random_range(0..2)];
+                self.world.add_producer(id, protocol);
+            }
+        }
         self.world.network.fault_chance = [0.0, 0.005, 0.05][self.rng.random_range(0..3)];
         let (harm, mend) = (self.rng.random_range(0.05..0.3), self.rng.random_range(0.1..0.5));
         for _ in 0..ROUNDS {
             let partitions: Vec<_> = self.world.metadata().partitions().map(|(id, _)| id).collect();
             if let Some(&partition) = partitions.choose(&mut self.rng) {
-                self.write(partition);
+                if self.transactional && (partition.topic != topic || self.rng.random_bool(0.7)) {
+                    self.transact([0, 1].map(|index| PartitionId { topic, index }));
+                } else {
+                    self.write(partition);
+                }
                 if self.rng.random_bool(harm) {
-                    self.harm(partition);
+                    self.harm(partition)?;
                 }
             } else {
                 let replicas = self.first_placement();
@@ -141,6 +172,39 @@ impl Chaos {
         }
     }
 
+    fn transact(&mut self, partitions: [PartitionId; 2]) {
+        let client = self.rng.random_range(0..TRANSACTIONAL_IDS.len());
+        let records = self.rng.random_range(1..=3);
+        let writes = Vec::from_iter((0..records).map(|_| partitions[self.rng.random_range(0..2)]));
+        let has_begun = self.world.begin_transaction(client, &writes).is_some();
+        match self.rng.random_range(0..20) {
+            0..8 => self.world.commit_transaction(client),
+            _ if has_begun => {}
+            8..16 => self.world.abort_transaction(client, self.rng.random()),
+            16 => self.world.restart_producer(client),
+            _ => {}
+        }
+    }
+
+    /// Keeps back one kind of message for a moment, so that it arrives after its retry.
+    fn delay_transactions(&mut self) -> Result<(), Violation> {
+        let kind = self.rng.random_range(0..4);
+        self.world.hold(move |sent| match sent.message {
+            Message::Transaction(Talk::Call(_)) => kind == 0,
+            Message::Transaction(Talk::Enrolled { .. }) => kind == 1,
+            Message::Transaction(Talk::Mark(..)) => kind == 2,
+            Message::Transaction(Talk::Reply(..)) => kind == 3,
+            _ => false,
+        });
+        let topic = self.world.metadata().topic_named(TOPIC).map(|it| it.id).unwrap_or_default();
+        for _ in 0..4 {
+            self.transact([0, 1].map(|index| PartitionId { topic, index }));
+            self.world.run_for(40)?;
+        }
+        self.world.network.holds.pop();
+        Ok(())
+    }
+
     fn first_placement(&mut self) -> [Vec<BrokerId>; 2] {
         let first = self.some_replicas();
         let second = first.iter().map(|id| (id + 1) % self.world.brokers().end).collect();
@@ -154,10 +218,10 @@ impl Chaos {
         brokers
     }
 
-    fn harm(&mut self, partition: PartitionId) {
+    fn harm(&mut self, partition: PartitionId) -> Result<(), Violation> {
         let Ok(&(fault, _)) = self.faults.choose_weighted(&mut self.rng, |(_, weight)| *weight)
         else {
-            return;
+            return Ok(());
         };
         let (anyone, other) = (
             self.rng.random_range(self.world.brokers()),
@@ -193,6 +257,7 @@ impl Chaos {
                 sent.to == anyone
                     && matches!(sent.message, Message::Answer(..) | Message::Position(..))
             }),
+            Fault::HoldTransactions => self.delay_transactions()?,
             Fault::NewController => world.elect_controller(),
             Fault::Move => world.reassign(partition, Some(target)),
             Fault::Cancel => world.reassign(partition, None),
@@ -203,6 +268,7 @@ impl Chaos {
             Fault::DeleteRecords => world.delete_records(partition, self.rng.random_range(0..200)),
             Fault::RecreateTopic => world.delete_topic(partition.topic),
         }
+        Ok(())
     }
 
     fn mend(&mut self) {

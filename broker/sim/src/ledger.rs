@@ -60,14 +60,20 @@ impl Copy {
             let bytes =
                 log.read(self.end(), end, usize::MAX, true)?.ok_or("a log has a hole")?.to_vec()?;
             for batch in batches(&bytes) {
-                let mut records = batch?.records()?;
+                let batch = batch?;
+                let mut records = batch.records()?;
                 while let Some(record) = records.next_record()? {
                     if record.offset > self.end() {
                         return Err("a log skips an offset".into());
                     } else if record.offset == self.end() {
-                        self.records.push(
-                            record.value.and_then(Value::decode).ok_or("a record is garbled")?,
-                        );
+                        self.records.push(match record.key {
+                            Some(key) => {
+                                Value::digest(batch.header.producer_id(), key, record.value)
+                            }
+                            None => {
+                                record.value.and_then(Value::decode).ok_or("a record is garbled")?
+                            }
+                        });
                     }
                 }
             }

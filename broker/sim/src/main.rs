@@ -32,10 +32,12 @@ fn main() -> ExitCode {
         Ok(runs) => {
             let total = |field: fn(&Summary) -> u64| runs.iter().map(field).sum::<u64>();
             println!(
-                "{} seeds kept every promise: {} events, {} records acknowledged, {} of {} partitions excused, {} unclean elections",
+                "{} seeds kept every promise: {} events, {} records acknowledged, {} of {} transactions committed, {} of {} partitions excused, {} unclean elections",
                 runs.len(),
                 total(|run| run.events),
                 total(|run| run.acknowledged),
+                total(|run| run.commits),
+                total(|run| run.transactions),
                 total(|run| run.excused),
                 total(|run| run.partitions),
                 total(|run| run.unclean_elections),

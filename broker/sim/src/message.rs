@@ -1,7 +1,11 @@
 //! What travels over the simulated network.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use evenkeel_metadata::{BrokerId, LogAnswer, LogQuery, PartitionId, Request};
 use evenkeel_replication::{Acks, Answer, Follower, Position};
+
+use crate::transactions::Talk;
 
 /// The sender of what clients send.
 pub(crate) const CLIENT: BrokerId = -1;
@@ -36,6 +40,8 @@ pub enum Message {
     Answer(PartitionId, Answer, Records),
     /// From a producer.
     Produce(Write),
+    /// Between transactional producers, their coordinator and leaders.
+    Transaction(Talk),
 }
 
 /// Batches, which a trace shows by their size.
@@ -72,6 +78,13 @@ impl Write {
 }
 
 impl Value {
+    /// Stands for a record that has a key: a transaction's, a marker or the coordinator's.
+    pub fn digest(producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Self {
+        let hash =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((producer_id, key, value));
+        Self { producer: i32::MIN, sequence: hash as i32 }
+    }
+
     pub fn encode(self) -> [u8; 8] {
         (i64::from(self.producer) << 32 | i64::from(self.sequence)).to_be_bytes()
     }

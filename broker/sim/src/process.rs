@@ -19,6 +19,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::disk::{DATA_DIR, DataDir};
 use crate::message::{Envelope, Message, Records, Write};
+use crate::transactions::Duties;
 
 /// A follower repeats a position that has been out for this long.
 const REPEAT_POSITION_MS: u64 = 700;
@@ -47,6 +48,7 @@ pub(crate) struct Process {
     /// The newest term that it has heard of, and that term's leader.
     pub controller: Option<(u64, BrokerId)>,
     pub replicas: BTreeMap<PartitionId, Held>,
+    pub duties: Duties,
     queries: Vec<(BrokerId, LogQuery)>,
     stop_by_ms: Option<u64>,
 }
@@ -84,12 +86,13 @@ impl Process {
             epoch: None,
             controller: None,
             replicas: BTreeMap::new(),
+            duties: Duties::default(),
             queries: Vec::new(),
             stop_by_ms: None,
         }
     }
 
-    fn id(&self) -> BrokerId {
+    pub fn id(&self) -> BrokerId {
         self.registration.id
     }
 
@@ -194,6 +197,7 @@ impl Process {
                     held.write(write, step.now);
                 }
             }
+            Message::Transaction(talk) => self.hear(from, talk, step),
             _ => {}
         }
         Ok(())
@@ -226,6 +230,7 @@ impl Process {
     pub fn settle(&mut self, step: &mut Step<'_>) -> Fallible {
         let Some(broker_epoch) = self.epoch else { return Ok(()) };
         let me = Follower { id: self.id(), broker_epoch };
+        self.settle_transactions(step)?;
         let mut changes = Vec::new();
         for (&id, held) in &mut self.replicas {
             if held.replica.wants_flush() && step.rng.random_bool(0.7) {
@@ -377,7 +382,11 @@ impl Held {
         self.finish_flush()?;
         match step.rng.random_range(0..40) {
             0 => self.flush = self.replica.tend_log(Log::flush_job),
-            1 => self.flush = self.replica.tend_log(Log::checkpoint_job),
+            1 => {
+                let high_watermark = self.replica.high_watermark();
+                self.replica.tend_log(|log| log.forget_decided_transactions(high_watermark));
+                self.flush = self.replica.tend_log(Log::checkpoint_job);
+            }
             _ => {}
         }
         Ok(())

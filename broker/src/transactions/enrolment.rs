@@ -15,8 +15,8 @@ use crate::broker::Broker;
 use crate::replicas::Partition;
 use crate::shards::home_of;
 
-/// The last transaction's marker may come while the coordinator is asked, which takes one more
-/// round. Any further one means that this transaction is ending too.
+/// In the second generation, the last transaction's marker may come while the coordinator is asked,
+/// which takes one more round. Any further one means that this transaction is ending too.
 const MAX_ROUNDS: usize = 3;
 
 /// Whose transaction a request says that it is part of.
@@ -73,7 +73,12 @@ pub async fn passes(
                 }
                 let pass = pass.confirm(*coordinator_epoch).map_err(for_producer)?;
                 let holds = writes[at].partition.read(|replica| replica.check_pass(&pass).is_ok());
-                if holds? { Ok(pass) } else { take_pass(claim, &writes[at]) }
+                // In the first generation, that marker was this write's own, and the append fails.
+                if holds? || claim.protocol == Protocol::V1 {
+                    Ok(pass)
+                } else {
+                    take_pass(claim, &writes[at])
+                }
             });
         }
     }

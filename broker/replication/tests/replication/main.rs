@@ -5,3 +5,4 @@ mod divergence;
 mod group;
 mod handover;
 mod isr;
+mod transactions;

@@ -128,6 +128,13 @@ impl World {
             .for_each(|envelope| self.schedule(0, Event::Arrival(envelope)));
     }
 
+    /// Delivers those of the held messages that `picks` picks, and goes on holding.
+    pub fn release_only(&mut self, picks: impl Fn(&Envelope) -> bool) {
+        for envelope in Vec::from_iter(self.network.held.extract_if(.., |held| picks(held))) {
+            self.schedule(0, Event::Arrival(envelope));
+        }
+    }
+
     /// A controller dials a broker.
     pub(crate) fn refuse_if_gone(
         &mut self,

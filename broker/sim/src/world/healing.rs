@@ -9,7 +9,7 @@ const LAST_PRODUCER: u16 = u16::MAX;
 
 impl World {
     /// Ends every fault. Then each partition must take a write and have it on all its replicas,
-    /// which must be equal and hold all that was committed.
+    /// which must be equal and hold all that was committed. No transaction may hang or be torn.
     pub fn heal(&mut self) -> Result<(), Violation> {
         self.network.fault_chance = 0.0;
         self.mend_links();
@@ -18,7 +18,13 @@ impl World {
         for id in Vec::from_iter(self.checker.ledgers.keys().copied()) {
             self.produce(id, LAST_PRODUCER, 1);
         }
-        self.settle()
+        self.settle()?;
+        if self.excused() == 0
+            && let Err(error) = self.atomicity.check_whole()
+        {
+            self.fail(error);
+        }
+        self.run_for(0)
     }
 
     /// How many partitions suffered more than their promise covers.
@@ -63,6 +69,14 @@ impl World {
             return Some("a write is unanswered");
         }
         let copies = &self.checker.ledgers[&id].copies;
+        if self.excused() == 0 {
+            if !self.producers.are_idle() {
+                return Some("a transactional producer is unanswered");
+            }
+            if !self.atomicity.has_reached(id, copies.get(&leader).map_or(0, |copy| copy.end())) {
+                return Some("a transaction hangs");
+            }
+        }
         let is_level = |broker| {
             let (replica, copy, model) =
                 (self.replica(broker, id)?, copies.get(&broker)?, copies.get(&leader)?);

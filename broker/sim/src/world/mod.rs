@@ -22,6 +22,7 @@ use crate::message::{Envelope, Message};
 use crate::network::Network;
 use crate::process::{Fallible, Process, Step};
 use crate::quorum::Quorum;
+use crate::transactions::{Atomicity, Producers, Talk};
 
 const QUORUM_TICK_MS: u64 = 100;
 const BROKER_TICK_MS: u64 = 250;
@@ -92,6 +93,8 @@ pub struct World {
     pub(crate) quorum: Quorum,
     pub(crate) checker: Checker,
     pub(crate) clients: Clients,
+    pub(crate) producers: Producers,
+    pub(crate) atomicity: Atomicity,
     pub(crate) unclean_elections: u64,
 }
 
@@ -122,6 +125,8 @@ impl World {
             quorum: Quorum::new(setup.voters.clone()),
             checker: Checker::default(),
             clients: Clients::default(),
+            producers: Producers::default(),
+            atomicity: Atomicity::default(),
             unclean_elections: 0,
             setup,
         };
@@ -229,6 +234,7 @@ impl World {
                 self.schedule(QUORUM_TICK_MS, Event::QuorumTick);
                 self.tick_quorum();
                 self.retry_writes();
+                self.retry_calls();
             }
         }
         if let Err(error) = self.checker.check_electable(self.quorum.committed()) {
@@ -239,6 +245,14 @@ impl World {
 
     fn deliver(&mut self, envelope: Envelope) {
         let (from, to) = (envelope.from, envelope.to);
+        match envelope.message {
+            Message::Transaction(Talk::Reply(call, outcome)) => {
+                self.trace(format_args!("{from} -> {to}: {outcome:?} for {call:?}"));
+                return self.answer_producer(call, outcome);
+            }
+            Message::Transaction(Talk::Call(call)) if self.producers.drops(&call) => return,
+            _ => {}
+        }
         let host = &mut self.hosts[to as usize];
         let Some(process) = &mut host.process else { return };
         if let Some(backlog) = &mut host.paused {
@@ -283,6 +297,9 @@ impl World {
             }
             process.settle(&mut step)?;
             self.checker.inspect(id, process, self.quorum.committed())?;
+            if self.checker.ledgers.values().all(|ledger| !ledger.excused) {
+                self.atomicity.read_from(process)?;
+            }
             for (write, offset) in step.acknowledged.drain(..) {
                 self.clients.note_acknowledged(write);
                 if write.acks == Acks::All {

@@ -3,6 +3,7 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 
