@@ -16,8 +16,14 @@ static NODES: RwLock<()> = RwLock::const_new(());
 
 #[derive(Debug)]
 enum Access {
-    Shared { _guard: RwLockReadGuard<'static, ()> },
-    Exclusive { _guard: RwLockWriteGuard<'static, ()> },
+    Shared {
+        _guard: RwLockReadGuard<'static, ()>,
+    },
+    Exclusive {
+        _guard: RwLockWriteGuard<'static, ()>,
+    },
+    /// Under another namespace's guard.
+    Neighbour,
 }
 
 /// A namespace of the test's own, at the `restricted` Pod Security level.
@@ -39,6 +45,11 @@ impl Kube {
     /// Like [`Self::new`], and no other test of this process runs meanwhile, so this one may stop nodes.
     pub async fn exclusive(name: &str) -> Result<Self> {
         Self::create(name, Access::Exclusive { _guard: NODES.write().await }).await
+    }
+
+    /// A second namespace for the same test.
+    pub async fn neighbour(&self, name: &str) -> Result<Self> {
+        Self::create(name, Access::Neighbour).await
     }
 
     async fn create(name: &str, access: Access) -> Result<Self> {
@@ -75,7 +86,7 @@ impl Kube {
         Ok(load.finish_within(3 * PATIENCE).await?.success()?.trim().into())
     }
 
-    /// Installs the chart as Deployment `evenkeel`, watching only this namespace, with more `key=value` settings.
+    /// Installs the chart's archive as Deployment `evenkeel`, watching only this namespace, with more `key=value` settings.
     pub async fn install_operator(&self, values: &[&str]) -> Result<()> {
         let image = self.load_image(None).await?;
         let (repository, tag) = image.split_once(':').context("an image has a tag")?;
@@ -86,7 +97,12 @@ impl Kube {
             "image.repository={repository},image.tag={tag},image.pullPolicy=Never,watchNamespaces={{{}}}",
             self.namespace
         );
-        let mut args = vec!["upgrade", "--install", "evenkeel", "charts/evenkeel", "--set", &ours];
+        let folder = tempfile::tempdir()?;
+        let destination = format!("--destination={}", folder.path().display());
+        self.helm(&["package", "charts/evenkeel", &destination]).await?;
+        let archive = folder.path().join(concat!("evenkeel-", env!("CARGO_PKG_VERSION"), ".tgz"));
+        let archive = archive.to_string_lossy();
+        let mut args = vec!["upgrade", "--install", "evenkeel", &archive, "--set", &ours];
         args.extend(values.iter().flat_map(|value| ["--set", value]));
         self.helm(&args).await?;
         self.kubectl(&["rollout", "status", "deployment/evenkeel"]).await?;

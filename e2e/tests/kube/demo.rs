@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "ekc/demo";
 pub const PARTITIONS: usize = 12;
+/// This build under another name, which stands for the next release.
+pub const NEXT_IMAGE: &str = "evenkeel:next";
 
 pub struct Demo {
     pub kube: Kube,

@@ -1,5 +1,7 @@
 //! The chart, the operator and brokers on the local Kubernetes.
 
+mod attach;
+mod certificates;
 mod demo;
 mod faults;
 mod main_job;
@@ -9,5 +11,7 @@ mod plugin;
 mod restarts;
 mod scaling;
 mod schema;
+mod secrets;
+mod security;
 mod sidecar;
 mod stock;

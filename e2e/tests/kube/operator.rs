@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Kube, Process, eventually};
 use serde_json::{Value, json};
 
-use crate::demo::{CLUSTER, Demo, PARTITIONS, items, resource, text, wait_for_reason};
+use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
 
 #[tokio::test]
 async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<()> {
@@ -20,7 +20,8 @@ async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<
     two_hundred_plans_at_rest_are_never_written(&demo.kube).await?;
     nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(&demo).await?;
 
-    demo.kube.install_operator(&["log.format=json"]).await?;
+    demo.kube.load_image(Some(NEXT_IMAGE)).await?;
+    demo.kube.install_operator(&["image.tag=next", "log.format=json"]).await?;
     demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
     demo.wait_until_ready().await?;
     demo.kube.helm(&["uninstall", "evenkeel", "--wait"]).await?;

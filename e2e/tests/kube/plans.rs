@@ -112,7 +112,9 @@ async fn an_attached_cluster_that_is_deleted_mid_move_takes_the_move_back(
     kube.apply(&resource("KafkaCluster", "attached", spec)).await?;
     wait_for_replicas(kube, &[1, 0]).await?;
     kube.kubectl(&["delete", "ekc/attached", "--timeout=90s"]).await?;
-    wait_for_replicas(kube, &[0]).await
+    wait_for_replicas(kube, &[0]).await?;
+    kube.kubectl(&["wait", "--for=delete", "configmap/attached-moves", "--timeout=80s"]).await?;
+    Ok(())
 }
 
 async fn continuous_balancing_is_a_plan_that_the_cluster_owns(demo: &Demo) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::stock;
 
-async fn plugin(kube: &Kube, args: &str, input: &str) -> Result<Output> {
+pub async fn plugin(kube: &Kube, args: &str, input: &str) -> Result<Output> {
     let mut command = Command::new(binary("kubectl-evenkeel")?);
     command.args(args.split(' ')).args(["--namespace", kube.namespace()]);
     Process::start_with_input(kube.inside(&command), input)?.finish().await

@@ -1,12 +1,13 @@
 //! Changing a cluster's pods while a stock producer writes to it.
 
 use std::io::Write;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use evenkeel_e2e::{Process, eventually};
+use anyhow::{Result, bail, ensure};
+use evenkeel_e2e::{Client, Partition, Process, eventually};
 use serde_json::json;
 
-use crate::demo::{CLUSTER, Demo, PARTITIONS, items, resource, text, wait_for_reason};
+use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
 
 #[tokio::test]
 async fn no_change_to_the_pods_costs_a_write() -> Result<()> {
@@ -129,13 +130,22 @@ async fn try_evicting(demo: &Demo, pod: &str) -> Result<String> {
 }
 
 async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &Demo) -> Result<()> {
-    let lone = json!({"name": "lone", "partitions": 1, "replicationFactor": 1});
+    // No restart can keep this partition at its minimum ISR, and it must not hold the roll for ever.
+    let config = json!({"min.insync.replicas": 2});
+    let lone = json!({"name": "lone", "partitions": 1, "replicationFactor": 1, "config": config});
     demo.kube
         .apply(&resource("PartitionPlan", "lone", json!({"cluster": "demo", "topics": [lone]})))
         .await?;
     demo.kube.wait_for_condition("pp/lone", "Ready").await?;
     let before = demo.uids("pods").await?;
-    demo.edit(json!({"suspend": true, "config": {"group.max.size": 500}})).await?;
+    demo.edit(json!({
+        "suspend": true,
+        "image": demo.kube.load_image(Some(NEXT_IMAGE)).await?,
+        "resources": {"requests": {"memory": "64Mi"}},
+        "podTemplate": {"metadata": {"annotations": {"team": "a"}}},
+        "config": {"group.max.size": 500},
+    }))
+    .await?;
     wait_for_reason(&demo.kube, CLUSTER, "Suspended").await?;
     ensure!(demo.restarted_since(&before).await?.is_empty());
 
@@ -145,9 +155,18 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
     watch
         .wait_for_output("the watch has begun", |seen| (seen.lines().count() >= 3).then_some(()))
         .await?;
+    let client = Client::new(&demo.kube.bootstrap("demo"));
+    let controller = format!("demo-{}", client.quorum().await?.leader);
     demo.edit(json!({"suspend": false})).await?;
-    demo.wait_until_ready().await?;
+    tokio::select! {
+        ready = demo.wait_until_ready() => ready?,
+        found = first_partition_below_two_in_sync(&client) => bail!("in the roll, {found:?}"),
+    }
     ensure!(demo.restarted_since(&before).await?.len() == 3);
+    let pod = demo.kube.get("pod/demo-0").await?;
+    let broker = &pod["spec"]["containers"][0];
+    ensure!(broker["image"] == NEXT_IMAGE && broker["resources"]["requests"]["memory"] == "64Mi");
+    ensure!(pod["metadata"]["annotations"]["team"] == "a");
 
     let (changes, mut down) = (watch.stdout(), std::collections::BTreeSet::new());
     for (pod, state) in changes.lines().filter_map(|line| line.split_once(' ')) {
@@ -158,6 +177,8 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
         };
         ensure!(down.len() <= 1, "{down:?} were down together:\n{changes}");
     }
+    let last = changes.lines().last().unwrap_or_default();
+    ensure!(last.starts_with(&controller), "{controller} was not the last:\n{changes}");
     let warnings =
         demo.kube.kubectl(&["get", "events", "--field-selector=reason=RestartUnprotected"]).await?;
     ensure!(warnings.contains("lone-0"), "the partition with one replica is not named: {warnings}");
@@ -167,6 +188,19 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
         Ok(())
     })
     .await
+}
+
+/// That happens if a broker stops before the last one has caught up.
+async fn first_partition_below_two_in_sync(client: &Client) -> Partition {
+    let mut looks = tokio::time::interval(Duration::from_millis(100));
+    loop {
+        looks.tick().await;
+        // A connection to a stopping broker may fail.
+        let mut partitions = client.partitions("orders").await.into_iter().flatten();
+        if let Some(found) = partitions.find(|partition| partition.isr.len() < 2) {
+            return found;
+        }
+    }
 }
 
 async fn a_cluster_that_is_deleted_and_applied_again_keeps_its_id(demo: &Demo) -> Result<()> {

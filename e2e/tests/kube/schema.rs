@@ -29,6 +29,7 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
     let (cluster, plan) = ("KafkaCluster", "PartitionPlan");
     let attach = json!({"bootstrapServers": "kafka:9092"});
     let placement = json!({"topic": "t", "partition": 0, "replicas": [0]});
+    let with_users = |users| json!({"brokers": 3, "auth": "SCRAM", "users": users});
     let mistakes = [
         (plan, placing(json!([1, 2, 1])), "a broker is listed twice"),
         (plan, placing(json!([])), "at least 1 items"),
@@ -40,6 +41,16 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
         (cluster, json!({}), "set either brokers"),
         (cluster, json!({"brokers": 3, "attach": attach}), "set either brokers"),
         (cluster, json!({"attach": attach, "storage": {}}), "an attached cluster has no pods"),
+        (cluster, json!({"attach": attach, "auth": "None"}), "has its own security"),
+        (cluster, json!({"attach": attach, "tls": {"enabled": true}}), "has its own security"),
+        (cluster, json!({"brokers": 3, "users": [{"name": "shop"}]}), "users needs auth: SCRAM"),
+        (cluster, json!({"brokers": 3, "allowAnonymous": true}), "needs auth: SCRAM"),
+        (cluster, json!({"brokers": 3, "expose": {"type": "NodePort"}}), "expose needs auth"),
+        (cluster, json!({"brokers": 3, "tls": {"secretName": "x"}}), "tls.enabled: Required"),
+        (cluster, with_users(json!([{"name": "admin"}])), "are built in"),
+        (cluster, with_users(json!([{"name": "a"}, {"name": "a"}])), "Duplicate value"),
+        (cluster, with_users(json!([{"name": "a\"b"}])), "spec.users[0].name"),
+        (cluster, with_users(json!([{"name": "a", "read": ["*-eu"]}])), "spec.users[0].read[0]"),
         (cluster, json!({"attach": {"bootstrapServers": "kafka"}}), "bootstrapServers"),
         (cluster, json!({"brokers": 3, "config": {"broker.rack": "a"}}), "set by spec.rackLabel"),
         (cluster, json!({"brokers": 3, "config": {"node.id": 1}}), "set by the operator"),

@@ -1,0 +1,122 @@
+//! An Apache Kafka outside Kubernetes, which the operator logs in to.
+
+use std::net::{IpAddr, UdpSocket};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use evenkeel_admin::Admin;
+use evenkeel_e2e::{Client, Cluster, Kube, Port, eventually};
+use serde_json::json;
+
+use crate::demo::{items, resource, text, wait_for_reason};
+use crate::secrets::write_secret;
+
+const MODULE: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
+const PASSWORD: &str = "the-right-one";
+
+#[tokio::test]
+async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted() -> Result<()> {
+    let home = Kube::new("attach-operator").await?;
+    let kube = home.neighbour("attach").await?;
+    let ports = [Port::reserve()?, Port::reserve()?];
+    let watched = format!("watchNamespaces={{{}}}", kube.namespace());
+    let host = address_that_pods_reach(&kube).await?;
+    let values = [watched.as_str()];
+    let (kafka, ()) = tokio::try_join!(start_kafka(host, &ports), home.install_operator(&values))?;
+    let client = kafka.client();
+
+    let servers = format!("{host}:{}", ports[0].number());
+    let attach = json!({"bootstrapServers": servers, "secretName": "login"});
+    let log_in_with = async |mechanism: &str, password: &str| {
+        let file = format!(
+            "security.protocol=SASL_SSL\nsasl.mechanism={mechanism}\n\
+             sasl.jaas.config={MODULE} username=\"operator\" password=\"{password}\";\n\
+             ssl.truststore.type=PEM\nssl.truststore.location=/home/me/kafka/ca.pem\n"
+        );
+        let keys = json!({"client.properties": file, "ca.pem": kafka.authority().pem()});
+        write_secret(&kube, "login", keys).await
+    };
+    log_in_with("AWS_MSK_IAM", PASSWORD).await?;
+    kube.apply(&resource("KafkaCluster", "kafka", json!({"attach": attach}))).await?;
+    ensure!(wait_for_reason(&kube, "ekc/kafka", "InvalidConfig").await?.contains("AWS IAM"));
+
+    log_in_with("SCRAM-SHA-512", "a-wrong-one").await?;
+    let topics = json!([{"name": "orders", "partitions": 1, "replicationFactor": 1}]);
+    let on = |id| json!([{"topic": "orders", "partition": 0, "replicas": [id]}]);
+    let plan = json!({"cluster": "kafka", "topics": topics, "partitions": on(0)});
+    kube.apply(&resource("PartitionPlan", "orders", plan)).await?;
+    let message = wait_for_reason(&kube, "pp/orders", "NotAuthorized").await?;
+    ensure!(!message.contains("a-wrong-one"), "{message}");
+
+    log_in_with("SCRAM-SHA-512", PASSWORD).await?;
+    kube.patch("ekc/kafka", json!({"spec": {"moves": {"maxPerBroker": 4}}})).await?;
+    kube.wait_for_condition("pp/orders", "Ready").await?;
+    kube.patch("pp/orders", json!({"spec": {"partitions": on(1)}})).await?;
+    kube.wait_for_condition("pp/orders", "Ready").await?;
+    wait_for_replicas(&client, &[1]).await?;
+    ensure!(items(&kube.get("ekc/kafka").await?["status"]["brokers"]).len() == 2);
+
+    // The namespace takes the Secret, the record and the operator's RoleBinding with it.
+    for _ in 0..20 {
+        client.produce("orders", 0, &["x".repeat(500_000)]).await?;
+    }
+    kube.patch("ekc/kafka", json!({"spec": {"moves": {"throttle": 1024}}})).await?;
+    kube.wait_for_condition("ekc/kafka", "Ready").await?;
+    kube.patch("pp/orders", json!({"spec": {"partitions": on(0)}})).await?;
+    wait_for_replicas(&client, &[0, 1]).await?;
+    kube.kubectl(&["delete", "namespace", kube.namespace(), "--timeout=80s"]).await?;
+    wait_for_replicas(&client, &[1]).await?;
+    let admin = admin_of(&kafka);
+    eventually("the throttles are lifted", async || {
+        for id in kafka.ids() {
+            let configs = admin.broker_configs(Some(id)).await?;
+            let rate = configs.get("leader.replication.throttled.rate");
+            ensure!(rate.is_none_or(|rate| rate.value.as_deref() != Some("1024")), "on {id}");
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// This test's own address in the nodes' network. Connecting a UDP socket sends nothing.
+async fn address_that_pods_reach(kube: &Kube) -> Result<IpAddr> {
+    let nodes = kube.get("nodes").await?;
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    socket.connect((text(&nodes["items"][0]["status"]["addresses"][0]["address"]), 1))?;
+    Ok(socket.local_addr()?.ip())
+}
+
+/// Two brokers that take TLS, and on `ports` ask for a login too.
+async fn start_kafka(host: IpAddr, ports: &[Port]) -> Result<Cluster> {
+    let mut kafka = Cluster::apache_kafka(2).tls().prepare().await?;
+    for (id, port) in (0..).zip(ports) {
+        let broker = kafka.broker_mut(id);
+        broker.host = host;
+        let (plain, internal, port) = (broker.address(), broker.internal_address(), port.number());
+        let listeners = format!("PLAINTEXT://{plain},INTERNAL://{internal},LOGIN://{host}:{port}");
+        let protocols = "PLAINTEXT:SSL,INTERNAL:SSL,LOGIN:SASL_SSL,CONTROLLER:PLAINTEXT";
+        let settings = [
+            ("listeners", listeners),
+            ("listener.security.protocol.map", protocols.into()),
+            ("sasl.enabled.mechanisms", "SCRAM-SHA-512".into()),
+            ("listener.name.login.scram-sha-512.sasl.jaas.config", format!("{MODULE};")),
+        ];
+        broker.settings.extend(settings.map(|(key, value)| (key.to_owned(), value)));
+    }
+    kafka.start_all().await?;
+    admin_of(&kafka).set_password("operator", PASSWORD, b"salt").await?;
+    Ok(kafka)
+}
+
+fn admin_of(kafka: &Cluster) -> Admin {
+    Admin::new(vec![kafka.broker(0).address()], Arc::new(kafka.client_config()))
+}
+
+async fn wait_for_replicas(client: &Client, wanted: &[i32]) -> Result<()> {
+    eventually("the replicas are as planned", async || {
+        let replicas = client.partition("orders", 0).await?.replicas;
+        ensure!(replicas == wanted, "they are {replicas:?}, not {wanted:?}");
+        Ok(())
+    })
+    .await
+}

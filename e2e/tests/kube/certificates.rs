@@ -1,0 +1,114 @@
+//! A certificate of the user's own through its life, and load balancers.
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{Authority, Certified, Client, Kube, eventually};
+use evenkeel_wire::client::ClientConfig;
+use evenkeel_wire::tls::ClientTls;
+use serde_json::json;
+
+use crate::demo::{CLUSTER, Demo, items, resource, text, wait_for_reason};
+use crate::secrets::write_secret;
+
+const BROKERS: usize = 2;
+
+#[tokio::test]
+async fn a_users_certificate_and_its_ca_are_replaced_with_no_restart() -> Result<()> {
+    let demo = Demo { kube: Kube::new("certificates").await? };
+    let kube = &demo.kube;
+    kube.install_operator(&[]).await?;
+    let authority = Authority::new()?;
+    publish(kube, &authority, "elsewhere.example").await?;
+    let spec = json!({"brokers": BROKERS, "tls": {"enabled": true, "secretName": "demo-tls"}});
+    kube.apply(&resource("KafkaCluster", "demo", spec)).await?;
+    let message = demo.wait_until_stalled("InvalidConfig").await?;
+    ensure!(message.contains(&format!("does not cover demo-0.{}", domain(kube))), "{message}");
+    ensure!(demo.uids("pods").await?.is_empty(), "brokers started without their certificate");
+
+    let pattern = format!("*.{}", domain(kube));
+    let first = publish(kube, &authority, &pattern).await?;
+    demo.wait_until_ready().await?;
+    let pods = demo.uids("pods").await?;
+    let client = wait_until_presented(kube, &first).await?;
+    client.create_topic("orders", 1, 2, &[("min.insync.replicas", "2")]).await?;
+
+    let renewed = publish(kube, &authority, &pattern).await?;
+    wait_until_presented(kube, &renewed).await?.produce("orders", 0, &["renewed"]).await?;
+
+    write_secret(
+        kube,
+        "demo-tls",
+        json!({"tls.key": first.key, "tls.crt": renewed.certificate, "ca.crt": authority.pem()}),
+    )
+    .await?;
+    ensure!(demo.wait_until_stalled("InvalidConfig").await?.contains("key doesn't belong"));
+    wait_until_presented(kube, &renewed).await?;
+
+    let of_another_ca = publish(kube, &Authority::new()?, &pattern).await?;
+    wait_for_reason(kube, CLUSTER, "ChangingCa").await?;
+    demo.wait_until_ready().await?;
+    wait_until_presented(kube, &of_another_ca).await?.produce("orders", 0, &["new CA"]).await?;
+    ensure!(demo.restarted_since(&pods).await?.is_empty());
+
+    tls_goes_off_and_load_balancers_lead_in(&demo).await?;
+    demo.edit(json!({"expose": null})).await?;
+    let only_two = |list: &serde_json::Value| items(&list["items"]).len() == 2;
+    kube.wait_for("services", "the load balancers are gone", only_two).await.map(drop)
+}
+
+fn domain(kube: &Kube) -> String {
+    format!("demo-brokers.{}.svc.cluster.local", kube.namespace())
+}
+
+/// As cert-manager does.
+async fn publish(kube: &Kube, authority: &Authority, host: &str) -> Result<Certified> {
+    let issued = authority.issue(host)?;
+    let keys =
+        json!({"tls.crt": issued.certificate, "tls.key": issued.key, "ca.crt": authority.pem()});
+    write_secret(kube, "demo-tls", keys).await?;
+    Ok(issued)
+}
+
+/// Returns a client that trusts this one certificate, once every broker presents it.
+async fn wait_until_presented(kube: &Kube, issued: &Certified) -> Result<Client> {
+    let tls = Some(ClientTls::from_ca_pem(issued.certificate.as_bytes())?);
+    let client = Client::new(&format!("demo-0.{}:9092", domain(kube)))
+        .with_config(ClientConfig { tls, ..ClientConfig::default() });
+    for id in 0..BROKERS as i32 {
+        eventually("the broker presents it", async || client.connect_to(id).await).await?;
+    }
+    Ok(client)
+}
+
+/// The test is the cloud here: it gives each Service a node's address, and kube-proxy does the rest.
+async fn tls_goes_off_and_load_balancers_lead_in(demo: &Demo) -> Result<()> {
+    let kube = &demo.kube;
+    let expose = json!({"type": "LoadBalancer", "annotations": {"example.com/scheme": "internal"}});
+    demo.edit(json!({"auth": "None", "expose": expose})).await?;
+    ensure!(wait_for_reason(kube, CLUSTER, "Exposing").await?.contains("has no address yet"));
+    demo.edit(json!({"tls": {"enabled": false}})).await?;
+
+    let nodes = kube.get("nodes").await?;
+    let hosts: Vec<_> = items(&nodes["items"])
+        .iter()
+        .map(|n| text(&n["status"]["addresses"][0]["address"]))
+        .collect();
+    for (name, host) in ["demo-0", "demo-1", "demo"].iter().zip(&hosts) {
+        let service = format!("service/{name}-external");
+        let annotations = kube.get(&service).await?["metadata"]["annotations"].take();
+        ensure!(annotations["example.com/scheme"] == "internal", "{annotations}");
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": host}]}}}).to_string();
+        kube.kubectl(&["patch", &service, "--subresource=status", "--type=merge", "-p", &status])
+            .await?;
+    }
+    demo.wait_until_ready().await?;
+    let status = kube.get(CLUSTER).await?["status"].take();
+    ensure!(status["caCertificate"].is_null(), "{status}");
+    let client = Client::new(text(&status["externalBootstrapServers"]));
+    let listed = eventually("the load balancer answers", async || client.brokers().await).await?;
+    ensure!(
+        listed == [0, 1].map(|id| (id as i32, format!("{}:9092", hosts[id]))).into(),
+        "{listed:?}"
+    );
+    ensure!(client.read_all("orders", 0).await?.len() == 2);
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! Secrets, as a user reads and writes them.
+
+use std::io;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use evenkeel_e2e::Kube;
+use evenkeel_wire::client::ClientConfig;
+use serde_json::{Value, json};
+
+pub async fn read_secret(kube: &Kube, name: &str, key: &str) -> Result<String> {
+    let secret = kube.get(&format!("secret/{name}")).await?;
+    let encoded = secret["data"][key].as_str().with_context(|| format!("{name} lacks {key}"))?;
+    Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)
+}
+
+pub async fn write_secret(kube: &Kube, name: &str, keys: Value) -> Result<()> {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys});
+    kube.apply(&secret.to_string()).await
+}
+
+/// What a Secret's `client.properties` says, with no other file.
+pub async fn login(kube: &Kube, secret: &str) -> Result<ClientConfig> {
+    let file = read_secret(kube, secret, "client.properties").await?;
+    Ok(ClientConfig::from_properties(file, |_| Err(io::ErrorKind::NotFound.into()))?)
+}

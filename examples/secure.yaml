@@ -1,0 +1,19 @@
+# TLS from a CA of the operator's, logins, and one user. Its client.properties works as it is:
+#   kubectl get secret secure-user-shop -o jsonpath='{.data.client\.properties}' | base64 -d
+apiVersion: evenkeel.dev/v1alpha1
+kind: KafkaCluster
+metadata:
+  name: secure
+spec:
+  brokers: 3
+  tls:
+    enabled: true
+  auth: SCRAM
+  users:
+    - name: shop
+      write: [orders]
+      read: [orders, "stock-*"]
+      groups: ["shop-*"]
+  # For clients outside Kubernetes, at status.externalBootstrapServers.
+  expose:
+    type: NodePort
