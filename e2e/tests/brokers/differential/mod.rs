@@ -69,9 +69,7 @@ async fn script(run: &mut Run) -> Result<()> {
     quorum::describe(run).await?;
     groups::all(run).await?;
     consumers::all(run).await?;
-    if run.has(26) {
-        transactions::all(run).await?;
-    }
+    transactions::all(run).await?;
     moves::with_all_up(run).await?;
     // From here on broker 2 is down, and then gone.
     moves::with_one_down(run).await?;

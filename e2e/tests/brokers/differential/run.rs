@@ -59,10 +59,6 @@ impl Run {
         range.min.max(R::VERSIONS.min)..=range.max
     }
 
-    pub fn has(&self, key: i16) -> bool {
-        self.versions.contains_key(&key)
-    }
-
     /// Sends a request and notes its answer, once `tidy` has put in order what has no fixed order.
     pub async fn ask<R: Request>(
         &mut self,

@@ -1,7 +1,8 @@
 //! What Kafka's clients rely on, checked byte by byte.
 //!
 //! Each listed check is a test of its own against Evenkeel. One more test runs them all against Apache
-//! Kafka, which shows that what they expect is Kafka's behaviour and not only ours.
+//! Kafka, which shows that what they expect is Kafka's behaviour and not only ours. There, `CHECK=fetch`
+//! runs only the checks whose module's name holds that word.
 
 mod advertised;
 mod connections;
@@ -42,8 +43,11 @@ macro_rules! checks {
         #[tokio::test]
         async fn apache_kafka_passes_the_same_checks() -> Result<()> {
             let cluster = start(Cluster::apache_kafka(3)).await?;
-            $(let mut scene = Scene::new(&cluster, stringify!($check)).await?;
-            Box::pin($module::$check(&mut scene)).await.context(stringify!($check))?;)*
+            let filter = std::env::var("CHECK").unwrap_or_default();
+            $(if stringify!($module).contains(&filter) {
+                let mut scene = Scene::new(&cluster, stringify!($check)).await?;
+                Box::pin($module::$check(&mut scene)).await.context(stringify!($check))?;
+            })*
             Ok(())
         }
     };

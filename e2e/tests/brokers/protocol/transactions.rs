@@ -130,11 +130,13 @@ pub async fn a_first_generation_transaction_takes_only_enrolled_writes(
     scene: &mut Scene,
 ) -> Result<()> {
     let mut producer = producer(scene, "p", Generation::First).await?;
-    assert_eq!(producer.produce(&scene.topic, 0).await?, 48, "before the transaction");
+    assert_eq!(producer.produce(&scene.topic, 0).await?, 120, "before the transaction");
+    let answer = scene.leader.send_at(7, &producer.produce_request(&scene.topic, 0)).await?;
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, 48, "for an older client");
     producer.write(&scene.topic, 0).await?;
-    assert_eq!(producer.produce(&scene.topic, 1).await?, 48, "beside it");
+    assert_eq!(producer.produce(&scene.topic, 1).await?, 120, "beside it");
     assert_eq!(producer.end(COMMIT).await?, 0);
-    assert_eq!(producer.produce(&scene.topic, 0).await?, 48, "after it");
+    assert_eq!(producer.produce(&scene.topic, 0).await?, 120, "after it");
     assert_eq!(producer.state().await?.producer_epoch, producer.epoch);
     assert_eq!(scene.client.end_offsets(&scene.topic).await?, [2, 0]);
     Ok(())

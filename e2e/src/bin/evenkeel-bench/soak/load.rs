@@ -33,14 +33,12 @@ pub struct Load {
 
 impl Load {
     /// Each writer sends `rate` records a second.
-    pub fn start(bootstrap: String, rate: u32, transact: bool) -> Result<Self> {
+    pub fn start(bootstrap: String, rate: u32) -> Result<Self> {
         let (mut writers, mut transactors) = (Vec::new(), Vec::new());
         for (stock, name, codec) in CLIENTS {
             writers.push(Writer::start(stock.produce(&bootstrap, PLAIN, codec)?, name, rate, 20)?);
-            if transact {
-                let command = stock.transact(&bootstrap, TRANSACTIONAL, name)?;
-                transactors.push(Transactor::start(command, name, TRANSACTIONS_PER_SECOND)?);
-            }
+            let command = stock.transact(&bootstrap, TRANSACTIONAL, name)?;
+            transactors.push(Transactor::start(command, name, TRANSACTIONS_PER_SECOND)?);
         }
         let mut assigned = Confluent.consume(&bootstrap, TRANSACTIONAL, "assigned")?;
         assigned.args(["group.protocol=consumer", "isolation.level=read_committed"]);
@@ -80,9 +78,6 @@ impl Load {
             Ok(())
         })
         .await?;
-        if self.transactors.is_empty() {
-            return Ok(format!("{} records", history.acknowledged.len()));
-        }
 
         let transactions = self.finish_transactions(client).await?;
         let [committed, aborted, failed, unknown] =

@@ -54,7 +54,8 @@ impl Soak {
         let cluster = Cluster::evenkeel(BROKERS)
             .racks(&["a", "b", "c"])
             .secret("the secret of the soak")
-            .set("offsets.topic.num.partitions", INTERNAL_PARTITIONS);
+            .set("offsets.topic.num.partitions", INTERNAL_PARTITIONS)
+            .set("transaction.state.log.num.partitions", INTERNAL_PARTITIONS);
         let (network, mut cluster) = Network::build(cluster).await?;
         let outcome = self.exercise(&mut cluster, &network).await;
         if outcome.is_err() {
@@ -75,8 +76,7 @@ impl Soak {
                 .create_topic(topic, count, REPLICAS as i16, &[("segment.bytes", "1048576")])
                 .await?;
         }
-        let transact = client.connect().await?.versions().contains_key(&26);
-        let mut load = Load::start(cluster.bootstrap(), self.rate, transact)?;
+        let mut load = Load::start(cluster.bootstrap(), self.rate)?;
         load.wait_for_progress().await?;
         let partitions = all_partitions(&client).await?;
 
