@@ -183,7 +183,7 @@ impl Machine for Transactions {
     fn handle_timeouts(&mut self, cx: Context<'_>) {
         let due = self.deadlines.iter().take_while(|(due_ms, _)| *due_ms <= cx.monotonic_ms);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            self.change(cx, &id, |it| it.prepare_in_new_epoch(false, Some(it.producer)));
+            self.change(cx, &id, |it| it.cut_short(Some(it.producer)));
         }
         if self.next_expiry_ms <= cx.monotonic_ms {
             self.expire_ids(cx);

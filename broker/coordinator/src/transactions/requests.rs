@@ -33,7 +33,7 @@ impl Transactions {
         let producer = match known.state {
             State::Prepared { .. } => return Err(Setback::Ending),
             State::Ongoing => {
-                self.change(cx, id, |it| it.prepare_in_new_epoch(false, held));
+                self.change(cx, id, |it| it.cut_short(held));
                 return Err(ResponseError::ConcurrentTransactions.into());
             }
             _ if is_behind && known.producer.epoch != FENCING_EPOCH => known.producer,
@@ -135,9 +135,6 @@ impl Transactions {
     ) -> Result<Producer, Setback> {
         let known = &self.by_id[id];
         match known.state {
-            State::Prepared { commit: true } | State::Complete { commit: true } if !commit => {
-                Err(ResponseError::InvalidTxnState.into())
-            }
             State::Prepared { commit: decided } if decided == commit => Err(Setback::Ending),
             State::Complete { commit: decided } if decided == commit => {
                 if known.producer.epoch != FENCING_EPOCH {
@@ -145,6 +142,10 @@ impl Transactions {
                 }
                 let fresh = Producer { id: fresh_id.ok_or(Setback::NeedsProducerId)?, epoch: 0 };
                 Ok(self.change(cx, id, |it| it.producer = fresh))
+            }
+            // The producer contradicts itself.
+            State::Prepared { .. } | State::Complete { .. } if known.protocol == Protocol::V2 => {
+                Err(ResponseError::InvalidTxnState.into())
             }
             _ => Err(ResponseError::ProducerFenced.into()),
         }

@@ -190,7 +190,7 @@ fn a_timeout_must_be_positive_and_within_the_limit() {
 
 #[test]
 fn an_end_can_be_repeated_but_not_reversed() {
-    for (protocol, commit) in [(V1, true), (V1, false), (V2, true)] {
+    for (protocol, commit) in [(V1, true), (V1, false), (V2, true), (V2, false)] {
         let (mut rig, producer) = Rig::at_epoch(0);
         assert_eq!(rig.end(producer, protocol, true), Err(InvalidTxnState.into()));
         rig.add(producer, protocol, 0).unwrap();

@@ -62,6 +62,7 @@ pub(super) struct Transaction {
     pub timeout_ms: i32,
     pub state: State,
     pub topics: BTreeMap<String, BTreeSet<i32>>,
+    /// Of the request that last changed it. An abort that the coordinator decided counts as the first.
     pub protocol: Protocol,
     pub updated_at_ms: i64,
     /// -1 before an epoch's first transaction.
@@ -130,6 +131,12 @@ impl Transaction {
     pub fn prepare_in_new_epoch(&mut self, commit: bool, previous: Option<Producer>) {
         self.producer.epoch = self.producer.epoch.saturating_add(1);
         (self.state, self.previous) = (State::Prepared { commit }, previous);
+    }
+
+    /// Aborts without the producer having asked.
+    pub fn cut_short(&mut self, previous: Option<Producer>) {
+        self.protocol = Protocol::V1;
+        self.prepare_in_new_epoch(false, previous);
     }
 
     pub fn complete(&mut self) {

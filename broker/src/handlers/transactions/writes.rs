@@ -14,7 +14,6 @@ use super::Outcome;
 use crate::call::Call;
 use crate::transactions::{Claim, Write, passes};
 
-const FIRST_ABORTABLE_VERSION: i16 = 11;
 const FIRST_V2_VERSION: i16 = 12;
 
 /// A request's passes, which are all for one producer.
@@ -60,7 +59,6 @@ impl Passes {
         header: Header<'_>,
     ) -> Result<Pass, (ResponseError, &'static str)> {
         use ResponseError::*;
-        const NOT_ADDED: &str = "The partition was not added to the transaction.";
         const STILL_ENDING: &str = "The last transaction is still ending.";
         let Some(producer) = self.producer else {
             let why = "A transactional batch needs a transactional id.";
@@ -71,10 +69,9 @@ impl Passes {
         }
         let pass = self.by_partition.get(&partition).copied();
         pass.unwrap_or(Err(NotLeaderOrFollower)).map_err(|error| match error {
-            TransactionAbortable if version < FIRST_ABORTABLE_VERSION => {
-                (InvalidTxnState, NOT_ADDED)
+            TransactionAbortable => {
+                (InvalidTxnState, "The partition was not added to the transaction.")
             }
-            TransactionAbortable => (error, NOT_ADDED),
             // Every producer sends a batch again after this one.
             ConcurrentTransactions if version < FIRST_V2_VERSION => {
                 (NotEnoughReplicas, STILL_ENDING)
