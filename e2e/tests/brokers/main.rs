@@ -15,3 +15,4 @@ mod quorum;
 mod replication;
 mod storage;
 mod tls;
+mod transactions;
