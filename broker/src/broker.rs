@@ -8,11 +8,12 @@ use arc_swap::Guard;
 use evenkeel_metadata::BrokerConfig;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Gate;
 use crate::call::Listener;
 use crate::control::Control;
 use crate::groups::{self, GroupShards};
 use crate::handlers::fetch::Sessions;
-use crate::net::{Logins, MemoryBudget};
+use crate::net::MemoryBudget;
 use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
@@ -25,7 +26,7 @@ pub struct Broker {
     pub replicas: Arc<Replicas>,
     pub groups: GroupShards,
     pub transactions: Coordinators,
-    pub logins: Logins,
+    pub gate: Gate,
     pub request_memory: Arc<MemoryBudget>,
     pub fetch_sessions: Sessions,
     pub producer_ids: ProducerIds,
@@ -37,7 +38,7 @@ pub struct Broker {
 impl Broker {
     pub fn new(settings: Arc<Settings>, control: Control, replicas: Arc<Replicas>) -> Arc<Self> {
         Arc::new(Self {
-            logins: Logins::new(settings.cluster_secret.clone()),
+            gate: Gate::new(&settings),
             groups: groups::shards(replicas.clone()),
             transactions: Coordinators::new(replicas.clone(), &control),
             request_memory: MemoryBudget::new(replicas.config().queued_max_request_bytes),

@@ -3,9 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{Address, BrokerInfo};
+use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
+use crate::access::{Meter, Rights};
 use crate::broker::Broker;
 
 /// The listener that a connection came in on. Answers name brokers by their address on the same one.
@@ -37,4 +40,33 @@ pub struct Call {
     /// Shares the request's memory: copy it to keep it.
     pub client_id: StrBytes,
     pub peer_address: SocketAddr,
+    pub rights: Rights,
+    /// For a Produce or a Fetch, if a quota applies.
+    pub meter: Option<Arc<Meter>>,
+}
+
+impl Call {
+    /// Whether the client may do this. For what is left out of an answer, rather than refused.
+    pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        self.rights.allow(operation, resource)
+    }
+
+    /// Refuses, with the resource's own error, unless the client may do this. Ask before looking
+    /// the resource up, or the answer tells whether it exists.
+    pub fn require(
+        &self,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> Result<(), ResponseError> {
+        if self.may(operation, resource) {
+            Ok(())
+        } else {
+            Err(self.rights.deny(operation, resource))
+        }
+    }
+
+    /// Counts bytes against the client's quota, and gives the answer's `throttle_time_ms`.
+    pub fn charge(&self, bytes: usize) -> i32 {
+        self.meter.as_ref().map_or(0, |meter| meter.charge(bytes))
+    }
 }

@@ -1,5 +1,6 @@
 //! A replicated log that speaks Kafka's protocol.
 
+mod access;
 mod broker;
 mod call;
 mod clock;

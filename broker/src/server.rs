@@ -52,6 +52,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let broker = Broker::new(settings, control.clone(), replicas);
     let mut tasks = sockets.serve(&broker);
     tasks.spawn(announce(broker.clone()));
+    tasks.spawn(crate::access::run(broker.clone()));
     tasks.spawn(crate::groups::run(broker.clone()));
     tasks.spawn(crate::transactions::run(broker.clone()));
     tasks.spawn(crate::maintenance::run(broker.clone()));

@@ -9,5 +9,6 @@ pub mod transactions;
 
 pub use codec::Malformed;
 pub use machine::{
-    Batch, Context, Machine, Outbox, Producer, Record, Ticket, TopicInfo, Topics, partition_for,
+    Batch, Context, Machine, Outbox, Producer, Record, Ticket, TopicInfo, Topics, Viewer,
+    partition_for,
 };

@@ -76,8 +76,19 @@ pub trait Topics {
     /// Every topic.
     fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
 
-    /// A number that changes whenever the topics do, and perhaps more often.
+    /// Whether the ACLs let this client describe the topic.
+    fn is_visible(&self, name: &str, viewer: Viewer<'_>) -> bool;
+
+    /// A number that changes whenever the topics or the ACLs do, and perhaps more often.
     fn version(&self) -> u64;
+}
+
+/// A client that ACLs bind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Viewer<'a> {
+    pub principal: &'a str,
+    /// As Kafka shows it: `/10.0.0.1`.
+    pub host: &'a str,
 }
 
 /// What a coordinator needs to know of a topic.

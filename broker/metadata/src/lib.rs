@@ -4,6 +4,7 @@
 //! them, and every broker applies them to its own [`ClusterState`]. Applying decides nothing, so
 //! brokers of different releases cannot come to different states.
 
+pub mod access;
 mod broker;
 pub mod config;
 mod controller;

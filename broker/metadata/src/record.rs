@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::AccessRecord;
 use crate::{BrokerId, BrokerInfo, Partition, PartitionId, TopicId};
 
 /// One change to the state. Variants are stored by position: add new ones at the end.
@@ -25,6 +26,8 @@ pub enum Record {
     Config { owner: ConfigOwner, name: String, value: Option<String> },
     /// Every producer id below this has been given out.
     NextProducerId(i64),
+    /// A user, an ACL or a quota changes.
+    Access(Box<AccessRecord>),
 }
 
 /// What a dynamic config is set on.

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{Acl, AclFilter, CredentialChange, DecoyKey, QuotaChange};
 use crate::{ApiError, BrokerEpoch, BrokerId, PartitionId, Registration, TopicId};
 
 /// What a broker asks of the controller. Any request may get [`Reply::Refused`]. Otherwise the
@@ -49,6 +50,14 @@ pub enum Request {
     ElectLeaders { election: Election, partitions: Vec<PartitionId> },
     /// Removes a broker from the cluster.
     Unregister(BrokerId),
+    /// Answered by [`Reply::Each`]. The key is kept if the cluster has none yet.
+    AlterCredentials { changes: Vec<CredentialChange>, decoy_key: DecoyKey },
+    /// Answered by [`Reply::Each`].
+    CreateAcls(Vec<Acl>),
+    /// Answered by [`Reply::DeletedAcls`].
+    DeleteAcls(Vec<AclFilter>),
+    /// Answered by [`Reply::Each`].
+    AlterQuotas { changes: Vec<QuotaChange>, validate_only: bool },
 }
 
 impl Request {
@@ -66,9 +75,17 @@ impl Request {
             | Self::AllocateProducerIds { .. }
             | Self::CreateTopics { .. }
             | Self::AlterConfigs { .. }
+            | Self::CreateAcls(_)
+            | Self::AlterQuotas { .. }
             | Self::ElectLeaders { .. } => true,
+            Self::AlterCredentials { changes, .. } => {
+                changes.iter().all(|it| it.credential.is_some())
+            }
             Self::CreatePartitions { validate_only, .. } => *validate_only,
-            Self::DeleteTopics(_) | Self::Reassign { .. } | Self::Unregister(_) => false,
+            Self::DeleteTopics(_)
+            | Self::DeleteAcls(_)
+            | Self::Reassign { .. }
+            | Self::Unregister(_) => false,
         }
     }
 }
@@ -84,6 +101,8 @@ pub enum Reply {
     Created(Vec<Result<CreatedTopic, ApiError>>),
     /// Ids that no other broker will be given.
     ProducerIds(Range<i64>),
+    /// What each filter picked.
+    DeletedAcls(Vec<Vec<Acl>>),
 }
 
 /// A leader's change to its partition, made only if both epochs are still current.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::config::Overrides;
 use crate::error::refuse;
 use crate::{
@@ -32,6 +33,7 @@ pub(crate) struct Stored {
     cluster_overrides: Arc<Overrides>,
     broker_overrides: OrdMap<BrokerId, Arc<Overrides>>,
     next_producer_id: i64,
+    access: Arc<Access>,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -203,6 +205,11 @@ impl ClusterState {
         }
     }
 
+    /// Users, ACLs and quotas. States in which they are unchanged share the pointer.
+    pub fn access(&self) -> &Arc<Access> {
+        &self.stored.access
+    }
+
     /// Applies an entry, unless it was decided on another version.
     pub fn apply(&mut self, entry: &Entry) -> Result<Changes, Stale> {
         if entry.base_version != self.stored.version {
@@ -219,7 +226,7 @@ impl ClusterState {
 
     fn note(&self, record: &Record, changes: &mut Changes) {
         match record {
-            Record::Founded { .. } | Record::NextProducerId(_) => {}
+            Record::Founded { .. } | Record::NextProducerId(_) | Record::Access(_) => {}
             Record::Broker(broker) => changes.brokers.extend([broker.id()]),
             Record::BrokerRemoved(id) => {
                 changes.brokers.insert(*id);
@@ -287,6 +294,7 @@ impl ClusterState {
                 };
             }
             Record::NextProducerId(next) => stored.next_producer_id = *next,
+            Record::Access(record) => Arc::make_mut(&mut stored.access).replay((**record).clone()),
         }
     }
 

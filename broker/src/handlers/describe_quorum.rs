@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use evenkeel_metadata::ClusterState;
+use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
@@ -18,6 +19,9 @@ const METADATA_TOPIC: &str = "__cluster_metadata";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn handle(call: Call, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    if let Err(denial) = call.require(Operation::Describe, Resource::Cluster) {
+        return DescribeQuorumResponse::default().with_error_code(denial.code());
+    }
     let control = &call.broker.control;
     let quorum = match control.quorum(TIMEOUT).await {
         Ok(quorum) => quorum,

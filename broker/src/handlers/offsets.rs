@@ -2,6 +2,7 @@
 
 use evenkeel_log::TimedOffset;
 use evenkeel_metadata::ClusterState;
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_replication::{Isolation, Replica};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
@@ -90,6 +91,7 @@ async fn look_up(
     topic: &str,
     wanted: &ListOffsetsPartition,
 ) -> Result<Option<TimedOffset>, ResponseError> {
+    call.require(Operation::Describe, Resource::Topic(topic))?;
     let query = Query::parse(wanted.timestamp, call.version)?;
     let partition = call.broker.replicas.find_named(cluster, topic, wanted.partition_index).await?;
     let consumer =
@@ -148,6 +150,10 @@ pub async fn for_leader_epoch(
     let cluster = call.broker.control.state();
     let mut response = OffsetForLeaderEpochResponse::default();
     for topic in request.topics {
+        let permitted = match call.may(Operation::ClusterAction, Resource::Cluster) {
+            true => Ok(()),
+            false => call.require(Operation::Describe, Resource::Topic(&topic.topic)),
+        };
         let mut answers = Vec::with_capacity(topic.partitions.len());
         for wanted in &topic.partitions {
             let end_of_epoch = |replica: &Replica| {
@@ -159,8 +165,12 @@ pub async fn for_leader_epoch(
                     (-1, -1)
                 })
             };
-            let partition =
-                call.broker.replicas.find_named(&cluster, &topic.topic, wanted.partition).await;
+            let found = call.broker.replicas.find_named(&cluster, &topic.topic, wanted.partition);
+            let partition = async {
+                permitted?;
+                found.await
+            }
+            .await;
             let answer = EpochEndOffset::default().with_partition(wanted.partition);
             answers.push(match partition.and_then(|partition| partition.read(end_of_epoch)?) {
                 Ok((epoch, end)) => answer.with_leader_epoch(epoch).with_end_offset(end),

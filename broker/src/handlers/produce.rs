@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use evenkeel_log::{CheckedBatch, Rules};
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId, Topic};
 use evenkeel_replication::{Acks, Ticket};
 use evenkeel_wire::{decode_request, encode_response};
@@ -59,6 +60,7 @@ type Appends = Vec<(TopicName, Vec<(i32, Result<Written, Refusal>)>)>;
 ///
 /// An error closes the connection, which is also how a producer that gets no answers learns of one.
 pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<Option<Answer>> {
+    let throttle_time_ms = call.charge(body.len());
     let request: ProduceRequest = decode_request(body, call.version)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
     let (acks, deadline) = (request.acks, clock::deadline_after(request.timeout_ms));
@@ -69,8 +71,14 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
         None => Passes::default(),
     };
     let mut appends = Appends::with_capacity(request.topic_data.len());
+    let in_transaction = (request.transactional_id.as_ref())
+        .map_or(Ok(()), |id| call.require(Operation::Write, Resource::TransactionalId(id)));
     for data in request.topic_data {
-        let topic = cluster.topic_named(&data.name);
+        let topic = in_transaction
+            .and_then(|()| call.require(Operation::Write, Resource::Topic(&data.name)))
+            .and_then(|()| {
+                cluster.topic_named(&data.name).ok_or(ResponseError::UnknownTopicOrPartition)
+            });
         let mut results = Vec::with_capacity(data.partition_data.len());
         for batch in &data.partition_data {
             let result = append(&call, &cluster, topic, batch, &passes, acks, deadline).await;
@@ -96,6 +104,7 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
     let call = Call { client_id: Default::default(), ..call };
     let answer = async move {
         let response = acknowledge(&call, appends, deadline).await;
+        let response = response.with_throttle_time_ms(throttle_time_ms);
         Ok(encode_response(correlation_id, call.version, &response)?.into())
     };
     Ok(Some(answer.boxed()))
@@ -104,15 +113,14 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
 async fn append(
     call: &Call,
     cluster: &ClusterState,
-    topic: Option<&Topic>,
+    topic: Result<&Topic, ResponseError>,
     data: &PartitionProduceData,
     passes: &Passes,
     acks: i16,
     deadline: Instant,
 ) -> Result<Written, Refusal> {
-    let topic = topic
-        .filter(|topic| topic.partition(data.index).is_some())
-        .ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let topic = topic?;
+    topic.partition(data.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     let acks = match acks {
         0 | 1 => Acks::Leader,
         -1 => Acks::All,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_log::ProducerInfo;
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::is_internal_topic;
 use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
@@ -44,7 +45,7 @@ pub async fn delete_records(call: Call, request: DeleteRecordsRequest) -> Delete
     for topic in &request.topics {
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
-            partitions.push((wanted.partition_index, advance(broker, &topic.name, wanted).await));
+            partitions.push((wanted.partition_index, advance(&call, &topic.name, wanted).await));
         }
         begun.push((topic.name.clone(), partitions));
     }
@@ -73,12 +74,14 @@ pub async fn delete_records(call: Call, request: DeleteRecordsRequest) -> Delete
 
 /// Moves the leader's start, and returns the offset that every replica must reach.
 async fn advance(
-    broker: &Broker,
+    call: &Call,
     topic: &str,
     wanted: &DeleteRecordsPartition,
 ) -> Result<(Arc<Partition>, i64), ResponseError> {
-    let cluster = broker.control.state();
-    let partition = broker.replicas.find_named(&cluster, topic, wanted.partition_index).await?;
+    call.require(Operation::Delete, Resource::Topic(topic))?;
+    let cluster = call.broker.control.state();
+    let partition =
+        call.broker.replicas.find_named(&cluster, topic, wanted.partition_index).await?;
     if is_internal_topic(topic) {
         return Err(ResponseError::InvalidTopicException);
     }
@@ -141,6 +144,9 @@ pub async fn describe_log_dirs(
     call: Call,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(denial) = call.require(Operation::Describe, Resource::Cluster) {
+        return DescribeLogDirsResponse::default().with_error_code(denial.code());
+    }
     let (replicas, data_dir) = (&call.broker.replicas, &call.broker.settings.data_dir);
     let version = call.broker.control.state().version();
     if timeout(OPENING_WAIT, replicas.caught_up(version)).await.is_err() {
@@ -191,10 +197,16 @@ pub async fn describe_producers(
     let cluster = call.broker.control.state();
     let mut response = DescribeProducersResponse::default();
     for topic in request.topics {
+        let permitted = call.require(Operation::Read, Resource::Topic(&topic.name));
         let mut answers = Vec::new();
         // Once each, since a short request could otherwise ask for a huge answer.
         for index in BTreeSet::from_iter(topic.partition_indexes) {
-            let partition = call.broker.replicas.find_named(&cluster, &topic.name, index).await;
+            let found = call.broker.replicas.find_named(&cluster, &topic.name, index);
+            let partition = async {
+                permitted?;
+                found.await
+            }
+            .await;
             let list = |replica: &Replica| replica.log().producers().map(producer_state).collect();
             let answer =
                 PartitionResponse::default().with_partition_index(index).with_error_message(None);

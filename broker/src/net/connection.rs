@@ -16,13 +16,13 @@ use arc_swap::Guard;
 use bytes::Bytes;
 use evenkeel_wire::{CodecError, FrameReader, Stream, WriteHalf, parse_request};
 use futures::FutureExt;
-use futures::future::ready;
+use futures::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Outgoing;
-use super::login::Login;
 use super::requests::Requests;
+use crate::access::Pass;
 use crate::broker::Broker;
 use crate::call::{Call, Listener};
 use crate::handlers::{self, Answer, produce};
@@ -31,7 +31,9 @@ use crate::metrics::COUNTS;
 /// Writes that may await their replicas before the connection stops reading.
 const MAX_UNANSWERED: usize = 256;
 /// A stranger can make the broker hold no more than this.
-const MAX_FRAME_BEFORE_LOGIN: usize = 512 * 1024;
+const MAX_FRAME_BEFORE_LOGIN: usize = 64 * 1024;
+/// Slows the guessing of passwords.
+const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(100);
 /// How long a connection that is ending may take over the answers that it owes.
 const FAREWELL: Duration = Duration::from_secs(2);
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -48,7 +50,7 @@ struct Connection {
     peer_address: SocketAddr,
     requests: Requests,
     writer: WriteHalf,
-    login: Login,
+    pass: Pass,
     unanswered: VecDeque<Owed>,
     /// Whether the last of `unanswered` must end before another request starts.
     blocked: bool,
@@ -65,10 +67,11 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     broker.replicas.opened().await;
     let config = Guard::into_inner(broker.config());
+    let pass = Pass::new(broker.clone(), listener, peer_address, stream.is_tls());
     let (reader, writer) = stream.into_split();
     let budget = (listener != Listener::Internal).then(|| broker.request_memory.clone());
     let mut connection = Connection {
-        login: broker.logins.begin(listener),
+        pass,
         requests: Requests::new(FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN), budget),
         broker: broker.clone(),
         listener,
@@ -94,14 +97,18 @@ impl Connection {
         let mut last_active = Instant::now();
         // Reading one frame ahead shows a hang-up even while a request is parked.
         let mut next: Option<Bytes> = None;
-        while !self.login.has_failed() {
-            if let Some(frame) = next.take_if(|_| self.may_start()) {
+        let mut alarm = self.pass.alarm();
+        while !self.pass.login.has_failed() {
+            // A Fetch that is parked must bring a removed user nothing more.
+            self.pass.check().inspect_err(|_| self.unanswered.clear())?;
+            let muted_until = self.pass.muted_until();
+            if let Some(frame) = next.take_if(|_| muted_until.is_none() && self.may_start()) {
                 self.start(frame).await?;
                 // What arrived together is answered together.
                 if self.requests.frames.has_frame() {
                     next = self.requests.next().await?;
-                    continue;
                 }
+                continue;
             }
             tokio::select! {
                 biased;
@@ -109,12 +116,14 @@ impl Connection {
                     self.answer_all_that_are_ready(first?).await?;
                     last_active = Instant::now();
                 }
-                frame = self.requests.next(), if next.is_none() => {
+                frame = self.requests.next(), if next.is_none() && muted_until.is_none() => {
                     let Some(frame) = frame? else { return Ok(()) };
                     next = Some(frame);
                     last_active = Instant::now();
                 }
                 () = &mut stopping => return Ok(()),
+                () = &mut alarm, if self.pass.needs_alarm() => alarm = self.pass.alarm(),
+                () = sleep_until_some(muted_until) => last_active = Instant::now(),
                 () = &mut idle, if self.unanswered.is_empty() => {
                     if last_active.elapsed() >= self.max_idle {
                         return Ok(());
@@ -123,7 +132,7 @@ impl Connection {
                 }
             }
         }
-        Err(io::Error::new(io::ErrorKind::PermissionDenied, "the login failed"))
+        Err(self.pass.login.failure())
     }
 
     fn may_start(&self) -> bool {
@@ -131,27 +140,31 @@ impl Connection {
     }
 
     async fn start(&mut self, frame: Bytes) -> io::Result<()> {
-        if let Some(answer) = self.login.answer_raw_token(&self.broker.logins, &frame) {
-            self.answer_login(ApiKey::SaslAuthenticate, answer?);
+        if self.pass.login.expects_raw_token() {
+            let answer = self.pass.login.answer_raw_token(&frame).await;
+            self.answer_login(ApiKey::SaslAuthenticate, answer);
             return Ok(());
         }
         let (header, body) = parse_request(frame).map_err(invalid)?;
         handlers::check_served(&header).map_err(invalid)?;
+        let (rights, meter) = self.pass.terms(&header);
         let call = Call {
             broker: self.broker.clone(),
             version: header.version,
             listener: self.listener,
             client_id: header.client_id.clone(),
             peer_address: self.peer_address,
+            rights,
+            meter,
         };
         let (api, since) = (header.api_key, Instant::now());
         let owe = |answer| Owed { answer, api, since };
         match api {
             ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
-                let answer = self.login.answer(&self.broker.logins, &header, body);
+                let answer = self.pass.login.answer(&header, body).await;
                 self.answer_login(api, answer.map_err(invalid)?);
             }
-            key if key != ApiKey::ApiVersions && !self.login.is_complete() => {
+            key if key != ApiKey::ApiVersions && !self.pass.login.is_complete() => {
                 let message = format!("{key:?} came before a login, which this listener requires");
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
             }
@@ -170,14 +183,15 @@ impl Connection {
     }
 
     fn answer_login(&mut self, api: ApiKey, frame: Bytes) {
-        let answer = ready(Ok(frame.into())).boxed();
+        let delay = self.pass.login.has_failed().then(|| sleep(FAILED_LOGIN_DELAY));
+        let answer = OptionFuture::from(delay).map(|_| Ok(frame.into())).boxed();
         self.unanswered.push_back(Owed { answer, api, since: Instant::now() });
         self.blocked = true;
         self.lift_limit_after_login();
     }
 
     fn lift_limit_after_login(&mut self) {
-        if self.login.is_complete() {
+        if self.pass.login.is_complete() {
             self.requests.frames.set_max_size(self.max_frame);
         }
     }
@@ -214,6 +228,14 @@ fn next_answer(unanswered: &mut VecDeque<Owed>) -> impl Future<Output = io::Resu
         }
         Poll::Ready(answer.map_err(invalid))
     })
+}
+
+/// Never ready for `None`.
+async fn sleep_until_some(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
 }
 
 fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {

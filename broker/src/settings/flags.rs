@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use evenkeel_metadata::{Address, BrokerId};
 
 use super::address;
+use super::logins::LoginFlags;
 use super::tls::TlsFlags;
 
 const IDENTITY: &str = "Identity and storage";
@@ -82,6 +83,9 @@ pub struct Flags {
 
     #[command(flatten)]
     pub tls: TlsFlags,
+
+    #[command(flatten)]
+    pub logins: LoginFlags,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

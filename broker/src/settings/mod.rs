@@ -2,6 +2,7 @@
 
 mod address;
 mod flags;
+mod logins;
 mod properties;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use evenkeel_wire::Secret;
 use evenkeel_wire::peer::PeerSecurity;
 
 pub use flags::Flags;
+pub use logins::{LoginMode, Logins};
 pub use tls::Tls;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -43,6 +45,7 @@ pub struct Settings {
     pub cluster_id: Option<String>,
     pub http_listen: Option<Address>,
     pub tls: Option<Tls>,
+    pub logins: Option<Logins>,
     pub config: StaticConfig,
     /// Without surrounding whitespace.
     pub cluster_secret: Option<Secret>,
@@ -79,13 +82,16 @@ impl Settings {
             external_listen: flags.external_listen,
             external_advertise: external_advertise.transpose()?,
             tls: flags.tls.load(internal_advertise.as_ref())?,
+            logins: flags.logins.load()?,
             internal_listen: flags.internal_listen,
             internal_advertise,
             peers: flags.peers,
             cluster_id: flags.cluster_id,
             http_listen: flags.http_listen,
             config: StaticConfig::new(properties)?,
-            cluster_secret: flags.cluster_secret_file.as_deref().map(read_secret).transpose()?,
+            cluster_secret: (flags.cluster_secret_file.as_deref())
+                .map(|path| read_secret("--cluster-secret-file", path))
+                .transpose()?,
         };
         settings.check()?;
         Ok(settings)
@@ -106,7 +112,10 @@ impl Settings {
         let uncovered = advertised
             .into_iter()
             .filter_map(|(flag, address)| self.tls.as_ref()?.name_warning(flag, address?));
-        self.config.warnings().iter().cloned().chain(uncovered).collect()
+        let is_open = self.logins.as_ref().is_some_and(|it| it.mode == LoginMode::Optional);
+        let open = "with --login-mode optional, a client that does not log in may do everything";
+        let warnings = self.config.warnings().iter().cloned().chain(uncovered);
+        warnings.chain(is_open.then(|| open.into())).collect()
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -123,6 +132,11 @@ impl Settings {
                 "other machines can reach --internal-listen {internal}, so it needs \
                  --cluster-secret-file; make one with `openssl rand -base64 32`, and give every \
                  broker the same"
+            );
+            ensure!(
+                self.cluster_secret.is_some() || self.logins.is_none(),
+                "--admin-password-file needs --cluster-secret-file, or --internal-listen \
+                 {internal} would serve anyone without a login"
             );
         }
         for (flag, name) in [("--rack", &self.rack), ("--cluster-id", &self.cluster_id)] {
@@ -150,9 +164,9 @@ fn host_name() -> anyhow::Result<String> {
     Ok(name.context("cannot tell this machine's name; give --advertise")?.trim().into())
 }
 
-fn read_secret(path: &Path) -> anyhow::Result<Secret> {
+fn read_secret(flag: &str, path: &Path) -> anyhow::Result<Secret> {
     let text = std::fs::read_to_string(path)
-        .with_context(|| format!("cannot read --cluster-secret-file {}", path.display()))?;
-    ensure!(!text.trim().is_empty(), "--cluster-secret-file {} is empty", path.display());
+        .with_context(|| format!("cannot read {flag} {}", path.display()))?;
+    ensure!(!text.trim().is_empty(), "{flag} {} is empty", path.display());
     Ok(text.trim().into())
 }

@@ -53,6 +53,7 @@ pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()
         internal: take("inter.broker.listener.name"),
         protocols: take("listener.security.protocol.map").unwrap_or_default(),
         has_tls: flags.tls.refuse_plaintext(),
+        has_logins: flags.logins.are_required(),
     };
     for name in list(&roles.controller) {
         roles.ensure_provided(name).context("in controller.listener.names")?;
@@ -82,6 +83,7 @@ struct Roles {
     internal: Option<String>,
     protocols: String,
     has_tls: bool,
+    has_logins: bool,
 }
 
 impl Roles {
@@ -136,10 +138,17 @@ impl Roles {
             Some(_) => (protocol == "PLAINTEXT", " through listener.security.protocol.map"),
             None => (!matches!(protocol.as_str(), "SSL" | "SASL_SSL" | "SASL_PLAINTEXT"), ""),
         };
+        let is_provided = match protocol.as_str() {
+            "SSL" => self.has_tls,
+            "SASL_PLAINTEXT" => self.has_logins,
+            "SASL_SSL" => self.has_tls && self.has_logins,
+            _ => is_plaintext,
+        };
         ensure!(
-            is_plaintext || (protocol == "SSL" && self.has_tls),
+            is_provided,
             "listener {name} asks for {protocol}{source}, which Evenkeel would not provide; TLS \
-             takes --tls-cert and --tls-mode require, or make it PLAINTEXT to run without"
+             takes --tls-cert and --tls-mode require, SASL takes --admin-password-file, or make it \
+             PLAINTEXT to run without"
         );
         Ok(())
     }

@@ -104,3 +104,22 @@ fn a_protected_listener_is_refused_even_if_it_would_not_be_opened() {
     let unused = "listeners=A://:1\nlistener.security.protocol.map=A:PLAINTEXT,SSL:SSL";
     parse("--config FILE", unused).unwrap();
 }
+
+#[test]
+fn logins_are_required_unless_said_otherwise_and_leave_no_way_round() {
+    let settings = parse("--admin-password-file FILE", " hunter2\n").unwrap();
+    assert!(!format!("{settings:?}").contains("hunter2"));
+    let logins = settings.logins.unwrap();
+    assert_eq!((logins.mode, logins.admin_password.expose()), (LoginMode::Require, "hunter2"));
+    let sasl = "--admin-password-file FILE --set listeners=SASL_PLAINTEXT://:9092";
+    parse(sasl, "x").unwrap();
+    for (line, text, words) in [
+        ("--login-mode optional", "", "--admin-password-file"),
+        ("--admin-password-file FILE", "\n", "is empty"),
+        ("--admin-password-file FILE --internal-listen 127.0.0.1:1", "x", "--cluster-secret-file"),
+        (&*format!("{sasl} --login-mode optional"), "x", "asks for SASL_PLAINTEXT"),
+    ] {
+        let error = format!("{:#}", parse(line, text).unwrap_err());
+        assert!(error.contains(words), "{line}: {error}");
+    }
+}

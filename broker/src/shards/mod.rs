@@ -6,7 +6,8 @@ mod shard;
 
 use std::sync::Arc;
 
-use evenkeel_coordinator::{Context, Machine, TopicInfo, Topics, partition_for};
+use evenkeel_coordinator::{Context, Machine, TopicInfo, Topics, Viewer, partition_for};
+use evenkeel_metadata::access::{Operation, Resource, Subject};
 use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic, TopicId};
 use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
@@ -128,6 +129,13 @@ impl Topics for ClusterTopics {
 
     fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
         Box::new(self.0.topics().map(info))
+    }
+
+    fn is_visible(&self, name: &str, Viewer { principal, host }: Viewer<'_>) -> bool {
+        host.trim_start_matches('/').parse().is_ok_and(|address| {
+            let subject = Subject { principal, address };
+            self.0.access().allows(subject, Operation::Describe, Resource::Topic(name))
+        })
     }
 
     fn version(&self) -> u64 {

@@ -129,6 +129,22 @@ impl Credential {
             server_key: Vec::new(),
         }
     }
+
+    /// Stands in for a user who doesn't exist, with these iterations and a salt of this kind.
+    /// Java's tools write their salts in base 36.
+    pub fn look_alike(&self, algorithm: Algorithm, key: &[u8], user: &str) -> Self {
+        const DIGITS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+        let is_text = self.salt.iter().all(|byte| DIGITS.contains(byte));
+        let salt = (0u32..)
+            .flat_map(|block| algorithm.hmac(key, format!("salt {block} {user}").as_bytes()))
+            .map(|byte| if is_text { DIGITS[usize::from(byte) % DIGITS.len()] } else { byte })
+            .take(self.salt.len());
+        Self {
+            salt: salt.collect(),
+            iterations: self.iterations,
+            ..Self::decoy(algorithm, key, user)
+        }
+    }
 }
 
 impl fmt::Debug for Credential {

@@ -67,6 +67,8 @@ pub struct Caller<'a> {
     pub client_id: &'a str,
     /// As Kafka shows it: `/10.0.0.1`.
     pub host: &'a str,
+    /// `User:NAME`, unless it may do everything.
+    pub principal: Option<&'a str>,
 }
 
 /// The answer to a request that waits for the rest of its group.

@@ -34,6 +34,10 @@ impl Topics for Cluster {
         Box::new([ORDERS].into_iter())
     }
 
+    fn is_visible(&self, _: &str, _: crate::Viewer<'_>) -> bool {
+        true
+    }
+
     fn version(&self) -> u64 {
         0
     }

@@ -72,8 +72,12 @@ pub(super) fn missing_protection(name: &str, value: &str) -> Option<&'static str
     let value = value.trim();
     match for_one_listener.map_or(name, |(_, setting)| setting) {
         _ if value.is_empty() => None,
-        "authorizer.class.name" => Some("ACLs"),
-        "sasl.enabled.mechanisms" => Some("SASL logins"),
+        "authorizer.class.name" => {
+            Some("ACLs from a class, rather than from --admin-password-file")
+        }
+        "sasl.enabled.mechanisms" => {
+            Some("a choice of SASL mechanisms, rather than those of --admin-password-file")
+        }
         "ssl.keystore.location" => Some("TLS from a key store, rather than from --tls-cert"),
         "ssl.client.auth" if value.eq_ignore_ascii_case("required") => Some("client certificates"),
         "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {

@@ -8,6 +8,7 @@
 //! 4. drop the controller when leadership is lost, or when a proposal fails or is
 //!    [`Stale`](crate::Stale). Requests not yet answered then have an unknown outcome.
 
+mod access;
 mod brokers;
 mod configs;
 mod draft;
@@ -138,6 +139,14 @@ impl Controller {
                 Ok(each(partitions, |id| self.elect_on_request(id, election)))
             }
             Request::Unregister(broker) => self.unregister(broker),
+            Request::AlterCredentials { changes, decoy_key } => {
+                Ok(self.alter_credentials(changes, decoy_key))
+            }
+            Request::CreateAcls(acls) => Ok(each(acls, |acl| self.create_acl(acl))),
+            Request::DeleteAcls(filters) => self.delete_acls(filters),
+            Request::AlterQuotas { changes, validate_only } => {
+                Ok(each(changes, |change| self.alter_quota(change, validate_only)))
+            }
         };
         self.draft.reply(ticket, result.unwrap_or_else(Reply::Refused));
     }

@@ -248,6 +248,10 @@ impl Topics for Cluster {
         Box::new(self.0.topics().map(info))
     }
 
+    fn is_visible(&self, _: &str, _: evenkeel_coordinator::Viewer<'_>) -> bool {
+        true
+    }
+
     fn version(&self) -> u64 {
         self.0.version()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use evenkeel_metadata::access::Operation;
 use evenkeel_metadata::{AlterConfig, ConfigOperation, Request};
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
@@ -74,7 +75,7 @@ async fn alter(
     let repeated: BTreeSet<_> = keys.filter(|&key| !seen.insert(key)).collect();
     let checked = asked.iter().map(|it| match repeated.contains(&(it.kind, it.name.as_str())) {
         true => Err(invalid_request("The request names this resource more than once.")),
-        false => change(it, replace),
+        false => change(call, it, replace),
     });
     let checked = checked.collect();
     let outcomes = Errand::within(call, DEFAULT_TIMEOUT)
@@ -83,7 +84,7 @@ async fn alter(
     asked.into_iter().zip(outcomes).collect()
 }
 
-fn change(asked: &Asked, replace: bool) -> Outcome<AlterConfig> {
+fn change(call: &Call, asked: &Asked, replace: bool) -> Outcome<AlterConfig> {
     let mut seen = BTreeSet::new();
     let operations = asked.configs.iter().map(|(name, operation, value)| {
         if !seen.insert(name.as_str()) {
@@ -100,5 +101,6 @@ fn change(asked: &Asked, replace: bool) -> Outcome<AlterConfig> {
         Ok((name.to_string(), operation))
     });
     let operations = operations.collect::<Outcome<_>>()?;
-    Ok(AlterConfig { resource: resource(asked.kind, &asked.name)?, replace, operations })
+    let resource = resource(call, Operation::AlterConfigs, asked.kind, &asked.name)?;
+    Ok(AlterConfig { resource, replace, operations })
 }

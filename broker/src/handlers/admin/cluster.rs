@@ -1,5 +1,6 @@
 //! DescribeCluster and UnregisterBroker.
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ApiError, Request};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
@@ -8,7 +9,9 @@ use kafka_protocol::messages::{
     UnregisterBrokerResponse,
 };
 
-use super::{ALL_CLUSTER_OPERATIONS, DEFAULT_TIMEOUT, Errand, code, controller_id, message, text};
+use super::{
+    DEFAULT_TIMEOUT, Errand, cluster_operations, code, controller_id, message, permit, text,
+};
 use crate::call::Call;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -47,14 +50,17 @@ pub async fn describe(call: Call, request: DescribeClusterRequest) -> DescribeCl
         .with_controller_id(controller_id(&call, &state))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cluster_operations(&call);
     }
     response
 }
 
 pub async fn unregister(call: Call, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
     let errand = Errand::within(&call, DEFAULT_TIMEOUT);
-    let outcome = errand.ask(Request::Unregister(request.broker_id.0)).await;
+    let outcome = match permit(&call, Operation::Alter, Resource::Cluster) {
+        Ok(()) => errand.ask(Request::Unregister(request.broker_id.0)).await,
+        Err(denial) => Err(denial),
+    };
     UnregisterBrokerResponse::default()
         .with_error_code(code(&outcome))
         .with_error_message(message(&outcome))

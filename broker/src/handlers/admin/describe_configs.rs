@@ -1,5 +1,6 @@
 //! DescribeConfigs.
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::config::{Described, Kind, Layers, Overrides};
 use evenkeel_metadata::{ClusterState, ConfigResource};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -8,7 +9,9 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::{Outcome, code, distinct, invalid_request, message, no_such_topic, state_that, text};
+use super::{
+    Outcome, code, distinct, invalid_request, message, no_such_topic, permit, state_that, text,
+};
 use crate::call::Call;
 
 const TOPIC: i8 = 2;
@@ -19,7 +22,11 @@ pub async fn handle(call: Call, request: DescribeConfigsRequest) -> DescribeConf
     let asked = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let knows_all = |state: &ClusterState| {
         let mut topics = asked.iter().filter(|(it, _)| it.resource_type == TOPIC);
-        topics.all(|(it, _)| state.topic_named(&it.resource_name).is_some())
+        topics.all(|(it, _)| {
+            // For a topic that is denied, even the time taken must not tell whether it exists.
+            state.topic_named(&it.resource_name).is_some()
+                || !call.may(Operation::DescribeConfigs, Resource::Topic(&it.resource_name))
+        })
     };
     let state = state_that(&call, knows_all).await;
     let results = asked.into_iter().map(|(resource, _)| {
@@ -38,8 +45,14 @@ pub async fn handle(call: Call, request: DescribeConfigsRequest) -> DescribeConf
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-/// The resource that a request names by type and name.
-pub(super) fn resource(kind: i8, name: &str) -> Outcome<ConfigResource> {
+/// The resource that a request names by type and name, if the client may do this to it.
+pub(super) fn resource(
+    call: &Call,
+    operation: Operation,
+    kind: i8,
+    name: &str,
+) -> Outcome<ConfigResource> {
+    permit(call, operation, if kind == TOPIC { Resource::Topic(name) } else { Resource::Cluster })?;
     match kind {
         TOPIC => Ok(ConfigResource::Topic(name.to_owned())),
         BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
@@ -57,7 +70,7 @@ fn configs<'a>(
     asked: &DescribeConfigsResource,
 ) -> Outcome<Vec<Described<'a>>> {
     let me = call.broker.settings.node_id;
-    match resource(asked.resource_type, &asked.resource_name)? {
+    match resource(call, Operation::DescribeConfigs, asked.resource_type, &asked.resource_name)? {
         ConfigResource::Topic(name) => {
             let topic = state.topic_named(&name).ok_or_else(|| no_such_topic(&name))?;
             let factors = topic.partitions().map(|(_, it)| it.replicas.len() - it.adding.len());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, Partition, is_internal_topic};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
@@ -10,7 +11,7 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::{ALL_TOPIC_OPERATIONS, is_listed, no_such_topic, state_that, to_wire, topic_name};
+use super::{is_listed, no_such_topic, state_that, to_wire, topic_name};
 use crate::call::Call;
 
 pub async fn handle(
@@ -27,12 +28,22 @@ pub async fn handle(
         });
         return DescribeTopicPartitionsResponse::default().with_topics(refused.collect());
     }
-    let knows_all = |state: &ClusterState| asked.iter().all(|it| state.topic_named(it).is_some());
+    let (named, denied): (BTreeSet<&str>, BTreeSet<&str>) = (asked.iter().copied())
+        .partition(|name| call.require(Operation::Describe, Resource::Topic(name)).is_ok());
+    let knows_all = |state: &ClusterState| named.iter().all(|it| state.topic_named(it).is_some());
     let state = state_that(&call, knows_all).await;
-    let names = if asked.is_empty() { state.topics().map(|it| &*it.name).collect() } else { asked };
+    let is_shown = |name: &&str| call.may(Operation::Describe, Resource::Topic(name));
+    let all = state.topics().map(|it| &*it.name).filter(is_shown);
+    let names = if asked.is_empty() { all.collect() } else { named };
     let limit = call.broker.config().max_partitions_per_page;
     let limit = limit.min(request.response_partition_limit.max(1) as usize);
-    page(&call, &state, &names, cursor.unwrap_or(("", 0)), limit)
+    let start = cursor.unwrap_or(("", 0));
+    let mut response = page(&call, &state, &names, start, limit);
+    response.topics.extend(denied.into_iter().filter(|name| *name >= start.0).map(|name| {
+        let code = ResponseError::TopicAuthorizationFailed.code();
+        TopicRow::default().with_name(Some(topic_name(name))).with_error_code(code)
+    }));
+    response
 }
 
 fn page(
@@ -53,7 +64,7 @@ fn page(
         let row = TopicRow::default()
             .with_name(Some(topic_name(name)))
             .with_is_internal(is_internal_topic(name))
-            .with_topic_authorized_operations(ALL_TOPIC_OPERATIONS);
+            .with_topic_authorized_operations(call.rights.operations_on(Resource::Topic(name)));
         let Some(topic) = state.topic_named(name) else {
             response.topics.push(row.with_error_code(no_such_topic(name).code()));
             continue;

@@ -1,12 +1,13 @@
 //! ElectLeaders. It answers when the new leaders lead, not when the elections begin.
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ApiError, ClusterState, Election, PartitionId, Request};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
-use super::{Errand, Outcome, code, invalid_request, message, timed_out, topic_name};
+use super::{Errand, Outcome, code, invalid_request, message, permit, timed_out, topic_name};
 use crate::call::Call;
 
 pub async fn handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse {
@@ -16,7 +17,7 @@ pub async fn handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersRes
         1 => Ok(Election::Unclean),
         other => Err(invalid_request(format!("There is no election type {other}."))),
     };
-    let ready = match election {
+    let ready = match permit(&call, Operation::Alter, Resource::Cluster).and(election) {
         Ok(election) => errand.fresh_state().await.map(|state| (election, state)),
         Err(refusal) => Err(refusal),
     };

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ApiError, CONSUMER_OFFSETS_TOPIC, ClusterState, TRANSACTION_STATE_TOPIC};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Outcome, code, invalid_request, is_listed, message, metadata, text, topic_name};
+use super::{
+    Outcome, code, invalid_request, is_listed, message, metadata, permit, text, topic_name,
+};
 use crate::call::Call;
 use crate::shards::home_of;
 
@@ -21,12 +24,22 @@ pub async fn handle(call: Call, request: FindCoordinatorRequest) -> FindCoordina
         TRANSACTION => Ok(TRANSACTION_STATE_TOPIC),
         other => Err(invalid_request(format!("There are no coordinators of type {other}."))),
     };
+    let permitted = |key: &str| {
+        let is_group = request.key_type == GROUP;
+        let resource = if is_group { Resource::Group(key) } else { Resource::TransactionalId(key) };
+        permit(&call, Operation::Describe, resource)
+    };
+    let is_any_permitted = match call.version {
+        FIRST_BATCH_VERSION.. => request.coordinator_keys.iter().any(|key| permitted(key).is_ok()),
+        _ => permitted(&request.key).is_ok(),
+    };
     let state = match topic {
-        Ok(topic) => state_with(&call, topic).await,
-        Err(_) => call.broker.control.state(),
+        Ok(topic) if is_any_permitted => state_with(&call, topic).await,
+        _ => call.broker.control.state(),
     };
     let find = |key: &str| {
-        let found = topic.clone().and_then(|topic| find(&call, &state, topic, key));
+        let found =
+            permitted(key).and(topic.clone()).and_then(|topic| find(&call, &state, topic, key));
         let (error_code, error_message) = (code(&found), message(&found));
         let nobody = || Coordinator::default().with_node_id((-1).into()).with_port(-1);
         found

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{
     BrokerId, ClusterState, NewTopic, Partition, Topic, check_topic_name, is_internal_topic,
 };
@@ -16,8 +17,8 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
 use super::{
-    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, CATCH_UP_TIMEOUT, Errand, controller_id,
-    distinct, is_listed, no_such_topic, state_that, text, to_wire, topic_name, topics,
+    CATCH_UP_TIMEOUT, Errand, cluster_operations, controller_id, distinct, is_listed,
+    no_such_topic, permit_creation, state_that, text, to_wire, topic_name, topics,
 };
 use crate::call::Call;
 
@@ -29,6 +30,8 @@ const AUTO_CREATE_BATCH: usize = 100;
 
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 12;
 
+const DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
+
 pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     // A broker is unfenced just after it starts to serve, and should not answer without itself.
     let me = call.broker.settings.node_id;
@@ -39,7 +42,10 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     let (state, mut topics) = match wanted {
         None => {
             let state = call.broker.control.state();
-            let topics = state.topics().map(|topic| describe(&call, &state, topic)).collect();
+            let shown = state
+                .topics()
+                .filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)));
+            let topics = shown.map(|topic| describe(&call, &state, topic)).collect();
             (state, topics)
         }
         Some(wanted) if wanted.iter().all(|it| it.topic_id.is_nil() && it.name.is_some()) => {
@@ -51,7 +57,10 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         Some(wanted) => by_id(&call, wanted.iter().map(|topic| topic.topic_id).collect()).await,
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|it| it.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
+        for topic in topics.iter_mut().filter(|it| it.error_code != DENIED.code()) {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = call.rights.operations_on(Resource::Topic(name));
+        }
     }
     let mut response = MetadataResponse::default()
         .with_brokers(brokers(&call, &state))
@@ -59,7 +68,7 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         .with_controller_id(controller_id(&call, &state))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cluster_operations(&call);
     }
     response
 }
@@ -67,13 +76,19 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
 type Found = (Arc<ClusterState>, Vec<MetadataResponseTopic>);
 
 async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found {
-    let names: Vec<_> = distinct(names, Clone::clone).into_iter().map(|(name, _)| name).collect();
+    let (mut names, mut denied): (Vec<_>, Vec<_>) = (distinct(names, Clone::clone).into_iter())
+        .map(|(name, _)| name)
+        .partition(|name| call.require(Operation::Describe, Resource::Topic(name)).is_ok());
     let is_missing = |state: &ClusterState, name: &TopicName| {
         state.topic_named(name).is_none() && check_topic_name(name).is_ok()
     };
     let mut state = state_that(call, |state| !names.iter().any(|it| is_missing(state, it))).await;
+    let creates = may_create && call.broker.config().auto_create_topics;
+    denied.extend(names.extract_if(.., |name| {
+        creates && state.topic_named(name).is_none() && permit_creation(call, name).is_err()
+    }));
     let missing: Vec<_> = names.iter().filter(|name| is_missing(&state, name)).collect();
-    if may_create && !missing.is_empty() && call.broker.config().auto_create_topics {
+    if creates && !missing.is_empty() {
         auto_create(call, &missing[..missing.len().min(AUTO_CREATE_BATCH)]).await;
         state = call.broker.control.state();
     }
@@ -84,7 +99,10 @@ async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found 
             .with_is_internal(is_internal_topic(&name))
             .with_name(Some(name)),
     });
-    let topics = topics.collect();
+    let denied = denied.into_iter().map(|name| {
+        MetadataResponseTopic::default().with_error_code(DENIED.code()).with_name(Some(name))
+    });
+    let topics = topics.chain(denied).collect();
     (state, topics)
 }
 
@@ -110,10 +128,14 @@ pub(super) async fn auto_create(call: &Call, names: &[&TopicName]) {
 async fn by_id(call: &Call, mut ids: BTreeSet<Uuid>) -> Found {
     ids.remove(&Uuid::nil());
     let state = state_that(call, |state| ids.iter().all(|&id| state.topic(id).is_some())).await;
-    let topics = ids.into_iter().map(|id| match state.topic(id) {
-        Some(topic) => describe(call, &state, topic),
-        None => MetadataResponseTopic::default()
-            .with_error_code(ResponseError::UnknownTopicId.code())
+    let find = |id| -> Result<&Topic, ResponseError> {
+        let topic = state.topic(id).ok_or(ResponseError::UnknownTopicId)?;
+        call.require(Operation::Describe, Resource::Topic(&topic.name)).map(|()| topic)
+    };
+    let topics = ids.into_iter().map(|id| match find(id) {
+        Ok(topic) => describe(call, &state, topic),
+        Err(error) => MetadataResponseTopic::default()
+            .with_error_code(error.code())
             .with_name(None)
             .with_topic_id(id),
     });

@@ -1,6 +1,7 @@
 //! The requests that describe the cluster or change it. Any broker takes them: changes go on to
 //! the controller, and are answered once they show in this broker's own metadata.
 
+pub mod acls;
 pub mod alter_configs;
 pub mod cluster;
 pub mod describe_configs;
@@ -8,13 +9,16 @@ pub mod describe_partitions;
 pub mod elect_leaders;
 pub mod find_coordinator;
 pub mod metadata;
+pub mod quotas;
 pub mod reassignments;
 pub mod topics;
+pub mod users;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ApiError, BrokerId, BrokerInfo, ClusterState, Reply, Request};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
@@ -28,10 +32,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The longest that a description waits to learn of something that has only just happened.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// Kafka's bits for every operation on a topic, and on the cluster.
-const ALL_TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 type Outcome<T = ()> = Result<T, ApiError>;
 
@@ -165,6 +165,29 @@ fn controller_id(call: &Call, state: &ClusterState) -> messages::BrokerId {
     let best = call.broker.control.controller().into_iter().chain([call.broker.settings.node_id]);
     let mut choices = best.chain(state.brokers().map(BrokerInfo::id));
     choices.find(|&id| is_listed(call, state, id)).unwrap_or(-1).into()
+}
+
+/// [`Call::require`], with words for the client.
+fn permit(call: &Call, operation: Operation, resource: Resource<'_>) -> Outcome {
+    call.require(operation, resource).map_err(|error| {
+        let (kind, name) = resource.kind_and_name();
+        let who = call.rights.principal().unwrap_or_default();
+        ApiError::new(error, format!("{who} is not allowed {operation:?} on {kind:?} {name:.255}."))
+    })
+}
+
+/// The cluster's authorized operations. As in Kafka, only who may describe it learns of them.
+fn cluster_operations(call: &Call) -> i32 {
+    let may_know = call.may(Operation::Describe, Resource::Cluster);
+    if may_know { call.rights.operations_on(Resource::Cluster) } else { 0 }
+}
+
+/// Topics may be created by a grant on the cluster, or on their name.
+fn permit_creation(call: &Call, topic: &str) -> Outcome {
+    match call.may(Operation::Create, Resource::Cluster) {
+        true => Ok(()),
+        false => permit(call, Operation::Create, Resource::Topic(topic)),
+    }
 }
 
 fn invalid_request(message: impl Into<String>) -> ApiError {

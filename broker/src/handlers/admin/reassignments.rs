@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, Partition, PartitionId, Reassignment, Request};
 use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -15,7 +16,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::{Errand, code, from_wire, message, to_wire, topic_name};
+use super::{Errand, code, from_wire, message, permit, to_wire, topic_name};
 use crate::call::Call;
 
 /// Kafka drops a leader at once where no replica must catch up. Ours hands over first, and the
@@ -35,13 +36,16 @@ pub async fn alter(
     let allow_replication_factor_change = request.allow_replication_factor_change;
     let reassign = Request::Reassign { moves: moves.collect(), allow_replication_factor_change };
     let errand = Errand::new(&call, request.timeout_ms);
-    let outcome = errand.ask_each(reassign).await;
+    let outcome = match permit(&call, Operation::Alter, Resource::Cluster) {
+        Ok(()) => errand.ask_each(reassign).await,
+        Err(denial) => Err(denial),
+    };
 
     let hands_over = |it: &Partition| it.is_moving() && it.successor.is_some();
     let settled = |state: &ClusterState| {
         let partitions =
             asked().filter_map(|(t, p)| state.partition_named(&t.name, p.partition_index));
-        !partitions.map(|(_, partition)| partition).any(hands_over)
+        outcome.is_err() || !partitions.map(|(_, partition)| partition).any(hands_over)
     };
     Errand::within(&call, HANDOVER_TIMEOUT.min(errand.time_left())).wait_for(settled).await;
 
@@ -74,7 +78,10 @@ pub async fn list(
     call: Call,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let outcome = Errand::new(&call, request.timeout_ms).fresh_state().await;
+    let outcome = match permit(&call, Operation::Describe, Resource::Cluster) {
+        Ok(()) => Errand::new(&call, request.timeout_ms).fresh_state().await,
+        Err(denial) => Err(denial),
+    };
     let response = ListPartitionReassignmentsResponse::default()
         .with_error_code(code(&outcome))
         .with_error_message(message(&outcome));

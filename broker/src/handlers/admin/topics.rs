@@ -1,5 +1,6 @@
 //! CreateTopics, CreatePartitions and DeleteTopics.
 
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::config::Overrides;
 use evenkeel_metadata::{
     ApiError, ClusterState, CreatedTopic, NewPartitions, NewTopic, Reply, Request, TopicId,
@@ -20,8 +21,8 @@ use uuid::Uuid;
 
 use super::describe_configs::topic_configs;
 use super::{
-    Errand, Outcome, code, distinct, from_wire, invalid_request, merge, message, split, text,
-    topic_name, unexpected,
+    Errand, Outcome, code, distinct, from_wire, invalid_request, merge, message, permit,
+    permit_creation, split, text, topic_name, unexpected,
 };
 use crate::call::Call;
 
@@ -31,7 +32,11 @@ const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
 pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let asked = distinct(request.topics, |topic| topic.name.clone());
     let new: Vec<_> = (asked.iter())
-        .map(|(topic, repeated)| once(*repeated).map(|()| new_topic(topic)))
+        .map(|(topic, repeated)| {
+            once(*repeated)
+                .and_then(|()| permit_creation(&call, &topic.name))
+                .map(|()| new_topic(topic))
+        })
         .collect();
     let errand = Errand::new(&call, request.timeout_ms);
     let outcomes = create_all(&errand, new.clone(), request.validate_only).await;
@@ -55,6 +60,9 @@ pub(super) async fn create_all(
     validate_only: bool,
 ) -> Vec<Outcome<CreatedTopic>> {
     let (checks, topics) = split(topics);
+    if topics.is_empty() {
+        return merge(checks, Ok(Vec::new()));
+    }
     let state = errand.wait_for(ClusterState::is_formed).await;
     let answers = match state.check_formed() {
         Err(forming) => Err(ApiError { error: ResponseError::RequestTimedOut, ..forming }),
@@ -90,13 +98,15 @@ fn describe_created(
     new: NewTopic,
     created: CreatedTopic,
 ) -> CreatableTopicResult {
-    let row = CreatableTopicResult::default()
-        .with_topic_id(new.id)
-        .with_num_partitions(created.partitions)
-        .with_replication_factor(created.replication_factor);
+    let row = CreatableTopicResult::default().with_topic_id(new.id);
     if call.version < FIRST_VERSION_WITH_CONFIGS {
         return row;
+    } else if !call.may(Operation::DescribeConfigs, Resource::Topic(&new.name)) {
+        return row.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
     }
+    let row = row
+        .with_num_partitions(created.partitions)
+        .with_replication_factor(created.replication_factor);
     let asked: Overrides = new.configs.into_iter().filter_map(|(k, v)| Some((k, v?))).collect();
     let own = state.topic(new.id).map_or(&asked, |topic| topic.overrides());
     let configs = topic_configs(call, state, own, created.replication_factor as usize);
@@ -116,7 +126,8 @@ pub async fn add_partitions(
     let asked = distinct(request.topics, |topic| topic.name.clone());
     let new = asked.iter().map(|(topic, repeated)| {
         let lists = topic.assignments.as_ref();
-        once(*repeated).map(|()| NewPartitions {
+        let permitted = || permit(&call, Operation::Alter, Resource::Topic(&topic.name));
+        once(*repeated).and_then(|()| permitted()).map(|()| NewPartitions {
             topic: topic.name.to_string(),
             count: topic.count,
             assignments: lists.map(|all| all.iter().map(|it| from_wire(&it.broker_ids)).collect()),
@@ -147,7 +158,8 @@ pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsRes
     let resolved = asked.into_iter().map(|(topic, repeated)| {
         let row = DeletableTopicResult::default().with_name(topic.name);
         let mut row = row.with_topic_id(topic.topic_id);
-        let id = once(repeated).and(state.clone()).and_then(|state| resolve(&state, &mut row));
+        let id =
+            once(repeated).and(state.clone()).and_then(|state| resolve(&call, &state, &mut row));
         (row, id)
     });
     // A topic that was given both by name and by id shows as a repeat only now.
@@ -167,18 +179,33 @@ pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsRes
     DeleteTopicsResponse::default().with_responses(rows)
 }
 
-/// Finds the topic that a row names by name or by id, and fills in the other.
-fn resolve(state: &ClusterState, row: &mut DeletableTopicResult) -> Outcome<TopicId> {
+/// Finds the topic that a row names by name or by id, and fills in the other if the client may know.
+fn resolve(call: &Call, state: &ClusterState, row: &mut DeletableTopicResult) -> Outcome<TopicId> {
+    let may_delete_all = call.may(Operation::Delete, Resource::Cluster);
+    let allowed = |operation, name: &str| match may_delete_all {
+        true => Ok(()),
+        false => permit(call, operation, Resource::Topic(name)),
+    };
     let topic = match (&row.name, row.topic_id) {
-        (Some(name), id) if id.is_nil() => state.topic_named(name).ok_or_else(|| {
-            let message = format!("There is no topic named {}.", name.as_str());
-            ApiError::new(ResponseError::UnknownTopicOrPartition, message)
-        }),
+        (Some(name), id) if id.is_nil() => {
+            allowed(Operation::Describe, name)?;
+            state.topic_named(name).ok_or_else(|| {
+                let message = format!("There is no topic named {}.", name.as_str());
+                ApiError::new(ResponseError::UnknownTopicOrPartition, message)
+            })
+        }
         (None, id) if !id.is_nil() => state.topic(id).ok_or_else(|| {
             ApiError::new(ResponseError::UnknownTopicId, format!("No topic has the id {id}."))
         }),
         _ => Err(invalid_request("Give either a topic's name or its id.")),
     }?;
+    if let Err(denial) = allowed(Operation::Delete, &topic.name) {
+        if !call.may(Operation::Describe, Resource::Topic(&topic.name)) {
+            return Err(ApiError::new(denial.error, "This topic may not be deleted."));
+        }
+        row.name = Some(topic_name(&topic.name));
+        return Err(denial);
+    }
     row.name = Some(topic_name(&topic.name));
     row.topic_id = topic.id;
     Ok(topic.id)

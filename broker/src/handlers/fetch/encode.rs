@@ -17,7 +17,7 @@ const NODE_ENDPOINTS_TAG: u8 = 0;
 
 /// An answer that refuses the whole request.
 pub(super) fn refusal(call: &Call, correlation_id: i32, error: ResponseError) -> Outgoing {
-    let mut writer = Writer::begin(call.version, correlation_id, error.code(), 0);
+    let mut writer = Writer::begin(call.version, correlation_id, error.code(), 0, 0);
     writer.count(Some(0));
     writer.no_tags();
     writer.out.end_frame()
@@ -27,10 +27,11 @@ pub(super) fn response(
     call: &Call,
     correlation_id: i32,
     session_id: i32,
+    throttle_time_ms: i32,
     news: Vec<(Key, Found)>,
 ) -> Outgoing {
     let cluster = call.broker.control.state();
-    let mut writer = Writer::begin(call.version, correlation_id, 0, session_id);
+    let mut writer = Writer::begin(call.version, correlation_id, 0, session_id, throttle_time_ms);
     let mut leaders: Vec<LeaderHint<'_>> = Vec::new();
 
     let topics: Vec<_> = news
@@ -65,11 +66,16 @@ struct Writer {
 }
 
 impl Writer {
-    fn begin(version: i16, correlation_id: i32, error_code: i16, session_id: i32) -> Self {
+    fn begin(
+        version: i16,
+        correlation_id: i32,
+        error_code: i16,
+        session_id: i32,
+        throttle_time_ms: i32,
+    ) -> Self {
         let mut writer = Self { out: Outgoing::begin_frame(), version };
         writer.out.bytes().put_i32(correlation_id);
         writer.no_tags();
-        let throttle_time_ms = 0;
         writer.out.bytes().put_i32(throttle_time_ms);
         if version >= 7 {
             writer.out.bytes().put_i16(error_code);

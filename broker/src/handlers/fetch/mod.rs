@@ -35,16 +35,20 @@ pub(super) fn isolation(level: i8) -> Isolation {
 }
 
 async fn answer(call: &Call, correlation_id: i32, request: &FetchRequest) -> Outgoing {
+    if let Some(meter) = &call.meter {
+        meter.await_first_turn().await;
+    }
     let sessions = &call.broker.fetch_sessions;
     let mut session = match sessions.check_out(request, call.version) {
         Ok(session) => session,
         Err(error) => return encode::refusal(call, correlation_id, error),
     };
     let found = poll(call, request, &session).await;
-    COUNTS.consumed_bytes.inc_by(found.iter().map(Found::bytes).sum::<usize>() as u64);
+    let bytes = found.iter().map(Found::bytes).sum::<usize>();
+    COUNTS.consumed_bytes.inc_by(bytes as u64);
     let news = session.take_news(found);
     let session_id = sessions.check_in(session, call.broker.config().max_fetch_sessions);
-    encode::response(call, correlation_id, session_id, news)
+    encode::response(call, correlation_id, session_id, call.charge(bytes), news)
 }
 
 /// Reads every partition of the session, again and again until there is enough or time is up.

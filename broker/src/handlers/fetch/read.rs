@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use evenkeel_log::{AbortedTransaction, ReadError, Slice};
-use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
+use evenkeel_metadata::access::{Operation, Resource};
+use evenkeel_metadata::{BrokerId, ClusterState, PartitionId, Topic};
 use evenkeel_replication::{Isolation, Replica, Standing};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -80,14 +81,15 @@ impl<'a> Reader<'a> {
     pub async fn new(call: &Call, request: &'a FetchRequest, session: &Session) -> Self {
         let broker = &call.broker;
         let cluster = broker.control.state();
+        // It is served as a consumer all the same, but Kafka refuses this too.
+        let as_follower = match (*request.replica_id).max(*request.replica_state.replica_id) {
+            ..0 => Ok(()),
+            _ => (call.require(Operation::ClusterAction, Resource::Cluster))
+                .map_err(|_| ResponseError::TopicAuthorizationFailed),
+        };
         let mut sources = Vec::with_capacity(session.wants.len());
         for ((topic, index), &want) in &session.wants {
-            let topic = match topic {
-                TopicKey::Name(name) => {
-                    cluster.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition)
-                }
-                TopicKey::Id(id) => cluster.topic(*id).ok_or(ResponseError::UnknownTopicId),
-            };
+            let topic = as_follower.and_then(|()| readable(call, &cluster, topic));
             let id = topic.map(|topic| PartitionId { topic: topic.id, index: *index });
             let partition = match id {
                 Ok(id) => broker.replicas.find(&cluster, id).await,
@@ -96,13 +98,17 @@ impl<'a> Reader<'a> {
             sources.push(Source { id: id.ok(), partition, want });
         }
         let config = broker.config();
+        let quota_bytes = call.meter.as_ref().map_or(usize::MAX, |meter| meter.burst_bytes());
         let rack = request.rack_id.as_str();
         let is_elsewhere = !rack.is_empty() && broker.settings.rack.as_deref() != Some(rack);
         Self {
             cluster,
             sources,
             isolation: super::isolation(request.isolation_level),
-            max_bytes: config.fetch_max_bytes.min(request.max_bytes.max(0) as usize),
+            max_bytes: config
+                .fetch_max_bytes
+                .min(request.max_bytes.max(0) as usize)
+                .min(quota_bytes),
             reads_from_followers: call.version >= FIRST_FOLLOWER_VERSION,
             other_rack: (config.fetch_from_followers && is_elsewhere).then_some(rack),
         }
@@ -185,6 +191,23 @@ impl<'a> Reader<'a> {
             .filter(|(_, position)| (position.log_start..=position.log_end).contains(&offset))
             .max_by_key(|(_, position)| position.log_end)
             .map(|(follower, _)| follower)
+    }
+}
+
+fn readable<'a>(
+    call: &Call,
+    cluster: &'a ClusterState,
+    key: &TopicKey,
+) -> Result<&'a Topic, ResponseError> {
+    match key {
+        TopicKey::Name(name) => {
+            call.require(Operation::Read, Resource::Topic(name))?;
+            cluster.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition)
+        }
+        TopicKey::Id(id) => {
+            let topic = cluster.topic(*id).ok_or(ResponseError::UnknownTopicId)?;
+            call.require(Operation::Read, Resource::Topic(&topic.name)).map(|()| topic)
+        }
     }
 }
 

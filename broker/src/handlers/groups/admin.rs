@@ -1,5 +1,6 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
+use evenkeel_metadata::access::{Operation, Resource};
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup as DescribedConsumers;
@@ -16,9 +17,6 @@ use crate::call::Call;
 
 const FIRST_NOT_FOUND_VERSION: i16 = 6;
 
-/// Kafka's bits for every operation on a group.
-const ALL_GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-
 pub async fn list(call: Call, request: ListGroupsRequest) -> ListGroupsResponse {
     let shards = call.broker.groups.all();
     let lists = shards.iter().map(|shard| shard.read(|groups, _| groups.list(&request)));
@@ -30,6 +28,9 @@ pub async fn list(call: Call, request: ListGroupsRequest) -> ListGroupsResponse 
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
         }
     }
+    if !call.may(Operation::Describe, Resource::Cluster) {
+        response.groups.retain(|it| call.may(Operation::Describe, Resource::Group(&it.group_id)));
+    }
     response
 }
 
@@ -38,7 +39,8 @@ pub async fn describe(call: Call, request: DescribeGroupsRequest) -> DescribeGro
     for id in once_each(request.groups) {
         let mut group = describe_one(&call, id).await;
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = ALL_GROUP_OPERATIONS;
+            group.authorized_operations =
+                call.rights.operations_on(Resource::Group(&group.group_id));
         }
         response.groups.push(group);
     }
@@ -46,7 +48,9 @@ pub async fn describe(call: Call, request: DescribeGroupsRequest) -> DescribeGro
 }
 
 async fn describe_one(call: &Call, id: GroupId) -> DescribedGroup {
-    let found = async { shard_of(call, &id).await?.read(|groups, _| groups.describe(&id)).await };
+    let found = async {
+        shard_of(call, Operation::Describe, &id).await?.read(|groups, _| groups.describe(&id)).await
+    };
     let blank = DescribedGroup::default().with_group_id(id.clone());
     match found.await {
         Ok(Some(group)) => group,
@@ -66,13 +70,19 @@ pub async fn describe_consumers(
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in once_each(request.group_ids) {
         let found = async {
-            let shard = shard_of_named(&call, &id).await?;
+            let shard = shard_of_named(&call, Operation::Describe, &id).await?;
             let group = shard.read(|groups, cx| groups.describe_consumers(cx, &id)).await?;
-            group.ok_or(ResponseError::GroupIdNotFound)
+            let group = group.ok_or(ResponseError::GroupIdNotFound)?;
+            let assignments =
+                group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
+            for topic in assignments.flat_map(|it| &it.topic_partitions) {
+                call.require(Operation::Describe, Resource::Topic(&topic.topic_name))?;
+            }
+            Ok::<_, ResponseError>(group)
         };
         response.groups.push(match found.await {
             Ok(group) if request.include_authorized_operations => {
-                group.with_authorized_operations(ALL_GROUP_OPERATIONS)
+                group.with_authorized_operations(call.rights.operations_on(Resource::Group(&id)))
             }
             Ok(group) => group,
             Err(error) => {
@@ -86,8 +96,12 @@ pub async fn describe_consumers(
 pub async fn delete(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in once_each(request.groups_names) {
-        let deleted =
-            async { shard_of(&call, &id).await?.write(|groups, cx| groups.delete(cx, &id)).await? };
+        let deleted = async {
+            shard_of(&call, Operation::Delete, &id)
+                .await?
+                .write(|groups, cx| groups.delete(cx, &id))
+                .await?
+        };
         let result = DeletableGroupResult::default().with_error_code(code(&deleted.await));
         response.results.push(result.with_group_id(id));
     }

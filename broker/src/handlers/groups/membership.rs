@@ -1,6 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
 use evenkeel_coordinator::groups::{Caller, Reply, refuse_heartbeat, refuse_join};
+use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
@@ -16,9 +17,9 @@ const FIRST_NAMED_PROTOCOL_VERSION: i16 = 5;
 
 pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
     let host = host_of(&call);
-    let caller = Caller { version: call.version, client_id: &call.client_id, host: &host };
+    let caller = caller(&call, &host);
     let reply = async {
-        let shard = shard_of_named(&call, &request.group_id).await?;
+        let shard = shard_of_named(&call, Operation::Read, &request.group_id).await?;
         shard.park(|groups, cx, ticket| groups.join(cx, caller, &request, ticket)).await
     };
     let mut response = match reply.await {
@@ -38,7 +39,7 @@ pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
         if call.version >= FIRST_NAMED_PROTOCOL_VERSION && !names_its_protocol {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
-        let shard = shard_of_named(&call, &request.group_id).await?;
+        let shard = shard_of_named(&call, Operation::Read, &request.group_id).await?;
         shard.park(|groups, cx, ticket| groups.sync(cx, &request, ticket)).await
     };
     let error = match reply.await {
@@ -52,7 +53,7 @@ pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
 }
 
 pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse {
-    let shard = shard_of_named(&call, &request.group_id).await;
+    let shard = shard_of_named(&call, Operation::Read, &request.group_id).await;
     let outcome = match shard.and_then(|it| it.peek(|groups, cx| groups.heartbeat(cx, &request))) {
         // That code is fatal to Java's heartbeat, and every session starts anew after the load.
         Err(ResponseError::CoordinatorLoadInProgress) => Ok(()),
@@ -63,7 +64,7 @@ pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatRespon
 
 pub async fn leave(call: Call, request: LeaveGroupRequest) -> LeaveGroupResponse {
     let response = async {
-        let shard = shard_of_named(&call, &request.group_id).await?;
+        let shard = shard_of_named(&call, Operation::Read, &request.group_id).await?;
         shard.write(|groups, cx| groups.leave(cx, call.version, &request)).await
     };
     response
@@ -76,12 +77,21 @@ pub async fn consumer_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
     let host = host_of(&call);
-    let caller = Caller { version: call.version, client_id: &call.client_id, host: &host };
+    let caller = caller(&call, &host);
     let response = async {
-        let shard = shard_of(&call, &request.group_id).await?;
+        call.require(Operation::Read, Resource::Group(&request.group_id))?;
+        for topic in request.subscribed_topic_names.iter().flatten() {
+            call.require(Operation::Describe, Resource::Topic(topic))?;
+        }
+        let shard = shard_of(&call, Operation::Read, &request.group_id).await?;
         shard.write(|groups, cx| groups.consumer_heartbeat(cx, caller, &request)).await
     };
     response.await.unwrap_or_else(refuse_heartbeat)
+}
+
+fn caller<'a>(call: &'a Call, host: &'a str) -> Caller<'a> {
+    let (version, principal) = (call.version, call.rights.principal());
+    Caller { version, client_id: &call.client_id, host, principal }
 }
 
 fn host_of(call: &Call) -> String {

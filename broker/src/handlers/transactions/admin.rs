@@ -2,6 +2,7 @@
 
 use evenkeel_coordinator::transactions::Filter;
 use evenkeel_log::Marker;
+use evenkeel_metadata::access::{Operation, Resource};
 use indexmap::IndexSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
@@ -29,6 +30,9 @@ pub async fn list(call: Call, request: ListTransactionsRequest) -> ListTransacti
                 listed => states.extend(listed?),
             }
         }
+        states.retain(|it| {
+            call.may(Operation::Describe, Resource::TransactionalId(&it.transactional_id))
+        });
         Outcome::Ok((states, filter.unknown_states))
     };
     match listed.await {
@@ -55,7 +59,11 @@ pub async fn describe(
 }
 
 async fn describe_one(call: &Call, id: &str) -> Outcome<TransactionState> {
-    shard_of(&call.broker, id).await?.read(|machine, _| machine.describe(id)).await?
+    call.require(Operation::Describe, Resource::TransactionalId(id))?;
+    let shard = shard_of(&call.broker, id).await?;
+    let mut state = shard.read(|machine, _| machine.describe(id)).await??;
+    state.topics.retain(|it| call.may(Operation::Describe, Resource::Topic(&it.topic)));
+    Ok(state)
 }
 
 pub async fn write_markers(call: Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
@@ -80,6 +88,9 @@ pub async fn write_markers(call: Call, request: WriteTxnMarkersRequest) -> Write
 }
 
 async fn write_marker(call: &Call, wanted: &WritableTxnMarker, topic: &str, index: i32) -> Outcome {
+    if !call.may(Operation::Alter, Resource::Cluster) {
+        call.require(Operation::ClusterAction, Resource::Cluster)?;
+    }
     let marker = Marker {
         producer_id: *wanted.producer_id,
         producer_epoch: wanted.producer_epoch,

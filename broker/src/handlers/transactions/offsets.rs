@@ -3,6 +3,7 @@
 use evenkeel_coordinator::Producer;
 use evenkeel_coordinator::groups::{offsets_of, refuse_commit, transactional_answer};
 use evenkeel_coordinator::transactions::Protocol;
+use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
@@ -10,7 +11,7 @@ use kafka_protocol::messages::{
 
 use super::Outcome;
 use crate::call::Call;
-use crate::handlers::groups::offsets::state_for_commit;
+use crate::handlers::groups::offsets::{state_for_commit, take_refused_commits};
 use crate::shards::ClusterTopics;
 use crate::transactions::{Claim, Write, passes};
 
@@ -19,16 +20,23 @@ const FIRST_ABORTABLE_VERSION: i16 = 4;
 const FIRST_V2_VERSION: i16 = 5;
 
 pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let offsets = offsets_of(&request);
+    let mut offsets = offsets_of(&request);
+    let permitted =
+        call.require(Operation::Write, Resource::TransactionalId(&request.transactional_id));
+    let refused = take_refused_commits(&call, permitted, &mut offsets);
+    if offsets.topics.is_empty() {
+        return transactional_answer(OffsetCommitResponse::default().with_topics(refused));
+    }
     let cluster = state_for_commit(&call, &offsets).await;
     let claim = Claim {
         transactional_id: &request.transactional_id,
         producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
         protocol: if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 },
     };
-    let response = store(&call, claim, &offsets).await.unwrap_or_else(|error| {
+    let mut response = store(&call, claim, &offsets).await.unwrap_or_else(|error| {
         refuse_commit(&ClusterTopics(cluster), &offsets, as_known(error, call.version))
     });
+    response.topics.splice(..0, refused);
     transactional_answer(response)
 }
 

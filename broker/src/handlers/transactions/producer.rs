@@ -2,6 +2,7 @@
 
 use evenkeel_coordinator::Producer;
 use evenkeel_coordinator::transactions::Protocol;
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{CONSUMER_OFFSETS_TOPIC, ClusterState};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
@@ -36,6 +37,11 @@ pub async fn init(call: Call, request: InitProducerIdRequest) -> InitProducerIdR
 }
 
 async fn identity(call: &Call, request: &InitProducerIdRequest) -> Outcome<Producer> {
+    match &request.transactional_id {
+        Some(id) => permit(call, id)?,
+        None if call.rights.allow_on_some_topic(Operation::Write) => {}
+        None => call.require(Operation::IdempotentWrite, Resource::Cluster)?,
+    }
     let held = match (*request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
@@ -59,17 +65,25 @@ pub async fn add_partitions(
     for topic in topics {
         partitions.extend(topic.partitions.iter().map(|&index| (topic.name.as_str(), index)));
     }
+    let permitted = permit(&call, &request.v3_and_below_transactional_id);
+    let writable = |topic: &str| {
+        permitted.and_then(|()| call.require(Operation::Write, Resource::Topic(topic)))
+    };
     let knows_all = |cluster: &ClusterState| {
-        partitions.iter().all(|&(topic, index)| cluster.partition_named(topic, index).is_some())
+        partitions.iter().all(|&(topic, index)| {
+            cluster.partition_named(topic, index).is_some() || writable(topic).is_err()
+        })
     };
     let cluster = state_that(&call, knows_all).await;
     let check = |topic: &str, index: i32| -> Outcome {
+        writable(topic)?;
         cluster
             .partition_named(topic, index)
             .map(drop)
             .ok_or(ResponseError::UnknownTopicOrPartition)
     };
-    let outcome = if partitions.iter().all(|&(topic, index)| check(topic, index).is_ok()) {
+    let all_pass = partitions.iter().all(|&(topic, index)| check(topic, index).is_ok());
+    let outcome = if permitted.is_ok() && all_pass {
         let producer = Producer {
             id: *request.v3_and_below_producer_id,
             epoch: request.v3_and_below_producer_epoch,
@@ -93,6 +107,8 @@ pub async fn add_partitions(
 
 pub async fn add_offsets(call: Call, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
     let outcome = async {
+        permit(&call, &request.transactional_id)?;
+        call.require(Operation::Read, Resource::Group(&request.group_id))?;
         // A producer may name a group before anyone has looked for its coordinator.
         let cluster = state_with(&call, CONSUMER_OFFSETS_TOPIC).await;
         let topic = cluster.topic_named(CONSUMER_OFFSETS_TOPIC);
@@ -123,6 +139,9 @@ async fn add(
 
 pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
     let id = &request.transactional_id;
+    if let Err(denial) = permit(&call, id) {
+        return EndTxnResponse::default().with_error_code(denial.code());
+    }
     let producer = Producer { id: *request.producer_id, epoch: request.producer_epoch };
     let protocol = if call.version >= FIRST_V2_END_VERSION { Protocol::V2 } else { Protocol::V1 };
     let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
@@ -134,6 +153,10 @@ pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
         Ok((next, _)) => response.with_producer_id(next.id.into()).with_producer_epoch(next.epoch),
         Err(error) => response.with_error_code(error.code()),
     }
+}
+
+fn permit(call: &Call, transactional_id: &str) -> Outcome {
+    call.require(Operation::Write, Resource::TransactionalId(transactional_id))
 }
 
 fn as_known<T>(outcome: Outcome<T>, knows_fenced: bool) -> Outcome<T> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use evenkeel_coordinator::Producer;
 use evenkeel_coordinator::transactions::Protocol;
 use evenkeel_log::batch::Header;
+use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId};
 use evenkeel_replication::Pass;
 use kafka_protocol::ResponseError;
@@ -28,8 +29,12 @@ impl Passes {
     /// other ways are left for the append to refuse.
     pub async fn get(call: &Call, cluster: &ClusterState, request: &ProduceRequest) -> Self {
         let Some(transactional_id) = &request.transactional_id else { return Self::default() };
+        if !call.may(Operation::Write, Resource::TransactionalId(transactional_id)) {
+            return Self::default();
+        }
         let (mut producer, mut writes) = (None, Vec::new());
-        for topic in &request.topic_data {
+        let topics = request.topic_data.iter();
+        for topic in topics.filter(|it| call.may(Operation::Write, Resource::Topic(&it.name))) {
             for data in &topic.partition_data {
                 let header = Header::parse(data.records.as_deref().unwrap_or_default());
                 if let Ok(header) = header

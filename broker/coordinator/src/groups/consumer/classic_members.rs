@@ -125,6 +125,7 @@ pub(super) fn profile_of(
         rack: subscription.rack,
         client_id: member.client_id.clone(),
         host: member.host.clone(),
+        principal: None,
         topics: subscription.topics,
         regex: None,
         rebalance_timeout_ms: member.rebalance_timeout_ms,

@@ -188,7 +188,8 @@ impl ConsumerGroup {
             || request.subscribed_topic_regex.is_some()
             || request.server_assignor.is_some()
             || request.rack_id.is_some()
-            || request.rebalance_timeout_ms >= 0;
+            || request.rebalance_timeout_ms >= 0
+            || caller.principal != member.profile.principal.as_deref();
         match says_more.then(|| updated(member.profile.clone(), caller, request)) {
             Some(profile) if profile != member.profile => self.enrol(scope, id, None, profile),
             _ => Ok(()),
@@ -218,6 +219,7 @@ impl ConsumerGroup {
 /// A request leaves out what has not changed.
 fn updated(mut profile: Profile, caller: Caller<'_>, request: &Request) -> Profile {
     (profile.client_id, profile.host) = (caller.client_id.to_owned(), caller.host.to_owned());
+    profile.principal = caller.principal.map(str::to_owned);
     profile.instance_id = request.instance_id.as_deref().map(str::to_owned).or(profile.instance_id);
     profile.rack = request.rack_id.as_deref().map(str::to_owned).or(profile.rack);
     profile.assignor = request.server_assignor.as_deref().map(str::to_owned).or(profile.assignor);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use super::Partitions;
+use crate::Viewer;
 use crate::groups::Scope;
 use crate::groups::classic::Protocols;
 
@@ -17,6 +18,8 @@ pub(super) struct Profile {
     pub rack: Option<String>,
     pub client_id: String,
     pub host: String,
+    /// Whose ACLs decide what its regular expression may match.
+    pub principal: Option<String>,
     pub topics: BTreeSet<String>,
     pub regex: Option<String>,
     pub rebalance_timeout_ms: i32,
@@ -34,8 +37,14 @@ pub(super) struct ClassicProfile {
 impl Profile {
     /// Whether an assignor could not tell the two apart.
     pub fn is_assigned_like(&self, other: &Self) -> bool {
-        (&self.topics, &self.regex, &self.assignor)
-            == (&other.topics, &other.regex, &other.assignor)
+        (&self.topics, &self.regex, self.viewer(), &self.assignor)
+            == (&other.topics, &other.regex, other.viewer(), &other.assignor)
+    }
+
+    /// `None` if no topic is hidden from it. Named topics are checked before they get here.
+    pub fn viewer(&self) -> Option<Viewer<'_>> {
+        let principal = self.principal.as_deref().filter(|_| self.regex.is_some())?;
+        Some(Viewer { principal, host: &self.host })
     }
 
     /// About how much memory it takes.

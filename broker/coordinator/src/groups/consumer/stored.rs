@@ -11,8 +11,10 @@ use crate::{Malformed, Record};
 
 /// Every value has one version, which is flexible.
 const VERSION: i16 = 0;
-/// No value has another tagged field.
+/// Kafka gives no value another tagged field.
 const TAG: usize = 0;
+/// Our own, for a member's principal: far above any that Kafka will come to use.
+const PRINCIPAL_TAG: usize = 10_000;
 
 /// Kafka's states of a member. They follow from its partitions, so they are only written.
 const STABLE: i8 = 0;
@@ -122,23 +124,23 @@ impl Profile {
         value.array(&self.topics, |value, topic| value.string(topic));
         value.nullable_string(self.regex.as_deref()).i32(self.rebalance_timeout_ms);
         value.nullable_string(self.assignor.as_deref());
-        match &self.classic {
-            None => value.end(),
-            Some(classic) => {
-                // A nullable structure begins with whether it is there.
-                let mut field = Writer::field();
-                field.i8(1).i32(classic.session_timeout_ms);
-                field.array(&classic.protocols, |field, (name, data)| {
-                    field.string(name).bytes(data).end()
-                });
-                value.tagged(TAG, &field.end().finish())
-            }
-        };
+        let classic = self.classic.as_ref().map(|classic| {
+            // A nullable structure begins with whether it is there.
+            let mut field = Writer::field();
+            field.i8(1).i32(classic.session_timeout_ms);
+            field.array(&classic.protocols, |field, (name, data)| {
+                field.string(name).bytes(data).end()
+            });
+            (TAG, field.end().finish())
+        });
+        let principal = (self.principal.as_ref())
+            .map(|principal| (PRINCIPAL_TAG, Writer::field().string(principal).finish()));
+        value.all_tagged(&Vec::from_iter(classic.into_iter().chain(principal)));
         Record { key: MemberPart::Profile.key(group_id, id), value: Some(value.finish()) }
     }
 
     fn read(value: &mut Reader<'_>) -> Result<Self, Malformed> {
-        Ok(Self {
+        let mut profile = Self {
             instance_id: value.nullable_string()?,
             rack: value.nullable_string()?,
             client_id: value.string()?,
@@ -147,8 +149,17 @@ impl Profile {
             regex: value.nullable_string()?.filter(|regex| !regex.is_empty()),
             rebalance_timeout_ms: value.i32()?,
             assignor: value.nullable_string()?,
-            classic: value.tagged(TAG)?.map_or(Ok(None), read_classic)?,
-        })
+            ..Self::default()
+        };
+        value.each_tagged(|tag, mut field| {
+            match tag {
+                TAG => profile.classic = read_classic(field)?,
+                PRINCIPAL_TAG => profile.principal = Some(field.string()?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(profile)
     }
 }
 

@@ -9,6 +9,7 @@ use super::ConsumerGroup;
 use super::assignors::{Assignor, Subscriber};
 use super::member::Member;
 use crate::groups::Scope;
+use crate::{Topics, Viewer};
 
 const MAX_COMPILED_BYTES: usize = 128 << 10;
 
@@ -62,14 +63,24 @@ impl ConsumerGroup {
         self.patterns = compiled.collect();
 
         let names: BTreeSet<_> = profiles().flat_map(|profile| &profile.topics).collect();
-        let named = names.into_iter().filter_map(|name| cluster.named(name));
-        let matched = (self.patterns.values())
-            .flat_map(|regex| cluster.all().filter(|topic| regex.is_match(topic.name.as_bytes())));
+        let mut topics: Vec<_> = names.into_iter().filter_map(|name| cluster.named(name)).collect();
+        let mut hidden = Vec::new();
+        for (pattern, regex) in &self.patterns {
+            let subscribers = profiles().filter(|it| it.regex.as_ref() == Some(pattern));
+            let viewers: BTreeSet<_> = subscribers.map(|it| it.viewer()).collect();
+            for topic in cluster.all().filter(|topic| regex.is_match(topic.name.as_bytes())) {
+                let before = hidden.len();
+                let blind =
+                    viewers.iter().flatten().filter(|it| !cluster.is_visible(topic.name, **it));
+                hidden.extend(blind.map(|viewer| (topic.name, *viewer)));
+                topics.extend((hidden.len() - before < viewers.len()).then_some(topic));
+            }
+        }
         self.topics =
-            named.chain(matched).map(|it| (it.name.to_owned(), (it.id, it.partitions))).collect();
+            topics.iter().map(|it| (it.name.to_owned(), (it.id, it.partitions))).collect();
         self.topics_version = Some(cluster.version());
 
-        let hash = self.hash_topics();
+        let hash = self.hash_topics(&hidden);
         if members_changed || hash != self.topics_hash {
             (self.epoch, self.topics_hash) = (self.epoch.saturating_add(1), hash);
             self.store_epoch(scope);
@@ -77,10 +88,17 @@ impl ConsumerGroup {
     }
 
     /// FNV-1a, from zero so that no topics give zero. It is stored, so it must never change.
-    fn hash_topics(&self) -> i64 {
+    ///
+    /// It also covers which of the topics are hidden from whom, since that changes assignments.
+    fn hash_topics(&self, hidden: &[(&str, Viewer<'_>)]) -> i64 {
+        let hidden = hidden.iter().filter(|(name, _)| self.topics.contains_key(*name));
+        let hidden =
+            hidden.flat_map(|(name, it)| [*name, it.principal, it.host]).flat_map(str::bytes);
         let bytes = (self.topics.values())
             .flat_map(|(id, count)| id.into_bytes().into_iter().chain(count.to_be_bytes()));
-        bytes.fold(0, |hash: i64, byte| (hash ^ i64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        bytes
+            .chain(hidden)
+            .fold(0, |hash: i64, byte| (hash ^ i64::from(byte)).wrapping_mul(0x100_0000_01b3))
     }
 
     /// The assignor that most members ask for.
@@ -98,7 +116,8 @@ impl ConsumerGroup {
             return;
         }
         let counts: BTreeMap<_, _> = self.topics.values().copied().collect();
-        let subscribers: Vec<_> = self.members.values().map(|it| self.subscriber(it)).collect();
+        let subscribers: Vec<_> =
+            self.members.values().map(|it| self.subscriber(it, scope.cx.topics)).collect();
         let targets = self.assignor().assign(&counts, &subscribers);
         for ((id, member), target) in self.members.iter_mut().zip(targets) {
             if member.target != target {
@@ -110,7 +129,7 @@ impl ConsumerGroup {
         self.store_target_epoch(scope);
     }
 
-    fn subscriber<'a>(&self, member: &'a Member) -> Subscriber<'a> {
+    fn subscriber<'a>(&self, member: &'a Member, cluster: &dyn Topics) -> Subscriber<'a> {
         let profile = &member.profile;
         let named = profile.topics.iter().filter_map(|name| self.topics.get(name));
         let regex = profile.regex.as_ref().and_then(|pattern| self.patterns.get(pattern));
@@ -118,6 +137,7 @@ impl ConsumerGroup {
             self.topics
                 .iter()
                 .filter(|(name, _)| regex.is_match(name.as_bytes()))
+                .filter(|(name, _)| profile.viewer().is_none_or(|it| cluster.is_visible(name, it)))
                 .map(|(_, topic)| topic)
         });
         Subscriber {

@@ -10,6 +10,7 @@ type Owned = BTreeSet<(Uuid, i32)>;
 struct Consumer {
     request: ConsumerGroupHeartbeatRequest,
     owned: Owned,
+    principal: Option<&'static str>,
 }
 
 impl Consumer {
@@ -21,7 +22,7 @@ impl Consumer {
             .with_subscribed_topic_names(Some(
                 topics.iter().map(|it| TopicName(text(it))).collect(),
             ));
-        Self { request, owned: Owned::new() }
+        Self { request, owned: Owned::new(), principal: None }
     }
 
     fn send(&mut self, rig: &mut Rig) -> ConsumerGroupHeartbeatResponse {
@@ -29,7 +30,8 @@ impl Consumer {
             TopicPartitions::default().with_topic_id(id).with_partitions(vec![index])
         });
         self.request.topic_partitions = Some(owned.collect());
-        rig.call(|groups, cx| groups.consumer_heartbeat(cx, caller(1), &self.request))
+        let caller = Caller { principal: self.principal, ..caller(1) };
+        rig.call(|groups, cx| groups.consumer_heartbeat(cx, caller, &self.request))
     }
 
     /// Gives the error code.
@@ -118,6 +120,28 @@ fn a_regular_expression_follows_the_topics_whose_whole_name_it_matches() {
     }
     members[0].request.subscribed_topic_regex = Some("a)|(b".into());
     assert_eq!(members[0].beat(&mut rig), 128);
+}
+
+#[test]
+fn a_regular_expression_matches_only_what_its_member_may_describe() {
+    let mut rig = Rig::new();
+    rig.cluster.hidden.extend([("ann", "orders"), ("ann", "secret"), ("bob", "secret")]);
+    let mut members = ["ann", "bob"].map(|name| {
+        let mut member = Consumer::new(name, &[]);
+        member.request.subscribed_topic_regex = Some(".*".into());
+        Consumer { principal: Some(name), ..member }
+    });
+    assert_eq!(converge(&mut rig, &mut members), [2, 6]);
+    let epoch = members[0].request.member_epoch;
+    rig.create_topic("secret", 9);
+    rig.fail_over();
+    assert_eq!(converge(&mut rig, &mut members), [2, 6]);
+    assert_eq!(members[0].request.member_epoch, epoch, "not even an epoch tells of it");
+
+    // The group reads the same topics as before.
+    rig.cluster.hidden.remove(&("ann", "orders"));
+    rig.cluster.version += 1;
+    assert_eq!(converge(&mut rig, &mut members), [4, 4]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::{Caller, Config, Groups, Reply, code, text};
 use crate::codec::{NEVER_FLEXIBLE, Writer};
-use crate::{Context, Machine, Record, Ticket, TopicInfo, Topics};
+use crate::{Context, Machine, Record, Ticket, TopicInfo, Topics, Viewer};
 
 const GROUP: &str = "shop";
 const SESSION_MS: u64 = 10_000;
@@ -29,6 +29,8 @@ const CHECK_MS: u64 = 100_000;
 #[derive(Default)]
 struct Cluster {
     topics: BTreeMap<String, (Uuid, i32)>,
+    /// Principals, each with a topic that it may not describe.
+    hidden: BTreeSet<(&'static str, &'static str)>,
     version: u64,
 }
 
@@ -47,6 +49,13 @@ impl Topics for Cluster {
             id,
             partitions,
         }))
+    }
+
+    fn is_visible(&self, name: &str, viewer: Viewer<'_>) -> bool {
+        !self
+            .hidden
+            .iter()
+            .any(|&(principal, topic)| principal == viewer.principal && topic == name)
     }
 
     fn version(&self) -> u64 {
@@ -217,7 +226,7 @@ impl Rig {
 }
 
 fn caller(version: i16) -> Caller<'static> {
-    Caller { version, client_id: "client", host: "/127.0.0.1" }
+    Caller { version, client_id: "client", host: "/127.0.0.1", principal: None }
 }
 
 /// A new classic member that reads one topic, and owns none of it.

@@ -1,5 +1,6 @@
 //! The controller with a Raft that commits at once, and brokers that do as each test says.
 
+mod access;
 mod brokers;
 mod configs;
 mod elections;
