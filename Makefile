@@ -50,7 +50,7 @@ mutants: ## Take each safety rule out in turn, and see the simulation notice
 	@e2e/scripts/mutants
 
 tools: ## Install the programs and clients that the tests use
-	@for name in compiler shellcheck helm kubectl network kcat kafka key-tools java python go node; do $(TOOL) $$name; done
+	@for name in compiler shellcheck helm promtool kubectl network kcat kafka key-tools java python go node; do $(TOOL) $$name; done
 
 build: ## Build every program and test
 	cargo build --workspace --locked --all-targets
@@ -69,8 +69,8 @@ check-scripts: ## shellcheck
 check-clients: ## ruff, mypy, go vet, gofmt and node's syntax check, on the client programs
 	@e2e/scripts/check-clients
 
-check-chart: ## helm lint
-	"$$($(TOOL) helm)/bin/helm" lint --strict charts/evenkeel
+check-chart: ## helm lint, and promtool on the alerts and the dashboard
+	@e2e/scripts/check-chart
 
 test-crates: build ## Each crate's own tests
 	$(CARGO_TEST) --lib --bins $$(e2e/scripts/crate-tests)

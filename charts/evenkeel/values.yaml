@@ -22,6 +22,18 @@ log:
   # error, warn, info or debug
   level: info
 
+monitoring:
+  # For the monitors and the alerts, if your Prometheus selects by label: {release: kube-prometheus-stack}
+  labels: {}
+  # These two need the Prometheus Operator's CRDs.
+  podMonitors: {enabled: false, interval: 30s}
+  # without: the names of alerts to leave out.
+  alerts: {enabled: false, without: []}
+  # A ConfigMap, with the label that Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 resources:
   requests: {cpu: 20m, memory: 64Mi}
 
