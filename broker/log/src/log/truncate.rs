@@ -5,6 +5,7 @@ use std::io;
 use super::{Files, Log};
 use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
+use crate::disk;
 use crate::folder::{Kind, Name};
 use crate::producers::Producers;
 use crate::scan::{SEEK_BYTES, ScanError, Scanner};
@@ -168,7 +169,9 @@ impl Log {
             Name::Draft(..) | Name::Swap(..) => false,
         })?;
         folder.disk.sync_dir(&folder.dir)?;
-        let file = if active.size() == 0 {
+        let is_lost = active.summary.damaged_at.is_some()
+            && disk::if_present(active.file.get(&folder))?.is_none();
+        let file = if active.size() == 0 || is_lost {
             active.file.create(&folder)?
         } else {
             active.file.get(&folder)?

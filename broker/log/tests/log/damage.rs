@@ -127,6 +127,18 @@ fn a_missing_or_shortened_segment_is_damage_not_a_shorter_log() {
 }
 
 #[test]
+fn a_missing_last_segment_is_damage_even_after_a_roll_that_was_cut_short() {
+    let (mut rig, mut replica) = (stored(), stored());
+    let last = rig.files(".log").pop().unwrap();
+    rig.disk.remove(&last).unwrap();
+    rig.disk.create(&last.with_file_name(format!("{:020}.producers", 15))).unwrap();
+    rig.restart();
+    assert_eq!(rig.damage(), Some(10..15));
+    repair(&mut rig, Some(&mut replica)).unwrap();
+    assert_eq!(rig.rows(), replica.rows());
+}
+
+#[test]
 fn a_crash_at_any_step_of_a_repair_leaves_the_damage_known_or_mended() {
     let mut replica = stored();
     for step in 0.. {
