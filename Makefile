@@ -13,12 +13,13 @@ CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 CHECKS := check-format check-scripts check-clients check-chart check-clippy
 TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak test-kube
 SOAK_SECONDS := 1800
+FUZZ_SECONDS := 600
 SEEDS := 1000
 PROFILE := dev
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
 
-.PHONY: help demo down test check tools build soak bench mutants $(CHECKS) $(TESTS)
+.PHONY: help demo down test check tools build soak bench fuzz mutants $(CHECKS) $(TESTS)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,6 +47,9 @@ bench: ## Compare with Apache Kafka on a release build (BENCH='NAME FLAGS' for a
 	cargo build --workspace --locked --bins --release
 	@e2e/scripts/bench $(BENCH)
 
+fuzz: ## Fuzz each parser (FUZZ_SECONDS=600, ONLY=TARGET for one)
+	@e2e/scripts/fuzz $(FUZZ_SECONDS) $(ONLY)
+
 mutants: ## Take each safety rule out in turn, and see the simulation notice
 	@e2e/scripts/mutants
 
@@ -58,6 +62,7 @@ build: ## Build every program and test
 check-format: ## rustfmt
 	@$(TOOL) rust-lints >/dev/null
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 e2e/fuzz/src/lib.rs e2e/fuzz/targets/*.rs
 
 check-clippy: ## clippy, with warnings as errors
 	@$(TOOL) rust-lints >/dev/null
@@ -73,7 +78,7 @@ check-chart: ## helm lint, and promtool on the alerts and the dashboard
 	@e2e/scripts/check-chart
 
 test-crates: build ## Each crate's own tests
-	$(CARGO_TEST) --lib --bins $$(e2e/scripts/crate-tests)
+	$(CARGO_TEST) --lib --bins --test fuzzed $$(e2e/scripts/crate-tests)
 
 test-sim: ## The simulation (SEEDS=1000, PROFILE=dev)
 	cargo build --workspace --locked --bin evenkeel-sim --profile $(PROFILE)
