@@ -19,7 +19,7 @@ pub(crate) struct Cleaner {
     pub now_ms: i64,
     /// The horizon for tombstones and markers that have none yet.
     pub new_horizon_ms: i64,
-    /// Tombstones and markers may go only below this.
+    /// Tombstones, markers and aborts may go only below this.
     pub removable_below: i64,
     pub max_keys: usize,
     /// Keys are known from the records below this.
@@ -30,7 +30,7 @@ pub(crate) struct Cleaner {
     pub epoch_anchors: HashSet<i64>,
     /// The first offset of each aborted transaction, by producer and the marker's offset.
     pub aborted: BTreeMap<(i64, i64), i64>,
-    /// The markers of aborted transactions of which no batch is left.
+    /// The markers of aborted transactions of which no replica has a record left.
     pub spent_aborts: Vec<i64>,
     pub latest: KeyMap,
     /// The producers whose current transaction still has a batch.
@@ -125,7 +125,8 @@ impl Cleaner {
         // A consumer that is told of an abort skips the producer's records until it meets the marker.
         // So the abort is forgotten first, and its marker goes in a later pass.
         let listed = self.aborted.contains_key(&(header.producer_id(), header.base_offset()));
-        if listed {
+        // Until every replica has dropped the records, a repair could bring them back.
+        if listed && header.end_offset() <= self.removable_below {
             self.spent_aborts.push(header.base_offset());
         }
         Ok(match header.delete_horizon_ms() {

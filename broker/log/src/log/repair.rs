@@ -76,8 +76,8 @@ impl Log {
         }))
     }
 
-    /// A job that mends the first damaged segment. `None` if there is none, or if the log
-    /// [`Log::needs_checkpoint`] first.
+    /// A job that mends the first damaged segment. `None` if there is none, or if the log needs a
+    /// checkpoint first.
     pub fn repair_job(&mut self) -> io::Result<Option<Repair>> {
         if self.active().summary.damaged_at.is_some() {
             self.roll()?;
@@ -88,15 +88,22 @@ impl Log {
         }
         let damaged =
             self.sealed_segments().iter().find(|segment| segment.summary.damaged_at.is_some());
-        Ok(damaged.map(|segment| Repair {
+        let Some(segment) = damaged.cloned() else { return Ok(None) };
+        let base_offset = segment.base_offset();
+        // A replica may supply what was compacted away here, and the tombstones must outlast that.
+        if self.compacted_offset > base_offset {
+            self.compacted_offset = base_offset;
+            self.durability.version += 1;
+        }
+        Ok((self.compacted_offset() <= base_offset).then(|| Repair {
             lease: self.lease(),
-            segment: segment.clone(),
+            segment,
             epochs: self.epochs.clone(),
             original: None,
             salvage: None,
             draft: None,
-            settled_below: segment.base_offset(),
-            missing_below: segment.base_offset(),
+            settled_below: base_offset,
+            missing_below: base_offset,
             sealed: false,
         }))
     }

@@ -126,9 +126,10 @@ fn aborted_records_go_and_a_marker_outlasts_its_data() {
     rig.roll().unwrap();
     rig.compact();
     assert_eq!((rig.offsets(), markers(&mut rig)), (vec![0, 4], 2));
-    assert_eq!(rig.aborted_between(0, 5), []);
 
     rig.now_ms += 100;
+    rig.compact();
+    assert_eq!((rig.aborted_between(0, 5), markers(&mut rig)), (vec![], 2));
     rig.compact();
     assert_eq!((rig.offsets(), markers(&mut rig)), (vec![0, 4], 1));
     assert_eq!(rig.replica().stable_offset(5), 4);

@@ -97,6 +97,49 @@ fn two_damaged_replicas_lose_only_what_both_lack() {
     assert_eq!(one.offsets(), Vec::from_iter((0..15).filter(|&offset| offset != 5)));
 }
 
+/// Compacts one of two replicas, damages its first batch, and mends it from the other.
+fn mended_from_an_uncompacted_replica(write: fn(&mut Rig)) -> Rig {
+    let mut rig = Rig::new(LogConfig { producer_expiration_ms: 1, ..compacted() });
+    write(&mut rig);
+    let mut replica = rig.replica();
+    rig.now_ms += 1;
+    rig.roll().unwrap();
+    let limits = CompactionLimits { compacted_everywhere: 0, ..rig.limits() };
+    assert!(rig.compact_within(limits).unwrap());
+    assert!(!rig.offsets().contains(&1));
+    rig.flip_bits(&rig.files(".log")[0], 30, 1);
+    scrub(&mut rig);
+    repair(&mut rig, Some(&mut replica)).unwrap();
+    rig.restart();
+    assert!(rig.offsets().contains(&1));
+    rig
+}
+
+#[test]
+fn an_aborted_record_that_a_repair_brings_back_is_still_aborted() {
+    let mut rig = mended_from_an_uncompacted_replica(|rig| {
+        rig.put("a", Some("kept"));
+        rig.put_in_transaction(1, "b", "aborted");
+        rig.end_transaction(1, false);
+    });
+    let listed = rig.aborted_between(0, 3);
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.first_offset)), [1]);
+    rig.compact();
+    assert_eq!(rig.offsets(), [0]);
+}
+
+#[test]
+fn a_deleted_value_that_a_repair_brings_back_goes_before_its_tombstone() {
+    let mut rig = mended_from_an_uncompacted_replica(|rig| {
+        rig.put("a", Some("kept"));
+        rig.put("b", Some("deleted"));
+        rig.put("b", None);
+    });
+    rig.now_ms += 100;
+    while rig.compact() {}
+    assert_eq!(rig.offsets(), [0]);
+}
+
 #[test]
 fn a_replica_whose_log_has_diverged_mends_nothing() {
     let (mut rig, mut diverged) = (stored(), Rig { epoch: 2, ..Rig::new(small()) });
