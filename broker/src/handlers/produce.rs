@@ -151,7 +151,7 @@ async fn append(
     let ticket = partition
         .write(deadline, |replica| match &pass {
             None => replica.write(&batch, acks, clock::now()),
-            Some(pass) => replica.write_in_transaction(&batch, pass, acks, clock::now()),
+            Some(pass) => replica.write_in_transaction(&batch, pass, clock::now()),
         })
         .await
         .map_err(|error| Refusal::because(error.code(), error))?;

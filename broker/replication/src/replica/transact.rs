@@ -118,12 +118,12 @@ impl Replica {
         *first = if first.0 == seen.0 { seen.min(*first) } else { seen.max(*first) };
     }
 
-    /// Appends a batch of the producer that `pass` is for.
+    /// Appends a batch of the producer that `pass` is for. It is answered only once it is committed,
+    /// whatever the producer's `acks`: a failover that lost it would tear the transaction.
     pub fn write_in_transaction(
         &mut self,
         batch: &CheckedBatch<'_>,
         pass: &Pass,
-        acks: Acks,
         now: Now,
     ) -> Result<Ticket, WriteError> {
         self.check_pass(pass)?;
@@ -134,7 +134,7 @@ impl Replica {
         {
             return Err(AppendError::OutOfOrderSequence { expected, got }.into());
         }
-        let ticket = self.write(batch, acks, now)?;
+        let ticket = self.write(batch, Acks::All, now)?;
         self.memory()?.first_sequences.remove(&pass.producer_id);
         Ok(ticket)
     }

@@ -1,5 +1,5 @@
 use evenkeel_log::{BatchBuilder, Compression, Marker};
-use evenkeel_replication::{Acks, Dispatch, Now, Pass, Ticket, WriteError};
+use evenkeel_replication::{Dispatch, Now, Pass, Ticket, WriteError};
 
 use crate::group::Group;
 
@@ -13,14 +13,16 @@ fn confirmed(group: &mut Group) -> Pass {
     pass(group).confirm(5).expect("the coordinator is the newest")
 }
 
-/// Gives the error code.
-fn write(group: &mut Group, pass: &Pass, sequence: i32) -> i16 {
+fn try_write(group: &mut Group, pass: &Pass, sequence: i32) -> Result<Ticket, WriteError> {
     let mut batch =
         BatchBuilder::new(Compression::None).producer(PRODUCER, 0, sequence).transactional();
     batch.push(0, None, Some(b"x"));
-    let written =
-        group.leader().write_in_transaction(&batch.finish(), pass, Acks::All, Now::default());
-    written.map_or_else(|error| error.code(), |_| 0)
+    group.leader().write_in_transaction(&batch.finish(), pass, Now::default())
+}
+
+/// Gives the error code.
+fn write(group: &mut Group, pass: &Pass, sequence: i32) -> i16 {
+    try_write(group, pass, sequence).map_or_else(|error| error.code(), |_| 0)
 }
 
 fn mark(group: &mut Group, leader_epoch: i32, serial: u64) -> Result<Ticket, WriteError> {
@@ -39,6 +41,17 @@ fn only_a_transactions_first_write_needs_the_coordinator() -> Result<(), WriteEr
     mark(&mut group, 0, 1)?;
     assert_eq!([write(&mut group, &first, 2), write(&mut group, &second, 2)], [48, 48]);
     assert!(!pass(&mut group).is_confirmed());
+    Ok(())
+}
+
+#[test]
+fn a_transactions_write_is_never_answered_by_the_leader_alone() -> Result<(), WriteError> {
+    let mut group = Group::new();
+    let pass = confirmed(&mut group);
+    let ticket = try_write(&mut group, &pass, 0)?;
+    assert_eq!(group.leader().outcome(&ticket), None);
+    [1, 2].into_iter().for_each(|follower| group.catch_up(follower));
+    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
     Ok(())
 }
 

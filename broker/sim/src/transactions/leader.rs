@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use evenkeel_coordinator::transactions::Protocol;
 use evenkeel_log::{AppendError, BatchBuilder, Compression};
 use evenkeel_metadata::{BrokerId, PartitionId};
-use evenkeel_replication::{Acks, Pass, Ticket, WriteError};
+use evenkeel_replication::{Pass, Ticket, WriteError};
 use rand::Rng;
 
 use super::{Ask, Call, Talk, home};
@@ -82,7 +82,7 @@ impl Process {
             .producer(producer.id, producer.epoch, sequence)
             .transactional();
         batch.push(step.now.unix_ms, Some(&record.0.to_be_bytes()), Some(&record.1.to_be_bytes()));
-        let ticket = replica.write_in_transaction(&batch.finish(), &pass, Acks::All, step.now)?;
+        let ticket = replica.write_in_transaction(&batch.finish(), &pass, step.now)?;
         let done = self.reply(call, Some(producer));
         self.duties.leader.uncommitted.push((partition, ticket, done));
         Ok(())
