@@ -15,6 +15,7 @@ use super::Outcome;
 use crate::call::Call;
 use crate::transactions::{Claim, Write, passes};
 
+const FIRST_ABORTABLE_VERSION: i16 = 11;
 const FIRST_V2_VERSION: i16 = 12;
 
 /// A request's passes, which are all for one producer.
@@ -64,6 +65,7 @@ impl Passes {
         header: Header<'_>,
     ) -> Result<Pass, (ResponseError, &'static str)> {
         use ResponseError::*;
+        const NOT_ADDED: &str = "The partition was not added to the transaction.";
         const STILL_ENDING: &str = "The last transaction is still ending.";
         let Some(producer) = self.producer else {
             let why = "A transactional batch needs a transactional id.";
@@ -74,9 +76,10 @@ impl Passes {
         }
         let pass = self.by_partition.get(&partition).copied();
         pass.unwrap_or(Err(NotLeaderOrFollower)).map_err(|error| match error {
-            TransactionAbortable => {
-                (InvalidTxnState, "The partition was not added to the transaction.")
+            TransactionAbortable if version < FIRST_ABORTABLE_VERSION => {
+                (InvalidTxnState, NOT_ADDED)
             }
+            TransactionAbortable => (error, NOT_ADDED),
             // Every producer sends a batch again after this one.
             ConcurrentTransactions if version < FIRST_V2_VERSION => {
                 (NotEnoughReplicas, STILL_ENDING)
