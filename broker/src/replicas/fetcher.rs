@@ -2,17 +2,18 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use evenkeel_metadata::{BrokerId, PartitionId};
 use evenkeel_replication::Standing;
 use evenkeel_wire::peer::{self, Channel};
-use evenkeel_wire::{FrameReader, ReadHalf, WriteHalf};
+use evenkeel_wire::{FrameReader, ReadHalf, Stream};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Sleep, sleep};
 
 use super::inbox::{Inbox, PartitionQueue};
 use super::messages::{self, Hello, MAX_FRAME_BYTES, Part, Pull, Report, SILENCE_LIMIT, Wanted};
@@ -46,8 +47,6 @@ pub(super) struct Fetcher {
     lane: Lane,
     inbox: Arc<Inbox>,
     members: Mutex<FxHashMap<PartitionId, Member>>,
-    /// Whether the leader's last frame has been dealt with, and no pull has followed it yet.
-    owes_pull: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -63,7 +62,6 @@ impl Fetcher {
             lane,
             inbox: Arc::default(),
             members: Mutex::default(),
-            owes_pull: AtomicBool::new(false),
         })
     }
 
@@ -118,36 +116,65 @@ impl Fetcher {
         peer::send(&mut stream, &hello).await?;
 
         self.members.lock().keys().for_each(|&id| self.inbox.add(id));
-        self.owes_pull.store(true, Ordering::Relaxed);
-        // Both at once, or two large writes could wait for each other.
-        let (reader, writer) = stream.into_split();
-        tokio::select! {
-            biased;
-            error = self.receive(reader, replicas) => error,
-            error = self.report(writer, replicas) => error,
+        self.copy(stream, replicas).await
+    }
+
+    /// One loop both reads and reports. Were they two futures, each frame would have this task wake
+    /// itself, and the runtime would wake a second thread for it.
+    async fn copy(self: &Arc<Self>, stream: Stream, replicas: &Replicas) -> io::Result<Infallible> {
+        let (reader, mut writer) = stream.into_split();
+        let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
+        let mut silence = pin!(sleep(SILENCE_LIMIT));
+        let (mut changed, mut owes_pull) = (PartitionQueue::default(), true);
+        loop {
+            let report = self.report(std::mem::take(&mut owes_pull), &mut changed, replicas);
+            let mut turn = pin!(async {
+                match &report {
+                    Some(report) => peer::send(&mut writer, report).await,
+                    None => {
+                        self.inbox.wait().await;
+                        Ok(())
+                    }
+                }
+            });
+            // Reading goes on while a report is sent, or two large writes could wait for each other.
+            while report.is_some() || !owes_pull {
+                tokio::select! {
+                    biased;
+                    frame = next_frame(&mut reader, silence.as_mut()) => {
+                        self.receive(&frame?, replicas)?;
+                        owes_pull = true;
+                    }
+                    done = &mut turn => {
+                        done?;
+                        break;
+                    }
+                }
+            }
         }
     }
 
-    async fn report(&self, mut writer: WriteHalf, replicas: &Replicas) -> io::Result<Infallible> {
-        let mut changed = PartitionQueue::default();
-        loop {
-            let mut report = Report::default();
-            if self.owes_pull.swap(false, Ordering::Relaxed) {
-                let allowance = replicas.follower_throttle.lock().allowance(Instant::now());
-                report.pull = Some(Pull { allowance });
-            }
-            self.inbox.drain_into(&mut changed);
-            for id in changed.drain(..) {
-                match self.wanted(id, replicas.me) {
-                    Some(wanted) => report.wanted.push(wanted),
-                    None => report.dropped.push(id),
-                }
-            }
-            if report.pull.is_some() || !report.wanted.is_empty() || !report.dropped.is_empty() {
-                peer::send(&mut writer, &report).await?;
-            }
-            self.inbox.wait().await;
+    /// What the leader is yet to be told, if anything. `changed` only lends its memory.
+    fn report(
+        &self,
+        with_pull: bool,
+        changed: &mut PartitionQueue,
+        replicas: &Replicas,
+    ) -> Option<Report> {
+        self.inbox.drain_into(changed);
+        if !with_pull && changed.is_empty() {
+            return None;
         }
+        let allowance = || replicas.follower_throttle.lock().allowance(Instant::now());
+        let pull = with_pull.then(|| Pull { allowance: allowance() });
+        let mut report = Report { pull, ..Report::default() };
+        for id in changed.drain(..) {
+            match self.wanted(id, replicas.me) {
+                Some(wanted) => report.wanted.push(wanted),
+                None => report.dropped.push(id),
+            }
+        }
+        Some(report)
     }
 
     fn wanted(&self, id: PartitionId, me: BrokerId) -> Option<Wanted> {
@@ -158,26 +185,15 @@ impl Fetcher {
         Some(Wanted { id, position, throttled: listed && !self.lane.in_sync })
     }
 
-    async fn receive(
-        self: &Arc<Self>,
-        reader: ReadHalf,
-        replicas: &Replicas,
-    ) -> io::Result<Infallible> {
-        let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
-        loop {
-            let frame = timeout(SILENCE_LIMIT, reader.next())
-                .await??
-                .ok_or(io::ErrorKind::UnexpectedEof)?;
-            for (part, records) in messages::decode_parts(&frame)? {
-                if part.throttled {
-                    replicas.follower_throttle.lock().charge(records.len(), Instant::now());
-                }
-                COUNTS.replicated_bytes.inc_by(records.len() as u64);
-                self.accept(&part, records);
+    fn receive(self: &Arc<Self>, frame: &Bytes, replicas: &Replicas) -> io::Result<()> {
+        for (part, records) in messages::decode_parts(frame)? {
+            if part.throttled {
+                replicas.follower_throttle.lock().charge(records.len(), Instant::now());
             }
-            self.owes_pull.store(true, Ordering::Relaxed);
-            self.inbox.ring();
+            COUNTS.replicated_bytes.inc_by(records.len() as u64);
+            self.accept(&part, records);
         }
+        Ok(())
     }
 
     fn accept(self: &Arc<Self>, part: &Part, records: &[u8]) {
@@ -209,4 +225,18 @@ impl Fetcher {
         self.members.lock().get_mut(&id).map(change);
         self.inbox.add(id);
     }
+}
+
+/// Fails once `silence` ends, which each frame puts off. Cancel-safe.
+async fn next_frame(
+    reader: &mut FrameReader<ReadHalf>,
+    mut silence: Pin<&mut Sleep>,
+) -> io::Result<Bytes> {
+    let frame = tokio::select! {
+        biased;
+        frame = reader.next() => frame?.ok_or(io::ErrorKind::UnexpectedEof)?,
+        () = &mut silence => return Err(io::ErrorKind::TimedOut.into()),
+    };
+    silence.reset(tokio::time::Instant::now() + SILENCE_LIMIT);
+    Ok(frame)
 }

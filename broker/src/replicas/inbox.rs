@@ -25,16 +25,11 @@ impl Inbox {
             changed.insert(id) && changed.len() == 1
         };
         if was_empty {
-            self.ring();
+            self.bell.notify_one();
         }
     }
 
-    /// Wakes the task for a reason of its own.
-    pub fn ring(&self) {
-        self.bell.notify_one();
-    }
-
-    /// Returns after the next ring, or at once if there was one since the last wait. Cancel-safe.
+    /// Returns once something has been added since the last wait. Cancel-safe.
     pub async fn wait(&self) {
         self.bell.notified().await;
     }
