@@ -21,8 +21,7 @@ pub struct Slice {
     pub len: usize,
     /// Where to read next.
     pub next_offset: i64,
-    /// Whether the bytes were written so lately that sending them won't wait for the disk. If not,
-    /// call [`Slice::read_ahead`] first, on a thread that may block.
+    /// Whether the bytes were written so lately that sending them won't wait for the disk.
     pub recent: bool,
     /// For bytes that this process has neither written nor checked: whom to tell if they are bad.
     pub(crate) unverified: Option<(Arc<Folder>, Report)>,
@@ -35,6 +34,14 @@ impl Slice {
         let mut bytes = vec![0; self.len];
         self.file.read_at(&mut bytes, self.position)?;
         Ok(bytes)
+    }
+
+    /// Whether it can be sent as it is. If not, call [`Slice::read_ahead`] first, on a thread that
+    /// may block.
+    pub fn is_ready(&self) -> bool {
+        // A miss a slice further on starts the read-ahead while there is still time.
+        let mut probes = self.probes().chain([self.position + 2 * self.len as u64 - 1]);
+        self.recent || self.unverified.is_none() && probes.all(|at| self.file.is_cached(at))
     }
 
     /// Waits until the batches are in the page cache, and asks for as many again.
@@ -50,8 +57,13 @@ impl Slice {
         if self.unverified.is_some() {
             return self.verify();
         }
-        let mut probes = (start..end).step_by(PREFETCH_BYTES as usize).chain([end - 1]);
-        probes.try_for_each(|position| self.file.read_at(&mut [0], position))
+        self.probes().try_for_each(|position| self.file.read_at(&mut [0], position))
+    }
+
+    /// A position in each stretch that the kernel reads as one.
+    fn probes(&self) -> impl Iterator<Item = u64> {
+        let end = self.position + self.len as u64;
+        (self.position..end).step_by(PREFETCH_BYTES as usize).chain([end - 1])
     }
 
     fn verify(&self) -> io::Result<()> {

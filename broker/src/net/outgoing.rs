@@ -86,7 +86,7 @@ impl Outgoing {
 
 /// Waits for the disk on another thread, where that holds up no other connection.
 async fn in_page_cache(slice: Slice) -> io::Result<Slice> {
-    if slice.recent {
+    if slice.is_ready() {
         return Ok(slice);
     }
     tokio::task::spawn_blocking(move || slice.read_ahead().map(|()| slice)).await?

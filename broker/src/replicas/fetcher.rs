@@ -58,11 +58,7 @@ struct Member {
 
 impl Fetcher {
     pub fn new(lane: Lane) -> Arc<Self> {
-        Arc::new(Self {
-            lane,
-            inbox: Arc::default(),
-            members: Mutex::default(),
-        })
+        Arc::new(Self { lane, inbox: Arc::default(), members: Mutex::default() })
     }
 
     pub fn add(&self, partition: &Arc<Partition>) {

@@ -242,6 +242,12 @@ impl File for OsFile {
         }
     }
 
+    fn is_cached(&self, position: u64) -> bool {
+        let mut byte = [0];
+        let buffers = &mut [IoSliceMut::new(&mut byte)];
+        rustix::io::preadv2(&self.file, buffers, position, ReadWriteFlags::NOWAIT).is_ok()
+    }
+
     fn fd(&self) -> Option<BorrowedFd<'_>> {
         Some(self.touch().as_fd())
     }

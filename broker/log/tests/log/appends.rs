@@ -223,4 +223,9 @@ fn only_a_sync_or_a_read_that_misses_the_page_cache_counts_as_waiting() {
     let slice = log.read(0, 1, 1000, true).unwrap().unwrap();
     rustix::fs::fadvise(slice.file.fd().unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
     assert_eq!(rows_in(&slice.to_vec().unwrap()), [row(0, "k", None)]);
+
+    // It is in the page cache now, but a new process has yet to check it.
+    let disk = Arc::new(OsDisk::new(8));
+    let mut log = Log::open(disk, &root.path().join("t-0"), TOPIC_ID, small(), true).unwrap();
+    assert!(!log.read(0, 1, 1000, true).unwrap().unwrap().is_ready());
 }
