@@ -84,6 +84,7 @@ async fn start(builder: ClusterBuilder) -> Result<Cluster> {
         .set("group.initial.rebalance.delay.ms", 0)
         .set("offsets.topic.num.partitions", 1)
         .set("offsets.topic.replication.factor", 1)
+        .set("transaction.state.log.num.partitions", 1)
         .set("min.insync.replicas", 1)
         .set("broker.session.timeout.ms", 9000)
         .set("log.retention.minutes", 600)
