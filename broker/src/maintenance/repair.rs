@@ -186,8 +186,7 @@ async fn ask(broker: &Broker, ask: Ask) -> io::Result<Answer> {
 
 /// Answers another broker that is mending a segment.
 pub async fn donate(broker: &Broker, socket: TcpStream) -> io::Result<()> {
-    let denied = |error| io::Error::new(io::ErrorKind::PermissionDenied, error);
-    let mut stream = peer::accept(socket, &broker.replicas.security).await.map_err(denied)?;
+    let mut stream = peer::accept(socket, &broker.replicas.security).await?;
     let ask: Ask = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, 64)).await??;
     let answer = match broker.replicas.get(ask.partition) {
         Some(partition) if ask.donor == broker.settings.node_id => {

@@ -29,8 +29,7 @@ const MARKS_LINGER: Duration = Duration::from_millis(10);
 
 /// Feeds the follower that has dialled, until the connection ends.
 pub async fn serve_follower(replicas: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
-    let denied = |error| io::Error::new(io::ErrorKind::PermissionDenied, error);
-    let mut stream = peer::accept(socket, &replicas.security).await.map_err(denied)?;
+    let mut stream = peer::accept(socket, &replicas.security).await?;
     let hello: Hello = timeout(SILENCE_LIMIT, peer::receive(&mut stream, 64)).await??;
     if hello.leader != replicas.me {
         return Err(io::Error::other(format!("broker {} meant to reach another", hello.follower)));

@@ -117,6 +117,17 @@ impl PeerError {
     }
 }
 
+/// Only a mismatch is `PermissionDenied`: a broker that stops in mid-handshake has done no wrong.
+impl From<PeerError> for io::Error {
+    fn from(error: PeerError) -> Self {
+        match error {
+            PeerError::Io(error) => error,
+            error if error.is_mismatch() => Self::new(io::ErrorKind::PermissionDenied, error),
+            error => Self::other(error),
+        }
+    }
+}
+
 /// Waits for an accepted socket's first bytes to tell its protocol. The caller bounds the wait.
 pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
     socket.set_nodelay(true)?;

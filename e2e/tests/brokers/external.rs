@@ -1,11 +1,14 @@
 //! The second listener for clients, whose answers name the brokers' external addresses.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use anyhow::{Context, Result};
 use evenkeel_e2e::client::{encode_batch, record, text, topic_name};
 use evenkeel_e2e::{Client, Cluster, Port, eventually, values};
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_wire::client::{ClientConfig, Login};
+use evenkeel_wire::sasl::Mechanism;
+use evenkeel_wire::scram::Algorithm;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, ProduceRequest};
 
@@ -50,5 +53,32 @@ async fn outside_clients_are_told_only_external_addresses() -> Result<()> {
     cluster.restart(1).await?;
     assert_eq!(outside.brokers().await?[&1], "localhost:1");
     assert!(cluster.broker(1).log().contains("will refuse --tls-cert at --external-advertise"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn outside_clients_log_in_like_any_other() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).tls().secret("hush").prepare().await?;
+    let (port, password_file) = (Port::reserve()?, cluster.dir().join("password"));
+    let address = format!("127.0.0.1:{}", port.number());
+    fs::write(&password_file, "pencil")?;
+    cluster.broker_mut(0).flags = vec![
+        format!("--external-listen={address}"),
+        format!("--admin-password-file={}", password_file.display()),
+    ];
+    cluster.spawn(0)?;
+    let anonymous = Client::new(&address).with_config(cluster.client_config());
+    let as_user = |mechanism, user: &str, password: &str| {
+        let sasl = Some(Login { mechanism, user: user.into(), password: password.into() });
+        anonymous.clone().with_config(ClientConfig { sasl, ..cluster.client_config() })
+    };
+    let scram = Mechanism::Scram(Algorithm::Sha256);
+    for mechanism in [scram, Mechanism::Plain] {
+        let admin = as_user(mechanism, "admin", "pencil");
+        assert_eq!(eventually("admin logs in", async || admin.brokers().await).await?[&0], address);
+    }
+    assert!(anonymous.brokers().await.is_err());
+    assert!(as_user(scram, "admin", "pen").brokers().await.is_err());
+    assert!(as_user(scram, "evenkeel-cluster", "hush").brokers().await.is_err());
     Ok(())
 }

@@ -66,10 +66,10 @@ async fn tls_is_turned_on_and_off_by_rolls_and_no_write_fails() -> Result<()> {
     let bootstrap = cluster.bootstrap();
     let java = || StockClient::Java.produce(&bootstrap, TOPIC, "none");
 
-    let mut plain = Writer::start(java()?, "before", 50, 100)?;
+    let mut plain = Writer::start(java()?, "before", 20, 100)?;
     plain.wait_for_progress(PARTITIONS).await?;
     roll(&mut cluster, Some("accept"), &mut [&mut plain]).await?;
-    let mut secure = Writer::start(with_tls(java()?, StockClient::Java, &cluster), "tls", 50, 100)?;
+    let mut secure = Writer::start(with_tls(java()?, StockClient::Java, &cluster), "tls", 20, 100)?;
     secure.wait_for_progress(PARTITIONS).await?;
     roll(&mut cluster, Some("dial"), &mut [&mut plain, &mut secure]).await?;
     let mut acknowledged = plain.finish().await?;
@@ -77,7 +77,7 @@ async fn tls_is_turned_on_and_off_by_rolls_and_no_write_fails() -> Result<()> {
     assert!(cluster.client().with_config(Default::default()).brokers().await.is_err());
 
     roll(&mut cluster, Some("dial"), &mut [&mut secure]).await?;
-    let mut plain = Writer::start(java()?, "after", 50, 100)?;
+    let mut plain = Writer::start(java()?, "after", 20, 100)?;
     plain.wait_for_progress(PARTITIONS).await?;
     roll(&mut cluster, Some("accept"), &mut [&mut plain, &mut secure]).await?;
     acknowledged.extend(secure.finish().await?);

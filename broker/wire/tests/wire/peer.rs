@@ -105,3 +105,19 @@ async fn a_message_over_the_limit_is_refused() {
     let error = peer::receive::<String>(&mut &frame[..], 5).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidData);
 }
+
+#[tokio::test]
+async fn a_hang_up_is_told_from_a_mismatch() {
+    let pki = Pki::new();
+    let tls = PeerTls { server: pki.server(), client: pki.client(), stage: TlsStage::Require };
+    let secured = PeerSecurity { secret: None, tls: Some(tls) };
+    let refused = meet(&secured, &secret(None)).await.1.unwrap_err();
+    assert!(matches!(refused, PeerError::TlsUnavailable), "{refused:?}");
+    assert_eq!(std::io::Error::from(refused).kind(), ErrorKind::PermissionDenied);
+
+    let (mut client, server) = socket_pair().await;
+    client.write_all(b"\x16\x03").await.unwrap();
+    drop(client);
+    let cut_off = peer::accept(server, &secured).await.unwrap_err();
+    assert_eq!(std::io::Error::from(cut_off).kind(), ErrorKind::UnexpectedEof);
+}
