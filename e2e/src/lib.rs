@@ -22,7 +22,7 @@ pub use rustix::process::Signal;
 
 pub use crate::authority::{Authority, Certified};
 pub use crate::client::{Client, Partition, kafka_error, values};
-pub use crate::cluster::{Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
+pub use crate::cluster::{ADMIN_PASSWORD, Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
 pub use crate::history::{Entry, History};
 pub use crate::java::{kafka_tool, kafka_tool_command};
 pub use crate::kube::Kube;

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
-use super::{Broker, ClusterBuilder};
+use super::{ADMIN_PASSWORD, Broker, ClusterBuilder};
 use crate::java::{QUICK_JVM, java, kafka_tool};
 use crate::port::Port;
 use crate::process::Process;
@@ -59,7 +59,9 @@ impl Controller {
 
         let cluster_id = kafka_uuid();
         let format = ["format", "--cluster-id", &cluster_id, "--config", &config.to_string_lossy()];
-        kafka_tool("kafka.tools.StorageTool", &format).await?;
+        let admin = format!("SCRAM-SHA-256=[name=admin,password={ADMIN_PASSWORD}]");
+        let users = if spec.logins { vec!["--add-scram", &admin] } else { Vec::new() };
+        kafka_tool("kafka.tools.StorageTool", &[&format[..], &users].concat()).await?;
         let jvm = if spec.full_speed { STOCK_JVM } else { QUICK_JVM };
         let log_file = root.join("controller.log");
         let process = Process::start_logging_to(server_command(jvm, &config)?, &log_file)?;
@@ -101,6 +103,9 @@ impl Controller {
         if broker.tls_mode.is_some() {
             properties.extend(tls_properties(&broker.tls_dir())?);
         }
+        if broker.login_mode.is_some() {
+            ask_for_logins(&mut properties);
+        }
         properties.extend(broker.settings.clone());
         let config = broker.log_file.with_extension("properties");
         write_properties(&config, &properties)?;
@@ -121,6 +126,13 @@ fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
         ("transaction.state.log.replication.factor", &replicas),
         ("transaction.state.log.min.isr", "1"),
     ]);
+    if spec.logins {
+        properties.extend(to_properties([
+            ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+            // Its brokers and its controller don't log in to each other.
+            ("super.users", "User:admin;User:ANONYMOUS"),
+        ]));
+    }
     if !spec.full_speed {
         properties.extend(to_properties([
             ("offsets.topic.num.partitions", "3"),
@@ -145,6 +157,18 @@ fn tls_properties(dir: &Path) -> Result<Properties> {
         ("ssl.truststore.type", "PEM"),
         ("ssl.truststore.location", &dir.join("ca.crt").to_string_lossy()),
     ]))
+}
+
+/// On the listener for clients, which is named PLAINTEXT whatever it speaks.
+fn ask_for_logins(properties: &mut Properties) {
+    let protocols = properties.entry("listener.security.protocol.map".into()).or_default();
+    *protocols = protocols.replacen("PLAINTEXT:", "PLAINTEXT:SASL_", 1);
+    let module = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
+    properties.extend(to_properties([
+        ("listener.name.plaintext.sasl.enabled.mechanisms", "SCRAM-SHA-256,SCRAM-SHA-512"),
+        ("listener.name.plaintext.scram-sha-256.sasl.jaas.config", module),
+        ("listener.name.plaintext.scram-sha-512.sasl.jaas.config", module),
+    ]));
 }
 
 fn server_command(jvm: &[&str], config: &Path) -> Result<Command> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{BrokerId, ClusterBuilder};
+use super::{ADMIN_PASSWORD, BrokerId, ClusterBuilder};
 use crate::paths::binary;
 use crate::port::Port;
 use crate::process::{Process, read_text, run_under};
@@ -30,6 +30,8 @@ pub struct Broker {
     pub host: IpAddr,
     /// Its `--tls-mode`, or `None` for plaintext. Apache Kafka takes any as `require`.
     pub tls_mode: Option<&'static str>,
+    /// Its `--login-mode`, or `None` for no logins. Apache Kafka takes any as `require`.
+    pub login_mode: Option<&'static str>,
     /// Where its data is.
     pub data_dir: PathBuf,
     pub(super) id: BrokerId,
@@ -50,6 +52,7 @@ impl Broker {
             wrapper: Vec::new(),
             host: Ipv4Addr::LOCALHOST.into(),
             tls_mode: spec.tls.then_some("require"),
+            login_mode: spec.logins.then_some("require"),
             data_dir: root.join(format!("broker-{id}")),
             id,
             process: None,
@@ -79,6 +82,11 @@ impl Broker {
     /// Where its `tls.crt`, `tls.key` and `ca.crt` are, once it has started with TLS.
     pub fn tls_dir(&self) -> PathBuf {
         self.log_file.with_extension("tls")
+    }
+
+    /// Its `--admin-password-file`, which is written anew at each start.
+    pub fn admin_password_file(&self) -> PathBuf {
+        self.log_file.with_extension("password")
     }
 
     /// Its process id, while it runs.
@@ -114,6 +122,11 @@ impl Broker {
             let file = self.log_file.with_extension("secret");
             fs::write(&file, secret)?;
             command.arg("--cluster-secret-file").arg(file);
+        }
+        if let Some(mode) = self.login_mode {
+            fs::write(self.admin_password_file(), ADMIN_PASSWORD)?;
+            command.args(["--login-mode", mode, "--admin-password-file"]);
+            command.arg(self.admin_password_file());
         }
         if let Some(mode) = self.tls_mode {
             command.args(["--tls-mode", mode]);

@@ -36,6 +36,7 @@ pub struct ClusterBuilder {
     pub(super) flags: Vec<String>,
     pub(super) secret: Option<String>,
     pub(super) tls: bool,
+    pub(super) logins: bool,
     pub(super) full_speed: bool,
 }
 
@@ -51,6 +52,7 @@ impl ClusterBuilder {
             flags,
             secret: None,
             tls: false,
+            logins: false,
             full_speed: false,
         }
     }
@@ -82,6 +84,13 @@ impl ClusterBuilder {
     /// Requires TLS of clients and between brokers, under [`Cluster::authority`].
     pub fn tls(mut self) -> Self {
         self.tls = true;
+        self
+    }
+
+    /// Requires clients to log in, and holds all but `admin` to the ACLs.
+    pub fn logins(mut self) -> Self {
+        self.logins = true;
+        self.secret.get_or_insert_with(|| "the-clusters-own-words".into());
         self
     }
 

@@ -3,6 +3,7 @@
 mod apache;
 mod broker;
 mod builder;
+mod logins;
 mod tls;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 
 pub use self::broker::Broker;
 pub use self::builder::{ClusterBuilder, Flavor};
+pub use self::logins::ADMIN_PASSWORD;
 use crate::authority::Authority;
 use crate::client::Client;
 use crate::process::{Process, read_text, tail};
@@ -121,11 +123,13 @@ impl Cluster {
         Client::new(&self.bootstrap()).with_config(self.client_config())
     }
 
-    /// How [`Self::client`] connects: with TLS, if every broker takes it.
+    /// How [`Self::client`] connects: with TLS and as `admin`, if every broker takes that.
     pub fn client_config(&self) -> ClientConfig {
         let has_tls = self.brokers.values().all(|broker| broker.tls_mode.is_some());
         let tls = has_tls.then(|| self.authority.client_tls().expect("its own certificate parses"));
-        ClientConfig { tls, ..ClientConfig::default() }
+        let has_logins = self.brokers.values().all(|broker| broker.login_mode.is_some());
+        let sasl = has_logins.then(|| logins::scram("admin", ADMIN_PASSWORD));
+        ClientConfig { tls, sasl, ..ClientConfig::default() }
     }
 
     /// Starts a broker's process, and waits for nothing.

@@ -13,6 +13,7 @@ mod member;
 mod protocol;
 mod quorum;
 mod replication;
+mod security;
 mod storage;
 mod tls;
 mod transactions;

@@ -4,6 +4,7 @@
 //! To cover another API, write a function that sends its requests through [`Run`], and call it
 //! from [`script`]. A difference that is meant goes into [`INTENDED`], and into the docs.
 
+mod access;
 mod configs;
 mod consumers;
 mod describe;
@@ -31,6 +32,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("A move is sent back to its old replicas", "AlterPartitionReassignments", &["back to the old replicas"]),
     ("The last leader of a leaderless partition", "DescribeTopicPartitions", &["a lone replica, one down"]),
     ("A group whose last offset is deleted", "OffsetDelete", &["marks of simple"]),
+    ("Quotas other than byte rates", "AlterClientQuotas", &["a share of request time"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
     ("`segment.bytes` under 1 MiB", "AlterConfigs", &["a small segment"]),
     ("`segment.bytes` under 1 MiB", "IncrementalAlterConfigs", &["a small segment"]),
@@ -70,6 +72,7 @@ async fn script(run: &mut Run) -> Result<()> {
     groups::all(run).await?;
     consumers::all(run).await?;
     transactions::all(run).await?;
+    access::all(run).await?;
     moves::with_all_up(run).await?;
     // From here on broker 2 is down, and then gone.
     moves::with_one_down(run).await?;
@@ -105,7 +108,11 @@ async fn every_advertised_version_answers_as_apache_kafka_does() -> Result<()> {
         let api = format!("{key:?}");
         ensure!(ours.keys().any(|asked| asked.api == api), "the script never sends {api}");
     }
-    let kafkas = transcript(start(Cluster::apache_kafka(3)).await?).await?;
+    // Kafka keeps ACLs only with an authorizer.
+    let kafka = Cluster::apache_kafka(3)
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("super.users", "User:ANONYMOUS");
+    let kafkas = transcript(start(kafka).await?).await?;
 
     ensure!(ours.keys().eq(kafkas.keys()), "the script must ask both clusters the same");
     let intended: BTreeSet<_> = INTENDED

@@ -1,0 +1,33 @@
+//! How clients log in to a cluster.
+
+use evenkeel_wire::client::{ClientConfig, Login};
+use evenkeel_wire::sasl::Mechanism;
+use evenkeel_wire::scram::Algorithm;
+
+use super::Cluster;
+use crate::client::Client;
+
+/// The password of `admin`, in a cluster with logins.
+pub const ADMIN_PASSWORD: &str = "the-admins-own-words";
+
+pub(super) fn scram(user: &str, password: &str) -> Login {
+    let mechanism = Mechanism::Scram(Algorithm::Sha256);
+    Login { mechanism, user: user.into(), password: password.into() }
+}
+
+impl Cluster {
+    /// How to connect as this user, by SCRAM-SHA-256.
+    pub fn config_for(&self, user: &str, password: &str) -> ClientConfig {
+        ClientConfig { sasl: Some(scram(user, password)), ..self.client_config() }
+    }
+
+    /// A client that logs in as this user.
+    pub fn client_as(&self, user: &str, password: &str) -> Client {
+        self.client().with_config(self.config_for(user, password))
+    }
+
+    /// A client that does not log in.
+    pub fn stranger(&self) -> Client {
+        self.client().with_config(ClientConfig { sasl: None, ..self.client_config() })
+    }
+}
