@@ -3,7 +3,9 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use evenkeel_e2e::client::{Generation, Producer, check, encode_batch, record, text, topic_name};
+use evenkeel_e2e::client::{
+    Generation, Producer, check, decode_batches, encode_batch, fetch_from, record, text, topic_name,
+};
 use evenkeel_e2e::{Client, Cluster, eventually, kafka_tool};
 use evenkeel_wire::{decode_response, encode_request};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
@@ -66,8 +68,9 @@ async fn a_commit_outlives_its_coordinator_and_waits_for_a_partition_that_is_dow
 
     cluster.start(2).await?;
     assert_eq!(producer.state().await?.transaction_state.as_str(), "CompleteCommit");
-    let records = client.read_all(TOPIC, 0).await?;
-    assert_eq!(records.last().and_then(|marker| marker.key.as_deref()), Some(&[0, 0, 0, 1][..]));
+    let data = fetch_from(&mut client.leader_connection(TOPIC, 0).await?, TOPIC, 0, 1).await?;
+    let marker = decode_batches(data.records.unwrap_or_default())?.remove(0).records.remove(0);
+    assert_eq!((marker.control, marker.key.as_deref()), (true, Some(&[0, 0, 0, 1][..])));
     Ok(())
 }
 
@@ -124,7 +127,7 @@ async fn a_lone_broker_keeps_transactions_and_their_offsets_through_compaction_a
     }
     for (topic, kept) in [(STATE, 1), (OFFSETS, 2)] {
         eventually("only what counts is left", async || {
-            let left = client.read_all(topic, 0).await?.iter().filter(|it| !it.control).count();
+            let left = client.read_all(topic, 0).await?.len();
             ensure!(left == kept, "{topic} has {left} records");
             Ok(())
         })
@@ -158,7 +161,7 @@ async fn kafkas_decoder_reads_the_records_of_transactions() -> Result<()> {
     let fields = [
         r#""transactionalId":"p""#,
         r#""topic":"orders","partitionIds":[0]"#,
-        r#""transactionStatus":4"#,
+        r#""transactionStatus":"CompleteCommit""#,
         r#""clientTransactionVersion":2"#,
     ];
     for wanted in fields {
