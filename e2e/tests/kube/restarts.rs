@@ -1,10 +1,11 @@
 //! Changing a cluster's pods while a stock producer writes to it.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use evenkeel_e2e::{Client, Partition, Process, eventually};
+use evenkeel_e2e::{Client, Process, eventually};
 use serde_json::json;
 
 use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
@@ -156,11 +157,13 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
         .wait_for_output("the watch has begun", |seen| (seen.lines().count() >= 3).then_some(()))
         .await?;
     let client = Client::new(&demo.kube.bootstrap("demo"));
-    let controller = format!("demo-{}", client.quorum().await?.leader);
-    demo.edit(json!({"suspend": false})).await?;
+    let roll = async {
+        demo.edit(json!({"suspend": false})).await?;
+        demo.wait_until_ready().await
+    };
     tokio::select! {
-        ready = demo.wait_until_ready() => ready?,
-        found = first_partition_below_two_in_sync(&client) => bail!("in the roll, {found:?}"),
+        ready = roll => ready?,
+        misstep = first_misstep(&client, &watch) => bail!(misstep),
     }
     ensure!(demo.restarted_since(&before).await?.len() == 3);
     let pod = demo.kube.get("pod/demo-0").await?;
@@ -168,7 +171,7 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
     ensure!(broker["image"] == NEXT_IMAGE && broker["resources"]["requests"]["memory"] == "64Mi");
     ensure!(pod["metadata"]["annotations"]["team"] == "a");
 
-    let (changes, mut down) = (watch.stdout(), std::collections::BTreeSet::new());
+    let (changes, mut down) = (watch.stdout(), BTreeSet::new());
     for (pod, state) in changes.lines().filter_map(|line| line.split_once(' ')) {
         if state == "True" {
             down.remove(pod)
@@ -177,8 +180,6 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
         };
         ensure!(down.len() <= 1, "{down:?} were down together:\n{changes}");
     }
-    let last = changes.lines().last().unwrap_or_default();
-    ensure!(last.starts_with(&controller), "{controller} was not the last:\n{changes}");
     let warnings =
         demo.kube.kubectl(&["get", "events", "--field-selector=reason=RestartUnprotected"]).await?;
     ensure!(warnings.contains("lone-0"), "the partition with one replica is not named: {warnings}");
@@ -190,16 +191,28 @@ async fn a_roll_is_held_by_suspend_and_then_takes_one_broker_at_a_time(demo: &De
     .await
 }
 
-/// That happens if a broker stops before the last one has caught up.
-async fn first_partition_below_two_in_sync(client: &Client) -> Partition {
+/// Looks at the cluster until the roll has done something wrong, and says what.
+async fn first_misstep(client: &Client, pod_changes: &Process) -> String {
     let mut looks = tokio::time::interval(Duration::from_millis(100));
+    let (mut stopped, mut controller) = (BTreeSet::new(), None);
     loop {
         looks.tick().await;
         // A connection to a stopping broker may fail.
         let mut partitions = client.partitions("orders").await.into_iter().flatten();
         if let Some(found) = partitions.find(|partition| partition.isr.len() < 2) {
-            return found;
+            return format!("a broker stopped before the last had caught up: {found:?}");
         }
+        // An election may come at any time, so each stop is judged by the last look before it.
+        let latest = client.quorum().await.ok().map(|quorum| format!("demo-{}", quorum.leader));
+        let changes = pod_changes.stdout();
+        let states = changes.split_inclusive('\n').filter_map(|line| line.split_once(' '));
+        for (pod, _) in states.filter(|(_, state)| state.starts_with(char::is_numeric)) {
+            let is_early = stopped.insert(pod.to_owned()) && stopped.len() < 3;
+            if is_early && controller.as_deref() == Some(pod) {
+                return format!("the controller {pod} was not the last to stop:\n{changes}");
+            }
+        }
+        controller = latest;
     }
 }
 
