@@ -143,6 +143,8 @@ impl Walk {
     fn tagged_field(&mut self, fields: &[Field], input: &mut Cursor<'_>) -> Result<(), CodecError> {
         let (tag, bytes) = input.tagged_field()?;
         let Some(field) = fields.iter().find(|field| field.tag == Some(tag)) else {
+            // The decoder would keep it as a negative number, which its encoder counts but leaves out.
+            i32::try_from(tag).map_err(|_| malformed(format_args!("tag {tag} is too large")))?;
             return self.spend(1, UNKNOWN_TAG_COST);
         };
         if !field.is_in(self.version) {
