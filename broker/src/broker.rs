@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arc_swap::Guard;
 use evenkeel_metadata::BrokerConfig;
+use rustix::process::{Resource, getrlimit};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Gate;
@@ -13,6 +14,7 @@ use crate::call::Listener;
 use crate::control::Control;
 use crate::groups::{self, GroupShards};
 use crate::handlers::fetch::Sessions;
+use crate::metrics::COUNTS;
 use crate::net::MemoryBudget;
 use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
@@ -33,6 +35,8 @@ pub struct Broker {
     /// Cancelled once every leadership has been handed over, and connections should end.
     pub stopping: CancellationToken,
     client_connections: AtomicUsize,
+    /// Beyond this, clients would take the descriptors that logs and other brokers need.
+    client_descriptors: usize,
 }
 
 impl Broker {
@@ -49,6 +53,8 @@ impl Broker {
             producer_ids: ProducerIds::default(),
             stopping: CancellationToken::new(),
             client_connections: AtomicUsize::new(0),
+            client_descriptors: (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2)
+                as usize,
         })
     }
 
@@ -62,6 +68,11 @@ impl Broker {
         self.client_connections.load(Ordering::Relaxed)
     }
 
+    /// How many may be: `max.connections`, or half the limit on open files if that is less.
+    pub fn max_connections(&self) -> usize {
+        self.config().max_connections.min(self.client_descriptors)
+    }
+
     /// Counts a connection against `max.connections`. The internal listener is exempt, so that a
     /// crowded broker can still be operated.
     pub fn admit(&self, listener: Listener) -> io::Result<Option<Admitted<'_>>> {
@@ -70,13 +81,18 @@ impl Broker {
         }
         let before = self.client_connections.fetch_add(1, Ordering::Relaxed);
         let admitted = Admitted(&self.client_connections);
-        match self.config().max_connections {
-            limit if before < limit => Ok(Some(admitted)),
-            limit => Err(io::Error::new(
-                io::ErrorKind::PermissionDenied,
-                format!("max.connections ({limit}) is reached"),
-            )),
+        let limit = self.max_connections();
+        if before < limit {
+            return Ok(Some(admitted));
         }
+        COUNTS.refused_connections.inc();
+        let cause = if limit < self.client_descriptors {
+            "max.connections"
+        } else {
+            "half the limit on open files"
+        };
+        let message = format!("{cause} ({limit}) is reached");
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
     }
 }
 

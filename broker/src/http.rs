@@ -55,7 +55,7 @@ fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String>
 }
 
 async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    match metrics::render(&probes.broker) {
+    match metrics::render(&probes.broker).await {
         Ok(text) => Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
         Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
     }

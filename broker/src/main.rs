@@ -31,7 +31,7 @@ struct Arguments {
     command: Option<Command>,
 
     /// How log lines are written to standard error
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", default_value = "text", env = "EVENKEEL_LOG_FORMAT")]
     log_format: LogFormat,
 
     #[command(flatten)]

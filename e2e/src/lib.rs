@@ -10,6 +10,7 @@ mod feed;
 mod history;
 mod java;
 mod kube;
+pub mod metrics;
 mod paths;
 mod port;
 mod process;

@@ -97,6 +97,11 @@ impl Control {
         self.plane.reign.borrow().map(|reign| reign.member.node)
     }
 
+    /// Whether this broker acts as the controller, which it stops doing without a majority.
+    pub fn is_in_control(&self) -> bool {
+        self.plane.inbox.lock().is_some()
+    }
+
     /// How many unclean elections this process has decided as the controller.
     pub fn unclean_elections(&self) -> u64 {
         self.plane.unclean_elections.load(Ordering::Relaxed)

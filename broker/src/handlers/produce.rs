@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_log::{CheckedBatch, Rules};
@@ -28,6 +29,8 @@ use crate::replicas::Partition;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
 const FIRST_HINT_VERSION: i16 = 10;
+/// A few bytes can take long to inflate, so after this other connections get the thread.
+const TURN: Duration = Duration::from_millis(2);
 
 /// A batch that is in the log.
 struct Written {
@@ -73,6 +76,7 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
     let mut appends = Appends::with_capacity(request.topic_data.len());
     let in_transaction = (request.transactional_id.as_ref())
         .map_or(Ok(()), |id| call.require(Operation::Write, Resource::TransactionalId(id)));
+    let mut turn_began = Instant::now();
     for data in request.topic_data {
         let topic = in_transaction
             .and_then(|()| call.require(Operation::Write, Resource::Topic(&data.name)))
@@ -83,6 +87,10 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
         for batch in &data.partition_data {
             let result = append(&call, &cluster, topic, batch, &passes, acks, deadline).await;
             results.push((batch.index, result));
+            if turn_began.elapsed() >= TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
         }
         // The request's own copy of the name would keep all its records in memory.
         appends.push((TopicName(data.name.to_string().into()), results));

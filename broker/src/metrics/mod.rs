@@ -1,5 +1,6 @@
 //! The broker's Prometheus metrics: what it counts as it works, and what it reads off when asked.
 
+mod lag;
 mod readings;
 
 use std::fmt;
@@ -13,6 +14,8 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+pub use lag::tell_ends;
 
 use crate::broker::Broker;
 
@@ -28,6 +31,7 @@ pub struct Counts {
     pub produced_bytes: Counter,
     pub consumed_bytes: Counter,
     pub replicated_bytes: Counter,
+    pub refused_connections: Counter,
     isr_shrinks: Counter,
     isr_expansions: Counter,
     request_durations: ByApi,
@@ -49,6 +53,7 @@ impl Counts {
             produced_bytes: Counter::default(),
             consumed_bytes: Counter::default(),
             replicated_bytes: Counter::default(),
+            refused_connections: Counter::default(),
             isr_shrinks: Counter::default(),
             isr_expansions: Counter::default(),
             request_durations,
@@ -79,6 +84,7 @@ impl Counts {
             ("produced_bytes", "Batches that producers have appended here", &self.produced_bytes),
             ("consumed_bytes", "Batches sent to consumers", &self.consumed_bytes),
             ("replicated_bytes", "Batches copied from leaders", &self.replicated_bytes),
+            ("refused_connections", "Connections past the limit", &self.refused_connections),
             (
                 "isr_shrinks",
                 "Times that a follower left the ISR of a partition led here",
@@ -99,16 +105,19 @@ impl Counts {
 }
 
 /// Every metric, as of now.
-pub fn render(broker: &Broker) -> Result<String, fmt::Error> {
-    let mut registry = Registry::with_prefix("evenkeel");
-    readings::register(broker, &mut registry);
-    COUNTS.register(&mut registry);
+pub async fn render(broker: &Broker) -> Result<String, fmt::Error> {
+    let mut page = Registry::default();
+    readings::register_process(&mut page);
+    let registry = page.sub_registry_with_prefix("evenkeel");
+    lag::register(broker, registry).await;
+    readings::register(broker, registry);
+    COUNTS.register(registry);
     registry.register(
         "unclean_elections",
         "Elections that may have lost records, decided while this broker was the controller",
         ConstCounter::new(broker.control.unclean_elections()),
     );
     let mut text = String::new();
-    encode(&mut text, &registry)?;
+    encode(&mut text, &page)?;
     Ok(text)
 }

@@ -10,20 +10,37 @@ use crate::maintenance::disk_is_full;
 type Reading = (&'static str, &'static str, u64);
 
 pub(super) fn register(broker: &Broker, registry: &mut Registry) {
-    let connections =
-        ("connections", "Open client connections", broker.client_connections() as u64);
     let expiry = broker.settings.tls.as_ref().map(|tls| {
         let help = "When the certificate in use expires";
         ("tls_certificate_expiry_timestamp_seconds", help, tls.server.chain().expiry_seconds())
     });
     for (name, help, value) in
-        partitions(broker).into_iter().chain(storage(broker)).chain([connections]).chain(expiry)
+        partitions(broker).into_iter().chain(storage(broker)).chain(clients(broker)).chain(expiry)
     {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
 }
 
-fn partitions(broker: &Broker) -> [Reading; 6] {
+pub(super) fn register_process(registry: &mut Registry) {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    if let Some(kibibytes) = resident.and_then(|text| text.trim().parse::<i64>().ok()) {
+        let help = "The broker's memory, without the page cache";
+        registry.register("process_resident_memory_bytes", help, ConstGauge::new(kibibytes * 1024));
+    }
+}
+
+fn clients(broker: &Broker) -> [Reading; 4] {
+    let memory = &broker.request_memory;
+    [
+        ("connections", "Open client connections", broker.client_connections() as u64),
+        ("connections_limit", "The most that are taken", broker.max_connections() as u64),
+        ("request_memory_bytes", "What is used of queued.max.request.bytes", memory.used() as u64),
+        ("requests_waiting_for_memory", "Requests held back by it", memory.waiting() as u64),
+    ]
+}
+
+fn partitions(broker: &Broker) -> [Reading; 7] {
     let (cluster, me) = (broker.control.state(), broker.settings.node_id);
     let held: Vec<_> = cluster.partitions_on(me).map(|(_, partition)| partition).collect();
     let led = |counts: fn(&Partition) -> bool| {
@@ -48,9 +65,14 @@ fn partitions(broker: &Broker) -> [Reading; 6] {
             cluster.leaderless().count() as u64,
         ),
         (
+            "moving_partitions",
+            "Partitions led here that are being moved",
+            led(Partition::is_moving),
+        ),
+        (
             "is_controller",
-            "1 on the controller",
-            u64::from(broker.control.controller() == Some(me)),
+            "1 on the controller, while it has a majority",
+            broker.control.is_in_control().into(),
         ),
     ]
 }

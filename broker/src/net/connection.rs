@@ -106,17 +106,18 @@ impl Connection {
                 self.start(frame).await?;
                 // What arrived together is answered together.
                 if self.requests.frames.has_frame() {
-                    next = self.requests.next().await?;
+                    next = self.requests.next(true).await?;
                 }
                 continue;
             }
+            let may_start = self.may_start();
             tokio::select! {
                 biased;
                 first = next_answer(&mut self.unanswered) => {
                     self.answer_all_that_are_ready(first?).await?;
                     last_active = Instant::now();
                 }
-                frame = self.requests.next(), if next.is_none() && muted_until.is_none() => {
+                frame = self.requests.next(may_start), if next.is_none() && muted_until.is_none() => {
                     let Some(frame) = frame? else { return Ok(()) };
                     next = Some(frame);
                     last_active = Instant::now();
@@ -201,9 +202,15 @@ impl Connection {
             answers.append(next?);
         }
         // A client that reads nothing is as idle as one that sends nothing.
-        let sent = timeout(self.max_idle, answers.send(&mut self.writer)).await;
+        let sent = tokio::select! {
+            biased;
+            sent = timeout(self.max_idle, answers.send(&mut self.writer)) => {
+                sent.unwrap_or_else(|late| Err(late.into()))
+            }
+            overdue = self.requests.overdue() => Err(overdue),
+        };
         // Nothing may follow half a frame.
-        sent.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| self.unanswered.clear())
+        sent.inspect_err(|_| self.unanswered.clear())
     }
 
     async fn answer_all(&mut self) -> io::Result<()> {

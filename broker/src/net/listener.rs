@@ -69,6 +69,7 @@ async fn route(
         }
         Protocol::Peer(Channel::Repair) => crate::maintenance::donate(&broker, socket).await,
         Protocol::Peer(Channel::Transactions) => crate::transactions::serve(broker, socket).await,
+        Protocol::Peer(Channel::Ends) => crate::metrics::tell_ends(&broker, socket).await,
         Protocol::Peer(channel) => {
             broker.control.accept(channel, socket.into_std()?);
             Ok(())

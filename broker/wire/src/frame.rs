@@ -51,6 +51,11 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         self.claimed_size().is_some_and(|size| self.buffer.len() - PREFIX_BYTES >= size)
     }
 
+    /// How many bytes have been read that [`next`](Self::next) has yet to return.
+    pub fn arrived(&self) -> usize {
+        self.large.as_ref().map_or(self.buffer.len(), |large| PREFIX_BYTES + large.body.len())
+    }
+
     /// The size of the frame that [`next`](Self::next) will return, with nothing reserved for it
     /// yet; `None` if the stream ended between frames. Cancel-safe.
     pub async fn next_size(&mut self) -> io::Result<Option<usize>> {

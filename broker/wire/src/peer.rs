@@ -42,6 +42,8 @@ pub enum Channel {
     Replication = 3,
     Repair = 4,
     Transactions = 5,
+    /// Where partitions end, for the lag of groups.
+    Ends = 6,
 }
 
 /// What an accepted socket turned out to speak.
@@ -149,11 +151,18 @@ pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
             "the other broker speaks format {version}, and this one {FORMAT_VERSION}"
         )));
     }
-    [Channel::Raft, Channel::Control, Channel::Replication, Channel::Repair, Channel::Transactions]
-        .into_iter()
-        .find(|known| *known as u8 == channel)
-        .map(Protocol::Peer)
-        .ok_or_else(|| invalid(format!("channel {channel} is unknown")))
+    [
+        Channel::Raft,
+        Channel::Control,
+        Channel::Replication,
+        Channel::Repair,
+        Channel::Transactions,
+        Channel::Ends,
+    ]
+    .into_iter()
+    .find(|known| *known as u8 == channel)
+    .map(Protocol::Peer)
+    .ok_or_else(|| invalid(format!("channel {channel} is unknown")))
 }
 
 /// Opens a private connection to `host:port`. Gives up after 10 s.

@@ -1,27 +1,24 @@
-//! What a broker does at its limits, and what it shows of itself.
+//! What a broker does at its limits.
 
-use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::client::{decode_batches, encode_batch, fetch_from, produce_to, record};
-use evenkeel_e2e::{Cluster, eventually};
+use anyhow::{Result, ensure};
+use evenkeel_e2e::client::{
+    decode_batches, encode_batch, fetch_from, produce_to, record, text, topic_name,
+};
+use evenkeel_e2e::{Cluster, PATIENCE, eventually, kafka_error};
+use evenkeel_log::{BatchBuilder, Compression};
+use evenkeel_wire::encode_request;
 use futures::future::try_join_all;
-use kafka_protocol::messages::ApiVersionsRequest;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, GroupId, ProduceRequest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-async fn metric(cluster: &Cluster, broker: i32, name: &str) -> Result<f64> {
-    let (_, page) = cluster.broker(broker).http_get("/metrics").await?;
-    let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("{name} is not in:\n{page}"))?.parse()?)
-}
+use crate::member::Member;
 
-async fn wait_for_metric(cluster: &Cluster, broker: i32, name: &str, expected: f64) -> Result<()> {
-    eventually(name, async || {
-        let value = metric(cluster, broker, name).await?;
-        ensure!(value == expected, "it is {value}");
-        Ok(())
-    })
-    .await
-}
+const MEMORY_USED: &str = "evenkeel_request_memory_bytes";
 
 #[tokio::test]
 async fn large_writes_wait_for_memory_while_small_ones_go_on() -> Result<()> {
@@ -30,6 +27,7 @@ async fn large_writes_wait_for_memory_while_small_ones_go_on() -> Result<()> {
     client.create_topic("orders", 1, 1, &[]).await?;
     let mut hog = TcpStream::connect(cluster.broker(0).address()).await?;
     hog.write_all(&500_000u32.to_be_bytes()).await?;
+    cluster.wait_for_metric(0, MEMORY_USED, 500_000.0).await?;
     assert_eq!(client.produce("orders", 0, &["small"]).await?, 0);
 
     // Each is above the whole budget, and so is served alone.
@@ -37,7 +35,14 @@ async fn large_writes_wait_for_memory_while_small_ones_go_on() -> Result<()> {
     let small_then_hang_up = async {
         for offset in 1..=20 {
             assert_eq!(client.produce("orders", 0, &["small"]).await?, offset);
+            hog.write_all(&[0]).await?;
         }
+        eventually("all four wait", async || {
+            hog.write_all(&[0]).await?;
+            ensure!(cluster.metric(0, "evenkeel_requests_waiting_for_memory").await? == 4.0);
+            Ok(())
+        })
+        .await?;
         drop(hog);
         Ok(())
     };
@@ -83,7 +88,7 @@ async fn connections_past_the_limit_are_closed_and_so_are_idle_ones() -> Result<
     let cluster = Cluster::evenkeel(1).start().await?;
     let client = cluster.client();
     client.set_broker_configs(None, &[("max.connections", "2")]).await?;
-    wait_for_metric(&cluster, 0, "evenkeel_connections", 0.0).await?;
+    cluster.wait_for_metric(0, "evenkeel_connections", 0.0).await?;
     let (mut first, second) = (client.connect().await?, client.connect().await?);
     assert!(client.connect().await.is_err());
     assert_eq!(first.send_at(0, &ApiVersionsRequest::default()).await?.error_code, 0);
@@ -92,46 +97,119 @@ async fn connections_past_the_limit_are_closed_and_so_are_idle_ones() -> Result<
 
     let cluster = Cluster::evenkeel(1).set("connections.max.idle.ms", 1000).start().await?;
     let mut idle = TcpStream::connect(cluster.broker(0).address()).await?;
-    assert_eq!(tokio::time::timeout(evenkeel_e2e::PATIENCE, idle.read(&mut [0])).await??, 0);
+    assert_eq!(timeout(PATIENCE, idle.read(&mut [0])).await??, 0);
     Ok(())
 }
 
 #[tokio::test]
-async fn metrics_and_readiness_follow_what_happens() -> Result<()> {
-    let mut cluster =
-        Cluster::evenkeel(3).set("broker.session.timeout.ms", 600_000).start().await?;
+async fn clients_cannot_take_the_descriptors_that_logs_need() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1).prepare().await?;
+    cluster.broker_mut(0).wrapper = vec!["prlimit".into(), "--nofile=200".into()];
+    cluster.start_all().await?;
     let client = cluster.client();
-    client.create_topic_on("orders", &[&[0, 1, 2]], &[]).await?;
-    let batch = encode_batch([record("v")]);
-    let bytes = batch.len() as f64;
-    produce_to(&mut client.connect_to(0).await?, "orders", 0, -1, batch).await?;
-    client.read_all("orders", 0).await?;
-    for name in
-        ["evenkeel_produced_bytes_total", "evenkeel_consumed_bytes_total", "evenkeel_log_bytes"]
-    {
-        assert_eq!(metric(&cluster, 0, name).await?, bytes, "{name}");
+    client.create_topic("orders", 20, 1, &[]).await?;
+    cluster.wait_for_metric(0, "evenkeel_connections", 0.0).await?;
+    let mut first = client.connect().await?;
+    let mut crowd = Vec::new();
+    for _ in 0..249 {
+        crowd.push(client.connect().await);
     }
-    assert_eq!(metric(&cluster, 1, "evenkeel_replicated_bytes_total").await?, bytes);
-    assert_eq!(
-        metric(&cluster, 0, r#"evenkeel_request_duration_seconds_count{api="Produce"}"#).await?,
-        1.0
-    );
+    assert_eq!(cluster.metric(0, "evenkeel_refused_connections_total").await?, 150.0);
+    assert!(cluster.broker(0).log().contains("half the limit on open files (100) is reached"));
+    for partition in 0..20 {
+        produce_to(&mut first, "orders", partition, -1, encode_batch([record("v")])).await?;
+    }
+    Ok(())
+}
 
-    cluster.kill(2)?;
-    wait_for_metric(&cluster, 0, "evenkeel_isr_shrinks_total", 1.0).await?;
-    assert_eq!(metric(&cluster, 0, "evenkeel_under_replicated_partitions").await?, 1.0);
-    cluster.start(2).await?;
-    eventually("it is ready", async || {
-        ensure!(cluster.broker(2).http_get("/readyz").await?.0 == 200);
-        Ok(())
-    })
-    .await?;
-    wait_for_metric(&cluster, 0, "evenkeel_isr_expansions_total", 1.0).await?;
-    assert_eq!(metric(&cluster, 0, "evenkeel_under_replicated_partitions").await?, 0.0);
+#[tokio::test]
+async fn neither_a_stalled_sender_nor_a_slow_reader_holds_up_others() -> Result<()> {
+    let cluster = Cluster::evenkeel(1).set("queued.max.request.bytes", 70_000).start().await?;
+    let (client, large) = (cluster.client(), [vec![b'x'; 1_000_000]]);
+    client.create_topic("orders", 1, 1, &[]).await?;
+    let mut stalled = TcpStream::connect(cluster.broker(0).address()).await?;
+    stalled.write_all(&70_000u32.to_be_bytes()).await?;
+    cluster.wait_for_metric(0, MEMORY_USED, 70_000.0).await?;
+    // More than sockets buffer.
+    for _ in 0..20 {
+        client.produce("orders", 0, &large).await?;
+    }
+    assert_eq!(timeout(PATIENCE, stalled.read(&mut [0])).await??, 0);
 
-    cluster.kill_all()?;
-    cluster.spawn(0)?;
-    eventually("it lives", async || cluster.broker(0).http_get("/livez").await).await?;
-    assert_eq!(cluster.broker(0).http_get("/readyz").await?.0, 503);
+    // One never reads its answer, and one waits for ever. A large request queues behind each.
+    let mut readers = Vec::new();
+    for (offset, min_bytes) in [(0, 1), (20, i32::MAX)] {
+        let partition =
+            FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(i32::MAX);
+        let topic =
+            FetchTopic::default().with_topic(topic_name("orders")).with_partitions(vec![partition]);
+        let fetch = FetchRequest::default()
+            .with_min_bytes(min_bytes)
+            .with_max_wait_ms(i32::MAX)
+            .with_topics(vec![topic]);
+        let mut bytes = encode_request(0, "slow", 12, &fetch)?.to_vec();
+        bytes.extend(70_000u32.to_be_bytes().into_iter().chain([0; 70_000]));
+        let mut reader = TcpStream::connect(cluster.broker(0).address()).await?;
+        reader.write_all(&bytes).await?;
+        readers.push(reader);
+    }
+    readers[0].peek(&mut [0]).await?;
+    assert_eq!(client.produce("orders", 0, &large).await?, 20);
+    let records = fetch_from(&mut client.connect().await?, "orders", 0, 20).await?.records;
+    assert_eq!(decode_batches(records.unwrap_or_default())?.len(), 1);
+    cluster.wait_for_metric(0, MEMORY_USED, 0.0).await
+}
+
+#[tokio::test]
+async fn inflating_is_capped_and_takes_turns_with_other_clients() -> Result<()> {
+    const COPIES: usize = 5000;
+    let zeros = |bytes: usize| {
+        let mut batch = BatchBuilder::new(Compression::Zstd);
+        batch.push(0, None, Some(&vec![0; bytes]));
+        batch.into_bytes().into()
+    };
+    let mut cluster = Cluster::evenkeel(1).prepare().await?;
+    cluster.broker_mut(0).wrapper = vec!["env".into(), "TOKIO_WORKER_THREADS=1".into()];
+    cluster.start_all().await?;
+    let client = cluster.client();
+    client.create_topic("orders", 1, 1, &[]).await?;
+    let (mut greedy, mut other) = (client.connect().await?, client.connect().await?);
+    let refused = produce_to(&mut greedy, "orders", 0, 1, zeros(129 << 20)).await;
+    assert_eq!(kafka_error(&refused), Some(ResponseError::MessageTooLarge));
+
+    let data = PartitionProduceData::default().with_records(Some(zeros(8 << 20)));
+    let topic = TopicProduceData::default()
+        .with_name(topic_name("orders"))
+        .with_partition_data(vec![data; COPIES]);
+    let request = ProduceRequest::default().with_acks(1).with_topic_data(vec![topic]);
+    greedy.send_raw(&encode_request(0, "greedy", 9, &request)?).await?;
+    for written in 0.. {
+        let offset = produce_to(&mut other, "orders", 0, 1, encode_batch([record("v")])).await?;
+        if offset > written {
+            assert!(offset < written + COPIES as i64, "it waited for the whole request");
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn partitions_and_groups_past_their_limits_are_refused() -> Result<()> {
+    let cluster = Cluster::evenkeel(1)
+        .set("max.partitions", 10)
+        .set("max.groups.per.partition", 1)
+        .set("offsets.topic.num.partitions", 1)
+        .start()
+        .await?;
+    let client = cluster.client();
+    let mut member = Member::new(&client, "first").await?;
+    client.create_topic("orders", 9, 1, &[]).await?;
+    let refused = client.create_topic("more", 1, 1, &[]).await;
+    assert_eq!(kafka_error(&refused), Some(ResponseError::PolicyViolation));
+    assert!(refused.is_err_and(|error| format!("{error:#}").contains("max.partitions (10)")));
+
+    assert_eq!(member.commit("orders", 0).await?, 0);
+    member.join.group_id = GroupId(text("second"));
+    assert_eq!(member.commit("orders", 0).await?, ResponseError::PolicyViolation.code());
     Ok(())
 }

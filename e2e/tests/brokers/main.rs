@@ -10,6 +10,7 @@ mod groups;
 mod lifecycle;
 mod limits;
 mod member;
+mod monitoring;
 mod protocol;
 mod quorum;
 mod replication;

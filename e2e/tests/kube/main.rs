@@ -5,6 +5,7 @@ mod certificates;
 mod demo;
 mod faults;
 mod main_job;
+mod monitoring;
 mod operator;
 mod plans;
 mod plugin;

@@ -7,6 +7,7 @@ use evenkeel_e2e::{Kube, Process, eventually};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
+use crate::monitoring::the_chart_monitors_what_is_served;
 
 #[tokio::test]
 async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<()> {
@@ -24,6 +25,7 @@ async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<
     demo.kube.install_operator(&["image.tag=next", "log.format=json"]).await?;
     demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
     demo.wait_until_ready().await?;
+    the_chart_monitors_what_is_served(&demo.kube, &lease_holder(&demo.kube).await?).await?;
     demo.kube.helm(&["uninstall", "evenkeel", "--wait"]).await?;
     demo.kube.get(CLUSTER).await.context("uninstalling removed the CRDs")?;
     writer.wait_for_progress(PARTITIONS).await?;
@@ -104,9 +106,7 @@ async fn metric(kube: &Kube, series: &str) -> Result<f64> {
         kube.namespace(),
         lease_holder(kube).await?
     );
-    let page = kube.kubectl(&["get", "--raw", &path]).await?;
-    let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("no {series} in:\n{page}"))?.parse()?)
+    evenkeel_e2e::metrics::value(&kube.kubectl(&["get", "--raw", &path]).await?, series)
 }
 
 async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> {

@@ -41,6 +41,18 @@ impl Groups {
         Some(group.described(cx.topics).with_group_id(GroupId(text(id))))
     }
 
+    /// Each group with each topic that it has committed to, and its offsets there by partition.
+    pub fn positions(
+        &self,
+    ) -> impl Iterator<Item = (&str, &str, impl Iterator<Item = (i32, i64)>)> {
+        self.groups.iter().flat_map(|(id, group)| {
+            group.offsets.topics().map(move |topic| {
+                let offsets = group.offsets.of_topic(topic).map(|(index, it)| (index, it.offset));
+                (id.as_str(), topic, offsets.filter(|(_, offset)| *offset >= 0))
+            })
+        })
+    }
+
     /// Deletes a group that has no members, with its offsets.
     pub fn delete(&mut self, cx: Context<'_>, id: &str) -> Result<(), ResponseError> {
         let deleted = self.update(cx, id, |group, scope| {

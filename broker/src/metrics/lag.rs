@@ -1,0 +1,167 @@
+//! How far behind the groups that are coordinated here are. Their partitions are led anywhere, so a
+//! scrape asks the leaders where those end.
+
+use std::cmp::Reverse;
+use std::io;
+use std::time::Duration;
+
+use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
+use evenkeel_wire::peer::{self, Channel};
+use futures::future::join_all;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::broker::Broker;
+
+/// Clients choose how many groups there are and what they are called, but not the size of the page.
+const MOST_SERIES: usize = 1000;
+const MAX_GROUP_ID_BYTES: usize = 255;
+/// Well within the ten seconds that Prometheus gives a scrape.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// High watermarks.
+type Ends = Vec<(PartitionId, i64)>;
+
+pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
+    let (cluster, shards) = (broker.control.state(), broker.groups.all());
+    let mut wanted = FxHashSet::default();
+    for shard in &shards {
+        // One that is still loading has nothing to show yet.
+        let _ = shard.peek(|groups, _| {
+            for (_, topic, offsets) in groups.positions() {
+                let find = |(index, _)| Some(cluster.partition_named(topic, index)?.0);
+                wanted.extend(offsets.filter_map(find));
+            }
+        });
+    }
+    let ends = ask_leaders(broker, &cluster, wanted).await;
+    let mut worst = Worst::default();
+    for shard in &shards {
+        let _ = shard.peek(|groups, _| {
+            for (group, topic, mut offsets) in groups.positions() {
+                let lag = offsets.try_fold(0_i64, |sum, (index, offset)| {
+                    let end = ends.get(&cluster.partition_named(topic, index)?.0)?;
+                    Some(sum.saturating_add((end - offset).max(0)))
+                });
+                worst.add(group, topic, lag);
+            }
+        });
+    }
+    worst.register(registry);
+}
+
+/// The largest lags, and a count of the rest.
+#[derive(Default)]
+struct Worst {
+    lags: Vec<(Reverse<i64>, String, String)>,
+    seen: usize,
+}
+
+impl Worst {
+    /// A lag that lacks a partition would look like progress, so it is left out.
+    fn add(&mut self, group: &str, topic: &str, lag: Option<i64>) {
+        self.seen += 1;
+        if let Some(lag) = lag.filter(|_| group.len() <= MAX_GROUP_ID_BYTES) {
+            self.lags.push((Reverse(lag), group.to_owned(), topic.to_owned()));
+        }
+        if self.lags.len() >= 2 * MOST_SERIES {
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        self.lags.sort_unstable();
+        self.lags.truncate(MOST_SERIES);
+    }
+
+    fn register(mut self, registry: &mut Registry) {
+        self.trim();
+        let omitted = ConstGauge::new((self.seen - self.lags.len()) as i64);
+        registry.register("group_lags_omitted", "Lags that are not shown", omitted);
+        let family = Family::<[(&'static str, String); 2], Gauge>::default();
+        for (Reverse(lag), group, topic) in self.lags {
+            family.get_or_create(&[("group", group), ("topic", topic)]).set(lag);
+        }
+        let help = "Records after a group's committed offsets, over a topic's partitions";
+        registry.register("group_lag_records", help, family);
+    }
+}
+
+async fn ask_leaders(
+    broker: &Broker,
+    cluster: &ClusterState,
+    wanted: FxHashSet<PartitionId>,
+) -> FxHashMap<PartitionId, i64> {
+    let mut led = FxHashMap::<BrokerId, Vec<PartitionId>>::default();
+    for id in wanted {
+        if let Some(leader) = cluster.partition(id).and_then(|partition| partition.leader) {
+            led.entry(leader).or_default().push(id);
+        }
+    }
+    let mut asking = Vec::new();
+    for (leader, partitions) in led {
+        asking.push(timeout(ANSWER_TIMEOUT, ask(broker, cluster, leader, partitions)));
+    }
+    join_all(asking).await.into_iter().filter_map(|answer| answer.ok()?).flatten().collect()
+}
+
+async fn ask(
+    broker: &Broker,
+    cluster: &ClusterState,
+    leader: BrokerId,
+    partitions: Vec<PartitionId>,
+) -> Option<Ends> {
+    if leader == broker.settings.node_id {
+        return Some(ends_here(broker, partitions));
+    }
+    let address = cluster.broker(leader)?.registration.internal_address.as_ref()?.to_string();
+    let mut stream = peer::dial(&address, Channel::Ends, &broker.replicas.security).await.ok()?;
+    peer::send(&mut stream, &partitions).await.ok()?;
+    peer::receive(&mut stream, MAX_MESSAGE_BYTES).await.ok()
+}
+
+/// Answers the one question that a connection on [`Channel::Ends`] carries.
+pub async fn tell_ends(broker: &Broker, socket: TcpStream) -> io::Result<()> {
+    let denied = |error| io::Error::new(io::ErrorKind::PermissionDenied, error);
+    let mut stream = peer::accept(socket, &broker.replicas.security).await.map_err(denied)?;
+    let wanted = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, MAX_MESSAGE_BYTES)).await??;
+    let ends = ends_here(broker, wanted);
+    timeout(ANSWER_TIMEOUT, peer::send(&mut stream, &ends)).await?
+}
+
+fn ends_here(broker: &Broker, partitions: Vec<PartitionId>) -> Ends {
+    let end = |id| {
+        let partition = broker.replicas.get(id)?;
+        let end = partition.read(|it| it.knows_all_commits().then(|| it.high_watermark()));
+        Some((id, end.ok()??))
+    };
+    partitions.into_iter().filter_map(end).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_largest_lags_are_shown_and_the_rest_are_counted() {
+        let mut worst = Worst::default();
+        for lag in (0..5000).map(|n| n * 7 % 5000) {
+            worst.add(&format!("g{lag}"), "t", Some(lag));
+        }
+        worst.add("leaderless", "t", None);
+        worst.add(&"x".repeat(256), "t", Some(9999));
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        worst.register(&mut registry);
+        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
+        let shown = page.lines().filter_map(|line| line.split_once("} ")?.1.parse().ok());
+        let mut shown: Vec<i64> = shown.collect();
+        shown.sort_unstable();
+        assert_eq!(shown, Vec::from_iter(4000..5000));
+        assert!(page.contains("\ngroup_lags_omitted 4002\n"));
+    }
+}
