@@ -14,18 +14,22 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
+    /// `line` makes the line of a number, or gives `None` to be asked again at the next beat.
     pub fn start(
         mut input: ChildStdin,
         per_second: u32,
-        line: impl Fn(u64) -> String + Send + 'static,
+        line: impl Fn(u64) -> Option<String> + Send + 'static,
     ) -> Self {
         let feed = Self::default();
         let Self { sent, stopped } = feed.clone();
         thread::spawn(move || {
             while !stopped.load(Ordering::Relaxed) {
-                // A client that has died is reported by whoever waits for it.
-                if input.write_all(line(sent.fetch_add(1, Ordering::Relaxed)).as_bytes()).is_err() {
-                    break;
+                if let Some(line) = line(sent.load(Ordering::Relaxed)) {
+                    sent.fetch_add(1, Ordering::Relaxed);
+                    // A client that has died is reported by whoever waits for it.
+                    if input.write_all(line.as_bytes()).is_err() {
+                        break;
+                    }
                 }
                 thread::sleep(Duration::from_secs(1) / per_second);
             }

@@ -106,6 +106,10 @@ impl Process {
         read_text(&self.stdout)
     }
 
+    pub(crate) fn stdout_file(&self) -> &Path {
+        &self.stdout
+    }
+
     /// All that it has printed to its standard error so far.
     pub fn stderr(&self) -> String {
         read_text(&self.stderr)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::client::Client;
 use crate::feed::Feed;
 use crate::history::Entry;
-use crate::process::{Process, tail};
+use crate::process::{Process, read_text, tail};
 use crate::wait::{PATIENCE, eventually};
 
 /// What a client was told of a transaction.
@@ -39,12 +39,15 @@ impl Transactor {
     /// Each transaction writes to this many partitions.
     pub const PARTITIONS: i32 = 3;
 
-    /// Starts `client`, and asks it for about `per_second` transactions a second.
+    /// Starts `client`, and asks it for up to `per_second` transactions a second. Each waits for
+    /// the last one's outcome, so that a slow client builds up no backlog.
     pub fn start(client: Command, name: &str, per_second: u32) -> Result<Self> {
         let (client, input) = Process::start_with_pipe(client)?;
-        let name = name.to_owned();
+        let (name, output) = (name.to_owned(), client.stdout_file().to_owned());
         let feed = Feed::start(input, per_second, move |number| {
-            format!("{} {name}-{number}\n", if number % 3 == 1 { "abort" } else { "commit" })
+            let wish = if number % 3 == 1 { "abort" } else { "commit" };
+            let is_idle = read_text(&output).lines().count() as u64 == number;
+            is_idle.then(|| format!("{wish} {name}-{number}\n"))
         });
         Ok(Self { client, feed })
     }

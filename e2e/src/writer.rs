@@ -22,8 +22,9 @@ impl Writer {
     pub fn start(producer: Command, name: &str, per_second: u32, padding: usize) -> Result<Self> {
         let (producer, input) = Process::start_with_pipe(producer)?;
         let (name, padding) = (name.to_owned(), "x".repeat(padding));
-        let feed =
-            Feed::start(input, per_second, move |number| format!("{name}-{number} {padding}\n"));
+        let feed = Feed::start(input, per_second, move |number| {
+            Some(format!("{name}-{number} {padding}\n"))
+        });
         Ok(Self { producer, feed })
     }
 
