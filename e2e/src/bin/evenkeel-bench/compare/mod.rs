@@ -72,7 +72,7 @@ enum Work {
     Flush,
     /// A move with no throttle.
     Move,
-    /// A fixed rate, without and with a throttled move.
+    /// A fixed rate, without and with a throttled move. Evenkeel is compared with itself.
     Throttled,
     /// kill -9 of a leader. It comes after the others, as it leaves JVMs cold.
     Failover,
@@ -137,10 +137,11 @@ impl Compare {
     ) -> Result<Vec<Vec<Turn>>> {
         sides.retain(|side| side.setup == work.setup());
         let flavors = [Flavor::Evenkeel, Flavor::ApacheKafka];
-        let flavors = &flavors[..if self.without_kafka { 1 } else { 2 }];
-        for &flavor in flavors.iter().skip(sides.len()) {
+        let count = if self.without_kafka || work == Work::Throttled { 1 } else { 2 };
+        for &flavor in flavors[..count].iter().skip(sides.len()) {
             sides.push(Side::start(flavor, work.setup()).await?);
         }
+        let sides = &mut sides[..count];
         if work.needs_warm_up() {
             for side in sides.iter_mut() {
                 side.warm_up(self.warm_up_seconds.into()).await.context("warming up")?;

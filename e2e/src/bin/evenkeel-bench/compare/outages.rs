@@ -14,6 +14,10 @@ use crate::probe::write_to_all;
 /// The longest wait of a producer that writes one record after another. Each round kills another
 /// broker.
 pub async fn failover(side: &mut Side, round: u16) -> Result<Turn> {
+    // Recovering it after each kill would only lengthen the run.
+    if let Some(large) = side.filled.take() {
+        side.delete_topic(&large).await?;
+    }
     let (topic, client) = (side.new_topic_name(), side.cluster.client());
     let replicas = [0, 1, 2].map(|place| (i32::from(round) + place) % 3);
     side.cluster.start_all().await?;

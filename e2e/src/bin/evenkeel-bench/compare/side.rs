@@ -10,11 +10,12 @@ use crate::usage::Usage;
 
 /// Left to the kernel, as Evenkeel's are, socket buffers grow past the 100 KiB that would hold
 /// Kafka back. And a deleted topic must leave the page cache before the other side's turn.
-const KAFKA_SETTINGS: [(&str, &str); 4] = [
+const KAFKA_SETTINGS: [(&str, &str); 5] = [
     ("socket.send.buffer.bytes", "-1"),
     ("socket.receive.buffer.bytes", "-1"),
     ("replica.socket.receive.buffer.bytes", "-1"),
     ("log.segment.delete.delay.ms", "0"),
+    ("log.initial.task.delay.ms", "0"),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,9 +94,13 @@ impl Side {
         let partitions = client.partitions(&topic).await?;
         ensure!(partitions.iter().all(|it| it.isr.len() == 3), "out of sync: {partitions:?}");
         let read = load.verify(&self.cluster, &topic, &write.0).await?;
-        client.delete_topic(&topic).await?;
-        self.wait_until_gone(&format!("{topic}-"), &self.cluster.ids()).await?;
+        self.delete_topic(&topic).await?;
         Ok(Exchange { write, read })
+    }
+
+    pub async fn delete_topic(&self, topic: &str) -> Result<()> {
+        self.cluster.client().delete_topic(topic).await?;
+        self.wait_until_gone(&format!("{topic}-"), &self.cluster.ids()).await
     }
 
     pub fn new_topic_name(&mut self) -> String {
