@@ -10,7 +10,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid,
+};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
@@ -93,7 +96,14 @@ impl Process {
         if let Some(status) = self.exit_status() {
             bail!("{} had already ended ({status})", self.name);
         }
-        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal)?;
+        if signal == Signal::STOP {
+            // Its other threads work on until the one that takes the signal gets a core.
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            retry_on_intr(|| waitid(WaitId::Pid(pid), stopped))?;
+        }
+        Ok(())
     }
 
     /// How the program ended, if it has.

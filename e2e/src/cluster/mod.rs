@@ -262,7 +262,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Sends a signal, and waits for nothing.
+    /// Sends a signal, and does not wait for the broker to end.
     pub fn signal(&mut self, id: BrokerId, signal: Signal) -> Result<()> {
         self.process(id)?.signal(signal)
     }
