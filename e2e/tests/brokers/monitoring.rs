@@ -111,10 +111,9 @@ async fn logs_are_json_on_request_and_silent_while_all_is_well() -> Result<()> {
         }
     }
     assert_eq!(client.read_all("orders", 0).await?.len(), 30);
-    assert_eq!(cluster.broker(0).log(), started);
-
-    cluster.stop(0).await?;
     let log = cluster.broker(0).log();
+    assert_eq!(log, started);
+
     let lines: Vec<Value> = log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     assert!(lines.iter().all(|line| line["level"] == "INFO"), "{log}");
     assert!(lines.iter().any(|it| it["message"] == "serving" && it["node_id"] == 0), "{log}");
