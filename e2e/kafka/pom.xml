@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Builds nothing: it names the jars of the Apache Kafka broker, tools, Streams and MirrorMaker that the tests run. -->
+<!-- Builds nothing: it names the jars of the Apache Kafka broker, tools and Streams that the tests run. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>dev.evenkeel</groupId>
@@ -31,17 +31,6 @@
         <exclusion>
           <groupId>org.rocksdb</groupId>
           <artifactId>rocksdbjni</artifactId>
-        </exclusion>
-      </exclusions>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-mirror</artifactId>
-      <version>4.3.2</version>
-      <exclusions>
-        <exclusion>
-          <groupId>org.apache.kafka</groupId>
-          <artifactId>connect-api</artifactId>
         </exclusion>
       </exclusions>
     </dependency>
