@@ -34,8 +34,9 @@ async fn writes_go_on_when_nodes_die_are_drained_or_never_return() -> Result<()>
     let [dying, drained] = apart[..] else { bail!("the brokers are not spread over the nodes") };
 
     kube.fault(&["stop-node", node_of(dying)]).await?;
-    writer.wait_for_progress(PARTITIONS).await?;
+    // First, since a producer may take as long to give up on a silent node as Kubernetes does.
     a_drain_is_held_though_every_pod_is_ready(&kube, dying, drained).await?;
+    writer.wait_for_progress(PARTITIONS).await?;
     kube.fault(&["start-node", node_of(dying)]).await?;
     drain(&kube, node_of(drained), 80).await?;
     writer.wait_for_progress(PARTITIONS).await?;
