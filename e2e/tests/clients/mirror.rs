@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::client::{Generation, Producer};
 use evenkeel_e2e::{
     Client, Cluster, Entry, Process, Signal, StockClient, eventually, kafka_tool_command,
-    repo_path, values,
+    repo_path, tool, values,
 };
 
 const TOPIC: &str = "orders";
@@ -29,7 +29,9 @@ fn start_mirror(kafka: &Cluster, evenkeel: &Cluster, flow: &str) -> Result<Proce
     let file = evenkeel.dir().join("mirror.properties");
     fs::write(&file, settings)?;
     let class = "org.apache.kafka.connect.mirror.MirrorMaker";
-    Process::start(kafka_tool_command(class, &[&file.to_string_lossy()])?)
+    let mut command = kafka_tool_command(class, &[&file.to_string_lossy()])?;
+    command.env("CLASSPATH", tool("mirror")?.join("libs/*"));
+    Process::start(command)
 }
 
 fn orders(numbers: Range<u64>) -> Vec<String> {

@@ -87,7 +87,7 @@ async fn kafka_streams_counts_exactly_through_moves_and_kills() -> Result<()> {
     rig.topic("counts", &[&[2, 3, 0], &[3, 0, 1]], &[]).await?;
     let follower = Process::start(read_topic(&bootstrap, "counts")?)?;
     let writer =
-        Writer::start(FranzGo.produce(&bootstrap, "lines", "none")?, "w", 50, COMMON.len())?;
+        Writer::start(FranzGo.produce(&bootstrap, "lines", "none")?, "w", 10, COMMON.len())?;
     let mut app = Application { rig, client: client.clone(), instances: BTreeMap::new(), follower };
     app.replace("a")?;
     app.replace("b")?;
