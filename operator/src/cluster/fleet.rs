@@ -185,10 +185,13 @@ impl Fleet {
         }
     }
 
-    /// The way in opens only once TLS and logins are as the spec wants them, and then stays open.
+    /// The way in opens only once TLS and logins are as the spec wants them, and then stays open,
+    /// though never on a pod that falls back a step for want of a Secret.
     fn endpoints(&self, cluster: &KafkaCluster, next: Protection) -> BTreeMap<BrokerId, Endpoint> {
-        let is_open = self.objects.pods.values().any(|pod| Endpoint::of_pod(pod).is_some());
-        if !is_open && next != Protection::wanted(&cluster.spec) {
+        let wanted = Protection::wanted(&cluster.spec);
+        let mut open = self.objects.pods.values().filter(|pod| Endpoint::of_pod(pod).is_some());
+        let stays_open = open.any(|open| !next.falls_back(pod::protection_of(open), wanted));
+        if !stays_open && next != wanted {
             return BTreeMap::new();
         }
         let endpoint = |id: &BrokerId| {

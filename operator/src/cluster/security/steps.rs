@@ -105,6 +105,11 @@ impl Protection {
         }
     }
 
+    /// Whether `self` lets in clients that both `from` and `wanted` keep out.
+    pub fn falls_back(self, from: Self, wanted: Self) -> bool {
+        self.tls < from.tls.min(wanted.tls) || self.login < from.login.min(wanted.login)
+    }
+
     /// What every one of `running` has reached.
     pub fn least(running: &[Self]) -> Self {
         Self {
@@ -131,6 +136,16 @@ mod tests {
         assert_eq!(next(Require, &[Accept, Accept]), Dial);
         assert_eq!(next(Dial, &[Dial, Dial]), Dial);
         assert_eq!(next(Off, &[Require, Dial]), Dial);
+    }
+
+    #[test]
+    fn a_step_down_is_falling_back_only_if_the_spec_does_not_ask_for_it() {
+        let [off, optional, required] = [LoginStep::Off, LoginStep::Optional, LoginStep::Require]
+            .map(|login| Protection { tls: Require, login });
+        assert!(optional.falls_back(required, required));
+        assert!(Protection { tls: Dial, ..required }.falls_back(required, required));
+        assert!(!optional.falls_back(required, off));
+        assert!(!optional.falls_back(off, required));
     }
 
     #[test]
