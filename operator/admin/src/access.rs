@@ -24,6 +24,7 @@ const ALLOW: i8 = 3;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
 const USER_PREFIX: &str = "User:";
+const SALT_BYTES: usize = 32;
 
 /// Well below what a controller takes in one request.
 const MOST_ACLS_AT_ONCE: usize = 500;
@@ -164,16 +165,17 @@ impl Admin {
         Ok(users.collect())
     }
 
-    /// Sets a user's password for every algorithm. With the same salt, setting it again changes nothing.
-    pub async fn set_password(&self, user: &str, password: &str, salt: &[u8]) -> Result<(), Error> {
+    /// Sets a user's password for every algorithm. With the same seed, setting it again changes nothing.
+    pub async fn set_password(&self, user: &str, password: &str, seed: &[u8]) -> Result<(), Error> {
         // Kafka refuses a request that names one user twice.
         for (algorithm, code) in MECHANISMS {
-            let salted = algorithm.salt_password(password, salt, MIN_ITERATIONS);
+            let salt = salt_from(seed, algorithm);
+            let salted = algorithm.salt_password(password, &salt, MIN_ITERATIONS);
             let upsertion = ScramCredentialUpsertion::default()
                 .with_name(user.to_owned().into())
                 .with_mechanism(code)
                 .with_iterations(MIN_ITERATIONS as i32)
-                .with_salt(salt.to_vec().into())
+                .with_salt(salt.into())
                 .with_salted_password(salted.into());
             let request = AlterUserScramCredentialsRequest::default();
             self.alter_passwords(request.with_upsertions(vec![upsertion])).await?;
@@ -207,9 +209,26 @@ impl Admin {
     }
 }
 
+/// Anyone can ask a broker for a user's salts, so they must look like those it makes up for an
+/// unknown user: random, of one length, and another for each algorithm.
+fn salt_from(seed: &[u8], algorithm: Algorithm) -> Vec<u8> {
+    let mut salt = algorithm.salt_password("salt", seed, 1);
+    salt.truncate(SALT_BYTES);
+    salt
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_users_salts_are_steady_and_look_like_a_decoys() {
+        let seed = b"3f0c1b9e-6a51-4d0e-9d0a-7c2b8e5f4a11";
+        let salts = || MECHANISMS.map(|(algorithm, _)| salt_from(seed, algorithm));
+        let [first, second] = salts();
+        assert!(first != second && first.len() == second.len() && !first.is_ascii());
+        assert_eq!(salts(), [first, second]);
+    }
 
     #[test]
     fn a_trailing_star_is_a_prefix_and_a_lone_one_is_kafkas_wildcard() {

@@ -16,7 +16,7 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 const MARK: &str = "evenkeel.dev/managed-user";
 
-/// A password, and the salt that goes with it for as long as its Secret lasts.
+/// A password, and what its salts are made from for as long as its Secret lasts.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Password {
     pub text: String,
