@@ -49,7 +49,6 @@ impl Users {
         let changes = changes(&cluster.spec.users, &admin.grants().await?);
         let stored = admin.passwords().await?;
         admin.revoke(&changes.revoke).await?;
-        admin.grant(&changes.grant).await?;
         // The mark goes last, so that a removal which is cut short is taken up again.
         for user in &changes.removed {
             if let Some(algorithms) = stored.get(user) {
@@ -57,6 +56,8 @@ impl Users {
             }
             admin.revoke(&[mark(user)]).await?;
         }
+        // After the removals, which a refused grant must not hold up.
+        admin.grant(&changes.grant).await?;
         self.passwords.retain(|user, _| passwords.contains_key(user));
         for (user, password) in passwords {
             let has_both = stored.get(user).is_some_and(|algorithms| algorithms.len() == 2);
