@@ -97,14 +97,18 @@ pub fn broker_address(cluster: &KafkaCluster, domain: &str, id: BrokerId, port: 
 /// Every broker's name as one pattern, and the short names by which pods reach the cluster.
 pub fn other_hosts(cluster: &KafkaCluster, domain: &str) -> Vec<String> {
     let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
-    vec![
+    let mut hosts = vec![
         format!("*.{}", service_host(cluster, &headless_service(cluster), domain)),
         format!("{name}.{namespace}.svc"),
-        format!("{name}.{namespace}"),
-        name,
+        name.clone(),
         "localhost".to_owned(),
         "127.0.0.1".to_owned(),
-    ]
+    ];
+    // No host's name ends in a number, so every certificate would seem to lack it, and be renewed.
+    if !namespace.bytes().all(|byte| byte.is_ascii_digit()) {
+        hosts.push(format!("{name}.{namespace}"));
+    }
+    hosts
 }
 
 /// What clients set `bootstrap.servers` to.
