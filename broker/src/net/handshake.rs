@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::broker::Broker;
+use crate::settings::LoginMode;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,8 +20,10 @@ pub(super) async fn open(broker: &Broker, socket: TcpStream) -> io::Result<Strea
     // A plaintext client may stay silent for as long as it could before there was TLS.
     let max_idle = broker.config().connections_max_idle.unwrap_or(Duration::MAX);
     let limit = max_idle.min(HANDSHAKE_TIMEOUT);
-    let is_tls =
-        timeout(if is_required { limit } else { max_idle }, begins_handshake(&socket)).await??;
+    let must_log_in =
+        broker.settings.logins.as_ref().is_some_and(|logins| logins.mode == LoginMode::Require);
+    let silence = if is_required || must_log_in { limit } else { max_idle };
+    let is_tls = timeout(silence, begins_handshake(&socket)).await??;
     if !is_tls && !is_required {
         return Stream::plain(socket);
     }
