@@ -127,8 +127,7 @@ async fn ask(
 
 /// Answers the one question that a connection on [`Channel::Ends`] carries.
 pub async fn tell_ends(broker: &Broker, socket: TcpStream) -> io::Result<()> {
-    let denied = |error| io::Error::new(io::ErrorKind::PermissionDenied, error);
-    let mut stream = peer::accept(socket, &broker.replicas.security).await.map_err(denied)?;
+    let mut stream = peer::accept(socket, &broker.replicas.security).await?;
     let wanted = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, MAX_MESSAGE_BYTES)).await??;
     let ends = ends_here(broker, wanted);
     timeout(ANSWER_TIMEOUT, peer::send(&mut stream, &ends)).await?
