@@ -8,8 +8,14 @@ use crate::paths::tool;
 use crate::process::run;
 
 /// Trades peak speed for a quick start and a small footprint.
-pub(crate) const QUICK_JVM: &[&str] =
-    &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx512m"];
+pub(crate) const QUICK_JVM: &[&str] = &[
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-Xmx512m",
+];
 
 /// Runs one of Kafka's tools to its end and returns its standard output; see [`kafka_tool_command`].
 pub async fn kafka_tool(class: &str, args: &[&str]) -> Result<String> {

@@ -33,6 +33,8 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("The last leader of a leaderless partition", "DescribeTopicPartitions", &["a lone replica, one down"]),
     ("A group whose last offset is deleted", "OffsetDelete", &["marks of simple"]),
     ("Quotas other than byte rates", "AlterClientQuotas", &["a share of request time"]),
+    ("An ACL with a filter's operation or pattern", "CreateAcls", &["a matching pattern", "any operation"]),
+    ("A marker sent to a broker that lacks the partition", "WriteTxnMarkers", &["a partition that is elsewhere"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
     ("`segment.bytes` under 1 MiB", "AlterConfigs", &["a small segment"]),
     ("`segment.bytes` under 1 MiB", "IncrementalAlterConfigs", &["a small segment"]),
@@ -88,6 +90,8 @@ async fn start(builder: ClusterBuilder) -> Result<Cluster> {
         .set("offsets.topic.num.partitions", 1)
         .set("offsets.topic.replication.factor", 1)
         .set("transaction.state.log.num.partitions", 1)
+        .set("transaction.state.log.replication.factor", 3)
+        .set("transaction.state.log.min.isr", 1)
         .set("min.insync.replicas", 1)
         .set("broker.session.timeout.ms", 9000)
         .set("log.retention.minutes", 600)
