@@ -45,7 +45,7 @@ def produce(bootstrap: str, topic: str, codec: str) -> None:
         sys.exit(f"{len(failures)} writes failed, the first with {failures[0]}")
 
 
-def transact(bootstrap: str, topic: str, name: str) -> None:
+def transact(bootstrap: str, topic: str, name: str, *options: str) -> None:
     group = Consumer({"group.id": name, "log_level": 0}).consumer_group_metadata()
     producer = None
     for line in sys.stdin:
@@ -59,7 +59,8 @@ def transact(bootstrap: str, topic: str, name: str) -> None:
             for partition in range(3):
                 producer.produce(topic, value=value, partition=partition)
             producer.flush()
-            producer.send_offsets_to_transaction([TopicPartition(topic, 0, int(value.rsplit("-")[-1]))], group)
+            if "without-offsets" not in options:
+                producer.send_offsets_to_transaction([TopicPartition(topic, 0, int(value.rsplit("-")[-1]))], group)
             if wish == "commit":
                 outcome = "unknown"
                 producer.commit_transaction()

@@ -37,7 +37,12 @@ impl Load {
         let (mut writers, mut transactors) = (Vec::new(), Vec::new());
         for (stock, name, codec) in CLIENTS {
             writers.push(Writer::start(stock.produce(&bootstrap, PLAIN, codec)?, name, rate, 20)?);
-            let command = stock.transact(&bootstrap, TRANSACTIONAL, name)?;
+            let mut command = stock.transact(&bootstrap, TRANSACTIONAL, name)?;
+            if stock == Confluent {
+                // It can wait for ever to send them, once its group's coordinator has been missing
+                // from the metadata: https://github.com/confluentinc/librdkafka/issues/5511
+                command.arg("without-offsets");
+            }
             transactors.push(Transactor::start(command, name, TRANSACTIONS_PER_SECOND)?);
         }
         let mut assigned = Confluent.consume(&bootstrap, TRANSACTIONAL, "assigned")?;
@@ -102,7 +107,7 @@ impl Load {
         history.check()?;
         history.consumed = catch_up(&self.assigned_member, &history.log).await?;
         history.check()?;
-        for (_, name, _) in CLIENTS.into_iter().filter(|&(stock, ..)| stock != FranzGo) {
+        for (_, name, _) in CLIENTS.into_iter().filter(|&(stock, ..)| stock == Java) {
             history.check_offset(client, TRANSACTIONAL, name).await?;
         }
         Ok(history)
