@@ -75,6 +75,8 @@ stop_node() {
   set_link "$1" down
   stop_host "$1"
   remove_pod_links "$1"
+  # A kubelet waits 3 s on each stale one, and with ten of them gives up before it has registered.
+  remove_cgroups "$1"
 }
 
 start_control() {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Kube, Process, eventually};
+use evenkeel_e2e::{Kube, PATIENCE, Process, eventually_within};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
@@ -131,7 +131,8 @@ async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> 
 
     let passes = async || metric(kube, "evenkeel_operator_reconcile_duration_seconds_count").await;
     let (first, started) = (passes().await?, Instant::now());
-    eventually("a few more passes have run", async || {
+    // The operator rests for up to 30 s after each.
+    eventually_within(2 * PATIENCE, "a few more passes have run", async || {
         ensure!(passes().await? >= first + 3.0);
         Ok(())
     })
