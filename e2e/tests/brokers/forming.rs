@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -117,6 +118,8 @@ async fn a_late_joiner_and_a_restarted_founder_both_start_from_a_snapshot() -> R
     client.create_topic("orders", 1, 1, &[]).await?;
     client.produce("orders", 0, &["one"]).await?;
     let snapshot = cluster.broker(0).data_dir.join(".metadata/snapshot");
+    let log = snapshot.with_file_name("log");
+    let whole_log = fs::metadata(&log)?.ino();
     for change in 1..2000 {
         client
             .set_topic_configs("orders", &[("retention.bytes", &format!("{change}000000"))])
@@ -126,6 +129,12 @@ async fn a_late_joiner_and_a_restarted_founder_both_start_from_a_snapshot() -> R
         }
     }
     ensure!(snapshot.exists(), "2000 changes led to no snapshot");
+    // Until then, a joiner could still be sent every entry.
+    eventually("the log is written anew, without its oldest entries", async || {
+        ensure!(fs::metadata(&log)?.ino() != whole_log);
+        Ok(())
+    })
+    .await?;
 
     cluster.kill(0)?;
     cluster.start(0).await?;
