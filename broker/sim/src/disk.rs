@@ -1,6 +1,7 @@
 //! What a broker's host keeps between its processes.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub(crate) struct DataDir {
     pub disk: MemoryDisk,
     pub clean_since: Option<BrokerEpoch>,
     pub high_watermarks: BTreeMap<PartitionId, i64>,
+    pub deletions_unsynced: bool,
 }
 
 impl DataDir {
@@ -22,7 +24,22 @@ impl DataDir {
         let made =
             disk.create_dir(Path::new(DATA_DIR)).and_then(|()| disk.sync_dir(Path::new("/")));
         made.expect("a new disk has room");
-        Self { id, disk, clean_since: None, high_watermarks: BTreeMap::new() }
+        Self {
+            id,
+            disk,
+            clean_since: None,
+            high_watermarks: BTreeMap::new(),
+            deletions_unsynced: false,
+        }
+    }
+
+    /// As the broker does, it first makes deletions durable.
+    pub fn save_high_watermark(&mut self, id: PartitionId, high_watermark: i64) -> io::Result<()> {
+        if std::mem::take(&mut self.deletions_unsynced) {
+            self.disk.sync_dir(Path::new(DATA_DIR))?;
+        }
+        self.high_watermarks.insert(id, high_watermark);
+        Ok(())
     }
 
     pub fn shared(&self) -> Arc<dyn Disk> {

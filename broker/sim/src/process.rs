@@ -122,6 +122,7 @@ impl Process {
             step.dir.high_watermarks.remove(&id);
             if let Some(held) = self.replicas.remove(&id) {
                 held.replica.into_log().delete()?.run()?;
+                step.dir.deletions_unsynced = true;
             }
         }
         for (id, placement) in
@@ -135,12 +136,13 @@ impl Process {
         Ok(())
     }
 
-    fn delete_strays(&self, step: &Step<'_>) -> Fallible {
+    fn delete_strays(&self, step: &mut Step<'_>) -> Fallible {
         let disk = step.dir.shared();
         for stored in evenkeel_log::list_logs(&*disk, Path::new(DATA_DIR))? {
             let placed = self.cluster.partition_named(&stored.topic, stored.partition);
             if placed.is_none_or(|(_, placement)| !placement.replicas.contains(&self.id())) {
                 evenkeel_log::delete_log(&disk, &stored.path)?.run()?;
+                step.dir.deletions_unsynced = true;
             }
         }
         Ok(())
@@ -220,7 +222,7 @@ impl Process {
             held.tend_disk(step)?;
             held.sent_marks.retain(|_, _| step.rng.random_bool(0.9));
             if step.rng.random_bool(0.05) {
-                step.dir.high_watermarks.insert(id, held.replica.high_watermark());
+                step.dir.save_high_watermark(id, held.replica.high_watermark())?;
             }
         }
         Ok(())
@@ -282,7 +284,7 @@ impl Process {
             return Ok(false);
         }
         for (id, held) in mem::take(&mut self.replicas) {
-            step.dir.high_watermarks.insert(id, held.replica.high_watermark());
+            step.dir.save_high_watermark(id, held.replica.high_watermark())?;
             held.replica.into_log().close()?;
         }
         step.dir.clean_since = Some(broker_epoch);

@@ -473,3 +473,9 @@ fn a_seed_replays_the_same_run() -> Played {
     assert_ne!(run_seed(7, false)?, run_seed(8, false)?);
     Ok(())
 }
+
+/// In this seed a replica is moved away and back, and its broker then loses power.
+#[test]
+fn a_deleted_log_never_meets_the_high_watermark_of_its_successor() -> Played {
+    run_seed(33488, false).map(drop)
+}

@@ -40,6 +40,8 @@ pub struct Keeper {
     /// The marks of the last run, for logs that are yet to be opened.
     saved_marks: Marks,
     unopened: BTreeSet<PartitionId>,
+    /// Whether a power cut might bring back a deleted log, one of the last run's too.
+    deletions_unsynced: bool,
 }
 
 impl Keeper {
@@ -52,6 +54,7 @@ impl Keeper {
             configs: FxHashMap::default(),
             fetchers: FxHashMap::default(),
             unopened: BTreeSet::new(),
+            deletions_unsynced: true,
         }
     }
 
@@ -240,6 +243,7 @@ impl Keeper {
         self.change_lane(&partition, Lane::of(replica.standing()), None);
         tracing::debug!(topic = %partition.topic, partition = id.index, "deleting a replica");
         let removal = replica.into_log().delete();
+        self.deletions_unsynced = true;
         removal.inspect_err(|error| tracing::error!(topic = %partition.topic, partition = id.index, %error, "can't delete a log")).ok()
     }
 
@@ -293,12 +297,23 @@ impl Keeper {
         }
     }
 
-    fn save_marks(&self) {
+    fn save_marks(&mut self) {
         let mark = |p: Arc<Partition>| Some((p.id, p.read(Replica::high_watermark).ok()?));
         let marks = self.replicas.all().into_iter().filter_map(mark).collect();
-        if let Err(error) = marks::save(self.dir.path(), &marks) {
+        if let Err(error) =
+            self.sync_deletions().and_then(|()| marks::save(self.dir.path(), &marks))
+        {
             tracing::warn!(%error, "can't save the high watermarks");
         }
+    }
+
+    /// A deleted log that came back must not meet the mark of the one that took its name.
+    fn sync_deletions(&mut self) -> std::io::Result<()> {
+        if self.deletions_unsynced {
+            std::fs::File::open(self.dir.path())?.sync_all()?;
+            self.deletions_unsynced = false;
+        }
+        Ok(())
     }
 
     fn close(&mut self) -> bool {
