@@ -25,6 +25,10 @@ async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<
     demo.kube.install_operator(&["image.tag=next", "log.format=json"]).await?;
     demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
     demo.wait_until_ready().await?;
+    // Without a plan, there would be no plan's metrics to check.
+    let plan = json!({"cluster": "demo", "topics": [{"name": "watched", "partitions": 1}]});
+    demo.kube.apply(&resource("PartitionPlan", "watched", plan)).await?;
+    demo.kube.wait_for_condition("pp/watched", "Ready").await?;
     the_chart_monitors_what_is_served(&demo.kube, &lease_holder(&demo.kube).await?).await?;
     demo.kube.helm(&["uninstall", "evenkeel", "--wait"]).await?;
     demo.kube.get(CLUSTER).await.context("uninstalling removed the CRDs")?;
