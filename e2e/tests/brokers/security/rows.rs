@@ -1,4 +1,4 @@
-//! Each API's grants. With `EVENKEEL_AGAINST_KAFKA=1`, Apache Kafka passes the same table.
+//! Each API's grants. `EVENKEEL_AGAINST_KAFKA=1` tries the same table on Apache Kafka.
 
 use anyhow::Result;
 use evenkeel_e2e::client::{Generation, Producer, check, encode_batch, record, text, topic_name};
