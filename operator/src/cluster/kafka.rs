@@ -74,11 +74,12 @@ impl Connector {
         if name.is_empty() {
             return Ok(self.connect(addresses, Credentials::None));
         }
-        // The Secret may go with the cluster, whose moves are still to be taken back.
+        // The Secret may go with the cluster, or just before it, and moves are still to be taken back.
         let is_deleted = kubernetes.cluster.metadata.deletion_timestamp.is_some();
-        if let (Some((.., admin)), Some((at, read_for))) = (&self.current, self.secret_read)
-            && (is_deleted || (read_for == generation && at.elapsed() < REREAD_SECRET_AFTER))
-        {
+        let is_fresh = (self.secret_read).is_some_and(|(at, read_for)| {
+            read_for == generation && at.elapsed() < REREAD_SECRET_AFTER
+        });
+        if let Some((.., admin)) = self.current.as_ref().filter(|_| is_deleted || is_fresh) {
             return Ok(Ok(admin.clone()));
         }
         let secret = kubernetes
@@ -87,7 +88,7 @@ impl Connector {
             .await
             .with_context(|| format!("reading Secret {name}"))?;
         let Some(secret) = secret else {
-            self.current = None;
+            self.secret_read = None;
             return Ok(Err(format!(
                 "Secret {name} does not exist; create it, with the key {PROPERTIES_KEY}"
             )));

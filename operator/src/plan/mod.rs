@@ -308,9 +308,11 @@ impl Plans {
         Ok(Outcome { observed, scaling: Scaling::Done, requeue })
     }
 
-    /// That adds nothing to undo, so the record needn't be stored, and may well be deleted already.
+    /// That adds nothing to undo, so the record needn't be stored. It may well be deleted already,
+    /// and with it the right to read it.
     async fn take_back(&mut self, pass: &Pass<'_>, seen: &Observed) -> anyhow::Result<()> {
         let (context, cluster) = (pass.context, pass.cluster);
+        self.store.trust_memory();
         let stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
         if !self.is_moving && !stored.record.has_work_to_undo(&seen.snapshot) {
             return Ok(());

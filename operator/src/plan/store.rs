@@ -35,6 +35,8 @@ pub(super) struct Stored {
 #[derive(Default)]
 pub(super) struct Store {
     known: Option<Known>,
+    /// Whether a write has failed since, so that the ConfigMap must be read again.
+    in_doubt: bool,
 }
 
 struct Known {
@@ -55,19 +57,14 @@ impl Store {
         cluster: &KafkaCluster,
         observed: &Observed,
     ) -> anyhow::Result<Result<Stored, String>> {
-        let known = match self.known.take() {
-            Some(known) => known,
-            None => {
-                let found = api(context, cluster).get_opt(&name(cluster)).await;
-                let found =
-                    found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
-                match read(cluster, found) {
-                    Ok(known) => known,
-                    Err(message) => return Ok(Err(message)),
-                }
+        if self.known.is_none() || self.in_doubt {
+            let found = api(context, cluster).get_opt(&name(cluster)).await;
+            let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
+            if let Err(message) = self.take_in(cluster, found) {
+                return Ok(Err(message));
             }
-        };
-        let stored = &self.known.insert(known).stored;
+        }
+        let stored = self.known.as_ref().map(|known| known.stored.clone()).unwrap_or_default();
         // What was done to another Kafka cluster can't be undone on this one.
         let cluster_id = observed.cluster_id.clone().or_else(|| stored.cluster_id.clone());
         if stored.cluster_id != cluster_id {
@@ -82,7 +79,22 @@ impl Store {
             }
             return Ok(Ok(Stored { cluster_id, ..Stored::default() }));
         }
-        Ok(Ok(stored.clone()))
+        Ok(Ok(stored))
+    }
+
+    /// A ConfigMap that is gone takes nothing with it: the moves that it listed still run.
+    fn take_in(&mut self, cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<(), String> {
+        let mut found = read(cluster, map)?;
+        if let Some(known) = self.known.take().filter(|_| found.version.is_none()) {
+            found.stored = known.stored;
+        }
+        (self.known, self.in_doubt) = (Some(found), false);
+        Ok(())
+    }
+
+    /// Makes the next load do without the API server if it can. No step followed a failed write.
+    pub fn trust_memory(&mut self) {
+        self.in_doubt = false;
     }
 
     /// Writes, unless nothing changed. Fails if someone else has written since we read.
@@ -94,13 +106,11 @@ impl Store {
         is_moving: bool,
     ) -> anyhow::Result<()> {
         let is_owned = goes_with(cluster, is_moving);
+        let differs =
+            |known: &&Known| known.stale || known.is_owned != is_owned || known.stored != stored;
+        let Some(known) = self.known.as_ref().filter(differs) else { return Ok(()) };
         // Whatever goes wrong from here on, the next pass reads it again.
-        let Some(known) = self
-            .known
-            .take_if(|known| known.stale || known.is_owned != is_owned || known.stored != stored)
-        else {
-            return Ok(());
-        };
+        self.in_doubt = true;
         let (api, name) = (api(context, cluster), name(cluster));
         let mut map = ConfigMap {
             metadata: owned::metadata(cluster, name.clone()),
@@ -111,7 +121,7 @@ impl Store {
             map.metadata.owner_references = None;
         }
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
-        map.metadata.resource_version = known.version;
+        map.metadata.resource_version = known.version.clone();
         let replaced = match map.metadata.resource_version {
             Some(_) => Some(api.replace(&name, &params, &map).await),
             None => None,
@@ -127,6 +137,7 @@ impl Store {
         let version =
             written.with_context(|| format!("writing ConfigMap {name}"))?.resource_version();
         self.known = Some(Known { stored, version, stale: false, is_owned });
+        self.in_doubt = false;
         Ok(())
     }
 
@@ -214,5 +225,17 @@ mod tests {
         assert!(problem(false, &ours).unwrap().contains("is not this cluster's"));
         let newer = ours.replace(r#""format":1"#, r#""format":2"#);
         assert!(problem(true, &newer).unwrap().contains("needs a newer Evenkeel"));
+    }
+
+    #[test]
+    fn the_record_outlives_its_config_map_and_is_written_again() {
+        let cluster = KafkaCluster::new("demo", Default::default());
+        let stored = Stored { seniority: vec!["a-plan".into()], ..Stored::default() };
+        let version = Some("7".into());
+        let known = Known { stored: stored.clone(), version, stale: false, is_owned: false };
+        let mut store = Store { known: Some(known), in_doubt: true };
+        store.take_in(&cluster, None).unwrap();
+        let known = store.known.unwrap();
+        assert_eq!((known.stored, known.version, known.stale), (stored, None, true));
     }
 }
