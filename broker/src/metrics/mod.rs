@@ -32,6 +32,7 @@ pub struct Counts {
     pub consumed_bytes: Counter,
     pub replicated_bytes: Counter,
     pub refused_connections: Counter,
+    pub lost_records: Counter,
     isr_shrinks: Counter,
     isr_expansions: Counter,
     request_durations: ByApi,
@@ -54,6 +55,7 @@ impl Counts {
             consumed_bytes: Counter::default(),
             replicated_bytes: Counter::default(),
             refused_connections: Counter::default(),
+            lost_records: Counter::default(),
             isr_shrinks: Counter::default(),
             isr_expansions: Counter::default(),
             request_durations,
@@ -85,6 +87,11 @@ impl Counts {
             ("consumed_bytes", "Batches sent to consumers", &self.consumed_bytes),
             ("replicated_bytes", "Batches copied from leaders", &self.replicated_bytes),
             ("refused_connections", "Connections past the limit", &self.refused_connections),
+            (
+                "lost_records",
+                "Committed offsets that replicas here cut off because their leader lacks them",
+                &self.lost_records,
+            ),
             (
                 "isr_shrinks",
                 "Times that a follower left the ISR of a partition led here",

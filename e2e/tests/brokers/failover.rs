@@ -141,7 +141,7 @@ async fn a_partition_says_whom_it_waits_for_and_an_unclean_election_is_logged_an
     client.set_topic_configs("orders", &[("unclean.leader.election.enable", "true")]).await?;
     client.wait_for("orders", 0, "the live replica leads", |it| it.leader == Some(4)).await?;
     assert_eq!(values(&client.read_all("orders", 0).await?), ["kept"]);
-    eventually("the loss is logged and counted", async || {
+    eventually("the election is logged and counted", async || {
         ensure!(logs(&cluster).contains("broker 4 leads orders-0, and any records from offset 1 "));
         let mut metrics = String::new();
         for id in cluster.running() {
@@ -150,7 +150,14 @@ async fn a_partition_says_whom_it_waits_for_and_an_unclean_election_is_logged_an
         ensure!(metrics.contains("evenkeel_unclean_elections_total 1"));
         Ok(())
     })
-    .await
+    .await?;
+
+    cluster.start(3).await?;
+    client.wait_until_in_sync("orders").await?;
+    let loss = "lost 1 committed record(s) of orders-0, at offsets 1 to 1";
+    assert!(cluster.broker(3).log().contains(loss));
+    assert_eq!(cluster.metric(3, "evenkeel_lost_records_total").await?, 1.0);
+    Ok(())
 }
 
 #[tokio::test]

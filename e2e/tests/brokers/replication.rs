@@ -103,6 +103,7 @@ async fn a_returning_leader_cuts_off_what_diverges_and_catches_up() -> Result<()
     client.wait_until_in_sync("orders").await?;
     wait_for_same_logs(&cluster, "orders", &[3, 4]).await?;
     assert_eq!(values(&client.read_all("orders", 0).await?), ["shared", "in its place"]);
+    assert_eq!(cluster.metric(3, "evenkeel_lost_records_total").await?, 0.0);
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! Copying from the leader.
 
-use evenkeel_log::AppendError;
+use std::io;
+use std::ops::Range;
+
+use evenkeel_log::{AppendError, Log};
 
 use super::{Now, Replica, Role};
 use crate::{Answer, Instruction, Position};
@@ -34,6 +37,12 @@ impl Replica {
         result
     }
 
+    /// The committed offsets that the last [`Self::accept`] dropped because the leader lacks them,
+    /// even if it then failed. More may be lost: a high watermark can trail the true one.
+    pub fn take_lost(&mut self) -> Option<Range<i64>> {
+        self.lost.take()
+    }
+
     fn obey(
         &mut self,
         instruction: Instruction,
@@ -53,10 +62,20 @@ impl Replica {
             Instruction::Truncate { epoch, end } => {
                 // Never at the high watermark, which may trail what has been acknowledged.
                 let (_, own_end) = self.log.end_of_epoch(epoch);
-                self.log.truncate_to(end.min(own_end))?;
+                self.cut(end.min(own_end), Log::truncate_to)?;
             }
-            Instruction::RestartAt(offset) => self.log.restart_at(offset)?,
+            Instruction::RestartAt(offset) => self.cut(offset, Log::restart_at)?,
         }
         Ok(())
+    }
+
+    /// Drops the records from `offset` on, and notes those of them that were committed.
+    fn cut(&mut self, offset: i64, how: fn(&mut Log, i64) -> io::Result<()>) -> io::Result<()> {
+        let start = self.log.start_offset();
+        let result = how(&mut self.log, offset);
+        // A failed cut may have dropped nothing, and what damage takes below `offset` is copied again.
+        let first = offset.max(start).max(self.log.end_offset());
+        self.lost = (first < self.high_watermark).then_some(first..self.high_watermark);
+        result
     }
 }

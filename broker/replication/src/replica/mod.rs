@@ -6,6 +6,8 @@ mod lead;
 mod transact;
 mod write;
 
+use std::ops::Range;
+
 use evenkeel_log::Log;
 use evenkeel_metadata::{BrokerId, LogReport, Partition};
 
@@ -42,6 +44,8 @@ pub struct Replica {
     positions_made: u64,
     /// The last reign that ended here, and its high watermark then.
     past_reign: Option<(i32, i64)>,
+    /// Committed offsets that a leader has had it cut off, until they are reported.
+    lost: Option<Range<i64>>,
 }
 
 #[derive(Debug)]
@@ -105,6 +109,7 @@ impl Replica {
             max_lag_ms,
             positions_made: 0,
             past_reign: None,
+            lost: None,
         }
     }
 

@@ -61,6 +61,39 @@ fn a_follower_behind_the_leaders_start_begins_again_there() {
     assert_eq!(group.bytes(2), group.bytes(0));
 }
 
+/// Brokers 0 and 2 have committed five records, of which broker 1 has two.
+fn committed_without_broker_1() -> Group {
+    let mut group = Group::new();
+    group.write(2, "shared");
+    group.catch_up(1);
+    group.change(|p| p.isr = vec![0, 2]);
+    group.write(3, "committed");
+    group.catch_up(2);
+    group.write(1, "never committed");
+    group
+}
+
+#[test]
+fn a_follower_reports_the_committed_records_that_it_cuts_off_and_no_others() {
+    for (leader, lost) in [(1, Some(2..5)), (2, None)] {
+        let mut group = committed_without_broker_1();
+        group.elect(leader);
+        group.pull(0, 0);
+        assert_eq!(group.bytes(0), group.bytes(leader));
+        assert_eq!(group.at(0).take_lost(), lost);
+        assert_eq!(group.at(0).take_lost(), None);
+    }
+}
+
+#[test]
+fn records_that_were_deleted_anyway_are_not_reported_as_lost() {
+    let mut group = committed_without_broker_1();
+    group.leader().tend_log(|log| log.advance_start(4));
+    group.elect(1);
+    group.pull(0, 0);
+    assert_eq!(group.at(0).take_lost(), Some(4..5));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
