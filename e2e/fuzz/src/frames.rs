@@ -97,24 +97,7 @@ macro_rules! requests {
     };
 }
 
-requests! {
-    ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest
-    OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
-    LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest
-    SaslHandshakeRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
-    DeleteRecordsRequest InitProducerIdRequest OffsetForLeaderEpochRequest
-    AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest
-    TxnOffsetCommitRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
-    DescribeConfigsRequest AlterConfigsRequest AlterReplicaLogDirsRequest DescribeLogDirsRequest
-    SaslAuthenticateRequest CreatePartitionsRequest DeleteGroupsRequest ElectLeadersRequest
-    IncrementalAlterConfigsRequest AlterPartitionReassignmentsRequest
-    ListPartitionReassignmentsRequest OffsetDeleteRequest DescribeClientQuotasRequest
-    AlterClientQuotasRequest DescribeUserScramCredentialsRequest
-    AlterUserScramCredentialsRequest DescribeQuorumRequest UpdateFeaturesRequest
-    DescribeClusterRequest DescribeProducersRequest UnregisterBrokerRequest
-    DescribeTransactionsRequest ListTransactionsRequest ConsumerGroupHeartbeatRequest
-    ConsumerGroupDescribeRequest ListConfigResourcesRequest DescribeTopicPartitionsRequest
-}
+evenkeel_wire::with_every_request!(requests);
 
 /// Every request at every version, and the most nested ones with something in their lists.
 pub fn seeds() -> Vec<Vec<u8>> {

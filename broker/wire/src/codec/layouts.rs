@@ -340,3 +340,29 @@ pub(super) static LAYOUTS: &[Layout] = &[
             I32S, I32S, I32S]), I32]), optional(&[STR, I32])],
     },
 ];
+
+/// Calls a macro with the name of each request that has a layout, for the tests and the fuzzer.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_every_request {
+    ($then:ident) => {
+        $then! {
+            ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest
+            OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
+            LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest
+            SaslHandshakeRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
+            DeleteRecordsRequest InitProducerIdRequest OffsetForLeaderEpochRequest
+            AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest
+            TxnOffsetCommitRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
+            DescribeConfigsRequest AlterConfigsRequest AlterReplicaLogDirsRequest
+            DescribeLogDirsRequest SaslAuthenticateRequest CreatePartitionsRequest
+            DeleteGroupsRequest ElectLeadersRequest IncrementalAlterConfigsRequest
+            AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest OffsetDeleteRequest
+            DescribeClientQuotasRequest AlterClientQuotasRequest DescribeUserScramCredentialsRequest
+            AlterUserScramCredentialsRequest DescribeQuorumRequest UpdateFeaturesRequest
+            DescribeClusterRequest DescribeProducersRequest UnregisterBrokerRequest
+            DescribeTransactionsRequest ListTransactionsRequest ConsumerGroupHeartbeatRequest
+            ConsumerGroupDescribeRequest ListConfigResourcesRequest DescribeTopicPartitionsRequest
+        }
+    };
+}

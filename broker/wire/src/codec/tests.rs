@@ -51,24 +51,7 @@ macro_rules! codecs {
     };
 }
 
-codecs! {
-    ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest
-    OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
-    LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest
-    SaslHandshakeRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
-    DeleteRecordsRequest InitProducerIdRequest OffsetForLeaderEpochRequest
-    AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest
-    TxnOffsetCommitRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
-    DescribeConfigsRequest AlterConfigsRequest AlterReplicaLogDirsRequest DescribeLogDirsRequest
-    SaslAuthenticateRequest CreatePartitionsRequest DeleteGroupsRequest ElectLeadersRequest
-    IncrementalAlterConfigsRequest AlterPartitionReassignmentsRequest
-    ListPartitionReassignmentsRequest OffsetDeleteRequest DescribeClientQuotasRequest
-    AlterClientQuotasRequest DescribeUserScramCredentialsRequest
-    AlterUserScramCredentialsRequest DescribeQuorumRequest UpdateFeaturesRequest
-    DescribeClusterRequest DescribeProducersRequest UnregisterBrokerRequest
-    DescribeTransactionsRequest ListTransactionsRequest ConsumerGroupHeartbeatRequest
-    ConsumerGroupDescribeRequest ListConfigResourcesRequest DescribeTopicPartitionsRequest
-}
+crate::with_every_request!(codecs);
 
 /// Writes a random message from a layout alone.
 struct Writer<'a> {
