@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a clock or does I/O. [`Machine`] lists the duties of whoever drives one.
 
+mod cluster;
 mod codec;
 pub mod groups;
 mod machine;

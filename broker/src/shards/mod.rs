@@ -6,9 +6,8 @@ mod shard;
 
 use std::sync::Arc;
 
-use evenkeel_coordinator::{Context, Machine, TopicInfo, Topics, Viewer, partition_for};
-use evenkeel_metadata::access::{Operation, Resource, Subject};
-use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic, TopicId};
+use evenkeel_coordinator::{Context, Machine, partition_for};
+use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic};
 use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
@@ -108,41 +107,7 @@ pub fn home_of(topic: &Topic, key: &str) -> PartitionId {
     PartitionId { topic: topic.id, index: partition_for(key, topic.partition_count()) }
 }
 
-/// The cluster's topics, as coordinators see them.
-pub struct ClusterTopics(pub Arc<ClusterState>);
-
-impl ClusterTopics {
-    fn context(&self) -> Context<'_> {
-        let now = clock::now();
-        Context { monotonic_ms: now.monotonic_ms, unix_ms: now.unix_ms, topics: self }
-    }
-}
-
-impl Topics for ClusterTopics {
-    fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
-        self.0.topic_named(name).map(info)
-    }
-
-    fn with_id(&self, id: TopicId) -> Option<TopicInfo<'_>> {
-        self.0.topic(id).map(info)
-    }
-
-    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
-        Box::new(self.0.topics().map(info))
-    }
-
-    fn is_visible(&self, name: &str, Viewer { principal, host }: Viewer<'_>) -> bool {
-        host.trim_start_matches('/').parse().is_ok_and(|address| {
-            let subject = Subject { principal, address };
-            self.0.access().allows(subject, Operation::Describe, Resource::Topic(name))
-        })
-    }
-
-    fn version(&self) -> u64 {
-        self.0.version()
-    }
-}
-
-fn info(topic: &Topic) -> TopicInfo<'_> {
-    TopicInfo { name: &topic.name, id: topic.id, partitions: topic.partition_count() as i32 }
+fn context(cluster: &ClusterState) -> Context<'_> {
+    let now = clock::now();
+    Context { monotonic_ms: now.monotonic_ms, unix_ms: now.unix_ms, topics: cluster }
 }

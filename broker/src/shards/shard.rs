@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::loaded::{Held, Loaded};
-use super::{ClusterTopics, Errand, load};
+use super::{Errand, context, load};
 use crate::clock;
 use crate::replicas::{Partition, Replicas};
 
@@ -186,8 +186,8 @@ impl<M: Machine> Shard<M> {
         }
         let loaded = slot.as_mut().ok_or(ResponseError::CoordinatorLoadInProgress)?;
         // Taken under the lock, so that the machine never sees time or metadata go back.
-        let topics = ClusterTopics(self.replicas.state());
-        let cx = topics.context();
+        let cluster = self.replicas.state();
+        let cx = context(&cluster);
         let result = work(loaded, cx);
         loaded.collect(cx.unix_ms);
         if let Err(error) = loaded.advance(&self.partition, self.reign) {
@@ -248,7 +248,7 @@ impl<M: Machine> Shard<M> {
         self.replicas.applied().wait_for(knows_this_reign).await?;
 
         let mut slot = self.loaded.lock();
-        machine.start(ClusterTopics(self.replicas.state()).context());
+        machine.start(context(&self.replicas.state()));
         *slot = Some(Loaded::new(machine));
         self.load_ended.notify_waiters();
         Ok(())

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::mem;
 
 use evenkeel_coordinator::transactions::{Config, Ending, Protocol, Setback, Transactions};
-use evenkeel_coordinator::{Context, Machine, Producer, TopicInfo, Topics};
+use evenkeel_coordinator::{Context, Machine, Producer};
 use evenkeel_log::batch::batches;
 use evenkeel_log::{BatchBuilder, Compression, Log, Marker};
-use evenkeel_metadata::{BrokerId, ClusterState, PartitionId, Topic, TopicId};
+use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
 use evenkeel_replication::{Acks, Dispatch, Now};
 use kafka_protocol::ResponseError;
 use rand::Rng;
@@ -44,9 +44,9 @@ struct Delivery {
 
 impl Process {
     pub(super) fn hear_as_coordinator(&mut self, from: BrokerId, talk: Talk, step: &mut Step<'_>) {
-        let topics = Cluster(self.cluster.clone());
+        let cluster = self.cluster.clone();
         let Some(loaded) = &mut self.duties.coordinator.loaded else { return };
-        let (cx, fresh_id) = (topics.context(step.now), step.rng.random_range(1 << 20..1 << 40));
+        let (cx, fresh_id) = (context(&cluster, step.now), step.rng.random_range(1 << 20..1 << 40));
         let reply = match talk {
             Talk::Call(call) => {
                 let outcome = serve(&mut loaded.machine, cx, call, fresh_id);
@@ -74,8 +74,8 @@ impl Process {
 
     pub(super) fn settle_as_coordinator(&mut self, step: &mut Step<'_>) -> Fallible {
         let Some(id) = home(&self.cluster) else { return Ok(()) };
-        let (topics, now_ms) = (Cluster(self.cluster.clone()), step.now.monotonic_ms);
-        let cx = topics.context(step.now);
+        let (cluster, now_ms) = (self.cluster.clone(), step.now.monotonic_ms);
+        let cx = context(&cluster, step.now);
         let coordinator = &mut self.duties.coordinator;
         let replica = self.replicas.get_mut(&id).map(|held| &mut held.replica);
         let reign = replica.as_ref().and_then(|replica| replica.reign());
@@ -106,7 +106,7 @@ impl Process {
                 return false;
             } else if delivery.send_at_ms <= now_ms {
                 delivery.send_at_ms = now_ms + RESEND_MARKERS_MS;
-                markers.extend(delivery.markers(&topics.0, reign));
+                markers.extend(delivery.markers(&cluster, reign));
             }
             true
         });
@@ -227,36 +227,6 @@ fn replay(log: &mut Log) -> Fallible<Transactions> {
     Ok(machine)
 }
 
-struct Cluster(ClusterState);
-
-impl Cluster {
-    fn context(&self, now: Now) -> Context<'_> {
-        Context { monotonic_ms: now.monotonic_ms, unix_ms: now.unix_ms, topics: self }
-    }
-}
-
-impl Topics for Cluster {
-    fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
-        self.0.topic_named(name).map(info)
-    }
-
-    fn with_id(&self, id: TopicId) -> Option<TopicInfo<'_>> {
-        self.0.topic(id).map(info)
-    }
-
-    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
-        Box::new(self.0.topics().map(info))
-    }
-
-    fn is_visible(&self, _: &str, _: evenkeel_coordinator::Viewer<'_>) -> bool {
-        true
-    }
-
-    fn version(&self) -> u64 {
-        self.0.version()
-    }
-}
-
-fn info(topic: &Topic) -> TopicInfo<'_> {
-    TopicInfo { name: &topic.name, id: topic.id, partitions: topic.partition_count() as i32 }
+fn context(cluster: &ClusterState, now: Now) -> Context<'_> {
+    Context { monotonic_ms: now.monotonic_ms, unix_ms: now.unix_ms, topics: cluster }
 }

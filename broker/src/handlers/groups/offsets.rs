@@ -28,7 +28,6 @@ use kafka_protocol::messages::{
 use super::{Outcome, code, shard_of, shard_of_named, take_denied};
 use crate::call::Call;
 use crate::handlers::admin::state_that;
-use crate::shards::ClusterTopics;
 
 const FIRST_TOP_LEVEL_ERROR_VERSION: i16 = 2;
 const FIRST_BATCH_VERSION: i16 = 8;
@@ -45,8 +44,8 @@ pub async fn commit(call: Call, mut request: OffsetCommitRequest) -> OffsetCommi
         let shard = shard_of(&call, Operation::Read, &request.group_id).await?;
         shard.write(|groups, cx| groups.commit(cx, call.version, &request)).await
     };
-    let mut response = (response.await)
-        .unwrap_or_else(|error| refuse_commit(&ClusterTopics(cluster), &request, error));
+    let mut response =
+        (response.await).unwrap_or_else(|error| refuse_commit(&*cluster, &request, error));
     response.topics.splice(..0, refused);
     response
 }

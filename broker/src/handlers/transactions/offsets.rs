@@ -12,7 +12,6 @@ use kafka_protocol::messages::{
 use super::Outcome;
 use crate::call::Call;
 use crate::handlers::groups::offsets::{state_for_commit, take_refused_commits};
-use crate::shards::ClusterTopics;
 use crate::transactions::{Claim, Write, passes};
 
 const FIRST_LOADING_VERSION: i16 = 2;
@@ -33,9 +32,9 @@ pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCom
         producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
         protocol: if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 },
     };
-    let mut response = store(&call, claim, &offsets).await.unwrap_or_else(|error| {
-        refuse_commit(&ClusterTopics(cluster), &offsets, as_known(error, call.version))
-    });
+    let mut response = store(&call, claim, &offsets)
+        .await
+        .unwrap_or_else(|error| refuse_commit(&*cluster, &offsets, as_known(error, call.version)));
     response.topics.splice(..0, refused);
     transactional_answer(response)
 }
