@@ -6,6 +6,8 @@ mod cluster;
 mod codec;
 pub mod groups;
 mod machine;
+#[cfg(test)]
+mod testing;
 pub mod transactions;
 
 pub use codec::Malformed;

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Protocol::{V1, V2};
 use super::transaction::{FENCING_EPOCH, Transaction};
 use super::{Config, Ending, Filter, Protocol, Setback, Transactions};
-use crate::{Context, Machine, Producer, TopicInfo, Topics};
+use crate::{Context, Machine, Producer, TopicInfo, Topics, testing};
 
 const ID: &str = "shop";
 const TIMEOUT_MS: u64 = 10_000;
@@ -125,16 +125,8 @@ impl Rig {
     }
 
     fn pass(&mut self, ms: u64) {
-        let until_ms = self.now_ms + ms;
-        while let Some(due_ms) = self.machine.next_timeout_ms().filter(|&it| it <= until_ms) {
-            self.now_ms = self.now_ms.max(due_ms);
-            self.call(Transactions::handle_timeouts);
-            assert!(
-                self.machine.next_timeout_ms().is_none_or(|ms| ms > self.now_ms),
-                "it would spin"
-            );
-        }
-        self.now_ms = until_ms;
+        self.call(|machine, cx| testing::pass(machine, cx, ms));
+        self.now_ms += ms;
     }
 
     fn fail_over(&mut self) {

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::{Caller, Config, Groups, Reply, code, text};
 use crate::codec::{NEVER_FLEXIBLE, Writer};
-use crate::{Context, Machine, Record, Ticket, TopicInfo, Topics, Viewer};
+use crate::{Context, Machine, Record, Ticket, TopicInfo, Topics, Viewer, testing};
 
 const GROUP: &str = "shop";
 const SESSION_MS: u64 = 10_000;
@@ -119,17 +119,8 @@ impl Rig {
     }
 
     fn pass(&mut self, ms: u64) {
-        let until_ms = self.now_ms + ms;
-        while let Some(due_ms) = self.groups.next_timeout_ms().filter(|&due_ms| due_ms <= until_ms)
-        {
-            self.now_ms = self.now_ms.max(due_ms);
-            self.call(Groups::handle_timeouts);
-            assert!(
-                self.groups.next_timeout_ms().is_none_or(|ms| ms > self.now_ms),
-                "it would spin"
-            );
-        }
-        self.now_ms = until_ms;
+        self.call(|groups, cx| testing::pass(groups, cx, ms));
+        self.now_ms += ms;
     }
 
     /// Compacts the log, and has a new coordinator load it.
