@@ -89,6 +89,11 @@ impl Broker {
         self.log_file.with_extension("password")
     }
 
+    /// The segment with which its replica of a topic's partition 0 began.
+    pub fn first_segment(&self, topic: &str) -> PathBuf {
+        self.data_dir.join(format!("{topic}-0/00000000000000000000.log"))
+    }
+
     /// Its process id, while it runs.
     pub fn pid(&self) -> Option<u32> {
         self.process.as_ref().map(Process::id)

@@ -188,6 +188,15 @@ impl Cluster {
         .await?
     }
 
+    /// Waits until a broker has logged `text`, in this run or an earlier one.
+    pub async fn wait_for_log(&self, id: BrokerId, text: &str) -> Result<()> {
+        eventually(&format!("broker {id} logs {text:?}"), async || {
+            ensure!(self.broker(id).log().contains(text), "it has not");
+            Ok(())
+        })
+        .await
+    }
+
     /// Fails if a broker has ended without being told to.
     pub fn ensure_none_ended(&mut self) -> Result<()> {
         for broker in self.brokers.values_mut() {

@@ -31,14 +31,6 @@ fn rot(cluster: &Cluster, broker: BrokerId) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn wait_for_log(cluster: &Cluster, broker: BrokerId, text: &str) -> Result<()> {
-    eventually(text, async || {
-        ensure!(cluster.broker(broker).log().contains(text));
-        Ok(())
-    })
-    .await
-}
-
 #[tokio::test]
 async fn the_scrub_finds_rot_on_a_leader_or_a_follower_and_a_replica_mends_it() -> Result<()> {
     let cluster =
@@ -47,7 +39,7 @@ async fn the_scrub_finds_rot_on_a_leader_or_a_follower_and_a_replica_mends_it() 
     write_values(&client, &[0, 1]).await?;
     for broker in [0, 1] {
         let sound = rot(&cluster, broker)?;
-        wait_for_log(&cluster, broker, "mended a damaged segment").await?;
+        cluster.wait_for_log(broker, "mended a damaged segment").await?;
         assert_eq!(std::fs::read(&files(&cluster, broker, "t", ".log")?[0])?, sound);
     }
     assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
@@ -68,7 +60,7 @@ async fn a_lone_copy_that_rotted_while_stopped_is_set_aside_and_never_served() -
     assert_eq!(values(&client.read_all("t", 0).await?), ["first", "third"]);
     assert_eq!(files(&cluster, 0, "t", ".damaged")?[0].metadata()?.len(), size);
     assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
-    wait_for_log(&cluster, 0, "no replica has these damaged records").await
+    cluster.wait_for_log(0, "no replica has these damaged records").await
 }
 
 #[tokio::test]
@@ -78,7 +70,7 @@ async fn no_damaged_record_is_given_up_while_a_replica_is_away() -> Result<()> {
     write_values(&client, &[0, 1]).await?;
     cluster.stop(1).await?;
     rot(&cluster, 0)?;
-    wait_for_log(&cluster, 0, "waits for these brokers").await?;
+    cluster.wait_for_log(0, "waits for these brokers").await?;
     let fetched = fetch_from(&mut client.connect_to(0).await?, "t", 0, 1).await;
     let fetched = fetched.and_then(|data| check(data.error_code, None));
     assert_eq!(kafka_error(&fetched), Some(ResponseError::KafkaStorageError));
@@ -97,11 +89,11 @@ async fn the_reserve_can_be_changed_while_the_broker_runs() -> Result<()> {
     let client = cluster.client();
     write_values(&client, &[0]).await?;
     client.set_broker_configs(None, &[("disk.reserve.bytes", &i64::MAX.to_string())]).await?;
-    wait_for_log(&cluster, 0, "writes are refused").await?;
+    cluster.wait_for_log(0, "writes are refused").await?;
     let refused = client.produce("t", 0, &["refused"]).await;
     assert_eq!(kafka_error(&refused), Some(ResponseError::KafkaStorageError));
     client.set_broker_configs(None, &[("disk.reserve.bytes", "0")]).await?;
-    wait_for_log(&cluster, 0, "the disk has room again").await?;
+    cluster.wait_for_log(0, "the disk has room again").await?;
     assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
     Ok(())
 }

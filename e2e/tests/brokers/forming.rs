@@ -14,14 +14,6 @@ async fn cluster_id(client: &Client) -> Result<String> {
     Ok(client.metadata(Some(&[])).await?.cluster_id.context("no cluster id")?.to_string())
 }
 
-async fn wait_for_log(cluster: &Cluster, id: BrokerId, text: &str) -> Result<()> {
-    eventually(&format!("broker {id} logs `{text}`"), async || {
-        ensure!(cluster.broker(id).log().contains(text), "it has not");
-        Ok(())
-    })
-    .await
-}
-
 /// Runs a broker that is no part of the cluster until it fails, and returns what it said.
 async fn refusal(id: BrokerId, data_dir: &Path, peers: Option<&str>) -> Result<String> {
     let (client, internal) = (Port::reserve()?, Port::reserve()?);
@@ -53,12 +45,8 @@ async fn a_cluster_forms_once_all_first_peers_are_up_and_they_become_its_voters(
     let mut cluster = Cluster::evenkeel(3).secret("hush").prepare().await?;
     cluster.spawn(0)?;
     cluster.spawn(1)?;
-    wait_for_log(
-        &cluster,
-        0,
-        &format!("{}: connection refused", cluster.broker(2).internal_address()),
-    )
-    .await?;
+    let refused = format!("{}: connection refused", cluster.broker(2).internal_address());
+    cluster.wait_for_log(0, &refused).await?;
     assert!(!cluster.broker(0).log().contains("founded"));
 
     cluster.start(2).await?;

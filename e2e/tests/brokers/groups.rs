@@ -1,7 +1,5 @@
 //! Groups and their offsets while coordinators die, restart and move.
 
-use std::fs;
-
 use anyhow::{Result, ensure};
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{Client, Cluster, ClusterBuilder, eventually, kafka_error, kafka_tool};
@@ -148,9 +146,7 @@ async fn kafkas_decoder_reads_the_records_of_groups_and_offsets() -> Result<()> 
     let mut member = Member::alone(&client, GROUP).await?;
     assert_eq!(member.commit(TOPIC, 1234).await?, 0);
 
-    let files = fs::read_dir(cluster.broker(0).data_dir.join(format!("{OFFSETS}-0")))?;
-    let mut paths = files.filter_map(|file| file.ok()?.path().into_os_string().into_string().ok());
-    let segment = paths.find(|path| path.ends_with(".log")).expect("a log has a segment");
+    let segment = cluster.broker(0).first_segment(OFFSETS).display().to_string();
     let dump = kafka_tool("DumpLogSegments", &["--offsets-decoder", "--files", &segment]).await?;
     let member_id = format!(r#""memberId":"{}""#, member.id());
     for wanted in [r#""protocol":"first""#, &member_id, r#""topic":"orders""#, r#""offset":1234"#] {

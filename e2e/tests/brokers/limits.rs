@@ -76,11 +76,7 @@ async fn a_request_over_the_size_limit_closes_its_connection() -> Result<()> {
     let too_large = encode_batch([record(vec![0; 10_000])]);
     assert!(produce_to(&mut client.connect().await?, "orders", 0, 1, too_large).await.is_err());
     assert_eq!(client.produce("orders", 0, &[vec![0; 9000]]).await?, 0);
-    eventually("the log names the limit", async || {
-        ensure!(cluster.broker(0).log().contains("over the limit of 10000"));
-        Ok(())
-    })
-    .await
+    cluster.wait_for_log(0, "over the limit of 10000").await
 }
 
 #[tokio::test]

@@ -21,9 +21,7 @@ async fn five_brokers(settings: &[(&str, &str)]) -> Result<Cluster> {
 const NO_FENCING: (&str, &str) = ("broker.session.timeout.ms", "600000");
 
 fn segment(cluster: &Cluster, broker: BrokerId, topic: &str) -> Result<Vec<u8>> {
-    Ok(fs::read(
-        cluster.broker(broker).data_dir.join(format!("{topic}-0/00000000000000000000.log")),
-    )?)
+    Ok(fs::read(cluster.broker(broker).first_segment(topic))?)
 }
 
 async fn wait_for_same_logs(cluster: &Cluster, topic: &str, brokers: &[BrokerId]) -> Result<()> {

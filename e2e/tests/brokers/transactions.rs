@@ -1,7 +1,5 @@
 //! Transactions while their coordinators and partitions die, restart, move and are compacted.
 
-use std::fs;
-
 use anyhow::{Result, ensure};
 use evenkeel_e2e::client::{
     Generation, Producer, check, decode_batches, encode_batch, fetch_from, record, text, topic_name,
@@ -153,9 +151,7 @@ async fn kafkas_decoder_reads_the_records_of_transactions() -> Result<()> {
     producer.write(TOPIC, 0).await?;
     assert_eq!(producer.end(true).await?, 0);
 
-    let files = fs::read_dir(cluster.broker(0).data_dir.join(format!("{STATE}-0")))?;
-    let mut paths = files.filter_map(|file| file.ok()?.path().into_os_string().into_string().ok());
-    let segment = paths.find(|path| path.ends_with(".log")).expect("a log has a segment");
+    let segment = cluster.broker(0).first_segment(STATE).display().to_string();
     let dump =
         kafka_tool("DumpLogSegments", &["--transaction-log-decoder", "--files", &segment]).await?;
     let fields = [

@@ -1,7 +1,5 @@
 //! Stock consumers with `group.protocol=consumer`, whose partitions the broker assigns.
 
-use std::fs;
-
 use anyhow::Result;
 use evenkeel_e2e::StockClient::{Confluent, FranzGo, Java};
 use evenkeel_e2e::{Flavor, kafka_tool};
@@ -107,9 +105,7 @@ async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
 }
 
 async fn kafkas_decoder_reads_the_log(group: &Group) -> Result<()> {
-    let files = fs::read_dir(group.cluster.broker(0).data_dir.join("__consumer_offsets-0"))?;
-    let mut paths = files.filter_map(|file| file.ok()?.path().into_os_string().into_string().ok());
-    let segment = paths.find(|path| path.ends_with(".log")).expect("a log has a segment");
+    let segment = group.cluster.broker(0).first_segment("__consumer_offsets").display().to_string();
     let dump = kafka_tool("DumpLogSegments", &["--offsets-decoder", "--files", &segment]).await?;
     let fields = [
         r#""name":"cooperative-sticky""#,

@@ -74,7 +74,7 @@ async fn the_log_tools_size_dump_and_trim_a_partition() -> Result<()> {
     client.produce("orders", 0, &["one", "two"]).await?;
     client.produce("orders", 0, &["three"]).await?;
 
-    let segment = cluster.broker(1).data_dir.join("orders-0/00000000000000000000.log");
+    let segment = cluster.broker(1).first_segment("orders");
     let args = ["--print-data-log", "--files", &segment.to_string_lossy()];
     let dump = kafka_tool("DumpLogSegments", &args).await?;
     let payloads: Vec<_> =
