@@ -170,14 +170,28 @@ impl Client {
                     partition.leader.is_some() && partition.isr.len() == partition.replicas.len();
                 ensure!(in_sync, "partition {index} is {partition:?}");
             }
-            for (id, address) in self.brokers().await? {
-                let view =
-                    Self::new(&address).with_config(self.config.clone()).partitions(topic).await?;
-                ensure!(view == partitions, "broker {id} sees {view:?}, not {partitions:?}");
-            }
+            self.ensure_all_see(topic, &partitions).await?;
             Ok(partitions)
         })
         .await
+    }
+
+    /// Waits until every live broker says the same of a topic. After [`Self::wait_for`] alone, the
+    /// next call may ask a broker that is behind.
+    pub async fn wait_until_agreed(&self, topic: &str) -> Result<()> {
+        eventually(&format!("the brokers agree on {topic}"), async || {
+            self.ensure_all_see(topic, &self.partitions(topic).await?).await
+        })
+        .await
+    }
+
+    async fn ensure_all_see(&self, topic: &str, partitions: &[Partition]) -> Result<()> {
+        for (id, address) in self.brokers().await? {
+            let view =
+                Self::new(&address).with_config(self.config.clone()).partitions(topic).await?;
+            ensure!(view == partitions, "broker {id} sees {view:?}, not {partitions:?}");
+        }
+        Ok(())
     }
 }
 

@@ -57,6 +57,7 @@ async fn a_new_partition_is_led_by_another_replica_while_the_first_cannot_open_i
     client.connect().await?.send(&create("orders").with_topics(vec![topic])).await?;
     let led = |it: &Partition| it.replicas[0] == 0 && it.isr == [1, 2] && it.leader.is_some();
     client.wait_for("orders", 0, "the others go on", led).await?;
+    client.wait_until_agreed("orders").await?;
     client.produce("orders", 0, &["one"]).await?;
     fs::remove_file(&obstacle)?;
     client.wait_until_in_sync("orders").await?;

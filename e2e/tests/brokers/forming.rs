@@ -52,8 +52,7 @@ async fn a_cluster_forms_once_all_first_peers_are_up_and_they_become_its_voters(
     cluster.start(2).await?;
     assert_eq!(cluster.client().quorum().await?.voters, [0, 1, 2]);
     let id = cluster_id(&Client::new(&cluster.broker(2).address())).await?;
-    assert!(cluster.broker(0).log().contains(&format!("founded cluster {id}")));
-    Ok(())
+    cluster.wait_for_log(0, &format!("founded cluster {id}")).await
 }
 
 #[tokio::test]

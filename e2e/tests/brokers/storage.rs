@@ -115,6 +115,7 @@ async fn deleted_records_stay_deleted_after_a_crash_and_on_a_new_replica() -> Re
         client.wait_for("t", 0, "the move ends", |p| p.replicas == [leader]).await?;
         assert_eq!(values(&client.read_all("t", 0).await?), ["c"]);
     }
+    client.wait_until_agreed("t").await?;
     assert_eq!(delete_records(&client, "t", -1).await?, 3);
     Ok(())
 }

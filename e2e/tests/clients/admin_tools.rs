@@ -117,6 +117,7 @@ async fn kafka_leader_election_elects_the_preferred_replica_or_a_stale_one() -> 
     let elected = ["Successfully completed leader election"];
     expect(&cluster, ELECT, "--election-type preferred --all-topic-partitions", &elected).await?;
     client.wait_for("orders", 0, "the first replica leads", |it| it.leader == Some(4)).await?;
+    client.wait_until_agreed("orders").await?;
 
     client.produce("orders", 0, &["kept"]).await?;
     cluster.stop(3).await?;

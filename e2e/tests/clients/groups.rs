@@ -99,6 +99,8 @@ async fn a_group_reads_on_undisturbed_while_its_offsets_move() -> Result<()> {
     eventually("the group commits the end of the topic", async || {
         let committed = client.committed_offsets(GROUP, TOPIC).await?;
         ensure!(committed == client.end_offsets(TOPIC).await?, "{}", consumer.stderr());
+        // Another of its threads may commit a record before it is printed.
+        ensure!(Entry::parse_all(&consumer.stdout())?.len() >= written, "it is still printing");
         Ok(())
     })
     .await?;
