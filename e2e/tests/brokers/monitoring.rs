@@ -94,7 +94,8 @@ async fn lag_is_summed_over_leaders_and_the_page_has_what_the_chart_uses() -> Re
 
 #[tokio::test]
 async fn logs_are_json_on_request_and_silent_while_all_is_well() -> Result<()> {
-    let mut cluster = Cluster::evenkeel(1).set("offsets.topic.num.partitions", 1).prepare().await?;
+    let builder = Cluster::evenkeel(1).set("group.initial.rebalance.delay.ms", 0);
+    let mut cluster = builder.set("offsets.topic.num.partitions", 1).prepare().await?;
     let env = ["env", "RUST_LOG=", "EVENKEEL_LOG_FORMAT=json"];
     cluster.broker_mut(0).wrapper = env.map(String::from).into();
     cluster.start_all().await?;

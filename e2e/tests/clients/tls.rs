@@ -22,7 +22,8 @@ fn with_tls(mut command: Command, stock: StockClient, cluster: &Cluster) -> Comm
 
 #[tokio::test]
 async fn java_and_kcat_read_each_others_records_over_tls() -> Result<()> {
-    let cluster = ClusterBuilder::new(Flavor::under_test(), 3).tls().start().await?;
+    let builder = ClusterBuilder::new(Flavor::under_test(), 3).tls();
+    let cluster = builder.set("group.initial.rebalance.delay.ms", 0).start().await?;
     cluster.client().create_topic(TOPIC, PARTITIONS as i32, 3, &[]).await?;
     let stocks = [StockClient::Java, StockClient::Kcat];
     for stock in stocks {
