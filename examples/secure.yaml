@@ -1,4 +1,4 @@
-# TLS from a CA of the operator's, logins, and one user. Its client.properties works as it is:
+# TLS from a CA of the operator's, logins, and one user. In Kubernetes, its client.properties works as it is:
 #   kubectl get secret secure-user-shop -o jsonpath='{.data.client\.properties}' | base64 -d
 apiVersion: evenkeel.dev/v1alpha1
 kind: KafkaCluster

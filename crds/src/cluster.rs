@@ -126,7 +126,7 @@ pub struct KafkaClusterSpec {
     /// When leadership returns to each partition's first replica.
     pub leader_rebalance: LeaderRebalance,
 
-    /// Start no restart, move or election. Lost pods still return.
+    /// Start no restart, removal, move or election. Lost pods still return.
     pub suspend: bool,
 
     /// TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -197,7 +198,14 @@ impl Fetcher {
         let Some(Member { partition, failing, .. }) = self.members.lock().get(&id).cloned() else {
             return;
         };
-        match partition.with(|replica| replica.accept(&part.answer, records, clock::now())) {
+        let accepted = partition.with(|replica| {
+            let accepted = replica.accept(&part.answer, records, clock::now());
+            if let Some(offsets) = replica.take_lost() {
+                report_loss(&partition, offsets);
+            }
+            accepted
+        });
+        match accepted {
             Ok(Err(error)) => {
                 if !failing {
                     tracing::warn!(topic = %partition.topic, partition = id.index, %error, "can't copy from the leader; trying again");
@@ -221,6 +229,17 @@ impl Fetcher {
         self.members.lock().get_mut(&id).map(change);
         self.inbox.add(id);
     }
+}
+
+fn report_loss(partition: &Partition, offsets: Range<i64>) {
+    let (count, first, last) = (offsets.end - offsets.start, offsets.start, offsets.end - 1);
+    COUNTS.lost_records.inc_by(count as u64);
+    tracing::warn!(
+        "lost {count} committed record(s) of {}-{}, at offsets {first} to {last}: \
+         its new leader lacks them",
+        partition.topic,
+        partition.id.index
+    );
 }
 
 /// Fails once `silence` ends, which each frame puts off. Cancel-safe.

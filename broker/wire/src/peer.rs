@@ -86,6 +86,7 @@ pub enum TlsStage {
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
     /// The host is up and nothing listens there, at any of its addresses: the process is gone.
+    /// No other failure shows a broker to be down.
     #[error("connection refused")]
     Refused,
     #[error("the brokers don't share the same cluster secret")]
@@ -104,11 +105,6 @@ pub enum PeerError {
 }
 
 impl PeerError {
-    /// Whether this is [`PeerError::Refused`], the only failure that shows a broker to be down.
-    pub fn is_refused(&self) -> bool {
-        matches!(self, Self::Refused)
-    }
-
     /// Whether the two brokers' settings disagree, so that a person must act.
     pub fn is_mismatch(&self) -> bool {
         matches!(self, Self::WrongSecret | Self::TlsRequired | Self::TlsUnavailable | Self::Tls(_))

@@ -69,18 +69,6 @@ impl Stream {
 }
 
 impl WriteHalf {
-    /// Sends all of `parts`, in as few system calls as the socket allows.
-    pub async fn write_all_vectored(&mut self, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        IoSlice::advance_slices(&mut parts, 0);
-        while !parts.is_empty() {
-            match self.write_vectored(parts).await? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => IoSlice::advance_slices(&mut parts, written),
-            }
-        }
-        self.flush().await
-    }
-
     /// Sends `header` so that it may share a packet with what follows (`MSG_MORE`).
     ///
     /// The kernel holds it back for up to 200 ms, so at least one more byte must follow at once.

@@ -361,7 +361,7 @@ spec:
                   type: object
                 suspend:
                   default: false
-                  description: Start no restart, move or election. Lost pods still return.
+                  description: Start no restart, removal, move or election. Lost pods still return.
                   type: boolean
                 tls:
                   description: TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.

@@ -76,12 +76,13 @@ async fn only_a_port_that_nobody_listens_on_counts_as_refused() {
     let bound = TcpSocket::new_v4().unwrap();
     bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let (address, security) = (bound.local_addr().unwrap().to_string(), secret(None));
-    assert!(peer::dial(&address, Channel::Raft, &security).await.unwrap_err().is_refused());
+    let dialled = peer::dial(&address, Channel::Raft, &security).await;
+    assert!(matches!(dialled, Err(PeerError::Refused)));
 
     let listener = bound.listen(1).unwrap();
     let hanging_up = async { drop(listener.accept().await) };
     let (dialled, ()) = tokio::join!(peer::dial(&address, Channel::Raft, &security), hanging_up);
-    assert!(!dialled.unwrap_err().is_refused());
+    assert!(!matches!(dialled.unwrap_err(), PeerError::Refused));
 }
 
 #[tokio::test]

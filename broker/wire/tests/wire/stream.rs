@@ -1,4 +1,4 @@
-use std::io::{ErrorKind, IoSlice, Write};
+use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use evenkeel_wire::Stream;
@@ -29,7 +29,7 @@ async fn headers_and_file_ranges_larger_than_the_socket_buffer_arrive_in_order()
         let sending = async {
             write.write_more(b"head").await?;
             write.send_file(&file, 7, contents.len() - 10).await?;
-            write.write_all_vectored(&mut [&b""[..], &contents, b"tail"].map(IoSlice::new)).await?;
+            write.write_all(&[&contents[..], b"tail"].concat()).await?;
             write.shutdown().await
         };
         let mut received = Vec::new();
