@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Kube, PATIENCE, Process, eventually_within};
+use evenkeel_e2e::{Kube, PATIENCE, Process, eventually, eventually_within};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, NEXT_IMAGE, PARTITIONS, items, resource, text, wait_for_reason};
@@ -23,13 +23,14 @@ async fn the_operator_is_quiet_replaceable_and_keeps_clusters_apart() -> Result<
 
     demo.kube.load_image(Some(NEXT_IMAGE)).await?;
     demo.kube.install_operator(&["image.tag=next", "log.format=json"]).await?;
+    let operator = wait_for_the_next_operator(&demo.kube).await?;
     demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
     demo.wait_until_ready().await?;
     // Without a plan, there would be no plan's metrics to check.
     let plan = json!({"cluster": "demo", "topics": [{"name": "watched", "partitions": 1}]});
     demo.kube.apply(&resource("PartitionPlan", "watched", plan)).await?;
     demo.kube.wait_for_condition("pp/watched", "Ready").await?;
-    the_chart_monitors_what_is_served(&demo.kube, &lease_holder(&demo.kube).await?).await?;
+    the_chart_monitors_what_is_served(&demo.kube, &operator).await?;
     demo.kube.helm(&["uninstall", "evenkeel", "--wait"]).await?;
     demo.kube.get(CLUSTER).await.context("uninstalling removed the CRDs")?;
     writer.wait_for_progress(PARTITIONS).await?;
@@ -92,6 +93,17 @@ async fn a_plan_that_cannot_be_read_says_so(kube: &Kube) -> Result<()> {
 
 async fn lease_holder(kube: &Kube) -> Result<String> {
     Ok(text(&kube.get("lease/evenkeel").await?["spec"]["holderIdentity"]).to_owned())
+}
+
+/// A rollout ends before its old pods have stopped, and one of those may still hold the Lease.
+async fn wait_for_the_next_operator(kube: &Kube) -> Result<String> {
+    eventually("the upgraded operator holds the Lease", async || {
+        let holder = lease_holder(kube).await?;
+        let pod = kube.get(&format!("pod/{holder}")).await?;
+        ensure!(pod["spec"]["containers"][0]["image"] == NEXT_IMAGE, "{holder} holds it");
+        Ok(holder)
+    })
+    .await
 }
 
 async fn a_standby_takes_over(kube: &Kube) -> Result<()> {
