@@ -182,16 +182,12 @@ async fn nothing_made_carries_the_clusters_own_labels_or_writes_its_spec(
     let kube = &demo.kube;
     kube.kubectl(&["label", CLUSTER, "app.kubernetes.io/instance=tracked"]).await?;
     let secret = kube.get("secret/demo-cluster-secret").await?;
-    kube.kubectl(&["delete", "secret/demo-cluster-secret", "service/demo", "pdb/demo"]).await?;
-    kube.kubectl(&[
-        "wait",
-        "--for=create",
-        "secret/demo-cluster-secret",
-        "service/demo",
-        "pdb/demo",
-        "--timeout=90s",
-    ])
-    .await?;
+    // The Service last: only it is watched, so its deletion has the operator find all three gone.
+    let made = ["secret/demo-cluster-secret", "pdb/demo", "service/demo"];
+    kube.kubectl(&["delete", made[0], made[1], made[2]]).await?;
+    for object in made {
+        kube.wait_for(object, "it is made again", |_| true).await?;
+    }
     ensure!(
         kube.get("secret/demo-cluster-secret").await?["data"] == secret["data"],
         "the secret changed"
