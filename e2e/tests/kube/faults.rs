@@ -33,6 +33,9 @@ async fn writes_go_on_when_nodes_die_are_drained_or_never_return() -> Result<()>
         brokers.into_iter().filter(|pod| node_of(pod) != node_of(operator[0])).collect();
     let [dying, drained] = apart[..] else { bail!("the brokers are not spread over the nodes") };
 
+    // A budget that is still closed from the start would pass for one that the fault has closed.
+    let allows_one = |budget: &Value| budget["spec"]["minAvailable"] == 2;
+    kube.wait_for("pdb/demo", "one broker may be evicted", allows_one).await?;
     kube.fault(&["stop-node", node_of(dying)]).await?;
     // First, since a producer may take as long to give up on a silent node as Kubernetes does.
     a_drain_is_held_though_every_pod_is_ready(&kube, dying, drained).await?;

@@ -20,6 +20,8 @@ async fn plans_are_rehearsed_cancelled_and_deleted_and_leave_nothing_behind() ->
     kube.wait_for_condition("pp/orders", "Ready").await?;
     write_a_megabyte_to_each_partition(kube).await?;
     demo.edit(json!({"moves": {"throttle": CRAWL}})).await?;
+    // Clusters and plans are watched apart, so a later plan could be seen before this throttle.
+    demo.wait_until_ready().await?;
 
     a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube).await?;
     a_younger_plan_conflicts_and_takes_over_when_the_older_is_deleted(kube).await?;
