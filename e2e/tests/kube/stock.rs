@@ -5,7 +5,6 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{
     BrokerId, Entry, History, Kube, Partition, StockClient, Writer, eventually, read_topic, run,
-    tool,
 };
 use serde_json::Value;
 
@@ -36,7 +35,7 @@ pub async fn start_writing(kube: &Kube) -> Result<Writer> {
 
 /// The topic's partitions, by index. kcat doesn't show leader epochs.
 pub async fn partitions(kube: &Kube) -> Result<Vec<Partition>> {
-    let mut kcat = Command::new(tool("kcat")?.join("bin/kcat"));
+    let mut kcat = crate::demo::kcat()?;
     kcat.args(["-L", "-J", "-m", "20", "-b", &kube.bootstrap("demo"), "-t", TOPIC]);
     let metadata: Value = serde_json::from_str(&run(kube.inside(&kcat)).await?)?;
     let mut listed = metadata["topics"][0]["partitions"]
