@@ -1,9 +1,11 @@
 //! The chart, the operator and brokers on the local Kubernetes.
 
+// Tests start in the order of their names. These run alone, so they come first: later on, they
+// would idle a thread until the test beside them had ended.
+mod accidents;
 mod attach;
 mod certificates;
 mod demo;
-mod faults;
 mod main_job;
 mod monitoring;
 mod operator;
