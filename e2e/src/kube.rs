@@ -86,13 +86,26 @@ impl Kube {
         Ok(load.finish_within(3 * PATIENCE).await?.success()?.trim().into())
     }
 
+    /// Applies the CRDs, and waits until they are served.
+    pub async fn install_crds(&self) -> Result<()> {
+        self.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
+        // `kubectl wait` fails on a CRD whose conditions are still null.
+        let established =
+            r#"--output=jsonpath={.items[*].status.conditions[?(@.type=="Established")].status}"#;
+        eventually("the CRDs are established", async || {
+            let found = self.kubectl(&["get", "--filename=crds/", established]).await?;
+            ensure!(found.trim() == "True True", "{found}");
+            Ok(())
+        })
+        .await
+    }
+
     /// Installs the chart's archive as Deployment `evenkeel`, watching only this namespace, with more `key=value` settings.
     pub async fn install_operator(&self, values: &[&str]) -> Result<()> {
         let image = self.load_image(None).await?;
         let (repository, tag) = image.split_once(':').context("an image has a tag")?;
         // Helm leaves CRDs alone where they exist, and these may be an earlier build's.
-        self.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
-        self.kubectl(&["wait", "--for=condition=Established", "--filename=crds/"]).await?;
+        self.install_crds().await?;
         let ours = format!(
             "image.repository={repository},image.tag={tag},image.pullPolicy=Never,watchNamespaces={{{}}}",
             self.namespace

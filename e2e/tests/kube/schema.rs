@@ -8,8 +8,7 @@ use crate::demo::resource;
 
 async fn with_crds(test: &str) -> Result<Kube> {
     let kube = Kube::new(test).await?;
-    kube.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
-    kube.kubectl(&["wait", "--for=condition=Established", "--filename=crds/"]).await?;
+    kube.install_crds().await?;
     Ok(kube)
 }
 

@@ -10,12 +10,17 @@ use crate::{BrokerId, Partition, PartitionKey, Step, health::leader_imbalance, w
 
 /// The most elections in one pass. Each holds its partition's writes for a moment.
 const BATCH: usize = 100;
+/// A requested check is made this often while it finds leaders astray: an election may fail, or a
+/// first replica may still be catching up.
+const TRIES: u32 = 4;
+const BETWEEN_TRIES: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Rebalance {
     last_check: Option<Instant>,
     /// Elect whatever the imbalance, without waiting for the next check.
     pub requested: bool,
+    tries_left: u32,
     /// What the last check found, and is yet to be elected.
     queue: VecDeque<PartitionKey>,
 }
@@ -28,7 +33,12 @@ impl Pass<'_> {
         };
         let requested = std::mem::take(&mut self.memory.rebalance.requested);
         if requested || self.next_leader_check() == Some(Duration::ZERO) {
-            self.check_leaders(if requested { 0 } else { policy.imbalance_percent });
+            let tries = if requested { TRIES } else { self.memory.rebalance.tries_left };
+            self.check_leaders(if tries > 0 { 0 } else { policy.imbalance_percent });
+            let is_astray = |p: &Partition| p.leader != p.replicas.first().copied();
+            if self.snapshot.partitions.iter().any(is_astray) {
+                self.memory.rebalance.tries_left = tries.saturating_sub(1);
+            }
         }
         while self.has_room_for_election()
             && let Some(key) = self.memory.rebalance.queue.pop_front()
@@ -53,14 +63,18 @@ impl Pass<'_> {
             let message = format!("Giving leadership of {partitions} back to the first replica");
             self.tell(None, false, "RebalancingLeaders", message);
         }
-        self.memory.rebalance = Rebalance { last_check: Some(self.now), requested: false, queue };
+        self.memory.rebalance = Rebalance { last_check: Some(self.now), queue, ..Rebalance::default() };
     }
 
     pub(super) fn next_leader_check(&self) -> Option<Duration> {
         let policy = self.desired.leader_rebalance.filter(|_| !self.desired.suspend)?;
         let last = self.memory.rebalance.last_check;
         let since = last.map_or(Duration::MAX, |at| self.now.saturating_duration_since(at));
-        Some(policy.interval.saturating_sub(since))
+        let interval = match self.memory.rebalance.tries_left {
+            0 => policy.interval,
+            _ => policy.interval.min(BETWEEN_TRIES),
+        };
+        Some(interval.saturating_sub(since))
     }
 
     /// Whether the first replica doesn't lead, and is fit to.

@@ -369,6 +369,23 @@ fn leadership_returns_at_once_when_asked_and_in_small_batches() {
 }
 
 #[test]
+fn leadership_that_cannot_return_when_asked_is_tried_again_soon() {
+    let mut world = World::new(2);
+    world.kafka.add("orders", vec![vec![0, 1]], MIB);
+    world.desired.leader_rebalance =
+        Some(LeaderRebalance { imbalance_percent: 10, interval: Duration::from_secs(300) });
+    world.pass();
+    world.kafka.snapshot.partitions[0].leader = Some(1);
+    world.desired.stopping = [0].into();
+    world.memory.return_leaders();
+    world.pass();
+    assert_eq!(world.steps, []);
+    world.desired.stopping.clear();
+    world.run_for(10);
+    assert_eq!(world.kafka.snapshot.partitions[0].leader, Some(0));
+}
+
+#[test]
 fn ten_thousand_partitions_keep_the_record_and_the_report_small() {
     let mut world = World::new(40);
     world.desired.max_per_broker = 1000;
