@@ -42,6 +42,13 @@ impl DataDir {
         Ok(())
     }
 
+    /// The broker's mark is a synced file, and so makes all the directory's entries durable.
+    pub fn mark_clean(&mut self, epoch: BrokerEpoch) -> io::Result<()> {
+        self.disk.sync_dir(Path::new(DATA_DIR))?;
+        self.clean_since = Some(epoch);
+        Ok(())
+    }
+
     pub fn shared(&self) -> Arc<dyn Disk> {
         Arc::new(self.disk.clone())
     }

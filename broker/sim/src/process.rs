@@ -287,7 +287,7 @@ impl Process {
             step.dir.save_high_watermark(id, held.replica.high_watermark())?;
             held.replica.into_log().close()?;
         }
-        step.dir.clean_since = Some(broker_epoch);
+        step.dir.mark_clean(broker_epoch)?;
         self.ask(Request::Stopped { broker, broker_epoch }, step);
         Ok(true)
     }

@@ -479,3 +479,9 @@ fn a_seed_replays_the_same_run() -> Played {
 fn a_deleted_log_never_meets_the_high_watermark_of_its_successor() -> Played {
     run_seed(33488, false).map(drop)
 }
+
+/// In this seed a broker sets a nameless log aside, stops cleanly, and then loses power.
+#[test]
+fn a_log_that_was_set_aside_does_not_return_after_a_clean_stop() -> Played {
+    run_seed(79995, false).map(drop)
+}
