@@ -63,7 +63,8 @@ impl Pass<'_> {
             let message = format!("Giving leadership of {partitions} back to the first replica");
             self.tell(None, false, "RebalancingLeaders", message);
         }
-        self.memory.rebalance = Rebalance { last_check: Some(self.now), queue, ..Rebalance::default() };
+        self.memory.rebalance =
+            Rebalance { last_check: Some(self.now), queue, ..Rebalance::default() };
     }
 
     pub(super) fn next_leader_check(&self) -> Option<Duration> {
