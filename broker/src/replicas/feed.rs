@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_log::Slice;
+use evenkeel_log::{Log, Slice};
 use evenkeel_metadata::{ClusterState, PartitionId};
 use evenkeel_replication::{Follower, Instruction, Marks, Now, Served};
 use evenkeel_wire::{FrameReader, peer};
@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::ahead::Ahead;
 use super::inbox::{Inbox, PartitionQueue};
 use super::messages::{
     self, Hello, LONGEST_PULL, MAX_FRAME_BYTES, Part, Report, SILENCE_LIMIT, Wanted,
@@ -45,6 +46,9 @@ pub async fn serve_follower(replicas: Arc<Replicas>, socket: TcpStream) -> io::R
         if let Some((parts, records)) = feed.next_frame(now) {
             timeout(SILENCE_LIMIT, messages::encode_parts(&parts, records)?.send(&mut writer))
                 .await??;
+            if feed.pull.is_some() {
+                continue;
+            }
         } else if now >= feed.last_pull + SILENCE_LIMIT {
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -81,18 +85,23 @@ struct Feed {
     lingering: PartitionQueue,
     pull: Option<OpenPull>,
     last_pull: Instant,
+    frames_sent: u64,
+    frames_done: u64,
 }
 
 struct Entry {
     wanted: Wanted,
     partition: Option<Arc<Partition>>,
     sent_marks: Option<Marks>,
+    ahead: Ahead,
     /// Whether a failure to read its records has been logged. Every pull tries again.
     failing: bool,
 }
 
 #[derive(Clone, Copy)]
 struct OpenPull {
+    /// The last frame that it allows.
+    last_frame: u64,
     /// When to answer even if there are no records.
     answer_at: Instant,
     /// When to look at the throttled partitions again.
@@ -123,6 +132,8 @@ impl Feed {
             lingering: PartitionQueue::default(),
             pull: None,
             last_pull: Instant::now(),
+            frames_sent: 0,
+            frames_done: 0,
         }
     }
 
@@ -134,19 +145,30 @@ impl Feed {
         }
         let now = clock::now();
         for wanted in report.wanted {
-            let entry = Entry { wanted, partition: None, sent_marks: None, failing: false };
+            let entry = Entry {
+                wanted,
+                partition: None,
+                sent_marks: None,
+                ahead: Ahead::default(),
+                failing: false,
+            };
             let entry = self.entries.entry(wanted.id).or_insert(entry);
             if entry.wanted.position.leader_epoch != wanted.position.leader_epoch {
                 entry.sent_marks = None;
             }
+            entry.ahead.note_report(&entry.wanted.position, &wanted.position);
             entry.wanted = wanted;
             self.acknowledge(wanted.id, now);
         }
         if let Some(pull) = report.pull {
-            self.last_pull = Instant::now();
-            let answer_at = self.last_pull + LONGEST_PULL;
-            self.pull =
-                Some(OpenPull { answer_at, retry_at: None, followers_allowance: pull.allowance });
+            (self.last_pull, self.frames_done) = (Instant::now(), pull.frames_done);
+            let open = OpenPull {
+                last_frame: pull.frames_done + pull.window,
+                answer_at: self.last_pull + LONGEST_PULL,
+                retry_at: None,
+                followers_allowance: pull.allowance,
+            };
+            self.pull = Some(open).filter(|open| self.frames_sent < open.last_frame);
             self.due.extend(self.throttled.drain(..));
         }
     }
@@ -214,6 +236,7 @@ impl Feed {
         if frame.parts.is_empty() && now < pull.answer_at {
             if !self.lingering.is_empty() {
                 pull.answer_at = pull.answer_at.min(now + MARKS_LINGER);
+                self.inbox.promise_a_look();
             }
             let retry_at = frame.retry_in.map(|wait| now + wait.min(LONGEST_PULL));
             pull.retry_at = pull.retry_at.into_iter().chain(retry_at).min();
@@ -223,7 +246,14 @@ impl Feed {
         while let Some(id) = self.lingering.pop() {
             self.add_part(id, &mut frame, true, &cluster, replica_now);
         }
-        self.pull = None;
+        self.frames_sent += 1;
+        self.pull = Some(OpenPull { answer_at: now + LONGEST_PULL, ..pull })
+            .filter(|open| self.frames_sent < open.last_frame);
+        if self.pull.is_some() {
+            self.due.extend(frame.parts.iter().map(|part| part.id));
+            // This frame may have found them to need a retry, which it has not booked.
+            self.due.extend(self.throttled.drain(..));
+        }
         Some((frame.parts, frame.records))
     }
 
@@ -239,6 +269,9 @@ impl Feed {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         let Some(partition) = &entry.partition else { return };
         let (follower, wanted) = (self.follower, entry.wanted);
+        let Some(position) = entry.ahead.position(wanted.position, self.frames_done) else {
+            return;
+        };
         let listed = partition
             .configs()
             .topic
@@ -252,11 +285,16 @@ impl Feed {
         let served = partition.with(|replica| {
             let may_slow = !replica.waits_for(follower.id) && !is_bystander;
             let throttles = (may_slow && listed, may_slow && wanted.throttled);
-            let has_more = wanted.position.log_end < replica.log().end_offset();
+            let has_more = position.log_end < replica.log().end_offset();
             let max_bytes =
                 if has_more && !marks_only { frame.room_for(throttles) } else { Some(0) };
-            let served =
-                replica.serve(follower, &wanted.position, max_bytes.unwrap_or(0), cluster, now);
+            let served = replica.serve(follower, &position, max_bytes.unwrap_or(0), cluster, now);
+            if let Ok(Some(served)) = &served
+                && (served.records.is_some()
+                    || !matches!(served.answer.instruction, Instruction::Append(_)))
+            {
+                entry.ahead = Ahead::new(self.frames_sent + 1, end_after(served, replica.log()));
+            }
             (served, throttles, max_bytes.is_none())
         });
         let (Served { answer, records }, throttles) = match served {
@@ -279,10 +317,12 @@ impl Feed {
         };
         entry.failing &= records.is_none();
         if let Instruction::Append(marks) = answer.instruction {
-            if records.is_none() && entry.sent_marks == Some(marks) {
-                return;
-            } else if records.is_none() && !marks_only {
-                self.lingering.insert(id);
+            let is_known = entry.sent_marks == Some(marks);
+            if records.is_none() && (is_known || !marks_only) {
+                // A high watermark that is about to move then needn't wake this task.
+                if !marks_only && (!is_known || marks.high_watermark < position.log_end) {
+                    self.lingering.insert(id);
+                }
                 return;
             }
             entry.sent_marks = Some(marks);
@@ -296,6 +336,12 @@ impl Feed {
         frame.parts.push(Part { id, answer, records_bytes, throttled: throttles.1 });
         frame.records.extend(records);
     }
+}
+
+/// Where the records that are served take a follower. Compaction's gaps make that hard to foresee.
+fn end_after(served: &Served, log: &Log) -> Option<(i64, Option<i32>)> {
+    let end = served.records.as_ref().filter(|_| !log.config().compact)?.next_offset;
+    Some((end, log.epoch_at(end - 1)))
 }
 
 impl Frame {

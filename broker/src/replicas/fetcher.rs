@@ -26,6 +26,9 @@ const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const LONGEST_REDIAL: Duration = Duration::from_millis(500);
 /// How long a partition rests after its log refused records, as on a full disk.
 const REST: Duration = Duration::from_secs(1);
+/// Frames in flight while catching up, so that the leader sends while this broker writes. In sync,
+/// one at a time lets more writes share a frame. A throttle's allowance covers one frame too.
+const CATCH_UP_WINDOW: u64 = 3;
 
 /// Which connection a partition is copied over. Catching up never delays in-sync replicas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -122,9 +125,10 @@ impl Fetcher {
         let (reader, mut writer) = stream.into_split();
         let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
         let mut silence = pin!(sleep(SILENCE_LIMIT));
-        let (mut changed, mut owes_pull) = (PartitionQueue::default(), true);
+        let (mut changed, mut owes_pull, mut frames_done) = (PartitionQueue::default(), true, 0);
         loop {
-            let report = self.report(std::mem::take(&mut owes_pull), &mut changed, replicas);
+            let pull = std::mem::take(&mut owes_pull).then(|| self.pull(frames_done, replicas));
+            let report = self.report(pull, &mut changed, replicas.me);
             let mut turn = pin!(async {
                 match &report {
                     Some(report) => peer::send(&mut writer, report).await,
@@ -138,35 +142,39 @@ impl Fetcher {
             while report.is_some() || !owes_pull {
                 tokio::select! {
                     biased;
-                    frame = next_frame(&mut reader, silence.as_mut()) => {
-                        self.receive(&frame?, replicas)?;
-                        owes_pull = true;
-                    }
                     done = &mut turn => {
                         done?;
                         break;
+                    }
+                    frame = next_frame(&mut reader, silence.as_mut()) => {
+                        self.receive(&frame?, replicas)?;
+                        (owes_pull, frames_done) = (true, frames_done + 1);
                     }
                 }
             }
         }
     }
 
+    fn pull(&self, frames_done: u64, replicas: &Replicas) -> Pull {
+        let allowance = replicas.follower_throttle.lock().allowance(Instant::now());
+        let window = if self.lane.in_sync || allowance.is_some() { 1 } else { CATCH_UP_WINDOW };
+        Pull { frames_done, window, allowance }
+    }
+
     /// What the leader is yet to be told, if anything. `changed` only lends its memory.
     fn report(
         &self,
-        with_pull: bool,
+        pull: Option<Pull>,
         changed: &mut PartitionQueue,
-        replicas: &Replicas,
+        me: BrokerId,
     ) -> Option<Report> {
         self.inbox.drain_into(changed);
-        if !with_pull && changed.is_empty() {
+        if pull.is_none() && changed.is_empty() {
             return None;
         }
-        let allowance = || replicas.follower_throttle.lock().allowance(Instant::now());
-        let pull = with_pull.then(|| Pull { allowance: allowance() });
         let mut report = Report { pull, ..Report::default() };
         for id in changed.drain(..) {
-            match self.wanted(id, replicas.me) {
+            match self.wanted(id, me) {
                 Some(wanted) => report.wanted.push(wanted),
                 None => report.dropped.push(id),
             }

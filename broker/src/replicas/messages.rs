@@ -1,7 +1,8 @@
 //! The replication protocol between two brokers.
 //!
-//! The follower dials, sends a [`Hello`], and then [`Report`]s of the positions that changed. For
-//! each [`Pull`] the leader sends one frame: a list of [`Part`]s, and then their records in order.
+//! The follower dials, sends a [`Hello`], and then [`Report`]s of the positions that changed. The
+//! leader sends as many frames as the last [`Pull`] allows: each is a list of [`Part`]s, and then
+//! their records in order.
 
 use std::io;
 use std::time::Duration;
@@ -35,7 +36,7 @@ pub struct Report {
     pub wanted: Vec<Wanted>,
     /// Partitions that this connection no longer carries.
     pub dropped: Vec<PartitionId>,
-    /// Present once the last frame has been dealt with, and its positions are in this report.
+    /// Present once a frame has been dealt with, and its positions are in this report.
     pub pull: Option<Pull>,
 }
 
@@ -49,6 +50,10 @@ pub struct Wanted {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pull {
+    /// How many of this connection's frames the follower has dealt with.
+    pub frames_done: u64,
+    /// How many more may be on their way.
+    pub window: u64,
     /// What the follower's throttle allows, if it has a rate.
     pub allowance: Option<Allowance>,
 }

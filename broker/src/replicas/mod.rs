@@ -1,5 +1,6 @@
 //! This broker's replicas, and the tasks that keep them in step with their peers.
 
+mod ahead;
 mod feed;
 mod fetcher;
 mod inbox;

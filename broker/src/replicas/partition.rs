@@ -185,7 +185,7 @@ impl Partition {
             replica.tend_log(|log| log.set_config(log_config));
         });
         // Its throttles may have changed.
-        self.inner.lock().tell_sessions(self.id);
+        self.inner.lock().tell_sessions(self.id, Inbox::add);
     }
 
     pub(super) fn subscribe(&self, inbox: &Arc<Inbox>) {
@@ -213,13 +213,14 @@ impl Partition {
     pub(super) fn take(&self) -> Option<Replica> {
         let mut inner = self.inner.lock();
         inner.waiters.iter().for_each(|(_, bell)| bell.notify_one());
-        inner.tell_sessions(self.id);
+        inner.tell_sessions(self.id, Inbox::add);
         inner.replica.take()
     }
 
     fn announce(&self, inner: &mut Inner, before: &Vitals, after: &Vitals) {
         self.epoch.store(after.partition_epoch, Ordering::Release);
-        inner.tell_sessions(self.id);
+        let is_news = *after != Vitals { high_watermark: after.high_watermark, ..*before };
+        inner.tell_sessions(self.id, if is_news { Inbox::add } else { Inbox::add_unhurried });
 
         let committed = after.high_watermark != before.high_watermark;
         if committed && !self.shared.marks_moved.load(Ordering::Relaxed) {
@@ -257,8 +258,9 @@ impl Partition {
 }
 
 impl Inner {
-    fn tell_sessions(&mut self, id: PartitionId) {
-        self.sessions.retain(|session| session.upgrade().inspect(|inbox| inbox.add(id)).is_some());
+    fn tell_sessions(&mut self, id: PartitionId, tell: fn(&Inbox, PartitionId)) {
+        self.sessions
+            .retain(|session| session.upgrade().inspect(|inbox| tell(inbox, id)).is_some());
     }
 }
 
