@@ -26,8 +26,8 @@ pub use data_dir::{Removal, StoredLog, delete_log, list_logs, unfinished_removal
 pub use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
 pub use log::{
-    Appended, Compaction, CompactionLimits, Donation, FlushJob, Flushed, Found, Log, Repair, Scrub,
-    TimedOffset,
+    Aged, Appended, Compaction, CompactionLimits, Donation, FlushJob, Flushed, Found, Log, Repair,
+    Scrub, TimedOffset,
 };
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_log::Log;
+use evenkeel_replication::Replica;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -18,6 +19,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEPS_PER_TURN: u64 = 30;
 /// Or as soon as a restart would have this much to read.
 const MOST_UNSAVED_BYTES: u64 = 64 << 20;
+/// How often a log that has reached that is looked at, until the next sweep.
+const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 /// A sync is mostly waiting, and a file system commits several together.
 const SYNCS_AT_ONCE: usize = 8;
 /// A smaller `flush.ms` counts as this.
@@ -36,7 +39,13 @@ pub fn checkpoint(partition: &Arc<Partition>) -> io::Result<()> {
         log.checkpoint_job()
     });
     let Some(flushed) = job?.map(|job| job.run()) else { return Ok(()) };
-    tend(partition, |log| log.finish_flush(flushed))?
+    tend(partition, |log| log.finish_flush(flushed))??;
+    // Little but compaction reads a follower's older records, so leaders get that memory.
+    let aged = tend(partition, Log::take_aged)?;
+    if !partition.configs().log.compact && partition.read(Replica::is_leader) == Ok(false) {
+        aged.evict();
+    }
+    Ok(())
 }
 
 /// Whether appends are being refused for lack of room.
@@ -62,9 +71,25 @@ pub(super) async fn save_forever(broker: Arc<Broker>) {
             }
             is_due
         });
+        let busy: Vec<_> = due.iter().filter(|it| has_much_unsaved(it)).cloned().collect();
         for_each(due, "save a checkpoint", checkpoint).await;
-        sleep(SWEEP_INTERVAL).await;
+        keep_up_with(&busy, Instant::now() + SWEEP_INTERVAL).await;
     }
+}
+
+/// A log that grows at full speed would otherwise gather a gigabyte between two sweeps.
+async fn keep_up_with(busy: &[Arc<Partition>], until: Instant) {
+    while !busy.is_empty() && Instant::now() + BUSY_INTERVAL < until {
+        sleep(BUSY_INTERVAL).await;
+        let due = busy.iter().filter(|it| has_much_unsaved(it)).cloned().collect();
+        for_each(due, "save a checkpoint", checkpoint).await;
+    }
+    sleep_until(until).await;
+}
+
+fn has_much_unsaved(partition: &Partition) -> bool {
+    partition.read(|replica| replica.log().bytes_since_checkpoint() >= MOST_UNSAVED_BYTES)
+        == Ok(true)
 }
 
 fn is_due(log: &Log, has_turn: bool) -> bool {

@@ -55,6 +55,8 @@ pub trait File: Debug + Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Hints that a range will be read soon.
     fn prefetch(&self, _position: u64, _len: u64) {}
+    /// Hints that a range won't be read soon.
+    fn evict(&self, _position: u64, _len: u64) {}
     /// Whether reading at `position` is known not to wait for the device. Past the end, it doesn't.
     fn is_cached(&self, _position: u64) -> bool {
         false

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use rustix::fs::Advice;
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::{Disk, Entry, File, Space, if_present};
@@ -191,6 +192,13 @@ impl OsFile {
         self.used.store(true, Relaxed);
         &self.file
     }
+
+    fn advise(&self, position: u64, len: u64, advice: Advice) {
+        if let Some(len) = NonZeroU64::new(len) {
+            // Only a hint: a read that follows reports any error.
+            let _ = rustix::fs::fadvise(&self.file, position, Some(len), advice);
+        }
+    }
 }
 
 impl File for OsFile {
@@ -235,11 +243,11 @@ impl File for OsFile {
     }
 
     fn prefetch(&self, position: u64, len: u64) {
-        if let Some(len) = NonZeroU64::new(len) {
-            // Only a hint: the read that follows reports any error.
-            let _ =
-                rustix::fs::fadvise(&self.file, position, Some(len), rustix::fs::Advice::WillNeed);
-        }
+        self.advise(position, len, Advice::WillNeed);
+    }
+
+    fn evict(&self, position: u64, len: u64) {
+        self.advise(position, len, Advice::DontNeed);
     }
 
     fn is_cached(&self, position: u64) -> bool {

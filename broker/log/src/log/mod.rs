@@ -1,6 +1,7 @@
 //! The log itself. Each file beside this one adds one family of methods.
 
 mod append;
+mod cache;
 mod compaction;
 mod draft;
 mod flush;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use append::Appended;
+pub use cache::Aged;
 pub use compaction::{Compaction, CompactionLimits};
 pub use flush::{FlushJob, Flushed};
 pub use read::TimedOffset;
@@ -50,6 +52,8 @@ pub struct Log {
     tail: VecDeque<Mark>,
     /// Since the log was opened.
     appended_bytes: u64,
+    /// How many of those [`Log::take_aged`] has given out.
+    aged_bytes: u64,
     durability: flush::Durability,
     files: Files,
 }

@@ -71,6 +71,7 @@ impl Log {
             aborted: Vec::new(),
             tail: VecDeque::new(),
             appended_bytes: 0,
+            aged_bytes: 0,
             durability: Default::default(),
             files: Files::Missing,
         };

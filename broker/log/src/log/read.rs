@@ -8,7 +8,7 @@ use crate::segment::Mark;
 use crate::{ReadError, Slice};
 
 /// What was appended within this many bytes of the end is taken to be in the page cache.
-const RECENT_BYTES: u64 = 32 << 20;
+pub(super) const RECENT_BYTES: u64 = 32 << 20;
 
 /// A record found by its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
