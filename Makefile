@@ -44,7 +44,7 @@ soak: ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SE
 	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
 
 bench: ## Compare with Apache Kafka on a release build (BENCH='NAME FLAGS' for another)
-	cargo build --workspace --locked --bins --release
+	cargo build --workspace --locked --release --bin evenkeel-broker --bin evenkeel-bench
 	@e2e/scripts/bench $(BENCH)
 
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=600, ONLY=TARGET for one)

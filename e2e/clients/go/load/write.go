@@ -19,12 +19,13 @@ const bufferBytes = 32 << 20
 
 var began = time.Now()
 
-// The same lines of JSON in every run.
+// The same lines of JSON in every run. Were they fewer, a large batch would repeat some, and be
+// cheaper to compress than a small one.
 func sampleText() []byte {
 	random := rand.New(rand.NewPCG(1, 2))
 	states := []string{"placed", "paid", "packed", "shipped", "delivered", "returned"}
 	var text []byte
-	for len(text) < 2<<20+*size {
+	for len(text) < 8<<20+*size {
 		text = fmt.Appendf(text, `{"order":"%016x","customer":%d,"state":%q,"cents":%d}`+"\n",
 			random.Uint64(), random.IntN(1e6), states[random.IntN(len(states))], random.IntN(1e5))
 	}

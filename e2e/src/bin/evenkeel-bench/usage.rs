@@ -17,6 +17,7 @@ pub struct Meter {
     pids: Vec<u32>,
     began: Instant,
     cpu_seconds: f64,
+    compiling_seconds: f64,
     idle_seconds: f64,
 }
 
@@ -24,7 +25,9 @@ pub struct Meter {
 #[derive(Debug, Clone, Copy)]
 pub struct Usage {
     pub seconds: f64,
+    /// Without the time that JVMs spend compiling, which a long-lived one no longer does.
     pub cpu_seconds: f64,
+    pub compiling_seconds: f64,
     /// Of all the machine's cores, waiting for the disk included.
     pub idle_seconds: f64,
 }
@@ -32,27 +35,50 @@ pub struct Usage {
 impl Meter {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         let pids = cluster.pids();
-        let (cpu_seconds, idle_seconds) = (cpu_seconds(&pids)?, idle_seconds()?);
-        Ok(Self { pids, began: Instant::now(), cpu_seconds, idle_seconds })
+        Ok(Self {
+            began: Instant::now(),
+            cpu_seconds: cpu_seconds(&pids)?,
+            compiling_seconds: compiling_seconds(&pids)?,
+            idle_seconds: idle_seconds()?,
+            pids,
+        })
     }
 
     pub fn read(&self) -> Result<Usage> {
+        // A compiler's thread that has ended takes its count along.
+        let compiling_seconds = (compiling_seconds(&self.pids)? - self.compiling_seconds).max(0.0);
         Ok(Usage {
             seconds: self.began.elapsed().as_secs_f64(),
-            cpu_seconds: cpu_seconds(&self.pids)? - self.cpu_seconds,
+            cpu_seconds: cpu_seconds(&self.pids)? - self.cpu_seconds - compiling_seconds,
+            compiling_seconds,
             idle_seconds: idle_seconds()? - self.idle_seconds,
         })
     }
 }
 
 fn cpu_seconds(pids: &[u32]) -> Result<f64> {
-    let of_one = |pid: &u32| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        // The program's name comes before, and may hold spaces.
-        let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
-        sum_of_ticks(fields.split_whitespace().skip(11).take(2))
-    };
-    pids.iter().map(of_one).sum()
+    pids.iter().map(|pid| seconds_in(&fs::read_to_string(format!("/proc/{pid}/stat"))?)).sum()
+}
+
+fn compiling_seconds(pids: &[u32]) -> Result<f64> {
+    let mut seconds = 0.0;
+    for pid in pids {
+        for thread in fs::read_dir(format!("/proc/{pid}/task"))?.flatten() {
+            let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+            // `C1 CompilerThread0` and the like, cut to 15 bytes.
+            if stat.contains(" CompilerThre)") {
+                seconds += seconds_in(&stat)?;
+            }
+        }
+    }
+    Ok(seconds)
+}
+
+/// The user and system time in a `stat` file.
+fn seconds_in(stat: &str) -> Result<f64> {
+    // The program's name comes before, and may hold spaces.
+    let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
+    sum_of_ticks(fields.split_whitespace().skip(11).take(2))
 }
 
 fn idle_seconds() -> Result<f64> {

@@ -10,7 +10,7 @@ mod traffic;
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
@@ -34,8 +34,8 @@ pub struct Compare {
     /// How long a turn writes.
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
-    /// How long Apache Kafka is warmed up. Evenkeel, which compiles nothing, gets a tenth.
-    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    /// Stop warming Apache Kafka up after this long, even if it still compiles. 0 skips it.
+    #[arg(long, default_value_t = 600)]
     warm_up_seconds: u32,
     /// Records a second, where the rate is fixed.
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
@@ -142,9 +142,11 @@ impl Compare {
             sides.push(Side::start(flavor, work.setup()).await?);
         }
         let sides = &mut sides[..count];
-        if work.needs_warm_up() {
+        if work.needs_warm_up() && self.warm_up_seconds > 0 {
             for side in sides.iter_mut() {
-                side.warm_up(self.warm_up_seconds.into()).await.context("warming up")?;
+                side.warm_up(Duration::from_secs(self.warm_up_seconds.into()))
+                    .await
+                    .context("warming up")?;
             }
         }
 

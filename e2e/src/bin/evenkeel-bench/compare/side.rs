@@ -1,12 +1,16 @@
 //! One of the two clusters that take turns: its settings, its warm-up, its topics.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Cluster, ClusterBuilder, Flavor, eventually};
 
 use crate::load::{Length, Load, Pace, Report};
-use crate::usage::Usage;
+use crate::usage::{Meter, Usage};
+
+/// A cluster is warm once its JVMs together compile on no more than this.
+const WARM_COMPILING_CORES: f64 = 0.1;
 
 /// Left to the kernel, as Evenkeel's are, socket buffers grow past the 100 KiB that would hold
 /// Kafka back. And a deleted topic must leave the page cache before the other side's turn.
@@ -23,6 +27,23 @@ pub enum Setup {
     Plain,
     Tls,
     Lone,
+}
+
+impl Setup {
+    /// Most of the time goes to small requests, since a JVM compiles what is called often.
+    fn warming_loads(self) -> Vec<(Load, f64)> {
+        let (bulk, many) = (Load::new(Pace::FlatOut), Load::new(Pace::PerSecond(5000)));
+        match self {
+            // Only bulk is measured there.
+            Self::Tls => vec![(many, 8.0), (bulk, 2.0)],
+            Self::Plain | Self::Lone => vec![
+                (Load { readers: 1, ..many }, 6.0),
+                (bulk, 1.0),
+                (Load { zstd: true, ..bulk }, 1.0),
+                (Load::new(Pace::OneAtATime), 12.0),
+            ],
+        }
+    }
 }
 
 pub struct Side {
@@ -56,25 +77,21 @@ impl Side {
         Ok(Self { cluster, setup, filled: None, is_warm: false, topics_made: 0 })
     }
 
-    /// Most of the time goes to small requests, since a JVM compiles what is called often.
-    pub async fn warm_up(&mut self, seconds: f64) -> Result<()> {
-        if std::mem::replace(&mut self.is_warm, true) {
-            return Ok(());
-        }
-        let seconds = seconds * if self.cluster.flavor() == Flavor::Evenkeel { 0.1 } else { 1.0 };
-        let (bulk, many) = (Load::new(Pace::FlatOut), Load::new(Pace::PerSecond(5000)));
-        let shares = match self.setup {
-            // Only bulk is measured there.
-            Setup::Tls => vec![(many, 0.25), (bulk, 0.05), (bulk, 0.05)],
-            _ => vec![
-                (Load { readers: 1, ..many }, 0.3),
-                (bulk, 0.05),
-                (Load { zstd: true, ..bulk }, 0.05),
-                (Load::new(Pace::OneAtATime), 0.6),
-            ],
-        };
-        for (load, share) in shares {
-            self.exchange(load, seconds * share, &[]).await?;
+    /// Repeats the loads that will be measured until compiling has all but stopped, or for `limit`.
+    pub async fn warm_up(&mut self, limit: Duration) -> Result<()> {
+        let began = Instant::now();
+        while !self.is_warm {
+            let meter = Meter::start(&self.cluster)?;
+            for (load, seconds) in self.setup.warming_loads() {
+                self.exchange(load, seconds, &[]).await?;
+            }
+            let usage = meter.read()?;
+            let cores = usage.compiling_seconds / usage.seconds;
+            self.is_warm = cores <= WARM_COMPILING_CORES || began.elapsed() >= limit;
+            let (flavor, took) = (self.cluster.flavor(), began.elapsed());
+            eprintln!(
+                "({flavor:?} has warmed up for {took:.0?}, and compiles on {cores:.2} cores)"
+            );
         }
         Ok(())
     }

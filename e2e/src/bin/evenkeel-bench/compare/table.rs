@@ -35,6 +35,7 @@ struct Figure {
 struct Shares {
     name: String,
     brokers: f64,
+    compiling: f64,
     client: f64,
     idle: f64,
 }
@@ -52,10 +53,14 @@ impl Turn {
     }
 
     pub fn shares(mut self, name: &str, (report, usage): &(Report, Usage)) -> Self {
-        let [brokers, client, idle] =
-            [usage.cpu_seconds, report.client_cpu_seconds, usage.idle_seconds]
-                .map(|seconds| seconds / usage.seconds);
-        self.shares.push(Shares { name: name.into(), brokers, client, idle });
+        let [brokers, compiling, client, idle] = [
+            usage.cpu_seconds,
+            usage.compiling_seconds,
+            report.client_cpu_seconds,
+            usage.idle_seconds,
+        ]
+        .map(|seconds| seconds / usage.seconds);
+        self.shares.push(Shares { name: name.into(), brokers, compiling, client, idle });
         self
     }
 }
@@ -84,6 +89,7 @@ impl Table {
                 Shares {
                     name: name.clone(),
                     brokers: median(|it| it.brokers),
+                    compiling: median(|it| it.compiling),
                     client: median(|it| it.client),
                     idle: median(|it| it.idle),
                 }
@@ -97,7 +103,12 @@ impl Table {
             return Ok(());
         }
         let all = cores()?;
-        print_heading(&["Cores used: brokers, client, idle", "Evenkeel", "Apache Kafka"]);
+        print_heading(&[
+            "Cores used: brokers, client, idle",
+            "Evenkeel",
+            "Apache Kafka",
+            "Its compilers",
+        ]);
         for sides in &self.shares {
             let cell = |side: usize| {
                 let Some(&Shares { brokers, client, idle, .. }) = sides.get(side) else {
@@ -110,7 +121,9 @@ impl Table {
                 };
                 format!("{brokers:.2}, {client:.2}, {idle:.2}: {limit}")
             };
-            println!("| {} | {} | {} |", sides[0].name, cell(0), cell(1));
+            let compiling =
+                sides.get(1).map(|it| format!("{:.2}", it.compiling)).unwrap_or_default();
+            println!("| {} | {} | {} | {compiling} |", sides[0].name, cell(0), cell(1));
         }
         Ok(())
     }
