@@ -27,6 +27,9 @@ use crate::clock;
 const FRAME_BYTES: usize = 2 << 20;
 /// A new high watermark waits this long for records to travel with, to save a round trip.
 const MARKS_LINGER: Duration = Duration::from_millis(10);
+/// While writes wait for a follower to join the ISR, frames in flight would queue before theirs.
+/// So after such writes, none is sent ahead for this long.
+const JOINERS_TURN: Duration = Duration::from_secs(1);
 
 /// Feeds the follower that has dialled, until the connection ends.
 pub async fn serve_follower(replicas: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
@@ -87,6 +90,7 @@ struct Feed {
     last_pull: Instant,
     frames_sent: u64,
     frames_done: u64,
+    sends_ahead_from: Instant,
 }
 
 struct Entry {
@@ -117,6 +121,8 @@ struct Frame {
     leaders_throttle: Option<Allowance>,
     followers_throttle: Option<Allowance>,
     retry_in: Option<Duration>,
+    /// Whether a high watermark waits for some of its records.
+    is_awaited: bool,
 }
 
 impl Feed {
@@ -134,6 +140,7 @@ impl Feed {
             last_pull: Instant::now(),
             frames_sent: 0,
             frames_done: 0,
+            sends_ahead_from: Instant::now(),
         }
     }
 
@@ -162,8 +169,9 @@ impl Feed {
         }
         if let Some(pull) = report.pull {
             (self.last_pull, self.frames_done) = (Instant::now(), pull.frames_done);
+            let window = if self.last_pull < self.sends_ahead_from { 1 } else { pull.window };
             let open = OpenPull {
-                last_frame: pull.frames_done + pull.window,
+                last_frame: pull.frames_done + window,
                 answer_at: self.last_pull + LONGEST_PULL,
                 retry_at: None,
                 followers_allowance: pull.allowance,
@@ -222,6 +230,7 @@ impl Feed {
                 ..allowance
             }),
             retry_in: None,
+            is_awaited: false,
         };
         let (cluster, replica_now) = (self.replicas.state(), clock::now());
 
@@ -247,8 +256,11 @@ impl Feed {
             self.add_part(id, &mut frame, true, &cluster, replica_now);
         }
         self.frames_sent += 1;
+        if frame.is_awaited {
+            self.sends_ahead_from = now + JOINERS_TURN;
+        }
         self.pull = Some(OpenPull { answer_at: now + LONGEST_PULL, ..pull })
-            .filter(|open| self.frames_sent < open.last_frame);
+            .filter(|open| self.frames_sent < open.last_frame && !frame.is_awaited);
         if self.pull.is_some() {
             self.due.extend(frame.parts.iter().map(|part| part.id));
             // This frame may have found them to need a retry, which it has not booked.
@@ -294,6 +306,7 @@ impl Feed {
                     || !matches!(served.answer.instruction, Instruction::Append(_)))
             {
                 entry.ahead = Ahead::new(self.frames_sent + 1, end_after(served, replica.log()));
+                frame.is_awaited |= replica.waits_for(follower.id);
             }
             (served, throttles, max_bytes.is_none())
         });

@@ -24,7 +24,8 @@ impl Log {
         let until = (self.durability.flushed.appended_bytes)
             .min(self.appended_bytes.saturating_sub(RECENT_BYTES));
         let mut stretches = Vec::new();
-        if until > self.aged_bytes {
+        // After a failed sync, the cache may hold the only good copy.
+        if until > self.aged_bytes && !self.has_damage() {
             // Both count back from the end of the segment at hand.
             let mut far = self.appended_bytes - self.aged_bytes + OVERLAP_BYTES;
             let mut near = self.appended_bytes - until;
