@@ -26,6 +26,8 @@ const STOCK_JVM: &[&str] = &[
     "-XX:InitiatingHeapOccupancyPercent=35",
     "-XX:+ExplicitGCInvokesConcurrent",
     "-XX:MaxInlineLevel=15",
+    // Not stock. A compiler's thread that ended would take its count of CPU time along.
+    "-XX:-UseDynamicNumberOfCompilerThreads",
 ];
 
 type Properties = BTreeMap<String, String>;

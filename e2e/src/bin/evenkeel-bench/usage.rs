@@ -45,8 +45,7 @@ impl Meter {
     }
 
     pub fn read(&self) -> Result<Usage> {
-        // A compiler's thread that has ended takes its count along.
-        let compiling_seconds = (compiling_seconds(&self.pids)? - self.compiling_seconds).max(0.0);
+        let compiling_seconds = compiling_seconds(&self.pids)? - self.compiling_seconds;
         Ok(Usage {
             seconds: self.began.elapsed().as_secs_f64(),
             cpu_seconds: cpu_seconds(&self.pids)? - self.cpu_seconds - compiling_seconds,

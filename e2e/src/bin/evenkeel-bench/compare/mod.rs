@@ -29,10 +29,10 @@ pub struct Compare {
     #[arg(long, value_delimiter = ',')]
     only: Vec<Work>,
     /// How many turns each side gets at each work.
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long a turn writes.
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
     /// Stop warming Apache Kafka up after this long, even if it still compiles. 0 skips it.
     #[arg(long, default_value_t = 600)]
@@ -94,6 +94,10 @@ impl Work {
     fn needs_warm_up(self) -> bool {
         !matches!(self, Self::Idle | Self::Failover | Self::Start)
     }
+
+    fn runs_other_code_than_the_warm_up(self) -> bool {
+        matches!(self, Self::Flush | Self::Move)
+    }
 }
 
 impl Compare {
@@ -147,6 +151,12 @@ impl Compare {
                 side.warm_up(Duration::from_secs(self.warm_up_seconds.into()))
                     .await
                     .context("warming up")?;
+            }
+        }
+
+        if work.runs_other_code_than_the_warm_up() && self.warm_up_seconds > 0 {
+            for side in sides.iter_mut() {
+                self.take_turn(work, side, 0, machine).await.context("a turn to warm up")?;
             }
         }
 

@@ -111,10 +111,10 @@ impl Table {
         ]);
         for sides in &self.shares {
             let cell = |side: usize| {
-                let Some(&Shares { brokers, client, idle, .. }) = sides.get(side) else {
+                let Some(&Shares { brokers, compiling, client, idle, .. }) = sides.get(side) else {
                     return String::new();
                 };
-                let limit = match (idle > all / 4.0, client > brokers) {
+                let limit = match (idle > all / 4.0, client > brokers + compiling) {
                     (true, _) => "waiting",
                     (false, true) => "**the client is the limit**",
                     (false, false) => "the brokers are the limit",
