@@ -19,10 +19,10 @@ use super::protocol::{Answer, Question};
 use super::seats::{self, Step};
 use crate::raft::Reign;
 
-const TICK: Duration = Duration::from_millis(50);
-const TICKS_BETWEEN_REVIEWS: u32 = 5;
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_BETWEEN_REVIEWS: u32 = 3;
 /// Two seconds. A shorter silence of all others is never taken for this broker's own fault.
-const FEWEST_UNHEARD_TICKS: u32 = 40;
+const FEWEST_UNHEARD_TICKS: u32 = 20;
 
 /// What happens to the controller.
 pub enum Event {
@@ -79,7 +79,7 @@ impl Plane {
                 }
                 Err(reason) => tracing::debug!("cannot act as the controller yet: {reason:#}"),
             }
-            timeout(TICK / 5, reigns.changed()).await.ok();
+            timeout(TICK / 10, reigns.changed()).await.ok();
         }
     }
 }
@@ -278,7 +278,7 @@ impl<'a> Driver<'a> {
                 }
                 Step::Abdicate => {
                     node.abdicate(|_| true).await;
-                    tokio::time::sleep(10 * TICK).await;
+                    tokio::time::sleep(5 * TICK).await;
                     Ok(())
                 }
             }))

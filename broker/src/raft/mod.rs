@@ -89,7 +89,7 @@ fn config() -> anyhow::Result<Config> {
     let config = Config {
         // These are the last resort: see `succession`. openraft wakes five times a heartbeat, so
         // they also set what an idle broker costs.
-        heartbeat_interval: 350,
+        heartbeat_interval: 480,
         election_timeout_min: 1000,
         election_timeout_max: 1500,
         enable_pre_vote: Some(true),

@@ -3,7 +3,7 @@
 //! Its driver must:
 //! 1. make a new [`Controller`] each time it becomes the Raft leader, from the state with every
 //!    earlier entry applied;
-//! 2. call `handle_*` as things happen, and [`Controller::handle_tick`] about every 50 ms;
+//! 2. call `handle_*` as things happen, and [`Controller::handle_tick`] about every 100 ms;
 //! 3. after each call, or several, take [`Controller::poll`] until it gives nothing;
 //! 4. drop the controller when leadership is lost, or when a proposal fails or is
 //!    [`Stale`](crate::Stale). Requests not yet answered then have an unknown outcome.
