@@ -26,7 +26,7 @@ pub struct Growth {
     #[arg(long, value_delimiter = ',', default_value = "1024,10240", value_parser = value_parser!(u32).range(1..))]
     log_mib: Vec<u32>,
     /// How long idle CPU is measured, and how long connections write.
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
 }
 
@@ -71,7 +71,9 @@ impl Growth {
 }
 
 async fn start_cluster(brokers: BrokerId) -> Result<Cluster> {
-    let mut cluster = Cluster::evenkeel(brokers).prepare().await?;
+    // A broker is not idle during the day's scrub, which takes an eighth of a second for each log.
+    let builder = Cluster::evenkeel(brokers).set("log.scrub.bytes.per.second", 0);
+    let mut cluster = builder.prepare().await?;
     cluster.ids().into_iter().for_each(|id| limit_files(&mut cluster, id));
     cluster.start_all().await?;
     Ok(cluster)
