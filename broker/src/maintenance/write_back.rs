@@ -21,7 +21,7 @@ const SWEEPS_PER_TURN: u64 = 30;
 const MOST_UNSAVED_BYTES: u64 = 64 << 20;
 /// How often a log that has reached that is looked at, until the next sweep.
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
-/// A sync is mostly waiting, and a file system commits several together.
+/// A small sync is mostly waiting, and a file system commits several together.
 const SYNCS_AT_ONCE: usize = 8;
 /// A smaller `flush.ms` counts as this.
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
@@ -71,8 +71,8 @@ pub(super) async fn save_forever(broker: Arc<Broker>) {
             }
             is_due
         });
-        let busy: Vec<_> = due.iter().filter(|it| has_much_unsaved(it)).cloned().collect();
-        for_each(due, "save a checkpoint", checkpoint).await;
+        let (busy, quiet): (Vec<_>, _) = due.into_iter().partition(|it| has_much_unsaved(it));
+        for_each(quiet, "save a checkpoint", checkpoint).await;
         keep_up_with(&busy, Instant::now() + SWEEP_INTERVAL).await;
     }
 }
@@ -80,9 +80,11 @@ pub(super) async fn save_forever(broker: Arc<Broker>) {
 /// A log that grows at full speed would otherwise gather a gigabyte between two sweeps.
 async fn keep_up_with(busy: &[Arc<Partition>], until: Instant) {
     while !busy.is_empty() && Instant::now() + BUSY_INTERVAL < until {
+        // One at a time: each fills the disk's queue, and an append may wait for its own log's sync.
+        for partition in busy.iter().filter(|it| has_much_unsaved(it)) {
+            attempt(partition.clone(), "save a checkpoint", checkpoint).await;
+        }
         sleep(BUSY_INTERVAL).await;
-        let due = busy.iter().filter(|it| has_much_unsaved(it)).cloned().collect();
-        for_each(due, "save a checkpoint", checkpoint).await;
     }
     sleep_until(until).await;
 }
@@ -154,8 +156,14 @@ async fn for_each(
     chore: &'static str,
     work: fn(&Arc<Partition>) -> io::Result<()>,
 ) {
-    let each = |partition: Arc<Partition>| async move {
-        let _ = blocking(move || Ok(complain(&partition, chore, work(&partition)))).await;
-    };
+    let each = |partition| attempt(partition, chore, work);
     stream::iter(partitions).for_each_concurrent(SYNCS_AT_ONCE, each).await;
+}
+
+async fn attempt(
+    partition: Arc<Partition>,
+    chore: &'static str,
+    work: fn(&Arc<Partition>) -> io::Result<()>,
+) {
+    let _ = blocking(move || Ok(complain(&partition, chore, work(&partition)))).await;
 }
