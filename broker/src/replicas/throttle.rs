@@ -2,15 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-/// A throttled transfer takes this much of a second's budget at once.
-const CHUNKS_PER_SECOND: u64 = 20;
+/// A transfer takes this much of a second's budget, and any credit. Writes may queue behind it.
+const CHUNK_SECONDS: f64 = 0.005;
+/// Credit makes up for late wake-ups and long round trips.
+const MOST_CREDIT_SECONDS: f64 = 0.05;
 
 /// Bytes may go while nothing is owed. A batch is never split, so a transfer may overdraw; later
 /// ones wait until time has paid that back, which keeps the average at the rate.
 #[derive(Debug)]
 pub struct Throttle {
     bytes_per_second: Option<u64>,
-    /// Negative when in credit, by at most one chunk: it makes up for late wake-ups.
+    /// Negative when in credit.
     owed_bytes: f64,
     settled_at: Instant,
 }
@@ -36,10 +38,11 @@ impl Throttle {
     /// `None` if there is no limit.
     pub fn allowance(&mut self, now: Instant) -> Option<Allowance> {
         self.settle(now);
-        let rate = self.bytes_per_second?;
+        let rate = self.bytes_per_second? as f64;
+        let credit = (-self.owed_bytes).max(0.0);
         Some(Allowance {
-            wait: Duration::from_secs_f64(self.owed_bytes.max(0.0) / rate as f64),
-            max_bytes: usize::try_from(rate / CHUNKS_PER_SECOND).unwrap_or(usize::MAX).max(1),
+            wait: Duration::from_secs_f64(self.owed_bytes.max(0.0) / rate),
+            max_bytes: ((rate * CHUNK_SECONDS + credit) as usize).max(1),
         })
     }
 
@@ -53,7 +56,7 @@ impl Throttle {
         self.settled_at = self.settled_at.max(now);
         self.owed_bytes = match self.bytes_per_second {
             Some(rate) => {
-                let most_credit = (rate / CHUNKS_PER_SECOND) as f64;
+                let most_credit = rate as f64 * MOST_CREDIT_SECONDS;
                 (self.owed_bytes - elapsed * rate as f64).max(-most_credit)
             }
             None => 0.0,
@@ -66,14 +69,14 @@ mod tests {
     use super::*;
 
     /// The average rate of a copy that always has more, in batches of one size.
-    fn rate_reached(limit: u64, batch_bytes: usize) -> f64 {
+    fn rate_reached(limit: u64, batch_bytes: usize, round_trip_ms: u64) -> f64 {
         let start = Instant::now();
         let mut throttle = Throttle::new(start);
         throttle.set_rate(Some(limit), start);
         let (mut now, mut sent) = (start, 0);
         while now < start + Duration::from_secs(600) {
             let allowance = throttle.allowance(now).unwrap();
-            now += allowance.wait + Duration::from_millis(2);
+            now += allowance.wait + Duration::from_millis(round_trip_ms);
             let bytes = (allowance.max_bytes / batch_bytes).max(1) * batch_bytes;
             throttle.charge(bytes, now);
             sent += bytes;
@@ -82,11 +85,14 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_runs_at_its_rate_whatever_the_batch_size() {
-        for (limit, batch_bytes) in
-            [(100_000_000, 16_384), (1_000_000, 1_000_000), (50_000, 700_000)]
-        {
-            let error = rate_reached(limit, batch_bytes) / limit as f64 - 1.0;
+    fn a_copy_runs_at_its_rate_whatever_the_batch_size_and_round_trip() {
+        for (limit, batch_bytes, round_trip_ms) in [
+            (100_000_000, 16_384, 2),
+            (100_000_000, 16_384, 25),
+            (1_000_000, 1_000_000, 2),
+            (50_000, 700_000, 2),
+        ] {
+            let error = rate_reached(limit, batch_bytes, round_trip_ms) / limit as f64 - 1.0;
             assert!(error.abs() < 0.03, "{limit} B/s in batches of {batch_bytes}: off by {error}");
         }
     }
