@@ -210,6 +210,7 @@ async fn while_logins_are_optional_only_those_who_log_in_are_checked() -> Result
     set_passwords(&cluster.client(), vec![credential("ann", PASSWORD)]).await?;
     cluster.broker_mut(0).login_mode = Some("optional");
     cluster.restart(0).await?;
+    cluster.client().wait_until_in_sync("orders").await?;
 
     cluster.stranger().produce("orders", 0, &[vec![0; 600_000]]).await?;
     assert!(cluster.broker(0).log().contains("a client has not logged in"));
