@@ -41,7 +41,9 @@ def consume(bootstrap: str, topic: str, group: str) -> None:
         auto_commit_interval_ms=200,
     )
     while not stopped.is_set():
-        for records in consumer.poll(timeout_ms=100).values():
+        # If a poll ends in the middle of a rejoin, 3.0.12 never takes up the assignment.
+        timeout_ms = 100 if consumer.assignment() else 30_000
+        for records in consumer.poll(timeout_ms=timeout_ms).values():
             for record in records:
                 show(record.value, record)
     consumer.close()
