@@ -4,8 +4,11 @@
 //! `anyhow::Result<()>`; `tests/brokers/lifecycle.rs` shows the shape.
 
 mod authority;
+mod cgroup;
+mod cleanup;
 pub mod client;
 mod cluster;
+mod disk;
 mod feed;
 mod history;
 mod java;
@@ -14,6 +17,7 @@ pub mod metrics;
 mod paths;
 mod port;
 mod process;
+mod skip;
 mod stock;
 mod transactions;
 mod wait;
@@ -22,14 +26,17 @@ mod writer;
 pub use rustix::process::Signal;
 
 pub use crate::authority::{Authority, Certified};
+pub use crate::cgroup::Cgroup;
 pub use crate::client::{Client, Partition, kafka_error, values};
 pub use crate::cluster::{ADMIN_PASSWORD, Broker, BrokerId, Cluster, ClusterBuilder, Flavor};
+pub use crate::disk::{Disk, Snapshot};
 pub use crate::history::{Entry, History};
 pub use crate::java::{kafka_tool, kafka_tool_command};
 pub use crate::kube::Kube;
 pub use crate::paths::{binary, repo_path, tool};
 pub use crate::port::Port;
 pub use crate::process::{Output, Process, run};
+pub use crate::skip::skip;
 pub use crate::stock::{StockClient, read_topic, word_count};
 pub use crate::transactions::{Outcome, TransactionHistory, Transactor};
 pub use crate::wait::{PATIENCE, eventually, eventually_within};

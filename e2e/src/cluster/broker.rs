@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{ADMIN_PASSWORD, BrokerId, ClusterBuilder};
+use crate::disk::Disk;
 use crate::paths::binary;
 use crate::port::Port;
 use crate::process::{Process, read_text, run_under};
@@ -35,6 +36,8 @@ pub struct Broker {
     /// Where its data is.
     pub data_dir: PathBuf,
     pub(super) id: BrokerId,
+    /// Dropped before `process`, which can't end while its disk is frozen.
+    pub(super) disk: Option<Disk>,
     pub(super) process: Option<Process>,
     pub(super) paused: bool,
     pub(super) log_file: PathBuf,
@@ -55,6 +58,7 @@ impl Broker {
             login_mode: spec.logins.then_some("require"),
             data_dir: root.join(format!("broker-{id}")),
             id,
+            disk: None,
             process: None,
             paused: false,
             log_file: root.join(format!("broker-{id}.log")),
@@ -150,6 +154,9 @@ impl Broker {
     /// `command` with this broker's flags, under its wrapper.
     pub(super) fn complete(&self, mut command: Command) -> Command {
         command.args(&self.flags);
+        if let Some(disk) = &self.disk {
+            command = run_under(disk.enter(), &command);
+        }
         let Some((program, args)) = self.wrapper.split_first() else { return command };
         let mut wrapper = Command::new(program);
         wrapper.args(args);

@@ -38,6 +38,7 @@ pub struct ClusterBuilder {
     pub(super) tls: bool,
     pub(super) logins: bool,
     pub(super) full_speed: bool,
+    pub(super) disk_mebibytes: Option<u64>,
 }
 
 impl ClusterBuilder {
@@ -54,6 +55,7 @@ impl ClusterBuilder {
             tls: false,
             logins: false,
             full_speed: false,
+            disk_mebibytes: None,
         }
     }
 
@@ -91,6 +93,12 @@ impl ClusterBuilder {
     pub fn logins(mut self) -> Self {
         self.logins = true;
         self.secret.get_or_insert_with(|| "the-clusters-own-words".into());
+        self
+    }
+
+    /// Gives each broker a [`crate::Disk`] of its own. Ask [`crate::Disk::available`] first.
+    pub fn disks(mut self, mebibytes: u64) -> Self {
+        self.disk_mebibytes = Some(mebibytes);
         self
     }
 

@@ -3,6 +3,7 @@
 mod apache;
 mod broker;
 mod builder;
+mod disks;
 mod logins;
 mod tls;
 
@@ -63,7 +64,8 @@ impl Cluster {
         let mut cluster = Self { brokers: BTreeMap::new(), apache, authority, spec, root };
         fs::write(cluster.ca_file(), cluster.authority.pem())?;
         for _ in 0..cluster.spec.brokers {
-            cluster.prepare_broker()?;
+            let id = cluster.prepare_broker()?;
+            cluster.attach_disk(id).await?;
         }
         Ok(cluster)
     }
@@ -221,6 +223,7 @@ impl Cluster {
     /// Starts a new broker with the next id, and waits until it has joined.
     pub async fn add_broker(&mut self) -> Result<BrokerId> {
         let id = self.prepare_broker()?;
+        self.attach_disk(id).await?;
         self.start(id).await?;
         Ok(id)
     }

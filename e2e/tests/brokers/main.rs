@@ -1,6 +1,7 @@
 //! Broker processes, driven through the raw protocol.
 
 mod admin;
+mod bad_disks;
 mod differential;
 mod disk_faults;
 mod external;
@@ -11,6 +12,7 @@ mod lifecycle;
 mod limits;
 mod member;
 mod monitoring;
+mod power_cuts;
 mod protocol;
 mod quorum;
 mod replication;
