@@ -5,14 +5,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use evenkeel_metadata::{BrokerEpoch, BrokerId};
+use evenkeel_metadata::{
+    BrokerEpoch, BrokerId, FormatLevel, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::settings::Settings;
 
-const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "evenkeel.json";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_FILE: &str = ".clean-shutdown";
@@ -21,7 +22,8 @@ const METADATA_FOLDER: &str = ".metadata";
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Identity {
-    format_version: u32,
+    /// The format level that this broker has seen its cluster reach.
+    format_version: FormatLevel,
     node_id: BrokerId,
     disk_id: Uuid,
     /// Absent until the broker founds or joins a cluster.
@@ -63,7 +65,7 @@ impl DataDir {
         }
         let lock = lock(path)?;
         let fresh = Identity {
-            format_version: FORMAT_VERSION,
+            format_version: OLDEST_FORMAT_LEVEL,
             node_id,
             disk_id: Uuid::new_v4(),
             cluster_id: None,
@@ -121,6 +123,19 @@ impl DataDir {
         self.identity.lock().cluster_id.clone()
     }
 
+    pub(crate) fn format_level(&self) -> FormatLevel {
+        self.identity.lock().format_version
+    }
+
+    /// From now on, a release that does not support `level` refuses the directory.
+    pub(crate) fn raise_format_level(&self, level: FormatLevel) -> io::Result<()> {
+        // Written outside the lock, which Raft's thread takes for every connection.
+        let raised = Identity { format_version: level, ..self.identity.lock().clone() };
+        raised.write(&self.path)?;
+        self.identity.lock().format_version = level;
+        Ok(())
+    }
+
     /// Binds a blank directory to a cluster, for good.
     pub(crate) fn join_cluster(&self, cluster_id: &str) -> anyhow::Result<()> {
         let mut identity = self.identity.lock();
@@ -169,9 +184,9 @@ fn read_identity(directory: &Path) -> anyhow::Result<Option<Identity>> {
     let damaged = || format!("{IDENTITY_FILE} is damaged");
     let AnyFormat { format_version } = serde_json::from_slice(&text).with_context(damaged)?;
     ensure!(
-        format_version <= FORMAT_VERSION,
-        "it has format version {format_version}, and this broker reads up to {FORMAT_VERSION}; run \
-         the newer release that wrote it"
+        format_version <= NEWEST_FORMAT_LEVEL.into(),
+        "it has format version {format_version}, and this broker reads up to \
+         {NEWEST_FORMAT_LEVEL}; run the newer release that wrote it"
     );
     serde_json::from_slice(&text).map(Some).with_context(damaged)
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{BrokerEpoch, BrokerId, DiskId};
+use crate::{BrokerEpoch, BrokerId, DiskId, FormatLevel};
 
 /// Where a listener is reached.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,8 +35,8 @@ pub struct Registration {
     pub external_address: Option<Address>,
     /// None for a broker that has no internal listener, and so is alone.
     pub internal_address: Option<Address>,
-    /// The newest format that it can read.
-    pub format_version: u16,
+    /// The newest level that it supports.
+    pub format_level: FormatLevel,
     /// The epoch in which it last shut down with everything flushed.
     pub clean_since: Option<BrokerEpoch>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::access::AccessRecord;
-use crate::{BrokerId, BrokerInfo, Partition, PartitionId, TopicId};
+use crate::{BrokerId, BrokerInfo, FormatLevel, Partition, PartitionId, TopicId};
 
 /// One change to the state. Variants are stored by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,29 @@ pub enum Record {
     NextProducerId(i64),
     /// A user, an ACL or a quota changes.
     Access(Box<AccessRecord>),
+    /// The format level rises.
+    FormatLevel(FormatLevel),
+    /// The `broker.node` that a broker was started with.
+    StaticNode { broker: BrokerId, node: Option<String> },
+}
+
+impl Record {
+    /// The first format level that has this record.
+    pub fn since(&self) -> FormatLevel {
+        match self {
+            Self::Founded { .. }
+            | Self::Broker(_)
+            | Self::BrokerRemoved(_)
+            | Self::Topic { .. }
+            | Self::TopicRemoved(_)
+            | Self::Partition(..)
+            | Self::Config { .. }
+            | Self::NextProducerId(_)
+            | Self::Access(_) => 1,
+            Self::FormatLevel(level) => *level,
+            _ => 2,
+        }
+    }
 }
 
 /// What a dynamic config is set on.

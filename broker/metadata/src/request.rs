@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Acl, AclFilter, CredentialChange, DecoyKey, QuotaChange};
-use crate::{ApiError, BrokerEpoch, BrokerId, PartitionId, Registration, TopicId};
+use crate::{ApiError, BrokerEpoch, BrokerId, FormatLevel, PartitionId, Registration, TopicId};
 
 /// What a broker asks of the controller. Any request may get [`Reply::Refused`]. Otherwise the
 /// answer is the one named here, or [`Reply::Done`].
@@ -58,6 +58,12 @@ pub enum Request {
     DeleteAcls(Vec<AclFilter>),
     /// Answered by [`Reply::Each`].
     AlterQuotas { changes: Vec<QuotaChange>, validate_only: bool },
+    /// Raises the format level. Only a cluster whose brokers all support that is asked.
+    Finalize { level: FormatLevel, validate_only: bool },
+    /// Level 2. Tells the `broker.node` that a broker was started with.
+    SetStaticNode { broker: BrokerId, broker_epoch: BrokerEpoch, node: Option<String> },
+    /// Level 2. Each of these partitions has lost committed records, from this offset on.
+    RecordsLost { broker: BrokerId, broker_epoch: BrokerEpoch, losses: Vec<(PartitionId, i64)> },
 }
 
 impl Request {
@@ -77,6 +83,9 @@ impl Request {
             | Self::AlterConfigs { .. }
             | Self::CreateAcls(_)
             | Self::AlterQuotas { .. }
+            | Self::Finalize { .. }
+            | Self::SetStaticNode { .. }
+            | Self::RecordsLost { .. }
             | Self::ElectLeaders { .. } => true,
             Self::AlterCredentials { changes, .. } => {
                 changes.iter().all(|it| it.credential.is_some())

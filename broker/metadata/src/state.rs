@@ -10,18 +10,25 @@ use crate::access::Access;
 use crate::config::Overrides;
 use crate::error::refuse;
 use crate::{
-    ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, Partition,
-    PartitionId, Record, Topic, TopicId, Wait,
+    ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, FormatLevel,
+    OLDEST_FORMAT_LEVEL, Partition, PartitionId, Record, Topic, TopicId, Wait,
 };
 
 /// Brokers, topics, placement and configs. A clone shares its memory with the original.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterState {
+    format_level: FormatLevel,
     stored: Stored,
     index: Index,
 }
 
-/// What a snapshot holds.
+impl Default for ClusterState {
+    fn default() -> Self {
+        Self::from_stored(OLDEST_FORMAT_LEVEL, Stored::default(), Level2::default())
+    }
+}
+
+/// What a snapshot holds. Its layout is that of format level 1, and must stay so.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stored {
     version: u64,
@@ -34,6 +41,14 @@ pub(crate) struct Stored {
     broker_overrides: OrdMap<BrokerId, Arc<Overrides>>,
     next_producer_id: i64,
     access: Arc<Access>,
+    #[serde(skip)]
+    pub level_2: Level2,
+}
+
+/// What follows [`Stored`] in a snapshot from format level 2 on. Until then it is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Level2 {
+    static_nodes: OrdMap<BrokerId, Arc<str>>,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -62,6 +77,11 @@ impl ClusterState {
     /// How many entries have been applied.
     pub fn version(&self) -> u64 {
         self.stored.version
+    }
+
+    /// The finalized format level. Nothing newer may be stored or sent.
+    pub fn format_level(&self) -> FormatLevel {
+        self.format_level
     }
 
     /// The cluster's id, once it is founded.
@@ -104,6 +124,18 @@ impl ClusterState {
     /// Whether a broker is registered, and neither fenced nor stopping.
     pub fn is_active(&self, id: BrokerId) -> bool {
         self.broker(id).is_some_and(BrokerInfo::is_active)
+    }
+
+    /// The `broker.node` that a broker was started with, once it has told the controller.
+    pub fn static_node(&self, id: BrokerId) -> Option<&str> {
+        self.stored.level_2.static_nodes.get(&id).map(Arc::as_ref)
+    }
+
+    /// A broker's `broker.node`. None means that it shares its node with no other broker.
+    pub fn node_of(&self, id: BrokerId) -> Option<&str> {
+        let dynamic = self.overrides(ConfigOwner::Broker(id)).get("broker.node");
+        let node = dynamic.map(String::as_str).or_else(|| self.static_node(id));
+        node.map(str::trim).filter(|node| !node.is_empty())
     }
 
     /// The topic with this id.
@@ -227,6 +259,7 @@ impl ClusterState {
     fn note(&self, record: &Record, changes: &mut Changes) {
         match record {
             Record::Founded { .. } | Record::NextProducerId(_) | Record::Access(_) => {}
+            Record::FormatLevel(_) | Record::StaticNode { .. } => {}
             Record::Broker(broker) => changes.brokers.extend([broker.id()]),
             Record::BrokerRemoved(id) => {
                 changes.brokers.insert(*id);
@@ -247,8 +280,15 @@ impl ClusterState {
 
     /// Applies one record, and leaves the version alone.
     pub(crate) fn replay(&mut self, record: &Record) {
-        let Self { stored, index } = self;
+        let Self { format_level, stored, index } = self;
         match record {
+            Record::FormatLevel(level) => *format_level = *level,
+            Record::StaticNode { broker, node } => {
+                match node {
+                    Some(node) => stored.level_2.static_nodes.insert(*broker, node.as_str().into()),
+                    None => stored.level_2.static_nodes.remove(broker),
+                };
+            }
             Record::Founded { cluster_id, founders } => {
                 stored.cluster_id = Some(cluster_id.as_str().into());
                 stored.awaited_founders = founders.iter().copied().collect();
@@ -264,6 +304,7 @@ impl ClusterState {
                 stored.awaited_founders.remove(id);
                 stored.brokers.remove(id);
                 stored.broker_overrides.remove(id);
+                stored.level_2.static_nodes.remove(id);
             }
             Record::Topic { id, name } => {
                 let (id, name) = (*id, Arc::<str>::from(name.as_str()));
@@ -318,13 +359,13 @@ impl ClusterState {
         &self.stored
     }
 
-    pub(crate) fn from_stored(stored: Stored) -> Self {
+    pub(crate) fn from_stored(format_level: FormatLevel, stored: Stored, level_2: Level2) -> Self {
         let mut index = Index::default();
         for topic in stored.topics.values() {
             index.names.insert(topic.name.clone(), topic.id);
             topic.partitions().for_each(|(id, new)| index.replace(id, None, Some(new)));
         }
-        Self { stored, index }
+        Self { format_level, stored: Stored { level_2, ..stored }, index }
     }
 }
 

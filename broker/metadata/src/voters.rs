@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use evenkeel_placement::Location;
+
 use crate::{BrokerId, DiskId};
 
 /// A voter that has been down this long gives its seat to a live broker, if one has none.
@@ -24,16 +26,24 @@ pub struct Voter {
 pub struct VoterCandidate {
     pub voter: Voter,
     pub rack: Option<String>,
+    pub node: Option<String>,
     pub cordoned: bool,
     /// None while it is up.
     pub down_for: Option<Duration>,
 }
 
-/// The voters that a cluster should have: one, three or five, over as many racks as possible.
+impl VoterCandidate {
+    fn location(&self) -> Location<'_> {
+        Location { rack: self.rack.as_deref(), node: self.node.as_deref() }
+    }
+}
+
+/// The voters that a cluster should have: one, three or five, over as many racks and nodes as
+/// possible. Two share a node rather than give one of three racks a majority.
 ///
 /// Present voters stay unless they are wiped, unregistered, cordoned or long dead, or a swap
-/// gains a rack. A broker that is down gets no new seat. If no sound set exists yet, or the live
-/// members would be no majority of it, the present voters stay. `leader` is the last to go.
+/// gains a rack or a node. A broker that is down gets no new seat. If no sound set exists yet, or
+/// the live members would be no majority of it, the present voters stay. `leader` is the last to go.
 pub fn choose_voters(
     present: &BTreeSet<Voter>,
     candidates: &[VoterCandidate],
@@ -55,13 +65,15 @@ pub fn choose_voters(
         // A broker that is down will take the empty seat. Until then two votes beat one.
         return present.clone();
     }
+    let racks = pool.iter().map(|c| &c.rack).collect::<BTreeSet<_>>().len();
     let mut chosen = Vec::<&VoterCandidate>::new();
     while chosen.len() < seats {
         let best = pool.iter().enumerate().min_by_key(|(_, c)| {
             let long_dead = c.down_for.is_some_and(|down| down >= REPLACE_AFTER);
-            let neighbours = chosen.iter().filter(|other| other.rack == c.rack).count();
+            let (on_node, in_rack) = c.location().shared_with(chosen.iter().map(|c| c.location()));
+            let rack_gets_majority = racks >= 3 && 2 * (in_rack + 1) > seats;
             let keep = (seated(c), c.down_for.is_none(), c.voter.broker == leader);
-            (long_dead, neighbours, Reverse(keep), c.voter.broker)
+            (long_dead, rack_gets_majority, on_node, in_rack, Reverse(keep), c.voter.broker)
         });
         let Some((position, _)) = best else { break };
         chosen.push(pool.swap_remove(position));
@@ -88,6 +100,7 @@ mod tests {
         let broker = |(id, rack): (_, char)| VoterCandidate {
             voter: voter(id),
             rack: Some(rack.into()),
+            node: None,
             cordoned: false,
             down_for: None,
         };
@@ -112,6 +125,19 @@ mod tests {
         assert_eq!(choose(&[3, 1, 2], &brokers("aaaa")), [1, 2, 3]);
     }
 
+    fn on_nodes(racks: &str, nodes: &str) -> Vec<VoterCandidate> {
+        let place =
+            |(broker, node): (_, char)| VoterCandidate { node: Some(node.into()), ..broker };
+        brokers(racks).into_iter().zip(nodes.chars()).map(place).collect()
+    }
+
+    #[test]
+    fn voters_leave_a_shared_node_unless_one_rack_would_then_hold_a_majority() {
+        assert_eq!(choose(&[1, 0, 2], &on_nodes("aaaa", "xxyz")), [1, 2, 3]);
+        assert_eq!(choose(&[0, 1, 2], &on_nodes("aabb", "xxyz")), [0, 2, 3]);
+        assert_eq!(choose(&[0, 2, 3, 4, 5], &on_nodes("aabbbc", "vvwxyz")), [0, 1, 2, 3, 5]);
+    }
+
     #[test]
     fn a_voter_is_replaced_when_it_is_long_dead_but_not_for_a_restart() {
         let mut brokers = brokers("abca");
@@ -134,15 +160,40 @@ mod tests {
 
     proptest! {
         #[test]
+        fn the_quorum_survives_any_node_or_rack_whenever_some_choice_of_voters_would(
+            places in prop::collection::vec(("[a-c]", "[x-z]", any::<bool>()), 3..9),
+        ) {
+            let racks: String = places.iter().map(|place| place.0.as_str()).collect();
+            let nodes: String = places.iter().map(|place| place.1.as_str()).collect();
+            let seated = (0..).zip(&places).filter(|(id, place)| *id == 0 || place.2);
+            let chosen = choose(&Vec::from_iter(seated.map(|it| it.0)), &on_nodes(&racks, &nodes));
+            let survives = |voters: &[BrokerId], by_node: bool| {
+                let domain = |&id: &BrokerId| {
+                    let (rack, node, _) = &places[id as usize];
+                    (rack, by_node.then_some(node))
+                };
+                let sharing = |one| voters.iter().filter(|it| domain(it) == domain(one)).count();
+                voters.iter().all(|one| 2 * sharing(one) < voters.len())
+            };
+            let all = 0..places.len() as BrokerId;
+            for set in (0..1_u32 << all.end).filter(|set| set.count_ones() as usize == chosen.len()) {
+                let other = Vec::from_iter(all.clone().filter(|id| set >> id & 1 == 1));
+                for by_node in [false, true] {
+                    prop_assert!(survives(&chosen, by_node) || !survives(&other, by_node), "{other:?}");
+                }
+            }
+        }
+
+        #[test]
         fn a_change_leaves_a_live_majority_and_choosing_again_changes_nothing(
-            facts in prop::collection::vec((0..3_u8, 0..5_u8, 0..5_u64, any::<bool>()), 1..9),
+            facts in prop::collection::vec((0..6_u8, 0..5_u8, 0..5_u64, any::<bool>()), 1..9),
         ) {
             let mut present = BTreeSet::from([voter(0)]);
             let mut brokers = Vec::new();
-            for (id, (rack, cordon, health, seated)) in (0..).zip(facts) {
+            for (id, (place, cordon, health, seated)) in (0..).zip(facts) {
                 let down_for = (id > 0 && health < 2).then(|| REPLACE_AFTER * health as u32);
-                let rack = Some(rack.to_string());
-                brokers.push(VoterCandidate { voter: voter(id), rack, cordoned: cordon == 0, down_for });
+                let (rack, node) = (Some((place / 2).to_string()), Some(place.to_string()));
+                brokers.push(VoterCandidate { voter: voter(id), rack, node, cordoned: cordon == 0, down_for });
                 present.extend(seated.then(|| voter(id)));
             }
             let chosen = choose_voters(&present, &brokers, 0);

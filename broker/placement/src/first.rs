@@ -10,10 +10,34 @@ pub struct Candidate {
     pub id: BrokerId,
     /// Brokers without a rack count as one rack.
     pub rack: Option<String>,
+    /// The machine within its rack. Without one, it shares a node with no other broker.
+    pub node: Option<String>,
     /// Partitions whose first replica it is.
     pub preferred: usize,
     /// Replicas that it holds.
     pub replicas: usize,
+}
+
+impl Candidate {
+    fn location(&self) -> Location<'_> {
+        Location { rack: self.rack.as_deref(), node: self.node.as_deref() }
+    }
+}
+
+/// A broker's failure domains: its rack, and its node within that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Location<'a> {
+    pub rack: Option<&'a str>,
+    pub node: Option<&'a str>,
+}
+
+impl Location<'_> {
+    /// How many of `others` share its node, and how many its rack. Less is safer.
+    pub fn shared_with<'a>(self, others: impl Iterator<Item = Location<'a>>) -> (usize, usize) {
+        others.filter(|other| other.rack == self.rack).fold((0, 0), |(on_node, in_rack), other| {
+            (on_node + usize::from(self.node.is_some() && other.node == self.node), in_rack + 1)
+        })
+    }
 }
 
 /// The replication factor is zero, or above the number of candidates.
@@ -27,7 +51,7 @@ pub struct NotEnoughBrokers {
 /// Places new partitions, and adds them to the candidates' counts.
 ///
 /// First replicas go round the brokers, from the one that is preferred least. Each partition
-/// spans as many racks as it can. The order of `candidates` does not matter.
+/// spans as many racks and nodes as it can. The order of `candidates` does not matter.
 pub fn place(
     candidates: &mut [Candidate],
     partitions: usize,
@@ -48,27 +72,27 @@ pub fn place(
 }
 
 /// Adds replicas to a partition until it has `replication_factor` or the candidates run out,
-/// and adds them to the candidates' counts. New racks come first, then the emptiest brokers.
+/// and adds them to the candidates' counts. New racks and nodes come first, then the emptiest
+/// brokers.
 ///
-/// `rack_of` gives the racks of the present replicas, which need not be candidates.
-pub fn extend(
+/// `location_of` tells where any replica is. The present ones need not be candidates.
+pub fn extend<'a>(
     candidates: &mut [Candidate],
     replicas: &mut Vec<BrokerId>,
     replication_factor: usize,
-    rack_of: impl Fn(BrokerId) -> Option<String>,
+    location_of: impl Fn(BrokerId) -> Location<'a>,
 ) {
-    let mut racks: Vec<_> = replicas.iter().map(|&id| rack_of(id)).collect();
     while replicas.len() < replication_factor {
         let free = candidates.iter_mut().filter(|candidate| !replicas.contains(&candidate.id));
         let Some(best) = free.min_by_key(|candidate| {
-            let neighbours = racks.iter().filter(|&rack| *rack == candidate.rack).count();
-            (neighbours, candidate.replicas, candidate.id)
+            let shared =
+                candidate.location().shared_with(replicas.iter().map(|&id| location_of(id)));
+            (shared, candidate.replicas, candidate.id)
         }) else {
             return;
         };
         best.replicas += 1;
         replicas.push(best.id);
-        racks.push(best.rack.clone());
     }
 }
 
@@ -76,13 +100,16 @@ pub fn extend(
 struct Ring {
     seats: Vec<Seat>,
     racks: usize,
-    /// With racks of one size, every seat sees the same circle, so going round it is even.
+    /// With racks of one size and no shared node, every seat sees the same circle, so going round
+    /// it is even.
     regular: bool,
 }
 
 struct Seat {
     candidate: usize,
     rack: usize,
+    /// The first candidate on the same node.
+    node: usize,
 }
 
 impl Ring {
@@ -98,10 +125,16 @@ impl Ring {
         let mut seats = Vec::with_capacity(candidates.len());
         for turn in 0..largest {
             for (rack, members) in racks.iter().enumerate() {
-                seats.extend(members.get(turn).map(|&candidate| Seat { candidate, rack }));
+                let Some(&candidate) = members.get(turn) else { continue };
+                let name = &candidates[candidate].node;
+                let first =
+                    members.iter().find(|&&it| name.is_some() && candidates[it].node == *name);
+                seats.push(Seat { candidate, rack, node: *first.unwrap_or(&candidate) });
             }
         }
-        Self { regular: seats.len() == largest * racks.len(), racks: racks.len(), seats }
+        let regular = seats.len() == largest * racks.len()
+            && seats.iter().all(|seat| seat.node == seat.candidate);
+        Self { regular, racks: racks.len(), seats }
     }
 
     fn partition(
@@ -118,16 +151,19 @@ impl Ring {
         let mut replicas = vec![first.id];
         let mut in_rack = vec![0_usize; self.racks];
         in_rack[self.seats[leader].rack] = 1;
+        let mut nodes = vec![self.seats[leader].node];
         while replicas.len() < replication_factor {
             let seat = (0..size - 1)
                 .map(|step| &self.seats[(leader + 1 + (lap + step) % (size - 1)) % size])
                 .filter(|seat| !replicas.contains(&candidates[seat.candidate].id))
                 .min_by_key(|seat| {
                     let load = if self.regular { 0 } else { candidates[seat.candidate].replicas };
-                    (in_rack[seat.rack], load)
+                    let on_node = nodes.iter().filter(|&&node| node == seat.node).count();
+                    (on_node, in_rack[seat.rack], load)
                 });
             let Some(seat) = seat else { break };
             in_rack[seat.rack] += 1;
+            nodes.push(seat.node);
             candidates[seat.candidate].replicas += 1;
             replicas.push(candidates[seat.candidate].id);
         }
@@ -184,6 +220,15 @@ mod tests {
     }
 
     #[test]
+    fn brokers_on_one_node_share_its_replicas() {
+        let mut brokers = brokers(&[0; 4]);
+        (brokers[1].node, brokers[3].node) = (Some("shared".into()), Some("shared".into()));
+        place(&mut brokers, 40, 3).unwrap();
+        let held: Vec<_> = brokers.iter().map(|broker| broker.replicas).collect();
+        assert_eq!(held, [40, 20, 40, 20]);
+    }
+
+    #[test]
     fn more_replicas_than_brokers_are_refused() {
         let refusal = NotEnoughBrokers { replication_factor: 3, brokers: 2 };
         assert_eq!(place(&mut brokers(&[0, 0]), 1, 3), Err(refusal));
@@ -194,7 +239,7 @@ mod tests {
         let mut brokers = brokers(&[0, 0, 1]);
         brokers[2].replicas = 100;
         let mut replicas = vec![0];
-        extend(&mut brokers, &mut replicas, 2, |_| Some("r0".into()));
+        extend(&mut brokers, &mut replicas, 2, |_| Location { rack: Some("r0"), node: None });
         assert_eq!(replicas, [0, 2]);
     }
 
@@ -217,6 +262,32 @@ mod tests {
                 prop_assert_eq!(spanned.len(), factor.min(rack_count));
             }
             prop_assert!(spread(brokers.iter().map(|broker| broker.preferred)) <= 1);
+        }
+
+        #[test]
+        fn placed_and_extended_partitions_span_as_many_nodes_and_racks_as_they_can(
+            places in prop::collection::vec((0_usize..3, prop::option::of(0..3)), 1..12),
+            partitions in 1_usize..20,
+            factor in 1_usize..6,
+        ) {
+            let factor = factor.min(places.len());
+            let mut brokers = brokers(&Vec::from_iter(places.iter().map(|place| place.0)));
+            for (broker, (_, node)) in brokers.iter_mut().zip(&places) {
+                broker.node = node.map(|node| format!("n{node}"));
+            }
+            let spans = |ids: &[BrokerId]| {
+                let place = |&id: &BrokerId| (places[id as usize].0, places[id as usize].1.ok_or(id));
+                let racks: BTreeSet<_> = ids.iter().map(|id| place(id).0).collect();
+                (racks.len(), ids.iter().map(place).collect::<BTreeSet<_>>().len())
+            };
+            let (racks, nodes) = spans(&Vec::from_iter(brokers.iter().map(|broker| broker.id)));
+            let fixed = brokers.clone();
+            for replicas in place(&mut brokers, partitions, factor).unwrap() {
+                let mut extended = vec![replicas[0]];
+                extend(&mut brokers, &mut extended, factor, |id| fixed[id as usize].location());
+                prop_assert_eq!(spans(&replicas), (factor.min(racks), factor.min(nodes)));
+                prop_assert_eq!(spans(&extended), spans(&replicas));
+            }
         }
 
         #[test]

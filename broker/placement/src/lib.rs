@@ -6,7 +6,7 @@
 mod first;
 mod imbalance;
 
-pub use first::{Candidate, NotEnoughBrokers, extend, place};
+pub use first::{Candidate, Location, NotEnoughBrokers, extend, place};
 pub use imbalance::{Imbalance, imbalance};
 
 /// A broker's `node.id`.

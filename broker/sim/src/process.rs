@@ -8,8 +8,8 @@ use std::path::Path;
 
 use evenkeel_log::{BatchBuilder, Compression, FlushJob, Log};
 use evenkeel_metadata::{
-    Address, BrokerEpoch, BrokerId, Changes, ClusterState, FORMAT_VERSION, LogAnswer, LogQuery,
-    PartitionId, Registration, Request, StaticConfig,
+    Address, BrokerEpoch, BrokerId, Changes, ClusterState, LogAnswer, LogQuery,
+    NEWEST_FORMAT_LEVEL, PartitionId, Registration, Request, StaticConfig,
 };
 use evenkeel_replication::{
     Acks, Follower, Instruction, Marks, Now, Position, Replica, Standing, Ticket, log_config,
@@ -77,7 +77,7 @@ impl Process {
             client_address: address.clone(),
             external_address: None,
             internal_address: Some(address),
-            format_version: FORMAT_VERSION,
+            format_level: NEWEST_FORMAT_LEVEL,
             clean_since: dir.clean_since.take(),
         };
         Self {

@@ -6,6 +6,7 @@
 
 mod discovery;
 mod driver;
+mod format;
 mod plane;
 mod protocol;
 mod seats;

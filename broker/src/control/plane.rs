@@ -140,6 +140,7 @@ impl Plane {
         tokio::select! {
             error = self.node.follow(|term, reign| self.note_election(term, reign)) => Err(error),
             never = self.node.watch_leader() => Ok(never),
+            never = self.follow_format_level() => Ok(never),
             refused = belonging => refused,
         }
     }

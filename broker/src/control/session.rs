@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::bail;
-use evenkeel_metadata::{BrokerEpoch, ClusterState, FORMAT_VERSION, Registration, Reply, Request};
+use evenkeel_metadata::{
+    BrokerEpoch, ClusterState, NEWEST_FORMAT_LEVEL, Registration, Reply, Request,
+};
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,7 +32,10 @@ impl Plane {
                 sleep(RETRY).await;
             };
             tracing::info!(epoch, cluster = self.dir.cluster_id(), "registered with the cluster");
-            self.send_heartbeats(epoch).await
+            tokio::select! {
+                refused = self.send_heartbeats(epoch) => refused,
+                never = self.tell_static_node(epoch) => Ok(never),
+            }
         };
         match self.leaving.run_until_cancelled(session).await {
             Some(refused) => refused,
@@ -55,7 +60,7 @@ impl Plane {
             client_address: self.settings.advertise.clone(),
             external_address: self.settings.external_advertise.clone(),
             internal_address: self.settings.internal_advertise.clone(),
-            format_version: FORMAT_VERSION,
+            format_level: NEWEST_FORMAT_LEVEL,
             clean_since: self.dir.clean_since(),
         };
         // The answer may be held back for a session, and a silent connection would be given up.
@@ -109,6 +114,21 @@ impl Plane {
             }
             // A new controller watches the connection that a heartbeat opens, so it gets one now.
             timeout(interval, reigns.changed()).await.ok();
+        }
+    }
+
+    /// A registration has no room for it, since its layout is that of format level 1.
+    async fn tell_static_node(&self, broker_epoch: BrokerEpoch) -> Infallible {
+        let (broker, node) = (self.me.node, self.settings.config.node());
+        loop {
+            let is_untold = |state: &ClusterState| {
+                state.format_level() >= 2 && state.static_node(broker) != node
+            };
+            self.until(|state| is_untold(state).then_some(())).await;
+            let request =
+                Request::SetStaticNode { broker, broker_epoch, node: node.map(Into::into) };
+            self.ask(request, HEARTBEAT_TIMEOUT).await;
+            sleep(RETRY).await;
         }
     }
 

@@ -25,7 +25,10 @@ pub async fn run(broker: Arc<Broker>) {
     chores.spawn(write_back::flush_forever(broker.clone()));
     chores.spawn(cleanup::expire_forever(broker.clone()));
     chores.spawn(cleanup::compact_forever(broker.clone()));
-    chores.spawn(scrub::scrub_forever(broker));
+    chores.spawn(scrub::scrub_forever(broker.clone()));
+    chores.spawn(async move {
+        broker.replicas.losses.tell_forever(&broker.control, broker.settings.node_id).await;
+    });
     chores.join_all().await;
 }
 

@@ -106,11 +106,10 @@ async fn mend_one(broker: &Broker, partition: &Arc<Partition>) -> io::Result<()>
     let (topic, index) = (&partition.topic, partition.id.index);
     if lost.is_empty() {
         tracing::info!(%topic, partition = index, "mended a damaged segment");
-    } else {
-        tracing::error!(
-            %topic, partition = index, offsets = ?lost,
-            "no replica has these damaged records, so consumers will skip them"
-        );
+    }
+    for offsets in lost {
+        let cause = "no replica has these damaged records, so consumers will skip them";
+        broker.replicas.losses.report(partition, offsets, cause);
     }
     Ok(())
 }
@@ -178,7 +177,8 @@ async fn ask(broker: &Broker, ask: Ask) -> io::Result<Answer> {
             donor.registration.internal_address.as_ref().map(ToString::to_string)
         });
     let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let dialled = peer::dial(&address, Channel::Repair, &broker.replicas.security).await;
+    let level = broker.control.state().format_level();
+    let dialled = peer::dial(&address, Channel::Repair, level, &broker.replicas.security).await;
     let mut stream = dialled.map_err(io::Error::other)?;
     peer::send(&mut stream, &ask).await?;
     peer::receive(&mut stream, i32::MAX as usize).await

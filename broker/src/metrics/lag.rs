@@ -120,7 +120,9 @@ async fn ask(
         return Some(ends_here(broker, partitions));
     }
     let address = cluster.broker(leader)?.registration.internal_address.as_ref()?.to_string();
-    let mut stream = peer::dial(&address, Channel::Ends, &broker.replicas.security).await.ok()?;
+    let level = cluster.format_level();
+    let mut stream =
+        peer::dial(&address, Channel::Ends, level, &broker.replicas.security).await.ok()?;
     peer::send(&mut stream, &partitions).await.ok()?;
     peer::receive(&mut stream, MAX_MESSAGE_BYTES).await.ok()
 }

@@ -142,7 +142,8 @@ impl Peers {
         wanted: Option<Member>,
     ) -> Result<(Stream, Hello), DialError> {
         let greeting = async {
-            let mut stream = peer::dial(address, channel, &self.security).await?;
+            let mut stream =
+                peer::dial(address, channel, self.dir.format_level(), &self.security).await?;
             peer::send(&mut stream, &(self.hello(), wanted)).await?;
             let hello = peer::receive(&mut stream, MAX_GREETING_BYTES).await?;
             Ok((stream, hello))

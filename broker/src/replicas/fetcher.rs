@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -111,9 +110,9 @@ impl Fetcher {
         };
         let hello =
             Hello { follower: replicas.me, broker_epoch: me.epoch, leader: self.lane.leader };
-        let address = address.to_string();
+        let (address, level) = (address.to_string(), cluster.format_level());
         drop(cluster);
-        let mut stream = peer::dial(&address, Channel::Replication, &replicas.security)
+        let mut stream = peer::dial(&address, Channel::Replication, level, &replicas.security)
             .await
             .map_err(io::Error::other)?;
         peer::send(&mut stream, &hello).await?;
@@ -200,15 +199,15 @@ impl Fetcher {
             }
             COUNTS.replicated_bytes.inc_by(records.len() as u64);
             if self.lane.in_sync || records.len() < BULK_BYTES {
-                self.accept(&part, records);
+                self.accept(&part, records, replicas);
             } else {
-                block_in_place(|| self.accept(&part, records));
+                block_in_place(|| self.accept(&part, records, replicas));
             }
         }
         Ok(())
     }
 
-    fn accept(self: &Arc<Self>, part: &Part, records: &[u8]) {
+    fn accept(self: &Arc<Self>, part: &Part, records: &[u8], replicas: &Replicas) {
         let id = part.id;
         let Some(Member { partition, failing, .. }) = self.members.lock().get(&id).cloned() else {
             return;
@@ -216,7 +215,7 @@ impl Fetcher {
         let accepted = partition.with(|replica| {
             let accepted = replica.accept(&part.answer, records, clock::now());
             if let Some(offsets) = replica.take_lost() {
-                report_loss(&partition, offsets);
+                replicas.losses.report(&partition, offsets, "its new leader lacks them");
             }
             accepted
         });
@@ -244,17 +243,6 @@ impl Fetcher {
         self.members.lock().get_mut(&id).map(change);
         self.inbox.add(id);
     }
-}
-
-fn report_loss(partition: &Partition, offsets: Range<i64>) {
-    let (count, first, last) = (offsets.end - offsets.start, offsets.start, offsets.end - 1);
-    COUNTS.lost_records.inc_by(count as u64);
-    tracing::warn!(
-        "lost {count} committed record(s) of {}-{}, at offsets {first} to {last}: \
-         its new leader lacks them",
-        partition.topic,
-        partition.id.index
-    );
 }
 
 /// Fails once `silence` ends, which each frame puts off. Cancel-safe.

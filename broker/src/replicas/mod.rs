@@ -5,6 +5,7 @@ mod feed;
 mod fetcher;
 mod inbox;
 mod keeper;
+mod losses;
 mod marks;
 mod messages;
 mod opening;
@@ -45,6 +46,7 @@ const APPLY_WAIT: Duration = Duration::from_secs(2);
 pub struct Replicas {
     me: BrokerId,
     pub security: PeerSecurity,
+    pub losses: losses::Losses,
     pub disk: Arc<dyn Disk>,
     partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
     /// The metadata that every replica has taken in. `None` until the logs are open.
@@ -65,6 +67,7 @@ impl Replicas {
                 OsDisk::new(max_open_files).waiting_by(|call| tokio::task::block_in_place(call)),
             ),
             security: settings.peer_security(),
+            losses: <_>::default(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),

@@ -1,13 +1,18 @@
 //! Brokers' private connections, which share the internal listener with Kafka's protocol.
 //!
-//! 1. The dialler sends a preamble in the clear: magic, format version and [`Channel`]. So the
-//!    acceptor can hand the bare socket to the runtime that serves the channel.
+//! 1. The dialler sends a preamble in the clear: magic, the handshake's version and [`Channel`].
+//!    So the acceptor can hand the bare socket to the runtime that serves the channel.
 //! 2. TLS, if configured.
-//! 3. Each side proves that it knows the cluster secret, the dialler first, so that a stranger
+//! 3. Each side sends a nonce and the versions of the messages that it speaks. The newest that
+//!    both do holds for the connection.
+//! 4. Each side proves that it knows the cluster secret, the dialler first, so that a stranger
 //!    who connects gets nothing to guess against. Under TLS a proof holds for that session only.
-//! 4. Size-prefixed postcard messages follow.
+//! 5. Size-prefixed postcard messages follow.
+
+mod previous_release;
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ring::hmac;
@@ -24,7 +29,10 @@ use crate::{Secret, Stream};
 
 /// Read as a Kafka frame's size this is over 1 GiB, and TLS starts with 0x16: one byte tells.
 const MAGIC: [u8; 4] = *b"EVKL";
-const FORMAT_VERSION: u8 = 1;
+/// This never rises again: what changes from now on is negotiated.
+const HANDSHAKE_VERSION: u8 = 2;
+/// The versions of the messages that this release offers. Each is numbered as its format level.
+const VERSIONS: RangeInclusive<u16> = 2..=2;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKE_BYTES: usize = 256;
 const DIALLER: &[u8] = b"evenkeel dialler";
@@ -33,6 +41,13 @@ const ACCEPTOR: &[u8] = b"evenkeel acceptor";
 type Nonce = [u8; 32];
 /// `None` from a broker that has no secret.
 type Proof = Option<Vec<u8>>;
+
+/// Each side's first message. A later release may add fields at its end.
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    nonce: Nonce,
+    versions: RangeInclusive<u16>,
+}
 
 /// What a private connection carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -98,6 +113,10 @@ pub enum PeerError {
     /// One side refused the other's certificate or terms.
     #[error("TLS failed: {0}")]
     Tls(io::Error),
+    #[error(
+        "the other broker speaks versions {0:?} and this one {VERSIONS:?}; upgrade one release at a time"
+    )]
+    NoCommonVersion(RangeInclusive<u16>),
     #[error("no handshake within {HANDSHAKE_TIMEOUT:?}")]
     TimedOut,
     #[error(transparent)]
@@ -107,7 +126,14 @@ pub enum PeerError {
 impl PeerError {
     /// Whether the two brokers' settings disagree, so that a person must act.
     pub fn is_mismatch(&self) -> bool {
-        matches!(self, Self::WrongSecret | Self::TlsRequired | Self::TlsUnavailable | Self::Tls(_))
+        matches!(
+            self,
+            Self::WrongSecret
+                | Self::TlsRequired
+                | Self::TlsUnavailable
+                | Self::Tls(_)
+                | Self::NoCommonVersion(_)
+        )
     }
 
     fn in_handshake(error: io::Error) -> Self {
@@ -142,9 +168,9 @@ pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
     if magic != MAGIC {
         return Err(invalid("neither Kafka's protocol nor a broker's preamble"));
     }
-    if version != FORMAT_VERSION {
+    if version != HANDSHAKE_VERSION && version != previous_release::HANDSHAKE_VERSION {
         return Err(invalid(format!(
-            "the other broker speaks format {version}, and this one {FORMAT_VERSION}"
+            "the other broker speaks format {version}, and this one {HANDSHAKE_VERSION}"
         )));
     }
     [
@@ -161,26 +187,32 @@ pub async fn classify(socket: &mut TcpStream) -> io::Result<Protocol> {
     .ok_or_else(|| invalid(format!("channel {channel} is unknown")))
 }
 
-/// Opens a private connection to `host:port`. Gives up after 10 s.
+/// Opens a private connection to `host:port`, in a cluster that is known to have reached
+/// `format_level`. Gives up after 10 s.
 pub async fn dial(
     address: &str,
     channel: Channel,
+    format_level: u16,
     security: &PeerSecurity,
 ) -> Result<Stream, PeerError> {
     in_time(async {
         let mut socket = connect(address).await?;
         socket.set_nodelay(true)?;
-        socket.write_all(&[&MAGIC[..], &[FORMAT_VERSION, channel as u8]].concat()).await?;
+        let as_before = previous_release::may_be_running(format_level);
+        let version =
+            if as_before { previous_release::HANDSHAKE_VERSION } else { HANDSHAKE_VERSION };
+        socket.write_all(&[&MAGIC[..], &[version, channel as u8]].concat()).await?;
         let mut stream = match &security.tls {
             Some(tls) if tls.stage != TlsStage::Accept => {
                 tls.client.connect(address, socket).await.map_err(PeerError::in_handshake)?
             }
             _ => Stream::Plain(socket),
         };
-        let ours: Nonce = random_bytes();
-        send(&mut stream, &ours).await?;
-        let theirs: Nonce = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
-        let challenge = Challenge::new(security, &stream, ours, theirs)?;
+        let openings = match as_before {
+            true => previous_release::open(&mut stream).await?,
+            false => open(&mut stream).await?,
+        };
+        let challenge = Challenge::new(security, &stream, &openings)?;
         send(&mut stream, &challenge.prove(DIALLER)).await?;
         let verdict: Option<Proof> = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
         match verdict {
@@ -204,16 +236,48 @@ pub async fn accept(socket: TcpStream, security: &PeerSecurity) -> Result<Stream
             }
             (_, false) => Stream::plain(socket)?,
         };
-        let theirs: Nonce = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
-        let ours: Nonce = random_bytes();
-        send(&mut stream, &ours).await?;
-        let challenge = Challenge::new(security, &stream, theirs, ours)?;
+        let theirs = receive_frame(&mut stream, MAX_HANDSHAKE_BYTES).await?;
+        let openings = match previous_release::sent(&theirs) {
+            true => previous_release::answer(&mut stream, theirs).await?,
+            false => answer(&mut stream, theirs).await?,
+        };
+        let challenge = Challenge::new(security, &stream, &openings)?;
         let proof: Proof = receive(&mut stream, MAX_HANDSHAKE_BYTES).await?;
         let verdict = challenge.verify(DIALLER, &proof).then(|| challenge.prove(ACCEPTOR));
         send(&mut stream, &verdict).await?;
         verdict.map(|_| stream).ok_or(PeerError::WrongSecret)
     })
     .await
+}
+
+/// The dialler's first message and the acceptor's, as they were sent.
+type Openings = [Vec<u8>; 2];
+
+async fn open(stream: &mut Stream) -> Result<Openings, PeerError> {
+    let ours = offer(stream).await?;
+    let theirs = receive_frame(stream, MAX_HANDSHAKE_BYTES).await?;
+    agree(&theirs).map(|()| [ours, theirs])
+}
+
+/// Makes its offer even if there is no common version, so that both sides can say why.
+async fn answer(stream: &mut Stream, theirs: Vec<u8>) -> Result<Openings, PeerError> {
+    let ours = offer(stream).await?;
+    agree(&theirs).map(|()| [theirs, ours])
+}
+
+async fn offer(stream: &mut Stream) -> io::Result<Vec<u8>> {
+    let offer = Offer { nonce: random_bytes(), versions: VERSIONS };
+    send(stream, &offer).await?;
+    postcard::to_stdvec(&offer).map_err(invalid)
+}
+
+fn agree(offer: &[u8]) -> Result<(), PeerError> {
+    let Offer { versions, .. } = decode(offer)?;
+    let newest = VERSIONS.end().min(versions.end());
+    match VERSIONS.contains(newest) && versions.contains(newest) {
+        true => Ok(()),
+        false => Err(PeerError::NoCommonVersion(versions)),
+    }
 }
 
 /// Writes one message and flushes. Not cancel-safe.
@@ -233,10 +297,17 @@ pub async fn receive<T: DeserializeOwned>(
     source: &mut (impl AsyncRead + Unpin),
     max_size: usize,
 ) -> io::Result<T> {
+    decode(&receive_frame(source, max_size).await?)
+}
+
+async fn receive_frame(
+    source: &mut (impl AsyncRead + Unpin),
+    max_size: usize,
+) -> io::Result<Vec<u8>> {
     let size = check_size(source.read_u32().await? as usize, max_size)?;
     let mut body = Vec::new();
     read_up_to(source, &mut body, size).await?;
-    decode(&body)
+    Ok(body)
 }
 
 /// One message as [`send`] writes it, size included.
@@ -281,7 +352,7 @@ async fn in_time(
         .unwrap_or(Err(PeerError::TimedOut))
 }
 
-/// What both sides sign: both nonces and, under TLS, a value unique to the session.
+/// What both sides sign: both first messages and, under TLS, a value unique to the session.
 struct Challenge {
     key: Option<hmac::Key>,
     text: Vec<u8>,
@@ -291,8 +362,7 @@ impl Challenge {
     fn new(
         security: &PeerSecurity,
         stream: &Stream,
-        dialler: Nonce,
-        acceptor: Nonce,
+        [dialler, acceptor]: &Openings,
     ) -> io::Result<Self> {
         const LABEL: &[u8] = b"EXPORTER-evenkeel-peer";
         let session = match stream {
@@ -309,7 +379,7 @@ impl Challenge {
         let key = |secret: &Secret| hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes());
         Ok(Self {
             key: security.secret.as_ref().map(key),
-            text: [dialler, acceptor, session.map_err(invalid)?].concat(),
+            text: [&dialler[..], acceptor, &session.map_err(invalid)?].concat(),
         })
     }
 

@@ -5,10 +5,12 @@ use std::sync::LazyLock;
 
 use super::{SETTINGS, ThrottledReplicas, ignored};
 use crate::error::refuse;
-use crate::{ApiError, ConfigOwner};
+use crate::lost_records::LostRecords;
+use crate::{ApiError, ClusterState, ConfigOwner, FormatLevel};
 
 /// A Kafka string holds no more.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+const MAX_NAME_BYTES: usize = 255;
 
 /// One setting, under all its names.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +26,8 @@ pub struct Setting {
     pub default: Option<&'static str>,
     /// How `broker_name` can be set.
     pub scope: Scope,
+    /// The format level from which it can be set while the cluster runs.
+    pub since: FormatLevel,
     pub doc: &'static str,
 }
 
@@ -57,12 +61,16 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
     /// `partition:broker` pairs separated by commas, or `*`.
     Replicas,
+    /// One line of text.
+    Name,
+    /// `topic-partition:offset` items separated by commas, and `+N` for those left out.
+    Offsets,
 }
 
 impl Kind {
     /// Whether values can be appended to it and subtracted from it.
     pub fn is_list(self) -> bool {
-        matches!(self, Self::ListOf(_) | Self::Replicas)
+        matches!(self, Self::ListOf(_) | Self::Replicas | Self::Offsets)
     }
 
     /// What it accepts, in words.
@@ -77,6 +85,8 @@ impl Kind {
             Self::OneOf(words) => format!("one of {}", words.join(", ")),
             Self::ListOf(words) => format!("a list of: {}", words.join(", ")),
             Self::Replicas => "a list of partition:broker pairs, or *".into(),
+            Self::Name => format!("one line of at most {MAX_NAME_BYTES} bytes"),
+            Self::Offsets => "a list of topic-partition:offset items".into(),
         }
     }
 
@@ -92,6 +102,8 @@ impl Kind {
             Self::OneOf(words) => words.contains(&text),
             Self::ListOf(words) => list_items(text).all(|item| words.contains(&item)),
             Self::Replicas => ThrottledReplicas::parse(text).is_some(),
+            Self::Name => text.len() <= MAX_NAME_BYTES && !text.contains(char::is_control),
+            Self::Offsets => LostRecords::parse(text).is_some(),
         };
         if accepted {
             return Ok(());
@@ -108,8 +120,10 @@ impl Kind {
                 text.parse::<i64>().ok().map(|number| number.to_string())
             }
             Self::Ratio => text.parse::<f64>().ok().map(|number| format!("{number:?}")),
-            Self::OneOf(_) => None,
-            Self::ListOf(_) | Self::Replicas => Some(Vec::from_iter(list_items(text)).join(",")),
+            Self::OneOf(_) | Self::Name => None,
+            Self::ListOf(_) | Self::Replicas | Self::Offsets => {
+                Some(Vec::from_iter(list_items(text)).join(","))
+            }
         };
         normal.unwrap_or_else(|| text.to_owned())
     }
@@ -138,6 +152,14 @@ impl Setting {
     /// The setting that a broker knows by this name or alias.
     pub fn on_broker(name: &str) -> Option<&'static Self> {
         ON_BROKERS.get(name).copied()
+    }
+
+    /// The setting that `owner` knows by this name.
+    pub(crate) fn of(owner: ConfigOwner, name: &str) -> Option<&'static Self> {
+        match owner {
+            ConfigOwner::Topic(_) => Self::on_topic(name),
+            _ => Self::on_broker(name),
+        }
     }
 
     /// Its names on a broker, strongest first, each with the size of its unit.
@@ -184,9 +206,17 @@ pub(super) fn nearest(name: &str, on_topic: bool) -> &'static str {
 
 /// Checks a config that is set while the cluster runs. False means that it is Kafka's, and
 /// harmless, but has no effect here.
-pub(crate) fn check_dynamic(owner: ConfigOwner, name: &str, value: &str) -> Result<bool, ApiError> {
+pub(crate) fn check_dynamic(
+    state: &ClusterState,
+    owner: ConfigOwner,
+    name: &str,
+    value: &str,
+) -> Result<bool, ApiError> {
     if value.len() > MAX_VALUE_BYTES {
         refuse!(InvalidConfig, "The value of {name} is longer than {MAX_VALUE_BYTES} bytes.");
+    }
+    if let Some(setting) = Setting::of(owner, name) {
+        state.require_format_level(setting.since, name)?;
     }
     if let ConfigOwner::Topic(_) = owner {
         return match Setting::on_topic(name).map(|setting| setting.kind.check(name, value)) {

@@ -3,6 +3,7 @@
 use super::setting::nearest;
 use super::{Layers, Overrides, Setting, ignored};
 use crate::ClusterState;
+use crate::lost_records::LOST_RECORDS;
 
 /// A broker's checked `server.properties`. The default sets nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,7 +29,9 @@ impl StaticConfig {
         let given: Overrides = settings.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
         let mut config = Self::default();
         for (name, value) in given {
-            if let Some(setting) = Setting::on_broker(&name) {
+            if name == LOST_RECORDS {
+                return Err(ConfigError::Invalid(format!("{name} is the controller's to set")));
+            } else if let Some(setting) = Setting::on_broker(&name) {
                 setting.kind_of(&name).check(&name, &value).map_err(ConfigError::Invalid)?;
                 config.values.insert(name, value);
             } else if let Some(protection) = ignored::missing_protection(&name, &value) {
@@ -52,6 +55,11 @@ impl StaticConfig {
             )));
         }
         Ok(config)
+    }
+
+    /// Its `broker.node`.
+    pub fn node(&self) -> Option<&str> {
+        self.values.get("broker.node").map(String::as_str)
     }
 
     /// One line for each Kafka setting that was given, and has no effect here.

@@ -1,8 +1,9 @@
 //! Every setting that has an effect, under Kafka's names.
 
-use super::Kind::{self, Bool, Int, ListOf, Long, OneOf, Ratio, Replicas, Short};
+use super::Kind::{self, Bool, Int, ListOf, Long, Name, Offsets, OneOf, Ratio, Replicas, Short};
 use super::Scope::{self, Broker, Cluster, Dynamic, Static};
 use super::Setting;
+use crate::{FormatLevel, OLDEST_FORMAT_LEVEL};
 
 const NEVER: Option<&str> = Some("9223372036854775807");
 const MINUTE_MS: i64 = 60_000;
@@ -84,6 +85,9 @@ pub static SETTINGS: &[Setting] = &[
         .doc("Give leadership back to preferred replicas."),
     broker("broker.heartbeat.interval.ms", Int(1), Some("250"), Static)
         .doc("The time between a broker's heartbeats to the controller."),
+    broker("broker.node", Name, None, Broker)
+        .since(2)
+        .doc("The machine that a broker runs on. New replicas and voters avoid sharing one. Unset: a machine of its own."),
     broker("broker.session.timeout.ms", Int(1), Some("3000"), Static)
         .doc("The silence after which a broker is fenced."),
     broker("connections.max.idle.ms", Long(i64::MIN), Some("600000"), Static)
@@ -130,6 +134,9 @@ pub static SETTINGS: &[Setting] = &[
         .doc("How fast stored records are read again to find damage. 0 turns that off."),
     broker("log.scrub.interval.ms", Long(1), Some("86400000"), Static)
         .doc("The rest between two rounds of looking for damage."),
+    broker("lost.records", Offsets, None, Cluster)
+        .since(2)
+        .doc("Set by the controller: the partitions that lost committed records, or may have, each with the first such offset. Delete it to accept the loss."),
     broker("max.connections", Int(0), Some("2147483647"), Dynamic)
         .doc("The most client connections to one broker."),
     broker("max.groups.per.partition", Int(1), Some("20000"), Static)
@@ -196,6 +203,7 @@ const fn broker(name: Text, kind: Kind, default: Option<Text>, scope: Scope) -> 
         kind,
         default,
         scope,
+        since: OLDEST_FORMAT_LEVEL,
         doc: "",
     }
 }
@@ -207,6 +215,11 @@ impl Setting {
 
     const fn aliases(self, aliases: &'static [(Text, i64)]) -> Self {
         Self { aliases, ..self }
+    }
+
+    /// For a setting that the release before does not know.
+    const fn since(self, since: FormatLevel) -> Self {
+        Self { since, ..self }
     }
 
     const fn doc(self, doc: Text) -> Self {

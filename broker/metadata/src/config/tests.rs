@@ -80,6 +80,8 @@ fn extremes(kind: Kind) -> Vec<String> {
         Kind::OneOf(words) => words.iter().map(|word| format!("{word} ")).collect(),
         Kind::ListOf(words) => vec![String::new(), words.join(" , ")],
         Kind::Replicas => vec!["*".into(), "0:1, 2:3".into()],
+        Kind::Name => vec![String::new(), " é ".into()],
+        Kind::Offsets => vec![String::new(), "t-0:0, +1".into()],
     }
 }
 
@@ -91,7 +93,8 @@ fn every_accepted_value_of_every_setting_can_be_read_and_changes_a_view() {
         (layers.topic_config(), layers.broker_config(), for_controller)
     };
     let plain = Layers::new(&state, None, &none);
-    for setting in SETTINGS.iter().filter(|setting| setting.scope != Scope::Broker) {
+    let has_view = |it: &&Setting| it.scope != Scope::Broker && it.kind != Kind::Offsets;
+    for setting in SETTINGS.iter().filter(has_view) {
         let names = setting.broker_names().map(|(name, _)| name).chain(setting.topic_name);
         for name in names {
             let kind = setting.kind_of(name);

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::{Controller, Notice, Review, Ticket};
 use crate::error::refuse;
 use crate::{
-    ApiError, BrokerEpoch, BrokerId, BrokerInfo, FORMAT_VERSION, Partition, PartitionId, Record,
+    ApiError, BrokerEpoch, BrokerId, BrokerInfo, FORMAT_FEATURE, Partition, PartitionId, Record,
     Registration, Reply,
 };
 
@@ -63,11 +63,13 @@ impl Controller {
 
     fn admit(&mut self, registration: Registration) -> Result<BrokerEpoch, ApiError> {
         let id = registration.id;
-        if registration.format_version < FORMAT_VERSION {
+        let level = self.state().format_level();
+        if registration.format_level < level {
             refuse!(
                 UnsupportedVersion,
-                "The cluster writes format {FORMAT_VERSION}, but broker {id} reads only up to {}.",
-                registration.format_version
+                "{FORMAT_FEATURE} is finalized at {level}, but broker {id} supports only up to \
+                 {}. Run a newer release.",
+                registration.format_level
             );
         }
         let old = self.state().broker(id).cloned();
@@ -147,7 +149,7 @@ impl Controller {
         if state.brokers().all(|broker| broker.id() == id) {
             refuse!(InvalidRequest, "Broker {id} is the cluster's only broker.");
         }
-        self.draft.write(Record::BrokerRemoved(id));
+        self.write_and_form(Record::BrokerRemoved(id));
         self.sessions.remove(id);
         self.change_partitions_on(id, Partition::forget);
         self.reopen_elections_on(id);
@@ -175,6 +177,20 @@ impl Controller {
         Ok(Reply::Done)
     }
 
+    pub(super) fn set_static_node(
+        &mut self,
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        node: Option<String>,
+    ) -> Result<Reply, ApiError> {
+        self.check_epoch(broker, epoch)?;
+        self.state().require_format_level(2, "broker.node")?;
+        if self.state().static_node(broker) != node.as_deref() {
+            self.draft.write(Record::StaticNode { broker, node });
+        }
+        Ok(Reply::Done)
+    }
+
     /// Returns whether the edit changed anything.
     fn change_broker(&mut self, id: BrokerId, edit: impl FnOnce(&mut BrokerInfo)) -> bool {
         let Some(old) = self.state().broker(id) else { return false };
@@ -189,7 +205,7 @@ impl Controller {
 
     fn put_broker(&mut self, broker: BrokerInfo) {
         let id = broker.id();
-        self.draft.write(Record::Broker(Box::new(broker)));
+        self.write_and_form(Record::Broker(Box::new(broker)));
         self.reopen_elections_on(id);
     }
 

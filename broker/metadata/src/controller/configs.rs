@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use super::{Controller, Notice, Review};
 use crate::config::{Layers, Overrides, Setting, check_dynamic, list_items};
 use crate::error::refuse;
-use crate::{AlterConfig, ApiError, ConfigOperation, ConfigOwner, ConfigResource, Record, TopicId};
+use crate::lost_records::LOST_RECORDS;
+use crate::{
+    AlterConfig, ApiError, ClusterState, ConfigOperation, ConfigOwner, ConfigResource, Record,
+    TopicId,
+};
 
 /// The configs that partitions must be looked at again for.
 const DECIDE_PARTITIONS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
@@ -18,18 +22,21 @@ impl Controller {
     ) -> Result<(), ApiError> {
         let owner = self.owner(&asked.resource)?;
         let old = self.state().overrides(owner).clone();
-        let mut new = if asked.replace { Overrides::new() } else { old.clone() };
+        let mut new = old.clone();
+        // A loss is accepted only by a request that names it.
+        new.retain(|name, _| !asked.replace || name == LOST_RECORDS);
         let mut idle = Vec::new();
         for (name, operation) in asked.operations {
             let Some(value) = self.operate(owner, &name, operation)? else {
                 new.remove(&name);
                 continue;
             };
-            if !check_dynamic(owner, &name, &value)? {
+            if !check_dynamic(self.state(), owner, &name, &value)? {
                 idle.push(name.clone());
             }
             new.insert(name, value);
         }
+        new.retain(|name, value| name != LOST_RECORDS || list_items(value).next().is_some());
         check_compaction_lags(&new)?;
         if validate_only {
             return Ok(());
@@ -81,11 +88,8 @@ impl Controller {
             ConfigOperation::Append(items) => (items, true),
             ConfigOperation::Subtract(items) => (items, false),
         };
-        let setting = match owner {
-            ConfigOwner::Topic(_) => Setting::on_topic(name),
-            _ => Setting::on_broker(name),
-        };
-        let Some(setting) = setting.filter(|setting| setting.kind.is_list()) else {
+        let Some(setting) = Setting::of(owner, name).filter(|setting| setting.kind.is_list())
+        else {
             refuse!(InvalidConfig, "{name} is not a list, so it can only be set or deleted.");
         };
         // As in Kafka, an unset list starts from its default, not from what it inherits.
@@ -104,12 +108,13 @@ impl Controller {
 
 /// Checks a new topic's configs, and returns the names of those that will have no effect.
 pub(super) fn check_topic_overrides(
+    state: &ClusterState,
     id: TopicId,
     overrides: &Overrides,
 ) -> Result<Vec<String>, ApiError> {
     let mut idle = Vec::new();
     for (name, value) in overrides {
-        if !check_dynamic(ConfigOwner::Topic(id), name, value)? {
+        if !check_dynamic(state, ConfigOwner::Topic(id), name, value)? {
             idle.push(name.clone());
         }
     }

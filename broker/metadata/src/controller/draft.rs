@@ -48,6 +48,7 @@ impl Draft {
 
     pub fn write(&mut self, record: Record) {
         self.state.replay(&record);
+        assert!(record.since() <= self.state.format_level(), "too new for the cluster: {record:?}");
         self.records.push(record);
     }
 

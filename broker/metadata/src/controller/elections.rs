@@ -222,6 +222,7 @@ impl Controller {
             partition.leader = Some(leader);
         });
         if let Some(notice) = notice {
+            self.list_losses(vec![(id, report.log_end)]);
             self.draft.notice(notice);
         }
     }

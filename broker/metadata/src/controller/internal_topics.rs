@@ -73,7 +73,7 @@ impl Controller {
         if target.is_empty() {
             return None;
         }
-        extend(candidates, &mut target, factor.min(members), |broker| self.rack_of(broker));
+        extend(candidates, &mut target, factor.min(members), |broker| state.location_of(broker));
         (target != partition.replicas).then_some(target)
     }
 }

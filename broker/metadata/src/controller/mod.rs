@@ -13,8 +13,10 @@ mod brokers;
 mod configs;
 mod draft;
 mod elections;
+mod format;
 mod internal_topics;
 mod leaders;
+mod losses;
 mod moves;
 mod notice;
 mod partitions;
@@ -147,6 +149,13 @@ impl Controller {
             Request::AlterQuotas { changes, validate_only } => {
                 Ok(each(changes, |change| self.alter_quota(change, validate_only)))
             }
+            Request::Finalize { level, validate_only } => self.finalize(level, validate_only),
+            Request::SetStaticNode { broker, broker_epoch, node } => {
+                self.set_static_node(broker, broker_epoch, node)
+            }
+            Request::RecordsLost { broker, broker_epoch, losses } => {
+                self.records_lost(broker, broker_epoch, losses)
+            }
         };
         self.draft.reply(ticket, result.unwrap_or_else(Reply::Refused));
     }
@@ -188,7 +197,7 @@ impl Controller {
     fn found(&mut self, cluster_id: String, mut founders: Vec<BrokerId>) -> Reply {
         if self.state().cluster_id().is_none() {
             founders.retain(|&id| !self.state().is_active(id));
-            self.draft.write(Record::Founded { cluster_id, founders });
+            self.write_and_form(Record::Founded { cluster_id, founders });
         }
         Reply::Done
     }

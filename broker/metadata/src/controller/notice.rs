@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{BrokerId, Wait};
+use crate::{BrokerId, FORMAT_FEATURE, FormatLevel, Wait};
 
 /// A committed decision that is worth a line in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,14 @@ pub enum Notice {
         log_end: i64,
         passed_over: Vec<BrokerId>,
     },
+    /// Every replica that held all records stopped uncleanly, and may not have synced them.
+    CachedWritesMayBeLost {
+        partition: String,
+        leader: BrokerId,
+        log_end: i64,
+    },
+    /// The format level was raised.
+    Finalized(FormatLevel),
     /// Leadership of these many partitions is being given back to their preferred replicas.
     Rebalancing(usize),
     /// One of Kafka's configs was set that does nothing here.
@@ -40,7 +48,10 @@ pub enum Notice {
 impl Notice {
     /// Whether something is wrong, or may be.
     pub fn is_warning(&self) -> bool {
-        !matches!(self, Self::Unfenced(_) | Self::Unregistered(_) | Self::Rebalancing(_))
+        !matches!(
+            self,
+            Self::Unfenced(_) | Self::Unregistered(_) | Self::Rebalancing(_) | Self::Finalized(_)
+        )
     }
 }
 
@@ -63,6 +74,12 @@ impl fmt::Display for Notice {
                 "unclean election: broker {leader} leads {partition}, and any records from offset \
                  {log_end} on that brokers {passed_over:?} held are lost"
             ),
+            Self::CachedWritesMayBeLost { partition, leader, log_end } => write!(
+                f,
+                "broker {leader} leads {partition}, and committed records from offset {log_end} on \
+                 may be lost: it has write.caching, and every in-sync replica stopped uncleanly"
+            ),
+            Self::Finalized(level) => write!(f, "{FORMAT_FEATURE} is finalized at {level}"),
             Self::Rebalancing(partitions) => {
                 write!(f, "giving {partitions} partition(s) back to their preferred leaders")
             }

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use evenkeel_placement::{Candidate, extend, place};
+use evenkeel_placement::{Candidate, Location, extend, place};
 
 use super::Controller;
 use crate::error::refuse;
-use crate::{ApiError, BrokerId, BrokerInfo};
+use crate::{ApiError, BrokerId, BrokerInfo, ClusterState};
+
+impl ClusterState {
+    pub(super) fn location_of(&self, id: BrokerId) -> Location<'_> {
+        Location { rack: self.broker(id).and_then(BrokerInfo::rack), node: self.node_of(id) }
+    }
+}
 
 impl Controller {
     /// The brokers that may be given new replicas, up or not.
@@ -19,13 +25,16 @@ impl Controller {
         let candidate = |broker: &BrokerInfo| {
             let load = self.state().load(broker.id());
             let rack = broker.registration.rack.clone();
-            Candidate { id: broker.id(), rack, preferred: load.preferred, replicas: load.replicas }
+            let node = self.state().node_of(broker.id()).map(String::from);
+            Candidate {
+                id: broker.id(),
+                rack,
+                node,
+                preferred: load.preferred,
+                replicas: load.replicas,
+            }
         };
         self.uncordoned().filter(|broker| broker.is_active() == active).map(candidate).collect()
-    }
-
-    pub(super) fn rack_of(&self, id: BrokerId) -> Option<String> {
-        self.state().broker(id)?.registration.rack.clone()
     }
 
     /// Replicas for new partitions. As in Kafka, a broker that is down gets some only when too few
@@ -52,7 +61,7 @@ impl Controller {
             refuse!(InvalidReplicationFactor, "Every broker is fenced, stopping or cordoned.");
         };
         for replicas in partitions.iter_mut().filter(|replicas| replicas.len() < factor) {
-            extend(&mut down, replicas, factor, |id| self.rack_of(id));
+            extend(&mut down, replicas, factor, |id| self.state().location_of(id));
         }
         Ok(partitions)
     }

@@ -70,6 +70,7 @@ impl Controller {
         let registered = state.brokers().map(|broker| VoterCandidate {
             voter: Voter { broker: broker.id(), disk: broker.registration.disk },
             rack: broker.registration.rack.clone(),
+            node: state.node_of(broker.id()).map(String::from),
             cordoned: state.is_cordoned(broker.id()),
             down_for: self.sessions.by_broker.get(&broker.id()).and_then(|session| {
                 (!session.up || broker.stopping).then(|| self.now.duration_since(session.heard))
@@ -78,7 +79,13 @@ impl Controller {
         let awaited = |id| state.cluster_id().is_none() || state.awaited_founders().contains(&id);
         let founders = (self.voters.iter())
             .filter(|voter| awaited(voter.broker) && state.broker(voter.broker).is_none())
-            .map(|&voter| VoterCandidate { voter, rack: None, cordoned: false, down_for: None });
+            .map(|&voter| VoterCandidate {
+                voter,
+                rack: None,
+                node: None,
+                cordoned: false,
+                down_for: None,
+            });
         choose_voters(&self.voters, &registered.chain(founders).collect::<Vec<_>>(), self.id)
     }
 

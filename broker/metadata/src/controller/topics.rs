@@ -45,7 +45,7 @@ impl Controller {
         }
         self.check_name_is_free(&topic.name)?;
         let overrides = self.first_overrides(&topic)?;
-        let idle = check_topic_overrides(topic.id, &overrides)?;
+        let idle = check_topic_overrides(self.state(), topic.id, &overrides)?;
         let placement = match topic.assignments.is_empty() {
             true => self.computed_placement(&topic)?,
             false => self.given_placement(&topic)?,

@@ -62,7 +62,7 @@ impl Group {
             client_address: Address { host: "localhost".into(), port: 1 },
             external_address: None,
             internal_address: None,
-            format_version: 1,
+            format_level: 1,
             clean_since: None,
         };
         let broker = BrokerInfo { registration, epoch, fenced: false, stopping: false };

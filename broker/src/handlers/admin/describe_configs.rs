@@ -126,11 +126,11 @@ fn row(
 fn type_code(kind: Option<Kind>) -> i8 {
     match kind {
         Some(Kind::Bool) => 1,
-        Some(Kind::OneOf(_)) | None => 2,
+        Some(Kind::OneOf(_) | Kind::Name) | None => 2,
         Some(Kind::Int(_)) => 3,
         Some(Kind::Short(_)) => 4,
         Some(Kind::Long(_)) => 5,
         Some(Kind::Ratio) => 6,
-        Some(Kind::ListOf(_) | Kind::Replicas) => 7,
+        Some(Kind::ListOf(_) | Kind::Replicas | Kind::Offsets) => 7,
     }
 }

@@ -49,7 +49,7 @@ fn a_retried_registration_gets_the_same_epoch_and_changes_nothing() {
 #[test]
 fn a_broker_that_cannot_read_the_clusters_format_is_refused() {
     let mut cluster = Cluster::new(1);
-    let old = Registration { format_version: FORMAT_VERSION - 1, ..cluster.process(1) };
+    let old = Registration { format_level: 1, ..cluster.process(1) };
     assert_eq!(cluster.ask_one(Request::Register(old)), Err(ResponseError::UnsupportedVersion));
 }
 

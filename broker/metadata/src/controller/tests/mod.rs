@@ -183,7 +183,7 @@ impl Cluster {
             client_address: address(9092),
             external_address: None,
             internal_address: Some(address(9093)),
-            format_version: FORMAT_VERSION,
+            format_level: NEWEST_FORMAT_LEVEL,
             clean_since: None,
         }
     }

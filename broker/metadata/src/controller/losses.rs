@@ -1,0 +1,32 @@
+//! Keeping `lost.records`, by which a loss stays visible until a person has accepted it.
+
+use super::Controller;
+use crate::lost_records::{LOST_RECORDS, LostRecords};
+use crate::{ApiError, BrokerEpoch, BrokerId, ConfigOwner, PartitionId, Record, Reply};
+
+impl Controller {
+    pub(super) fn records_lost(
+        &mut self,
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        losses: Vec<(PartitionId, i64)>,
+    ) -> Result<Reply, ApiError> {
+        self.check_epoch(broker, epoch)?;
+        self.list_losses(losses);
+        Ok(Reply::Done)
+    }
+
+    /// Adds partitions, each with the first offset that may be lost.
+    pub(super) fn list_losses(&mut self, losses: Vec<(PartitionId, i64)>) {
+        let (state, owner) = (self.state(), ConfigOwner::Cluster);
+        let old = state.overrides(owner).get(LOST_RECORDS).map_or("", String::as_str);
+        let mut lost = LostRecords::parse(old).unwrap_or_default();
+        for (id, offset) in losses.into_iter().filter(|(id, _)| state.partition(*id).is_some()) {
+            lost.add(state.partition_name(id), offset);
+        }
+        let new = lost.to_string();
+        if new != old && state.format_level() >= 2 {
+            self.draft.write(Record::Config { owner, name: LOST_RECORDS.into(), value: Some(new) });
+        }
+    }
+}
