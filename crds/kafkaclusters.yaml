@@ -484,6 +484,10 @@ spec:
                         description: How many partitions it leads.
                         format: int64
                         type: integer
+                      node:
+                        description: The node that it runs on, or last ran on.
+                        nullable: true
+                        type: string
                       rack:
                         description: Its rack, if it has one.
                         nullable: true
@@ -509,7 +513,7 @@ spec:
                   nullable: true
                   type: string
                 conditions:
-                  description: Ready, Progressing, Stalled, Available, LeadersBalanced and ReplicasBalanced.
+                  description: Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced and ReplicasBalanced.
                   items:
                     description: Condition contains details for one aspect of the current state of this API Resource.
                     properties:

@@ -12,7 +12,8 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, Progressing, Stalled, Available, LeadersBalanced and ReplicasBalanced.
+    /// Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced and
+    /// ReplicasBalanced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -76,6 +77,9 @@ pub struct BrokerStatus {
     /// Its rack, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rack: Option<String>,
+    /// The node that it runs on, or last ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// How many replicas it holds.
     pub replicas: i64,
     /// How many partitions it leads.

@@ -14,6 +14,10 @@ pub const LEADERS_BALANCED: &str = "LeadersBalanced";
 pub const REPLICAS_BALANCED: &str = "ReplicasBalanced";
 /// Every partition has a leader and accepts `acks=all` writes.
 pub const AVAILABLE: &str = "Available";
+/// Every replica is in sync, those that a move is adding aside.
+pub const REPLICATED: &str = "Replicated";
+/// Any one node, or any one rack of three or more, can fail without stopping writes or the quorum.
+pub const FAULT_TOLERANT: &str = "FaultTolerant";
 
 /// The condition of this type, whatever its status and generation.
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -12,7 +12,7 @@ pub struct PartitionPlanStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, Progressing, Stalled and LeadersBalanced.
+    /// Ready, Progressing, Stalled, Available, Replicated, FaultTolerant and LeadersBalanced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

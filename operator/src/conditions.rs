@@ -1,6 +1,9 @@
 //! Builds the conditions of a status.
 
-use evenkeel_crds::condition::{self, Condition, PROGRESSING, READY, STALLED};
+use evenkeel_crds::condition::{
+    self, AVAILABLE, Condition, FAULT_TOLERANT, PROGRESSING, READY, REPLICATED, STALLED,
+};
+use evenkeel_planner::{Safety, Verdict};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 /// The API server refuses longer notes in Events, and nobody reads longer conditions.
@@ -70,6 +73,21 @@ impl<'a> Conditions<'a> {
         self.set(READY, Some(matches!(progress, Progress::Ready(_))), cause)
             .set(PROGRESSING, Some(progressing), only_if(progressing))
             .set(STALLED, Some(stalled), only_if(stalled))
+    }
+
+    /// Adds `Available`, `Replicated` and `FaultTolerant`. Without `safety` they are `unknown`.
+    pub fn safety(self, safety: Option<&Safety>, unknown: &Cause) -> Self {
+        self.verdict(AVAILABLE, safety.map(|it| &it.available), unknown)
+            .verdict(REPLICATED, safety.map(|it| &it.replicated), unknown)
+            .verdict(FAULT_TOLERANT, safety.map(|it| &it.fault_tolerant), unknown)
+    }
+
+    /// Adds a condition that the planner judges. Without a verdict it is `unknown`.
+    pub fn verdict(self, kind: &str, verdict: Option<&Verdict>, unknown: &Cause) -> Self {
+        match verdict {
+            Some(it) => self.set(kind, it.holds, &Cause::new(it.reason, &it.message)),
+            None => self.set(kind, None, unknown),
+        }
     }
 
     /// Adds one condition; `None` is `Unknown`.

@@ -202,7 +202,7 @@ spec:
                   nullable: true
                   type: integer
                 conditions:
-                  description: Ready, Progressing, Stalled and LeadersBalanced.
+                  description: Ready, Progressing, Stalled, Available, Replicated, FaultTolerant and LeadersBalanced.
                   items:
                     description: Condition contains details for one aspect of the current state of this API Resource.
                     properties:

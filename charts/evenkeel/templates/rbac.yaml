@@ -69,6 +69,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # A node's Lease shows that it has died half a minute before its conditions do.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

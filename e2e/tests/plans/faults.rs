@@ -9,7 +9,7 @@ use crate::moves::balance_all;
 use crate::rig::{BRISK, CRAWL, Rig};
 
 fn health_of(rig: &Rig) -> Health {
-    health(&rig.observed.snapshot, 10, 10, &[].into())
+    health(&rig.observed, 10, 10, &[].into())
 }
 
 fn leader(rig: &Rig, topic: &str, partition: i32) -> Option<i32> {
@@ -41,7 +41,11 @@ pub async fn leadership_returns_to_a_broker_that_was_away(rig: &mut Rig) -> Resu
         (leader(rig, "ring", 4), health_of(rig).brokers[0].imbalance_percent),
         (Some(0), 33)
     );
-    assert_eq!((rig.report().state, health_of(rig).available.holds), (State::Ready, true));
+    assert_eq!((rig.report().state, rig.report().reason()), (State::Ready, "InPlace"));
+    for safety in [health_of(rig).safety, rig.report().safety.clone()] {
+        let verdicts = [safety.available, safety.replicated, safety.fault_tolerant];
+        assert_eq!(verdicts.map(|it| it.holds), [Some(true), Some(false), Some(false)]);
+    }
     assert_eq!(
         may_stop(&rig.observed, Some(&quorum), 1),
         Gate::Closed("ring-4 would fall below the minimum ISR".into())
@@ -61,12 +65,12 @@ pub async fn leadership_returns_to_a_broker_that_was_away(rig: &mut Rig) -> Resu
         assert_eq!((leader(rig, "ring", 4), rig.steps.len()), (Some(0), 0));
         assert_eq!(
             (health_of(rig).leaders_balanced.holds, rig.report().misled.as_deref()),
-            (false, Some("ring-4"))
+            (Some(false), Some("ring-4"))
         );
     }
     rig.desired.leader_rebalance = policy(10);
     rig.run_until("broker 4 leads again", |rig| leader(rig, "ring", 4) == Some(4)).await?;
-    assert!(health_of(rig).leaders_balanced.holds);
+    assert_eq!(health_of(rig).leaders_balanced.holds, Some(true));
     Ok(())
 }
 

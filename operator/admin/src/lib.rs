@@ -9,12 +9,13 @@ mod brokers;
 mod configs;
 mod error;
 mod groups;
+mod hidden;
 mod observe;
 mod offsets;
 mod pool;
 mod view;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use evenkeel_planner::BrokerId;
 use evenkeel_wire::client::{self, ClientConfig, Connection};
@@ -27,7 +28,7 @@ pub use self::{
     error::Error,
     groups::{Group, Member},
 };
-use self::{offsets::Sampler, pool::Pool};
+use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 
 /// Opens connections. A [`ClientConfig`] dials addresses as they are; others may map them.
 pub trait Dial: Send + Sync {
@@ -53,12 +54,21 @@ impl Dial for ClientConfig {
 pub struct Admin {
     pool: Pool,
     sampler: Mutex<Sampler>,
+    denials: Mutex<Denials>,
+    nodes: Mutex<BTreeMap<BrokerId, String>>,
 }
 
 impl Admin {
     /// Connects only when first used. `bootstrap` holds `host:port` addresses.
     pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
-        Self { pool: Pool::new(bootstrap, dial), sampler: Mutex::default() }
+        let (sampler, denials, nodes) = Default::default();
+        Self { pool: Pool::new(bootstrap, dial), sampler, denials, nodes }
+    }
+
+    /// Has later observations put brokers on these nodes, whatever their `broker.node` says. A
+    /// dead broker can't say, nor can one whose format level lacks that setting.
+    pub fn locate(&self, nodes: BTreeMap<BrokerId, String>) {
+        *self.nodes.lock() = nodes;
     }
 }
 

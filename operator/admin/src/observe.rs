@@ -6,15 +6,17 @@ use std::{
 };
 
 use evenkeel_planner::{
-    Broker, BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, FailureKind,
-    LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, Partition,
-    Throttle, TopicSettings,
+    BROKER_NODE, Broker, BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS,
+    FailureKind, LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed,
+    Partition, Quorum, Throttle, TopicSettings,
 };
+use evenkeel_wire::client;
 use futures::{StreamExt, stream};
 use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeLogDirsRequest, DescribeLogDirsResponse,
     ListPartitionReassignmentsRequest, MetadataRequest, MetadataResponse,
 };
+use tokio::time::timeout;
 
 use crate::{
     Admin, ConfigEntry, ConfigSource, Error,
@@ -27,6 +29,9 @@ use crate::{
 
 /// How long a broker has to answer its first, small question. A dead one delays a look by no more.
 const FIRST_ANSWER: Duration = Duration::from_secs(2);
+
+/// How long a look waits for the controller to describe the quorum.
+const QUORUM_ANSWER: Duration = Duration::from_secs(5);
 
 /// Each answer lists every partition, so this bounds memory.
 const BROKERS_AT_ONCE: usize = 16;
@@ -62,6 +67,10 @@ impl Admin {
                     log_dirs.insert(id, testimony.log_dirs);
                     observed.rates.insert(id, own_rates(&testimony.settings));
                     brokers.entry(id).and_modify(|b| b.cordoned = is_cordoned(&testimony.settings));
+                    if let Some(entry) = testimony.settings.get(BROKER_NODE) {
+                        let node = entry.value.clone().filter(|node| !node.is_empty());
+                        observed.node_settings.insert(id, node);
+                    }
                 }
                 Err(error) if error.kind() == FailureKind::Denied => return Err(error),
                 Err(error) => {
@@ -78,13 +87,27 @@ impl Admin {
         for &id in partitions.iter().flat_map(|partition| &partition.replicas) {
             brokers.entry(id).or_insert_with(|| Broker { id, down: true, ..Broker::default() });
         }
+        for (id, broker) in &mut brokers {
+            let told = || observed.node_settings.get(id).cloned().flatten();
+            broker.node = self.nodes.lock().get(id).cloned().or_else(told);
+        }
         observed.disputed = disputed;
         observed.snapshot.brokers = brokers.into_values().collect();
         observed.snapshot.partitions = partitions;
         view::add_sizes(&mut observed.snapshot, &log_dirs);
+        self.confirm_hidden(&mut observed.snapshot, witness).await?;
         self.add_topic_settings(&mut observed, witness, config_names).await?;
         self.add_write_rates(&mut observed).await;
+        observed.quorum = self.quorum().await;
         Ok(observed)
+    }
+
+    async fn quorum(&self) -> Option<Quorum> {
+        match timeout(QUORUM_ANSWER, self.describe_quorum()).await.ok()? {
+            // Brokers that use ZooKeeper don't offer the request.
+            Err(Error::Client(client::Error::Unsupported { .. })) => Some(Quorum::default()),
+            outcome => outcome.ok(),
+        }
     }
 
     /// Looks twice, `window` apart, so that the result has write rates.
@@ -125,7 +148,8 @@ impl Admin {
     async fn hear(&self, node: Node) -> (BrokerId, Result<Testimony, Error>) {
         let id = node.id.expect("the pool lists only brokers");
         let hearing = async {
-            let names = [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS];
+            let names =
+                [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
             let request = configs::describe([Resource::Broker(Some(id))], Some(&names));
             let settings = self.pool.ask_within(FIRST_ANSWER, &node, &request).await?;
             let settings = configs::entries(settings.results.first().ok_or(Error::Unanswered)?)?;

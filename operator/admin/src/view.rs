@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_planner::{BrokerId, Partition, PartitionKey, Snapshot};
+use evenkeel_planner::{BrokerId, Disk, Partition, PartitionKey, Snapshot};
 use kafka_protocol::messages::{
     self, DescribeLogDirsResponse, ListPartitionReassignmentsResponse, MetadataResponse,
     metadata_response::MetadataResponsePartition,
@@ -129,7 +129,8 @@ pub(crate) fn moves(answer: &ListPartitionReassignmentsResponse) -> Moves {
     moves
 }
 
-/// Fills in disks and sizes. A partition's size is its leader's, or else its largest replica's.
+/// Fills in disks, sizes, and the replicas of topics that the snapshot lacks. A partition's size is
+/// its leader's, or else its largest replica's.
 pub(crate) fn add_sizes(
     snapshot: &mut Snapshot,
     answers: &BTreeMap<BrokerId, DescribeLogDirsResponse>,
@@ -156,7 +157,20 @@ fn add_sizes_on(
         let each = volumes.iter().map(|volume| u64::try_from(bytes(volume)).ok());
         each.sum::<Option<u64>>().filter(|_| !volumes.is_empty())
     };
+    let mut hidden = BTreeMap::new();
+    for topic in dirs().flat_map(|dir| &dir.topics) {
+        let replicas = topic.partitions.iter().filter(|replica| !replica.is_future_key).count();
+        if replicas > 0 && snapshot.topic_range(&topic.name).is_empty() {
+            *hidden.entry(topic.name.to_string()).or_default() += replicas;
+        }
+    }
+    let disks = answer.results.iter().map(|dir| Disk {
+        path: dir.log_dir.to_string(),
+        free_bytes: u64::try_from(dir.usable_bytes).ok().filter(|_| dir.total_bytes > 0),
+        failed: dir.error_code != 0,
+    });
     if let Some(broker) = snapshot.brokers.iter_mut().find(|broker| broker.id == id) {
+        (broker.disks, broker.hidden_replicas) = (disks.collect(), hidden);
         broker.capacity_bytes = sum(|volume| volume.0).filter(|&bytes| bytes > 0);
         broker.free_bytes = sum(|volume| volume.1).filter(|_| broker.capacity_bytes.is_some());
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use evenkeel_admin::Admin;
-use evenkeel_planner::{FailureKind, Observed};
+use evenkeel_planner::{FailureKind, Observed, Quorum, hidden_topics};
 use evenkeel_wire::client::ClientConfig;
 
 use crate::args::{Global, RateWindow};
@@ -63,7 +63,9 @@ impl Live {
 /// Reads `--snapshot`, or else looks at the running cluster.
 pub async fn look(global: &Global, window: &RateWindow) -> Result<Observed> {
     if let Some(path) = &global.snapshot {
-        return Ok(Observed { snapshot: input::snapshot(path)?, ..Observed::default() });
+        // A file says nothing of voters, so only its partitions are judged.
+        let (snapshot, quorum) = (input::snapshot(path)?, Some(Quorum::default()));
+        return Ok(Observed { snapshot, quorum, ..Observed::default() });
     }
     look_at(&Live::connect(global).await?, window).await
 }
@@ -79,6 +81,9 @@ pub async fn look_at(live: &Live, window: &RateWindow) -> Result<Observed> {
         output::tell(format_args!(
             "warning: broker {id} did not answer, so sizes may be missing: {error}"
         ));
+    }
+    if let Some(why) = hidden_topics(&observed.snapshot) {
+        output::tell(format_args!("warning: some topics are left out: {why}"));
     }
     Ok(observed)
 }

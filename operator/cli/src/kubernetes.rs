@@ -104,7 +104,9 @@ pub async fn admin(client: &Client, name: &str) -> Result<Admin> {
         pods: Api::default_namespaced(client.clone()),
         config: ClientConfig { tls, sasl: Some(login), ..ClientConfig::default() },
     };
-    Ok(Admin::new(bootstrap, Arc::new(forwards)))
+    let admin = Admin::new(bootstrap, Arc::new(forwards));
+    admin.locate(status.brokers.into_iter().filter_map(|row| Some((row.id, row.node?))).collect());
+    Ok(admin)
 }
 
 /// A port-forward needs only the pod, but the broker's certificate is checked against the whole name.

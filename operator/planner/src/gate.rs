@@ -46,12 +46,14 @@ pub fn may_stop(observed: &Observed, quorum: Option<&Quorum>, broker: BrokerId) 
     if let Some((id, error)) = observed.silent.iter().find(|(id, _)| **id != broker) {
         return Gate::Closed(format!("broker {id} counts as live but doesn't answer ({error})"));
     }
+    // An ISR keeps a failed disk for a moment, and for good if it has no other.
+    let is_sound = |id| snapshot.broker(id).is_some_and(|b| !b.down && !b.has_failed());
     let (mut disputed, mut at_risk, mut fragile) = (Few::default(), Few::default(), Few::default());
     for partition in snapshot.partitions.iter().filter(|p| p.replicas.contains(&broker)) {
-        let others = partition.isr().filter(|&id| id != broker && snapshot.is_up(id)).count();
+        let others = partition.isr().filter(|&id| id != broker && is_sound(id)).count();
         let (needed, unprotected) = demands(partition);
         let name = words::name(partition);
-        if observed.disputed.contains(&partition.key()) {
+        if observed.disputed.contains(&partition.key()) || partition.min_isr.is_none() {
             disputed.add(name);
         } else if partition.is_in_sync(broker) && others < needed {
             at_risk.add(name);
@@ -77,7 +79,7 @@ pub fn may_stop(observed: &Observed, quorum: Option<&Quorum>, broker: BrokerId) 
         let majority = quorum.voters.len() / 2 + 1;
         let others = quorum.voters.iter().filter(|voter| voter.id != broker);
         let (fit, unfit): (Vec<&Voter>, Vec<_>) =
-            others.partition(|voter| voter.caught_up && snapshot.is_up(voter.id));
+            others.partition(|voter| voter.caught_up && is_sound(voter.id));
         if quorum.voters.len() <= majority {
             unprotected.push("metadata can't change, since the quorum has no vote to spare".into());
         } else if fit.len() < majority {
@@ -100,7 +102,7 @@ fn demands(partition: &Partition) -> (usize, bool) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Broker, Snapshot};
+    use crate::{Broker, Disk, Snapshot};
 
     fn cluster(replicas: &[BrokerId], out_of_sync: &[BrokerId], min_isr: usize) -> Observed {
         let partition = Partition {
@@ -146,6 +148,16 @@ mod tests {
         observed.snapshot.brokers[3].down = true;
         assert!(matches!(ask(&observed, 0), Gate::Closed(_)));
         assert_eq!(may_stop(&observed, None, 3), OPEN);
+    }
+
+    #[test]
+    fn a_failed_disk_or_an_unread_minimum_isr_closes_the_gate() {
+        let mut observed = cluster(&[0, 1, 3], &[], 2);
+        observed.snapshot.brokers[3].disks = vec![Disk { failed: true, ..Disk::default() }];
+        assert!(matches!(ask(&observed, 0), Gate::Closed(_)));
+        assert_eq!(ask(&observed, 3), OPEN);
+        observed.snapshot.partitions[0].min_isr = None;
+        assert!(matches!(ask(&observed, 3), Gate::Closed(_)));
     }
 
     #[test]

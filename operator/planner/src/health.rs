@@ -5,21 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use evenkeel_placement::{Imbalance, imbalance};
 
 use crate::{
-    BrokerId, Snapshot, balance,
+    Broker, BrokerId, Observed, Safety, Snapshot, balance, hidden_topics,
     words::{self, Few},
 };
 
-/// A cluster's load and its three conditions.
+/// A cluster's load and its conditions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     /// A row for each broker, by id.
     pub brokers: Vec<BrokerHealth>,
-    /// Every partition has a leader and accepts `acks=all` writes.
-    pub available: Verdict,
+    /// Of all its partitions.
+    pub safety: Safety,
     /// No broker is over the imbalance limit.
     pub leaders_balanced: Verdict,
     /// Every broker that stays is within the tolerance of its fair share.
     pub replicas_balanced: Verdict,
+    /// A sentence for each disk that is full or has failed.
+    pub disk_faults: Vec<String>,
 }
 
 /// One broker's load.
@@ -29,6 +31,8 @@ pub struct BrokerHealth {
     pub id: BrokerId,
     /// Its rack.
     pub rack: Option<String>,
+    /// The machine that it runs on.
+    pub node: Option<String>,
     /// How many replicas it holds.
     pub replicas: usize,
     /// How many partitions it leads.
@@ -42,30 +46,45 @@ pub struct BrokerHealth {
 /// Whether something holds, in the shape of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
-    /// Whether it does.
-    pub holds: bool,
+    /// Whether it does. `None` if too little could be seen.
+    pub holds: Option<bool>,
     /// One word in camel case.
     pub reason: &'static str,
     /// What is wrong, where, and what to do.
     pub message: String,
 }
 
+impl Verdict {
+    pub(crate) fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: Some(true), reason, message: message.into() }
+    }
+
+    pub(crate) fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: Some(false), reason, message: message.into() }
+    }
+
+    pub(crate) fn unknown(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: None, reason, message: message.into() }
+    }
+}
+
 /// Judges a cluster by the limit on leader imbalance and the tolerance on fair shares.
 pub fn health(
-    snapshot: &Snapshot,
+    observed: &Observed,
     imbalance_percent: u32,
     tolerance_percent: u32,
     leaving: &BTreeSet<BrokerId>,
 ) -> Health {
+    let snapshot = &observed.snapshot;
     let imbalance = leader_imbalance(snapshot);
-    let row = |id, rack: &Option<String>| BrokerHealth {
-        id,
-        rack: rack.clone(),
-        imbalance_percent: imbalance.get(&id).map_or(0, |it| it.percent().round() as u32),
+    let row = |broker: &Broker| BrokerHealth {
+        id: broker.id,
+        rack: broker.rack.clone(),
+        node: broker.node.clone(),
+        imbalance_percent: imbalance.get(&broker.id).map_or(0, |it| it.percent().round() as u32),
         ..BrokerHealth::default()
     };
-    let mut rows: BTreeMap<_, _> =
-        snapshot.brokers.iter().map(|b| (b.id, row(b.id, &b.rack))).collect();
+    let mut rows: BTreeMap<_, _> = snapshot.brokers.iter().map(|b| (b.id, row(b))).collect();
     for partition in &snapshot.partitions {
         for &id in &partition.replicas {
             if let Some(row) = rows.get_mut(&id) {
@@ -75,11 +94,13 @@ pub fn health(
             }
         }
     }
+    let partitions = Vec::from_iter(&snapshot.partitions);
     Health {
         brokers: rows.into_values().collect(),
-        available: availability(snapshot),
+        safety: Safety::of(observed, &partitions, hidden_topics(snapshot).as_deref()),
         leaders_balanced: leader_balance(&imbalance, imbalance_percent),
         replicas_balanced: replica_balance(snapshot, tolerance_percent, leaving),
+        disk_faults: disk_faults(snapshot),
     }
 }
 
@@ -89,45 +110,25 @@ pub(crate) fn leader_imbalance(snapshot: &Snapshot) -> BTreeMap<BrokerId, Imbala
     imbalance(settled.map(|partition| (partition.replicas.as_slice(), partition.leader)))
 }
 
-fn verdict(holds: bool, reason: &'static str, message: impl Into<String>) -> Verdict {
-    Verdict { holds, reason, message: message.into() }
-}
-
-fn availability(snapshot: &Snapshot) -> Verdict {
-    let (mut offline, mut short, mut missed) = (Few::default(), Few::default(), BTreeSet::new());
-    for partition in &snapshot.partitions {
-        let replicas = partition.replicas.len() - partition.adding.len();
-        if partition.leader.is_none() {
-            offline.add(words::name(partition));
-            missed.extend(&partition.replicas);
-        } else if partition.isr().count() < partition.min_isr.unwrap_or(1).min(replicas) {
-            short.add(words::name(partition));
-            missed.extend(&partition.out_of_sync);
-        }
-    }
-    let missed = words::brokers(missed);
-    match (offline.if_any(), short.if_any()) {
-        (Some(offline), _) => verdict(
-            false,
-            "PartitionsOffline",
-            format!("{offline}: no leader; bring back {missed}"),
-        ),
-        (None, Some(short)) => verdict(
-            false,
-            "BelowMinIsr",
-            format!("{short}: too few replicas in sync for acks=all; see to {missed}"),
-        ),
-        (None, None) => verdict(true, "Writable", "Every partition accepts acks=all writes"),
-    }
+fn disk_faults(snapshot: &Snapshot) -> Vec<String> {
+    let disks = snapshot.brokers.iter().flat_map(|b| b.disks.iter().map(|disk| (b.id, disk)));
+    let faults = disks.filter_map(|(id, disk)| {
+        let fault = match disk.free_bytes {
+            _ if disk.failed => "fails or doesn't answer; mend or replace it",
+            Some(0) => "is full; grow it, or delete records",
+            _ => return None,
+        };
+        Some(format!("The disk of broker {id} at {} {fault}", disk.path))
+    });
+    faults.collect()
 }
 
 fn leader_balance(imbalance: &BTreeMap<BrokerId, Imbalance>, limit: u32) -> Verdict {
     let over = imbalance.iter().filter(|(_, it)| it.is_over(limit));
     let over: Few = over.map(|(id, it)| format!("broker {id} ({:.0}%)", it.percent())).collect();
     match over.if_any() {
-        None => verdict(true, "WithinLimit", format!("No broker's imbalance is over {limit}%")),
-        Some(over) => verdict(
-            false,
+        None => Verdict::yes("WithinLimit", format!("No broker's imbalance is over {limit}%")),
+        Some(over) => Verdict::no(
             "OverLimit",
             format!(
                 "The leader imbalance is over {limit}% on {over}; leaderRebalance, if enabled, \
@@ -141,11 +142,7 @@ fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<Broke
     let holding: Vec<_> =
         leaving.iter().copied().filter(|&id| snapshot.replicas_on(id) > 0).collect();
     if !holding.is_empty() {
-        return verdict(
-            false,
-            "Draining",
-            format!("Replicas remain on {}", words::brokers(holding)),
-        );
+        return Verdict::no("Draining", format!("Replicas remain on {}", words::brokers(holding)));
     }
     let assessment = if snapshot.brokers.iter().any(|broker| leaving.contains(&broker.id)) {
         let mut staying = snapshot.clone();
@@ -156,7 +153,7 @@ fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<Broke
     };
     if assessment.is_balanced() {
         let message = format!("Every broker is within {tolerance}% of its fair share");
-        return verdict(true, "WithinTolerance", message);
+        return Verdict::yes("WithinTolerance", message);
     }
     // Names no figure, which would change the message with every record written.
     let outliers: BTreeSet<_> = assessment.outliers.iter().map(|outlier| outlier.broker).collect();
@@ -165,5 +162,5 @@ fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<Broke
          `kubectl evenkeel plan` what would help",
         words::brokers(outliers)
     );
-    verdict(false, "OutsideTolerance", message)
+    Verdict::no("OutsideTolerance", message)
 }

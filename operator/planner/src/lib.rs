@@ -7,10 +7,12 @@ mod desired;
 mod engine;
 mod gate;
 mod health;
+mod hidden;
 mod observed;
 mod rates;
 mod record;
 mod report;
+mod safety;
 pub mod snapshot;
 mod step;
 mod words;
@@ -19,12 +21,14 @@ pub use desired::{Balance, Desired, LeaderRebalance, Mode, Plan, Topic};
 pub use engine::{Decision, GRACE, Memory, decide};
 pub use gate::{Gate, Quorum, Voter, may_stop};
 pub use health::{BrokerHealth, Health, Verdict, health};
+pub use hidden::{hidden_from_drain, hidden_topics};
 pub use observed::{
-    FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
+    BROKER_NODE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
     LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, Throttle, TopicSettings,
 };
 pub use rates::WriteRates;
 pub use record::Record;
 pub use report::{Counts, Event, MoveReport, PlanReport, Reason, State};
-pub use snapshot::{Broker, BrokerId, Partition, PartitionKey, Snapshot};
+pub use safety::Safety;
+pub use snapshot::{Broker, BrokerId, Disk, Partition, PartitionKey, Snapshot};
 pub use step::{Failure, FailureKind, Layout, Step};

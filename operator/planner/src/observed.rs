@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BrokerId, PartitionKey, Snapshot};
+use crate::{BrokerId, PartitionKey, Quorum, Snapshot};
 
 /// The topic setting that lists the replicas whose sending is throttled.
 pub const LEADER_THROTTLED_REPLICAS: &str = "leader.replication.throttled.replicas";
@@ -16,6 +16,8 @@ pub const LEADER_THROTTLED_RATE: &str = "leader.replication.throttled.rate";
 pub const FOLLOWER_THROTTLED_RATE: &str = "follower.replication.throttled.rate";
 /// The topic setting below which `acks=all` writes are refused.
 pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
+/// The broker setting that names the machine that it runs on.
+pub const BROKER_NODE: &str = "broker.node";
 
 /// A snapshot, with the settings that moves depend on and how far the brokers agree on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,6 +32,10 @@ pub struct Observed {
     pub topics: BTreeMap<String, TopicSettings>,
     /// The throttle rates set on each broker itself, for the brokers that answered.
     pub rates: BTreeMap<BrokerId, Throttle>,
+    /// The `broker.node` of each broker that answered and knows that setting.
+    pub node_settings: BTreeMap<BrokerId, Option<String>>,
+    /// `None` if it could not be read. Where ZooKeeper keeps the metadata, it has no voters.
+    pub quorum: Option<Quorum>,
     /// Partitions that the live brokers, or the list of reassignments, describe differently.
     pub disputed: BTreeSet<PartitionKey>,
     /// Brokers that the cluster counts as live, but that didn't answer, each with the error.

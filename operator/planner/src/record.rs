@@ -89,7 +89,8 @@ impl Record {
     pub fn awaits_election(&self, snapshot: &Snapshot) -> bool {
         self.moves.iter().any(|entry| {
             snapshot.partition(&entry.key.topic, entry.key.partition).is_some_and(|partition| {
-                let is_due = |&id: &BrokerId| partition.leader != Some(id) && snapshot.is_up(id);
+                let is_due =
+                    |&id: &BrokerId| partition.leader != Some(id) && snapshot.takes_writes(id);
                 !partition.is_moving()
                     && partition.replicas == entry.to
                     && entry.to.first().is_some_and(is_due)

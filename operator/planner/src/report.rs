@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{BrokerId, PartitionKey};
+use crate::{BrokerId, PartitionKey, Safety};
 
 /// How far the cluster is from one plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,21 @@ pub struct PlanReport {
     pub moves: Vec<MoveReport>,
     /// Names the partitions that their first replica doesn't lead, if there are any.
     pub misled: Option<String>,
+    /// Of the partitions that it covers.
+    pub safety: Safety,
+}
+
+impl PlanReport {
+    /// The state's name in a condition.
+    pub fn reason(&self) -> &'static str {
+        match self.state {
+            State::Ready if self.safety.available.holds == Some(false) => "WritesRefused",
+            State::Ready => "InPlace",
+            State::Progressing(reason) | State::Held(reason) | State::Stalled(reason) => {
+                reason.as_str()
+            }
+        }
+    }
 }
 
 /// The verdict on a plan.
@@ -74,6 +89,8 @@ reasons! {
     BelowMinIsr,
     /// A broker has no room for a replica.
     NotEnoughDisk,
+    /// The disk of a broker that is needed has failed.
+    DiskFailed,
     /// The cluster refused a move or an election.
     Refused,
     /// A broker that is needed doesn't run.

@@ -1,6 +1,6 @@
 //! A cluster's brokers and partitions at one moment. Its serde form is the snapshot file.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Broker {
     /// Its `broker.rack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rack: Option<String>,
+    /// The machine that it runs on: its `broker.node`. Without one, it has a node of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The size of its disks. Kafka before 3.3 doesn't tell, and neither does a dead broker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
@@ -37,6 +40,29 @@ pub struct Broker {
     /// It is meant to get no new replicas.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cordoned: bool,
+    /// Its log directories, if it told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<Disk>,
+    /// How many replicas it holds of each topic that the login may not describe.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hidden_replicas: BTreeMap<String, usize>,
+    /// The login may not describe every topic, and this broker didn't list all that it holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_hide_replicas: bool,
+}
+
+/// One log directory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disk {
+    /// Where it is on its broker.
+    pub path: String,
+    /// The room left on its volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_bytes: Option<u64>,
+    /// It returns errors, or doesn't answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
 }
 
 /// One partition.
@@ -100,9 +126,21 @@ impl Snapshot {
         self.broker(id).is_some_and(|broker| !broker.down)
     }
 
-    /// How many replicas a broker holds, those that moves are adding or removing included.
+    /// Whether a broker is live and has a disk that takes records, in a sorted snapshot.
+    pub fn takes_writes(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|b| !b.down && !b.has_failed() && !b.is_full())
+    }
+
+    /// How many replicas a broker holds: those that moves are adding or removing, and those that
+    /// the login may not describe, included.
     pub fn replicas_on(&self, id: BrokerId) -> usize {
-        self.partitions.iter().filter(|partition| partition.replicas.contains(&id)).count()
+        let hidden = self.broker(id).map_or(0, Broker::hidden_replica_count);
+        hidden + self.partitions.iter().filter(|p| p.replicas.contains(&id)).count()
+    }
+
+    /// Whether a topic is known to exist, though the login may not describe it.
+    pub fn is_hidden(&self, topic: &str) -> bool {
+        self.brokers.iter().any(|broker| broker.hidden_replicas.contains_key(topic))
     }
 
     /// Finds a partition's place in `partitions`, in a sorted snapshot.
@@ -121,6 +159,23 @@ impl Snapshot {
     pub fn topic_range(&self, topic: &str) -> std::ops::Range<usize> {
         let start = self.partitions.partition_point(|p| p.topic.as_str() < topic);
         start..start + self.partitions[start..].partition_point(|p| p.topic == topic)
+    }
+}
+
+impl Broker {
+    /// Whether every disk of its has failed. Kafka goes on with the others when one of several does.
+    pub fn has_failed(&self) -> bool {
+        !self.disks.is_empty() && self.disks.iter().all(|disk| disk.failed)
+    }
+
+    /// Whether it has no room for another record.
+    pub fn is_full(&self) -> bool {
+        self.free_bytes == Some(0)
+    }
+
+    /// How many replicas it holds that the login may not describe.
+    pub fn hidden_replica_count(&self) -> usize {
+        self.hidden_replicas.values().fold(0, |sum, count| sum.saturating_add(*count))
     }
 }
 
@@ -143,6 +198,17 @@ impl Partition {
     /// The replicas that it keeps if any running move is cancelled.
     pub fn original(&self) -> Vec<BrokerId> {
         self.replicas.iter().copied().filter(|id| !self.adding.contains(id)).collect()
+    }
+
+    /// How many replicas it has, less those that a running move adds.
+    pub fn replication_factor(&self) -> usize {
+        self.replicas.iter().filter(|id| !self.adding.contains(id)).count()
+    }
+
+    /// How many replicas an `acks=all` write needs in sync; by Evenkeel's default if that is unknown.
+    pub fn required_isr(&self) -> usize {
+        let factor = self.replication_factor();
+        self.min_isr.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
     }
 
     /// Whether the broker holds a replica that is in the ISR.

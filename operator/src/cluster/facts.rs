@@ -15,6 +15,8 @@ pub struct Broker {
     pub claim: ClaimState,
     /// `None` until it has been let start; empty if its node has no rack.
     pub rack: Option<String>,
+    /// The node of its pod, or else of its last pod.
+    pub node: Option<String>,
     pub leaving: Option<Leaving>,
 }
 
@@ -81,6 +83,7 @@ impl Broker {
             pod: PodState::Ready,
             claim: ClaimState::Present,
             rack: Some(String::new()),
+            node: None,
             leaving: None,
         }
     }

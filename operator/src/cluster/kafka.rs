@@ -148,21 +148,17 @@ fn file_in(files: &Files, path: &str) -> io::Result<Vec<u8>> {
     files.get(key).map(|file| file.0.clone()).ok_or_else(missing)
 }
 
-/// Adds the quorum to an observation, and asks the gate about each broker.
-pub async fn view(admin: &Admin, observed: &Observed) -> View {
-    let quorum = admin
-        .describe_quorum()
-        .await
-        .inspect_err(|error| tracing::debug!(%error, "no quorum"))
-        .ok();
+/// Asks the gate about each broker.
+pub fn view(observed: &Observed) -> View {
+    let quorum = observed.quorum.as_ref();
     let snapshot = &observed.snapshot;
     let members = snapshot.brokers.iter().map(|broker| {
-        let gate = may_stop(observed, quorum.as_ref(), broker.id);
+        let gate = may_stop(observed, quorum, broker.id);
         (broker.id, Member { up: !broker.down, replicas: snapshot.replicas_on(broker.id), gate })
     });
     View {
         brokers: members.collect(),
-        controller: quorum.as_ref().and_then(|quorum| quorum.leader).or(observed.controller),
+        controller: quorum.and_then(|quorum| quorum.leader).or(observed.controller),
         voters: quorum.map(|quorum| quorum.voters.iter().map(|voter| voter.id).collect()),
         agreed: observed.is_agreed(),
     }
@@ -171,7 +167,7 @@ pub async fn view(admin: &Admin, observed: &Observed) -> View {
 /// A view of this moment, for a step that can't be taken back.
 pub async fn look_again(admin: &Admin) -> anyhow::Result<View> {
     let observed = admin.observe(&BTreeSet::new()).await.context("looking at the brokers again")?;
-    Ok(view(admin, &observed).await)
+    Ok(view(&observed))
 }
 
 #[cfg(test)]

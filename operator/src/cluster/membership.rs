@@ -31,7 +31,8 @@ pub fn decide(brokers: &Brokers, wanted: usize, retire: &[BrokerId]) -> Membersh
 }
 
 /// One that is already draining, so that the choice holds; else one that never started, which
-/// undoes a scale-up that found no room; else the highest id in the fullest rack.
+/// undoes a scale-up that found no room; else one that shares its node, since the others then span
+/// as many nodes and racks as before. Among equals, the highest id in the fullest rack.
 fn next_to_leave(brokers: &Brokers, staying: &BTreeSet<BrokerId>) -> Option<BrokerId> {
     let mut rack_sizes = BTreeMap::<_, usize>::new();
     for id in staying {
@@ -39,7 +40,11 @@ fn next_to_leave(brokers: &Brokers, staying: &BTreeSet<BrokerId>) -> Option<Brok
     }
     staying.iter().copied().max_by_key(|id| {
         let broker = &brokers[id];
-        (broker.leaving.is_some(), broker.rack.is_none(), rack_sizes[&broker.rack], *id)
+        let is_neighbour =
+            |other: &&BrokerId| broker.node.is_some() && brokers[*other].node == broker.node;
+        let on_node = staying.iter().filter(is_neighbour).count();
+        let crowding = (on_node > 1, rack_sizes[&broker.rack], on_node.max(1));
+        (broker.leaving.is_some(), broker.rack.is_none(), crowding, *id)
     })
 }
 
@@ -83,6 +88,27 @@ mod tests {
         let brokers = in_racks(&[(0, "a"), (1, "a"), (2, "b"), (3, "b"), (4, "c")]);
         assert_eq!(lists(&brokers, 4, &[])[1], [3]);
         assert_eq!(lists(&brokers, 3, &[])[1], [1, 3]);
+    }
+
+    #[test]
+    fn scaling_down_leaves_the_brokers_on_as_many_nodes_and_racks_as_it_can() {
+        let places = ["a1", "a2", "a3", "b1", "c1"];
+        for layout in 0..places.len().pow(5) {
+            let place = |id: BrokerId| places[layout / places.len().pow(id as u32) % places.len()];
+            let broker = |id| {
+                let (rack, node) = (Some(place(id)[..1].into()), Some(place(id).into()));
+                (id, Broker { rack, node, ..Broker::ready() })
+            };
+            let brokers: Brokers = (0..5).map(broker).collect();
+            let span = |ids: &[BrokerId], letters| {
+                BTreeSet::from_iter(ids.iter().map(|&id| &place(id)[..letters])).len()
+            };
+            for (wanted, letters) in [(3, 1), (3, 2), (4, 1), (4, 2)] {
+                let [staying, _] = lists(&brokers, wanted, &[]);
+                let most = span(&[0, 1, 2, 3, 4], letters).min(wanted);
+                assert_eq!(span(&staying, letters), most, "{staying:?} of {brokers:?}");
+            }
+        }
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod kafka;
 mod leave;
 mod membership;
 mod names;
+mod nodes;
 mod objects;
 mod pod;
 mod pod_state;
@@ -118,6 +119,9 @@ impl Reconciler {
             Err(error) => return self.report_unconnected(pass, plans, error).await,
         };
         let admin = admin.as_deref().map_err(String::clone);
+        if let Ok(admin) = admin {
+            admin.locate(nodes::of(&self.fleet.brokers));
+        }
         let outcome = self.run_plans(&mut pass, plans, admin.clone()).await;
         if cluster.metadata.deletion_timestamp.is_some() {
             return Ok(outcome?.requeue);
@@ -128,6 +132,8 @@ impl Reconciler {
         };
 
         let observed = self.check(&mut pass, &outcome.observed);
+        let health = observed.map(|observed| self.health(cluster, observed));
+        self.report_machines(&mut pass, observed, health.as_ref()).await;
         let mut departures = Vec::new();
         if pass.has_fleet() {
             departures = self.tend(&mut pass, admin.ok().zip(observed)).await;
@@ -143,7 +149,7 @@ impl Reconciler {
         // Last, because a leaving broker mostly waits for one of the above.
         pass.findings.extend(departures);
         self.report_failure(&mut pass);
-        let is_busy = self.write_status(&mut pass, observed).await?;
+        let is_busy = self.write_status(&mut pass, observed, health).await?;
 
         // A large cluster is looked at less often, so that it takes a bounded share of the time.
         let (least, share) = if is_busy { (PAUSE_WHILE_BUSY, 1) } else { (PAUSE_AT_REST, 10) };
@@ -263,7 +269,7 @@ impl Reconciler {
         let Pass { context, cluster, .. } = *pass;
         let mut seen = None;
         if let Some((admin, observed)) = kafka {
-            let view = kafka::view(admin, observed).await;
+            let view = kafka::view(observed);
             if self.fleet.objects.cluster_id().is_none() {
                 self.fleet.dynamic.expire();
                 self.users = Users::default();
@@ -322,6 +328,27 @@ impl Reconciler {
         }
     }
 
+    fn health(&self, cluster: &KafkaCluster, observed: &Observed) -> Health {
+        let imbalance = cluster.spec.leader_rebalance.imbalance_percent.unsigned_abs();
+        let tolerance = cluster.spec.balance.tolerance_percent.unsigned_abs();
+        evenkeel_planner::health(observed, imbalance, tolerance, &self.leaving(cluster))
+    }
+
+    /// Dead nodes and disks come before the trouble that they cause.
+    async fn report_machines(
+        &self,
+        pass: &mut Pass<'_>,
+        observed: Option<&Observed>,
+        health: Option<&Health>,
+    ) {
+        let found = nodes::progress(&pass.context.client, &self.fleet, observed).await;
+        let found = pass.note(found).flatten();
+        pass.findings.extend(found);
+        if let Some(health) = health.filter(|health| !health.disk_faults.is_empty()) {
+            pass.stall("DiskFailed", format!("{}.", health.disk_faults.join(". ")));
+        }
+    }
+
     fn report_reach(&mut self, pass: &mut Pass<'_>, observed: &Result<Observed, String>) {
         let generation = pass.cluster.metadata.generation;
         let earlier = self.unreachable_since.take().filter(|(_, then)| *then == generation);
@@ -357,19 +384,10 @@ impl Reconciler {
         &mut self,
         pass: &mut Pass<'_>,
         observed: Option<&Observed>,
+        health: Option<Health>,
     ) -> anyhow::Result<bool> {
         let Pass { context, cluster, .. } = *pass;
         let spec = &cluster.spec;
-        let health = observed.map(|observed| {
-            let (imbalance, tolerance) =
-                (spec.leader_rebalance.imbalance_percent, spec.balance.tolerance_percent);
-            evenkeel_planner::health(
-                &observed.snapshot,
-                imbalance.unsigned_abs(),
-                tolerance.unsigned_abs(),
-                &self.leaving(cluster),
-            )
-        });
         let (status, ready) = match &spec.attach {
             Some(_) => (attached_status(cluster, observed, health.as_ref()), "The brokers answer."),
             None => (

@@ -28,7 +28,7 @@ use super::{
     facts::{Broker, Brokers, ClaimState, Leaving},
     names,
     pod::protection_of,
-    pod_state::PodState,
+    pod_state::{PodState, node_of},
     security::Protection,
 };
 use crate::{
@@ -170,7 +170,12 @@ impl Objects {
     pub fn brokers(&self, cluster: &KafkaCluster, now: Timestamp) -> Brokers {
         let rows = cluster.status.iter().flat_map(|status| &status.brokers);
         let mut brokers: Brokers = rows
-            .map(|row| (row.id, Broker { rack: row.rack.clone(), ..Default::default() }))
+            .map(|row| {
+                (
+                    row.id,
+                    Broker { rack: row.rack.clone(), node: row.node.clone(), ..Default::default() },
+                )
+            })
             .collect();
         for (id, claim) in &self.claims {
             let broker = brokers.entry(*id).or_default();
@@ -181,7 +186,9 @@ impl Objects {
                 claim.annotations().get(names::LEAVING).and_then(|text| Leaving::parse(text));
         }
         for (id, pod) in &self.pods {
-            brokers.entry(*id).or_default().pod = match PodState::of(pod, now) {
+            let broker = brokers.entry(*id).or_default();
+            broker.node = node_of(pod).map(str::to_owned).or(broker.node.take());
+            broker.pod = match PodState::of(pod, now) {
                 state
                     if state.is_present()
                         && ownership(cluster, pod.meta()) == Ownership::Predecessor =>

@@ -14,6 +14,8 @@ use crate::conditions::Cause;
 
 /// The broker's exit code when it refuses its settings.
 const BAD_SETTINGS_EXIT_CODE: i32 = 2;
+/// In the broker's last words when its disk keeps it from starting.
+const BAD_DISK: &str = "cannot use the data directory";
 
 /// Where a pod is in its life.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -131,6 +133,11 @@ fn failure(pod: &str, container: &ContainerStatus) -> Option<Cause> {
     let last_lines: Vec<_> =
         output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let said = last_lines[last_lines.len().saturating_sub(3)..].join(" ");
+    if name == CONTAINER && last_lines.last().is_some_and(|line| line.contains(BAD_DISK)) {
+        let message =
+            format!("The broker in pod {pod} can't use its disk; mend or replace it. {said}");
+        return Some(Cause::new("DiskFailed", message));
+    }
     if name == CONTAINER && exit.exit_code == BAD_SETTINGS_EXIT_CODE {
         let message =
             format!("The broker in pod {pod} refuses its settings; correct spec.config. {said}");
@@ -179,6 +186,14 @@ mod tests {
         let exit = json!({"exitCode": BAD_SETTINGS_EXIT_CODE, "message": "unknown setting lg.x\n"});
         let cause = cause(json!({"state": {"terminated": exit}})).unwrap();
         assert!(cause.reason == "InvalidConfig" && cause.message.ends_with("unknown setting lg.x"));
+    }
+
+    #[test]
+    fn a_broker_that_exits_for_its_disk_is_a_failed_disk_at_once() {
+        let exit =
+            json!({"exitCode": 1, "message": format!("error: {BAD_DISK} /data: I/O error\n")});
+        let cause = cause(json!({"state": {"terminated": exit}})).unwrap();
+        assert!(cause.reason == "DiskFailed" && cause.message.ends_with("/data: I/O error"));
     }
 
     #[test]

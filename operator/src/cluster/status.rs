@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use evenkeel_crds::{
     BrokerStatus, KafkaCluster, KafkaClusterStatus,
-    condition::{self, AVAILABLE, Condition, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
+    condition::{self, Condition, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
 };
-use evenkeel_planner::{BrokerHealth, BrokerId, GRACE, Health, Verdict};
+use evenkeel_planner::{BrokerHealth, BrokerId, GRACE, Health};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
@@ -96,7 +96,7 @@ pub fn overall(findings: Vec<Progress>, ready: String) -> Progress {
         .unwrap_or(Progress::Ready(Cause::new("Running", ready)))
 }
 
-/// All six conditions. Without `health`, those that depend on the brokers are `Unknown`.
+/// All the conditions. Without `health`, those that depend on the brokers are `Unknown`.
 pub fn conditions(
     cluster: &KafkaCluster,
     progress: &Progress,
@@ -104,27 +104,13 @@ pub fn conditions(
     now: Timestamp,
 ) -> Vec<Condition> {
     let previous = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let verdicts: [(_, Option<&Verdict>); 3] = [
-        (AVAILABLE, health.map(|health| &health.available)),
-        (LEADERS_BALANCED, health.map(|health| &health.leaders_balanced)),
-        (REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced)),
-    ];
-    let start = Conditions::new(previous, cluster.metadata.generation, now).progress(progress);
-    let add = |conditions, (kind, verdict): (&str, Option<&Verdict>)| match verdict {
-        Some(verdict) => Conditions::set(
-            conditions,
-            kind,
-            Some(verdict.holds),
-            &Cause::new(verdict.reason, &verdict.message),
-        ),
-        None => Conditions::set(
-            conditions,
-            kind,
-            None,
-            &Cause::new("ClusterUnreachable", "The brokers can't be asked."),
-        ),
-    };
-    verdicts.into_iter().fold(start, add).build()
+    let unknown = Cause::new("ClusterUnreachable", "The brokers can't be asked.");
+    Conditions::new(previous, cluster.metadata.generation, now)
+        .progress(progress)
+        .safety(health.map(|health| &health.safety), &unknown)
+        .verdict(LEADERS_BALANCED, health.map(|health| &health.leaders_balanced), &unknown)
+        .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown)
+        .build()
 }
 
 /// A broker's row: as the cluster describes it, or else as it last was.
@@ -135,6 +121,7 @@ pub fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> Bro
     let fresh = |broker: &BrokerHealth| BrokerStatus {
         id,
         rack: broker.rack.clone().or(last.rack.clone()),
+        node: broker.node.clone().or(last.node.clone()),
         replicas: figure(broker.replicas as u64),
         leaders: figure(broker.leaders as u64),
         bytes: figure(broker.bytes),
@@ -163,7 +150,10 @@ pub fn is_worth_writing(
         }
         status
     };
-    let is_due = since_last >= if at_rest { FIGURES_AT_REST } else { FIGURES_WHILE_BUSY };
+    // The message of a fault names brokers and partitions, which must not lag by minutes.
+    let is_reworded = old.conditions != new.conditions;
+    let pause = if at_rest && !is_reworded { FIGURES_AT_REST } else { FIGURES_WHILE_BUSY };
+    let is_due = since_last >= pause;
     old != new && (is_due || without_figures(old) != without_figures(new))
 }
 

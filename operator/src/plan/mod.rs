@@ -3,6 +3,7 @@
 //! Nothing has a finalizer. The record outlives a deleted plan, and the next pass cancels its
 //! moves, even if the operator was away when it went.
 
+mod nodes;
 mod own;
 mod spec;
 mod status;
@@ -26,6 +27,7 @@ use kube::ResourceExt;
 
 pub use self::status::without_cluster;
 use self::{
+    nodes::NodeSettings,
     own::Goal,
     status::Reporter,
     store::{Store, Stored},
@@ -88,6 +90,7 @@ pub enum Scaling {
 #[derive(Default)]
 pub struct Plans {
     memory: Memory,
+    node_settings: NodeSettings,
     store: Store,
     reporter: Reporter,
     unreachable_since: Option<Instant>,
@@ -151,6 +154,11 @@ impl Plans {
                 return Ok(Outcome { observed: Ok(observed), scaling, requeue: AT_REST });
             }
         };
+        // Before any topic is created. A failure holds up `Ready`, but no move.
+        let told = match pass.admin {
+            Ok(admin) => self.node_settings.apply(admin, &observed).await,
+            Err(_) => Ok(()),
+        };
         let goal = Goal::new(&pass, &observed, &mut stored);
         let own_plan = goal.keep_plan(context, cluster, &mut pass.plans).await;
         let own_plan = self.or_report(context, &pass.plans, own_plan).await?;
@@ -162,7 +170,12 @@ impl Plans {
             let mut reports = pass.plans.iter().zip(&decision.plans);
             reports.find(|(plan, _)| own::is_own(cluster, plan)).map(|(_, report)| report)
         });
-        let scaling = goal.judge(own_report, &observed, &mut stored);
+        let scaling = match (goal.judge(own_report, &observed, &mut stored), told) {
+            (Scaling::Done, Err(error)) => {
+                Scaling::Working(format!("Setting broker.node: {error}"))
+            }
+            (scaling, _) => scaling,
+        };
         stored.record = decision.record.clone();
         let recorded = self.store.save(context, cluster, stored, self.is_moving).await;
         // No step is taken without the record, and a plan that needs one must not stay `Ready`.
@@ -268,13 +281,9 @@ impl Plans {
         if lasting {
             self.reporter.report_all(pass.context, &pass.plans, &Progress::Stalled(cause)).await?;
         } else {
-            let unready: Vec<_> = pass
-                .plans
-                .iter()
-                .filter(|plan| !spec::stays_ready(pass.cluster, plan))
-                .cloned()
-                .collect();
-            self.reporter.report_all(pass.context, &unready, &Progress::Progressing(cause)).await?;
+            let stays_ready = |plan: &PartitionPlan| spec::stays_ready(pass.cluster, plan);
+            let progress = Progress::Progressing(cause);
+            self.reporter.report_unseen(pass.context, &pass.plans, &progress, stays_ready).await?;
         }
         Ok(Outcome {
             scaling: Scaling::Working(format!("Waiting for the brokers: {why}")),

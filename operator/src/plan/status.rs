@@ -8,7 +8,7 @@ use std::{
 
 use evenkeel_crds::{
     MoveStatus, PartitionCounts, PartitionPlan, PartitionPlanStatus, PlanMode, PlanSummary,
-    condition::{self, LEADERS_BALANCED, READY},
+    condition::{self, AVAILABLE, LEADERS_BALANCED, READY, REPLICATED},
 };
 use evenkeel_planner::{MoveReport, PlanReport, Reason, State, balance::format_bytes};
 use futures::{StreamExt, stream};
@@ -80,8 +80,22 @@ impl Reporter {
         plans: &[Arc<PartitionPlan>],
         progress: &Progress,
     ) -> anyhow::Result<()> {
+        self.report_unseen(context, plans, progress, |_| false).await
+    }
+
+    /// The same, but a plan that `stays_ready` only stops vouching for its partitions.
+    pub async fn report_unseen(
+        &mut self,
+        context: &Context,
+        plans: &[Arc<PartitionPlan>],
+        progress: &Progress,
+        stays_ready: impl Fn(&PartitionPlan) -> bool,
+    ) -> anyhow::Result<()> {
         let now = Timestamp::now();
-        let updates = plans.iter().map(|plan| Update::without_figures(plan, progress.clone(), now));
+        let updates = plans.iter().map(|plan| match stays_ready(plan) {
+            true => Update::still_ready(plan, progress.cause(), now),
+            false => Update::without_figures(plan, progress.clone(), now),
+        });
         self.write(context, updates.collect()).await
     }
 
@@ -105,12 +119,12 @@ impl Reporter {
 
 impl<'a> Update<'a> {
     fn new(plan: &'a PartitionPlan, report: &PlanReport, now: Timestamp) -> Self {
-        let cause = |reason: &str| Cause::new(reason, &report.message);
+        let cause = Cause::new(report.reason(), &report.message);
         let progress = match report.state {
-            State::Ready => Progress::Ready(cause("InPlace")),
-            State::Progressing(reason) => Progress::Progressing(cause(reason.as_str())),
-            State::Held(reason) => Progress::Held(cause(reason.as_str())),
-            State::Stalled(reason) => Progress::Stalled(cause(reason.as_str())),
+            State::Ready => Progress::Ready(cause),
+            State::Progressing(_) => Progress::Progressing(cause),
+            State::Held(_) => Progress::Held(cause),
+            State::Stalled(_) => Progress::Stalled(cause),
         };
         let leaders = match &report.misled {
             None => Cause::new("FirstReplicasLead", "Every partition is led by its first replica"),
@@ -126,6 +140,7 @@ impl<'a> Update<'a> {
         let status = PartitionPlanStatus {
             observed_generation: plan.metadata.generation,
             conditions: conditions(plan, &progress, now)
+                .safety(Some(&report.safety), progress.cause())
                 .set(LEADERS_BALANCED, Some(report.misled.is_none()), &leaders)
                 .build(),
             partitions: Some(PartitionCounts {
@@ -148,10 +163,14 @@ impl<'a> Update<'a> {
     }
 
     fn without_figures(plan: &'a PartitionPlan, progress: Progress, now: Timestamp) -> Self {
+        if spec::is_finished(plan) {
+            return Self::still_ready(plan, progress.cause(), now);
+        }
         let unknown = Cause::new(&progress.cause().reason, "");
         let status = PartitionPlanStatus {
             observed_generation: plan.metadata.generation,
             conditions: conditions(plan, &progress, now)
+                .safety(None, &unknown)
                 .set(LEADERS_BALANCED, None, &unknown)
                 .build(),
             ..PartitionPlanStatus::default()
@@ -159,20 +178,40 @@ impl<'a> Update<'a> {
         Self { plan, progress, status }
     }
 
+    /// A ready plan whose partitions can't be seen, for the cause `unknown`.
+    fn still_ready(plan: &'a PartitionPlan, unknown: &Cause, now: Timestamp) -> Self {
+        let message =
+            format!("In place when last seen; writes may be refused. {}", unknown.message);
+        let progress = Progress::Ready(Cause::new("InPlace", message));
+        let status = PartitionPlanStatus {
+            conditions: conditions(plan, &progress, now)
+                .safety(None, unknown)
+                .set(LEADERS_BALANCED, None, unknown)
+                .build(),
+            ..plan.status.clone().unwrap_or_default()
+        };
+        Self { plan, progress, status }
+    }
+
     /// How long after the last write this one is worth making, if at all.
     fn pause(&self) -> Option<Duration> {
         let (old, new) = match &self.plan.status {
-            Some(old) if *old == self.status || spec::is_finished(self.plan) => return None,
+            Some(old) if *old == self.status => return None,
             Some(old) => (old, &self.status),
             None => return Some(Duration::ZERO),
         };
         if gist(old).ne(gist(new)) {
             return Some(Duration::ZERO);
         }
+        let is_unwell =
+            new.conditions.iter().any(|it| it.type_ == REPLICATED && it.status == "False");
+        if spec::is_finished(self.plan) && !is_unwell {
+            return None;
+        }
         let in_flight = self.plan.spec.mode != PlanMode::DryRun
             && !(old.moves.is_empty() && new.moves.is_empty());
         let ready = matches!(self.progress, Progress::Ready(_));
-        let reworded = !ready && old.conditions != new.conditions;
+        let reworded = (!ready || is_unwell) && old.conditions != new.conditions;
         let busy = old.partitions != new.partitions || reworded || (in_flight && !ready);
         Some(if busy || old.moves.len() != new.moves.len() {
             FIGURES_WHILE_BUSY
@@ -189,8 +228,12 @@ impl<'a> Update<'a> {
         let news = before.is_none_or(|before| {
             before.reason != *reason || before.observed_generation != self.plan.metadata.generation
         });
+        let available = condition::find(&self.status.conditions, AVAILABLE);
         match self.progress {
             Progress::Stalled(_) => context.events.warning(self.plan, reason, message),
+            Progress::Ready(_) if news && available.is_some_and(|it| it.status == "False") => {
+                context.events.warning(self.plan, reason, message)
+            }
             Progress::Ready(_) | Progress::Held(_) if news => {
                 context.events.normal(self.plan, reason, message)
             }
@@ -239,7 +282,7 @@ fn rough(time: Duration) -> String {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_planner::Counts;
+    use evenkeel_planner::{Counts, Safety, Verdict};
 
     use super::*;
 
@@ -254,7 +297,13 @@ mod tests {
             since_progress: None,
             reason: None,
         };
+        let good = Verdict { holds: Some(true), reason: "Good", message: String::new() };
         PlanReport {
+            safety: Safety {
+                available: good.clone(),
+                replicated: good.clone(),
+                fault_tolerant: good,
+            },
             state,
             message: String::new(),
             partitions: Counts { in_place: 6 - moving, moving, waiting: 0 },
@@ -300,9 +349,24 @@ mod tests {
     }
 
     #[test]
-    fn a_finished_once_plan_stays_ready_whatever_happens() {
-        let stalled = report(State::Stalled(Reason::ClusterNotFound), 0);
-        assert_eq!(pause(PlanMode::Once, &report(State::Ready, 0), &stalled, false), None);
+    fn a_finished_once_plan_stays_ready_whatever_happens_but_vouches_only_for_what_is_seen() {
+        let (mut plan, now) = (PartitionPlan::new("orders", Default::default()), Timestamp::now());
+        plan.spec.mode = PlanMode::Once;
+        plan.status = Some(Update::new(&plan, &report(State::Ready, 0), now).status);
+        let mut refusing = report(State::Ready, 0);
+        refusing.safety.available.holds = Some(false);
+        let lost = Progress::Stalled(Cause::new("ClusterNotFound", ""));
+        for (update, reason, available) in [
+            (Update::new(&plan, &refusing, now), "WritesRefused", "False"),
+            (Update::without_figures(&plan, lost, now), "InPlace", "Unknown"),
+        ] {
+            let find = |kind| condition::find(&update.status.conditions, kind).unwrap();
+            assert_eq!((&*find(READY).status, &*find(READY).reason), ("True", reason));
+            assert_eq!(
+                (&*find(AVAILABLE).status, update.pause()),
+                (available, Some(Duration::ZERO))
+            );
+        }
     }
 
     #[test]

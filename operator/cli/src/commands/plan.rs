@@ -6,7 +6,7 @@ use evenkeel_planner::balance::{
     self, BrokerLoad, Constraints, DEFAULT_TOLERANCE_PERCENT, Measure, Proposal, Rule, Shape,
     format_bytes,
 };
-use evenkeel_planner::{BrokerId, Snapshot};
+use evenkeel_planner::{BrokerId, Snapshot, hidden_from_drain};
 
 use crate::args::{Format, Global, RateWindow};
 use crate::manifest::{self, Naming};
@@ -36,6 +36,14 @@ pub struct Args {
 pub async fn run(global: &Global, args: &Args) -> Result<()> {
     let snapshot = connect::look(global, &args.window).await?.snapshot;
     let proposal = balance::balance(&snapshot, &constraints(&snapshot, args)?);
+    let hidden =
+        args.remove_brokers.iter().filter_map(|&id| hidden_from_drain(&snapshot, id, |_| true));
+    let hidden: Vec<String> = hidden.collect();
+    ensure!(
+        hidden.is_empty(),
+        "no plan would empty the brokers to remove:\n{}",
+        output::first_few(&hidden)
+    );
     let blocked: Vec<String> = (proposal.blocked.iter())
         .map(|blocked| format!("{} {}", snapshot.partitions[blocked.index].key(), blocked.cause))
         .collect();

@@ -7,10 +7,11 @@ use super::{
     claims::{obeys, topics},
     problem::Problem,
     tally::Tally,
-    topics::unknown_topic,
     track::Phase,
 };
-use crate::{BrokerId, Mode, MoveReport, Partition, Reason, Topic, words};
+use crate::{
+    Balance, BrokerId, Mode, MoveReport, Partition, Reason, Topic, hidden_from_drain, words,
+};
 
 /// Brokers' metadata differs for a moment after every change; that alone is not worth a mention.
 const USUAL_DISPUTE: Duration = Duration::from_secs(5);
@@ -28,11 +29,8 @@ impl<'a> Pass<'a> {
     pub(super) fn count(&mut self, survey: &mut Survey<'a>, plan: usize) {
         let mut tally = std::mem::take(&mut survey.tallies[plan]);
         self.count_missing(survey, plan, &mut tally);
+        self.count_hidden(plan, &mut tally);
         for covered in self.coverage(plan) {
-            let partition = &self.snapshot.partitions[covered.at];
-            if partition.leader != partition.replicas.first().copied() && !partition.is_moving() {
-                tally.misled.add(words::name(partition));
-            }
             if !self.count_own_move(covered.at, plan, &mut tally) {
                 self.count_partition(survey, covered, plan, &mut tally);
             }
@@ -46,9 +44,25 @@ impl<'a> Pass<'a> {
         survey.tallies[plan] = tally;
     }
 
-    /// How many partitions a plan is about, of those that exist.
-    pub(super) fn size_of(&self, plan: usize) -> usize {
-        self.coverage(plan).len()
+    /// The partitions that a plan is about, of those that exist.
+    pub(super) fn partitions_of(&self, plan: usize) -> Vec<&'a Partition> {
+        self.coverage(plan).iter().map(|covered| &self.snapshot.partitions[covered.at]).collect()
+    }
+
+    /// What a plan can't drain or follow, since the login may not describe it.
+    fn count_hidden(&self, index: usize, tally: &mut Tally) {
+        let plan = &self.desired.plans[index];
+        for entry in self.hidden_moves().filter(|entry| entry.plan == plan.id) {
+            tally.blame(&entry.key, Problem::missing_topic(&entry.key.topic, self.snapshot));
+        }
+        // A topic that is named in full is either seen, or blamed as missing.
+        let has_prefix = |balance: &&Balance| balance.topics.iter().any(|it| it.ends_with('*'));
+        let Some(balance) = plan.balance.as_ref().filter(has_prefix) else { return };
+        for &id in balance.exclude_brokers.union(&self.desired.leaving) {
+            if let Some(text) = hidden_from_drain(self.snapshot, id, |name| balance.covers(name)) {
+                tally.blame_all(Problem::lasting(Reason::NotAuthorized, text));
+            }
+        }
     }
 
     fn coverage(&self, index: usize) -> Vec<Covered<'a>> {
@@ -97,7 +111,7 @@ impl<'a> Pass<'a> {
             tally.counts.waiting += usize::from(coming.is_none_or(|claim| claim.plan != index));
             match existing.max(planned.map_or(0, |claim| claim.value)) {
                 _ if coming.is_some() => {}
-                0 => tally.blame(key, unknown_topic()),
+                0 => tally.blame(key, Problem::missing_topic(&key.topic, self.snapshot)),
                 count => {
                     let text = format!(
                         "the topic has {}, numbered from 0; correct the number, or raise \
@@ -111,7 +125,7 @@ impl<'a> Pass<'a> {
         for name in plan.balance.iter().flat_map(|balance| &balance.topics) {
             let planned = survey.claims.get(name).is_some_and(|claims| claims.partitions.is_some());
             if !name.ends_with('*') && !planned && self.snapshot.topic_range(name).is_empty() {
-                tally.blame(name, unknown_topic());
+                tally.blame(name, Problem::missing_topic(name, self.snapshot));
             }
         }
     }

@@ -84,7 +84,7 @@ impl Pass<'_> {
             partition.leader != Some(first)
                 && !partition.is_moving()
                 && partition.is_in_sync(first)
-                && self.snapshot.is_up(first)
+                && self.snapshot.takes_writes(first)
                 && !self.desired.leaving.contains(&first)
                 && !self.desired.stopping.contains(&first)
                 && !self.is_disputed(partition)

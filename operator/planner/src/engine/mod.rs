@@ -92,7 +92,8 @@ pub fn decide(
     let plans: Vec<_> =
         survey.tallies.into_iter().enumerate().map(|(at, tally)| pass.verdict(at, tally)).collect();
     let again_in = pass.again_in(&plans);
-    next.moves = pass.tracked.into_values().map(|tracked| tracked.entry).collect();
+    let hidden = pass.hidden_moves().cloned();
+    next.moves = pass.tracked.into_values().map(|tracked| tracked.entry).chain(hidden).collect();
     next.plans = std::iter::zip(&desired.plans, pass.milestones)
         .filter(|(_, milestones)| milestones.reached || milestones.balancing)
         .map(|(plan, milestones)| (plan.id.clone(), milestones))

@@ -22,13 +22,14 @@ impl Problem {
         Self { reason, passing: true, text: text.into() }
     }
 
-    /// Why a broker can't take a replica, if it doesn't run.
+    /// Why a broker can't take a replica, if it doesn't run or its disk has failed.
     pub fn with_broker(
         id: BrokerId,
         snapshot: &Snapshot,
         expected: &BTreeSet<BrokerId>,
     ) -> Option<Self> {
         match snapshot.broker(id) {
+            Some(broker) if broker.has_failed() => Some(Self::disk_failed(id)),
             Some(broker) => broker.down.then(|| Self::broker_down(id)),
             None if expected.contains(&id) => Some(Self::not_joined(id)),
             None => {
@@ -40,6 +41,23 @@ impl Problem {
                 Some(Self::lasting(Reason::UnknownBroker, text))
             }
         }
+    }
+
+    pub fn disk_failed(id: BrokerId) -> Self {
+        let text =
+            format!("the disk of broker {id} has failed; mend it, or do without that broker");
+        Self::passing(Reason::DiskFailed, text)
+    }
+
+    /// Why the snapshot lacks a topic.
+    pub fn missing_topic(topic: &str, snapshot: &Snapshot) -> Self {
+        if snapshot.is_hidden(topic) {
+            let text = "this login may not describe the topic; grant it that permission";
+            return Self::lasting(Reason::NotAuthorized, text);
+        }
+        let text = "the topic doesn't exist; correct its name, or list it under topics with \
+                    partitions to create it";
+        Self::lasting(Reason::UnknownTopic, text)
     }
 
     pub fn broker_down(id: BrokerId) -> Self {

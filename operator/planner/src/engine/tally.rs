@@ -16,8 +16,6 @@ pub(super) struct Tally {
     pub settling: Few,
     /// Partitions whose move is being taken back.
     pub cancelling: Few,
-    /// Partitions that their first replica doesn't lead.
-    pub misled: Few,
     /// How many of its moves are in the record.
     pub tracked: usize,
     pub moves: Vec<MoveReport>,

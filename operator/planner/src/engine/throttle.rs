@@ -25,6 +25,9 @@ impl Pass<'_> {
                 brokers.extend(entry.from.iter().chain(&entry.to));
             }
         }
+        for entry in self.hidden_moves().filter(|_| self.desired.throttle.is_some()) {
+            brokers.extend(entry.from.iter().chain(&entry.to));
+        }
         let mut next = Record::default();
         next.throttled_topics = self.throttle_topics(&lists);
         next.earlier_rates = self.throttle_brokers(&brokers);
@@ -55,7 +58,8 @@ impl Pass<'_> {
         let none = AddedEntries::default();
         recorded.retain(|topic, added| {
             let Some(settings) = self.observed.topics.get(topic) else {
-                return !self.snapshot.topic_range(topic).is_empty();
+                return !self.snapshot.topic_range(topic).is_empty()
+                    || self.snapshot.is_hidden(topic);
             };
             let wanted = wanted.get(topic).unwrap_or(&none);
             let answered = self.memory.answered_lists.get(topic);

@@ -66,9 +66,10 @@ impl Pass<'_> {
         config: &BTreeMap<String, String>,
     ) -> Result<Option<Step>, Problem> {
         let name = topic.name.clone();
-        let Some(total) = claims.partitions.map(|claim| claim.value) else {
-            return if existing == 0 { Err(unknown_topic()) } else { Ok(None) };
-        };
+        if existing == 0 && (claims.partitions.is_none() || self.snapshot.is_hidden(&name)) {
+            return Err(Problem::missing_topic(&name, self.snapshot));
+        }
+        let Some(total) = claims.partitions.map(|claim| claim.value) else { return Ok(None) };
         if total < existing && topic.partitions.is_some() {
             let text = format!(
                 "it has {existing} partitions, and Kafka can't remove any; set partitions to \
@@ -209,12 +210,6 @@ fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
         }
     }
     candidates.into_values().collect()
-}
-
-pub(super) fn unknown_topic() -> Problem {
-    let text = "the topic doesn't exist; correct its name, or list it under topics with partitions \
-                to create it";
-    Problem::lasting(Reason::UnknownTopic, text)
 }
 
 /// Kafka gives a setting back as it parsed it: `0.50` as `0.5`, `a, b` as `a,b`, `TRUE` as `true`.

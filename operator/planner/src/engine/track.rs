@@ -28,7 +28,13 @@ pub(super) enum Phase {
 /// A phase with what holds it up. `None` means that the move is no longer ours to follow.
 type Finding = Option<(Phase, Option<Problem>)>;
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    /// The moves in the record whose topic the login may no longer describe. They may well run on.
+    pub(super) fn hidden_moves(&self) -> impl Iterator<Item = &'a Move> + use<'a> {
+        let snapshot = self.snapshot;
+        self.record.moves.iter().filter(|entry| snapshot.is_hidden(&entry.key.topic))
+    }
+
     pub(super) fn follow_moves(&mut self, survey: &Survey) {
         for entry in &self.record.moves {
             let Some(at) = self.snapshot.position(&entry.key.topic, entry.key.partition) else {
@@ -98,7 +104,10 @@ impl Pass<'_> {
     /// Going back must not leave acknowledged records on fewer brokers than they were promised.
     /// Apache Kafka checks only that one is left, and no broker checks under unclean election.
     fn why_not_cancel(&self, partition: &Partition) -> Option<String> {
-        let is_safe = |id: &BrokerId| partition.is_in_sync(*id) && self.snapshot.is_up(*id);
+        let is_safe = |id: &BrokerId| {
+            let broker = self.snapshot.broker(*id);
+            partition.is_in_sync(*id) && broker.is_some_and(|b| !b.down && !b.has_failed())
+        };
         let (safe, behind): (Vec<BrokerId>, Vec<BrokerId>) =
             partition.original().into_iter().partition(is_safe);
         let needed = partition.min_isr.unwrap_or(1).min(safe.len() + behind.len());
@@ -148,7 +157,7 @@ impl Pass<'_> {
             // A dead or departing first replica is left to the leader rebalance.
             Some(plan)
                 if partition.leader != Some(first)
-                    && self.snapshot.is_up(first)
+                    && self.snapshot.takes_writes(first)
                     && !self.desired.leaving.contains(&first) =>
             {
                 (Phase::Settling, self.elect(partition, plan))

@@ -2,7 +2,7 @@
 
 use super::{GRACE, Pass, problem::Problem, tally::Tally};
 use crate::{
-    BrokerId, Counts, Mode, PlanReport, Reason, State,
+    BrokerId, Counts, Mode, Partition, PlanReport, Reason, Safety, State, hidden_topics,
     words::{self, Few},
 };
 
@@ -11,10 +11,17 @@ const MOST_PROBLEMS_SHOWN: usize = 3;
 
 impl Pass<'_> {
     pub(super) fn verdict(&mut self, plan: usize, mut tally: Tally) -> PlanReport {
+        let partitions = self.partitions_of(plan);
         if self.is_finished(plan) {
-            tally.counts = Counts { in_place: self.size_of(plan), ..Counts::default() };
+            tally.counts = Counts { in_place: partitions.len(), ..Counts::default() };
         }
-        let (state, message) = self.judge(plan, &tally);
+        let safety = Safety::of(self.observed, &partitions, self.hidden_from(plan).as_deref());
+        let (state, mut message) = self.judge(plan, &tally);
+        if state == State::Ready && safety.available.holds == Some(false) {
+            message += &format!(". Writes are refused by {}", safety.available.message);
+        }
+        let is_misled = |p: &&&Partition| p.leader != p.replicas.first().copied() && !p.is_moving();
+        let misled: Few = partitions.iter().filter(is_misled).map(|p| words::name(p)).collect();
         self.milestones[plan].reached |= state == State::Ready;
         if tally.throttled {
             self.warn_of_tiny_throttle(plan);
@@ -30,9 +37,21 @@ impl Pass<'_> {
             bytes_remaining: tally.inbound.values().sum(),
             time_remaining,
             throttle: self.desired.throttle.filter(|_| tally.throttled),
-            misled: tally.misled.if_any().map(Few::to_string),
+            misled: misled.if_any().map(Few::to_string),
             moves: tally.moves,
+            safety,
         }
+    }
+
+    /// Says so if the plan covers a topic that the login may not describe.
+    fn hidden_from(&self, plan: usize) -> Option<String> {
+        let plan = &self.desired.plans[plan];
+        let why = hidden_topics(self.snapshot)?;
+        let placed = plan.placements.iter().map(|(key, _)| &key.topic);
+        let mut named = plan.topics.iter().map(|topic| &topic.name).chain(placed);
+        let mut hidden = self.snapshot.brokers.iter().flat_map(|b| b.hidden_replicas.keys());
+        let balances = plan.balance.as_ref().is_some_and(|it| hidden.any(|name| it.covers(name)));
+        (balances || named.any(|name| self.snapshot.is_hidden(name))).then_some(why)
     }
 
     fn judge(&mut self, plan: usize, tally: &Tally) -> (State, String) {

@@ -267,14 +267,8 @@ fn progress(report: &PlanReport) -> Progress {
         bytes_remaining: running.bytes_remaining,
         reason: running.reason,
     });
-    let reason = match report.state {
-        State::Ready => "InPlace",
-        State::Progressing(reason) | State::Held(reason) | State::Stalled(reason) => {
-            reason.as_str()
-        }
-    };
     Progress {
-        reason: reason.into(),
+        reason: report.reason().into(),
         message: report.message.clone(),
         in_place: report.partitions.in_place as u64,
         total: report.partitions.total() as u64,

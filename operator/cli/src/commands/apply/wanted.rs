@@ -58,7 +58,9 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     for Placement { topic, partition, replicas } in &spec.partitions {
         let declared = spec.topics.iter().find(|it| it.name == *topic).and_then(|it| it.partitions);
         let count = snapshot.topic_range(topic).len().max(declared.unwrap_or(0) as usize);
-        if count == 0 {
+        if snapshot.is_hidden(topic) {
+            problems.insert(format!("this login may not describe topic {topic}"));
+        } else if count == 0 {
             problems.insert(format!("there is no topic {topic}"));
         } else if *partition as usize >= count {
             problems.insert(format!(

@@ -29,6 +29,8 @@ pub struct Args {
 struct Status {
     brokers: Vec<BrokerRow>,
     conditions: Vec<Condition>,
+    /// Disks that are full or have failed, in sentences.
+    disk_faults: Vec<String>,
     lagging_replicas: Vec<LaggingReplica>,
     groups: Vec<GroupLag>,
     /// Hot partitions and idle consumers, in sentences.
@@ -40,6 +42,7 @@ struct Status {
 struct BrokerRow {
     id: BrokerId,
     rack: Option<String>,
+    node: Option<String>,
     state: &'static str,
     replicas: u64,
     leaders: u64,
@@ -51,7 +54,8 @@ struct BrokerRow {
 #[derive(Serialize)]
 struct Condition {
     r#type: &'static str,
-    status: bool,
+    /// `None` is unknown.
+    status: Option<bool>,
     reason: &'static str,
     message: String,
 }
@@ -99,14 +103,17 @@ impl Status {
     fn of(observed: &Observed, groups: Vec<GroupLag>) -> Self {
         let snapshot = &observed.snapshot;
         let health =
-            health(snapshot, IMBALANCE_PERCENT, DEFAULT_TOLERANCE_PERCENT, &BTreeSet::new());
+            health(observed, IMBALANCE_PERCENT, DEFAULT_TOLERANCE_PERCENT, &BTreeSet::new());
         let brokers =
             health.brokers.into_iter().zip(&snapshot.brokers).map(|(row, broker)| BrokerRow {
                 id: row.id,
                 rack: row.rack,
+                node: row.node,
                 state: match broker {
                     _ if broker.down => "down",
                     _ if observed.silent.contains_key(&broker.id) => "silent",
+                    _ if broker.disks.iter().any(|disk| disk.failed) => "disk-failed",
+                    _ if broker.is_full() => "disk-full",
                     _ if broker.cordoned => "cordoned",
                     _ => "up",
                 },
@@ -123,7 +130,9 @@ impl Status {
             message: verdict.message,
         };
         let verdicts = [
-            ("Available", health.available),
+            ("Available", health.safety.available),
+            ("Replicated", health.safety.replicated),
+            ("FaultTolerant", health.safety.fault_tolerant),
             ("ReplicasBalanced", replica_balance(snapshot, health.replicas_balanced)),
             ("LeadersBalanced", health.leaders_balanced),
         ];
@@ -138,6 +147,7 @@ impl Status {
         Self {
             brokers: brokers.collect(),
             conditions: verdicts.map(condition).into(),
+            disk_faults: health.disk_faults,
             lagging_replicas: lagging.collect(),
             findings: groups::hot_partitions(snapshot)
                 .into_iter()
@@ -150,8 +160,11 @@ impl Status {
     fn render(&self, with_bars: bool) -> String {
         let mut text = self.broker_table(with_bars) + "\n";
         for Condition { r#type, status, message, .. } in &self.conditions {
-            let verdict = if *status { "yes" } else { "NO " };
+            let verdict = status.map_or("?  ", |holds| if holds { "yes" } else { "NO " });
             text += format!("\n{type:<16}  {verdict}  {message}").trim_end();
+        }
+        if !self.disk_faults.is_empty() {
+            text += &format!("\n\nDiskFailed:\n{}", output::first_few(&self.disk_faults));
         }
         let line = |replica: &LaggingReplica| {
             format!(
@@ -186,8 +199,9 @@ impl Status {
                     text
                 }
             };
+        let has_nodes = self.brokers.iter().any(|row| row.node.is_some());
         let rows = self.brokers.iter().map(|row| {
-            vec![
+            let mut cells = vec![
                 row.id.to_string(),
                 row.rack.clone().unwrap_or("-".into()),
                 row.state.into(),
@@ -195,14 +209,21 @@ impl Status {
                 cell(row, |row| row.leaders, row.leaders.to_string(), 1),
                 cell(row, |row| row.bytes, format_bytes(row.bytes), 1),
                 cell(row, |row| row.imbalance_percent, format!("{}%", row.imbalance_percent), 100),
-            ]
+            ];
+            if has_nodes {
+                cells.insert(2, row.node.clone().unwrap_or("-".into()));
+            }
+            cells
         });
         let titles = ["REPLICAS", "LEADERS", "BYTES", "IMBALANCE"];
         let width = if with_bars { BAR_WIDTH } else { 0 };
         let titles = titles.map(|title| format!("{title:<width$}"));
-        let header =
-            ["BROKER", "RACK", "STATE"].into_iter().chain(titles.iter().map(String::as_str));
-        table::render(&header.collect::<Vec<_>>(), &rows.collect::<Vec<_>>(), 3)
+        let labels: &[&str] = match has_nodes {
+            true => &["BROKER", "RACK", "NODE", "STATE"],
+            false => &["BROKER", "RACK", "STATE"],
+        };
+        let header = labels.iter().copied().chain(titles.iter().map(String::as_str));
+        table::render(&header.collect::<Vec<_>>(), &rows.collect::<Vec<_>>(), labels.len())
     }
 }
 
@@ -225,6 +246,8 @@ fn lagging_replica(observed: &Observed, partition: &Partition, id: BrokerId) -> 
         throttle.map_or(String::new(), |rate| format!(", throttled to {}/s", format_bytes(rate)));
     let reason = if !observed.snapshot.is_up(id) {
         "the broker is down".into()
+    } else if !observed.snapshot.takes_writes(id) {
+        "the broker's disk is full or has failed".into()
     } else if partition.leader.is_none() {
         "the partition has no leader to copy from".into()
     } else if observed.silent.contains_key(&id) {

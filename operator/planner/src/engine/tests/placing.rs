@@ -317,7 +317,7 @@ fn five_brokers_of_which_the_last_was_away() -> World {
     world.run_until_ready();
     world.kafka.kill(4);
     world.run_for(100);
-    assert_eq!(health(&world.kafka.snapshot, 10, 10, &[].into()).brokers[0].imbalance_percent, 33);
+    assert_eq!(health(&world.kafka.observe(), 10, 10, &[].into()).brokers[0].imbalance_percent, 33);
     world.kafka.revive(4);
     world.run_for(100);
     assert_eq!(world.leader(4), Some(0));
@@ -331,7 +331,10 @@ fn leadership_returns_at_the_next_check() {
     assert_eq!(world.report("p").misled.as_deref(), Some("orders-4"));
     world.run_for(105);
     assert_eq!(world.steps, [Step::Elect { partition: key(4) }]);
-    assert!(health(&world.kafka.snapshot, 10, 10, &[].into()).leaders_balanced.holds);
+    assert_eq!(
+        health(&world.kafka.observe(), 10, 10, &[].into()).leaders_balanced.holds,
+        Some(true)
+    );
 }
 
 #[test]
@@ -347,8 +350,11 @@ fn leadership_stays_if_the_rebalance_is_off_suspended_or_within_its_limit() {
         change(&mut world.desired);
         world.run_for(1000);
         assert_eq!(world.steps, []);
-        let verdict = health(&world.kafka.snapshot, 10, 10, &[].into()).leaders_balanced;
-        assert!(!verdict.holds && verdict.message.contains("broker 0 (33%)"), "{verdict:?}");
+        let verdict = health(&world.kafka.observe(), 10, 10, &[].into()).leaders_balanced;
+        assert!(
+            verdict.holds == Some(false) && verdict.message.contains("broker 0 (33%)"),
+            "{verdict:?}"
+        );
     }
 }
 

@@ -1,0 +1,178 @@
+//! Finds the nodes that have died under brokers.
+//!
+//! Kubernetes takes most of a minute to call a node unready, and its pods read as ready until then.
+//! The brokers notice within seconds, and one missed renewal of the node's Lease confirms it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context as _;
+use evenkeel_planner::{BrokerId, Observed};
+use futures::future::try_join_all;
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Node},
+    jiff::{SignedDuration, Timestamp},
+};
+use kube::{Api, Client};
+
+use super::{
+    facts::Brokers,
+    fleet::Fleet,
+    names,
+    pod_state::{PodState, node_of},
+};
+use crate::conditions::{Cause, Progress};
+
+const LEASE_NAMESPACE: &str = "kube-node-lease";
+/// A kubelet renews its Lease four times within the Lease's duration.
+const RENEWALS: i32 = 4;
+const LATE_RENEWAL: SignedDuration = SignedDuration::from_secs(3);
+
+/// What Kubernetes says of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum NodeState {
+    Ready,
+    /// It still counts as ready, but its kubelet has missed a renewal.
+    Quiet,
+    NotReady,
+    Deleted,
+}
+
+/// A broker whose pod is bound to a node.
+#[derive(Clone, Copy)]
+struct Resident {
+    id: BrokerId,
+    pod_is_ready: bool,
+    /// `None` if no broker could be asked.
+    answers: Option<bool>,
+}
+
+/// The node of each broker that has had one.
+pub fn of(brokers: &Brokers) -> BTreeMap<BrokerId, String> {
+    brokers.iter().filter_map(|(id, broker)| Some((*id, broker.node.clone()?))).collect()
+}
+
+/// Names each dead node with its brokers. It asks Kubernetes only about nodes with a broker in trouble.
+pub async fn progress(
+    client: &Client,
+    fleet: &Fleet,
+    observed: Option<&Observed>,
+) -> anyhow::Result<Option<Progress>> {
+    let mut nodes = BTreeMap::<&str, Vec<Resident>>::new();
+    for (&id, pod) in &fleet.objects.pods {
+        let Some(node) = node_of(pod) else { continue };
+        let pod_is_ready = fleet.brokers.get(&id).is_some_and(|it| it.pod == PodState::Ready);
+        let answers = observed.map(|it| it.snapshot.is_up(id) && !it.silent.contains_key(&id));
+        nodes.entry(node).or_default().push(Resident { id, pod_is_ready, answers });
+    }
+    nodes
+        .retain(|_, brokers| brokers.iter().any(|it| !it.pod_is_ready || it.answers != Some(true)));
+    let states = try_join_all(nodes.keys().map(|name| read(client, name))).await?;
+    let found =
+        nodes.iter().zip(states).map(|((name, brokers), state)| (*name, state, &brokers[..]));
+    Ok(judge(found))
+}
+
+async fn read(client: &Client, name: &str) -> anyhow::Result<NodeState> {
+    let nodes = Api::<Node>::all(client.clone());
+    let leases = Api::<Lease>::namespaced(client.clone(), LEASE_NAMESPACE);
+    let (node, lease) = tokio::join!(nodes.get_opt(name), leases.get_opt(name));
+    let node = node.with_context(|| format!("reading node {name}"))?;
+    // The Lease only makes the news come sooner, so a Role that leaves it out is no error.
+    Ok(state(node.as_ref(), lease.ok().flatten().as_ref(), Timestamp::now()))
+}
+
+fn state(node: Option<&Node>, lease: Option<&Lease>, now: Timestamp) -> NodeState {
+    let Some(node) = node else { return NodeState::Deleted };
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    if conditions.any(|it| it.type_ == "Ready" && it.status != "True") {
+        return NodeState::NotReady;
+    }
+    let is_overdue = lease.and_then(|lease| {
+        let spec = lease.spec.as_ref()?;
+        let period = SignedDuration::from_secs((spec.lease_duration_seconds? / RENEWALS).into());
+        Some(now.duration_since(spec.renew_time.as_ref()?.0) > period + LATE_RENEWAL)
+    });
+    if is_overdue == Some(true) { NodeState::Quiet } else { NodeState::Ready }
+}
+
+fn judge<'a>(
+    nodes: impl Iterator<Item = (&'a str, NodeState, &'a [Resident])>,
+) -> Option<Progress> {
+    let (mut dead, mut suspect) = (Vec::new(), Vec::new());
+    for (name, state, residents) in nodes {
+        let brokers = names::list_brokers(residents.iter().map(|it| it.id));
+        let any_answers = residents.iter().any(|it| it.answers == Some(true));
+        let all_vanished = residents.iter().all(|it| it.pod_is_ready && it.answers == Some(false));
+        match state {
+            NodeState::Deleted => dead.push(format!("Node {name} is deleted, with {brokers}.")),
+            NodeState::NotReady => dead.push(format!("Node {name} is down, with {brokers}.")),
+            NodeState::Quiet if !any_answers => {
+                dead.push(format!("Node {name} is down, with {brokers}."));
+            }
+            _ if all_vanished => {
+                suspect
+                    .push(format!("Node {name} may be down: there is no answer from {brokers}."));
+            }
+            _ => {}
+        }
+    }
+    if !dead.is_empty() {
+        let advice = "Bring it back. If it is gone for good, delete the Node, and replace or retire \
+                      its brokers.";
+        let message = format!("{} {advice}", [dead, suspect].concat().join(" "));
+        return Some(Progress::Stalled(Cause::new("NodeDown", message)));
+    }
+    (!suspect.is_empty())
+        .then(|| Progress::Progressing(Cause::new("BrokerDown", suspect.join(" "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::objects::typed;
+
+    fn judged(state: NodeState, answers: [bool; 2]) -> Option<Progress> {
+        let resident = |id, answers| Resident { id, pod_is_ready: true, answers: Some(answers) };
+        judge([("n2", state, &[resident(1, answers[0]), resident(3, answers[1])][..])].into_iter())
+    }
+
+    #[test]
+    fn a_dead_node_is_named_with_all_its_brokers_from_first_to_last() {
+        let Some(Progress::Progressing(first)) = judged(NodeState::Ready, [false; 2]) else {
+            panic!("the node was not suspected");
+        };
+        assert_eq!(first.message, "Node n2 may be down: there is no answer from brokers 1, 3.");
+        for state in [NodeState::Quiet, NodeState::NotReady, NodeState::Deleted] {
+            let Some(Progress::Stalled(cause)) = judged(state, [false; 2]) else {
+                panic!("{state:?} did not stall");
+            };
+            assert!(
+                cause.reason == "NodeDown" && cause.message.contains("brokers 1, 3"),
+                "{cause:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_node_on_which_a_broker_answers_is_not_dead_however_late_its_lease() {
+        assert_eq!(judged(NodeState::Ready, [false, true]), None);
+        assert_eq!(judged(NodeState::Quiet, [false, true]), None);
+    }
+
+    #[test]
+    fn a_node_is_quiet_once_it_has_missed_a_renewal() {
+        let node =
+            |ready| typed(json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}));
+        let spec = json!({"leaseDurationSeconds": 40, "renewTime": "1970-01-01T00:00:00.000000Z"});
+        let lease = typed(json!({"spec": spec}));
+        let at = |ready, second| {
+            state(Some(&node(ready)), Some(&lease), Timestamp::from_second(second).unwrap())
+        };
+        assert_eq!(
+            [at("True", 11), at("True", 14), at("Unknown", 0)],
+            [NodeState::Ready, NodeState::Quiet, NodeState::NotReady]
+        );
+    }
+}
