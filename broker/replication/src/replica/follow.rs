@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use evenkeel_log::batch::batches;
 use evenkeel_log::{AppendError, Log};
 
 use super::{Now, Replica, Role};
@@ -49,7 +50,17 @@ impl Replica {
         records: &[u8],
         now: Now,
     ) -> Result<(), AppendError> {
+        self.may_lack_tombstones &= self.log.start_offset() < self.log.end_offset();
         match instruction {
+            Instruction::Append(marks)
+                if self.may_lack_tombstones && has_gap(self.log.end_offset(), records) =>
+            {
+                tracing::info!(
+                    path = %self.log.dir().display(),
+                    "copying a log again from its start: the leader has compacted past its end"
+                );
+                self.log.restart_at(marks.log_start)?;
+            }
             Instruction::Append(marks) => {
                 if !records.is_empty() {
                     self.log.append_as_follower(records, self.leader_epoch, now.unix_ms)?;
@@ -78,4 +89,14 @@ impl Replica {
         self.lost = (first < self.high_watermark).then_some(first..self.high_watermark);
         result
     }
+}
+
+/// Whether some offset from `from` on has no record in these batches. It may have been a tombstone
+/// or a transaction's marker.
+fn has_gap(mut from: i64, records: &[u8]) -> bool {
+    batches(records).flatten().any(|batch| {
+        let offsets = batch.header.end_offset() - from;
+        from = batch.header.end_offset();
+        offsets > batch.header.record_count().into()
+    })
 }

@@ -40,6 +40,9 @@ pub struct Replica {
     /// Never above the log's end. On a follower or a new leader it may trail the true one.
     high_watermark: i64,
     compacted_everywhere: i64,
+    /// Tombstones wait only for present replicas. So one may have come and gone past this log's
+    /// end, if the log is an old copy, or was moved away and back unseen.
+    may_lack_tombstones: bool,
     max_lag_ms: u64,
     positions_made: u64,
     /// The last reign that ended here, and its high watermark then.
@@ -106,6 +109,7 @@ impl Replica {
             leader_epoch: -1,
             partition_epoch: -1,
             compacted_everywhere: 0,
+            may_lack_tombstones: true,
             max_lag_ms,
             positions_made: 0,
             past_reign: None,
@@ -123,6 +127,11 @@ impl Replica {
         if placement.partition_epoch <= self.partition_epoch {
             return;
         }
+        // Removing a replica raises the leader epoch, and adding it again is another change.
+        let may_have_left = placement.leader_epoch > self.leader_epoch
+            && placement.partition_epoch > self.partition_epoch + 1;
+        self.may_lack_tombstones =
+            (self.may_lack_tombstones || may_have_left) && !placement.isr.contains(&self.me);
         let leads = placement.leader == Some(self.me);
         if leads && placement.leader_epoch != self.leader_epoch {
             // Before any write, or a follower could find no point at which to cut.

@@ -1,6 +1,7 @@
 //! Three replicas of one partition, wired together by hand. The test plays the controller.
 
 mod commits;
+mod compaction;
 mod divergence;
 mod group;
 mod handover;
