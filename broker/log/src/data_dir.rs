@@ -1,4 +1,4 @@
-//! Finding and removing the logs of a data directory.
+//! Finding, removing and setting aside the logs of a data directory.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use crate::disk::{self, Disk};
 use crate::folder;
 
 const DELETED_PREFIX: &str = ".deleted";
+const STRAY_PREFIX: &str = "stray";
 
 /// A partition's folder in a data directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,10 +79,32 @@ pub fn unfinished_removals(disk: &Arc<dyn Disk>, data_dir: &Path) -> io::Result<
     Ok(deleted.map(|e| Removal { disk: disk.clone(), path: Some(data_dir.join(e.name)) }).collect())
 }
 
+/// Frees the name of a log that is not open, and keeps its records under one that nothing removes.
+/// `why` goes into the broker's log. For one that is open, see [`crate::Log::set_aside`].
+pub fn set_aside(disk: &dyn Disk, dir: &Path, why: &str) -> io::Result<()> {
+    let Some(entries) = disk::if_present(disk.list(dir))? else { return Ok(()) };
+    if entries.iter().all(|entry| entry.name == folder::TOPIC_ID_FILE) {
+        return disk.remove(dir);
+    }
+    let stray = rename_aside(disk, dir, STRAY_PREFIX)?;
+    tracing::error!(
+        path = %stray.display(),
+        "set a replica aside, since {why}. It may hold the only copy of its records, and stays \
+         until you remove it"
+    );
+    Ok(())
+}
+
+/// How many logs in `data_dir` have been set aside.
+pub fn count_strays(disk: &dyn Disk, data_dir: &Path) -> io::Result<usize> {
+    let is_stray = |name: &str| name.ends_with(ASIDE_SUFFIX) && !name.starts_with(DELETED_PREFIX);
+    Ok(disk.list(data_dir)?.iter().filter(|it| it.size.is_none() && is_stray(&it.name)).count())
+}
+
 /// No topic's folder can end like this.
 const ASIDE_SUFFIX: &str = "~";
 
-pub(crate) fn rename_aside(disk: &dyn Disk, dir: &Path, prefix: &str) -> io::Result<PathBuf> {
+fn rename_aside(disk: &dyn Disk, dir: &Path, prefix: &str) -> io::Result<PathBuf> {
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     // A topic's name may leave no room for more.
     let name = &name[name.ceil_char_boundary(name.len().saturating_sub(200))..];

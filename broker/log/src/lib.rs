@@ -22,7 +22,9 @@ mod slice;
 
 pub use batch::{BatchBuilder, CheckedBatch, Compression, Marker, Rules};
 pub use config::LogConfig;
-pub use data_dir::{Removal, StoredLog, delete_log, list_logs, unfinished_removals};
+pub use data_dir::{
+    Removal, StoredLog, count_strays, delete_log, list_logs, set_aside, unfinished_removals,
+};
 pub use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
 pub use log::{

@@ -178,6 +178,13 @@ impl Log {
         Ok(removal)
     }
 
+    /// Closes the log, and [sets it aside](crate::set_aside).
+    pub fn set_aside(mut self, why: &str) -> io::Result<()> {
+        let closed = self.close();
+        self.void_jobs();
+        crate::set_aside(&*self.folder.disk, &self.folder.dir, why).and(closed)
+    }
+
     fn active(&self) -> &Segment {
         self.segments.last().expect("a log has a segment")
     }

@@ -14,7 +14,7 @@ use crate::disk::{self, Disk, Entry};
 use crate::folder::{self, Folder, Kind, Name};
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
 use crate::segment::{Mark, Segment, Summary};
-use crate::{LogConfig, data_dir};
+use crate::{LogConfig, set_aside};
 
 /// The sizes of the files that a folder holds.
 struct Listing(BTreeMap<Name, u64>);
@@ -43,7 +43,7 @@ impl Listing {
 impl Log {
     /// Opens the log in `dir`, or makes an empty one, which syncs nothing.
     ///
-    /// A log of another topic id is deleted: its topic is gone, since the name was given out again.
+    /// A log of another topic id is set aside: only the caller can know that it was deleted.
     /// `clean` says that the broker closed every log when it last stopped, so that bad bytes are
     /// damage rather than a torn write.
     pub fn open(
@@ -98,13 +98,10 @@ impl Log {
         let written_id = folder::read_topic_id(disk, dir)?;
         match saved.as_ref().map(|saved| saved.topic_id).or(written_id) {
             Some(id) if id != folder.topic_id => {
-                tracing::info!(dir = %dir.display(), "deleting the log of an earlier topic of this name");
-                return crate::delete_log(&folder.disk, dir)?.run();
+                return set_aside(disk, dir, "another topic has its name now");
             }
             None if !clean && listing.bases().next().is_some() => {
-                let aside = data_dir::rename_aside(disk, dir, "unknown")?;
-                tracing::warn!(dir = %aside.display(), "set aside a log that doesn't name its topic");
-                return Ok(());
+                return set_aside(disk, dir, "it doesn't name its topic");
             }
             _ if written_id != Some(folder.topic_id) => folder.create()?,
             _ => self.durability.rooted = saved.is_some(),

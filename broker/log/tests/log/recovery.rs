@@ -43,7 +43,7 @@ fn an_empty_log_is_made_in_three_steps_and_closed_in_none() {
 }
 
 #[test]
-fn a_log_of_an_earlier_topic_of_the_same_name_is_not_served() {
+fn a_log_of_an_earlier_topic_of_the_same_name_is_set_aside_whole() {
     let mut rig = Rig::new(small());
     rig.fill(3);
     let log =
@@ -52,6 +52,13 @@ fn a_log_of_an_earlier_topic_of_the_same_name_is_not_served() {
     let found = StoredLog { path: DIR.into(), topic: "orders".into(), partition: 0 };
     assert_eq!(found.read_topic_id(&rig.disk).unwrap(), Some([8; 16]));
     assert_eq!(list_logs(&rig.disk, Path::new("/data")).unwrap(), [found]);
+
+    let (disk, stray) = (Arc::new(rig.disk.clone()), Path::new("/data/stray.orders-0.0~"));
+    assert_eq!(Log::open(disk, stray, TOPIC_ID, small(), true).unwrap().end_offset(), 3);
+    // One that never had a record is not worth keeping.
+    log.set_aside("of this test").unwrap();
+    assert_eq!(evenkeel_log::count_strays(&rig.disk, Path::new("/data")).unwrap(), 1);
+    assert_eq!(list_logs(&rig.disk, Path::new("/data")).unwrap(), []);
 }
 
 #[test]
