@@ -17,7 +17,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use evenkeel_metadata::{
-    BrokerEpoch, BrokerId, Changes, ClusterState, LogReport, PartitionId, Reply, Request,
+    BrokerEpoch, BrokerId, Changes, ClusterState, FormatLevel, LogReport, PartitionId, Reply,
+    Request,
 };
 use evenkeel_wire::peer::Channel;
 use futures::future::BoxFuture;
@@ -76,6 +77,11 @@ impl Control {
     /// The newest state applied here: never older than an [`Update`] that has been received.
     pub fn state(&self) -> Arc<ClusterState> {
         self.plane.state()
+    }
+
+    /// The finalized format level, also while a restarted broker has yet to replay the metadata.
+    pub fn format_level(&self) -> FormatLevel {
+        self.state().format_level().max(self.plane.dir.format_level())
     }
 
     /// Follows [`Control::state`].

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use evenkeel_metadata::FormatLevel;
 use evenkeel_wire::{CodecError, decode_request, encode_response};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
@@ -11,10 +12,8 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::SERVED;
+use super::admin::features;
 use crate::call::Call;
-
-/// Kafka's features, each at the one level that it has here.
-const FEATURES: &[(&str, i16)] = &[("group.version", 1), ("transaction.version", 2)];
 
 pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<Bytes, CodecError> {
     let ours = SERVED.iter().filter(|(key, _)| *key == ApiKey::ApiVersions);
@@ -33,28 +32,32 @@ pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<By
     } else {
         let mut apis: Vec<_> = SERVED.iter().map(advertise).collect();
         apis.sort_by_key(|api| api.api_key);
-        with_features(ApiVersionsResponse::default().with_api_keys(apis))
+        with_features(
+            ApiVersionsResponse::default().with_api_keys(apis),
+            call.broker.control.format_level(),
+        )
     };
     encode_response(correlation_id, call.version, &response)
 }
 
-fn with_features(response: ApiVersionsResponse) -> ApiVersionsResponse {
-    let supported = FEATURES.iter().map(|&(name, level)| {
+fn with_features(response: ApiVersionsResponse, level: FormatLevel) -> ApiVersionsResponse {
+    let supported = features::all(level).map(|feature| {
         SupportedFeatureKey::default()
-            .with_name(name.into())
-            .with_min_version(level)
-            .with_max_version(level)
+            .with_name(feature.name.into())
+            .with_min_version(*feature.supported.start())
+            .with_max_version(*feature.supported.end())
     });
-    let finalized = FEATURES.iter().map(|&(name, level)| {
+    let finalized = features::all(level).map(|feature| {
         FinalizedFeatureKey::default()
-            .with_name(name.into())
-            .with_min_version_level(level)
-            .with_max_version_level(level)
+            .with_name(feature.name.into())
+            .with_min_version_level(feature.finalized)
+            .with_max_version_level(feature.finalized)
     });
     response
-        .with_supported_features(supported.collect())
-        .with_finalized_features(finalized.collect())
-        .with_finalized_features_epoch(0)
+        .with_supported_features(supported.into())
+        .with_finalized_features(finalized.into())
+        // Clients believe the highest epoch, and only this level ever changes.
+        .with_finalized_features_epoch(level.into())
 }
 
 fn advertise((key, versions): &(ApiKey, RangeInclusive<i16>)) -> ApiVersion {

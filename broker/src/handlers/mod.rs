@@ -80,6 +80,7 @@ apis! {
     DescribeTopicPartitions 0..=0 => admin::describe_partitions::handle,
     DescribeCluster 0..=2 => admin::cluster::describe,
     UnregisterBroker 0..=0 => admin::cluster::unregister,
+    UpdateFeatures 0..=2 => admin::features::update,
     DescribeConfigs 1..=4 => admin::describe_configs::handle,
     IncrementalAlterConfigs 0..=1 => admin::alter_configs::incremental,
     AlterConfigs 0..=2 => admin::alter_configs::replace,

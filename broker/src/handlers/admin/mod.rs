@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod describe_configs;
 pub mod describe_partitions;
 pub mod elect_leaders;
+pub mod features;
 pub mod find_coordinator;
 pub mod metadata;
 pub mod quotas;

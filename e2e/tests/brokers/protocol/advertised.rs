@@ -77,6 +77,7 @@ async fn every_advertised_api_answers_at_its_lowest_and_highest_version() -> Res
         ask(client, ListPartitionReassignmentsRequest::default()),
         ask(client, OffsetDeleteRequest::default()),
         ask(client, DescribeQuorumRequest::default()),
+        ask(client, UpdateFeaturesRequest::default()),
         ask(client, DescribeClusterRequest::default()),
         ask(client, DescribeProducersRequest::default()),
         ask(client, ConsumerGroupHeartbeatRequest::default()),

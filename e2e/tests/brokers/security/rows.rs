@@ -214,6 +214,7 @@ fn moves() -> Vec<Row> {
         row(ElectLeadersRequest::default().with_topic_partitions(Some(vec![elect])), alter)
             .let_in(),
         row(UnregisterBrokerRequest::default().with_broker_id(99.into()), alter).let_in(),
+        row(UpdateFeaturesRequest::default(), alter).let_in(),
         row(DescribeQuorumRequest::default().with_topics(vec![quorum]), describe),
     ]
 }
