@@ -56,8 +56,9 @@ mutants: ## Take each safety rule out in turn, and see the simulation notice
 tools: ## Install the programs and clients that the tests use
 	@for name in compiler shellcheck helm promtool kubectl network disks kcat kafka mirror key-tools java python go node; do $(TOOL) $$name; done
 
-build: ## Build every program and test
+build: ## Build every program and test, and the last release to upgrade from
 	cargo build --workspace --locked --all-targets
+	@$(TOOL) release >/dev/null || (($$? == 3))
 
 check-format: ## rustfmt
 	@$(TOOL) rust-lints >/dev/null

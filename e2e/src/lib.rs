@@ -33,7 +33,7 @@ pub use crate::disk::{Disk, Snapshot};
 pub use crate::history::{Entry, History};
 pub use crate::java::{kafka_tool, kafka_tool_command};
 pub use crate::kube::Kube;
-pub use crate::paths::{binary, repo_path, tool};
+pub use crate::paths::{binary, last_release, repo_path, tool};
 pub use crate::port::Port;
 pub use crate::process::{Output, Process, run};
 pub use crate::skip::skip;

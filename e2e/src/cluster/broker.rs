@@ -19,6 +19,8 @@ use crate::process::{Process, read_text, run_under};
 /// A broker of a [`super::Cluster`], running or not. Changes to its fields apply when it next starts.
 #[derive(Debug)]
 pub struct Broker {
+    /// What it runs instead of this checkout's `evenkeel-broker`.
+    pub program: Option<PathBuf>,
     /// Its `--rack`.
     pub rack: Option<String>,
     /// Its settings, by their names in `server.properties`.
@@ -49,6 +51,7 @@ pub struct Broker {
 impl Broker {
     pub(super) fn new(id: BrokerId, spec: &ClusterBuilder, root: &Path) -> Result<Self> {
         Ok(Self {
+            program: None,
             rack: spec.racks.iter().cycle().nth(id as usize).cloned(),
             settings: spec.settings.clone(),
             flags: spec.flags.clone(),
@@ -120,7 +123,8 @@ impl Broker {
     }
 
     pub(super) fn evenkeel_command(&self, peers: &str, secret: Option<&str>) -> Result<Command> {
-        let mut command = Command::new(binary("evenkeel-broker")?);
+        let program = self.program.clone().map_or_else(|| binary("evenkeel-broker"), Ok)?;
+        let mut command = Command::new(program);
         command.args(["--node-id", &self.id.to_string()]).arg("--data-dir").arg(&self.data_dir);
         command.args(["--listen", &self.address(), "--internal-listen", &self.internal_address()]);
         command.args(["--http-listen", &self.http_address(), "--peers", peers]);
