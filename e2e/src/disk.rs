@@ -236,3 +236,32 @@ async fn copy_sparse(from: &Path, to: &Path) -> Result<()> {
     cp.arg("--sparse=always").arg(from).arg(to);
     run(cp).await.map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_shutdown_loses_only_what_was_not_synced_and_only_the_image_is_opened() -> Result<()>
+    {
+        if !Disk::available()? {
+            return Ok(());
+        }
+        let root = tempfile::tempdir()?;
+        let disk = Disk::create(&root.path().join("disk"), 16).await?;
+        let file = disk.path().join("file");
+        fs::write(&file, "synced")?;
+        disk.sync()?;
+        File::options().append(true).open(&file)?.write_all_at(b" and not", 6)?;
+        disk.shut_down()?;
+        disk.remount().await?;
+        assert_eq!(fs::read_to_string(&file)?, "synced");
+
+        assert!(open_mount_of(&root.path().join("another.ext4"), &disk.path()).is_err());
+        disk.unmount().await?;
+        assert!(disk.open().is_err());
+        Ok(())
+    }
+}

@@ -1,11 +1,10 @@
 //! Full disks, damaged segments, and syncs.
 
-use std::io::Write;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::client::{check, fetch_from};
-use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, values};
+use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, skip, tool, values};
 use kafka_protocol::ResponseError;
 
 use crate::storage::{delete_records, files};
@@ -102,9 +101,7 @@ async fn the_reserve_can_be_changed_while_the_broker_runs() -> Result<()> {
 async fn start_under(cluster: &mut Cluster, wrapper: &[&str]) -> Result<bool> {
     let trial = Command::new(wrapper[0]).args(&wrapper[1..]).arg("true").status();
     if !trial.is_ok_and(|status| status.success()) {
-        // Straight to the stream, because the test runner hides what `eprintln!` prints.
-        writeln!(std::io::stderr(), "SKIPPED: a disk test needs `{}` to work here", wrapper[0])?;
-        return Ok(false);
+        return skip(&format!("`{}` does not work here", wrapper[0])).map(|()| false);
     }
     cluster.broker_mut(0).wrapper = wrapper.iter().map(ToString::to_string).collect();
     cluster.start_all().await.map(|()| true)
@@ -114,8 +111,9 @@ async fn start_under(cluster: &mut Cluster, wrapper: &[&str]) -> Result<bool> {
 async fn flush_ms_syncs_records_without_waiting_for_a_checkpoint() -> Result<()> {
     let mut cluster = Cluster::evenkeel(1).prepare().await?;
     let trace = cluster.dir().join("trace").display().to_string();
+    let strace = tool("strace")?.join("bin/strace").display().to_string();
     let wrapper =
-        ["strace", "-D", "-f", "-y", "--seccomp-bpf", "-e", "trace=fdatasync", "-o", &trace];
+        [&strace, "-D", "-f", "-y", "--seccomp-bpf", "-e", "trace=fdatasync", "-o", &trace];
     if !start_under(&mut cluster, &wrapper).await? {
         return Ok(());
     }

@@ -145,6 +145,8 @@ async fn open_and_cut(
         client.create_topic(&name, 1, 3, &[config]).await?;
         producers.push(Producer::with_timeout(&client, &name, generation, timeout_ms).await?);
     }
+    // The coordinator is to remember the producers, whatever it forgets of their transactions.
+    (0..3).try_for_each(|id| cluster.disk(id).sync())?;
     for producer in &mut producers {
         producer.write(&producer.name.to_string(), 0).await?;
     }

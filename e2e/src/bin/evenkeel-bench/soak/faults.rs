@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use evenkeel_e2e::{BrokerId, Cluster};
 
+use super::load::Load;
 use super::network::Network;
 
 /// One kind of fault.
@@ -26,11 +27,22 @@ pub enum Fault {
     BlockInbound,
     /// The reverse.
     BlockOutbound,
+    PowerCut,
+    PowerCutTwo,
+    PowerCutAll,
+    /// Writes must go on while the disk is bad, as for the next two.
+    FullDisk,
+    FrozenDisk,
+    DeadDisk,
+    /// A freeze that may end before anyone acts on it.
+    BriefFreeze,
+    /// A voter's disk is copied, and put back later.
+    Restore,
 }
 
 impl Fault {
-    /// Every kind.
-    pub const ALL: [Self; 11] = [
+    /// The kinds that need no more than processes and a network.
+    pub const BASIC: [Self; 11] = [
         Self::Kill,
         Self::KillTwo,
         Self::KillAll,
@@ -44,15 +56,29 @@ impl Fault {
         Self::BlockOutbound,
     ];
 
+    /// The kinds that need each broker to have a file system of its own.
+    pub const OF_DISKS: [Self; 8] = [
+        Self::PowerCut,
+        Self::PowerCutTwo,
+        Self::PowerCutAll,
+        Self::FullDisk,
+        Self::FrozenDisk,
+        Self::DeadDisk,
+        Self::BriefFreeze,
+        Self::Restore,
+    ];
+
     /// Strikes `victim`, and `second` if it takes two. After `length`, mends everything.
     pub async fn play(
         self,
         cluster: &mut Cluster,
         network: &Network,
+        load: &mut Load,
         [victim, second]: [BrokerId; 2],
         length: Duration,
     ) -> Result<()> {
         let others = network.all_but(&[victim]);
+        let mut snapshot = None;
         match self {
             Self::Kill => cluster.kill(victim)?,
             Self::KillTwo => cluster.kill(victim).and_then(|()| cluster.kill(second))?,
@@ -75,10 +101,31 @@ impl Fault {
                         .await?;
                 }
             }
+            Self::PowerCut => cluster.cut_power(&[victim]).await?,
+            Self::PowerCutTwo => cluster.cut_power(&[victim, second]).await?,
+            Self::PowerCutAll => cluster.cut_power(&cluster.ids()).await?,
+            Self::FullDisk => cluster.disk(victim).fill()?,
+            Self::FrozenDisk | Self::BriefFreeze => cluster.disk(victim).freeze()?,
+            Self::DeadDisk => cluster.disk(victim).shut_down()?,
+            Self::Restore => snapshot = Some(cluster.disk(victim).copy().await?),
         }
         tokio::time::sleep(length).await;
-        if self == Self::Pause {
-            cluster.resume(victim)?;
+        if matches!(self, Self::FullDisk | Self::FrozenDisk | Self::DeadDisk | Self::Restore) {
+            load.wait_for_progress().await?;
+        }
+        match self {
+            Self::Pause => cluster.resume(victim)?,
+            Self::FullDisk => cluster.disk(victim).free()?,
+            Self::FrozenDisk | Self::BriefFreeze => cluster.disk(victim).thaw()?,
+            Self::DeadDisk => {
+                cluster.kill(victim)?;
+                cluster.disk(victim).remount().await?;
+            }
+            _ => {}
+        }
+        if let Some(snapshot) = snapshot {
+            cluster.kill(victim)?;
+            cluster.disk(victim).restore(&snapshot).await?;
         }
         network.heal().await?;
         cluster.start_all().await

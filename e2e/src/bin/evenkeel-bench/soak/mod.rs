@@ -3,6 +3,8 @@
 mod faults;
 mod load;
 mod network;
+mod offsets;
+mod table;
 
 use std::cell::Cell;
 use std::fs;
@@ -10,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{BrokerId, Client, Cluster, Transactor, eventually, tool};
+use evenkeel_e2e::{BrokerId, Client, Cluster, Disk, Transactor, eventually, tool};
 use evenkeel_wire::client::ClientConfig;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -19,9 +21,12 @@ use rand_chacha::ChaCha8Rng;
 use self::faults::Fault;
 use self::load::{Load, PLAIN, PLAIN_PARTITIONS, TRANSACTIONAL};
 use self::network::Network;
+use self::offsets::Offsets;
+use self::table::{TABLE, Table};
 
 const BROKERS: BrokerId = 5;
 const REPLICAS: usize = 3;
+const DISK_MEBIBYTES: u64 = 2048;
 /// Of `__consumer_offsets` and `__transaction_state`.
 const INTERNAL_PARTITIONS: i32 = 3;
 
@@ -46,18 +51,24 @@ impl Soak {
     /// Fails if anything acknowledged was lost, duplicated or reordered, or the cluster didn't heal.
     pub async fn run(self) -> Result<()> {
         // Inside, nothing can be downloaded.
-        for name in ["network", "kcat", "python", "kafka", "java", "go"] {
+        for name in ["network", "disks", "kcat", "python", "kafka", "java", "go"] {
             tool(name)?;
         }
         network::isolate_this_process()?;
         println!("soak: seed {}", self.seed);
-        let cluster = Cluster::evenkeel(BROKERS)
+        let mut cluster = Cluster::evenkeel(BROKERS)
             .racks(&["a", "b", "c"])
             .secret("the secret of the soak")
+            .set("log.cleaner.backoff.ms", 500)
             .set("offsets.topic.num.partitions", INTERNAL_PARTITIONS)
             .set("transaction.state.log.num.partitions", INTERNAL_PARTITIONS);
+        let mut deck = Fault::BASIC.to_vec();
+        if Disk::available()? {
+            cluster = cluster.disks(DISK_MEBIBYTES);
+            deck.extend(Fault::OF_DISKS);
+        }
         let (network, mut cluster) = Network::build(cluster).await?;
-        let outcome = self.exercise(&mut cluster, &network).await;
+        let outcome = self.exercise(&mut cluster, &network, deck).await;
         if outcome.is_err() {
             cluster.keep_files();
         }
@@ -66,7 +77,12 @@ impl Soak {
         })
     }
 
-    async fn exercise(&self, cluster: &mut Cluster, network: &Network) -> Result<()> {
+    async fn exercise(
+        &self,
+        cluster: &mut Cluster,
+        network: &Network,
+        deck: Vec<Fault>,
+    ) -> Result<()> {
         cluster.start_all().await?;
         let client = cluster
             .client()
@@ -76,13 +92,18 @@ impl Soak {
                 .create_topic(topic, count, REPLICAS as i16, &[("segment.bytes", "1048576")])
                 .await?;
         }
+        client.create_topic(TABLE, 1, REPLICAS as i16, &table::CONFIGS).await?;
         let mut load = Load::start(cluster.bootstrap(), self.rate)?;
         load.wait_for_progress().await?;
         let partitions = all_partitions(&client).await?;
 
-        let moves = Cell::new(0);
+        let (moves, table, offsets) = (Cell::new(0), Table::default(), Offsets::default());
+        let mut watch =
+            Watch { client: &client, partitions: &partitions, load: &mut load, table: &table };
         let faults = tokio::select! {
-            played = self.play_faults(cluster, network, &client, &partitions, &mut load) => played?,
+            played = self.play_faults(cluster, network, deck, &mut watch) => played?,
+            Err(error) = table.keep_writing(&client) => return Err(error),
+            Err(error) = offsets.keep_committing(&client) => return Err(error),
             () = keep_moving(&client, &partitions, self.seed, &moves) => unreachable!("it never ends"),
         };
         ensure!(moves.get() > 0, "the cluster accepted no move");
@@ -94,9 +115,11 @@ impl Soak {
         })
         .await?;
         let (summary, moves) = (load.finish(&client).await?, moves.get());
+        let (keys, offsets) = (table.finish(&client).await?, offsets.finish(&client).await?);
         replicas_are_identical(cluster, &client).await?;
         println!(
-            "soak: {faults} faults, {moves} moves, {summary}: none lost, torn, duplicated or reordered"
+            "soak: {faults} faults, {moves} moves, {summary}, {offsets}, {keys}: \
+             none lost, torn, duplicated, reordered or returned"
         );
         Ok(())
     }
@@ -105,21 +128,19 @@ impl Soak {
         &self,
         cluster: &mut Cluster,
         network: &Network,
-        client: &Client,
-        partitions: &[Partition],
-        load: &mut Load,
+        mut deck: Vec<Fault>,
+        watch: &mut Watch<'_>,
     ) -> Result<usize> {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         let started = Instant::now();
-        let mut deck = Fault::ALL;
         let mut played = 0;
-        recover(client, partitions, load).await?;
+        watch.recover().await?;
         while played < deck.len() || started.elapsed().as_secs() < self.seconds {
             if played % deck.len() == 0 {
                 deck.shuffle(&mut random);
             }
             let fault = deck[played % deck.len()];
-            let victims = pick_victims(client, partitions, &mut random).await?;
+            let victims = watch.pick_victims(fault, &mut random).await?;
             // On both sides of the time after which a silent broker is fenced.
             let length = Duration::from_millis(random.random_range(500..6000));
             println!(
@@ -128,12 +149,10 @@ impl Soak {
                 victims[0]
             );
             fault
-                .play(cluster, network, victims, length)
+                .play(cluster, network, watch.load, victims, length)
                 .await
                 .with_context(|| format!("playing {fault:?}"))?;
-            recover(client, partitions, load)
-                .await
-                .with_context(|| format!("recovering from {fault:?}"))?;
+            watch.recover().await.with_context(|| format!("recovering from {fault:?}"))?;
             played += 1;
         }
         Ok(played)
@@ -151,38 +170,54 @@ async fn all_partitions(client: &Client) -> Result<Vec<Partition>> {
     Ok(partitions)
 }
 
-/// The first is the controller or a partition's leader, since that is where faults bite.
-async fn pick_victims(
-    client: &Client,
-    partitions: &[Partition],
-    random: &mut ChaCha8Rng,
-) -> Result<[BrokerId; 2]> {
-    let strike_controller = random.random_ratio(1, 3);
-    let (topic, partition) = partitions.choose(random).context("there is no partition")?;
-    let victim = eventually("there is a victim", async || {
-        let id = if strike_controller {
-            client.controller().await?
-        } else {
-            client.leader(topic, *partition).await?
-        };
-        ensure!(id >= 0, "there is no controller");
-        Ok(id)
-    })
-    .await?;
-    Ok([victim, (victim + random.random_range(1..BROKERS)) % BROKERS])
+/// The cluster as its clients see it between faults.
+struct Watch<'a> {
+    client: &'a Client,
+    partitions: &'a [Partition],
+    load: &'a mut Load,
+    table: &'a Table,
 }
 
-/// Writes flow, and every partition has its copies back, so that the next fault may be a wipe.
-async fn recover(client: &Client, partitions: &[Partition], load: &mut Load) -> Result<()> {
-    load.wait_for_progress().await?;
-    for (topic, partition) in partitions {
-        client
-            .wait_for(topic, *partition, "three replicas are in sync", |found| {
-                found.isr.len() >= REPLICAS
-            })
-            .await?;
+impl Watch<'_> {
+    /// The first is the controller or a partition's leader, since that is where faults bite. For
+    /// [`Fault::Restore`] it is any voter.
+    async fn pick_victims(&self, fault: Fault, random: &mut ChaCha8Rng) -> Result<[BrokerId; 2]> {
+        let third = random.random_range(0..3);
+        let (topic, partition) = self.partitions.choose(random).context("there is no partition")?;
+        let victim = eventually("there is a victim", async || {
+            let id = if fault == Fault::Restore {
+                *self
+                    .client
+                    .quorum()
+                    .await?
+                    .voters
+                    .get(third)
+                    .context("there are too few voters")?
+            } else if third == 0 {
+                self.client.controller().await?
+            } else {
+                self.client.leader(topic, *partition).await?
+            };
+            ensure!(id >= 0, "there is no controller");
+            Ok(id)
+        })
+        .await?;
+        Ok([victim, (victim + random.random_range(1..BROKERS)) % BROKERS])
     }
-    Ok(())
+
+    /// Writes flow, and every partition has its copies back, so that the next fault may be a wipe.
+    async fn recover(&mut self) -> Result<()> {
+        self.load.wait_for_progress().await?;
+        for (topic, partition) in self.partitions {
+            self.client
+                .wait_for(topic, *partition, "three replicas are in sync", |found| {
+                    found.isr.len() >= REPLICAS
+                })
+                .await?;
+        }
+        // Now, since a move may soon delete the replica that has gone wrong.
+        self.table.check(self.client).await.map(drop)
+    }
 }
 
 /// Under faults any of these requests may fail, so it only counts the moves that were accepted.
