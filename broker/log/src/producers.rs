@@ -65,7 +65,8 @@ struct Producer {
     /// sequence numbers for new records.
     aborted_below: i64,
     last_timestamp: i64,
-    /// By this broker's clock, because a record's timestamp may be anything. `None` after a replay.
+    /// By this broker's clock, because a record's timestamp may be anything. `None` if its last
+    /// batch was replayed or caught up on, until [`Producers::expire`] dates it.
     last_seen_ms: Option<i64>,
     transaction_start: Option<i64>,
     /// Its offset and coordinator epoch.
@@ -196,12 +197,19 @@ impl Producers {
 
     /// Forgets idle producers. Returns whether a checkpoint should follow.
     pub fn expire(&mut self, now_ms: i64, idle_ms: i64) -> bool {
-        let before = self.by_id.len();
+        // A busy producer may write old timestamps, so each is left time for its retries.
+        let earliest_ms = now_ms.saturating_sub(idle_ms - LATE_RETRY_MS.min(idle_ms / 4));
+        let (before, mut dated) = (self.by_id.len(), false);
         self.by_id.retain(|_, producer| {
-            let last_seen_ms = *producer.last_seen_ms.get_or_insert(now_ms);
+            dated |= producer.last_seen_ms.is_none();
+            let last_seen_ms =
+                *producer.last_seen_ms.get_or_insert(match producer.last_timestamp {
+                    ..0 => now_ms,
+                    timestamp => timestamp.max(earliest_ms).min(now_ms),
+                });
             producer.transaction_start.is_some() || now_ms.saturating_sub(last_seen_ms) < idle_ms
         });
-        self.by_id.len() < before
+        dated || self.by_id.len() < before
     }
 
     /// Forgets the batches of earlier leader epochs that are too old to be retried.

@@ -28,8 +28,9 @@ pub(crate) struct Summary {
     pub max_timestamp_offset: i64,
     /// The earliest time at which a tombstone or marker here may go.
     pub delete_horizon_ms: Option<i64>,
-    /// By this broker's clock. `None` if the appends were replayed.
+    /// By this broker's clock, or the first timestamp if the batches were replayed or caught up on.
     pub first_append_ms: Option<i64>,
+    /// By this broker's clock. `None` if the last batch was replayed or caught up on.
     pub last_append_ms: Option<i64>,
     /// Nothing from here to the end of the segment may be served.
     pub damaged_at: Option<Mark>,

@@ -67,6 +67,27 @@ impl Log {
         leader_epoch: i32,
         now_ms: i64,
     ) -> Result<usize, AppendError> {
+        self.copy(bytes, leader_epoch, now_ms, false)
+    }
+
+    /// Like [`Log::append_as_follower`], for a replica that is not in sync. The batches may be of
+    /// any age, so they are dated by their timestamps, and a move makes nothing younger.
+    pub fn append_catching_up(
+        &mut self,
+        bytes: &[u8],
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Result<usize, AppendError> {
+        self.copy(bytes, leader_epoch, now_ms, true)
+    }
+
+    fn copy(
+        &mut self,
+        bytes: &[u8],
+        leader_epoch: i32,
+        now_ms: i64,
+        is_catching_up: bool,
+    ) -> Result<usize, AppendError> {
         let start_offset = self.start_offset;
         // A log's start may lie within a batch, and a leader can only send that whole.
         let straddling = Batch::parse(bytes).ok().map(|batch| batch.header).filter(|first| {
@@ -75,7 +96,7 @@ impl Log {
                 && first.base_offset() < start_offset
         });
         let mut end_offset = straddling.map_or(self.end_offset(), Header::base_offset);
-        let (mut size, mut epoch) = (0, self.last_batch_epoch());
+        let (mut size, mut epoch, mut newest_ms) = (0, self.last_batch_epoch(), -1);
         for batch in batch::batches(bytes) {
             let batch = batch?;
             if batch.header.leader_epoch() > leader_epoch {
@@ -85,6 +106,7 @@ impl Log {
             check_order(batch.header, end_offset, epoch)?;
             (end_offset, epoch) = (batch.header.end_offset(), Some(batch.header.leader_epoch()));
             size += batch.bytes().len();
+            newest_ms = batch.header.max_timestamp().max(newest_ms);
         }
         if size == 0 {
             return Ok(0);
@@ -92,9 +114,11 @@ impl Log {
         if let Some(first) = straddling {
             self.restart_at(first.base_offset())?;
         }
-        self.write(&mut [IoSlice::new(&bytes[..size])], end_offset, now_ms)?;
+        let is_dated = is_catching_up && (0..now_ms).contains(&newest_ms);
+        let produced_ms = if is_dated { newest_ms } else { now_ms };
+        self.write(&mut [IoSlice::new(&bytes[..size])], end_offset, produced_ms)?;
         for batch in batch::batches(&bytes[..size]).flatten() {
-            self.note_batch(batch.header, batch.marker(), Some(now_ms));
+            self.note_batch(batch.header, batch.marker(), (!is_catching_up).then_some(now_ms));
         }
         self.advance_start(start_offset);
         self.write_indexes_if_due();

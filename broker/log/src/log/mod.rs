@@ -198,7 +198,8 @@ impl Log {
         self.segments.partition_point(|segment| segment.base_offset() <= offset).saturating_sub(1)
     }
 
-    /// Takes in a batch that is now at the end of the last segment's file.
+    /// Takes in a batch that is now at the end of the last segment's file. `now_ms` is `None` if
+    /// it was produced at some earlier time, for which its timestamp then stands.
     fn note_batch(&mut self, header: Header<'_>, marker: Option<Marker>, now_ms: Option<i64>) {
         if self.tail.len() == TAIL_BATCHES {
             self.tail.pop_front();
@@ -207,7 +208,8 @@ impl Log {
         let interval = self.config.index_interval_bytes;
         let segment = self.active_mut();
         segment.note_batch(header, interval);
-        segment.summary.first_append_ms = segment.summary.first_append_ms.or(now_ms);
+        let produced_ms = now_ms.or(Some(header.max_timestamp()).filter(|&ms| ms >= 0));
+        segment.summary.first_append_ms = segment.summary.first_append_ms.or(produced_ms);
         segment.summary.last_append_ms = now_ms;
         self.epochs.note_batch(header.leader_epoch(), header.base_offset());
         let epoch_start = self.epochs.start_at(header.base_offset());

@@ -15,9 +15,14 @@ impl Log {
         }
         let config = self.config;
         for segment in self.segments.iter_mut().filter(|segment| segment.size() > 0) {
-            // Replayed appends are dated from when they were first seen again.
-            segment.summary.first_append_ms.get_or_insert(now_ms);
-            segment.summary.last_append_ms.get_or_insert(now_ms);
+            // What has no date yet, or one in the future, is dated now. A restart must keep that.
+            let summary = &mut segment.summary;
+            let known = (summary.first_append_ms, summary.last_append_ms);
+            summary.first_append_ms = Some(known.0.map_or(now_ms, |first| first.min(now_ms)));
+            summary.last_append_ms.get_or_insert(now_ms);
+            if known != (summary.first_append_ms, summary.last_append_ms) {
+                self.durability.version += 1;
+            }
         }
         if self.producers.expire(now_ms, config.producer_expiration_ms) {
             self.durability.version += 1;

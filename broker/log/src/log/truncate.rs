@@ -38,6 +38,7 @@ impl Log {
         segment.verified_from = old.verified_from.min(segment.size());
         segment.summary.first_append_ms =
             old.summary.first_append_ms.filter(|_| segment.size() > 0);
+        segment.summary.last_append_ms = old.summary.last_append_ms.filter(|_| segment.size() > 0);
 
         let end_offset = segment.end().offset;
         self.segments.truncate(index);

@@ -3,6 +3,7 @@
 
 mod appends;
 mod batches;
+mod clocks;
 mod compaction;
 mod damage;
 mod model;

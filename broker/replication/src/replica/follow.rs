@@ -63,7 +63,11 @@ impl Replica {
             }
             Instruction::Append(marks) => {
                 if !records.is_empty() {
-                    self.log.append_as_follower(records, self.leader_epoch, now.unix_ms)?;
+                    let append = match self.role {
+                        Role::Follower { in_sync: true, .. } => Log::append_as_follower,
+                        _ => Log::append_catching_up,
+                    };
+                    append(&mut self.log, records, self.leader_epoch, now.unix_ms)?;
                 }
                 self.high_watermark =
                     self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
