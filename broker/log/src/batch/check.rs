@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::codec::MAX_INFLATED_BYTES;
 use super::{
     Batch, BatchBuilder, Compression, HEADER_BYTES, Header, Marker, NO_TIMESTAMP, Records,
     attribute, field, put, seal,
@@ -28,6 +29,15 @@ impl<'a> CheckedBatch<'a> {
     /// Checks one partition's bytes from a Produce request. It reads every record, so call it before
     /// taking the partition's lock.
     pub fn check(bytes: &'a [u8], rules: &Rules<'_>) -> Result<Self, BatchError> {
+        Self::check_within(bytes, rules, MAX_INFLATED_BYTES)
+    }
+
+    /// Like [`Self::check`], with a lower limit on what the records may inflate to.
+    pub fn check_within(
+        bytes: &'a [u8],
+        rules: &Rules<'_>,
+        max_inflated_bytes: usize,
+    ) -> Result<Self, BatchError> {
         if bytes.is_empty() {
             return Err(BatchError::Invalid("a partition needs exactly one batch"));
         }
@@ -47,8 +57,9 @@ impl<'a> CheckedBatch<'a> {
 
         let codec = rules.config.compression.filter(|&codec| codec != sent_codec);
         let mut rewritten = codec.map(|codec| BatchBuilder::replacing(Header(&header), codec));
-        let max_timestamp =
-            check_records(Header(&header), batch.body(), rules, rewritten.as_mut())?;
+        let max_bytes = max_inflated_bytes.min(MAX_INFLATED_BYTES);
+        let records = Records::within(Header(&header), batch.body(), max_bytes)?;
+        let max_timestamp = check_records(Header(&header), records, rules, rewritten.as_mut())?;
         put(&mut header, field::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
         let mut checked = match rewritten {
             Some(builder) => builder.finish(),
@@ -124,14 +135,13 @@ fn check_header(header: Header<'_>, rules: &Rules<'_>) -> Result<Compression, Ba
 /// Returns the highest timestamp, since the one in the header can't be trusted.
 fn check_records(
     header: Header<'_>,
-    body: &[u8],
+    mut records: Records<'_>,
     Rules { config, now_ms, .. }: &Rules<'_>,
     mut rewritten: Option<&mut BatchBuilder>,
 ) -> Result<i64, BatchError> {
     let min = now_ms.saturating_sub(config.timestamp_before_max_ms);
     let max = now_ms.saturating_add(config.timestamp_after_max_ms);
     let (mut expected_offset, mut max_timestamp) = (header.base_offset(), NO_TIMESTAMP);
-    let mut records = Records::new(header, body)?;
     while let Some(record) = records.next_record()? {
         if record.offset != expected_offset {
             return Err(BatchError::Invalid("its records' offsets are not consecutive"));

@@ -84,12 +84,13 @@ pub(super) struct Inflater<'a> {
     window: Vec<u8>,
     unread: std::ops::Range<usize>,
     inflated_bytes: usize,
+    max_bytes: usize,
     finished: bool,
 }
 
 impl<'a> Inflater<'a> {
     /// `None` if the records are not compressed.
-    pub fn new(compression: Compression, body: &'a [u8]) -> Option<Self> {
+    pub fn new(compression: Compression, body: &'a [u8], max_bytes: usize) -> Option<Self> {
         let decoder = match compression {
             Compression::None => return None,
             Compression::Gzip => {
@@ -114,6 +115,7 @@ impl<'a> Inflater<'a> {
             window: WINDOW.take(),
             unread: 0..0,
             inflated_bytes: 0,
+            max_bytes,
             finished: false,
         })
     }
@@ -121,6 +123,7 @@ impl<'a> Inflater<'a> {
     /// The unread bytes: at least `wanted`, unless the records end first.
     #[inline]
     pub fn peek(&mut self, wanted: usize) -> Result<&[u8], BatchError> {
+        within_cap(wanted, self.max_bytes)?;
         while self.unread.len() < wanted && !self.finished {
             self.inflate_more()?;
         }
@@ -154,7 +157,7 @@ impl<'a> Inflater<'a> {
                 if size / 22 > block.len() {
                     return Err(UNDECODABLE);
                 }
-                within_cap(self.inflated_bytes + size)?;
+                within_cap(self.inflated_bytes + size, self.max_bytes)?;
                 let output = room(window, at, size);
                 snap::raw::Decoder::new().decompress(block, output).map_err(|_| UNDECODABLE)?
             }
@@ -173,7 +176,7 @@ impl<'a> Inflater<'a> {
         };
         self.unread.end += added;
         self.inflated_bytes += added;
-        within_cap(self.inflated_bytes)
+        within_cap(self.inflated_bytes, self.max_bytes)
     }
 }
 
@@ -192,9 +195,9 @@ impl Drop for Inflater<'_> {
     }
 }
 
-pub(super) fn within_cap(bytes: usize) -> Result<(), BatchError> {
-    if bytes > MAX_INFLATED_BYTES {
-        return Err(BatchError::TooLarge { bytes, limit: MAX_INFLATED_BYTES });
+fn within_cap(bytes: usize, limit: usize) -> Result<(), BatchError> {
+    if bytes > limit {
+        return Err(BatchError::TooLarge { bytes, limit });
     }
     Ok(())
 }

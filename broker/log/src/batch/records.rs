@@ -1,7 +1,7 @@
 //! Reading the records of a batch, with no allocation for each.
 
 use super::Header;
-use super::codec::{self, Inflater};
+use super::codec::{Inflater, MAX_INFLATED_BYTES};
 use crate::BatchError;
 
 const MALFORMED: BatchError = BatchError::Invalid("a record is malformed");
@@ -31,10 +31,19 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub(super) fn new(header: Header<'_>, body: &'a [u8]) -> Result<Self, BatchError> {
-        let compression = header.compression()?;
+        Self::within(header, body, MAX_INFLATED_BYTES)
+    }
+
+    /// Reading fails once they inflate to more than `max_bytes`.
+    pub(super) fn within(
+        header: Header<'_>,
+        body: &'a [u8],
+        max_bytes: usize,
+    ) -> Result<Self, BatchError> {
+        let codec = header.compression()?;
         Ok(Self {
             plain: body,
-            inflater: if body.is_empty() { None } else { Inflater::new(compression, body) },
+            inflater: if body.is_empty() { None } else { Inflater::new(codec, body, max_bytes) },
             base_offset: header.base_offset(),
             base_timestamp: header.base_timestamp(),
             log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
@@ -59,10 +68,7 @@ impl<'a> Records<'a> {
         let prefix = ahead.len() - rest.len();
         let size = prefix + length as usize;
         let bytes = match &mut self.inflater {
-            Some(inflater) => {
-                codec::within_cap(size)?;
-                (inflater.peek(size)?.len() >= size).then(|| inflater.take(size))
-            }
+            Some(inflater) => (inflater.peek(size)?.len() >= size).then(|| inflater.take(size)),
             None => self.plain.split_off(..size),
         };
         let bytes = &bytes.ok_or(MALFORMED)?[prefix..];
