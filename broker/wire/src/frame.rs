@@ -18,6 +18,7 @@ const SMALL_FRAME_BYTES: usize = 8 * 1024;
 pub struct FrameReader<R> {
     source: R,
     max_size: usize,
+    read_bytes: usize,
     /// Read, but not yet part of a frame. Empty while `large` is being filled.
     buffer: BytesMut,
     large: Option<LargeFrame>,
@@ -33,12 +34,17 @@ struct LargeFrame {
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// Frames above `max_size` bytes fail with `InvalidData`.
     pub fn new(source: R, max_size: usize) -> Self {
-        Self { source, max_size, buffer: BytesMut::new(), large: None }
+        Self { source, max_size, read_bytes: READ_BYTES, buffer: BytesMut::new(), large: None }
     }
 
     /// Changes the limit for frames not yet begun, as after a login.
     pub fn set_max_size(&mut self, max_size: usize) {
         self.max_size = max_size;
+    }
+
+    /// Lowers how much is read before the size of its frame is known.
+    pub fn limit_read_ahead(&mut self, bytes: usize) {
+        self.read_bytes = bytes.clamp(PREFIX_BYTES, READ_BYTES);
     }
 
     /// The source, to write to it. Reading from it would skip buffered bytes.
@@ -83,7 +89,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
                 return Ok(self.large.take().map(|large| large.body.into()));
             } else if self.has_frame() {
                 return Ok(Some(self.take_buffered(size)));
-            } else if size >= SMALL_FRAME_BYTES {
+            } else if size >= SMALL_FRAME_BYTES || PREFIX_BYTES + size > self.read_bytes {
                 let arrived = &self.buffer[PREFIX_BYTES..];
                 let mut body = Vec::with_capacity(capacity_for(arrived.len(), size));
                 body.extend_from_slice(arrived);
@@ -111,8 +117,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     async fn fill(&mut self) -> io::Result<usize> {
         let read = poll_fn(|cx| {
-            if !self.buffer.try_reclaim(READ_BYTES - self.buffer.len()) {
-                let mut fresh = BytesMut::with_capacity(READ_BYTES);
+            if !self.buffer.try_reclaim(self.read_bytes - self.buffer.len()) {
+                let mut fresh = BytesMut::with_capacity(self.read_bytes);
                 fresh.extend_from_slice(&self.buffer);
                 self.buffer = fresh;
             }
@@ -232,12 +238,15 @@ mod tests {
         fn frames_survive_any_chunking_and_cancellation(
             sizes in vec(prop_oneof![0..20usize, 8000..8400usize, 0..150_000usize], 0..10),
             chunks in vec(prop_oneof![1..9usize, 1..100_000usize], 0..20),
+            read_ahead in vec(prop_oneof![0..30usize, 0..100_000usize], 1..5),
         ) {
             let pattern = (0..251).collect::<Vec<u8>>().repeat(700);
             let bodies: Vec<_> = sizes.iter().enumerate().map(|(i, size)| &pattern[i..i + size]).collect();
             let stream = bodies.iter().map(|body| framed(body)).collect::<Vec<_>>().concat();
             let (mut rest, mut reader, mut frames) = (&stream[..], reader(&[]), Vec::new());
+            let mut read_ahead = read_ahead.into_iter().cycle();
             for chunk in chunks.into_iter().chain([usize::MAX]) {
+                reader.limit_read_ahead(read_ahead.next().unwrap());
                 reader.source.arrived.extend(rest.split_off(..chunk.min(rest.len())).unwrap());
                 while let Poll::Ready(frame) = once(reader.next()) {
                     frames.push(frame.unwrap().unwrap());

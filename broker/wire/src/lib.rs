@@ -3,6 +3,7 @@
 //! Every length that comes from the network is checked against the bytes that arrived before
 //! memory is reserved for it.
 
+pub mod admission;
 pub mod client;
 mod codec;
 mod frame;
@@ -17,8 +18,8 @@ mod testing;
 pub mod tls;
 
 pub use codec::{
-    CodecError, RequestHeader, decode_request, decode_response, encode_request, encode_response,
-    parse_request,
+    CodecError, RequestHeader, decode_request, decode_response, decoded_size, encode_request,
+    encode_response, parse_request,
 };
 pub use frame::FrameReader;
 pub use secret::Secret;

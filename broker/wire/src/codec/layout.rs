@@ -107,15 +107,17 @@ impl Field {
 }
 
 /// Passes `body` if it holds all that it claims, and decodes into at most `allowance` bytes.
-/// Bytes after the message are ignored, as Kafka ignores them.
+/// Gives how many that is. Bytes after the message are ignored, as Kafka ignores them.
 pub(super) fn check(
     fields: &[Field],
     body: &[u8],
     version: i16,
     flexible: bool,
     allowance: usize,
-) -> Result<(), CodecError> {
-    Walk { version, flexible, allowance }.structure(fields, &mut Cursor::new(body))
+) -> Result<usize, CodecError> {
+    let mut walk = Walk { version, flexible, allowance };
+    walk.structure(fields, &mut Cursor::new(body))?;
+    Ok(allowance - walk.allowance)
 }
 
 struct Walk {

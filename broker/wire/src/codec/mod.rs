@@ -69,16 +69,19 @@ pub fn parse_request(mut frame: Bytes) -> Result<(RequestHeader, Bytes), CodecEr
 ///
 /// Besides that, the result takes at most about 8 MiB plus four times `body`'s size.
 pub fn decode_request<R: Request>(mut body: Bytes, version: i16) -> Result<R, CodecError> {
-    let (base, factor) = REQUEST_ALLOWANCE;
-    let allowance = base + factor * body.len();
-    layout::check(
-        layout_of(R::KEY)?.request,
-        &body,
-        version,
-        is_flexible::<R>(version),
-        allowance,
-    )?;
+    check_request(R::KEY, &body, version, is_flexible::<R>(version))?;
     R::decode(&mut body, version).map_err(malformed)
+}
+
+/// About how much memory [`decode_request`] would allocate. This allocates none.
+pub fn decoded_size(header: &RequestHeader, body: &[u8]) -> Result<usize, CodecError> {
+    let (key, version) = (header.api_key, header.version);
+    check_request(key as i16, body, version, key.request_header_version(version) >= 2)
+}
+
+fn check_request(key: i16, body: &[u8], version: i16, flexible: bool) -> Result<usize, CodecError> {
+    let (base, factor) = REQUEST_ALLOWANCE;
+    layout::check(layout_of(key)?.request, body, version, flexible, base + factor * body.len())
 }
 
 /// Decodes a frame that answers an `R`, into its correlation id and its message.
