@@ -10,6 +10,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{BrokerId, Client, Cluster, Port, Process, binary, eventually, run, values};
 
+use crate::quorum::recover_quorum;
+
 async fn cluster_id(client: &Client) -> Result<String> {
     Ok(client.metadata(Some(&[])).await?.cluster_id.context("no cluster id")?.to_string())
 }
@@ -156,6 +158,36 @@ async fn a_wiped_first_peer_founds_nothing_but_regains_its_seat_and_then_refills
     client.wait_for("orders", 0, "it leads", |it| it.leader == Some(0)).await?;
     assert_eq!(values(&client.read_all("orders", 0).await?), ["one", "two"]);
     assert_eq!(cluster_id(&Client::new(&cluster.broker(0).address())).await?, id);
+    Ok(())
+}
+
+#[tokio::test]
+async fn first_peers_that_all_lost_their_disks_found_nothing_while_another_broker_is_left()
+-> Result<()> {
+    let mut cluster = Cluster::evenkeel(3).start().await?;
+    let survivor = cluster.add_broker().await?;
+    let client = cluster.client();
+    client.create_topic_on("orders", &[&[survivor]], &[]).await?;
+    client.produce("orders", 0, &["one"]).await?;
+    let id = cluster_id(&client).await?;
+    for peer in 0..3 {
+        cluster.kill(peer)?;
+        cluster.wipe(peer)?;
+    }
+    (0..3).try_for_each(|peer| cluster.spawn(peer))?;
+    eventually("the first peer says why it waits", async || {
+        let log = cluster.broker(0).log();
+        assert_eq!(log.matches("founded cluster").count(), 1, "it founded another");
+        ensure!(log.contains(&format!("broker {survivor} belongs to cluster {id}")));
+        Ok(())
+    })
+    .await?;
+
+    cluster.stop(survivor).await?;
+    recover_quorum(&cluster, survivor, &["--confirm"]).await?;
+    cluster.start(survivor).await?;
+    assert_eq!(cluster_id(&Client::new(&cluster.broker(0).address())).await?, id);
+    assert_eq!(values(&client.read_all("orders", 0).await?), ["one"]);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod power_cuts;
 mod protocol;
 mod quorum;
 mod replication;
+mod restores;
 mod security;
 mod storage;
 mod tls;

@@ -82,7 +82,7 @@ async fn a_sole_voter_that_is_unregistered_while_it_runs_passes_on_its_seat_and_
     client.create_topic("orders", 1, 1, &[]).await
 }
 
-async fn recover_quorum(cluster: &Cluster, id: BrokerId, flags: &[&str]) -> Result<String> {
+pub async fn recover_quorum(cluster: &Cluster, id: BrokerId, flags: &[&str]) -> Result<String> {
     let mut command = Command::new(binary("evenkeel-broker")?);
     command.arg("recover-quorum").arg("--data-dir").arg(&cluster.broker(id).data_dir).args(flags);
     run(command).await

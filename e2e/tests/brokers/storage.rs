@@ -19,6 +19,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::records::Record;
 
+use crate::restores::{back_up, outrun_the_log, restore};
+
 /// The files of partition 0 on one broker whose names end in `suffix`, by name.
 pub fn files(
     cluster: &Cluster,
@@ -156,25 +158,58 @@ async fn a_tombstone_waits_for_the_replica_that_was_away() -> Result<()> {
     wait_for_offsets(&client, &[5]).await
 }
 
+/// Deletes the key `gone`, waits until its tombstone has gone too, and returns the one offset left.
+async fn delete_for_good(client: &Client) -> Result<i64> {
+    put(client, "gone", None).await?;
+    let kept = put(client, "kept", Some("1")).await?;
+    wait_for_offsets(client, &[kept]).await.map(|()| kept)
+}
+
+async fn assert_broker_2_serves_only(client: &Client, kept: i64) -> Result<()> {
+    client.wait_for("table", 0, "broker 2 is in sync", |p| p.isr == [0, 1, 2]).await?;
+    client.reassign("table", 0, &[2]).await?;
+    client.wait_for("table", 0, "the move ends", |p| p.replicas == [2]).await?;
+    let records = client.read_all("table", 0).await?;
+    assert!(records.iter().all(|record| record.offset != 0), "the deleted value came back");
+    wait_for_offsets(client, &[kept]).await
+}
+
 #[tokio::test]
 async fn a_replica_moved_away_and_back_while_down_brings_no_deleted_value() -> Result<()> {
     let (mut cluster, client) = table_with_a_value().await?;
     cluster.stop(2).await?;
     client.reassign("table", 0, &[0, 1]).await?;
     client.wait_until_in_sync("table").await?;
-    put(&client, "gone", None).await?;
-    let kept = put(&client, "kept", Some("1")).await?;
-    wait_for_offsets(&client, &[kept]).await?;
-
+    let kept = delete_for_good(&client).await?;
     client.reassign("table", 0, &[0, 1, 2]).await?;
     cluster.start(2).await?;
-    client.wait_for("table", 0, "broker 2 is in sync", |p| p.isr == [0, 1, 2]).await?;
-    client.reassign("table", 0, &[2]).await?;
-    client.wait_for("table", 0, "the move ends", |p| p.replicas == [2]).await?;
-    client.wait_until_in_sync("table").await?;
-    let records = client.read_all("table", 0).await?;
-    assert!(records.iter().all(|record| record.offset != 0), "the deleted value came back");
-    wait_for_offsets(&client, &[kept]).await
+    assert_broker_2_serves_only(&client, kept).await
+}
+
+#[tokio::test]
+async fn a_replica_moved_away_and_back_while_paused_brings_no_deleted_value() -> Result<()> {
+    let (mut cluster, _) = table_with_a_value().await?;
+    let client = Client::new(&cluster.broker(0).address());
+    cluster.pause(2)?;
+    client.wait_for("table", 0, "broker 2 is fenced", |p| p.isr == [0, 1]).await?;
+    client.reassign("table", 0, &[0, 1]).await?;
+    let kept = delete_for_good(&client).await?;
+    client.reassign("table", 0, &[2, 0, 1]).await?;
+    // So that it is sure to see both moves as one change.
+    outrun_the_log(&client, "table").await?;
+    cluster.resume(2)?;
+    assert_broker_2_serves_only(&client, kept).await
+}
+
+#[tokio::test]
+async fn a_replica_restored_from_an_old_copy_brings_no_deleted_value() -> Result<()> {
+    let (mut cluster, client) = table_with_a_value().await?;
+    let copy = back_up(&mut cluster, 2).await?;
+    let kept = delete_for_good(&client).await?;
+    cluster.stop(2).await?;
+    restore(&mut cluster, 2, &copy)?;
+    cluster.start(2).await?;
+    assert_broker_2_serves_only(&client, kept).await
 }
 
 #[tokio::test]
