@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
 use crate::config::Overrides;
+use crate::deletions::{Deletion, Deletions};
 use crate::error::refuse;
 use crate::{
     ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, FormatLevel,
@@ -45,10 +46,12 @@ pub(crate) struct Stored {
     pub level_2: Level2,
 }
 
-/// What follows [`Stored`] in a snapshot from format level 2 on. Until then it is empty.
+/// What follows [`Stored`] in a snapshot from format level 2 on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Level2 {
     static_nodes: OrdMap<BrokerId, Arc<str>>,
+    /// At level 1, only those since the snapshot that this state was read from.
+    pub deletions: Deletions,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -297,6 +300,10 @@ impl ClusterState {
                 if !broker.fenced {
                     stored.awaited_founders.remove(&broker.id());
                 }
+                let disk = stored.brokers.get(&broker.id()).map(|old| old.registration.disk);
+                if disk != Some(broker.registration.disk) {
+                    stored.level_2.deletions.forget_replicas(|id| id == broker.id());
+                }
                 stored.last_broker_epoch = stored.last_broker_epoch.max(broker.epoch);
                 stored.brokers.insert(broker.id(), Arc::new((**broker).clone()));
             }
@@ -314,13 +321,18 @@ impl ClusterState {
                 stored.topics.insert(id, Arc::new(topic));
             }
             Record::TopicRemoved(id) => {
+                stored.level_2.deletions.insert(Deletion::Topic(*id));
                 let Some(topic) = stored.topics.remove(id) else { return };
                 index.names.remove(&topic.name);
                 topic.partitions().for_each(|(id, old)| index.replace(id, Some(old), None));
             }
             Record::Partition(id, new) => {
                 let Some(topic) = stored.topics.get_mut(&id.topic) else { return };
-                index.replace(*id, topic.partition(id.index), Some(new));
+                let old = topic.partition(id.index);
+                if let Some(old) = old {
+                    stored.level_2.deletions.note_replicas(*id, &old.replicas, &new.replicas);
+                }
+                index.replace(*id, old, Some(new));
                 let partitions = &mut Arc::make_mut(topic).partitions;
                 match partitions.get_mut(id.index as usize) {
                     Some(old) => *old = Arc::new(new.clone()),
@@ -337,6 +349,11 @@ impl ClusterState {
             Record::NextProducerId(next) => stored.next_producer_id = *next,
             Record::Access(record) => Arc::make_mut(&mut stored.access).replay((**record).clone()),
         }
+    }
+
+    /// For metadata that may lack later changes: what it has moved off a broker may have come back.
+    pub fn forget_removed_replicas(&mut self) {
+        self.stored.level_2.deletions.forget_replicas(|_| true);
     }
 
     pub(crate) fn topic_names(&self) -> impl Iterator<Item = &str> {

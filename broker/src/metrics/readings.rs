@@ -1,5 +1,7 @@
 //! The gauges, which are read off the metadata, the logs and the disk at each scrape.
 
+use std::sync::atomic::Ordering;
+
 use evenkeel_metadata::Partition;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
@@ -91,6 +93,11 @@ fn storage(broker: &Broker) -> Vec<Reading> {
             "damaged_replicas",
             "Replicas on this broker with a damaged segment that is yet to be mended",
             damaged,
+        ),
+        (
+            "stray_replicas",
+            "Replicas that this broker has set aside, and keeps until a person removes them",
+            broker.replicas.strays.load(Ordering::Relaxed),
         ),
         (
             "disk_full",

@@ -48,6 +48,7 @@ pub fn recover_quorum(data_dir: &Path, confirm: bool) -> anyhow::Result<String> 
     }
 
     applied.state.apply(&applied.state.revival())?;
+    applied.state.forget_removed_replicas();
     let term = stored.log.vote.map_or(0, |vote| vote.term).max(last.term) + LEAP;
     let position = Some(Position { term, leader: me, index: last.index + LEAP });
     let mut members = applied.progress.seats.members.clone();

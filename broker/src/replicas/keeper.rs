@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use evenkeel_log::{Log, Removal};
-use evenkeel_metadata::{Changes, ClusterState, PartitionId, Request, TopicId};
+use evenkeel_metadata::{Changes, ClusterState, Fate, PartitionId, Request, TopicId};
 use evenkeel_replication::{Replica, log_config};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -17,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::fetcher::{Fetcher, Lane};
 use super::marks::{self, Marks};
-use super::opening::{Opening, is_newcomer};
+use super::opening::Opening;
 use super::overlap::overlap;
 use super::partition::Configs;
-use super::{Partition, Replicas, polls};
+use super::{Partition, Replicas, polls, strays};
 use crate::clock;
 use crate::control::{Control, Update};
 use crate::data_dir::DataDir;
@@ -45,6 +45,8 @@ pub struct Keeper {
     unopened: BTreeSet<PartitionId>,
     /// Whether a power cut might bring back a deleted log, one of the last run's too.
     deletions_unsynced: bool,
+    /// Whether a log has been opened or dropped since those that are set aside were last counted.
+    strays_uncounted: bool,
 }
 
 impl Keeper {
@@ -58,6 +60,7 @@ impl Keeper {
             fetchers: FxHashMap::default(),
             unopened: BTreeSet::new(),
             deletions_unsynced: true,
+            strays_uncounted: true,
         }
     }
 
@@ -89,9 +92,6 @@ impl Keeper {
 
     fn apply(&mut self, cluster: Arc<ClusterState>, changes: Changes) {
         let is_start = self.replicas.applied.borrow().is_none();
-        if is_start {
-            self.delete_strays(&cluster);
-        }
         self.reconfigure(&cluster, &changes);
 
         let me = self.replicas.me;
@@ -100,11 +100,13 @@ impl Keeper {
             changed.extend(self.replicas.partitions.read().keys());
             changed.extend(cluster.partitions_on(me).map(|(id, _)| id));
         }
-        let held_here =
-            |id: &PartitionId| cluster.partition(*id).is_some_and(|p| p.replicas.contains(&me));
+        let held_here = |id: &PartitionId| cluster.fate_of(*id, me) == Fate::Keep;
         let (held, gone): (Vec<_>, Vec<_>) = changed.into_iter().partition(held_here);
         // First, since a new topic may take over the folder names of a deleted one.
-        run_in_background(gone.into_iter().filter_map(|id| self.delete(id)).collect());
+        run_in_background(gone.into_iter().filter_map(|id| self.remove(&cluster, id)).collect());
+        if self.unopened.extract_if(.., |id| !held_here(id)).count() > 0 || is_start {
+            self.sweep(&cluster);
+        }
         if is_start {
             self.open_together(&cluster, &held);
         }
@@ -217,16 +219,14 @@ impl Keeper {
         let topic = cluster.topic(id.topic)?.name.clone();
         let configs = self.configs_of(cluster, id.topic);
         let path = self.dir.path().join(format!("{topic}-{}", id.index));
-        let start_over = configs.log.compact && is_newcomer(cluster, id, self.replicas.me);
-        if start_over {
-            self.saved_marks.remove(&id);
-        }
-        Some(Opening { id, topic, path, configs, start_over })
+        let shared = cluster.partition(id).filter(|it| it.replicas.len() > 1);
+        Some(Opening { id, topic, path, configs, leader_epoch: shared.map(|it| it.leader_epoch) })
     }
 
     /// Makes a replica of a log that has been opened, or notes that it must be tried again.
     fn admit(&mut self, opening: Opening, log: io::Result<Log>) -> Option<Arc<Partition>> {
         let Opening { id, topic, path, configs, .. } = opening;
+        self.strays_uncounted = true;
         let log = match log {
             Ok(log) => log,
             Err(error) => {
@@ -244,39 +244,41 @@ impl Keeper {
         Some(partition)
     }
 
-    fn delete(&mut self, id: PartitionId) -> Option<Removal> {
-        self.unopened.remove(&id);
+    /// Deletes an open replica that `cluster` no longer places here, or sets it aside.
+    fn remove(&mut self, cluster: &ClusterState, id: PartitionId) -> Option<Removal> {
         self.saved_marks.remove(&id);
         let partition = self.replicas.partitions.write().remove(&id)?;
         let replica = partition.take()?;
         self.change_lane(&partition, Lane::of(replica.standing()), None);
-        tracing::debug!(topic = %partition.topic, partition = id.index, "deleting a replica");
-        let removal = replica.into_log().delete();
-        self.deletions_unsynced = true;
-        removal.inspect_err(|error| tracing::error!(topic = %partition.topic, partition = id.index, %error, "can't delete a log")).ok()
+        (self.deletions_unsynced, self.strays_uncounted) = (true, true);
+        let removal = if cluster.fate_of(id, self.replicas.me) == Fate::Delete {
+            tracing::debug!(topic = %partition.topic, partition = id.index, "deleting a replica");
+            replica.into_log().delete().map(Some)
+        } else {
+            replica.into_log().set_aside(strays::UNACCOUNTED).map(|()| None)
+        };
+        removal.inspect_err(|error| tracing::error!(topic = %partition.topic, partition = id.index, %error, "can't clear an old replica away")).ok()?
     }
 
-    /// Deletes the logs that were moved away, or whose topic was deleted, while this broker was down.
-    fn delete_strays(&self, cluster: &ClusterState) {
-        let (disk, dir) = (&self.replicas.disk, self.dir.path());
-        let find = || -> io::Result<Vec<Removal>> {
-            let mut removals = evenkeel_log::unfinished_removals(disk, dir)?;
-            for stored in evenkeel_log::list_logs(&**disk, dir)? {
-                let placed = cluster.partition_named(&stored.topic, stored.partition);
-                let is_held = placed.is_some_and(|(_, p)| p.replicas.contains(&self.replicas.me));
-                // A folder that names no topic id may be someone else's.
-                if !is_held && stored.read_topic_id(&**disk)?.is_some() {
-                    tracing::info!(path = %stored.path.display(), "deleting a replica that this broker no longer holds");
-                    removals.push(evenkeel_log::delete_log(disk, &stored.path)?);
-                }
-            }
-            Ok(removals)
-        };
-        match find() {
+    /// Does the same for the logs that are not open.
+    fn sweep(&mut self, cluster: &ClusterState) {
+        (self.deletions_unsynced, self.strays_uncounted) = (true, true);
+        match strays::sweep(&self.replicas.disk, self.dir.path(), cluster, self.replicas.me) {
             Ok(removals) => run_in_background(removals),
             Err(error) => {
                 tracing::error!(%error, "can't clear old replicas from the data directory")
             }
+        }
+    }
+
+    /// While there are any they are counted again, since a person may remove them.
+    fn count_strays(&mut self) {
+        let (disk, strays) = (&*self.replicas.disk, &self.replicas.strays);
+        if (self.strays_uncounted || strays.load(Ordering::Relaxed) > 0)
+            && let Ok(count) = block_in_place(|| evenkeel_log::count_strays(disk, self.dir.path()))
+        {
+            strays.store(count as u64, Ordering::Relaxed);
+            self.strays_uncounted = false;
         }
     }
 
@@ -286,6 +288,7 @@ impl Keeper {
             block_in_place(|| self.apply(self.replicas.state(), changes));
             self.give_up_unopened(control);
         }
+        self.count_strays();
         if self.replicas.shared.marks_moved.swap(false, Ordering::Relaxed) {
             block_in_place(|| self.save_marks());
         }

@@ -12,8 +12,10 @@ mod opening;
 mod overlap;
 mod partition;
 mod polls;
+mod strays;
 mod throttle;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -47,6 +49,8 @@ pub struct Replicas {
     me: BrokerId,
     pub security: PeerSecurity,
     pub losses: losses::Losses,
+    /// How many logs in the data directory are set aside.
+    pub strays: AtomicU64,
     pub disk: Arc<dyn Disk>,
     partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
     /// The metadata that every replica has taken in. `None` until the logs are open.
@@ -68,6 +72,7 @@ impl Replicas {
             ),
             security: settings.peer_security(),
             losses: <_>::default(),
+            strays: <_>::default(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),

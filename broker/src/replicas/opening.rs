@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evenkeel_log::{Disk, Log};
-use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
+use evenkeel_metadata::PartitionId;
 
 use super::partition::Configs;
 
@@ -15,28 +15,21 @@ pub(super) struct Opening {
     pub topic: Arc<str>,
     pub path: PathBuf,
     pub configs: Arc<Configs>,
-    /// A compacted log that a newcomer finds may date from before a move took it away. Tombstones
-    /// did not wait for it since, so it may hold values that the other replicas have deleted.
-    pub start_over: bool,
+    /// The partition's leader epoch, if it has other replicas. A log with a later one was written
+    /// under metadata that has been forgotten, and following one of them would cut it.
+    pub leader_epoch: Option<i32>,
 }
 
 impl Opening {
     /// `clean` says that the broker closed every log when it last stopped. It blocks.
     pub fn run(&self, disk: &Arc<dyn Disk>, clean: bool) -> io::Result<Log> {
         let topic_id = self.id.topic.into_bytes();
-        let mut log = Log::open(disk.clone(), &self.path, topic_id, self.configs.log, clean)?;
-        if self.start_over && log.end_offset() > 0 {
-            tracing::info!(path = %self.path.display(), "copying a compacted log again from its start");
-            log.restart_at(0)?;
+        let open = || Log::open(disk.clone(), &self.path, topic_id, self.configs.log, clean);
+        let log = open()?;
+        if self.leader_epoch.is_some_and(|epoch| log.last_batch_epoch() > Some(epoch)) {
+            log.set_aside("it has records of a leader epoch that the metadata has not reached")?;
+            return open();
         }
         Ok(log)
     }
-}
-
-/// Whether a move is adding this replica, and no election counts on what it holds.
-pub(super) fn is_newcomer(cluster: &ClusterState, id: PartitionId, me: BrokerId) -> bool {
-    cluster.partition(id).is_some_and(|p| {
-        let holders = [&p.isr, &p.eligible, &p.last_known_eligible];
-        p.adding.contains(&me) && !holders.iter().any(|list| list.contains(&me))
-    })
 }
