@@ -67,7 +67,7 @@ spec:
                     - bootstrapServers
                   type: object
                 auth:
-                  description: "SCRAM: clients log in, and may do only what users grants; the user admin, in Secret CLUSTER-admin, may do all. None, the default: every client may do everything."
+                  description: "SCRAM: clients log in, and may do only what users grants; the user admin, in Secret CLUSTER-admin, may do all. None: every client may do everything. Left out, it is SCRAM for a new cluster, and one that exists keeps what it has."
                   enum:
                     - None
                     - SCRAM
@@ -241,7 +241,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 expose:
-                  description: Lets clients in from outside the pod network, at status.externalBootstrapServers. It is refused unless auth is written out.
+                  description: "Lets clients in from outside the pod network, at status.externalBootstrapServers. Without logins, it is refused unless auth: None is written out."
                   nullable: true
                   properties:
                     annotations:
@@ -341,6 +341,11 @@ spec:
                   maxItems: 1000
                   type: array
                   x-kubernetes-list-type: set
+                sidecarUser:
+                  description: "One of users, whose Secret is mounted in podTemplate's containers at $EVENKEEL_LOGIN_DIR."
+                  maxLength: 63
+                  nullable: true
+                  type: string
                 storage:
                   description: Each broker's volume; 10Gi of the default class unless set.
                   nullable: true
@@ -364,7 +369,7 @@ spec:
                   description: Start no restart, removal, move or election. Lost pods still return.
                   type: boolean
                 tls:
-                  description: TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.
+                  description: TLS on every listener. Left out, it is on for a new cluster unless auth is None, and one that exists keeps what it has. In a running cluster, turning it on or off takes up to three rolls.
                   nullable: true
                   properties:
                     allowPlaintext:
@@ -380,6 +385,18 @@ spec:
                       type: string
                   required:
                     - enabled
+                  type: object
+                upgrade:
+                  description: How an upgrade of the brokers ends.
+                  nullable: true
+                  properties:
+                    finalize:
+                      default: Auto
+                      description: "Auto: raise the format level after an hour of health with every broker supporting it. Manual: never. Once it has risen, the brokers can't go back to an older release."
+                      enum:
+                        - Auto
+                        - Manual
+                      type: string
                   type: object
                 users:
                   description: Logins, and what each may do. Removing one ends its access.
@@ -440,20 +457,28 @@ spec:
                   rule: "has(self.brokers) != has(self.attach)"
                 - message: a cluster can't change between brokers and attach; create another KafkaCluster
                   rule: "has(self.attach) == has(oldSelf.attach)"
-                - message: "an attached cluster has no pods: remove image, storage, rackLabel, config, resources and podTemplate"
-                  rule: "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate))"
+                - message: "an attached cluster has no pods: remove image, storage, rackLabel, config, resources, podTemplate and upgrade"
+                  rule: "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate) || has(self.upgrade))"
                 - message: "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName"
                   rule: "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))"
                 - message: "users needs auth: SCRAM, without which every client may do everything"
-                  rule: "!has(self.users) || size(self.users) == 0 || (has(self.auth) && self.auth == 'SCRAM')"
+                  rule: "!has(self.users) || size(self.users) == 0 || !has(self.auth) || self.auth == 'SCRAM'"
                 - message: "allowAnonymous needs auth: SCRAM"
-                  rule: "!has(self.allowAnonymous) || !self.allowAnonymous || (has(self.auth) && self.auth == 'SCRAM')"
-                - message: "expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
-                  rule: "!has(self.expose) || has(self.auth)"
+                  rule: "!has(self.allowAnonymous) || !self.allowAnonymous || !has(self.auth) || self.auth == 'SCRAM'"
+                - message: sidecarUser must name one of users; it is never admin
+                  rule: "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser))"
             status:
               description: The cluster as the operator last saw it.
               nullable: true
               properties:
+                auth:
+                  description: The logins that the cluster has, and keeps while spec.auth is left out.
+                  enum:
+                    - None
+                    - SCRAM
+                    - null
+                  nullable: true
+                  type: string
                 bootstrapServers:
                   description: What clients set bootstrap.servers to.
                   nullable: true
@@ -548,6 +573,30 @@ spec:
                   x-kubernetes-list-map-keys:
                     - type
                   x-kubernetes-list-type: map
+                dataLoss:
+                  description: What is lost, while the cluster is stalled with DataLost.
+                  nullable: true
+                  properties:
+                    clusterId:
+                      description: The cluster of which no claim is left. Accepting starts an empty one.
+                      nullable: true
+                      type: string
+                    id:
+                      description: Random, and new whenever the loss changes. The annotation evenkeel.dev/accept-data-loss, set to this, accepts it.
+                      type: string
+                    partitions:
+                      description: Up to 2,000 partitions that have lost every replica that was in sync, as TOPIC-PARTITION. Accepting elects the most complete replica that runs.
+                      items:
+                        type: string
+                      type: array
+                    records:
+                      description: "The brokers' lost.records: TOPIC-PARTITION:OFFSET, from where committed records may be lost, and +N for those left out. Accepting clears them."
+                      items:
+                        type: string
+                      type: array
+                  required:
+                    - id
+                  type: object
                 dynamicConfig:
                   description: The keys of spec.config that the operator has set as dynamic defaults of the cluster.
                   items:
@@ -557,6 +606,11 @@ spec:
                   description: "With spec.expose: what clients outside the pod network set bootstrap.servers to."
                   nullable: true
                   type: string
+                formatLevel:
+                  description: "The finalized format level: the feature metadata.version."
+                  format: int32
+                  nullable: true
+                  type: integer
                 image:
                   description: The image that brokers run while spec.image is empty.
                   nullable: true
@@ -566,6 +620,26 @@ spec:
                   format: int64
                   nullable: true
                   type: integer
+                pendingUpgrade:
+                  description: A higher level that the brokers support. Until it is final, they can be rolled back.
+                  nullable: true
+                  properties:
+                    formatLevel:
+                      description: The level.
+                      format: int32
+                      type: integer
+                    healthySince:
+                      description: Since when the cluster has been healthy, if it is.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    podsDigest:
+                      description: A digest of the pods and their restart counts, which shows a restart that the operator missed.
+                      type: string
+                  required:
+                    - formatLevel
+                    - podsDigest
+                  type: object
                 readyBrokers:
                   description: How many of them are ready, such as 3/4.
                   nullable: true
@@ -579,6 +653,10 @@ spec:
                   maxLength: 32
                   nullable: true
                   type: string
+                tls:
+                  description: Whether it has TLS, which it keeps while spec.tls is left out.
+                  nullable: true
+                  type: boolean
                 users:
                   description: The users that the operator keeps a Secret for.
                   items:
@@ -594,6 +672,8 @@ spec:
               rule: "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,48}[a-z0-9])?$')"
             - message: spec.storage.size can't shrink
               rule: "!quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(has(oldSelf.spec.storage) ? oldSelf.spec.storage.size : '10Gi')) || (has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(oldSelf.status.storageSize)))"
+            - message: "this cluster has no logins, so users and allowAnonymous need auth: SCRAM, and expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
+              rule: "!(!has(self.spec.auth) && (has(self.spec.expose) || (has(self.spec.users) && size(self.spec.users) > 0) || (has(self.spec.allowAnonymous) && self.spec.allowAnonymous))) || (!has(oldSelf.spec.auth) && (has(oldSelf.spec.expose) || (has(oldSelf.spec.users) && size(oldSelf.spec.users) > 0) || (has(oldSelf.spec.allowAnonymous) && oldSelf.spec.allowAnonymous))) || !has(oldSelf.status) || (has(oldSelf.status.auth) ? oldSelf.status.auth == 'SCRAM' : !has(oldSelf.status.clusterId))"
       served: true
       storage: true
       subresources:

@@ -1,4 +1,5 @@
-# TLS from a CA of the operator's, logins, and one user. In Kubernetes, its client.properties works as it is:
+# A user with only the rights that it needs, and a way in from outside. In Kubernetes,
+# its client.properties works as it is:
 #   kubectl get secret secure-user-shop -o jsonpath='{.data.client\.properties}' | base64 -d
 apiVersion: evenkeel.dev/v1alpha1
 kind: KafkaCluster
@@ -6,9 +7,6 @@ metadata:
   name: secure
 spec:
   brokers: 3
-  tls:
-    enabled: true
-  auth: SCRAM
   users:
     - name: shop
       write: [orders]

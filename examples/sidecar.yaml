@@ -6,6 +6,10 @@ metadata:
   name: beacons
 spec:
   brokers: 3
+  users:
+    - {name: app, write: [beacons]}
+  # This user's Secret is mounted at $EVENKEEL_LOGIN_DIR.
+  sidecarUser: app
   podTemplate:
     spec:
       containers:
@@ -14,8 +18,14 @@ spec:
           command: [/bin/sh, -c]
           args:
             - |
-              send() { echo "$HOSTNAME $1" | kcat -P -b localhost:9092 -t beacons; }
+              cd "$EVENKEEL_LOGIN_DIR"
+              send() {
+                echo "$HOSTNAME $1, beside broker $EVENKEEL_BROKER_ID in $EVENKEEL_RACK" |
+                  kcat -F librdkafka.properties -b "$KAFKA_BOOTSTRAP_SERVERS" -P -t beacons
+              }
               trap 'send stopping; exit' TERM
+              # In a new cluster, the user is made a moment after the broker is ready.
+              until send starting; do sleep 1; done
               while true; do
                 send alive
                 sleep 10 & wait $!

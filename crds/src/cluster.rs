@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, User, schema};
+use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, Upgrade, User, schema};
 
 /// The brokers that are wanted, and how their load is kept even.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +26,7 @@ use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, User, schem
     ),
     validation = name_rule(),
     validation = no_shrinking_rule(),
+    validation = logins_in_effect_rule(),
     printcolumn(name = "Brokers", type_ = "string", json_path = ".status.readyBrokers"),
     printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
     printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
@@ -45,24 +46,24 @@ use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, User, schem
         "message": "a cluster can't change between brokers and attach; create another KafkaCluster",
     },
     {
-        "rule": "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate))",
-        "message": "an attached cluster has no pods: remove image, storage, rackLabel, config, resources and podTemplate",
+        "rule": "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate) || has(self.upgrade))",
+        "message": "an attached cluster has no pods: remove image, storage, rackLabel, config, resources, podTemplate and upgrade",
     },
     {
         "rule": "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))",
         "message": "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName",
     },
     {
-        "rule": "!has(self.users) || size(self.users) == 0 || (has(self.auth) && self.auth == 'SCRAM')",
+        "rule": "!has(self.users) || size(self.users) == 0 || !has(self.auth) || self.auth == 'SCRAM'",
         "message": "users needs auth: SCRAM, without which every client may do everything",
     },
     {
-        "rule": "!has(self.allowAnonymous) || !self.allowAnonymous || (has(self.auth) && self.auth == 'SCRAM')",
+        "rule": "!has(self.allowAnonymous) || !self.allowAnonymous || !has(self.auth) || self.auth == 'SCRAM'",
         "message": "allowAnonymous needs auth: SCRAM",
     },
     {
-        "rule": "!has(self.expose) || has(self.auth)",
-        "message": "expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it",
+        "rule": "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser))",
+        "message": "sidecarUser must name one of users; it is never admin",
     },
 ]))]
 pub struct KafkaClusterSpec {
@@ -117,6 +118,15 @@ pub struct KafkaClusterSpec {
     #[schemars(schema_with = "schema::any_object")]
     pub pod_template: Map<String, Value>,
 
+    /// One of users, whose Secret is mounted in podTemplate's containers at $EVENKEEL_LOGIN_DIR.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub sidecar_user: Option<String>,
+
+    /// How an upgrade of the brokers ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+
     /// Limits on the moves of all plans together.
     pub moves: Moves,
 
@@ -129,12 +139,14 @@ pub struct KafkaClusterSpec {
     /// Start no restart, removal, move or election. Lost pods still return.
     pub suspend: bool,
 
-    /// TLS on every listener. In a running cluster, turning it on or off takes up to three rolls.
+    /// TLS on every listener. Left out, it is on for a new cluster unless auth is None, and one that
+    /// exists keeps what it has. In a running cluster, turning it on or off takes up to three rolls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
 
     /// SCRAM: clients log in, and may do only what users grants; the user admin, in Secret
-    /// CLUSTER-admin, may do all. None, the default: every client may do everything.
+    /// CLUSTER-admin, may do all. None: every client may do everything. Left out, it is SCRAM for a
+    /// new cluster, and one that exists keeps what it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
 
@@ -148,18 +160,13 @@ pub struct KafkaClusterSpec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub users: Vec<User>,
 
-    /// Lets clients in from outside the pod network, at status.externalBootstrapServers. It is
-    /// refused unless auth is written out.
+    /// Lets clients in from outside the pod network, at status.externalBootstrapServers. Without
+    /// logins, it is refused unless auth: None is written out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expose: Option<Expose>,
 }
 
 impl KafkaClusterSpec {
-    /// `tls`, if it is on.
-    pub fn enabled_tls(&self) -> Option<&Tls> {
-        self.tls.as_ref().filter(|tls| tls.enabled)
-    }
-
     /// `balance.mode`, or its default for this kind of cluster.
     pub fn balance_mode(&self) -> BalanceMode {
         let default =
@@ -297,6 +304,26 @@ impl Default for LeaderRebalance {
 fn name_rule() -> Rule {
     Rule::new(format!("self.metadata.name.matches('{}')", schema::CLUSTER_NAME)).message(
         "the name also names Services: use at most 50 lowercase letters, digits and dashes, starting with a letter",
+    )
+}
+
+/// Only an edit that brings this about is refused, so that the status can always be written.
+fn logins_in_effect_rule() -> Rule {
+    let counts_on_logins = |object: &str| {
+        let spec = format!("{object}.spec");
+        format!(
+            "(!has({spec}.auth) && (has({spec}.expose) || (has({spec}.users) && size({spec}.users) > 0) \
+             || (has({spec}.allowAnonymous) && {spec}.allowAnonymous)))"
+        )
+    };
+    let (new, old) = (counts_on_logins("self"), counts_on_logins("oldSelf"));
+    Rule::new(format!(
+        "!{new} || {old} || !has(oldSelf.status) || (has(oldSelf.status.auth) \
+         ? oldSelf.status.auth == 'SCRAM' : !has(oldSelf.status.clusterId))"
+    ))
+    .message(
+        "this cluster has no logins, so users and allowAnonymous need auth: SCRAM, and expose needs auth \
+         to be written out: SCRAM, or None to let in everyone who can reach it",
     )
 }
 

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{Auth, DataLoss, PendingUpgrade};
+
 /// The cluster as the operator last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +28,14 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_bootstrap_servers: Option<String>,
 
+    /// The logins that the cluster has, and keeps while spec.auth is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
+
+    /// Whether it has TLS, which it keeps while spec.tls is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<bool>,
+
     /// The CAs for clients to trust, in PEM. It is set while every broker takes TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_certificate: Option<String>,
@@ -37,6 +47,18 @@ pub struct KafkaClusterStatus {
     /// Kafka's id of the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+
+    /// What is lost, while the cluster is stalled with DataLost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_loss: Option<DataLoss>,
+
+    /// The finalized format level: the feature metadata.version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format_level: Option<i32>,
+
+    /// A higher level that the brokers support. Until it is final, they can be rolled back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_upgrade: Option<PendingUpgrade>,
 
     /// The image that brokers run while spec.image is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -11,10 +11,12 @@ mod cluster;
 mod cluster_status;
 pub mod condition;
 mod config;
+mod data_loss;
 mod plan;
 mod plan_status;
 mod schema;
 mod security;
+mod upgrade;
 pub mod yaml;
 
 pub use bytes::Throttle;
@@ -24,9 +26,11 @@ pub use cluster::{
 };
 pub use cluster_status::{BrokerStatus, KafkaClusterStatus};
 pub use config::{Config, ConfigValue, OWNED_SETTINGS};
+pub use data_loss::{ACCEPT_DATA_LOSS, DataLoss};
 pub use plan::{
     MAX_PARTITIONS, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec, Placement, PlanBalance,
     PlanMode, TopicSpec,
 };
 pub use plan_status::{MoveStatus, PartitionCounts, PartitionPlanStatus, PlanSummary};
 pub use security::{Auth, Expose, ServiceType, Tls, User};
+pub use upgrade::{Finalize, PendingUpgrade, Upgrade};

@@ -61,7 +61,7 @@ replace_image() {
   rm -r "$work"{,.tar}
   # This checkout's earlier builds would fill the disk.
   for old in "$STATE/images/$checkout"-*; do
-    [[ -f $old && $(<"$old") != "$build" ]] || continue
+    [[ $name == "$checkout"-* && -f $old && $(<"$old") != "$build" ]] || continue
     for node in "${NODES[@]}"; do
       on_node "$node" ctr --namespace k8s.io images remove "docker.io/library/${old##*/}" >/dev/null
     done

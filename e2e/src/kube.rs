@@ -1,5 +1,6 @@
 //! The local Kubernetes, driven through kubectl and helm as a user would.
 
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
@@ -88,7 +89,12 @@ impl Kube {
 
     /// Applies the CRDs, and waits until they are served.
     pub async fn install_crds(&self) -> Result<()> {
-        self.kubectl(&["apply", "--server-side", "--force-conflicts", "--filename=crds/"]).await?;
+        self.install_crds_from(&repo_path("crds")).await
+    }
+
+    async fn install_crds_from(&self, folder: &Path) -> Result<()> {
+        let files = format!("--filename={}", folder.display());
+        self.kubectl(&["apply", "--server-side", "--force-conflicts", &files]).await?;
         // `kubectl wait` fails on a CRD whose conditions are still null.
         let established =
             r#"--output=jsonpath={.items[*].status.conditions[?(@.type=="Established")].status}"#;
@@ -120,6 +126,23 @@ impl Kube {
         self.helm(&args).await?;
         self.kubectl(&["rollout", "status", "deployment/evenkeel"]).await?;
         Ok(())
+    }
+
+    /// Installs the CRDs, chart and image of [`crate::last_release`], for [`Self::install_operator`] to upgrade.
+    pub async fn install_release(&self, release: &Path) -> Result<()> {
+        ensure!(matches!(self.access, Access::Exclusive { .. }), "other tests need the new CRDs");
+        let mut load = local_kube(&["image", "evenkeel:released"]);
+        load.env("CARGO_TARGET_DIR", release).env("EVENKEEL_PROFILE", "debug");
+        Process::start(load)?.finish_within(3 * PATIENCE).await?.success()?;
+        self.install_crds_from(&release.join("source/crds")).await?;
+        let chart = release.join("source/charts/evenkeel");
+        let values = format!(
+            "image.tag=released,image.pullPolicy=Never,watchNamespaces={{{}}}",
+            self.namespace
+        );
+        self.helm(&["install", "evenkeel", &chart.to_string_lossy(), "--set", &values])
+            .await
+            .map(drop)
     }
 
     /// Runs kubectl in this namespace, from the top of the checkout, and returns what it printed.

@@ -4,8 +4,8 @@
 //!   fails if a write did.
 //! - `consume BOOTSTRAP TOPIC GROUP` reads in a group and commits. On SIGTERM it leaves the group and ends.
 //!
-//! Both print `PARTITION OFFSET VALUE` for each record, the producer once it is acknowledged. Java's take
-//! `KEY=VALUE` settings after these arguments.
+//! Both print `PARTITION OFFSET VALUE` for each record, the producer once it is acknowledged. Java's, and
+//! librdkafka's producer, take `KEY=VALUE` settings after these arguments.
 //!
 //! Java, librdkafka and franz-go also take `member BOOTSTRAP TOPIC GROUP [KEY=VALUE...]`. It stays in a group
 //! until SIGTERM, and on each change prints the time in microseconds and every `TOPIC-PARTITION` that it owns.

@@ -15,9 +15,10 @@ def show(message: Message) -> None:
     print(message.partition(), offset, (message.value() or b"").decode(), flush=True)
 
 
-def produce(bootstrap: str, topic: str, codec: str) -> None:
+def produce(bootstrap: str, topic: str, codec: str, *settings: str) -> None:
+    config = dict(setting.split("=", 1) for setting in settings)
     producer = Producer(
-        {"bootstrap.servers": bootstrap, "acks": "all", "enable.idempotence": True, "compression.type": codec}
+        {"bootstrap.servers": bootstrap, "acks": "all", "enable.idempotence": True, "compression.type": codec, **config}
     )
     failures: list[KafkaError] = []
     ended = threading.Event()

@@ -18,7 +18,7 @@ async fn a_users_certificate_and_its_ca_are_replaced_with_no_restart() -> Result
     kube.install_operator(&[]).await?;
     let authority = Authority::new()?;
     publish(kube, &authority, "elsewhere.example").await?;
-    let spec = json!({"brokers": BROKERS, "tls": {"enabled": true, "secretName": "demo-tls"}});
+    let spec = json!({"brokers": BROKERS, "auth": "None", "tls": {"enabled": true, "secretName": "demo-tls"}});
     kube.apply(&resource("KafkaCluster", "demo", spec)).await?;
     let message = demo.wait_until_stalled("InvalidConfig").await?;
     ensure!(message.contains(&format!("does not cover demo-0.{}", domain(kube))), "{message}");
@@ -41,6 +41,13 @@ async fn a_users_certificate_and_its_ca_are_replaced_with_no_restart() -> Result
     )
     .await?;
     ensure!(demo.wait_until_stalled("InvalidConfig").await?.contains("key doesn't belong"));
+    wait_until_presented(kube, &renewed).await?;
+    // With no pod left, the last good certificate still brings them back.
+    kube.kubectl(&["delete", "pods", "--selector=evenkeel.dev/cluster=demo"]).await?;
+    for name in pods.keys() {
+        demo.wait_for_new_pod(name, &pods).await?;
+    }
+    let pods = demo.uids("pods").await?;
     wait_until_presented(kube, &renewed).await?;
 
     let of_another_ca = publish(kube, &Authority::new()?, &pattern).await?;
@@ -83,7 +90,7 @@ async fn wait_until_presented(kube: &Kube, issued: &Certified) -> Result<Client>
 async fn tls_goes_off_and_load_balancers_lead_in(demo: &Demo) -> Result<()> {
     let kube = &demo.kube;
     let expose = json!({"type": "LoadBalancer", "annotations": {"example.com/scheme": "internal"}});
-    demo.edit(json!({"auth": "None", "expose": expose})).await?;
+    demo.edit(json!({"expose": expose})).await?;
     ensure!(wait_for_reason(kube, CLUSTER, "Exposing").await?.contains("has no address yet"));
     demo.edit(json!({"tls": {"enabled": false}})).await?;
 

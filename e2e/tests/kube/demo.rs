@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Entry, History, Kube, StockClient, Writer, eventually, read_topic, run, tool};
 use serde_json::{Value, json};
 
+use crate::secrets::kcat_login;
+
 pub const CLUSTER: &str = "ekc/demo";
 pub const PARTITIONS: usize = 12;
 /// This build under another name, which stands for the next release.
@@ -50,11 +52,13 @@ pub async fn wait_for_reason(kube: &Kube, object: &str, reason: &str) -> Result<
 }
 
 impl Demo {
-    /// Three brokers, and the topic `orders` with three replicas.
+    /// Three brokers with no TLS or logins, and the topic `orders` with three replicas.
     pub async fn start(test: &str, chart_values: &[&str]) -> Result<Self> {
         let demo = Self { kube: Kube::new(test).await? };
         demo.kube.install_operator(chart_values).await?;
-        demo.kube.apply(&resource("KafkaCluster", "demo", json!({"brokers": 3}))).await?;
+        demo.kube
+            .apply(&resource("KafkaCluster", "demo", json!({"brokers": 3, "auth": "None"})))
+            .await?;
         let topic = json!({"name": "orders", "partitions": PARTITIONS, "replicationFactor": 3});
         let plan = json!({"cluster": "demo", "topics": [topic]});
         demo.kube.apply(&resource("PartitionPlan", "orders", plan)).await?;
@@ -131,7 +135,7 @@ impl Demo {
     pub async fn read(&self, cluster: &str, topic: &str) -> Result<String> {
         eventually("the topic can be read", async || {
             let mut reader = read_topic(&self.kube.bootstrap(cluster), topic)?;
-            reader.arg("-e");
+            reader.arg("-e").args(kcat_login(&self.kube, cluster).await?);
             run(self.kube.inside(&reader)).await
         })
         .await

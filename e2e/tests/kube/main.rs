@@ -3,9 +3,12 @@
 // Tests start in the order of their names. These run alone, so they come first: later on, they
 // would idle a thread until the test beside them had ended.
 mod accidents;
+mod an_upgrade;
 mod attach;
 mod certificates;
+mod closed;
 mod demo;
+mod losses;
 mod main_job;
 mod monitoring;
 mod operator;

@@ -98,7 +98,10 @@ async fn write_megabytes(kube: &Kube) -> Result<Vec<Entry>> {
     let padding = "x".repeat(10_000);
     let lines: String = (0..1500).map(|number| format!("bulk-{number} {padding}\n")).collect();
     Entry::parse_all(
-        &Process::start_with_input(stock::producer(kube)?, lines)?.finish().await?.success()?,
+        &Process::start_with_input(stock::producer(kube).await?, lines)?
+            .finish()
+            .await?
+            .success()?,
     )
 }
 

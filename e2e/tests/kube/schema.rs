@@ -28,7 +28,8 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
     let (cluster, plan) = ("KafkaCluster", "PartitionPlan");
     let attach = json!({"bootstrapServers": "kafka:9092"});
     let placement = json!({"topic": "t", "partition": 0, "replicas": [0]});
-    let with_users = |users| json!({"brokers": 3, "auth": "SCRAM", "users": users});
+    let with_users = |users| json!({"brokers": 3, "users": users});
+    let open_with = |field: &str, value| json!({"brokers": 3, "auth": "None", field: value});
     let mistakes = [
         (plan, placing(json!([1, 2, 1])), "a broker is listed twice"),
         (plan, placing(json!([])), "at least 1 items"),
@@ -42,9 +43,10 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
         (cluster, json!({"attach": attach, "storage": {}}), "an attached cluster has no pods"),
         (cluster, json!({"attach": attach, "auth": "None"}), "has its own security"),
         (cluster, json!({"attach": attach, "tls": {"enabled": true}}), "has its own security"),
-        (cluster, json!({"brokers": 3, "users": [{"name": "shop"}]}), "users needs auth: SCRAM"),
-        (cluster, json!({"brokers": 3, "allowAnonymous": true}), "needs auth: SCRAM"),
-        (cluster, json!({"brokers": 3, "expose": {"type": "NodePort"}}), "expose needs auth"),
+        (cluster, open_with("users", json!([{"name": "shop"}])), "users needs auth: SCRAM"),
+        (cluster, open_with("allowAnonymous", json!(true)), "needs auth: SCRAM"),
+        (cluster, json!({"brokers": 3, "sidecarUser": "admin"}), "must name one of users"),
+        (cluster, json!({"attach": attach, "upgrade": {}}), "an attached cluster has no pods"),
         (cluster, json!({"brokers": 3, "tls": {"secretName": "x"}}), "tls.enabled: Required"),
         (cluster, with_users(json!([{"name": "admin"}])), "are built in"),
         (cluster, with_users(json!([{"name": "a"}, {"name": "a"}])), "Duplicate value"),

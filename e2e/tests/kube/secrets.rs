@@ -20,6 +20,23 @@ pub async fn write_secret(kube: &Kube, name: &str, keys: Value) -> Result<()> {
     kube.apply(&secret.to_string()).await
 }
 
+/// librdkafka's `KEY=VALUE` settings for a cluster's admin, or none if the cluster is open.
+pub async fn librdkafka_settings(kube: &Kube, cluster: &str) -> Result<Vec<String>> {
+    let name = format!("{cluster}-admin");
+    if kube.kubectl(&["get", "secret", &name, "--ignore-not-found"]).await?.is_empty() {
+        return Ok(Vec::new());
+    }
+    let file = read_secret(kube, &name, "librdkafka.properties").await?;
+    let inline = format!("ssl.ca.pem={}", read_secret(kube, &name, "ca.crt").await?);
+    Ok(file.lines().map(|line| line.replace("ssl.ca.location=ca.crt", &inline)).collect())
+}
+
+/// Those settings, as kcat's arguments.
+pub async fn kcat_login(kube: &Kube, cluster: &str) -> Result<Vec<String>> {
+    let settings = librdkafka_settings(kube, cluster).await?;
+    Ok(settings.iter().map(|setting| format!("-X{setting}")).collect())
+}
+
 /// What a Secret's `client.properties` says, with no other file.
 pub async fn login(kube: &Kube, secret: &str) -> Result<ClientConfig> {
     let file = read_secret(kube, secret, "client.properties").await?;

@@ -225,6 +225,8 @@ async fn the_example_starts_secured_and_a_user_left_out_on_reapplying_is_removed
     kube.kubectl(&["delete", "ekc/secure"]).await?;
     kube.apply(&example.replace("name: shop", "name: till")).await?;
     ensure!(from_outside("secure-user-till").await?.read_all("orders", 0).await?.len() == 1);
-    let config = ClientConfig { sasl: old.sasl, ..login(kube, "secure-admin").await? };
-    wait_until_refused(&Client::new(&kube.bootstrap("secure")).with_config(config)).await
+    wait_until_refused(&Client::new(&kube.bootstrap("secure")).with_config(old)).await?;
+    kube.kubectl(&["wait", "--for=delete", "secret/secure-user-shop", "--timeout=60s"])
+        .await
+        .map(drop)
 }

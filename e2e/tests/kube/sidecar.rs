@@ -27,7 +27,7 @@ async fn an_applications_last_record_survives_its_pods_shutdown() -> Result<()> 
         })
         .await
     };
-    wait_for_record("beacons-0 alive").await?;
+    wait_for_record("beacons-0 alive, beside broker 0 in zone-").await?;
     kube.kubectl(&["delete", "pod/beacons-0", "--wait=false"]).await?;
     wait_for_record("beacons-0 stopping").await
 }

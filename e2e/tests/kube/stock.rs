@@ -8,6 +8,8 @@ use evenkeel_e2e::{
 };
 use serde_json::Value;
 
+use crate::secrets::{kcat_login, librdkafka_settings};
+
 pub const TOPIC: &str = "orders";
 /// As in `examples/plan.yaml`.
 pub const PARTITIONS: usize = 6;
@@ -22,13 +24,14 @@ pub async fn start_the_examples(kube: &Kube) -> Result<()> {
 }
 
 /// An idempotent producer with `acks=all`.
-pub fn producer(kube: &Kube) -> Result<Command> {
-    Ok(kube.inside(&StockClient::Confluent.produce(&kube.bootstrap("demo"), TOPIC, "none")?))
+pub async fn producer(kube: &Kube) -> Result<Command> {
+    let mut producer = StockClient::Confluent.produce(&kube.bootstrap("demo"), TOPIC, "none")?;
+    Ok(kube.inside(producer.args(librdkafka_settings(kube, "demo").await?)))
 }
 
 /// Starts writing, and returns once every partition has taken a record.
 pub async fn start_writing(kube: &Kube) -> Result<Writer> {
-    let mut writer = Writer::start(producer(kube)?, "steady", 50, 20)?;
+    let mut writer = Writer::start(producer(kube).await?, "steady", 50, 20)?;
     writer.wait_for_progress(PARTITIONS).await?;
     Ok(writer)
 }
@@ -37,6 +40,7 @@ pub async fn start_writing(kube: &Kube) -> Result<Writer> {
 pub async fn partitions(kube: &Kube) -> Result<Vec<Partition>> {
     let mut kcat = crate::demo::kcat()?;
     kcat.args(["-L", "-J", "-m", "20", "-b", &kube.bootstrap("demo"), "-t", TOPIC]);
+    kcat.args(kcat_login(kube, "demo").await?);
     let metadata: Value = serde_json::from_str(&run(kube.inside(&kcat)).await?)?;
     let mut listed = metadata["topics"][0]["partitions"]
         .as_array()
@@ -76,7 +80,7 @@ pub async fn wait_until_in_sync(kube: &Kube) -> Result<()> {
 /// Reads the whole topic, and fails unless it holds each acknowledged record once, in order.
 pub async fn read_back(kube: &Kube, acknowledged: Vec<Entry>) -> Result<()> {
     let mut reader = read_topic(&kube.bootstrap("demo"), TOPIC)?;
-    reader.arg("-e");
+    reader.arg("-e").args(kcat_login(kube, "demo").await?);
     let log = Entry::parse_all(&run(kube.inside(&reader)).await?)?;
     History { acknowledged, consumed: Vec::new(), log }.check()
 }

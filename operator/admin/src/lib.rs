@@ -8,8 +8,10 @@ mod apply;
 mod brokers;
 mod configs;
 mod error;
+mod features;
 mod groups;
 mod hidden;
+mod losses;
 mod observe;
 mod offsets;
 mod pool;
@@ -26,6 +28,7 @@ pub use self::{
     access::{Grant, Operation, Resource},
     configs::{ConfigEntry, ConfigSource},
     error::Error,
+    features::FormatLevels,
     groups::{Group, Member},
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};

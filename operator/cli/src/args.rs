@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum, ValueHint};
 
-use crate::commands::{apply, elect, import, plan, snapshot, status, watch};
+use crate::commands::{apply, elect, import, plan, recover, snapshot, status, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,6 +37,8 @@ pub enum Command {
     Watch(watch::Args),
     /// Gives leadership back to the preferred replicas now
     Elect(elect::Args),
+    /// After DataLost: shows what survives and what is lost, asks, and has the operator go on
+    Recover(recover::Args),
     /// Prints the cluster's brokers and partitions, for --snapshot
     Snapshot(snapshot::Args),
     /// Prints a shell's completion script

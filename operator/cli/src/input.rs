@@ -1,4 +1,4 @@
-//! Reads the files that users name.
+//! Reads the files that users name, and their answers.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -12,6 +12,14 @@ use crate::reassignment::{self, Half, MAX_BYTES, Reassignment, check_topic_name,
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
+}
+
+/// Asks a question, and reads whether the answer is yes.
+pub fn confirm(question: &str) -> Result<bool> {
+    output::tell(format_args!("{question} Type yes to go on:"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("can't read the answer")?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 /// What messages call the file.

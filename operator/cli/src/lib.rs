@@ -35,6 +35,7 @@ async fn run(Args { command, global }: Args) -> Result<ExitCode> {
         Command::Apply(args) => return commands::apply::run(&global, &args).await,
         Command::Watch(args) => commands::watch::run(&global, &args).await?,
         Command::Elect(args) => commands::elect::run(&global, &args).await?,
+        Command::Recover(args) => commands::recover::run(&global, &args).await?,
         Command::Snapshot(args) => commands::snapshot::run(&global, &args).await?,
         Command::Completion { shell } => {
             let mut script = Vec::new();

@@ -103,14 +103,15 @@ pub fn bootstrap_addresses(cluster: &KafkaCluster, objects: &Objects) -> BTreeSe
     advertised(objects).map(|address| endpoint.address(host_of(address))).collect()
 }
 
-/// Makes the Services of `brokers` match the spec, and deletes the others.
+/// Makes the Services of `brokers` match `expose`, and deletes the others.
 pub async fn provide(
     provision: &mut Provision<'_>,
     services: &mut Vec<Service>,
     brokers: &BTreeSet<BrokerId>,
+    expose: Option<&Expose>,
 ) -> anyhow::Result<()> {
     let (kubernetes, cluster) = (provision.kubernetes, provision.kubernetes.cluster);
-    let wanted: Vec<_> = match &cluster.spec.expose {
+    let wanted: Vec<_> = match expose {
         Some(expose) => brokers
             .iter()
             .copied()

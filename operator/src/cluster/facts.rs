@@ -20,6 +20,13 @@ pub struct Broker {
     pub leaving: Option<Leaving>,
 }
 
+impl Broker {
+    /// Whether its claim is deleted and only its pod holds it, so that a restart would lose its data.
+    pub fn pod_holds_deleted_claim(&self) -> bool {
+        self.claim == ClaimState::Terminating && self.pod.is_present()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClaimState {
     #[default]

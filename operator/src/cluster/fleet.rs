@@ -19,9 +19,9 @@ use super::{
     names::{self, INTERNAL_PORT},
     objects::{Kubernetes, Objects, requested_size},
     pod::{self, Blueprint},
-    pod_state::PodState,
+    pod_state::{PodState, has_ready_broker},
     provision::Provision,
-    security::{Credentials, Hosts, Protection, TlsStep},
+    security::{Credentials, Hosts, Protection, Security, TlsStep},
     status,
 };
 use crate::{conditions::Progress, context::Context, owned};
@@ -45,6 +45,8 @@ pub struct Fleet {
     /// When `objects` were read and completed, and for which generation.
     current: Option<(Instant, Option<i64>)>,
     secret: Option<String>,
+    /// The logins and TLS that the cluster has. `None` while it is new.
+    security: Option<Security>,
 }
 
 impl Fleet {
@@ -69,17 +71,23 @@ impl Fleet {
         cluster: &KafkaCluster,
     ) -> anyhow::Result<()> {
         let kubernetes = Kubernetes { client: &context.client, cluster };
+        let claims = &self.objects.claims_as_owners();
         let mut provision =
-            Provision { kubernetes, events: &context.events, obstacles: Vec::new() };
+            Provision { kubernetes, events: &context.events, claims, obstacles: Vec::new() };
         if provision.shared(&mut self.objects, self.secret.as_deref()).await? {
             self.secret = self.objects.secret_text();
             // Lost pods return even while a Service or a Secret can't be written.
             let prepared = self.prepare(&mut provision, context).await;
             let blueprint = self.blueprint(context, cluster);
             if self.credentials.suffice_for(blueprint.protection) || !self.objects.pods.is_empty() {
+                let has_pods = !self.objects.protections(cluster).is_empty();
+                let record = Security::to_record(&cluster.spec, self.security, has_pods);
+                let missing = self.claims_to_make(cluster);
+                let claimed = provision.claims(&mut self.objects, missing, record).await;
                 provision
                     .brokers(&mut self.objects, &self.brokers, &self.membership, &blueprint)
                     .await?;
+                claimed?;
             }
             prepared?;
         }
@@ -87,6 +95,29 @@ impl Fleet {
         self.survey(cluster);
         self.current = Some((Instant::now(), cluster.metadata.generation));
         Ok(())
+    }
+
+    /// The cluster that the status names, if no claim of it is left.
+    pub fn lost_cluster<'a>(&self, cluster: &'a KafkaCluster) -> Option<&'a str> {
+        let reported = cluster.status.as_ref()?.cluster_id.as_deref();
+        reported.filter(|_| self.objects.cluster_id().is_none())
+    }
+
+    /// The cluster that new pods must join. Only with none do they found one.
+    fn cluster_id(&self, cluster: &KafkaCluster) -> Option<String> {
+        self.objects.cluster_id().or(self.lost_cluster(cluster)).map(str::to_owned)
+    }
+
+    /// A lost cluster gets no empty claims, which would take the names of restored ones.
+    fn claims_to_make(&self, cluster: &KafkaCluster) -> Vec<BrokerId> {
+        let lacks_one = |id: &BrokerId| !self.objects.claims.contains_key(id);
+        let missing = self.membership.staying.iter().copied().filter(lacks_one);
+        missing.filter(|_| self.lost_cluster(cluster).is_none()).collect()
+    }
+
+    /// How far TLS and logins are to be on.
+    pub fn wanted_protection(&self, cluster: &KafkaCluster) -> Protection {
+        Protection::wanted(&cluster.spec, self.security)
     }
 
     /// Makes the Services and Secrets that `expose`, `tls` and `auth` call for.
@@ -98,7 +129,10 @@ impl Fleet {
         let kubernetes = provision.kubernetes;
         let (cluster, domain) = (kubernetes.cluster, &context.defaults.cluster_domain);
         let ids = &self.membership.staying | &self.membership.leaving;
-        expose::provide(provision, &mut self.objects.services, &ids).await?;
+        let refusal = Security::refusal(&cluster.spec, self.security);
+        let way_in = cluster.spec.expose.as_ref().filter(|_| refusal.is_none());
+        provision.obstacles.extend(refusal);
+        expose::provide(provision, &mut self.objects.services, &ids, way_in).await?;
 
         let bootstrap = names::bootstrap_address(cluster, domain);
         let outside = expose::bootstrap_addresses(cluster, &self.objects);
@@ -110,7 +144,7 @@ impl Fleet {
             courtesy: names::other_hosts(cluster, domain),
         };
         let running = self.objects.protections(cluster);
-        self.credentials.provide(provision, &running, hosts, &bootstrap).await?;
+        self.credentials.provide(provision, &running, self.security, hosts, &bootstrap).await?;
 
         // A kubelet refreshes a pod's Secrets when the pod changes, and otherwise within minutes.
         let version = Some(self.credentials.mounted_version.as_str()).filter(|v| !v.is_empty());
@@ -134,6 +168,8 @@ impl Fleet {
     /// Works out `brokers` and `membership` from the objects as last read or written.
     pub fn survey(&mut self, cluster: &KafkaCluster) {
         self.brokers = self.objects.brokers(cluster, Timestamp::now());
+        let running = self.objects.protections(cluster);
+        self.security = Security::existing(cluster, self.objects.claims.values(), &running);
         // One that has lost its claim and its row can still be retired.
         for id in cluster.spec.retire.iter().filter(|id| self.registered.contains(id)) {
             self.brokers.entry(*id).or_default();
@@ -152,9 +188,13 @@ impl Fleet {
             false => None,
         };
         let formed = self.objects.cluster_id().is_some();
-        let may_answer = |pod: &PodState| *pod == PodState::Ready || (formed && pod.runs_broker());
+        // Not a ready pod: an application beside the broker may be waiting for its user to be made.
+        let may_answer = |(id, pod): (&BrokerId, _)| {
+            self.brokers.get(id).is_some_and(|broker| broker.pod.runs_broker())
+                && (formed || has_ready_broker(pod))
+        };
         match &self.secret {
-            Some(secret) if self.brokers.values().any(|broker| may_answer(&broker.pod)) => {
+            Some(secret) if self.objects.pods.iter().any(may_answer) => {
                 let address = |id| {
                     names::broker_address(
                         cluster,
@@ -178,7 +218,7 @@ impl Fleet {
     /// What a new pod runs. A switch doesn't go on while a Secret that it needs is missing.
     fn next_protection(&self, cluster: &KafkaCluster) -> Protection {
         let running = self.objects.protections(cluster);
-        let next = Protection::wanted(&cluster.spec).approach(&running);
+        let next = self.wanted_protection(cluster).approach(&running);
         match running.is_empty() || self.credentials.suffice_for(next) {
             true => next,
             false => Protection::least(&running),
@@ -188,7 +228,7 @@ impl Fleet {
     /// The way in opens only once TLS and logins are as the spec wants them, and then stays open,
     /// though never on a pod that falls back a step for want of a Secret.
     fn endpoints(&self, cluster: &KafkaCluster, next: Protection) -> BTreeMap<BrokerId, Endpoint> {
-        let wanted = Protection::wanted(&cluster.spec);
+        let wanted = self.wanted_protection(cluster);
         let mut open = self.objects.pods.values().filter(|pod| Endpoint::of_pod(pod).is_some());
         let stays_open = open.any(|open| !next.falls_back(pod::protection_of(open), wanted));
         if !stays_open && next != wanted {
@@ -222,7 +262,7 @@ impl Fleet {
             image: named.unwrap_or_else(|| self.pinned_image(context, cluster)),
             config: config::for_file(&cluster.spec.config, &self.dynamic.keys(cluster)),
             peers: self.peers(),
-            cluster_id: self.objects.cluster_id().map(str::to_owned),
+            cluster_id: self.cluster_id(cluster),
             ipv6: self.objects.is_ipv6(),
             protection,
             endpoints: self.endpoints(cluster, protection),
@@ -243,7 +283,8 @@ impl Fleet {
             .unwrap_or_else(|| context.defaults.image.clone())
     }
 
-    /// The brokers whose pods must restart to match `blueprint`. A leaving one is spared while it runs.
+    /// The brokers whose pods must restart to match `blueprint`. A leaving one is spared while it runs,
+    /// and so is one that would lose its claim.
     pub fn outdated(&self, blueprint: &Blueprint) -> BTreeSet<BrokerId> {
         let (revision, dynamic) = (blueprint.revision(), self.dynamic.keys(blueprint.cluster));
         let founding = blueprint.cluster_id.is_none()
@@ -252,6 +293,9 @@ impl Fleet {
             let Some(broker) = self.brokers.get(id).filter(|broker| broker.pod.is_present()) else {
                 return false;
             };
+            if broker.pod_holds_deleted_claim() {
+                return false;
+            }
             let is_failing = matches!(broker.pod, PodState::Failing { .. });
             if founding && !blueprint.joins_alike(pod) {
                 return true;
@@ -312,7 +356,9 @@ impl Fleet {
                 cluster,
                 &context.defaults.cluster_domain,
             )),
-            cluster_id: self.objects.cluster_id().map(str::to_owned),
+            cluster_id: self.cluster_id(cluster),
+            auth: self.security.map(Security::auth),
+            tls: self.security.map(|security| security.tls),
             image: Some(self.pinned_image(context, cluster)),
             dynamic_config: self.dynamic.keys(cluster).into_iter().collect(),
             storage_size: largest.map(|(size, _)| size.to_owned()),

@@ -2,14 +2,17 @@
 //!
 //! It makes the objects that are missing, lets [`crate::plan`] observe the brokers and move replicas,
 //! then restarts or removes brokers as that observation allows, and writes the status. The
-//! decisions are pure functions in `membership`, `roll`, `leave`, `config`, `security` and `status`.
+//! decisions are pure functions in `membership`, `roll`, `leave`, `config`, `security`, `loss`,
+//! `finalize` and `status`.
 
 mod config;
 mod expose;
 mod facts;
+mod finalize;
 mod fleet;
 mod kafka;
 mod leave;
+mod loss;
 mod membership;
 mod names;
 mod nodes;
@@ -17,8 +20,10 @@ mod objects;
 mod pod;
 mod pod_state;
 mod provision;
+mod review;
 mod roll;
 mod security;
+mod sidecar;
 mod status;
 mod template;
 mod tend;
@@ -42,7 +47,8 @@ use self::{
     kafka::Connector,
     objects::Kubernetes,
     pod_state::PodState,
-    security::{LoginStep, Protection, Users},
+    review::Review,
+    security::{LoginStep, Users},
     tend::Tend,
 };
 use crate::{
@@ -79,6 +85,7 @@ struct Pass<'a> {
     cluster: &'a KafkaCluster,
     wakeup: &'a Wakeup,
     findings: Vec<Progress>,
+    review: Review,
     /// The first error. The rest of the pass still runs, so one failing call blocks nothing else.
     failure: Option<anyhow::Error>,
 }
@@ -113,7 +120,14 @@ impl Reconciler {
         wakeup: &Wakeup,
     ) -> anyhow::Result<Duration> {
         let started = Instant::now();
-        let mut pass = Pass { context, cluster, wakeup, findings: Vec::new(), failure: None };
+        let mut pass = Pass {
+            context,
+            cluster,
+            wakeup,
+            findings: Vec::new(),
+            review: Review::default(),
+            failure: None,
+        };
         let admin = match self.connect(&mut pass).await {
             Ok(admin) => admin,
             Err(error) => return self.report_unconnected(pass, plans, error).await,
@@ -134,9 +148,12 @@ impl Reconciler {
         let observed = self.check(&mut pass, &outcome.observed);
         let health = observed.map(|observed| self.health(cluster, observed));
         self.report_machines(&mut pass, observed, health.as_ref()).await;
+        let kafka = admin.ok().zip(observed);
+        review::losses(&mut pass, &mut self.fleet, kafka).await;
         let mut departures = Vec::new();
         if pass.has_fleet() {
-            departures = self.tend(&mut pass, admin.ok().zip(observed)).await;
+            departures = self.tend(&mut pass, kafka).await;
+            review::format(&mut pass, &self.fleet, kafka).await;
         }
         self.report_reach(&mut pass, &outcome.observed);
         match outcome.scaling {
@@ -317,7 +334,7 @@ impl Reconciler {
     async fn apply_users(&mut self, pass: &mut Pass<'_>, admin: &Admin) {
         let Pass { context, cluster, .. } = *pass;
         let mut steps = self.fleet.objects.protections(cluster);
-        steps.push(Protection::wanted(&cluster.spec));
+        steps.push(self.fleet.wanted_protection(cluster));
         if steps.iter().all(|step| step.login == LoginStep::Off) {
             return;
         }
@@ -325,6 +342,8 @@ impl Reconciler {
         for user in pass.note(applied.context("applying spec.users")).into_iter().flatten() {
             let message = format!("User {user} has no password and no grants any more.");
             context.events.normal(cluster, "UserRemoved", &message);
+            self.fleet.credentials.discard(cluster, user);
+            self.fleet.invalidate();
         }
     }
 
@@ -388,13 +407,14 @@ impl Reconciler {
     ) -> anyhow::Result<bool> {
         let Pass { context, cluster, .. } = *pass;
         let spec = &cluster.spec;
-        let (status, ready) = match &spec.attach {
+        let (mut status, ready) = match &spec.attach {
             Some(_) => (attached_status(cluster, observed, health.as_ref()), "The brokers answer."),
             None => (
                 self.fleet.status(context, cluster, health.as_ref()),
                 "Every broker matches the spec, and is ready.",
             ),
         };
+        pass.review.add_to(&mut status);
         let progress = status::overall(std::mem::take(&mut pass.findings), ready.to_owned());
         self.publish(context, cluster, status, &progress, health.as_ref()).await?;
         Ok(matches!(progress, Progress::Progressing(_)))

@@ -20,13 +20,20 @@ pub const CA_KEY: &str = "ca.crt";
 /// The keys of a login's Secret.
 pub const PASSWORD_KEY: &str = "password";
 pub const PROPERTIES_KEY: &str = "client.properties";
+pub const LIBRDKAFKA_KEY: &str = "librdkafka.properties";
 
 /// On pods and claims: the broker's id.
 pub const BROKER_LABEL: &str = "evenkeel.dev/broker";
 
 /// On a claim: the cluster that its broker has joined.
 pub const CLUSTER_ID: &str = "evenkeel.dev/cluster-id";
-/// On a claim: its broker's rack, or "". No broker can have run on a claim that lacks it.
+/// On a claim: the operator made it, so it is no restored copy of another.
+pub const MADE_EMPTY: &str = "evenkeel.dev/made-empty";
+/// On a claim: the cluster's logins, `SCRAM` or `None`.
+pub const AUTH: &str = "evenkeel.dev/auth";
+/// On a claim: whether the cluster has TLS.
+pub const TLS: &str = "evenkeel.dev/tls";
+/// On a claim: its broker's rack, or "". One that was made empty and lacks this is still empty.
 pub const RACK: &str = "evenkeel.dev/rack";
 /// On a claim: how far its broker has got in leaving.
 pub const LEAVING: &str = "evenkeel.dev/leaving";

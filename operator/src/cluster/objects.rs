@@ -14,6 +14,7 @@ use k8s_openapi::{
         core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
         policy::v1::PodDisruptionBudget,
     },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
     jiff::Timestamp,
 };
 use kube::{
@@ -182,6 +183,10 @@ impl Objects {
             let deleted = claim.metadata.deletion_timestamp.is_some();
             broker.claim = if deleted { ClaimState::Terminating } else { ClaimState::Present };
             broker.rack = claim.annotations().get(names::RACK).cloned().or(broker.rack.take());
+            if !claim.annotations().contains_key(names::MADE_EMPTY) {
+                // It may have been restored, with data, so it counts as used.
+                broker.rack.get_or_insert_default();
+            }
             broker.leaving =
                 claim.annotations().get(names::LEAVING).and_then(|text| Leaving::parse(text));
         }
@@ -202,7 +207,7 @@ impl Objects {
     }
 
     /// The id of the cluster whose data the claims hold. Once the last such claim is going, and its
-    /// pod too, there is none, and the brokers found a new cluster.
+    /// pod too, there is none.
     pub fn cluster_id(&self) -> Option<&str> {
         let has_pod =
             |id| self.pods.get(id).is_some_and(|pod| pod.metadata.deletion_timestamp.is_none());
@@ -221,6 +226,12 @@ impl Objects {
     pub fn protections(&self, cluster: &KafkaCluster) -> Vec<Protection> {
         let is_ours = |pod: &&Pod| ownership(cluster, pod.meta()) != Ownership::Predecessor;
         self.pods.values().filter(is_ours).map(protection_of).collect()
+    }
+
+    /// The claims as owners of a Secret, which then lasts as long as any of them.
+    pub fn claims_as_owners(&self) -> Vec<OwnerReference> {
+        let staying = self.claims.values().filter(|it| it.metadata.deletion_timestamp.is_none());
+        staying.filter_map(|claim| claim.owner_ref(&())).collect()
     }
 
     /// The cluster secret, as brokers read it from their file.
@@ -262,6 +273,16 @@ mod tests {
         assert_eq!(objects.cluster_id(), Some("id"));
         objects.pods.clear();
         assert_eq!(objects.cluster_id(), None);
+    }
+
+    #[test]
+    fn only_a_claim_that_the_operator_made_can_be_known_to_be_empty() {
+        let (mut objects, mut made) = (Objects::default(), claim(None, false));
+        made.annotations_mut().insert(names::MADE_EMPTY.into(), "true".into());
+        objects.claims.extend([(0, made), (1, claim(None, false))]);
+        let cluster = KafkaCluster::new("demo", Default::default());
+        let brokers = objects.brokers(&cluster, Timestamp::UNIX_EPOCH);
+        assert_eq!([0, 1].map(|id| brokers[&id].rack.is_none()), [true, false]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{Resource, ResourceExt};
-use ring::digest;
+use ring::digest::SHA256;
 use serde_json::{Value, json};
 
 use super::{
@@ -20,6 +20,7 @@ use super::{
     names::{self, CLIENT_PORT, CONTAINER, EXTERNAL_PORT, HTTP_PORT, INTERNAL_PORT},
     objects::typed,
     security::{Ladder, LoginStep, Protection, TlsStep},
+    sidecar,
     template::Template,
 };
 use crate::{context::Defaults, owned};
@@ -56,7 +57,8 @@ impl Blueprint<'_> {
         let name = names::broker(self.cluster, id);
         let config_map = format!("{name}-config-{nonce:08x}");
         let mut spec = self.base_spec(&name, &config_map);
-        let users_spec = template.pod.spec.unwrap_or_default();
+        let mut users_spec = template.pod.spec.unwrap_or_default();
+        sidecar::connect(&mut users_spec, self.cluster, id, &config_map);
         let is_sidecar = !users_spec.containers.is_empty();
         let mut broker = self.container(id, is_sidecar);
         self.protect(&mut spec, &mut broker);
@@ -97,10 +99,16 @@ impl Blueprint<'_> {
     /// Digests what the user wrote, not the pod made of it, so that a new operator restarts nothing.
     pub fn revision(&self) -> String {
         let spec = &self.cluster.spec;
-        let inputs =
-            json!([self.image, spec.effective_rack_label(), spec.resources, spec.pod_template]);
-        let digest = digest::digest(&digest::SHA256, inputs.to_string().as_bytes());
-        BASE64_URL_SAFE_NO_PAD.encode(&digest.as_ref()[..12])
+        let inputs = [
+            json!(self.image),
+            json!(spec.effective_rack_label()),
+            json!(spec.resources),
+            json!(spec.pod_template),
+        ];
+        // A newer field counts only where it is set, which keeps the revisions of older specs.
+        digest(
+            &inputs.into_iter().chain(spec.sidecar_user.iter().map(|user| json!(user))).collect(),
+        )
     }
 
     /// Whether `pod` would found or join the cluster as a new pod would.
@@ -253,6 +261,12 @@ impl Blueprint<'_> {
     }
 }
 
+/// A short text that changes when `value` does.
+pub fn digest(value: &Value) -> String {
+    let digest = ring::digest::digest(&SHA256, value.to_string().as_bytes());
+    BASE64_URL_SAFE_NO_PAD.encode(&digest.as_ref()[..12])
+}
+
 /// The labels of a broker's pod and claim.
 pub fn broker_labels(cluster: &KafkaCluster, id: BrokerId) -> BTreeMap<String, String> {
     let mut labels = owned::labels(&cluster.name_any());
@@ -300,13 +314,14 @@ pub fn config_map(
         .collect();
     let address = pod.annotations().get(names::EXTERNAL_ADDRESS);
     let address = address.map(|address| (EXTERNAL_ADDRESS.to_owned(), address.clone()));
+    let rack = (sidecar::RACK.to_owned(), rack.unwrap_or_default().to_owned());
     ConfigMap {
         metadata: ObjectMeta {
             owner_references: Some(pod.owner_ref(&()).into_iter().collect()),
             ..owned::metadata(cluster, name)
         },
         immutable: Some(true),
-        data: Some([(CONFIG_FILE.to_owned(), file)].into_iter().chain(address).collect()),
+        data: Some([(CONFIG_FILE.to_owned(), file), rack].into_iter().chain(address).collect()),
         binary_data: None,
     }
 }
@@ -328,7 +343,7 @@ mod tests {
             peers,
             cluster_id: None,
             ipv6: false,
-            protection: Protection::wanted(&cluster.spec),
+            protection: Protection::wanted(&cluster.spec, None),
             endpoints: BTreeMap::new(),
         })
     }
@@ -364,7 +379,10 @@ mod tests {
     #[test]
     fn a_pod_tells_how_far_tls_and_logins_are_on_in_it() {
         let found = |spec| protection_of(&pod(spec));
-        assert_eq!(found("tls: {enabled: false, secretName: x}"), Protection::default());
+        assert_eq!(
+            found("{auth: None, tls: {enabled: false, secretName: x}}"),
+            Protection::default()
+        );
         assert_eq!(
             found("{tls: {enabled: true, allowPlaintext: true}, auth: SCRAM}"),
             Protection { tls: TlsStep::Dial, login: LoginStep::Require }

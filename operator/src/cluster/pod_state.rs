@@ -108,7 +108,13 @@ fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
-fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+/// Whether the broker is ready, though an application beside it may not be.
+pub fn has_ready_broker(pod: &Pod) -> bool {
+    containers(pod).any(|container| container.name == CONTAINER && container.ready)
+}
+
+/// The statuses of all its containers.
+pub fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     let lists = pod.status.iter().flat_map(|s| [&s.init_container_statuses, &s.container_statuses]);
     lists.flatten().flatten()
 }

@@ -8,7 +8,7 @@ use evenkeel_crds::{KafkaCluster, bytes};
 use evenkeel_planner::BrokerId;
 use k8s_openapi::{
     api::core::v1::{Node, PersistentVolumeClaim, Secret, Service},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -21,6 +21,7 @@ use super::{
     objects::{Kind, Kubernetes, Objects, describe, requested_size, typed},
     pod::{self, Blueprint},
     pod_state::{PodState, node_of},
+    security::Security,
 };
 use crate::{
     conditions::{Cause, Progress},
@@ -32,6 +33,8 @@ use crate::{
 pub struct Provision<'a> {
     pub kubernetes: Kubernetes<'a>,
     pub events: &'a Events,
+    /// The owners that a Secret has besides the KafkaCluster.
+    pub claims: &'a [OwnerReference],
     pub obstacles: Vec<Progress>,
 }
 
@@ -64,8 +67,12 @@ impl<'a> Provision<'a> {
                 .push(Self::waiting_for_predecessor(old.name.as_deref().unwrap_or_default()));
             return Ok(false);
         }
-        if objects.secret.is_none() {
-            objects.secret = self.create(&secret(cluster, known_secret)).await?;
+        match &mut objects.secret {
+            Some(secret) => self.keep_with_claims(secret).await?,
+            missing => {
+                let metadata = self.secret_metadata(names::secret(cluster));
+                *missing = self.create(&secret(metadata, known_secret)).await?;
+            }
         }
         for wanted in services(cluster) {
             let Some(service) =
@@ -92,7 +99,29 @@ impl<'a> Provision<'a> {
             && objects.services.iter().any(|service| service.name_any() == headless))
     }
 
-    /// Gives a claim to each broker that stays, and a pod to each that has not been stopped for good.
+    /// Writes `security` on every claim, and gives an empty one to each broker in `missing`.
+    pub async fn claims(
+        &mut self,
+        objects: &mut Objects,
+        missing: Vec<BrokerId>,
+        security: Security,
+    ) -> anyhow::Result<()> {
+        let record = security.annotations();
+        for claim in objects.claims.values_mut() {
+            if record.iter().any(|(key, value)| claim.annotations().get(key) != Some(value)) {
+                let patch = json!({"metadata": {"annotations": record}});
+                let patched = self.kubernetes.patch(claim, patch).await;
+                patched.with_context(|| format!("annotating {}", describe(claim)))?;
+            }
+        }
+        for id in missing {
+            let made = self.create(&claim(self.cluster(), id, security)).await?;
+            objects.claims.extend(made.map(|claim| (id, claim)));
+        }
+        Ok(())
+    }
+
+    /// Gives a pod to each broker that has a claim, and has not been stopped for good.
     pub async fn brokers(
         &mut self,
         objects: &mut Objects,
@@ -103,18 +132,6 @@ impl<'a> Provision<'a> {
         for &id in membership.staying.union(&membership.leaving) {
             let broker = brokers.get(&id).cloned().unwrap_or_default();
             let stays = membership.staying.contains(&id);
-            if broker.claim == ClaimState::Missing && stays {
-                objects.claims.extend(
-                    self.create(&claim(self.cluster(), id)).await?.map(|claim| (id, claim)),
-                );
-            }
-            if stays && broker.claim == ClaimState::Terminating && broker.pod.runs_broker() {
-                let name = names::broker(self.cluster(), id);
-                let message = format!(
-                    "Claim {name} is deleted. Broker {id} loses its data, and refills, when its pod next stops."
-                );
-                self.events.warning(self.cluster(), "ClaimDeleted", &message);
-            }
             // A pod made now would hold on to a deleted claim, or mount someone else's.
             let usable = broker.claim != ClaimState::Terminating
                 && broker.leaving != Some(Leaving::Stopping);
@@ -252,6 +269,28 @@ impl<'a> Provision<'a> {
         patched.with_context(|| format!("taking up {}", describe(object)))
     }
 
+    /// Takes up a Secret, and makes the claims its owners too. Kubernetes deletes an object with the
+    /// last of its owners, so the passwords and keys last as long as the data that they guard.
+    pub async fn keep_with_claims(&self, secret: &mut Secret) -> anyhow::Result<()> {
+        self.adopt(secret).await?;
+        let owners = secret.owner_references();
+        let new = self.claims.iter().filter(|claim| owners.iter().all(|it| it.uid != claim.uid));
+        let all: Vec<_> = owners.iter().chain(new).collect();
+        if all.len() == owners.len() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"ownerReferences": all}});
+        let patched = self.kubernetes.patch(secret, patch).await;
+        patched.with_context(|| format!("making the claims own {}", describe(secret)))
+    }
+
+    /// The metadata of a new Secret, with the owners that [`Self::keep_with_claims`] gives.
+    pub fn secret_metadata(&self, name: String) -> ObjectMeta {
+        let mut metadata = owned::metadata(self.cluster(), name);
+        metadata.owner_references.get_or_insert_default().extend_from_slice(self.claims);
+        metadata
+    }
+
     /// Returns `None`, and notes why, if the API server refuses.
     pub async fn create<K: Kind>(&mut self, object: &K) -> anyhow::Result<Option<K>> {
         let what = describe(object);
@@ -280,11 +319,11 @@ impl<'a> Provision<'a> {
     }
 }
 
-fn secret(cluster: &KafkaCluster, known: Option<&str>) -> Secret {
+fn secret(metadata: ObjectMeta, known: Option<&str>) -> Secret {
     let text = known
         .map_or_else(|| BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()), str::to_owned);
     Secret {
-        metadata: owned::metadata(cluster, names::secret(cluster)),
+        metadata,
         immutable: Some(true),
         string_data: Some([(names::SECRET_KEY.to_owned(), text)].into()),
         ..Default::default()
@@ -315,10 +354,13 @@ fn services(cluster: &KafkaCluster) -> [Service; 2] {
     [bootstrap, headless].map(typed)
 }
 
-fn claim(cluster: &KafkaCluster, id: BrokerId) -> PersistentVolumeClaim {
+fn claim(cluster: &KafkaCluster, id: BrokerId, security: Security) -> PersistentVolumeClaim {
+    let mut annotations = security.annotations();
+    annotations.insert(names::MADE_EMPTY.to_owned(), true.to_string());
     let storage = cluster.spec.storage.clone().unwrap_or_default();
     let metadata = ObjectMeta {
         labels: Some(pod::broker_labels(cluster, id)),
+        annotations: Some(annotations),
         owner_references: storage.delete_claims.then(|| owned::owner_references(cluster)),
         ..owned::metadata(cluster, names::broker(cluster, id))
     };

@@ -89,7 +89,7 @@ pub fn budget(brokers: &Brokers, view: Option<&View>, restarting: bool) -> Budge
     let may_stop = |id: &BrokerId| {
         view.is_some_and(|view| {
             view.brokers.get(id).is_none_or(|member| matches!(member.gate, Gate::Open { .. }))
-        })
+        }) && !brokers[id].pod_holds_deleted_claim()
     };
     let counted =
         brokers.values().filter(|broker| broker.leaving != Some(Leaving::Stopping)).count();
@@ -190,6 +190,13 @@ mod tests {
         assert_eq!(budget(&brokers, Some(&view), true).min_available, 3);
         assert_eq!(budget(&brokers, None, false).min_available, 3);
         close(&mut view, 2);
+        assert_eq!(budget(&brokers, Some(&view), false).min_available, 3);
+    }
+
+    #[test]
+    fn no_eviction_is_allowed_while_one_would_let_a_deleted_claim_go() {
+        let (mut brokers, view) = healthy(3);
+        brokers.get_mut(&1).unwrap().claim = crate::cluster::facts::ClaimState::Terminating;
         assert_eq!(budget(&brokers, Some(&view), false).min_available, 3);
     }
 

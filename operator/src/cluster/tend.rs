@@ -233,8 +233,12 @@ impl<'a> Tend<'a> {
                 kubernetes.patch(found, patch).await.context("updating the disruption budget")?;
             }
             missing => {
-                let mut provision =
-                    Provision { kubernetes, events: &self.context.events, obstacles: Vec::new() };
+                let mut provision = Provision {
+                    kubernetes,
+                    events: &self.context.events,
+                    claims: &[],
+                    obstacles: Vec::new(),
+                };
                 *missing = provision.create(&wanted).await?;
                 self.findings.extend(provision.obstacles);
             }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::args::Global;
 use crate::connect::Live;
+use crate::input;
 use crate::output::{self, count};
 
 /// How long the brokers get to show an election that the controller accepted.
@@ -118,33 +119,29 @@ fn confirm(snapshot: &Snapshot, partitions: &[&Partition], is_confirmed: bool) -
         "An unclean election loses, for good, every record that only the stopped brokers hold:",
     );
     for partition in partitions {
-        let (up, down): (Vec<BrokerId>, Vec<BrokerId>) =
-            partition.replicas.iter().partition(|&&id| snapshot.is_up(id));
-        let holds = |id: BrokerId| {
-            format!(
-                "broker {id} holds {}",
-                format_bytes(partition.size_bytes - partition.bytes_missing_on(id))
-            )
-        };
-        let up = output::list(up.into_iter().map(holds));
-        output::tell(format_args!(
-            "  {}: {up}; stopped, and may hold more: {}",
-            partition.key(),
-            output::list(down)
-        ));
+        output::tell(format_args!("  {}: {}", partition.key(), survivors(snapshot, partition)));
     }
     output::tell("Starting a broker that was last in sync instead would lose nothing.");
-    if !is_confirmed {
-        output::tell(format_args!(
-            "Elect a leader for {} anyway? Type yes to go on:",
-            count(partitions.len(), "partition")
-        ));
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-        ensure!(is_yes, "nothing was elected; --yes goes on without asking");
-    }
+    let question = format!("Elect a leader for {} anyway?", count(partitions.len(), "partition"));
+    ensure!(
+        is_confirmed || input::confirm(&question)?,
+        "nothing was elected; --yes goes on without asking"
+    );
     Ok(())
+}
+
+/// What each replica of a leaderless partition holds.
+pub fn survivors(snapshot: &Snapshot, partition: &Partition) -> String {
+    let (up, down): (Vec<BrokerId>, Vec<BrokerId>) =
+        partition.replicas.iter().partition(|&&id| snapshot.is_up(id));
+    let holds = |id: &BrokerId| {
+        let bytes = partition.size_bytes - partition.bytes_missing_on(*id);
+        format!("broker {id} holds {}", format_bytes(bytes))
+    };
+    let running = (!up.is_empty()).then(|| output::list(up.iter().map(holds)));
+    let stopped =
+        (!down.is_empty()).then(|| format!("stopped, and may hold more: {}", output::list(down)));
+    Vec::from_iter(running.into_iter().chain(stopped)).join("; ")
 }
 
 /// Waits until the brokers show the new leaders, so that what is printed is so.

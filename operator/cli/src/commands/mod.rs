@@ -4,6 +4,7 @@ pub mod apply;
 pub mod elect;
 pub mod import;
 pub mod plan;
+pub mod recover;
 pub mod snapshot;
 pub mod status;
 pub mod watch;

@@ -1,4 +1,4 @@
-//! Keeps the Secret of each login, with a `client.properties` that works as it is.
+//! Keeps the Secret of each login, with files for Java's client and for librdkafka that work as they are.
 
 use k8s_openapi::api::core::v1::Secret;
 use rand::distr::{Alphanumeric, SampleString};
@@ -6,7 +6,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use super::secrets::{OwnSecret, text};
 use crate::{
     cluster::{
-        names::{CA_KEY, PASSWORD_KEY, PROPERTIES_KEY},
+        names::{CA_KEY, LIBRDKAFKA_KEY, PASSWORD_KEY, PROPERTIES_KEY},
         provision::Provision,
     },
     conditions::{Cause, Progress},
@@ -45,6 +45,7 @@ pub async fn provide(
     }
     let mut keys = vec![
         (PROPERTIES_KEY, client_properties(user, &password, connection)),
+        (LIBRDKAFKA_KEY, librdkafka_properties(user, &password, connection)),
         ("username", user.to_owned()),
         (PASSWORD_KEY, password),
     ];
@@ -67,6 +68,25 @@ fn client_properties(user: &str, password: &str, connection: Connection) -> Stri
          sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
          username=\"{user}\" password=\"{password}\";\n{}",
         trust.unwrap_or_default()
+    )
+}
+
+/// It works in the folder where the Secret is unpacked. Before 2.0, librdkafka checks no host's name
+/// unless it is told to.
+fn librdkafka_properties(user: &str, password: &str, connection: Connection) -> String {
+    let security = match connection.trust {
+        Some(_) => format!(
+            "SASL_SSL\nssl.ca.location={CA_KEY}\nssl.endpoint.identification.algorithm=https"
+        ),
+        None => "SASL_PLAINTEXT".to_owned(),
+    };
+    format!(
+        "bootstrap.servers={}\n\
+         security.protocol={security}\n\
+         sasl.mechanism=SCRAM-SHA-512\n\
+         sasl.username={user}\n\
+         sasl.password={password}\n",
+        connection.bootstrap
     )
 }
 

@@ -1,6 +1,7 @@
 //! TLS, logins and users: the Secrets behind them, and how far they can be on.
 
 mod certificates;
+mod defaults;
 mod logins;
 mod secrets;
 mod steps;
@@ -13,17 +14,18 @@ use std::{
 };
 
 use evenkeel_crds::KafkaCluster;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 
-use self::{
-    logins::Connection,
-    users::{Password, Passwords},
-};
 pub use self::{
+    defaults::Security,
     steps::{Ladder, LoginStep, Protection, TlsStep},
     tls::Hosts,
     users::Users,
+};
+use self::{
+    logins::Connection,
+    users::{Password, Passwords},
 };
 use super::{names, provision::Provision};
 use crate::conditions::Progress;
@@ -44,7 +46,15 @@ pub struct Credentials {
     /// The users that may have a Secret. `None` until the status has been consulted.
     users: Option<BTreeSet<String>>,
     obstacles: Vec<Progress>,
-    read: Option<(Instant, Option<i64>, Hosts)>,
+    read: Option<(Instant, Inputs)>,
+}
+
+/// What the Secrets were written for.
+#[derive(PartialEq)]
+struct Inputs {
+    generation: Option<i64>,
+    hosts: Hosts,
+    claims: Vec<OwnerReference>,
 }
 
 impl Credentials {
@@ -59,18 +69,20 @@ impl Credentials {
         &mut self,
         provision: &mut Provision<'_>,
         running: &[Protection],
+        existing: Option<Security>,
         hosts: Hosts,
         bootstrap: &str,
     ) -> anyhow::Result<()> {
         let cluster = provision.kubernetes.cluster;
         let generation = cluster.metadata.generation;
-        let is_same = |(_, then, covered): &(_, _, _)| (*then, covered) == (generation, &hosts);
-        if self.are_stale() || !self.read.as_ref().is_some_and(is_same) {
+        let inputs = Inputs { generation, hosts, claims: provision.claims.to_vec() };
+        if self.are_stale() || self.read.as_ref().is_none_or(|(_, then)| *then != inputs) {
             self.read = None;
             let mut round = Provision { obstacles: Vec::new(), ..*provision };
-            let has_secrets = self.write(&mut round, running, &hosts, bootstrap).await?;
+            let has_secrets =
+                self.write(&mut round, running, existing, &inputs.hosts, bootstrap).await?;
             self.obstacles = round.obstacles;
-            self.read = has_secrets.then(|| (Instant::now(), generation, hosts));
+            self.read = has_secrets.then(|| (Instant::now(), inputs));
         }
         provision.obstacles.extend(self.obstacles.iter().cloned());
         Ok(())
@@ -81,17 +93,20 @@ impl Credentials {
         &mut self,
         provision: &mut Provision<'_>,
         running: &[Protection],
+        existing: Option<Security>,
         hosts: &Hosts,
         bootstrap: &str,
     ) -> anyhow::Result<bool> {
         let cluster = provision.kubernetes.cluster;
-        let wanted = Protection::wanted(&cluster.spec);
+        let wanted = Protection::wanted(&cluster.spec, existing);
         let runs_tls = running.iter().any(|pod| pod.tls != TlsStep::Off);
         let needs_tls = runs_tls || wanted.tls != TlsStep::Off;
         let needs_admin = running.iter().chain([&wanted]).any(|pod| pod.login != LoginStep::Off);
 
+        // With every pod gone, the last good certificate still brings the brokers back.
+        let in_use = runs_tls || (running.is_empty() && existing.is_some_and(|has| has.tls));
         let certificates = match needs_tls {
-            true => tls::provide(provision, hosts, runs_tls).await?,
+            true => tls::provide(provision, hosts, in_use, wanted.tls != TlsStep::Off).await?,
             false => None,
         };
         self.trust = certificates.as_ref().map(tls::trust_in);
@@ -130,10 +145,22 @@ impl Credentials {
             if let Some(secret) = logins::provide(provision, name, &user, connection).await? {
                 let text = secrets::text(&secret, names::PASSWORD_KEY);
                 let salt = secret.uid().unwrap_or_default();
+                if cluster.spec.sidecar_user.as_ref() == Some(&user) {
+                    self.mounted_version +=
+                        &format!(",{}", secret.resource_version().unwrap_or_default());
+                }
                 self.passwords.insert(user, Password { text, salt });
             }
         }
         Ok(())
+    }
+
+    /// Has the next round delete the Secret of a user that the brokers no longer have. The status
+    /// doesn't list one that was left out when the KafkaCluster was made again.
+    pub fn discard(&mut self, cluster: &KafkaCluster, user: String) {
+        let mut users = self.users(cluster);
+        users.insert(user);
+        (self.users, self.read) = (Some(users), None);
     }
 
     /// The users that may have a Secret.

@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use crate::{
     cluster::provision::Provision,
     conditions::{Cause, Progress},
-    owned::{self, Ownership, ownership},
+    owned::{Ownership, ownership},
 };
 
 /// One of the cluster's Secrets, which need not exist yet.
@@ -48,7 +48,7 @@ impl OwnSecret {
         let Some(secret) = &mut stored else { return Ok(Some(Self { stored, name })) };
         let obstacle = match ownership(provision.kubernetes.cluster, secret.meta()) {
             Ownership::Ours | Ownership::Orphan => {
-                provision.adopt(secret).await?;
+                provision.keep_with_claims(secret).await?;
                 return Ok(Some(Self { stored, name }));
             }
             Ownership::Predecessor => Provision::waiting_for_predecessor(&name),
@@ -82,7 +82,7 @@ impl OwnSecret {
                 replaced.map(Some).with_context(|| format!("updating Secret {}", self.name))
             }
             None => {
-                let metadata = owned::metadata(provision.kubernetes.cluster, self.name);
+                let metadata = provision.secret_metadata(self.name);
                 provision.create(&Secret { metadata, data: Some(data), ..Default::default() }).await
             }
         }

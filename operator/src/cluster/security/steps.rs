@@ -3,7 +3,9 @@
 //! Brokers at neighbouring steps understand each other, so a switch is one roll for each step. The
 //! step comes from what the pods run, and is recorded nowhere else.
 
-use evenkeel_crds::{Auth, KafkaClusterSpec};
+use evenkeel_crds::KafkaClusterSpec;
+
+use super::defaults::Security;
 
 /// The values of one of the broker's flags, from off to fully on.
 pub trait Ladder: Copy + Ord + 'static {
@@ -78,17 +80,18 @@ pub struct Protection {
 }
 
 impl Protection {
-    /// Where the spec wants every broker.
-    pub fn wanted(spec: &KafkaClusterSpec) -> Self {
-        let tls = match spec.enabled_tls() {
-            None => TlsStep::Off,
-            Some(tls) if tls.allow_plaintext => TlsStep::Dial,
-            Some(_) => TlsStep::Require,
+    /// Where the spec wants every broker of a cluster that has `existing`.
+    pub fn wanted(spec: &KafkaClusterSpec, existing: Option<Security>) -> Self {
+        let security = Security::in_effect(spec, existing);
+        let tls = match security.tls {
+            false => TlsStep::Off,
+            true if spec.tls.as_ref().is_some_and(|tls| tls.allow_plaintext) => TlsStep::Dial,
+            true => TlsStep::Require,
         };
-        let login = match spec.auth {
-            None | Some(Auth::None) => LoginStep::Off,
-            Some(Auth::Scram) if spec.allow_anonymous => LoginStep::Optional,
-            Some(Auth::Scram) => LoginStep::Require,
+        let login = match security.scram {
+            false => LoginStep::Off,
+            true if spec.allow_anonymous => LoginStep::Optional,
+            true => LoginStep::Require,
         };
         Self { tls, login }
     }

@@ -46,21 +46,23 @@ fn keys_of(bundle: Bundle) -> Vec<(&'static str, String)> {
     vec![(CERTIFICATE_KEY, bundle.chain), (PRIVATE_KEY, bundle.key), (CA_KEY, bundle.trust)]
 }
 
-/// Returns the brokers' Secret, if there is one fit to mount. `in_use` says that a pod mounts it.
+/// Returns the brokers' Secret, if there is one fit to mount. `in_use` says that the brokers run
+/// with it, or last did. It is renewed only while TLS `is_wanted`.
 pub async fn provide(
     provision: &mut Provision<'_>,
     hosts: &Hosts,
     in_use: bool,
+    is_wanted: bool,
 ) -> anyhow::Result<Option<Secret>> {
     let (cluster, now) = (provision.kubernetes.cluster, Timestamp::now());
     let Some(own) = OwnSecret::open(provision, names::certificates(cluster)).await? else {
         return Ok(None);
     };
     let current = own.stored().map(bundle_in);
-    let wanted = match cluster.spec.enabled_tls().map(|tls| tls.secret_name.as_str()) {
-        None => None,
-        Some("") => from_our_ca(provision, current.as_ref(), hosts, now).await?,
-        Some(name) => from_the_user(provision, name, hosts, now).await?,
+    let wanted = match cluster.spec.tls.as_ref().map_or("", |tls| tls.secret_name.as_str()) {
+        _ if !is_wanted => None,
+        "" => from_our_ca(provision, current.as_ref(), hosts, now).await?,
+        name => from_the_user(provision, name, hosts, now).await?,
     };
     let in_use = own.stored().filter(|_| in_use);
     let Some(wanted) = wanted else { return Ok(in_use.cloned()) };

@@ -1,0 +1,85 @@
+//! Claims are deleted by mistake. The operator says so, and goes on only when a person accepts it.
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{Client, Kube, eventually};
+use serde_json::json;
+
+use crate::demo::{CLUSTER, Demo, resource, wait_for_reason};
+use crate::plugin::plugin;
+use crate::secrets::login;
+
+const OURS: &str = "--selector=evenkeel.dev/cluster=demo";
+
+#[tokio::test]
+async fn each_loss_of_claims_stalls_the_cluster_until_it_is_accepted() -> Result<()> {
+    let demo = Demo { kube: Kube::new("losses").await? };
+    let kube = &demo.kube;
+    kube.install_operator(&[]).await?;
+    let spec = json!({"brokers": 2, "balance": {"mode": "Manual"}});
+    kube.apply(&resource("KafkaCluster", "demo", spec)).await?;
+    demo.wait_until_ready().await?;
+    let client = Client::new(&kube.bootstrap("demo")).with_config(login(kube, "demo-admin").await?);
+    let quorum = eventually("the cluster answers", async || client.quorum().await).await?;
+    // Two brokers have one voter, whose loss would be that of the quorum.
+    let holder = 1 - quorum.leader;
+    let topics =
+        json!([{"name": "lone", "partitions": 1, "replicationFactor": 1, "onlyBrokers": [holder]}]);
+    kube.apply(&resource("PartitionPlan", "lone", json!({"cluster": "demo", "topics": topics})))
+        .await?;
+    kube.wait_for_condition("pp/lone", "Ready").await?;
+    client.produce("lone", 0, &["lost"]).await?;
+    let nothing = plugin(kube, "recover --cluster demo --yes", "").await?.success()?;
+    ensure!(nothing.contains("Nothing to recover"), "{nothing}");
+
+    a_partitions_only_claim_is_lost(&demo, holder).await?;
+    client.produce("lone", 0, &["after the election"]).await?;
+    every_claim_is_lost(&demo).await?;
+    kube.wait_for_condition("pp/lone", "Ready").await?;
+    let read = eventually("the old login works", async || client.read_all("lone", 0).await).await?;
+    ensure!(read.is_empty());
+    Ok(())
+}
+
+async fn a_partitions_only_claim_is_lost(demo: &Demo, holder: i32) -> Result<()> {
+    let kube = &demo.kube;
+    kube.kubectl(&["delete", &format!("pvc/demo-{holder}"), "--wait=false"]).await?;
+    ensure!(demo.wait_until_stalled("ClaimDeleted").await?.contains(&format!("broker {holder}")));
+    kube.kubectl(&["delete", &format!("pod/demo-{holder}")]).await?;
+    ensure!(wait_for_reason(kube, CLUSTER, "DataLost").await?.contains("lone-0"));
+    kube.wait_for_condition(&format!("pod/demo-{holder}"), "Ready").await?;
+
+    let declined = plugin(kube, "recover --cluster demo", "no\n").await?;
+    let shown = format!("lone-0: broker {holder} holds 0");
+    ensure!(!declined.status.success() && declined.stderr.contains(&shown), "{}", declined.stderr);
+    ensure!(
+        kube.get(CLUSTER).await?["metadata"]["annotations"]["evenkeel.dev/accept-data-loss"]
+            .is_null()
+    );
+    plugin(kube, "recover --cluster demo", "yes\n").await?.success()?;
+    demo.wait_until_ready().await
+}
+
+/// The annotation that accepted the earlier loss is still there.
+async fn every_claim_is_lost(demo: &Demo) -> Result<()> {
+    let kube = &demo.kube;
+    let old_id = kube.get(CLUSTER).await?["status"]["clusterId"].take();
+    let pods = demo.uids("pods").await?;
+    kube.kubectl(&["delete", "pvc", OURS, "--wait=false"]).await?;
+    demo.edit(json!({"podTemplate": {"metadata": {"annotations": {"roll": "now"}}}})).await?;
+    ensure!(wait_for_reason(kube, CLUSTER, "ClaimDeleted").await?.contains("brokers 0, 1"));
+    ensure!(demo.restarted_since(&pods).await?.is_empty(), "a roll let the claims go");
+
+    kube.kubectl(&["delete", "pods", OURS]).await?;
+    kube.kubectl(&["wait", "--for=delete", "pvc", OURS, "--timeout=60s"]).await?;
+    kube.kubectl(&["delete", "pods", "--selector=app.kubernetes.io/name=evenkeel-operator"])
+        .await?;
+    demo.edit(json!({"moves": {"maxPerBroker": 4}})).await?;
+    ensure!(wait_for_reason(kube, CLUSTER, "DataLost").await?.contains("No claim"));
+    ensure!(demo.uids("pvc").await?.is_empty() && demo.uids("pods").await?.is_empty());
+
+    plugin(kube, "recover --cluster demo --yes", "").await?.success()?;
+    demo.wait_until_ready().await?;
+    let status = kube.get(CLUSTER).await?["status"].take();
+    ensure!(status["clusterId"].is_string() && status["clusterId"] != old_id, "{status}");
+    Ok(())
+}
