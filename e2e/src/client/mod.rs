@@ -4,6 +4,7 @@
 //! [`Client::connect`] or [`Client::leader_connection`].
 
 mod admin;
+mod evenkeel;
 mod groups;
 mod producer;
 mod quorum;

@@ -12,3 +12,4 @@ mod mirror;
 mod tls;
 mod tools;
 mod transactions;
+mod upgrade;
