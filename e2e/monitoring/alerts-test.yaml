@@ -59,6 +59,12 @@ tests:
       - {series: 'evenkeel_disk_usable_bytes{kafka_cluster="good", broker="0"}', values: 16x20}
       - {series: 'evenkeel_disk_full{kafka_cluster="bad", broker="1"}', values: 1x20}
       - {series: 'evenkeel_disk_full{kafka_cluster="good", broker="1"}', values: 0x20}
+      - {series: 'evenkeel_disk_failed{kafka_cluster="bad", broker="3"}', values: 0x18 1 1}
+      - {series: 'evenkeel_disk_failed{kafka_cluster="good", broker="3"}', values: 0x19 1}
+      - {series: 'evenkeel_stray_replicas{kafka_cluster="bad", broker="4"}', values: 2x20}
+      - {series: 'evenkeel_stray_replicas{kafka_cluster="good", broker="4"}', values: 0x20}
+      - {series: 'evenkeel_lost_records_total{kafka_cluster="bad", broker="0"}', values: 0x19 40}
+      - {series: 'evenkeel_lost_records_total{kafka_cluster="good", broker="0"}', values: 40x20}
       - {series: 'evenkeel_damaged_replicas{kafka_cluster="bad", broker="2"}', values: 1x20}
       - {series: 'evenkeel_damaged_replicas{kafka_cluster="good", broker="2"}', values: 0x15 1x4}
     promql_expr_test:
@@ -67,6 +73,9 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelDiskFilling", kafka_cluster="bad", broker="0"}', value: 1}
           - {labels: '{alertname="EvenkeelDiskFull", kafka_cluster="bad", broker="1"}', value: 1}
+          - {labels: '{alertname="EvenkeelDiskFailed", kafka_cluster="bad", broker="3"}', value: 1}
+          - {labels: '{alertname="EvenkeelStrayReplicas", kafka_cluster="bad", broker="4"}', value: 1}
+          - {labels: '{alertname="EvenkeelRecordsLost", kafka_cluster="bad"}', value: 1}
           - {labels: '{alertname="EvenkeelReplicaDamaged", kafka_cluster="bad", broker="2"}', value: 1}
 
   - name: overload, which long polls are not
@@ -130,6 +139,23 @@ tests:
           - {labels: '{alertname="EvenkeelLeadersImbalanced", kafka_cluster="bad"}', value: 1}
           - {labels: '{alertname="EvenkeelPlanStalled", kafka_cluster="bad", plan="orders"}', value: 1}
           - {labels: '{alertname="EvenkeelReconcileFailing", kafka_cluster="bad"}', value: 1}
+
+  - name: lost redundancy, which a roll is not, and which the brokers' own alert is not doubled for
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_cluster_condition{kafka_cluster="bad", condition="Replicated"}', values: 0x40}
+      - {series: 'evenkeel_cluster_condition{kafka_cluster="bad", condition="FaultTolerant"}', values: 0x40}
+      - {series: 'evenkeel_cluster_condition{kafka_cluster="good", condition="Replicated"}', values: 1x30 0x9}
+      - {series: 'evenkeel_cluster_condition{kafka_cluster="good", condition="FaultTolerant"}', values: 1x20 0x19}
+      - {series: 'evenkeel_cluster_condition{kafka_cluster="scraped", condition="Replicated"}', values: 0x40}
+      - {series: 'evenkeel_under_replicated_partitions{kafka_cluster="scraped", broker="0"}', values: 1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="EvenkeelNotReplicated", kafka_cluster="bad"}', value: 1}
+          - {labels: '{alertname="EvenkeelNotFaultTolerant", kafka_cluster="bad"}', value: 1}
+          - {labels: '{alertname="EvenkeelUnderReplicated", kafka_cluster="scraped"}', value: 1}
 
   - name: the operator goes, and its standby never takes over
     interval: 1m

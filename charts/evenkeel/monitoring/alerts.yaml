@@ -51,6 +51,12 @@ groups:
         annotations:
           summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: an election may have lost records."
 
+      - alert: EvenkeelRecordsLost
+        expr: sum by (kafka_namespace, kafka_cluster) (increase(evenkeel_lost_records_total[30m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }} has lost committed records."
+
       - alert: EvenkeelDiskFilling
         expr: evenkeel_disk_usable_bytes / evenkeel_disk_total_bytes < 0.15
         for: 10m
@@ -64,6 +70,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: broker {{ $labels.broker }} has no room for records."
+
+      - alert: EvenkeelDiskFailed
+        expr: evenkeel_disk_failed == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: the disk of broker {{ $labels.broker }} fails or hangs."
+
+      - alert: EvenkeelStrayReplicas
+        expr: evenkeel_stray_replicas > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: broker {{ $labels.broker }} has set {{ $value }} replicas aside."
 
       - alert: EvenkeelReplicaDamaged
         expr: evenkeel_damaged_replicas > 0
@@ -126,6 +146,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "PartitionPlan {{ $labels.kafka_namespace }}/{{ $labels.plan }} is stalled."
+
+      - alert: EvenkeelNotReplicated
+        expr: |
+          max by (kafka_namespace, kafka_cluster) (evenkeel_cluster_condition{condition="Replicated"}) == 0
+            unless on (kafka_namespace, kafka_cluster) evenkeel_under_replicated_partitions > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: not every replica is known to be in sync."
+
+      - alert: EvenkeelNotFaultTolerant
+        expr: max by (kafka_namespace, kafka_cluster) (evenkeel_cluster_condition{condition="FaultTolerant"}) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: the loss of one node or rack may stop writes."
 
       - alert: EvenkeelLeadersImbalanced
         expr: max by (kafka_namespace, kafka_cluster) (evenkeel_cluster_condition{condition="LeadersBalanced"}) == 0
