@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_disks;
+mod clocks;
 mod differential;
 mod disk_faults;
 mod external;
