@@ -22,6 +22,8 @@ impl ClusterState {
     /// Refuses `what` unless the cluster has reached `level`.
     pub fn require_format_level(&self, level: FormatLevel, what: &str) -> Result<(), ApiError> {
         if self.format_level() < level {
+            // A new cluster reaches the newest level by itself.
+            self.check_formed()?;
             refuse!(
                 InvalidConfig,
                 "{what} needs {FORMAT_FEATURE} {level}, and the cluster is at {}. Upgrade every \

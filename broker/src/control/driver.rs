@@ -17,6 +17,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::plane::{Plane, member_of};
 use super::protocol::{Answer, Question};
 use super::seats::{self, Step};
+use crate::metrics::COUNTS;
 use crate::raft::Reign;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -239,6 +240,10 @@ impl<'a> Driver<'a> {
             Output::Notice(notice) => {
                 if matches!(notice, Notice::UncleanElection { .. }) {
                     self.plane.unclean_elections.fetch_add(1, Ordering::Relaxed);
+                }
+                if notice.is_loss() {
+                    // How many, only a replica that still holds them could tell.
+                    COUNTS.lost_records.inc();
                 }
                 if notice.is_warning() {
                     tracing::warn!("{notice}");

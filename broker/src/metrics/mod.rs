@@ -89,7 +89,7 @@ impl Counts {
             ("refused_connections", "Connections past the limit", &self.refused_connections),
             (
                 "lost_records",
-                "Committed offsets that replicas here cut off because their leader lacks them",
+                "Committed offsets that replicas here lost, and one for each election that may lose some",
                 &self.lost_records,
             ),
             (

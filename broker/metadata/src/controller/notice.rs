@@ -46,6 +46,11 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// Whether committed records may be lost.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::UncleanElection { .. } | Self::CachedWritesMayBeLost { .. })
+    }
+
     /// Whether something is wrong, or may be.
     pub fn is_warning(&self) -> bool {
         !matches!(
