@@ -85,6 +85,16 @@ impl Record {
             || self.earlier_rates.keys().any(|&id| snapshot.is_up(id))
     }
 
+    /// The brokers that may still have a rate of ours.
+    pub fn throttled_brokers(&self) -> impl Iterator<Item = BrokerId> + '_ {
+        self.earlier_rates.keys().copied()
+    }
+
+    /// A record of nothing but the rates to put back.
+    pub fn only_rates(&self) -> Self {
+        Self { earlier_rates: self.earlier_rates.clone(), ..Self::default() }
+    }
+
     /// Whether a move of ours has arrived, and its first replica runs but doesn't lead yet.
     pub fn awaits_election(&self, snapshot: &Snapshot) -> bool {
         self.moves.iter().any(|entry| {

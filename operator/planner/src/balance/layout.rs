@@ -1,6 +1,6 @@
 //! A placement being worked on, with the totals that the steps keep asking for.
 
-use super::model::{BYTES, Lists, Model, Part, VACANT, Weight};
+use super::model::{BYTES, Level, Lists, Model, Part, VACANT, Weight};
 
 pub(super) struct Layout<'m> {
     pub model: &'m Model<'m>,
@@ -42,14 +42,26 @@ impl<'m> Layout<'m> {
         self.spread[broker * self.model.topic_count + topic]
     }
 
-    /// Whether the partition's replica on `from` could be on `to` instead, in no fewer racks.
+    /// Whether the partition's replica on `from` could be on `to` instead, in no fewer racks and on
+    /// no fewer hosts.
     pub fn may_move(&self, part: &Part, from: usize, to: usize) -> bool {
-        let nodes = &self.model.nodes;
-        let others_in = |rack| self.lists.brokers(part).any(|b| b != from && nodes[b].rack == rack);
-        let (from_rack, to_rack) = (nodes[from].rack, nodes[to].rack);
+        let keeps_span = |level| {
+            let place = |broker: usize| self.model.nodes[broker].place(level);
+            let others_at =
+                |at| self.lists.brokers(part).any(|b| b != from && place(b) == place(at));
+            place(from) == place(to) || !others_at(to) || others_at(from)
+        };
         self.model.domains[part.domain].takes[to]
+            && !self.model.nodes[to].full
             && !self.lists.holds(part, to)
-            && (from_rack == to_rack || !others_in(to_rack) || others_in(from_rack))
+            && keeps_span(Level::Rack)
+            && (!self.model.shares_hosts() || keeps_span(Level::Host))
+    }
+
+    /// How many of the partition's other replicas are in the broker's rack, or on its host.
+    pub fn neighbours(&self, part: &Part, broker: usize, level: Level) -> usize {
+        let place = |broker: usize| self.model.nodes[broker].place(level);
+        self.lists.brokers(part).filter(|&b| b != broker && place(b) == place(broker)).count()
     }
 
     /// Whether the partition may change for the sake of racks and balance. Kafka refuses any list

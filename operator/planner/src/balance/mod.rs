@@ -3,7 +3,7 @@
 //! One pass has four steps, each in a module of its own:
 //!
 //! 1. `shares` works out what each broker should carry, given racks, disks and what may not move.
-//! 2. `repair` makes the changes that the rules force: drains, replication factors, racks.
+//! 2. `repair` makes the changes that the rules force: drains, replication factors, racks, nodes.
 //! 3. `search` moves replicas until bytes, replica counts and write rates are even.
 //! 4. `leaders` reorders replica lists, which copies nothing.
 //!
@@ -57,7 +57,7 @@ pub enum Rule<'a> {
     Pinned(&'a [BrokerId]),
     /// It changes only as far as its shape and the drains demand.
     Repair(Shape<'a>),
-    /// It may also move, or be reordered, for the sake of racks and balance.
+    /// It may also move, or be reordered, for the sake of racks, nodes and balance.
     Balance(Shape<'a>),
 }
 

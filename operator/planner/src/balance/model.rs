@@ -24,6 +24,8 @@ pub(super) struct Model<'a> {
     pub parts: Vec<Part<'a>>,
     /// The brokers of each rack. Those without a rack share one, as in Kafka.
     pub racks: Vec<Vec<usize>>,
+    /// How many machines the brokers run on. One that names none has a machine of its own.
+    pub hosts: usize,
     /// Each distinct set of brokers that some partition is confined to.
     pub domains: Vec<Domain>,
     pub topic_count: usize,
@@ -39,7 +41,13 @@ pub(super) struct Node<'a> {
     pub id: BrokerId,
     pub rack: usize,
     pub rack_name: Option<&'a str>,
+    /// Its machine, which lies within its rack.
+    pub host: usize,
     pub down: bool,
+    /// Every disk of its has failed.
+    pub failed: bool,
+    /// It can give replicas up, but can't take even an empty one.
+    pub full: bool,
     pub cordoned: bool,
     pub draining: bool,
     /// It may be given new replicas.
@@ -71,11 +79,28 @@ pub(super) struct Domain {
     pub keeps: Vec<bool>,
     /// By broker: a replica may be added there.
     pub takes: Vec<bool>,
-    /// By rack: how many of its brokers take replicas.
-    pub takers_in_rack: Vec<usize>,
     pub takers: usize,
-    /// How many racks have a broker that takes replicas.
-    pub racks: usize,
+    /// By level: how many racks, or hosts, have a broker that takes replicas.
+    pub reach: [usize; 2],
+    /// By level, and then by rack or host: whether it is one of those.
+    pub reaches: [Vec<bool>; 2],
+}
+
+/// What a partition's replicas are spread over.
+#[derive(Clone, Copy)]
+pub(super) enum Level {
+    Rack,
+    Host,
+}
+
+impl Node<'_> {
+    /// Its rack, or its host.
+    pub fn place(&self, level: Level) -> usize {
+        match level {
+            Level::Rack => self.rack,
+            Level::Host => self.host,
+        }
+    }
 }
 
 /// Every partition's replica list, end to end. Unused places are [`VACANT`].
@@ -104,6 +129,7 @@ impl<'a> Model<'a> {
     pub fn new(snapshot: &'a Snapshot, constraints: &Constraints) -> Self {
         let (nodes, racks) = nodes_and_racks(snapshot, constraints);
         let mut model = Self {
+            hosts: nodes.iter().map(|node| node.host + 1).max().unwrap_or(0),
             nodes,
             racks,
             parts: Vec::with_capacity(snapshot.partitions.len()),
@@ -126,11 +152,16 @@ impl<'a> Model<'a> {
         model
     }
 
-    /// How many racks the brokers are in.
-    pub fn span(&self, brokers: impl Iterator<Item = usize> + Clone) -> usize {
-        let racks = brokers.map(|broker| self.nodes[broker].rack);
-        let is_first = |&(at, rack): &(usize, usize)| !racks.clone().take(at).any(|r| r == rack);
-        racks.clone().enumerate().filter(is_first).count()
+    /// How many racks, or hosts, the brokers are in.
+    pub fn span(&self, level: Level, brokers: impl Iterator<Item = usize> + Clone) -> usize {
+        let places = brokers.map(|broker| self.nodes[broker].place(level));
+        let is_first = |&(at, place): &(usize, usize)| !places.clone().take(at).any(|p| p == place);
+        places.clone().enumerate().filter(is_first).count()
+    }
+
+    /// Whether any two brokers run on one machine.
+    pub fn shares_hosts(&self) -> bool {
+        self.hosts < self.nodes.len()
     }
 
     fn node(&self, id: BrokerId) -> usize {
@@ -141,11 +172,15 @@ impl<'a> Model<'a> {
         let allowed = |node: &Node| !node.draining && (only.is_empty() || only.contains(&node.id));
         let keeps = self.nodes.iter().map(allowed).collect();
         let takes: Vec<bool> = self.nodes.iter().map(|node| node.open && allowed(node)).collect();
-        let takers_in_rack: Vec<usize> =
-            self.racks.iter().map(|rack| rack.iter().filter(|&&b| takes[b]).count()).collect();
-        let takers = takers_in_rack.iter().sum();
-        let racks = takers_in_rack.iter().filter(|&&count| count > 0).count();
-        self.domains.push(Domain { keeps, takes, takers_in_rack, takers, racks });
+        let takers = || self.nodes.iter().filter(|node| node.open && allowed(node));
+        let reaches = [Level::Rack, Level::Host].map(|level| {
+            let mut reaches = vec![false; self.nodes.len()];
+            takers().for_each(|node| reaches[node.place(level)] = true);
+            reaches
+        });
+        let reach = reaches.each_ref().map(|places| places.iter().filter(|&&it| it).count());
+        let takers = takers().count();
+        self.domains.push(Domain { keeps, takes, takers, reach, reaches });
         self.domains.len() - 1
     }
 
@@ -228,6 +263,7 @@ fn nodes_and_racks<'a>(
     }
 
     let mut rack_indexes = BTreeMap::new();
+    let mut hosts = BTreeMap::new();
     let mut racks: Vec<Vec<usize>> = Vec::new();
     let mut nodes = Vec::new();
     for id in ids {
@@ -238,15 +274,22 @@ fn nodes_and_racks<'a>(
             racks.len() - 1
         });
         racks[rack].push(nodes.len());
+        let host_name = broker.and_then(|b| b.node.as_deref()).filter(|name| !name.is_empty());
+        let next_host = hosts.len();
+        let host = *hosts.entry((rack, host_name.ok_or(id))).or_insert(next_host);
         let down = broker.is_none_or(|broker| broker.down);
+        let failed = broker.is_some_and(|broker| broker.has_failed());
         let draining = constraints.drain.contains(&id);
         let cordoned = broker.is_some_and(|broker| broker.cordoned);
-        let open = !(down || cordoned || draining);
+        let open = !(down || failed || cordoned || draining);
         nodes.push(Node {
             id,
             rack,
             rack_name,
+            host,
             down,
+            failed,
+            full: broker.is_some_and(|broker| broker.is_full()),
             cordoned,
             draining,
             open,

@@ -1,7 +1,7 @@
 //! Says why a cluster is still uneven after the balancer has done what it can.
 
 use super::layout::Layout;
-use super::model::{BYTES, Model, Part, RATE, REPLICAS};
+use super::model::{BYTES, Level, Model, Part, RATE, REPLICAS};
 use super::repair;
 use super::report::{self, Assessment, Measure, Outlier, format_bytes};
 use super::shares::Shares;
@@ -16,7 +16,8 @@ pub(super) fn explain(layout: &Layout, ideal: &Shares, after: &Assessment) -> Ve
     }
     let mut notes = forced_skew(model, ideal);
     notes.extend(full_disks(layout));
-    notes.extend(too_few_racks(layout));
+    notes.extend(too_narrow(layout, Level::Rack, "rack"));
+    notes.extend(too_narrow(layout, Level::Host, "node"));
 
     // A cluster that was left alone only had to be within the whole tolerance.
     let is_changed = model.parts.iter().any(|p| layout.lists.places(p) != model.start.places(p));
@@ -79,8 +80,9 @@ fn full_disks(layout: &Layout) -> Option<String> {
     Some(format!("{which} over 80% full; add brokers or disk, or shorten retention"))
 }
 
-fn too_few_racks(layout: &Layout) -> Option<String> {
-    let is_narrow = |part: &&Part| layout.is_free(part) && repair::lacks_racks(layout, part);
+fn too_narrow(layout: &Layout, level: Level, noun: &str) -> Option<String> {
+    let is_narrow =
+        |part: &&Part| layout.is_free(part) && repair::could_span_more(layout, part, level);
     let mut narrow = layout.model.parts.iter().filter(is_narrow);
     let first = narrow.next()?.source.key();
     let others = match narrow.count() {
@@ -88,7 +90,7 @@ fn too_few_racks(layout: &Layout) -> Option<String> {
         count => format!(" and {count} more"),
     };
     Some(format!(
-        "no disk in another rack has room for {first}{others}, so racks hold two replicas"
+        "no disk in another {noun} has room for {first}{others}, so {noun}s hold two replicas"
     ))
 }
 
@@ -100,7 +102,11 @@ fn cause(layout: &Layout, outlier: &Outlier) -> String {
         return "some of its replicas can't leave it".into();
     }
     if let Some(closed) = [node].into_iter().chain(&model.nodes).find(|n| !n.open && !n.draining) {
-        let state = if closed.down { "down" } else { "cordoned" };
+        let state = match (closed.down, closed.failed) {
+            (true, _) => "down",
+            (false, true) => "without a working disk",
+            (false, false) => "cordoned",
+        };
         return format!("broker {} is {state}, so its replicas stay as they are", closed.id);
     }
     let measure = match outlier.measure {

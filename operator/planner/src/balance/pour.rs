@@ -1,11 +1,11 @@
-//! Spreads divisible load over brokers as evenly as racks and limits allow.
+//! Spreads divisible load over brokers as evenly as racks, hosts and limits allow.
 //!
 //! Partitions that obey the same rules form a class. A class is poured over its brokers like water,
 //! within each rack's bounds. Pouring each class again in turn converges on the most even total.
 
 use std::collections::BTreeMap;
 
-use super::model::{Lists, Model, Part};
+use super::model::{Level, Lists, Model, Part};
 
 const MAX_ROUNDS: usize = 60;
 
@@ -45,6 +45,8 @@ struct Basin {
     brokers: Vec<usize>,
     fewest: f64,
     most: f64,
+    /// The same brokers by host, where hosts have bounds of their own.
+    hosts: Vec<Basin>,
 }
 
 impl<'m> Classes<'m> {
@@ -99,29 +101,44 @@ impl<'m> Classes<'m> {
     /// Each broker's share of the leaders, which no rack rule binds.
     pub fn share_leaders(&self, limits: &[f64]) -> Vec<f64> {
         let pours = self.takers.iter().zip(&self.movable_leaders).map(|(brokers, &weight)| {
-            let basin = Basin { brokers: brokers.clone(), fewest: 0.0, most: 1.0 };
+            let basin =
+                Basin { brokers: brokers.clone(), fewest: 0.0, most: 1.0, hosts: Vec::new() };
             Pour { weight, copies: 1.0, basins: vec![basin] }
         });
         settle(self.fixed_leaders.clone(), &pours.collect::<Vec<_>>(), limits)
     }
 
-    /// With racks to spare, none gets a second replica. With too few, each gets at least one.
     fn pour(&self, class: &Class, weight: f64) -> Pour {
-        let rack_of = |broker: usize| self.model.nodes[broker].rack;
-        let mut by_rack: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        for &broker in self.takers[class.domain].iter().filter(|b| !class.fixed.contains(b)) {
-            by_rack.entry(rack_of(broker)).or_default().push(broker);
-        }
-        let is_unused = |rack: usize| class.fixed.iter().all(|&broker| rack_of(broker) != rack);
-        let racks_to_spare = by_rack.keys().filter(|&&rack| is_unused(rack)).count() >= class.free;
-        let basins = by_rack.into_iter().map(|(rack, brokers)| {
-            let one_if_unused = f64::from(is_unused(rack));
-            match racks_to_spare {
-                true => Basin { fewest: 0.0, most: one_if_unused, brokers },
-                false => Basin { fewest: one_if_unused, most: brokers.len() as f64, brokers },
+        let (mut racks, racks_to_spare) = self.basins(class, Level::Rack);
+        if !racks_to_spare && self.model.shares_hosts() {
+            let rack_of = |basin: &Basin| self.model.nodes[basin.brokers[0]].rack;
+            for host in self.basins(class, Level::Host).0 {
+                let rack = racks.partition_point(|rack| rack_of(rack) < rack_of(&host));
+                racks[rack].hosts.push(host);
             }
+        }
+        Pour { weight, copies: class.free as f64, basins: racks }
+    }
+
+    /// The racks or hosts in order, and whether there are some to spare. If so, none gets a second
+    /// replica. With too few, each gets at least one.
+    fn basins(&self, class: &Class, level: Level) -> (Vec<Basin>, bool) {
+        let place_of = |broker: usize| self.model.nodes[broker].place(level);
+        let mut places: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for &broker in self.takers[class.domain].iter().filter(|b| !class.fixed.contains(b)) {
+            places.entry(place_of(broker)).or_default().push(broker);
+        }
+        let is_unused = |place: usize| class.fixed.iter().all(|&broker| place_of(broker) != place);
+        let to_spare = places.keys().filter(|&&place| is_unused(place)).count() >= class.free;
+        let basins = places.into_iter().map(|(place, brokers)| {
+            let one_if_unused = f64::from(is_unused(place));
+            let (fewest, most) = match to_spare {
+                true => (0.0, one_if_unused),
+                false => (one_if_unused, brokers.len() as f64),
+            };
+            Basin { brokers, fewest, most, hosts: Vec::new() }
         });
-        Pour { weight, copies: class.free as f64, basins: basins.collect() }
+        (basins.collect(), to_spare)
     }
 }
 
@@ -153,21 +170,34 @@ fn settle(mut loads: Vec<f64>, pours: &[Pour], limits: &[f64]) -> Vec<f64> {
 impl Pour {
     /// Divides the pour, given what a broker takes when filled to a level.
     fn amounts(&self, takes: impl Fn(usize, f64) -> f64, top: f64) -> Vec<(usize, f64)> {
-        let unbounded = |basin: &Basin, level: f64| -> f64 {
-            basin.brokers.iter().map(|&broker| takes(broker, level)).sum()
-        };
-        let bounded = |basin: &Basin, level: f64| {
-            unbounded(basin, level).clamp(basin.fewest * self.weight, basin.most * self.weight)
-        };
         let level = level_for(self.copies * self.weight, top, |level| {
-            self.basins.iter().map(|basin| bounded(basin, level)).sum()
+            self.basins.iter().map(|basin| self.bounded(basin, level, &takes)).sum()
         });
         let mut amounts = Vec::new();
-        for basin in &self.basins {
-            let level = level_for(bounded(basin, level), top, |level| unbounded(basin, level));
-            amounts.extend(basin.brokers.iter().map(|&broker| (broker, takes(broker, level))));
+        let mut basins: Vec<_> = self.basins.iter().rev().map(|basin| (basin, level)).collect();
+        while let Some((basin, level)) = basins.pop() {
+            let volume = self.bounded(basin, level, &takes);
+            let level = level_for(volume, top, |level| self.unbounded(basin, level, &takes));
+            if basin.hosts.is_empty() {
+                amounts.extend(basin.brokers.iter().map(|&broker| (broker, takes(broker, level))));
+            }
+            basins.extend(basin.hosts.iter().map(|host| (host, level)));
         }
         amounts
+    }
+
+    /// What a basin takes when filled to a level.
+    fn bounded(&self, basin: &Basin, level: f64, takes: &impl Fn(usize, f64) -> f64) -> f64 {
+        self.unbounded(basin, level, takes)
+            .clamp(basin.fewest * self.weight, basin.most * self.weight)
+    }
+
+    /// The same, but for its own bounds.
+    fn unbounded(&self, basin: &Basin, level: f64, takes: &impl Fn(usize, f64) -> f64) -> f64 {
+        match basin.hosts.is_empty() {
+            true => basin.brokers.iter().map(|&broker| takes(broker, level)).sum(),
+            false => basin.hosts.iter().map(|host| self.bounded(host, level, takes)).sum(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The changes that the rules force, made with the fewest copies.
 
 use super::layout::Layout;
-use super::model::{BYTES, Part, VACANT, Weight};
+use super::model::{BYTES, Level, Part, VACANT, Weight};
 use super::report::{Blocked, Cause};
 use super::shares::Shares;
 
@@ -31,21 +31,25 @@ pub(super) fn run(layout: &mut Layout) -> Repairs {
     }
 
     let goal = &Shares::reachable(layout, |_| false);
-    for part in &broken {
+    // Sharing a host is better than no repair, unless the host is all that is wrong.
+    let may_share =
+        |part| breaks_its_shape(layout, part) || could_span_more(layout, part, Level::Rack);
+    let mut broken: Vec<_> = broken.into_iter().map(|part| (part, may_share(part))).collect();
+    for (part, _) in &broken {
         drop_misplaced(layout, goal, part);
     }
 
     let typical = typical_share(goal);
     let heft = |part: &Part| (0..3).map(|m| (part.weight[m] / typical[m]).powi(2)).sum::<f64>();
-    broken.sort_by(|a, b| heft(b).total_cmp(&heft(a)));
+    broken.sort_by(|a, b| heft(b.0).total_cmp(&heft(a.0)));
     let mut changed = false;
-    for part in broken {
-        if fill(layout, goal, part) {
+    for (part, may_share_host) in broken {
+        if fill(layout, goal, part, may_share_host) {
             changed = true;
             continue;
         }
         restore(layout, part);
-        // Too few racks alone stalls nothing: the notes tell of it.
+        // Too few racks or hosts alone stalls nothing: the notes tell of it.
         if breaks_its_shape(layout, part) {
             blocked.push(Blocked { index: part.index, cause: Cause::NotEnoughDisk });
         }
@@ -53,15 +57,18 @@ pub(super) fn run(layout: &mut Layout) -> Repairs {
     Repairs { changed, blocked }
 }
 
-/// Whether the partition could be in more racks than it is, once its empty places are filled.
-pub(super) fn lacks_racks(layout: &Layout, part: &Part) -> bool {
+/// Whether the partition could be in more racks, or on more hosts, than it is once its empty places
+/// are filled.
+pub(super) fn could_span_more(layout: &Layout, part: &Part, level: Level) -> bool {
     let (model, brokers) = (layout.model, layout.lists.brokers(part));
     let domain = &model.domains[part.domain];
-    let span = model.span(brokers.clone());
+    let span = model.span(level, brokers.clone());
     let empty_places = part.replication_factor.saturating_sub(brokers.clone().count());
-    let has_takers = |&broker: &usize| domain.takers_in_rack[model.nodes[broker].rack] > 0;
+    let has_takers =
+        |&broker: &usize| domain.reaches[level as usize][model.nodes[broker].place(level)];
     span + empty_places < part.replication_factor
-        && domain.racks - model.span(brokers.filter(has_takers)) > empty_places
+        && domain.reach[level as usize] - model.span(level, brokers.filter(has_takers))
+            > empty_places
 }
 
 fn obstacle(layout: &Layout, part: &Part) -> Option<Cause> {
@@ -87,7 +94,8 @@ fn is_broken(layout: &Layout, part: &Part) -> bool {
 }
 
 fn must_span_more(layout: &Layout, part: &Part) -> bool {
-    layout.is_free(part) && lacks_racks(layout, part)
+    layout.is_free(part)
+        && [Level::Rack, Level::Host].into_iter().any(|level| could_span_more(layout, part, level))
 }
 
 fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
@@ -104,33 +112,44 @@ fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
     }
 }
 
-/// The replica to drop: one that shares its rack, else one that is behind, else a busy follower.
+/// The replica to drop: one that shares its host, else its rack, else one that is behind, else a
+/// busy follower.
 fn least_needed(layout: &Layout, goal: &Shares, part: &Part) -> Option<usize> {
     let (nodes, brokers) = (&layout.model.nodes, layout.lists.brokers(part));
     let rank = |broker: usize| {
         let node = &nodes[broker];
-        let shares_rack = brokers.clone().any(|b| b != broker && nodes[b].rack == node.rack);
-        let is_behind = node.down || !part.source.is_in_sync(node.id);
-        (shares_rack, is_behind, !node.open, brokers.clone().next() != Some(broker))
+        let shares =
+            [Level::Host, Level::Rack].map(|level| layout.neighbours(part, broker, level) > 0);
+        let is_behind = node.down || node.failed || !part.source.is_in_sync(node.id);
+        (shares, is_behind, !node.open, brokers.clone().next() != Some(broker))
     };
     let load = |broker: usize| crowding(layout, goal, part, broker);
     brokers.clone().max_by(|&a, &b| rank(a).cmp(&rank(b)).then(load(a).total_cmp(&load(b))))
 }
 
-fn fill(layout: &mut Layout, goal: &Shares, part: &Part) -> bool {
+fn fill(layout: &mut Layout, goal: &Shares, part: &Part, may_share_host: bool) -> bool {
     let model = layout.model;
     let domain = &model.domains[part.domain];
     while layout.lists.brokers(part).count() < part.replication_factor {
         let used: Vec<usize> = layout.lists.brokers(part).map(|b| model.nodes[b].rack).collect();
-        let is_unused = |rack: usize| domain.takers_in_rack[rack] > 0 && !used.contains(&rack);
+        let is_unused =
+            |rack: usize| domain.reaches[Level::Rack as usize][rack] && !used.contains(&rack);
         let any_unused = (0..model.racks.len()).any(is_unused);
         let racks = (0..model.racks.len()).filter(|&rack| !any_unused || is_unused(rack));
+        // If a host must be shared, a broker that has the data already saves a copy.
+        let sharing = |broker: usize| match layout.neighbours(part, broker, Level::Host) {
+            0 => (0, false),
+            neighbours => (neighbours, !layout.origin.holds(part, broker)),
+        };
         let best = (racks.flat_map(|rack| &model.racks[rack]).copied())
             .filter(|&broker| domain.takes[broker] && !layout.lists.holds(part, broker))
-            .filter(|&broker| layout.has_room(broker, part.weight[BYTES]))
-            .map(|broker| (crowding(layout, goal, part, broker), broker))
-            .min_by(|a, b| a.0.total_cmp(&b.0));
-        let Some((_, broker)) = best else { return false };
+            .filter(|&broker| {
+                !model.nodes[broker].full && layout.has_room(broker, part.weight[BYTES])
+            })
+            .map(|broker| (sharing(broker), crowding(layout, goal, part, broker), broker))
+            .filter(|((neighbours, _), ..)| may_share_host || *neighbours == 0)
+            .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        let Some((.., broker)) = best else { return false };
         layout.replace(part, VACANT, broker);
     }
     if part.source.replicas.is_empty() {

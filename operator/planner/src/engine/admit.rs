@@ -8,7 +8,7 @@ use super::{
     track::{Phase, Tracked},
 };
 use crate::{
-    Broker, BrokerId, MIN_INSYNC_REPLICAS, Mode, Partition, Reason, Step,
+    Broker, BrokerId, Mode, Partition, Reason, Step,
     record::Move,
     words::{self, Few},
 };
@@ -42,10 +42,7 @@ impl Pass<'_> {
         let (mut admitted, mut short) = (Vec::new(), Vec::new());
         for (&at, want) in wanted {
             let partition = &self.snapshot.partitions[at];
-            let claims = survey.claims.get(&partition.topic);
-            let planned_min_isr = claims
-                .and_then(|claims| *claims.config.get(MIN_INSYNC_REPLICAS)?)
-                .and_then(|claim| claim.value.trim().parse::<usize>().ok());
+            let planned_min_isr = survey.claims.min_isr(&partition.topic).map(|claim| claim.value);
             if let Some(problem) = self.obstacle(partition, want, planned_min_isr) {
                 survey.tallies[want.plan].blame(words::name(partition), problem);
             } else if self.min_isr_floor(partition, &want.replicas) > want.replicas.len() {
@@ -79,6 +76,12 @@ impl Pass<'_> {
         let absent = |id| Problem::with_broker(id, self.snapshot, &self.desired.expected);
         if let Some(problem) = adding().filter_map(absent).min() {
             return Some(problem);
+        }
+        if let Some(id) = adding().find(|&id| !self.snapshot.takes_writes(id)) {
+            let text = format!(
+                "the disk of broker {id} is full; grow it, free some, or choose another broker"
+            );
+            return Some(Problem::lasting(Reason::NotEnoughDisk, text));
         }
         if let Some(id) = adding().find(|id| self.desired.leaving.contains(id)) {
             let text = format!(

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{problem::Problem, tally::Tally};
-use crate::{BrokerId, Plan, Reason, Snapshot, Topic};
+use crate::{BrokerId, MIN_INSYNC_REPLICAS, Plan, Reason, Snapshot, Topic};
 
 /// A value, and the index of the plan that decides it.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +71,12 @@ impl<'a> Claims<'a> {
 
     pub fn get(&self, topic: &str) -> Option<&TopicClaims<'a>> {
         self.0.get(topic)
+    }
+
+    /// The `min.insync.replicas` that some plan gives a topic.
+    pub fn min_isr(&self, topic: &str) -> Option<Claim<usize>> {
+        let Claim { plan, value } = (*self.get(topic)?.config.get(MIN_INSYNC_REPLICAS)?)?;
+        Some(Claim { plan, value: value.trim().parse().ok()? })
     }
 
     fn on(&mut self, topic: &'a str) -> &mut TopicClaims<'a> {

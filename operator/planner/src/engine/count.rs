@@ -30,6 +30,7 @@ impl<'a> Pass<'a> {
         let mut tally = std::mem::take(&mut survey.tallies[plan]);
         self.count_missing(survey, plan, &mut tally);
         self.count_hidden(plan, &mut tally);
+        tally.lowered = self.lowered_min_isr(survey, plan);
         for covered in self.coverage(plan) {
             if !self.count_own_move(covered.at, plan, &mut tally) {
                 self.count_partition(survey, covered, plan, &mut tally);

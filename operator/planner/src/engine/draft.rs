@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     BrokerId, Mode, Partition, Reason, Snapshot,
-    balance::{self, Cause, Constraints, Rule, Shape},
+    balance::{self, Cause, Constraints, Proposal, Rule, Shape},
     record::Move,
 };
 
@@ -169,9 +169,8 @@ impl<'p, 'a> Draft<'p, 'a> {
         }
         let drain = self.pass.desired.leaving.clone();
         let tolerance_percent = balance::DEFAULT_TOLERANCE_PERCENT;
-        self.propose(&Constraints { rules, drain, tolerance_percent }, |at| {
-            owner.get(&at).copied()
-        });
+        let constraints = Constraints { rules, drain, tolerance_percent };
+        self.adopt(balance::balance(&self.future, &constraints), |at| owner.get(&at).copied());
     }
 
     /// Drains and evens out the topics that one plan balances.
@@ -215,11 +214,28 @@ impl<'p, 'a> Draft<'p, 'a> {
         if pass.milestones[plan].balancing {
             tolerance_percent = tolerance_percent.div_ceil(2);
         }
-        let notes = self.propose(&Constraints { rules, drain, tolerance_percent }, |_| Some(plan));
+        let constraints = Constraints { rules, drain, tolerance_percent };
+        let is_at_rest = pass.milestones[plan].reached && !pass.milestones[plan].balancing;
+        let proposal = (is_at_rest.then(|| self.at_rest_but_for_nodes(&constraints)).flatten())
+            .unwrap_or_else(|| balance::balance(&self.future, &constraints));
+        let notes = self.adopt(proposal, |_| Some(plan));
         if tolerance.is_some() && !pass.milestones[plan].balancing {
             let notes = notes.into_iter().map(|note| (plan, format!("Balance is limited: {note}")));
             self.result.notes.extend(notes);
         }
+    }
+
+    /// A proposal of no change, if only shared nodes call for one. Pods change nodes, and an upgrade
+    /// makes nodes known, without anyone having asked for data to move.
+    fn at_rest_but_for_nodes(&self, constraints: &Constraints) -> Option<Proposal> {
+        let mut nodes = self.future.brokers.iter().filter_map(|broker| broker.node.as_ref());
+        let mut seen = BTreeSet::new();
+        if nodes.all(|node| seen.insert(node)) {
+            return None;
+        }
+        let mut apart = self.future.clone();
+        apart.brokers.iter_mut().for_each(|broker| broker.node = None);
+        Some(balance::balance(&apart, constraints)).filter(|proposal| proposal.changes.is_empty())
     }
 
     fn shape<'l>(&self, partition: &Partition, limits: &'l Limits) -> Result<Shape<'l>, Problem> {
@@ -243,7 +259,9 @@ impl<'p, 'a> Draft<'p, 'a> {
         let late = expected.iter().copied().filter(|&id| !snapshot.is_up(id));
         let Some(id) = down.chain(late).find(|id| !drain.contains(id)) else {
             // The sizes of what it alone holds are unknown.
-            return self.pass.observed.silent.keys().next().map(|&id| Problem::silent(id));
+            let silent = self.pass.observed.silent.keys().next().map(|&id| Problem::silent(id));
+            let failed = snapshot.brokers.iter().find(|b| b.has_failed() && !drain.contains(&b.id));
+            return silent.or(failed.map(|broker| Problem::disk_failed(broker.id)));
         };
         let text = format!(
             "balancing waits for broker {id}, which is not running; bring it up, or drain it by \
@@ -252,12 +270,7 @@ impl<'p, 'a> Draft<'p, 'a> {
         Some(Problem::passing(Reason::BrokerDown, text))
     }
 
-    fn propose(
-        &mut self,
-        constraints: &Constraints,
-        owner: impl Fn(usize) -> Option<usize>,
-    ) -> Vec<String> {
-        let proposal = balance::balance(&self.future, constraints);
+    fn adopt(&mut self, proposal: Proposal, owner: impl Fn(usize) -> Option<usize>) -> Vec<String> {
         for change in proposal.changes {
             if let Some(plan) = owner(change.index) {
                 self.decide(change.index, plan, change.replicas);

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{LAG, leaders::Rebalance, progress::Progress, targets::Computed};
+use super::{LAG, leaders::Rebalance, min_isr::Lowered, progress::Progress, targets::Computed};
 use crate::{BrokerId, Failure, FailureKind, Step, Throttle};
 
 /// How often a change is made, the first time included, before we conclude that it is being undone.
@@ -27,6 +27,10 @@ pub struct Memory {
     pub(super) answered_lists: HashMap<String, Throttle>,
     /// The same for rates.
     pub(super) answered_rates: HashMap<BrokerId, Throttle>,
+    /// When another tool's throttled move last ran on each broker.
+    pub(super) foreign_throttles: HashMap<BrokerId, Instant>,
+    /// What each revision of a plan has lowered, or is about to.
+    pub(super) lowered: HashMap<u64, Lowered>,
     pub(super) throttle_failure: Option<Failure>,
     pub(super) last_change: Option<Instant>,
     pub(super) last_failure: Option<Instant>,

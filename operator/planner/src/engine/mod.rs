@@ -14,6 +14,7 @@ mod count;
 mod draft;
 mod leaders;
 mod memory;
+mod min_isr;
 mod problem;
 mod progress;
 mod tally;
@@ -35,8 +36,8 @@ use evenkeel_placement::Candidate;
 pub use self::memory::Memory;
 use self::{claims::Claims, tally::Tally, track::Tracked};
 use crate::{
-    BrokerId, Desired, Event, Mode, Observed, Partition, PlanReport, Record, Snapshot, State, Step,
-    record::Milestones,
+    BrokerId, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record, Snapshot, State,
+    Step, record::Milestones,
 };
 
 /// How long a cause that tends to pass is waited for, before it stalls a plan.
@@ -100,8 +101,14 @@ pub fn decide(
         .collect();
     let is_dry_run = |id: &String| dry_runs.iter().any(|&plan| desired.plans[plan].id == *id);
     pass.memory.computed.retain(|dry_run, _| dry_run.as_ref().is_none_or(is_dry_run));
+    let tags: Vec<_> = desired.plans.iter().map(tag_of).collect();
+    pass.memory.lowered.retain(|tag, _| tags.contains(tag));
     pass.memory.sweep(now);
     Decision { record: next, steps: pass.steps, plans, events: pass.events, again_in }
+}
+
+fn tag_of(plan: &Plan) -> u64 {
+    memory::hash((&plan.id, plan.revision))
 }
 
 /// One call of [`decide`]. Plans are known by their index, partitions by their place in the snapshot.
@@ -214,8 +221,7 @@ impl<'a> Pass<'a> {
 
     /// Stands for this revision of a plan.
     fn tag(&self, plan: usize) -> u64 {
-        let plan = &self.desired.plans[plan];
-        memory::hash((&plan.id, plan.revision))
+        tag_of(&self.desired.plans[plan])
     }
 
     fn is_disputed(&self, partition: &Partition) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use super::problem::Problem;
+use super::{min_isr::Lowered, problem::Problem};
 use crate::{BrokerId, Counts, MoveReport, words::Few};
 
 #[derive(Debug, Default)]
@@ -24,6 +24,7 @@ pub(super) struct Tally {
     /// Bytes that each broker has yet to send.
     pub outbound: BTreeMap<BrokerId, u64>,
     pub throttled: bool,
+    pub lowered: Lowered,
     /// Things worth knowing that block nothing.
     pub notes: Vec<String>,
 }

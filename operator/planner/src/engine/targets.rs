@@ -161,8 +161,9 @@ impl<'a> Pass<'a> {
     fn setting(&self, members: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {
         let plan = |&at: &usize| (at, self.tag(at), &self.desired.plans[at].balance);
         let plans: Vec<_> = members.iter().map(plan).collect();
-        let brokers: Vec<_> =
-            self.snapshot.brokers.iter().map(|b| (b.id, &b.rack, b.down, b.cordoned)).collect();
+        let brokers: Vec<_> = (self.snapshot.brokers.iter())
+            .map(|b| (b.id, &b.rack, &b.node, b.down, b.cordoned, b.has_failed(), b.is_full()))
+            .collect();
         hash((plans, brokers, lost, &self.desired.leaving, &self.desired.expected))
     }
 
@@ -231,7 +232,7 @@ impl<'a> Pass<'a> {
             );
             return Some(Problem::lasting(Reason::NotEnoughBrokers, text));
         }
-        let absent = || allowed.iter().filter(|id| !held.contains(id) && !snapshot.is_up(**id));
+        let absent = || allowed.iter().filter(|id| !held.contains(id) && trouble(**id).is_some());
         let short = allowed.len() - absent().count() < factor;
         absent().next().filter(|_| short).and_then(|&id| trouble(id))
     }

@@ -3,13 +3,19 @@
 //! Something leaves the record only once the write that lifts it has been answered and reads back.
 //! A read alone could be older than our write that set it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Pass, track::Phase};
 use crate::{
     BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Record, Step, Throttle,
     record::{AddedEntries, Move},
 };
+
+/// How long another tool is given to lift its rates once its moves have ended.
+const LIFTED_WITHIN: Duration = Duration::from_secs(10);
 
 impl Pass<'_> {
     /// Returns a record with the throttles filled in, and drops the moves that have none left.
@@ -91,8 +97,20 @@ impl Pass<'_> {
         let mut earlier = self.record.earlier_rates.clone();
         let rate = self.desired.throttle.map(|rate| rate.to_string());
         let ours = Throttle { leader: rate.clone(), follower: rate };
+        self.watch_foreign_throttles();
         for (&broker, current) in &self.observed.rates {
-            let rates = if wanted.contains(&broker) {
+            // What we took for a lasting rate was another tool's, which has now lifted it.
+            if let Some(before) = earlier.get_mut(&broker).filter(|before| is_for_moves(before))
+                && *current == Throttle::default()
+            {
+                *before = Throttle::default();
+            }
+            // Recorded as the earlier rate, another tool's would be put back after it had lifted it.
+            let is_foreign =
+                self.memory.foreign_throttles.contains_key(&broker) && is_for_moves(current);
+            let rates = if is_foreign && !earlier.contains_key(&broker) {
+                None
+            } else if wanted.contains(&broker) {
                 earlier.entry(broker).or_insert_with(|| current.clone());
                 (*current != ours).then(|| ours.clone())
             } else if let Some(before) = earlier.get(&broker).cloned() {
@@ -112,6 +130,26 @@ impl Pass<'_> {
         }
         earlier
     }
+
+    fn watch_foreign_throttles(&mut self) {
+        let now = self.now;
+        let seen = &mut self.memory.foreign_throttles;
+        seen.retain(|_, at| now.saturating_duration_since(*at) < LIFTED_WITHIN);
+        for (at, partition) in self.snapshot.partitions.iter().enumerate() {
+            if !partition.is_moving() || self.tracked.contains_key(&at) {
+                continue;
+            }
+            let settings = self.observed.topics.get(&partition.topic);
+            if settings.is_some_and(|it| it.overrides.contains_key(FOLLOWER_THROTTLED_REPLICAS)) {
+                seen.extend(partition.replicas.iter().map(|&id| (id, now)));
+            }
+        }
+    }
+}
+
+/// Whether both sides have one rate, as tools that move replicas set them.
+fn is_for_moves(rates: &Throttle) -> bool {
+    rates.leader.is_some() && rates.leader == rates.follower
 }
 
 fn list_entry(entry: &Move, broker: BrokerId) -> String {

@@ -198,8 +198,18 @@ impl Pass<'_> {
 
 fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
     let mut candidates: BTreeMap<_, _> = (snapshot.brokers.iter())
-        .filter(|broker| !broker.down && !broker.cordoned)
-        .map(|b| (b.id, Candidate { id: b.id, rack: b.rack.clone(), ..Candidate::default() }))
+        .filter(|broker| snapshot.takes_writes(broker.id) && !broker.cordoned)
+        .map(|b| {
+            (
+                b.id,
+                Candidate {
+                    id: b.id,
+                    rack: b.rack.clone(),
+                    node: b.node.clone(),
+                    ..Candidate::default()
+                },
+            )
+        })
         .collect();
     for partition in &snapshot.partitions {
         for (position, id) in partition.replicas.iter().enumerate() {

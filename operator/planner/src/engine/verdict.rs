@@ -20,6 +20,9 @@ impl Pass<'_> {
         if state == State::Ready && safety.available.holds == Some(false) {
             message += &format!(". Writes are refused by {}", safety.available.message);
         }
+        if let Some(warning) = self.tell_of_min_isr(plan, std::mem::take(&mut tally.lowered)) {
+            message += &format!(". {warning}");
+        }
         let is_misled = |p: &&&Partition| p.leader != p.replicas.first().copied() && !p.is_moving();
         let misled: Few = partitions.iter().filter(is_misled).map(|p| words::name(p)).collect();
         self.milestones[plan].reached |= state == State::Ready;

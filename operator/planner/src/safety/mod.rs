@@ -213,7 +213,8 @@ impl<'a> Check<'a> {
         }
         let snapshot = &self.observed.snapshot;
         let crowded = |domain_of: fn(&Broker) -> Option<&str>| {
-            let domain = |id: &BrokerId| domain_of(snapshot.broker(*id)?);
+            let domain =
+                |id: &BrokerId| domain_of(snapshot.broker(*id)?).filter(|name| !name.is_empty());
             fit.iter().filter_map(domain).find_map(|name| {
                 let members = fit.iter().copied().filter(|id| domain(id) == Some(name));
                 (members.clone().count() > spare).then(|| (name, members.collect()))

@@ -1,7 +1,7 @@
 //! The search's books: who holds what, how far each broker is off, and what a trade is worth.
 
 use super::super::layout::Layout;
-use super::super::model::{BYTES, Part, REPLICAS, Weight};
+use super::super::model::{BYTES, Level, Part, REPLICAS, Weight};
 use super::super::repair::breaks_its_shape;
 use super::super::shares::Shares;
 use super::gauge::Gauge;
@@ -78,7 +78,7 @@ impl<'l, 'm> Ledger<'l, 'm> {
                 accounts[broker].copied += f64::from(is_copy) * part.weight[BYTES];
                 if is_whole && part.may_balance && (is_copy || layout.is_free(part)) {
                     accounts[broker].movable.push(Replica::new(layout, goal, index, broker));
-                    crosses_racks |= part.replication_factor != domain.racks;
+                    crosses_racks |= part.replication_factor != domain.reach[Level::Rack as usize];
                 }
             }
         }

@@ -1,4 +1,5 @@
 mod examples;
+mod nodes;
 mod properties;
 mod synthetic;
 

@@ -163,9 +163,12 @@ fn awkward_cluster(random: &mut ChaCha8Rng) -> Snapshot {
 
 #[test]
 fn hard_rules_hold_and_a_second_plan_is_empty_even_where_balance_is_impossible() {
-    for seed in 0..300 {
+    for seed in 0..400 {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let before = awkward_cluster(&mut random);
+        let mut before = awkward_cluster(&mut random);
+        for broker in before.brokers.iter_mut().filter(|_| seed >= 300) {
+            broker.node = Some(random.random_range(0..2).to_string());
+        }
         let shape = Shape {
             replication_factor: *[None, None, Some(1), Some(3)].choose(&mut random).unwrap(),
             only_brokers: [&[][..], &[], &[0, 2, 3, 5]].choose(&mut random).unwrap(),

@@ -16,6 +16,8 @@ pub struct Kafka {
     pub snapshot: Snapshot,
     pub configs: BTreeMap<String, BTreeMap<String, String>>,
     pub rates: BTreeMap<BrokerId, Throttle>,
+    /// The topics that the login may not describe.
+    pub hidden: BTreeSet<String>,
     pub bytes_copied: u64,
     pub bytes_copied_unthrottled: u64,
     /// How many replicas reassignments have begun to add.
@@ -267,6 +269,16 @@ impl Kafka {
         }
         observed.rates = self.rates.clone();
         observed.rates.retain(|&id, _| self.snapshot.is_up(id));
+        observed.topics.retain(|topic, _| !self.hidden.contains(topic));
+        let Snapshot { brokers, partitions } = &mut observed.snapshot;
+        for p in partitions.extract_if(.., |p| self.hidden.contains(&p.topic)) {
+            for broker in brokers.iter_mut() {
+                broker.may_hide_replicas = broker.down;
+                if !broker.down && p.replicas.contains(&broker.id) {
+                    *broker.hidden_replicas.entry(p.topic.clone()).or_default() += 1;
+                }
+            }
+        }
         observed
     }
 

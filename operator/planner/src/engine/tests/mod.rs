@@ -6,6 +6,8 @@ mod field_reports;
 mod kafka;
 mod placing;
 mod topics;
+mod truth;
+mod two_tools;
 
 use std::time::{Duration, Instant};
 
