@@ -3,12 +3,18 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use evenkeel_admin::Admin;
+use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{
     Client, Cluster, ClusterBuilder, Flavor, Output, Process, Signal, StockClient, binary,
     eventually, values,
 };
+use evenkeel_metadata::access::{Operation, Pattern, Permission, Resource};
+use kafka_protocol::messages::CreateAclsRequest;
+use kafka_protocol::messages::create_acls_request::AclCreation;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -277,4 +283,133 @@ async fn status_shows_a_groups_idle_consumer_and_its_lag() -> Result<()> {
     }
     client.produce("orders", 0, &["two", "three"]).await?;
     shows(&["Group shop: Empty, 0 consumers, lag 2"]).await
+}
+
+#[tokio::test]
+async fn a_rate_on_a_broker_that_is_down_is_named_and_lifted_once_it_is_back() -> Result<()> {
+    let (mut cluster, client, plugin) = start(3).await?;
+    create_heavy_topic(&client).await?;
+    let mut apply = plugin.start_crawling().await?;
+    apply.signal(Signal::KILL)?;
+    apply.wait().await?;
+    cluster.stop(1).await?;
+
+    let other = plugin.run("apply -", &placing("heavy", 2)).await?;
+    let named =
+        other.stderr.contains("broker 1 is down") && other.stderr.contains("apply --cancel");
+    ensure!(named, "{}", other.stderr);
+    other.success()?;
+    cluster.start(1).await?;
+    eventually("status names the rate", async || {
+        let status = plugin.succeed("status --rate-window 0").await?;
+        ensure!(
+            status.contains("--entity-type brokers --entity-name 1 --delete-config"),
+            "{status}"
+        );
+        Ok(())
+    })
+    .await?;
+    plugin.succeed("apply --cancel").await?;
+    assert_eq!(client.partition("heavy", 0).await?.replicas, [2]);
+    assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn two_applies_from_two_machines_leave_no_throttle() -> Result<()> {
+    let (cluster, client, here) = start(2).await?;
+    let there = Plugin::new(&cluster)?;
+    create_heavy_topic(&client).await?;
+    client.create_topic_on("other", &[&[0]], &[]).await?;
+    for _ in 0..24 {
+        client.produce("other", 0, &[vec![7; 512 << 10]]).await?;
+    }
+    let mut first = here.start_crawling().await?;
+    let second = there.start("apply - --throttle 2Ki", &placing("other", 1))?;
+    client.wait_for("other", 0, "the second move runs", |it| it.replicas.len() == 2).await?;
+
+    // The first ends first, so the second has seen a rate that is not the brokers' own.
+    for (plugin, apply) in [(&here, &mut first), (&there, &mut { second })] {
+        apply.signal(Signal::KILL)?;
+        apply.wait().await?;
+        plugin.succeed("apply --cancel").await?;
+    }
+    assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn a_drain_by_a_login_that_sees_only_some_topics_stalls_with_what_is_left() -> Result<()> {
+    let mut cluster = ClusterBuilder::new(Flavor::under_test(), 3).logins().start().await?;
+    let (client, plugin) = (cluster.client(), Plugin::new(&cluster)?);
+    client.create_topic_on("orders", &[&[2]], &[]).await?;
+    client.create_topic_on("audit", &[&[2], &[2]], &[]).await?;
+    let allow = async |resource: Resource<'_>| {
+        let (kind, name) = resource.kind_and_name();
+        let acl = AclCreation::default()
+            .with_resource_type(kind as i8)
+            .with_resource_name(text(name))
+            .with_resource_pattern_type(Pattern::Literal as i8)
+            .with_principal(text("User:mover"))
+            .with_host(text("*"))
+            .with_operation(Operation::All as i8)
+            .with_permission_type(Permission::Allow as i8);
+        let request = CreateAclsRequest::default().with_creations(vec![acl]);
+        check(client.connect().await?.send(&request).await?.results[0].error_code, None)
+    };
+    allow(Resource::Cluster).await?;
+    allow(Resource::Topic("orders")).await?;
+    let admin = Admin::new(vec![cluster.broker(0).address()], Arc::new(cluster.client_config()));
+    admin.set_password("mover", "moves", b"salt").await?;
+    let login = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512\n\
+                 sasl.username=mover\nsasl.password=moves\n";
+    fs::write(plugin.home.path().join("mover"), login)?;
+    eventually("every broker takes the login", async || {
+        let seen = plugin.run("status --rate-window 0 --command-config mover", "").await?;
+        ensure!(!seen.stderr.contains("did not answer"), "{}", seen.stderr);
+        seen.success()
+    })
+    .await?;
+
+    let spec = json!({"cluster": "demo", "balance": {"excludeBrokers": [2]}});
+    let drain = json!({"kind": "PartitionPlan", "spec": spec}).to_string();
+    let left = "(NotAuthorized): broker 2 still holds 2 replicas that this login may not describe";
+    plugin.fail("apply - --command-config mover", &drain, left).await?;
+    assert_ne!(client.partition("orders", 0).await?.replicas, [2]);
+    let plan = "plan --remove-brokers 2 --rate-window 0 --command-config mover";
+    plugin.fail(plan, "", "broker 2 still holds 2 replicas").await?;
+
+    // Now no broker that answers has any of the hidden topic.
+    cluster.stop(2).await?;
+    plugin.fail(plan, "", "broker 2 can't say what it holds").await
+}
+
+#[tokio::test]
+async fn shared_nodes_lost_records_and_a_lower_minimum_isr_are_told_of() -> Result<()> {
+    let cluster = Cluster::evenkeel(4).start().await?;
+    let (client, plugin, admin) = (cluster.client(), Plugin::new(&cluster)?, admin_of(&cluster));
+    for (id, node) in (0..).zip(["a", "b", "c", "b"]) {
+        let change = [("broker.node".to_owned(), Some(node.to_owned()))].into();
+        admin.alter_broker_configs(Some(id), &change).await?;
+    }
+    client.create_topic_on("orders", &[&[3, 1, 2]], &[]).await?;
+    let shows = async |text: &str| {
+        eventually("status shows it", async || {
+            let status = plugin.succeed("status --rate-window 0").await?;
+            ensure!(status.contains(text), "no {text:?} in\n{status}");
+            Ok(())
+        })
+        .await
+    };
+    shows("FaultTolerant     NO   orders-0: losing node b, with brokers 1, 3").await?;
+    plugin.run("apply -", &plugin.succeed("plan --rate-window 0").await?).await?.success()?;
+    shows("FaultTolerant     yes").await?;
+    let loss = [("lost.records".to_owned(), Some("orders-0:5".to_owned()))].into();
+    admin.alter_broker_configs(None, &loss).await?;
+    shows("(lost.records):\n  orders-0:5").await?;
+
+    let warning = "lowers the minimum ISR of orders from 2 to 1";
+    let rehearsal = plugin.run("apply - --dry-run", &placing("orders", 2)).await?.success()?;
+    ensure!(rehearsal.contains(warning), "{rehearsal}");
+    let Output { stderr, .. } = plugin.run("apply -", &placing("orders", 2)).await?;
+    ensure!(stderr.contains(warning), "{stderr}");
+    Ok(())
 }

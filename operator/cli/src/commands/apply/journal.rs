@@ -9,6 +9,8 @@ use evenkeel_planner::Record;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
+/// Stands for no file, so that applying the last one again starts afresh.
+const FINISHED: u64 = 0;
 
 /// One cluster's unfinished `apply`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +30,15 @@ pub struct Entry {
 impl Entry {
     pub fn new(digest: u64, file: String, way_back: Option<PathBuf>, record: Record) -> Self {
         Self { format: FORMAT, digest, file, way_back, record }
+    }
+
+    /// What is kept of a finished `apply` while a broker that has its rate is down.
+    pub fn finished(self) -> Self {
+        Self::new(FINISHED, self.file, None, self.record.only_rates())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.digest == FINISHED
     }
 }
 
@@ -63,6 +74,10 @@ impl Journal {
             }
         }
         Ok(Self { path: directory.join(format!("{name}.json")), _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn read(&self) -> Result<Option<Entry>> {

@@ -15,6 +15,7 @@ use evenkeel_planner::{
 };
 
 use self::journal::{Entry, Journal};
+use super::status::throttles;
 use crate::args::Global;
 use crate::connect::Live;
 use crate::progress::{Display, Move, Progress};
@@ -118,9 +119,9 @@ fn begin(
         return Ok(Some(earlier.clone()));
     }
     wanted::check(spec, &observed.snapshot)?;
-    if let Some(earlier) =
-        earlier.as_ref().filter(|earlier| earlier.record.has_work_to_undo(&observed.snapshot))
-    {
+    if let Some(earlier) = earlier.as_ref().filter(|earlier| {
+        !earlier.is_finished() && earlier.record.has_work_to_undo(&observed.snapshot)
+    }) {
         output::note(format_args!(
             "this replaces the unfinished apply of {}, whose running moves are taken back unless they fit",
             earlier.file
@@ -190,11 +191,16 @@ impl Run {
             let is_electing = self.entry.record.awaits_election(&observed.snapshot)
                 && last_moving.elapsed() < GRACE;
             match report.state {
-                State::Ready | State::Held(_) if is_at_rest => return self.finish(report),
+                State::Ready | State::Held(_) if is_at_rest => {
+                    return self.finish(report, &observed);
+                }
                 // What is not stuck is seen to its end first.
                 State::Stalled(reason)
                     if decision.steps.is_empty() && !is_moving && !is_electing =>
                 {
+                    if !has_leftovers {
+                        self.warn_of_rates_left();
+                    }
                     self.display.finish(&progress(report))?;
                     let advice = if has_leftovers {
                         UNFINISHED
@@ -217,11 +223,11 @@ impl Run {
             self.entry.record = decision.record.clone();
             self.journal.write(&self.entry)?;
         }
-        let outcomes = self.live.admin.apply(&decision.steps).await;
-        self.memory.learn(&decision.steps, &outcomes, Instant::now());
         for event in decision.events.iter().filter(|event| event.warning) {
             self.display.tell(format_args!("warning: {}", event.message));
         }
+        let outcomes = self.live.admin.apply(&decision.steps).await;
+        self.memory.learn(&decision.steps, &outcomes, Instant::now());
         Ok(decision)
     }
 
@@ -239,7 +245,20 @@ impl Run {
         }
     }
 
-    fn finish(self, report: &PlanReport) -> Result<()> {
+    /// Only a broker that runs takes its own settings.
+    fn warn_of_rates_left(&self) {
+        for id in self.entry.record.throttled_brokers() {
+            self.display.tell(format_args!(
+                "warning: broker {id} is down, and keeps its throttle rates. Once it is back, \
+                 `kubectl evenkeel apply --cancel` or the next `apply` on this machine lifts them. \
+                 If it is gone for good, delete {}",
+                self.journal.path().display()
+            ));
+        }
+    }
+
+    fn finish(self, report: &PlanReport, observed: &Observed) -> Result<()> {
+        self.warn_of_rates_left();
         let mut progress = progress(report);
         if self.desired.plans[0].placements.is_empty()
             && self.desired.plans[0].mode == evenkeel_planner::Mode::Cancel
@@ -252,8 +271,18 @@ impl Run {
         if let Some(path) = &self.entry.way_back {
             output::note(format_args!("to go back, apply {}", path.display()));
         }
+        let idle = throttles::idle(observed);
+        if !idle.is_empty() {
+            output::note(format_args!("these are not this apply's:\n{}", output::first_few(&idle)));
+        }
         // A paused plan goes on later, with the same way back.
-        if report.state == State::Held(Reason::Paused) { Ok(()) } else { self.journal.remove() }
+        if report.state == State::Held(Reason::Paused) {
+            Ok(())
+        } else if self.entry.record.throttled_brokers().next().is_some() {
+            self.journal.write(&self.entry.finished())
+        } else {
+            self.journal.remove()
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `status`: each broker's load, and the replicas and consumers that lag.
 
 mod groups;
+pub(super) mod throttles;
 
 use std::collections::BTreeSet;
 
@@ -31,9 +32,11 @@ struct Status {
     conditions: Vec<Condition>,
     /// Disks that are full or have failed, in sentences.
     disk_faults: Vec<String>,
+    /// The items of the brokers' `lost.records`.
+    lost_records: Vec<String>,
     lagging_replicas: Vec<LaggingReplica>,
     groups: Vec<GroupLag>,
-    /// Hot partitions and idle consumers, in sentences.
+    /// Hot partitions, idle consumers and idle throttles, in sentences.
     findings: Vec<String>,
 }
 
@@ -76,7 +79,11 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     } else {
         let live = Live::connect(global).await?;
         let observed = connect::look_at(&live, &args.window).await?;
-        Status::of(&observed, group_lags(&live, &observed).await)
+        let lost_records = live.admin.lost_records().await.unwrap_or_else(|error| {
+            output::tell(format_args!("warning: can't read lost.records: {error}"));
+            Vec::new()
+        });
+        Status { lost_records, ..Status::of(&observed, group_lags(&live, &observed).await) }
     };
     match global.output {
         Some(format) => output::print_value(&status, format),
@@ -148,10 +155,12 @@ impl Status {
             brokers: brokers.collect(),
             conditions: verdicts.map(condition).into(),
             disk_faults: health.disk_faults,
+            lost_records: Vec::new(),
             lagging_replicas: lagging.collect(),
             findings: groups::hot_partitions(snapshot)
                 .into_iter()
                 .chain(groups.iter().flat_map(GroupLag::findings))
+                .chain(throttles::idle(observed))
                 .collect(),
             groups,
         }
@@ -162,6 +171,12 @@ impl Status {
         for Condition { r#type, status, message, .. } in &self.conditions {
             let verdict = status.map_or("?  ", |holds| if holds { "yes" } else { "NO " });
             text += format!("\n{type:<16}  {verdict}  {message}").trim_end();
+        }
+        if !self.lost_records.is_empty() {
+            text += &format!(
+                "\n\nDataLost: committed records may be lost, from these offsets on (lost.records):\n{}",
+                output::first_few(&self.lost_records)
+            );
         }
         if !self.disk_faults.is_empty() {
             text += &format!("\n\nDiskFailed:\n{}", output::first_few(&self.disk_faults));

@@ -1,0 +1,29 @@
+//! Names the throttles that no move needs, each with the command that lifts it.
+
+use evenkeel_planner::{
+    FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
+    LEADER_THROTTLED_REPLICAS, Observed, Partition, Throttle,
+};
+
+/// They may be meant to stay, so they are only named.
+pub fn idle(observed: &Observed) -> Vec<String> {
+    if observed.snapshot.partitions.iter().any(Partition::is_moving) {
+        return Vec::new();
+    }
+    let brokers = observed.rates.iter().filter(|(_, rates)| **rates != Throttle::default());
+    let rates = [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE];
+    let brokers = brokers.map(|(id, _)| advice("broker", &id.to_string(), rates));
+    let lists = [LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS];
+    let topics = observed.topics.iter().filter(|(_, settings)| {
+        lists.iter().filter_map(|name| settings.overrides.get(*name)).any(|list| !list.is_empty())
+    });
+    brokers.chain(topics.map(|(name, _)| advice("topic", name, lists))).collect()
+}
+
+fn advice(kind: &str, name: &str, [leader, follower]: [&str; 2]) -> String {
+    format!(
+        "{kind} {name} is throttled though nothing moves; to lift that: kafka-configs \
+         --bootstrap-server HOST:PORT --alter --entity-type {kind}s --entity-name {name} \
+         --delete-config {leader},{follower}"
+    )
+}
