@@ -17,6 +17,7 @@ use super::{
     kafka::Access,
     membership::{self, Membership},
     names::{self, INTERNAL_PORT},
+    nodes,
     objects::{Kubernetes, Objects, requested_size},
     pod::{self, Blueprint},
     pod_state::{PodState, has_ready_broker},
@@ -266,6 +267,7 @@ impl Fleet {
             ipv6: self.objects.is_ipv6(),
             protection,
             endpoints: self.endpoints(cluster, protection),
+            nodes: nodes::of(&self.brokers),
         }
     }
 

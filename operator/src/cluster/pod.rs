@@ -1,6 +1,6 @@
 //! Builds a broker's pod, and the ConfigMap that it waits for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use evenkeel_crds::{Config, KafkaCluster};
@@ -48,6 +48,8 @@ pub struct Blueprint<'a> {
     pub protection: Protection,
     /// The brokers that listen for clients outside.
     pub endpoints: BTreeMap<BrokerId, Endpoint>,
+    /// Where the brokers run, or last ran.
+    pub nodes: BTreeMap<BrokerId, String>,
 }
 
 impl Blueprint<'_> {
@@ -56,7 +58,7 @@ impl Blueprint<'_> {
         let template = Template::parse(&self.cluster.spec)?;
         let name = names::broker(self.cluster, id);
         let config_map = format!("{name}-config-{nonce:08x}");
-        let mut spec = self.base_spec(&name, &config_map);
+        let mut spec = self.base_spec(id, &name, &config_map);
         let mut users_spec = template.pod.spec.unwrap_or_default();
         sidecar::connect(&mut users_spec, self.cluster, id, &config_map);
         let is_sidecar = !users_spec.containers.is_empty();
@@ -227,7 +229,19 @@ impl Blueprint<'_> {
         }))
     }
 
-    fn base_spec(&self, name: &str, config_map: &str) -> PodSpec {
+    /// Anti-affinity alone can be outscored by an idle node in a smaller zone. This weighs as much again.
+    fn away_from_others(&self, id: BrokerId) -> Option<Value> {
+        let others = self.nodes.iter().filter(|(other, _)| **other != id).map(|(_, node)| node);
+        // A field's requirement takes one value only.
+        let not_on = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+        let fields: Vec<_> = BTreeSet::from_iter(others).into_iter().map(not_on).collect();
+        (!fields.is_empty()).then(|| {
+            let term = json!({"weight": 100, "preference": {"matchFields": fields}});
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [term]})
+        })
+    }
+
+    fn base_spec(&self, id: BrokerId, name: &str, config_map: &str) -> PodSpec {
         let siblings = json!({"matchLabels": owned::labels(&self.cluster.name_any())});
         let over_racks = self.cluster.spec.effective_rack_label().map(|label| {
             json!([{"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": siblings}])
@@ -248,10 +262,13 @@ impl Blueprint<'_> {
             },
             "topologySpreadConstraints": over_racks,
             // Not a second spread constraint: the scheduler scores none on a node without a rack label.
-            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
-                "weight": 100,
-                "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
-            }]}},
+            "affinity": {
+                "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+                    "weight": 100,
+                    "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
+                }]},
+                "nodeAffinity": self.away_from_others(id),
+            },
             "volumes": [
                 {"name": "evenkeel-data", "persistentVolumeClaim": {"claimName": name}},
                 {"name": "evenkeel-config", "configMap": {"name": config_map}},
@@ -345,6 +362,7 @@ mod tests {
             ipv6: false,
             protection: Protection::wanted(&cluster.spec, None),
             endpoints: BTreeMap::new(),
+            nodes: BTreeMap::new(),
         })
     }
 
@@ -407,6 +425,22 @@ mod tests {
             assert!(first.joins_alike(&pod));
             let later = Blueprint { cluster_id: Some("id".into()), peers: vec![0, 1, 2], ..first };
             assert!(later.revision() == revision && !later.joins_alike(&pod));
+        });
+    }
+
+    #[test]
+    fn a_pod_avoids_the_nodes_of_the_other_brokers_and_that_is_no_new_revision() {
+        with_blueprint("{}", |first| {
+            let revision = first.revision();
+            let nodes = [(0, "a"), (1, "b"), (2, "a")].map(|(id, node)| (id, node.into())).into();
+            let later = Blueprint { nodes, ..first };
+            let affinity =
+                json!(later.pod(1, 0).unwrap().spec.unwrap().affinity)["nodeAffinity"].take();
+            assert_eq!(
+                affinity["preferredDuringSchedulingIgnoredDuringExecution"][0]["preference"],
+                json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a"]}]})
+            );
+            assert_eq!(later.revision(), revision);
         });
     }
 
