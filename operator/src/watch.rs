@@ -35,6 +35,7 @@ use crate::{
     conditions::{Cause, Conditions, Progress},
     context::{Context, MANAGER},
     owned::{CLUSTER_LABEL, MANAGED_BY_LABEL},
+    plan,
     worker::{self, Wakeup},
 };
 
@@ -59,7 +60,7 @@ pub async fn run(context: Arc<Context>, namespaces: &[String]) -> anyhow::Error 
         some => some.iter().cloned().map(Some).collect(),
     };
     let (signals, mut received) = mpsc::unbounded_channel();
-    let mut watches = JoinSet::new();
+    let (mut watches, mut searches) = (JoinSet::new(), JoinSet::new());
     for scope in &scopes {
         let watch = || Watch {
             context: context.clone(),
@@ -71,6 +72,7 @@ pub async fn run(context: Arc<Context>, namespaces: &[String]) -> anyhow::Error 
         watches.spawn(watch().objects::<Pod>());
         watches.spawn(watch().objects::<PersistentVolumeClaim>());
         watches.spawn(watch().objects::<Service>());
+        searches.spawn(watch().unowned_records());
     }
 
     // No pass runs on a partial list: a plan that is missing from it would count as deleted.
@@ -188,6 +190,13 @@ impl Watch {
             json!({"status": {"observedGeneration": meta.generation, "conditions": conditions}});
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..params };
         api.patch_status(&key.name, &params, &Patch::Merge(status)).await.map(drop)
+    }
+
+    /// Wakes the worker of each cluster that may have been deleted during a move.
+    async fn unowned_records(self) {
+        let found =
+            plan::with_unowned_record(&self.context.client, self.namespace.as_deref()).await;
+        found.into_iter().for_each(|key| self.send(Signal::Edited(key)));
     }
 
     /// Tells workers when to read their objects again. Nothing is kept here, so no decision about a

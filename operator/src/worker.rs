@@ -79,6 +79,10 @@ fn with_moves_left(tracked: &mut Tracked) -> Option<&mut Arc<KafkaCluster>> {
 /// Runs until there is no work, and returns its key.
 pub async fn run(context: Arc<Context>, key: Key, wakeup: Arc<Wakeup>) -> Key {
     let mut reconciler: Tracked = None;
+    if context.clusters.get(&key).is_none() {
+        let deleted = plan::deleted_cluster(&context.client, &key).await;
+        reconciler = deleted.map(|cluster| (Arc::new(cluster), Reconciler::winding_down()));
+    }
     let mut failures = 0;
     while has_work(&context, &key) || with_moves_left(&mut reconciler).is_some() {
         let started = Instant::now();

@@ -56,7 +56,6 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
     wait_for_replicas(&client, &[1]).await?;
     ensure!(items(&kube.get("ekc/kafka").await?["status"]["brokers"]).len() == 2);
 
-    // The namespace takes the Secret, the record and the operator's RoleBinding with it.
     for _ in 0..20 {
         client.produce("orders", 0, &["x".repeat(500_000)]).await?;
     }
@@ -64,9 +63,27 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
     kube.wait_for_condition("ekc/kafka", "Ready").await?;
     kube.patch("pp/orders", json!({"spec": {"partitions": on(0)}})).await?;
     wait_for_replicas(&client, &[0, 1]).await?;
+
+    // Deleted while no operator runs, the cluster leaves only its record.
+    home.kubectl(&["scale", "deployment/evenkeel", "--replicas=0"]).await?;
+    let operator = "--selector=app.kubernetes.io/name=evenkeel-operator";
+    home.kubectl(&["wait", "--for=delete", "pods", operator, "--timeout=90s"]).await?;
+    kube.kubectl(&["delete", "ekc/kafka"]).await?;
+    home.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
+    wait_until_taken_back(&kafka).await?;
+    kube.kubectl(&["wait", "--for=delete", "configmap/kafka-moves", "--timeout=60s"]).await?;
+
+    // The namespace takes the Secret, the record and the operator's RoleBinding with it.
+    let spec = json!({"attach": attach, "moves": {"throttle": 1024}});
+    kube.apply(&resource("KafkaCluster", "kafka", spec)).await?;
+    wait_for_replicas(&client, &[0, 1]).await?;
     kube.kubectl(&["delete", "namespace", kube.namespace(), "--timeout=80s"]).await?;
-    wait_for_replicas(&client, &[1]).await?;
-    let admin = admin_of(&kafka);
+    wait_until_taken_back(&kafka).await
+}
+
+async fn wait_until_taken_back(kafka: &Cluster) -> Result<()> {
+    wait_for_replicas(&kafka.client(), &[1]).await?;
+    let admin = admin_of(kafka);
     eventually("the throttles are lifted", async || {
         for id in kafka.ids() {
             let configs = admin.broker_configs(Some(id)).await?;

@@ -106,6 +106,11 @@ impl Pass<'_> {
 }
 
 impl Reconciler {
+    /// For an attached cluster that was deleted during a move, before this process began.
+    pub fn winding_down() -> Self {
+        Self { plans: Plans::winding_down(), ..Self::default() }
+    }
+
     /// Whether moves were under way when the brokers were last seen.
     pub fn is_moving(&self) -> bool {
         self.plans.is_moving()

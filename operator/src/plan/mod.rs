@@ -4,6 +4,7 @@
 //! moves, even if the operator was away when it went.
 
 mod nodes;
+mod orphan;
 mod own;
 mod spec;
 mod status;
@@ -25,12 +26,16 @@ use evenkeel_planner::{
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-pub use self::status::without_cluster;
 use self::{
     nodes::NodeSettings,
+    orphan::Origin,
     own::Goal,
     status::Reporter,
     store::{Store, Stored},
+};
+pub use self::{
+    orphan::{deleted_cluster, with_unowned_record},
+    status::without_cluster,
 };
 use crate::{
     conditions::{Cause, Progress},
@@ -99,6 +104,11 @@ pub struct Plans {
 }
 
 impl Plans {
+    /// For a deleted cluster whose record lists something to undo.
+    pub fn winding_down() -> Self {
+        Self { is_moving: true, ..Self::default() }
+    }
+
     /// Makes the next pass give leadership back to first replicas, if the cluster rebalances them.
     pub fn return_leaders(&mut self) {
         self.memory.return_leaders();
@@ -177,7 +187,7 @@ impl Plans {
             (scaling, _) => scaling,
         };
         stored.record = decision.record.clone();
-        let recorded = self.store.save(context, cluster, stored, self.is_moving).await;
+        let recorded = self.save(context, cluster, stored, &observed).await;
         // No step is taken without the record, and a plan that needs one must not stay `Ready`.
         let reports = pass.plans.iter().zip(&decision.plans);
         let unmet: Vec<_> = reports
@@ -191,6 +201,21 @@ impl Plans {
         self.reporter.report(context, &pass.plans, &decision.plans).await?;
         let requeue = decision.again_in.map_or(AT_REST, |again| again.min(AT_REST));
         Ok(Outcome { observed: Ok(observed), scaling, requeue })
+    }
+
+    async fn save(
+        &mut self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        mut stored: Stored,
+        observed: &Observed,
+    ) -> anyhow::Result<()> {
+        let has_leftovers = self.is_moving || has_rates_left(&stored.record, observed);
+        let known = stored.origin.take();
+        if has_leftovers {
+            stored.origin = Origin::of(&context.client, cluster, known).await?;
+        }
+        self.store.save(context, cluster, stored, has_leftovers).await
     }
 
     /// Passes a result on. An error ends the pass, so it is first shown in the status of `plans`.
@@ -330,12 +355,27 @@ impl Plans {
         let desired = Desired { throttle, ..Desired::default() };
         let (decision, _) = self.decide(desired, seen.clone(), stored.record.clone()).await?;
         self.act(pass, &decision).await;
+        let left =
+            decision.record.undo_by_hand().filter(|_| has_rates_left(&decision.record, seen));
         self.store.keep_in_memory(Stored { record: decision.record, ..stored });
-        if !self.is_moving {
-            self.store.discard(context, cluster).await;
+        match left {
+            _ if self.is_moving => {}
+            None => self.store.discard(context, cluster).await,
+            Some(chores) => {
+                let message = format!(
+                    "A broker that is down keeps its throttle. Once it is back, apply the cluster \
+                     again, or use kafka-configs to {chores}"
+                );
+                context.events.warning(cluster, "MovesAbandoned", &message);
+            }
         }
         Ok(())
     }
+}
+
+/// Whether a broker that may yet return has a rate of ours.
+fn has_rates_left(record: &Record, observed: &Observed) -> bool {
+    record.throttled_brokers().any(|id| observed.snapshot.broker(id).is_some())
 }
 
 /// Says so if the brokers that answered are not those of the claims. Nothing may be done to them.

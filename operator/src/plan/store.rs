@@ -5,12 +5,12 @@ use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{Observed, Record};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
 use serde::{Deserialize, Serialize};
 
-use super::own::Fleet;
+use super::{orphan::Origin, own::Fleet};
 use crate::{
     context::{Context, MANAGER},
     owned::{self, Ownership},
@@ -29,6 +29,9 @@ pub(super) struct Stored {
     pub scaled_for: Option<Fleet>,
     /// Plan uids, oldest first. Creation times can't order two plans of the same second.
     pub seniority: Vec<String>,
+    /// Set while an attached cluster has something to undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 /// The ConfigMap as last read or written.
@@ -103,9 +106,9 @@ impl Store {
         context: &Context,
         cluster: &KafkaCluster,
         stored: Stored,
-        is_moving: bool,
+        has_leftovers: bool,
     ) -> anyhow::Result<()> {
-        let is_owned = goes_with(cluster, is_moving);
+        let is_owned = goes_with(cluster, has_leftovers);
         let differs =
             |known: &&Known| known.stale || known.is_owned != is_owned || known.stored != stored;
         let Some(known) = self.known.as_ref().filter(differs) else { return Ok(()) };
@@ -161,6 +164,14 @@ impl Store {
     }
 }
 
+/// What is stored for a cluster, with no intent to write it. What can't be read counts as nothing.
+pub(super) async fn peek(client: &Client, cluster: &KafkaCluster) -> anyhow::Result<Stored> {
+    let api = Api::namespaced(client.clone(), &cluster.namespace().unwrap_or_default());
+    let found = api.get_opt(&name(cluster)).await;
+    let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
+    Ok(read(cluster, found).map(|known| known.stored).unwrap_or_default())
+}
+
 fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String> {
     let Some(map) = map else {
         return Ok(Known {
@@ -191,15 +202,19 @@ fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String>
 
 /// The record stays, for the cluster's successor, if moves or throttles can: on the claims, or on
 /// brokers that run elsewhere.
-fn goes_with(cluster: &KafkaCluster, is_moving: bool) -> bool {
+fn goes_with(cluster: &KafkaCluster, has_leftovers: bool) -> bool {
     match cluster.spec.attach {
-        Some(_) => !is_moving,
+        Some(_) => !has_leftovers,
         None => cluster.spec.storage.as_ref().is_some_and(|storage| storage.delete_claims),
     }
 }
 
 fn name(cluster: &KafkaCluster) -> String {
-    format!("{}-moves", cluster.name_any())
+    name_for(&cluster.name_any())
+}
+
+pub(super) fn name_for(cluster: &str) -> String {
+    format!("{cluster}-moves")
 }
 
 fn api(context: &Context, cluster: &KafkaCluster) -> Api<ConfigMap> {
