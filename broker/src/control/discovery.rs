@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -10,12 +11,12 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use uuid::Uuid;
 
 use super::plane::Plane;
 use super::protocol::{Answer, Question};
-use crate::raft::peers::Hello;
+use crate::raft::peers::{GREETING_TIMEOUT, Hello};
 use crate::raft::{Member, Reign};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -23,6 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(3);
 /// Once the controller has answered, the others are waited for no longer than this.
 const STRAGGLERS: Duration = Duration::from_millis(100);
+/// Brokers that have lost their voters keep dialling them. A founder listens this long for one.
+const WAIT_FOR_SURVIVORS: Duration = Duration::from_millis(400);
 const FIRST_COMPLAINT: Duration = Duration::from_secs(3);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(10);
 
@@ -135,7 +138,7 @@ impl Plane {
             !peers.is_empty() || !self.node.is_blank() || self.peers.hello().cluster_id.is_none(),
             "this broker holds no metadata and may not found a cluster, so it needs --peers"
         );
-        let mut pace = Pace::new();
+        let (mut pace, found_at) = (Pace::new(), Instant::now() + self.wait_for_survivors());
         loop {
             // A joiner records the id before its first entry, so this is a founder, perhaps one
             // that crashed between the two.
@@ -143,16 +146,41 @@ impl Plane {
                 self.dir.join_cluster(&new_cluster_id())?;
             }
             let round = self.ask_around(peers.iter().cloned().collect()).await;
-            match judge(&self.peers.hello(), &peers, &round) {
+            let verdict = judge(&self.peers.hello(), &peers, &round);
+            let is_no_peer = |met: &Hello| {
+                met.address.as_ref().is_some_and(|address| !peers.contains(address))
+                    && round.values().flatten().all(|(peer, _)| peer.member != met.member)
+            };
+            if verdict != Verdict::Join
+                && self.peers.hello().cluster_id.is_none()
+                && let Some(hello) = self.peers.met_in_a_cluster().into_iter().find(is_no_peer)
+            {
+                tracing::warn!(
+                    "broker {} belongs to cluster {}, so this one joins that and founds no other. \
+                     If most voters have lost their disks, see `evenkeel-broker recover-quorum --help`",
+                    hello.member.node,
+                    hello.cluster_id.unwrap_or_default()
+                );
+                return Ok(());
+            }
+            match verdict {
                 Verdict::Join => {
                     self.note_leaders(&round);
                     return Ok(());
                 }
+                Verdict::Found(_) if Instant::now() < found_at => sleep_until(found_at).await,
                 Verdict::Found(voters) => return self.found(voters).await,
                 Verdict::Wait(reason) => pace.wait(&reason, &round).await,
                 Verdict::Refuse(reason) => bail!(reason),
             }
         }
+    }
+
+    fn wait_for_survivors(&self) -> Duration {
+        let Some(address) = &self.settings.internal_advertise else { return Duration::ZERO };
+        // Across a network, a dial to a machine that is gone holds up their round.
+        let is_local = address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        WAIT_FOR_SURVIVORS + if is_local { Duration::ZERO } else { GREETING_TIMEOUT }
     }
 
     async fn found(&self, voters: BTreeSet<Member>) -> anyhow::Result<()> {
@@ -174,7 +202,8 @@ impl Plane {
             let (mut pace, mut hearsay) = (Pace::new(), Vec::new());
             while !*in_touch.borrow() {
                 let known = self.first_peers().into_iter().chain(self.survey().voters);
-                let round = self.ask_around(known.chain(hearsay).collect()).await;
+                let round =
+                    self.ask_around(known.chain(hearsay).chain(self.survivors()).collect()).await;
                 self.note_leaders(&round);
                 hearsay = self.surveys(&round).flat_map(|it| it.voters.clone()).collect();
                 if *in_touch.borrow() {
@@ -193,6 +222,12 @@ impl Plane {
         let others = self.node.seats().voters().into_iter().filter(|voter| *voter != self.me);
         let voters = others.filter_map(|voter| self.peers.address(voter)).collect();
         Survey { reign: self.node.reign(), voters }
+    }
+
+    /// Where a broker with no metadata, whose `--peers` may have none either, has met a cluster.
+    fn survivors(&self) -> impl Iterator<Item = String> {
+        let met = if self.node.is_blank() { self.peers.met_in_a_cluster() } else { Vec::new() };
+        met.into_iter().filter_map(|hello| hello.address)
     }
 
     fn first_peers(&self) -> Vec<String> {

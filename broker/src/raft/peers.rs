@@ -23,7 +23,7 @@ use super::connection::{CallError, Connection, Question};
 use super::types::Member;
 use crate::data_dir::DataDir;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_GREETING_BYTES: usize = 4096;
 
 /// How a broker's process introduces itself.
@@ -98,6 +98,11 @@ impl Peers {
     pub fn address(&self, member: Member) -> Option<String> {
         let greeted = self.greeted.lock().get(&member).and_then(|hello| hello.address.clone());
         greeted.or_else(|| self.registered.lock().get(&member).cloned())
+    }
+
+    /// The brokers that have been met in this run, and belong to a cluster.
+    pub fn met_in_a_cluster(&self) -> Vec<Hello> {
+        self.greeted.lock().values().filter(|hello| hello.cluster_id.is_some()).cloned().collect()
     }
 
     pub fn set_registered(&self, addresses: HashMap<Member, String>) {
