@@ -139,6 +139,7 @@ impl Plane {
         };
         tokio::select! {
             error = self.node.follow(|term, reign| self.note_election(term, reign)) => Err(error),
+            error = self.node.contradicted() => Err(error),
             never = self.node.watch_leader() => Ok(never),
             never = self.follow_format_level() => Ok(never),
             refused = belonging => refused,

@@ -1,4 +1,4 @@
-//! The layout that Raft's two files share: a header, then checksummed frames.
+//! The layout that Raft's files share: a header, then checksummed frames.
 //!
 //! ```text
 //! header: magic (8 bytes) | format version (u32)
@@ -84,10 +84,15 @@ fn body(file: &[u8], offset: usize) -> Option<&[u8]> {
     (word(file, offset + 4)? == crc_fast::crc32_iscsi(body)).then_some(body)
 }
 
+/// The bytes of a file of one frame.
+pub fn whole(magic: Magic, only: &impl Serialize) -> io::Result<Vec<u8>> {
+    let frame = frame(HEADER_BYTES as u64, only)?;
+    Ok([magic.as_slice(), &FORMAT_VERSION.to_be_bytes(), &frame].concat())
+}
+
 /// Atomically makes `path` a file of one frame, and returns its length.
 pub fn create(path: &Path, magic: Magic, first: &impl Serialize) -> io::Result<u64> {
-    let frame = frame(HEADER_BYTES as u64, first)?;
-    let file = [magic.as_slice(), &FORMAT_VERSION.to_be_bytes(), &frame].concat();
+    let file = whole(magic, first)?;
     once_there_is_room(|| replace_file(path, &file))?;
     Ok(file.len() as u64)
 }

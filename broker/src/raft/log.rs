@@ -18,6 +18,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::committed::{Committed, CommittedStore};
 use super::file::{self, FileError, Magic};
 use super::types::{Entry, Position, Types, Vote};
 
@@ -61,6 +62,12 @@ impl Log {
     /// The newest entry, even if it has been purged.
     pub fn last(&self) -> Option<Position> {
         self.entries.back().map(|entry| entry.position).or(self.purged)
+    }
+
+    /// The entry at `index`, unless it has been purged.
+    pub fn position_at(&self, index: u64) -> Option<Position> {
+        let position = self.entries.get(self.count_before(index))?.position;
+        (position.index == index).then_some(position)
     }
 
     fn edits(&self) -> Vec<Edit> {
@@ -152,11 +159,17 @@ impl Journal {
 pub struct LogStore {
     log: Arc<Mutex<Log>>,
     journal: mpsc::Sender<Job>,
+    pub committed: Arc<CommittedStore>,
 }
 
 impl LogStore {
     /// Continues the file from which `log` was read, cutting off a torn tail.
-    pub fn resume(path: PathBuf, log: Log, intact_bytes: u64) -> io::Result<Self> {
+    pub fn resume(
+        path: PathBuf,
+        log: Log,
+        intact_bytes: u64,
+        committed: CommittedStore,
+    ) -> io::Result<Self> {
         let file = File::options().write(true).open(&path)?;
         let torn_bytes = file.metadata()?.len().saturating_sub(intact_bytes);
         if torn_bytes > 0 {
@@ -168,7 +181,7 @@ impl LogStore {
         let journal = Journal { path, file, length: intact_bytes };
         let (sender, jobs) = mpsc::channel();
         std::thread::Builder::new().name("raft-disk".into()).spawn(move || journal.run(&jobs))?;
-        Ok(Self { log: Arc::new(Mutex::new(log)), journal: sender })
+        Ok(Self { log: Arc::new(Mutex::new(log)), journal: sender, committed: Arc::new(committed) })
     }
 
     /// The newest entry, durable or not.
@@ -179,6 +192,11 @@ impl LogStore {
     /// The newest vote, durable or not.
     pub fn vote(&self) -> Option<Vote> {
         self.log.lock().vote
+    }
+
+    /// Whether no log can hold both `other` and what is committed of this one.
+    pub fn is_contradicted_by(&self, other: Position) -> bool {
+        self.committed.get().is_contradicted_by(other, &self.log.lock())
     }
 
     fn edit(
@@ -234,6 +252,12 @@ impl RaftLogStorage<Types> for LogStore {
         let (done, durable) = oneshot::channel();
         self.edit(vec![Edit::Vote((*vote).into())], |result| drop(done.send(result)))?;
         durable.await.map_err(|_| journal_ended())?
+    }
+
+    // It is not read back for Raft: the entry itself may not have reached the disk.
+    async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.committed.note(Committed { own: committed.map(Into::into), heard: None });
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>

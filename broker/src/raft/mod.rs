@@ -1,5 +1,6 @@
 //! Consensus on the metadata: openraft, with our files, connections and failure detection.
 
+mod committed;
 pub mod connection;
 mod file;
 mod log;
@@ -7,6 +8,7 @@ mod machine;
 mod network;
 pub mod peers;
 mod recovery;
+mod reversion;
 mod store;
 mod succession;
 #[cfg(test)]
@@ -23,7 +25,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, Config, EmptyNode, Raft, ReadPolicy, SnapshotPolicy};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use self::log::LogStore;
 use self::machine::Machine;
@@ -34,7 +36,7 @@ pub use self::recovery::recover_quorum;
 use self::store::Stored;
 use self::succession::Suspicion;
 pub use self::types::{Member, Seats};
-use self::types::{Proposal, Types};
+use self::types::{Position, Proposal, Types};
 
 /// A member that has not answered for this long is not counted on.
 const LONG_SILENCE: Duration = Duration::from_secs(1);
@@ -77,12 +79,14 @@ impl Standing {
 
 /// This broker's part in Raft.
 pub struct Node {
-    raft: Raft<Types, Machine>,
+    raft: Arc<Raft<Types, Machine>>,
     log: LogStore,
     peers: Arc<Peers>,
     network: Network,
     suspicion: Mutex<Suspicion>,
     leader_gone: Notify,
+    /// A leader, and an entry of its log that differs from one that is committed here.
+    contradiction: watch::Sender<Option<(Member, Position)>>,
 }
 
 fn config() -> anyhow::Result<Config> {
@@ -95,8 +99,6 @@ fn config() -> anyhow::Result<Config> {
         enable_pre_vote: Some(true),
         // The others replace a restarted leader at once, so it must not carry on.
         enable_leader_restore: Some(false),
-        // A member restored from a backup is refilled, instead of crashing the leader.
-        allow_log_reversion: Some(true),
         backoff: "10ms 20ms ...250ms".into(),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
         max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_SNAPSHOTS / 5,
@@ -113,13 +115,27 @@ impl Node {
         let machine = Machine::new(snapshots, publish)
             .with_context(|| format!("cannot read the snapshot in {}", folder.display()))?;
         let links = || Arc::new(Links::new(peers.clone()));
-        let network = Network { urgent: links(), bulk: links() };
+        let network = Network {
+            urgent: links(),
+            bulk: links(),
+            committed: log.committed.clone(),
+            reversions: Arc::default(),
+        };
         let (me, config) = (peers.member(), Arc::new(config()?));
-        let raft = Raft::new(me, config, network.clone(), log.clone(), machine).await?;
+        let raft = Arc::new(Raft::new(me, config, network.clone(), log.clone(), machine).await?);
+        network.reversions.raft.get_or_init(|| Arc::downgrade(&raft));
         // The metrics, from which the seats are read, are blank until Raft has taken a first step.
         raft.is_initialized().await?;
         let (suspicion, leader_gone) = (Mutex::default(), Notify::new());
-        let node = Self { raft, log, peers, network, suspicion, leader_gone };
+        let node = Self {
+            raft,
+            log,
+            peers,
+            network,
+            suspicion,
+            leader_gone,
+            contradiction: watch::Sender::default(),
+        };
         if node.seats().voters() == BTreeSet::from([me]) {
             node.stand().await?;
         }
@@ -155,7 +171,7 @@ impl Node {
     pub fn reign(&self) -> Option<Reign> {
         let watch = self.raft.server_metrics();
         let metrics = watch.borrow_watched();
-        let reign = Reign { term: metrics.vote.leader_id.term, member: metrics.id };
+        let reign = Reign { term: metrics.vote.leader_id.term.0, member: metrics.id };
         metrics.state.is_leader().then_some(reign)
     }
 
@@ -175,6 +191,23 @@ impl Node {
             Err(fatal) => anyhow!("the metadata log has failed: {fatal}"),
             Ok(_) => anyhow!("the metadata log has stopped"),
         }
+    }
+
+    /// Waits until a leader contradicts what is committed here, and says what to do about it.
+    pub async fn contradicted(&self) -> anyhow::Error {
+        let mut watch = self.contradiction.subscribe();
+        let found = watch.wait_for(Option::is_some).await.ok().and_then(|found| *found);
+        let (leader, entry) = found.expect("this holds the sender, so the wait ends in an entry");
+        anyhow!(
+            "the cluster's metadata contradicts what this broker knows to be committed: broker {} \
+             has another entry {}. Most voters have lost changes, as when volumes are restored \
+             from snapshots, so this broker stops before it deletes anything. To go on with its \
+             metadata, stop every broker and run `evenkeel-broker recover-quorum --confirm` on \
+             its data directory. To go on with the cluster's, keep that directory, and start this \
+             broker on an empty one",
+            leader.node,
+            entry.index
+        )
     }
 
     /// Confirms with a majority that this member leads, and applies all that they committed.

@@ -17,8 +17,10 @@ use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::{Deserialize, Serialize};
 
 use super::Node;
+use super::committed::{Committed, CommittedStore};
 use super::connection::{self, Question};
 use super::peers::{Hello, Links};
+use super::reversion::Reversions;
 use super::types::{Entry, Member, Position, Snapshot, Types, Vote};
 
 /// Variants are only ever added at the end.
@@ -57,6 +59,18 @@ pub enum Message {
     Pulse(Vote),
 }
 
+impl Message {
+    /// Where the log of a member that asks for votes ends.
+    fn candidates_last(&self) -> Option<Option<Position>> {
+        match self {
+            Self::Vote { last, .. } | Self::PreVote { last, .. } | Self::Canvass { last, .. } => {
+                Some(*last)
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Yes,
@@ -83,6 +97,15 @@ impl Question for Message {
 pub struct Network {
     pub urgent: Arc<Links<Message>>,
     pub bulk: Arc<Links<Message>>,
+    pub committed: Arc<CommittedStore>,
+    pub reversions: Arc<Reversions>,
+}
+
+impl Network {
+    /// Whether this asks for votes for a member that lacks a committed entry.
+    fn is_unfit_candidacy(&self, message: &Message) -> bool {
+        message.candidates_last().is_some_and(|last| !self.committed.get().is_reached_by(last))
+    }
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -110,6 +133,9 @@ impl Client {
     }
 
     async fn poll(&self, message: Message) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        if self.network.is_unfit_candidacy(&message) {
+            return Err(Unreachable::from_string("this member must catch up first").into());
+        }
         let Answer::Ballot { vote, granted, last } = self.send(message).await? else {
             return Err(declined().into());
         };
@@ -133,17 +159,21 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let message = Message::Append {
-            vote: request.vote.into(),
-            after: request.prev_log_id.map(Into::into),
-            entries: request.entries.into_iter().map(Into::into).collect(),
-            committed: request.leader_commit.map(Into::into),
-        };
-        match self.send(message).await? {
-            Answer::Yes => Ok(AppendEntriesResponse::Success),
-            Answer::Conflict => Ok(AppendEntriesResponse::Conflict),
+        let (vote, after) = (request.vote.into(), request.prev_log_id.map(Into::into));
+        let entries: Vec<Entry> = request.entries.into_iter().map(Into::into).collect();
+        let last = entries.last().map(|entry| entry.position).or(after);
+        let committed = request.leader_commit.map(Into::into);
+        let reversions = &self.network.reversions;
+        match self.send(Message::Append { vote, after, entries, committed }).await? {
+            Answer::Yes => {
+                reversions.note_match(self.target, vote, last);
+                Ok(AppendEntriesResponse::Success)
+            }
+            Answer::Conflict if reversions.admit_conflict(self.target, vote, after).await => {
+                Ok(AppendEntriesResponse::Conflict)
+            }
             Answer::Holds(vote) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
-            Answer::No | Answer::Ballot { .. } => Err(declined().into()),
+            _ => Err(declined().into()),
         }
     }
 
@@ -173,10 +203,14 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let snapshot = Snapshot { progress: (&snapshot.meta).into(), state: snapshot.snapshot };
+        let (vote, last) = (Vote::from(vote), snapshot.progress.last);
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            answer = self.send(Message::Install { vote: vote.into(), snapshot }) => match answer? {
-                Answer::Holds(vote) => Ok(SnapshotResponse::new(vote.into())),
+            answer = self.send(Message::Install { vote, snapshot }) => match answer? {
+                Answer::Holds(held) => {
+                    self.network.reversions.note_match(self.target, vote, last);
+                    Ok(SnapshotResponse::new(held.into()))
+                }
                 _ => Err(declined().into()),
             },
         }
@@ -213,7 +247,33 @@ impl Node {
         self.lost_connection(&caller).await;
     }
 
+    /// Notes what a leader's message says is committed, unless it contradicts what is known.
+    fn check_history(&self, message: &Message) {
+        let (vote, committed, mut offered) = match message {
+            Message::Append { vote, after, entries, committed } => {
+                let entries = entries.iter().map(|entry| entry.position);
+                (*vote, *committed, after.iter().copied().chain(entries).collect())
+            }
+            Message::Install { vote, snapshot } => (*vote, snapshot.progress.last, Vec::new()),
+            _ => return,
+        };
+        // A leader that has been replaced may well hold entries that were never committed.
+        if self.log.vote().is_some_and(|own| own.rank() > vote.rank()) {
+            offered.clear();
+        }
+        match committed.into_iter().chain(offered).find(|it| self.log.is_contradicted_by(*it)) {
+            Some(entry) => {
+                self.contradiction.send_replace(Some((vote.candidate, entry)));
+            }
+            None => self.log.committed.note(Committed { own: None, heard: committed }),
+        }
+    }
+
     async fn answer(&self, message: Message) -> anyhow::Result<Answer> {
+        self.check_history(&message);
+        if self.contradiction.borrow().is_some() || self.network.is_unfit_candidacy(&message) {
+            return Ok(Answer::No);
+        }
         let request = |vote: Vote, last: Option<Position>, leadership_transfer| VoteRequest {
             vote: vote.into(),
             last_log_id: last.map(Into::into),

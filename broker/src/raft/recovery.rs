@@ -13,7 +13,7 @@ use crate::data_dir::DataDir;
 
 /// Added to the term and the index, so that whatever another broker holds is older, and is
 /// replaced by this snapshot instead of being merged with it.
-const LEAP: u64 = 1 << 20;
+const LEAP: u64 = 1 << 24;
 
 /// Reports how new a stopped broker's metadata is and, with `confirm`, makes it the only voter.
 pub fn recover_quorum(data_dir: &Path, confirm: bool) -> anyhow::Result<String> {

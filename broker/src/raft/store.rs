@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
 
+use super::committed::CommittedStore;
 use super::file::{self, FileError, Magic};
 use super::log::{Log, LogStore};
 use super::types::Snapshot;
@@ -58,7 +59,10 @@ impl Stored {
         let log = self
             .intact_bytes
             .map_or_else(|| self.log.write(&path), Ok)
-            .and_then(|intact_bytes| LogStore::resume(path.clone(), self.log, intact_bytes))
+            .and_then(|intact_bytes| {
+                let committed = CommittedStore::open(&self.folder)?;
+                LogStore::resume(path.clone(), self.log, intact_bytes, committed)
+            })
             .with_context(|| format!("cannot write {}", path.display()))?;
         let snapshots = SnapshotStore {
             path: Arc::new(Mutex::new(self.folder.join(SNAPSHOT_FILE))),

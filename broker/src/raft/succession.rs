@@ -40,8 +40,7 @@ pub struct Suspicion {
 impl Suspicion {
     /// Notes a sign of life, unless it is from a leader that has been replaced.
     pub fn hear(&mut self, leader: Vote) {
-        let rank = |vote: Vote| (vote.term, vote.candidate);
-        if self.leader.map(rank) <= Some(rank(leader)) {
+        if self.leader.map(Vote::rank) <= Some(leader.rank()) {
             *self = Self { leader: Some(leader), ..Self::default() };
         }
     }
@@ -132,8 +131,10 @@ impl Node {
 
     fn may_stand(&self, lost: Vote) -> bool {
         let still_lost = self.lost_leader() == Some(lost);
+        let is_complete = self.log.committed.get().is_reached_by(self.log.last());
         let suspicion = self.suspicion.lock();
         still_lost
+            && is_complete
             && suspicion.silent_beats >= BEATS_TO_STAND
             && suspicion.defer_until.is_none_or(|until| until <= Instant::now())
     }

@@ -6,13 +6,19 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::machine::Applied;
-use super::types::{Content, Entry, Position, Vote};
+use super::types::{Content, Entry, Position, Term, Vote};
 use super::*;
 
 /// The suite names its members by number.
 impl From<u64> for Member {
     fn from(node: u64) -> Self {
         Self { node: node as i32, ..Self::default() }
+    }
+}
+
+impl From<u64> for Term {
+    fn from(term: u64) -> Self {
+        Self(term)
     }
 }
 

@@ -8,14 +8,36 @@ use bytes::Bytes;
 use evenkeel_metadata::BrokerId;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias;
+use openraft::vote::RaftTerm;
 use openraft::{EmptyNode, EntryPayload};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 openraft::declare_raft_types!(
     /// Binds openraft to our types. Addresses change, so they are no part of the membership.
-    pub Types: D = Proposal, R = bool, NodeId = Member, Node = EmptyNode,
+    pub Types: D = Proposal, R = bool, NodeId = Member, Node = EmptyNode, Term = Term,
 );
+
+/// A term that rises by a random step. A restored member forgets the terms in which it led, and if
+/// it led one of them again, its new entries would pass for the old ones that others still hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Term(pub u64);
+
+impl RaftTerm for Term {
+    fn next(&self) -> Self {
+        Self(self.0 + rand::random_range(1..=1000))
+    }
+
+    fn as_u64(&self) -> Option<u64> {
+        Some(self.0)
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// A Raft identity. A wiped broker is a new member, so it cannot vote twice in one term.
 #[derive(
@@ -54,13 +76,13 @@ pub struct Position {
 
 impl From<alias::LogIdOf<Types>> for Position {
     fn from(id: alias::LogIdOf<Types>) -> Self {
-        Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+        Self { term: id.leader_id.term.0, leader: id.leader_id.node_id, index: id.index }
     }
 }
 
 impl From<Position> for alias::LogIdOf<Types> {
     fn from(position: Position) -> Self {
-        Self::new(LeaderId { term: position.term, node_id: position.leader }, position.index)
+        Self::new(LeaderId { term: Term(position.term), node_id: position.leader }, position.index)
     }
 }
 
@@ -73,15 +95,22 @@ pub struct Vote {
     pub won: bool,
 }
 
+impl Vote {
+    /// Of two leaders, the one with the greater rank is the later.
+    pub fn rank(self) -> (u64, Member) {
+        (self.term, self.candidate)
+    }
+}
+
 impl From<alias::VoteOf<Types>> for Vote {
     fn from(vote: alias::VoteOf<Types>) -> Self {
-        Self { term: vote.leader_id.term, candidate: vote.leader_id.node_id, won: vote.committed }
+        Self { term: vote.leader_id.term.0, candidate: vote.leader_id.node_id, won: vote.committed }
     }
 }
 
 impl From<Vote> for alias::VoteOf<Types> {
     fn from(vote: Vote) -> Self {
-        let leader_id = LeaderId { term: vote.term, node_id: vote.candidate };
+        let leader_id = LeaderId { term: Term(vote.term), node_id: vote.candidate };
         Self { leader_id, committed: vote.won }
     }
 }

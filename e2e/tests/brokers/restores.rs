@@ -148,7 +148,8 @@ async fn a_voter_that_knows_that_its_log_has_gone_back_elects_nobody_who_lacks_t
     restore(&mut cluster, 2, &copy)?;
     cluster.spawn(1)?;
     cluster.spawn(2)?;
-    cluster.wait_for_log(2, "there is no controller").await?;
+    // It says so after three seconds without a controller, in which they would have elected one.
+    cluster.wait_for_log(2, "waiting: ").await?;
 
     cluster.start(0).await?;
     assert_eq!(values(&through(&cluster, 1).read_all("new", 0).await?), ["new"]);

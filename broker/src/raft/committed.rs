@@ -1,0 +1,169 @@
+//! What this member knows to be committed, and the two rules that follow from it.
+//!
+//! Raft assumes that no disk goes back, and a restored one does. So a member backs no candidate
+//! that lacks a committed entry, itself included, and takes no entry that contradicts one. Unless
+//! a disk has gone back, neither rule ever changes an outcome.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::file::{self, Magic};
+use super::log::Log;
+use super::types::Position;
+
+const FILE: &str = "committed";
+const MAGIC: Magic = b"EKRAFTCM";
+/// Nothing waits for the file, and an older one is still true.
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The newest entries that are known to be committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    /// In this member's own log.
+    pub own: Option<Position>,
+    /// In a leader's, which this member may lack.
+    pub heard: Option<Position>,
+}
+
+impl Committed {
+    /// Whether a log that ends at `last` may hold every committed entry.
+    pub fn is_reached_by(&self, last: Option<Position>) -> bool {
+        let reached = |it: Position| last.is_some_and(|last| last >= it && last.index >= it.index);
+        self.own.is_none_or(reached) && self.heard.is_none_or(reached)
+    }
+
+    /// Whether no log can hold both `other` and the committed part of `log`.
+    pub fn is_contradicted_by(&self, other: Position, log: &Log) -> bool {
+        let Some(own) = self.own.max(log.purged) else { return false };
+        // After a power cut the log may lack `own`, and still have what that replaced.
+        let is_certain = other.index <= own.index && log.position_at(own.index) == Some(own);
+        match log.position_at(other.index) {
+            Some(ours) if is_certain => ours != other,
+            // Terms never fall along a log.
+            _ => other.cmp(&own) != other.index.cmp(&own.index),
+        }
+    }
+}
+
+/// [`Committed`], with a thread that keeps it in a file.
+pub struct CommittedStore {
+    newest: Mutex<Committed>,
+    to_save: mpsc::Sender<Committed>,
+}
+
+impl CommittedStore {
+    /// A file that is missing or torn knows of nothing.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let path = folder.join(FILE);
+        let saved = file::read(&path, MAGIC).ok().flatten().and_then(|mut it| it.frames.pop());
+        let (to_save, changes) = mpsc::channel();
+        std::thread::Builder::new().name("raft-commits".into()).spawn(|| save(path, changes))?;
+        Ok(Self { newest: Mutex::new(saved.unwrap_or_default()), to_save })
+    }
+
+    pub fn get(&self) -> Committed {
+        *self.newest.lock()
+    }
+
+    /// Adds to what is known.
+    pub fn note(&self, news: Committed) {
+        let mut known = self.newest.lock();
+        let both = Committed { own: known.own.max(news.own), heard: known.heard.max(news.heard) };
+        if std::mem::replace(&mut *known, both) != both {
+            self.to_save.send(both).ok();
+        }
+    }
+}
+
+fn save(path: PathBuf, changes: mpsc::Receiver<Committed>) {
+    let open = || File::options().write(true).create(true).truncate(false).open(&path);
+    let (mut unsynced_since, mut was_failing) = (None::<Instant>, false);
+    loop {
+        let change = match unsynced_since {
+            Some(since) => changes.recv_timeout(SYNC_INTERVAL.saturating_sub(since.elapsed())),
+            None => changes.recv().map_err(RecvTimeoutError::from),
+        };
+        let saved = match change {
+            Ok(first) => {
+                unsynced_since.get_or_insert_with(Instant::now);
+                // In place, which takes one sector and no room.
+                file::whole(MAGIC, &changes.try_iter().last().unwrap_or(first))
+                    .and_then(|bytes| open()?.write_all_at(&bytes, 0))
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                unsynced_since = None;
+                open().and_then(|file| file.sync_data())
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        if let Some(error) = saved.as_ref().err().filter(|_| !was_failing) {
+            tracing::warn!(path = %path.display(), %error, "cannot note what is committed");
+        }
+        was_failing = saved.is_err();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::types::{Content, Entry};
+    use super::*;
+
+    fn at(term: u64, index: u64) -> Position {
+        Position { term, leader: 0.into(), index }
+    }
+
+    fn log_of(terms: &[u64]) -> Log {
+        let entry = |(index, &term)| Entry { position: at(term, index), content: Content::Blank };
+        Log { entries: (0..).zip(terms).map(entry).collect(), ..Log::default() }
+    }
+
+    #[test]
+    fn a_member_that_has_heard_of_more_than_it_holds_backs_only_those_who_hold_it() {
+        let known = Committed { own: Some(at(1, 3)), heard: Some(at(2, 9)) };
+        let backed = [None, Some(at(1, 3)), Some(at(7, 8)), Some(at(2, 9)), Some(at(7, 10))];
+        assert_eq!(backed.map(|last| known.is_reached_by(last)), [false, false, false, true, true]);
+    }
+
+    #[test]
+    fn another_entry_contradicts_a_committed_one_but_not_one_that_may_be_replaced() {
+        let log = log_of(&[1, 1, 5, 5]);
+        let known = Committed { own: Some(at(5, 2)), heard: None };
+        for (other, contradicts) in
+            [(at(9, 2), true), (at(3, 1), true), (at(3, 8), true), (at(9, 3), false)]
+        {
+            assert_eq!(known.is_contradicted_by(other, &log), contradicts, "{other:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
+        /// The member's log is a beginning of the true one, and then a tail that was never committed.
+        #[test]
+        fn the_true_log_contradicts_nothing_whatever_a_power_cut_has_left(
+            mut terms in prop::collection::vec(1..5_u64, 1..12),
+            (own, shared, purged, tail) in (0..12_usize, 0..12_usize, 0..12_usize, 0..4_usize),
+        ) {
+            terms.sort_unstable();
+            let truth = log_of(&terms);
+            let (own, shared) = (own % terms.len(), shared.min(terms.len()));
+            let mut log = log_of(&[&terms[..shared], &vec![9; tail]].concat());
+            log.purged = log.entries.drain(..purged.min(shared).min(own)).next_back().map(|it| it.position);
+            let known = Committed { own: truth.position_at(own as u64), heard: None };
+            prop_assert!(known.is_reached_by(truth.last()));
+            for entry in &truth.entries {
+                prop_assert!(!known.is_contradicted_by(entry.position, &log));
+            }
+        }
+    }
+}
