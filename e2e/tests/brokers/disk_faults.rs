@@ -59,7 +59,13 @@ async fn a_lone_copy_that_rotted_while_stopped_is_set_aside_and_never_served() -
     assert_eq!(values(&client.read_all("t", 0).await?), ["first", "third"]);
     assert_eq!(files(&cluster, 0, "t", ".damaged")?[0].metadata()?.len(), size);
     assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);
-    cluster.wait_for_log(0, "no replica has these damaged records").await
+    cluster.wait_for_log(0, "no replica has these damaged records").await?;
+    assert_eq!(cluster.metric(0, "evenkeel_lost_records_total").await?, 1.0);
+    eventually("the gap is listed", async || {
+        ensure!(client.lost_records().await?.as_deref() == Some("t-0:1"));
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

@@ -148,12 +148,23 @@ async fn a_partition_says_whom_it_waits_for_and_an_unclean_election_is_logged_an
             metrics.push_str(&cluster.broker(id).http_get("/metrics").await?.1);
         }
         ensure!(metrics.contains("evenkeel_unclean_elections_total 1"));
+        ensure!(metrics.contains("evenkeel_lost_records_total 1"));
         Ok(())
     })
     .await?;
 
+    let is_listed = async || {
+        let listed = client.lost_records().await?;
+        ensure!(listed.as_deref() == Some("orders-0:1"), "lost.records is {listed:?}");
+        Ok(())
+    };
+    eventually("the controller lists the loss", is_listed).await?;
+
+    // Accepted as a possibility, it is listed again once the old leader finds it to be a fact.
+    client.set_broker_configs(None, &[("lost.records", "")]).await?;
     cluster.start(3).await?;
     client.wait_until_in_sync("orders").await?;
+    eventually("the replica's loss is listed", is_listed).await?;
     let loss = "lost 1 committed record(s) of orders-0, at offsets 1 to 1";
     assert!(cluster.broker(3).log().contains(loss));
     assert_eq!(cluster.metric(3, "evenkeel_lost_records_total").await?, 1.0);

@@ -8,6 +8,7 @@ mod access;
 mod configs;
 mod consumers;
 mod describe;
+mod features;
 mod groups;
 mod moves;
 mod quorum;
@@ -71,6 +72,7 @@ async fn script(run: &mut Run) -> Result<()> {
     describe::all(run, "all up").await?;
     describe::auto_creation(run).await?;
     quorum::describe(run).await?;
+    features::update(run).await?;
     groups::all(run).await?;
     consumers::all(run).await?;
     transactions::all(run).await?;

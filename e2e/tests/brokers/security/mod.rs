@@ -18,6 +18,8 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, CreateAclsRequest};
 
+pub use self::rows::fetch;
+
 const PASSWORD: &str = "a-users-own-words";
 const SHA_256: i8 = 1;
 
