@@ -39,6 +39,10 @@ pub struct LogConfig {
     pub max_compaction_lag_ms: i64,
     /// `min.cleanable.dirty.ratio`
     pub min_cleanable_dirty_ratio: f64,
+    /// `write.caching`: records outside transactions count as held before they are synced.
+    pub write_caching: bool,
+    /// Whether appends may use half of the disk's reserve, as those of the internal topics do.
+    pub uses_reserve: bool,
     /// `flush.messages`. The log only carries it, for whoever runs its flush jobs.
     pub flush_messages: i64,
     /// `flush.ms`. The log only carries it, for whoever runs its flush jobs.
@@ -66,6 +70,8 @@ impl Default for LogConfig {
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: i64::MAX,
             min_cleanable_dirty_ratio: 0.5,
+            write_caching: false,
+            uses_reserve: false,
             flush_messages: i64::MAX,
             flush_ms: i64::MAX,
             producer_expiration_ms: DAY_MS,

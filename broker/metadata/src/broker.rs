@@ -68,3 +68,21 @@ impl BrokerInfo {
         !self.fenced && !self.stopping
     }
 }
+
+/// What is wrong with a broker's disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DiskFault {
+    /// It is down to its reserve, which only the internal topics may use.
+    Full,
+    /// It fails, hangs, or has no room for anything.
+    Unusable,
+}
+
+/// What a broker says of its disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DiskReport {
+    Sound,
+    /// It has stalled, or has only just recovered. It neither gives partitions up nor takes them.
+    Doubtful,
+    Bad(DiskFault),
+}

@@ -21,7 +21,7 @@ mod state;
 mod topic;
 mod voters;
 
-pub use broker::{Address, BrokerInfo, Registration};
+pub use broker::{Address, BrokerInfo, DiskFault, DiskReport, Registration};
 pub use config::{BrokerConfig, StaticConfig, TopicConfig};
 pub use controller::{Controller, Notice, Output, Ticket};
 pub use deletions::Fate;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::access::AccessRecord;
-use crate::{BrokerId, BrokerInfo, FormatLevel, Partition, PartitionId, TopicId};
+use crate::{BrokerId, BrokerInfo, DiskFault, FormatLevel, Partition, PartitionId, TopicId};
 
 /// One change to the state. Variants are stored by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub enum Record {
     FormatLevel(FormatLevel),
     /// The `broker.node` that a broker was started with.
     StaticNode { broker: BrokerId, node: Option<String> },
+    /// A broker's disk goes bad, or works again.
+    DiskFault { broker: BrokerId, fault: Option<DiskFault> },
 }
 
 impl Record {

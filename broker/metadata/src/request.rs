@@ -7,7 +7,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Acl, AclFilter, CredentialChange, DecoyKey, QuotaChange};
-use crate::{ApiError, BrokerEpoch, BrokerId, FormatLevel, PartitionId, Registration, TopicId};
+use crate::{
+    ApiError, BrokerEpoch, BrokerId, DiskReport, FormatLevel, PartitionId, Registration, TopicId,
+};
 
 /// What a broker asks of the controller. Any request may get [`Reply::Refused`]. Otherwise the
 /// answer is the one named here, or [`Reply::Done`].
@@ -64,6 +66,8 @@ pub enum Request {
     SetStaticNode { broker: BrokerId, broker_epoch: BrokerEpoch, node: Option<String> },
     /// Level 2. Each of these partitions has lost committed records, from this offset on.
     RecordsLost { broker: BrokerId, broker_epoch: BrokerEpoch, losses: Vec<(PartitionId, i64)> },
+    /// Level 2. Sent several times a second, unless the disk is sound and known to be.
+    Disk { broker: BrokerId, broker_epoch: BrokerEpoch, report: DiskReport },
 }
 
 impl Request {
@@ -86,6 +90,7 @@ impl Request {
             | Self::Finalize { .. }
             | Self::SetStaticNode { .. }
             | Self::RecordsLost { .. }
+            | Self::Disk { .. }
             | Self::ElectLeaders { .. } => true,
             Self::AlterCredentials { changes, .. } => {
                 changes.iter().all(|it| it.credential.is_some())

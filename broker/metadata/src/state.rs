@@ -11,8 +11,8 @@ use crate::config::Overrides;
 use crate::deletions::{Deletion, Deletions};
 use crate::error::refuse;
 use crate::{
-    ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, Entry, FormatLevel,
-    OLDEST_FORMAT_LEVEL, Partition, PartitionId, Record, Topic, TopicId, Wait,
+    ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, DiskFault, Entry,
+    FormatLevel, OLDEST_FORMAT_LEVEL, Partition, PartitionId, Record, Topic, TopicId, Wait,
 };
 
 /// Brokers, topics, placement and configs. A clone shares its memory with the original.
@@ -52,6 +52,7 @@ pub(crate) struct Level2 {
     static_nodes: OrdMap<BrokerId, Arc<str>>,
     /// At level 1, only those since the snapshot that this state was read from.
     pub deletions: Deletions,
+    disk_faults: OrdMap<BrokerId, DiskFault>,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -139,6 +140,20 @@ impl ClusterState {
         let dynamic = self.overrides(ConfigOwner::Broker(id)).get("broker.node");
         let node = dynamic.map(String::as_str).or_else(|| self.static_node(id));
         node.map(str::trim).filter(|node| !node.is_empty())
+    }
+
+    /// What a broker last said was wrong with its disk.
+    pub fn disk_fault(&self, id: BrokerId) -> Option<DiskFault> {
+        self.stored.level_2.disk_faults.get(&id).copied()
+    }
+
+    /// Whether a broker's disk takes this topic's records, as far as is known.
+    pub fn can_store(&self, id: BrokerId, topic: TopicId) -> bool {
+        match self.disk_fault(id) {
+            None => true,
+            Some(DiskFault::Full) => self.topic(topic).is_some_and(Topic::is_internal),
+            Some(DiskFault::Unusable) => false,
+        }
     }
 
     /// The topic with this id.
@@ -264,6 +279,7 @@ impl ClusterState {
             Record::Founded { .. } | Record::NextProducerId(_) | Record::Access(_) => {}
             Record::FormatLevel(_) | Record::StaticNode { .. } => {}
             Record::Broker(broker) => changes.brokers.extend([broker.id()]),
+            Record::DiskFault { broker, .. } => changes.brokers.extend([*broker]),
             Record::BrokerRemoved(id) => {
                 changes.brokers.insert(*id);
                 changes.broker_configs |= self.stored.broker_overrides.contains_key(id);
@@ -292,6 +308,12 @@ impl ClusterState {
                     None => stored.level_2.static_nodes.remove(broker),
                 };
             }
+            Record::DiskFault { broker, fault } => {
+                match fault {
+                    Some(fault) => stored.level_2.disk_faults.insert(*broker, *fault),
+                    None => stored.level_2.disk_faults.remove(broker),
+                };
+            }
             Record::Founded { cluster_id, founders } => {
                 stored.cluster_id = Some(cluster_id.as_str().into());
                 stored.awaited_founders = founders.iter().copied().collect();
@@ -312,6 +334,7 @@ impl ClusterState {
                 stored.brokers.remove(id);
                 stored.broker_overrides.remove(id);
                 stored.level_2.static_nodes.remove(id);
+                stored.level_2.disk_faults.remove(id);
             }
             Record::Topic { id, name } => {
                 let (id, name) = (*id, Arc::<str>::from(name.as_str()));

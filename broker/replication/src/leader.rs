@@ -3,7 +3,7 @@
 //! Only the controller changes the ISR. From the moment a change is proposed until the partition
 //! epoch rises, it may or may not land, so the high watermark waits for the old and the new members.
 
-use evenkeel_metadata::{BrokerEpoch, BrokerId, ClusterState, Partition, PartitionChange};
+use evenkeel_metadata::{BrokerEpoch, BrokerId, ClusterState, Partition, PartitionChange, TopicId};
 
 use crate::Position;
 use crate::progress::Progress;
@@ -13,9 +13,6 @@ use crate::replica::Memory;
 const RESEND_MS: u64 = 1000;
 /// The pause after a proposal that changed nothing, so that a refusal is no busy loop.
 const PAUSE_MS: u64 = 100;
-/// Under steady writes a returning follower would never be level with the high watermark. So once
-/// it has been sent everything, the high watermark waits this long for it.
-const AWAIT_JOINER_MS: u64 = 250;
 /// How long a handover waits for followers other than the successor, so that writes in flight can
 /// still be acknowledged.
 const HANDOVER_DRAIN_MS: u64 = 1000;
@@ -167,11 +164,11 @@ impl Leader {
     }
 
     /// Notes that an active follower has been sent the log to its end.
-    pub fn sent_everything(&mut self, id: BrokerId, now_ms: u64) {
+    pub fn sent_everything(&mut self, id: BrokerId, log_end: i64, now_ms: u64) {
         if !self.may_be_in_isr(id)
             && let Some(follower) = self.followers.iter_mut().find(|f| f.id == id)
         {
-            follower.awaited_until_ms.get_or_insert(now_ms + AWAIT_JOINER_MS);
+            follower.await_joining(log_end, now_ms);
         }
     }
 
@@ -203,6 +200,7 @@ impl Leader {
     /// The change to ask of the controller now, if any.
     pub fn poll(
         &mut self,
+        topic: TopicId,
         cluster: &ClusterState,
         ends: Ends,
         max_lag_ms: u64,
@@ -223,7 +221,7 @@ impl Leader {
             None if self.end_handover_at_ms(ends).is_some_and(|at_ms| at_ms <= now_ms) => {
                 self.end_of_handover()
             }
-            None => self.changed_isr(cluster, ends, max_lag_ms, now_ms)?,
+            None => self.changed_isr(topic, cluster, ends, max_lag_ms, now_ms)?,
         };
         self.proposal = Some(Proposal { change: change.clone(), resend_at_ms: now_ms + RESEND_MS });
         Some(change)
@@ -254,6 +252,7 @@ impl Leader {
 
     fn changed_isr(
         &mut self,
+        topic: TopicId,
         cluster: &ClusterState,
         ends: Ends,
         max_lag_ms: u64,
@@ -277,7 +276,8 @@ impl Leader {
                 follower.position().is_some_and(|position| position.safe_end >= join_offset);
             // What an earlier process of that broker had may be gone.
             let same_process = follower.broker_epoch() == Some(epoch_of(id));
-            if level && same_process && cluster.is_active(id) && !self.placement.isr.contains(&id) {
+            let is_fit = cluster.is_active(id) && cluster.can_store(id, topic);
+            if level && same_process && is_fit && !self.placement.isr.contains(&id) {
                 members.push((id, epoch_of(id)));
                 follower.awaited_until_ms = None;
                 follower.restart_clock(now_ms);

@@ -11,7 +11,7 @@
 //! 4. call [`Replica::review_isr`] when a broker has become active;
 //! 5. run the log's flush job while [`Replica::wants_flush`];
 //! 6. answer a write only once [`Replica::outcome`] has a result for it;
-//! 7. after each [`Replica::accept`], report what [`Replica::take_lost`] gives.
+//! 7. after each [`Replica::accept`] and [`Replica::place`], report what [`Replica::take_lost`] gives.
 
 mod leader;
 mod log_config;

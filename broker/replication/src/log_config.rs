@@ -30,6 +30,8 @@ pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
         min_compaction_lag_ms: topic.min_compaction_lag_ms,
         max_compaction_lag_ms: topic.max_compaction_lag_ms.unwrap_or(i64::MAX),
         min_cleanable_dirty_ratio: topic.min_cleanable_dirty_ratio,
+        write_caching: topic.write_caching && !topic.internal,
+        uses_reserve: topic.internal,
         flush_messages: topic.flush_messages.and_then(|n| n.try_into().ok()).unwrap_or(i64::MAX),
         flush_ms: topic.flush_ms.unwrap_or(i64::MAX),
         producer_expiration_ms: broker

@@ -4,6 +4,14 @@ use evenkeel_metadata::{BrokerEpoch, BrokerId};
 
 use crate::Position;
 
+/// Under steady writes a returning follower would never be level with the high watermark. So once
+/// it has been sent everything, the high watermark waits for it: briefly, unless its disk has shown
+/// that it needs longer.
+const SHORTEST_JOIN_WAIT_MS: u64 = 250;
+const LONGEST_JOIN_WAIT_MS: u64 = 5000;
+/// A sync that is under way, the next, and the trip.
+const JOIN_WAIT_IN_SYNCS: u64 = 3;
+
 /// One follower's progress within one leader epoch.
 #[derive(Debug)]
 pub(crate) struct Progress {
@@ -16,11 +24,30 @@ pub(crate) struct Progress {
     goal: Option<(i64, u64)>,
     /// Until then the high watermark waits for this follower, though it is outside the ISR.
     pub awaited_until_ms: Option<u64>,
+    /// The log end that it was last awaited at, and when, until it has synced that far.
+    join_attempt: Option<(i64, u64)>,
+    join_wait_ms: u64,
 }
 
 impl Progress {
     pub fn new(id: BrokerId, now_ms: u64) -> Self {
-        Self { id, report: None, caught_up_at_ms: now_ms, goal: None, awaited_until_ms: None }
+        Self {
+            id,
+            report: None,
+            caught_up_at_ms: now_ms,
+            goal: None,
+            awaited_until_ms: None,
+            join_attempt: None,
+            join_wait_ms: SHORTEST_JOIN_WAIT_MS,
+        }
+    }
+
+    /// Has the high watermark wait, unless the follower has yet to sync what it was last awaited for.
+    pub fn await_joining(&mut self, leader_end: i64, now_ms: u64) {
+        if self.join_attempt.is_none() {
+            self.join_attempt = Some((leader_end, now_ms));
+            self.awaited_until_ms.get_or_insert(now_ms + self.join_wait_ms);
+        }
     }
 
     pub fn position(&self) -> Option<&Position> {
@@ -50,10 +77,15 @@ impl Progress {
 
     pub fn record(&mut self, epoch: BrokerEpoch, position: Position, leader_end: i64, now_ms: u64) {
         if self.has_safely(leader_end) {
-            // Its safe end steps back if `flush.messages=1` is set now, and that is no old lag.
+            // Its safe end steps back when it must sync what it could cache, and that is no old lag.
             self.caught_up_at_ms = now_ms;
         }
         self.report = Some((epoch, position));
+        if let Some((_, began_ms)) = self.join_attempt.take_if(|(end, _)| position.safe_end >= *end)
+        {
+            self.join_wait_ms = ((now_ms - began_ms) * JOIN_WAIT_IN_SYNCS)
+                .clamp(SHORTEST_JOIN_WAIT_MS, LONGEST_JOIN_WAIT_MS);
+        }
         match self.goal {
             Some((offset, _)) if position.safe_end < offset => {}
             reached => {

@@ -15,7 +15,8 @@ pub struct Position {
     pub log_end: i64,
     /// The leader epoch of the follower's last batch.
     pub last_epoch: Option<i32>,
-    /// How far the follower counts toward the high watermark: its log end, or what it has synced.
+    /// How far the follower counts toward the high watermark: what it has synced, or with
+    /// `write.caching` its log end.
     pub safe_end: i64,
     /// The follower has compacted its log below this offset.
     pub compacted: i64,

@@ -13,7 +13,6 @@ use evenkeel_wire::peer::{self, Channel};
 use evenkeel_wire::{FrameReader, ReadHalf, Stream};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::task::block_in_place;
 use tokio::time::{Sleep, sleep};
 
 use super::inbox::{Inbox, PartitionQueue};
@@ -29,8 +28,6 @@ const REST: Duration = Duration::from_secs(1);
 /// Frames in flight while catching up, so that the leader sends while this broker writes. In sync,
 /// one at a time lets more writes share a frame. A throttle's allowance covers one frame too.
 const CATCH_UP_WINDOW: u64 = 3;
-/// A copy's append of this much may wait for the disk, so other tasks first move to another thread.
-const BULK_BYTES: usize = 64 << 10;
 
 /// Which connection a partition is copied over. Catching up never delays in-sync replicas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -198,11 +195,7 @@ impl Fetcher {
                 replicas.follower_throttle.lock().charge(records.len(), Instant::now());
             }
             COUNTS.replicated_bytes.inc_by(records.len() as u64);
-            if self.lane.in_sync || records.len() < BULK_BYTES {
-                self.accept(&part, records, replicas);
-            } else {
-                block_in_place(|| self.accept(&part, records, replicas));
-            }
+            self.accept(&part, records, replicas);
         }
         Ok(())
     }

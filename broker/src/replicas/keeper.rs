@@ -174,6 +174,9 @@ impl Keeper {
         let lanes = partition.with(|replica| {
             let before = Lane::of(replica.standing());
             replica.place(placement, clock::now());
+            if let Some(offsets) = replica.take_lost() {
+                self.replicas.losses.report(&partition, offsets, "they are gone from this disk");
+            }
             (before, Lane::of(replica.standing()))
         });
         if let Ok((before, after)) = lanes {

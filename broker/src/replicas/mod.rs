@@ -3,8 +3,10 @@
 mod ahead;
 mod feed;
 mod fetcher;
+mod flush;
 mod inbox;
 mod keeper;
+mod lock;
 mod losses;
 mod marks;
 mod messages;
@@ -34,6 +36,7 @@ use tokio::time::timeout;
 
 pub use feed::serve_follower;
 pub use keeper::Keeper;
+pub use lock::DiskMutex;
 pub use marks::a_log_is_missing;
 pub use partition::Partition;
 
@@ -164,8 +167,13 @@ impl LogReports for Arc<Replicas> {
         let this = self.clone();
         async move {
             this.caught_up(at_least_version).await;
-            let report = |id| Some((id, this.get(id)?.read(Replica::report).ok()?));
-            partitions.into_iter().filter_map(report).collect()
+            if partitions.is_empty() {
+                return Vec::new();
+            }
+            let report = move |id| Some((id, this.get(id)?.read(Replica::report).ok()?));
+            // This runs on Raft's thread, and a replica's lock may be held by a call that hangs.
+            let reports = move || partitions.into_iter().filter_map(report).collect();
+            tokio::task::spawn_blocking(reports).await.unwrap_or_default()
         }
         .boxed()
     }

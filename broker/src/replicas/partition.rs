@@ -4,15 +4,17 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
-use evenkeel_log::LogConfig;
+use evenkeel_log::{FlushJob, Log, LogConfig};
 use evenkeel_metadata::{PartitionId, TopicConfig};
-use evenkeel_replication::{Replica, Ticket, Vitals, WriteError};
+use evenkeel_replication::{Replica, Standing, Ticket, Vitals, WriteError};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::flush;
 use super::inbox::Inbox;
+use super::lock::DiskMutex;
 use super::polls::Polls;
 
 /// The configs of one topic on this broker. Its partitions share them.
@@ -40,7 +42,7 @@ pub struct Partition {
     /// The partition epoch that the replica has reached, readable without the lock.
     epoch: AtomicI32,
     shared: Arc<Shared>,
-    inner: Mutex<Inner>,
+    inner: DiskMutex<Inner>,
 }
 
 struct Inner {
@@ -72,7 +74,8 @@ impl Partition {
             listed_as_unsaved: true,
         };
         let (configs, epoch) = (ArcSwap::new(configs), AtomicI32::new(-1));
-        let this = Arc::new(Self { id, topic, configs, epoch, shared, inner: Mutex::new(inner) });
+        let this =
+            Arc::new(Self { id, topic, configs, epoch, shared, inner: DiskMutex::new(inner) });
         // It may have been opened with damage.
         this.shared.unsaved.lock().push(Arc::downgrade(&this));
         this
@@ -115,8 +118,7 @@ impl Partition {
         }
         if wants_flush && !inner.flushing {
             inner.flushing = true;
-            let this = self.clone();
-            tokio::task::spawn_blocking(move || this.flush_while_wanted());
+            flush::schedule(self.clone());
         }
         Ok(result)
     }
@@ -219,7 +221,11 @@ impl Partition {
 
     fn announce(&self, inner: &mut Inner, before: &Vitals, after: &Vitals) {
         self.epoch.store(after.partition_epoch, Ordering::Release);
-        let is_news = *after != Vitals { high_watermark: after.high_watermark, ..*before };
+        // Followers are not told how far their leader has synced.
+        let leads = matches!(after.standing, Standing::Leader { .. });
+        let safe_end = if leads { after.safe_end } else { before.safe_end };
+        let is_news =
+            *after != Vitals { high_watermark: after.high_watermark, safe_end, ..*before };
         inner.tell_sessions(self.id, if is_news { Inbox::add } else { Inbox::add_unhurried });
 
         let committed = after.high_watermark != before.high_watermark;
@@ -235,24 +241,20 @@ impl Partition {
         }
     }
 
-    /// Writes that arrive during one fsync share the next.
-    fn flush_while_wanted(self: &Arc<Self>) {
-        loop {
-            let job = {
-                let Inner { replica, flushing, .. } = &mut *self.inner.lock();
-                let wanted = replica.as_mut().filter(|replica| replica.wants_flush());
-                let job = wanted.and_then(|replica| replica.tend_log(|log| log.flush_job()));
-                *flushing = job.is_some();
-                job
-            };
-            let Some(job) = job else { return };
-            let flushed = job.run();
-            if let Ok(Err(error)) =
-                self.with(|replica| replica.tend_log(|log| log.finish_flush(flushed)))
-            {
-                tracing::error!(topic = %self.topic, partition = self.id.index, %error, "can't flush");
-                std::thread::sleep(std::time::Duration::from_secs(1));
-            }
+    /// The scheduled flush, if it is still wanted. [`Self::end_flush`] must follow it.
+    pub(super) fn begin_flush(&self) -> Option<FlushJob> {
+        let Inner { replica, flushing, .. } = &mut *self.inner.lock();
+        let wanted = replica.as_mut().filter(|replica| replica.wants_flush());
+        let job = wanted.and_then(|replica| replica.tend_log(Log::flush_job));
+        *flushing = job.is_some();
+        job
+    }
+
+    pub(super) fn end_flush(self: &Arc<Self>) {
+        let Inner { replica, flushing, .. } = &mut *self.inner.lock();
+        *flushing = replica.as_ref().is_some_and(Replica::wants_flush);
+        if *flushing {
+            flush::schedule(self.clone());
         }
     }
 }

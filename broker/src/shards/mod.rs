@@ -10,14 +10,13 @@ use evenkeel_coordinator::{Context, Machine, partition_for};
 use evenkeel_metadata::{BrokerConfig, ClusterState, PartitionId, Topic};
 use evenkeel_replication::Replica;
 use kafka_protocol::ResponseError;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 
 pub use shard::Shard;
 
 use crate::clock;
-use crate::replicas::{Partition, Replicas};
+use crate::replicas::{DiskMutex, Partition, Replicas};
 
 /// What a machine wants done, with the shard that it came from.
 pub type Errand<M> = (Arc<Shard<M>>, <M as Machine>::Errand);
@@ -27,7 +26,7 @@ pub struct Shards<M: Machine> {
     topic: &'static str,
     create: fn(&BrokerConfig) -> M,
     replicas: Arc<Replicas>,
-    shards: Mutex<FxHashMap<PartitionId, Arc<Shard<M>>>>,
+    shards: DiskMutex<FxHashMap<PartitionId, Arc<Shard<M>>>>,
     errands: mpsc::UnboundedSender<Errand<M>>,
     due_errands: tokio::sync::Mutex<mpsc::UnboundedReceiver<Errand<M>>>,
 }
@@ -40,7 +39,7 @@ impl<M: Machine> Shards<M> {
         create: fn(&BrokerConfig) -> M,
     ) -> Self {
         let (errands, due_errands) = mpsc::unbounded_channel();
-        let (shards, due_errands) = (Mutex::default(), tokio::sync::Mutex::new(due_errands));
+        let (shards, due_errands) = (DiskMutex::default(), tokio::sync::Mutex::new(due_errands));
         Self { topic, create, replicas, shards, errands, due_errands }
     }
 

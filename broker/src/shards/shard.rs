@@ -8,7 +8,6 @@ use evenkeel_log::Marker;
 use evenkeel_metadata::BrokerConfig;
 use evenkeel_replication::{Dispatch, Pass, Replica, WriteError};
 use kafka_protocol::ResponseError;
-use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -16,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::loaded::{Held, Loaded};
 use super::{Errand, context, load};
 use crate::clock;
-use crate::replicas::{Partition, Replicas};
+use crate::replicas::{DiskMutex, Partition, Replicas};
 
 /// Most loads end sooner, and a client that is told to try again would take longer.
 const LOAD_WAIT: Duration = Duration::from_millis(200);
@@ -29,7 +28,7 @@ pub struct Shard<M: Machine> {
     partition: Arc<Partition>,
     reign: i32,
     /// `None` while loading, and once the reign is over.
-    loaded: Mutex<Option<Loaded<M>>>,
+    loaded: DiskMutex<Option<Loaded<M>>>,
     /// Wakes the shard's task.
     bell: Arc<Notify>,
     /// Wakes requests when a load ends.

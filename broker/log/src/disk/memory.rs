@@ -252,14 +252,25 @@ impl Disk for MemoryDisk {
     /// Unless a reserve is set there is none, so that writes meet the end of the disk halfway.
     fn admit(&self, _path: &Path, bytes: u64) -> io::Result<()> {
         let reserve = self.limits.faults.lock().reserve_bytes;
-        if reserve.is_some_and(|reserve| self.limits.space().usable_bytes < reserve + bytes) {
-            return Err(ErrorKind::StorageFull.into());
-        }
-        Ok(())
+        self.check_room(reserve.map(|reserve| reserve + bytes))
+    }
+
+    fn admit_into_reserve(&self, _path: &Path, bytes: u64) -> io::Result<()> {
+        let reserve = self.limits.faults.lock().reserve_bytes;
+        self.check_room(reserve.map(|reserve| reserve / 2 + bytes))
     }
 
     fn set_reserve(&self, bytes: Option<u64>) {
         self.limits.faults.lock().reserve_bytes = bytes;
+    }
+}
+
+impl MemoryDisk {
+    fn check_room(&self, needed: Option<u64>) -> io::Result<()> {
+        if needed.is_some_and(|needed| self.limits.space().usable_bytes < needed) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The file system, behind a trait so that tests and the simulation can cut its power.
 
+mod activity;
 mod memory;
 mod os;
 
@@ -9,8 +10,9 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use activity::{Activity, Calls, Wait, is_fault};
 pub use memory::MemoryDisk;
-pub use os::{OsDisk, Wait};
+pub use os::OsDisk;
 
 /// The directories and files that logs live in.
 ///
@@ -37,6 +39,8 @@ pub trait Disk: Debug + Send + Sync {
     /// Fails with [`io::ErrorKind::StorageFull`] if `bytes` of new records would eat into the
     /// reserve that is kept for metadata.
     fn admit(&self, path: &Path, bytes: u64) -> io::Result<()>;
+    /// Like [`Disk::admit`], but only half of the reserve must stay free.
+    fn admit_into_reserve(&self, path: &Path, bytes: u64) -> io::Result<()>;
     /// Sets the reserve, or for `None` lets the disk choose. The next [`Disk::admit`] measures anew.
     fn set_reserve(&self, bytes: Option<u64>);
 }
@@ -103,6 +107,7 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-pub(crate) fn is_full(error: &io::Error) -> bool {
+/// Whether a write failed for lack of room.
+pub fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

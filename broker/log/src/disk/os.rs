@@ -14,15 +14,13 @@ use parking_lot::Mutex;
 use rustix::fs::Advice;
 use rustix::io::{Errno, ReadWriteFlags};
 
+use super::activity::{Activity, Kind, Wait};
 use super::{Disk, Entry, File, Space, if_present};
 
 /// Unless it is set, the reserve is a tenth of the file system, up to this.
 const MAX_RESERVE_BYTES: u64 = 128 << 20;
 /// How much may be appended before the free space is looked at again.
 const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
-
-/// Runs a call that is going to wait for the device.
-pub type Wait = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
 /// The operating system's files.
 ///
@@ -31,7 +29,7 @@ pub type Wait = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 #[derive(Debug)]
 pub struct OsDisk {
     max_open_files: usize,
-    wait: Wait,
+    activity: Arc<Activity>,
     open: Mutex<VecDeque<Arc<OsFile>>>,
     reserve_bytes: Mutex<Option<u64>>,
     allowance_bytes: AtomicU64,
@@ -43,7 +41,7 @@ struct OsFile {
     path: PathBuf,
     /// Earns the file a second chance at eviction.
     used: AtomicBool,
-    wait: Wait,
+    activity: Arc<Activity>,
 }
 
 impl OsDisk {
@@ -51,28 +49,39 @@ impl OsDisk {
     pub fn new(max_open_files: usize) -> Self {
         Self {
             max_open_files,
-            wait: |call| call(),
+            activity: Arc::new(Activity::new(|call| call())),
             open: Mutex::default(),
             reserve_bytes: Mutex::default(),
             allowance_bytes: AtomicU64::new(0),
         }
     }
 
-    /// Passes syncs, and reads that miss the page cache, through `wait`. An async caller can then
-    /// hand its thread's other work elsewhere, and pay for that only when the device is needed.
+    /// Passes every call but a cached read through `wait`. An async caller can then hand its
+    /// thread's other work elsewhere, since even a write to the page cache may wait without end.
     pub fn waiting_by(self, wait: Wait) -> Self {
-        Self { wait, ..self }
+        Self { activity: Arc::new(Activity::new(wait)), ..self }
+    }
+
+    /// What has been asked of this disk.
+    pub fn activity(&self) -> &Activity {
+        &self.activity
+    }
+
+    /// The free space below which new records are refused.
+    pub fn reserve(&self, space: Space) -> u64 {
+        self.reserve_bytes.lock().unwrap_or(MAX_RESERVE_BYTES.min(space.total_bytes / 10))
     }
 
     fn keep(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
-        let file =
-            fs::File::options().read(true).write(true).create(create).truncate(create).open(path);
+        let file = self.activity.run(if create { Kind::Change } else { Kind::Read }, || {
+            fs::File::options().read(true).write(true).create(create).truncate(create).open(path)
+        });
         let file = file.map_err(|error| at(path, error))?;
         let file = Arc::new(OsFile {
             file,
             path: path.to_owned(),
             used: AtomicBool::new(false),
-            wait: self.wait,
+            activity: self.activity.clone(),
         });
         let mut open = self.open.lock();
         let mut evicted = None;
@@ -112,21 +121,38 @@ fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
+fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let Ok(name) = entry.file_name().into_string() else { continue };
+        let Some(metadata) = if_present(fs::metadata(entry.path()))? else { continue };
+        entries.push(Entry { name, size: (!metadata.is_dir()).then_some(metadata.len()) });
+    }
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
+
+/// What is left for records after `bytes` of them, if `reserve` stays free.
+fn spare(space: Space, reserve: u64, bytes: u64) -> io::Result<u64> {
+    space.usable_bytes.checked_sub(reserve.saturating_add(bytes)).ok_or_else(|| {
+        let message = format!(
+            "the disk is full: {} bytes are free, and {reserve} are reserved for metadata",
+            space.usable_bytes
+        );
+        io::Error::new(io::ErrorKind::StorageFull, message)
+    })
+}
+
 impl Disk for OsDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path).map_err(|error| at(path, error))
+        self.activity
+            .run(Kind::Change, || fs::create_dir_all(path))
+            .map_err(|error| at(path, error))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for entry in fs::read_dir(dir).map_err(|error| at(dir, error))? {
-            let entry = entry?;
-            let Ok(name) = entry.file_name().into_string() else { continue };
-            let Some(metadata) = if_present(fs::metadata(entry.path()))? else { continue };
-            entries.push(Entry { name, size: (!metadata.is_dir()).then_some(metadata.len()) });
-        }
-        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(entries)
+        self.activity.run(Kind::Read, || list(dir)).map_err(|error| at(dir, error))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
@@ -139,17 +165,20 @@ impl Disk for OsDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let _released = (self.release(from), self.release(to));
-        fs::rename(from, to).map_err(|error| at(from, error))
+        self.activity.run(Kind::Change, || fs::rename(from, to)).map_err(|error| at(from, error))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         drop(self.release(path));
-        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-        removed.map_err(|error| at(path, error))
+        let remove =
+            || if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        self.activity.run(Kind::Change, remove).map_err(|error| at(path, error))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        (self.wait)(&mut || fs::File::open(dir)?.sync_all()).map_err(|error| at(dir, error))
+        self.activity
+            .run(Kind::Sync, || fs::File::open(dir)?.sync_all())
+            .map_err(|error| at(dir, error))
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {
@@ -161,24 +190,23 @@ impl Disk for OsDisk {
     }
 
     fn admit(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        self.activity.check_admitting()?;
         let spend = |left: u64| left.checked_sub(bytes);
         if self.allowance_bytes.fetch_update(Relaxed, Relaxed, spend).is_ok() {
             return Ok(());
         }
         let space = self.space(path)?;
-        let reserve =
-            self.reserve_bytes.lock().unwrap_or(MAX_RESERVE_BYTES.min(space.total_bytes / 10));
-        let spare = space.usable_bytes.checked_sub(reserve.saturating_add(bytes));
+        let spare = spare(space, self.reserve(space), bytes);
         // Half, because files grow by whole blocks and indexes grow too.
-        self.allowance_bytes.store((spare.unwrap_or(0) / 2).min(MAX_ALLOWANCE_BYTES), Relaxed);
-        if spare.is_some() {
-            return Ok(());
-        }
-        let message = format!(
-            "the disk is full: {} bytes are free, and {reserve} are reserved for metadata",
-            space.usable_bytes
-        );
-        Err(io::Error::new(io::ErrorKind::StorageFull, message))
+        let allowance = spare.as_ref().map_or(0, |spare| spare / 2);
+        self.allowance_bytes.store(allowance.min(MAX_ALLOWANCE_BYTES), Relaxed);
+        spare.map(drop)
+    }
+
+    fn admit_into_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        self.activity.check_admitting()?;
+        let space = self.space(path)?;
+        spare(space, self.reserve(space) / 2, bytes).map(drop)
     }
 
     fn set_reserve(&self, bytes: Option<u64>) {
@@ -211,23 +239,27 @@ impl File for OsFile {
             // This file system can't tell, or has an error to report.
             Err(_) => return file.read_exact_at(buffer, position),
         };
-        (self.wait)(&mut || file.read_exact_at(&mut buffer[cached..], position + cached as u64))
+        let rest = || file.read_exact_at(&mut buffer[cached..], position + cached as u64);
+        self.activity.run(Kind::Read, rest)
     }
 
     fn write_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
-        while !parts.is_empty() {
-            match rustix::io::pwritev(self.touch(), parts, position) {
-                Ok(0) => return Err(at(&self.path, io::ErrorKind::WriteZero.into())),
-                Ok(written) => {
-                    position += written as u64;
-                    IoSlice::advance_slices(&mut parts, written);
+        let write = || {
+            while !parts.is_empty() {
+                match rustix::io::pwritev(self.touch(), parts, position) {
+                    Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                    Ok(written) => {
+                        position += written as u64;
+                        IoSlice::advance_slices(&mut parts, written);
+                    }
+                    Err(Errno::INTR) => {}
+                    Err(error) => return Err(error.into()),
                 }
-                Err(Errno::INTR) => {}
-                Err(error) => return Err(at(&self.path, error.into())),
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        self.activity.run(Kind::Change, write).map_err(|error| at(&self.path, error))
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -235,11 +267,15 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        (self.wait)(&mut || self.file.set_len(size)).map_err(|error| at(&self.path, error))
+        self.activity
+            .run(Kind::Change, || self.file.set_len(size))
+            .map_err(|error| at(&self.path, error))
     }
 
     fn sync(&self) -> io::Result<()> {
-        (self.wait)(&mut || self.file.sync_data()).map_err(|error| at(&self.path, error))
+        self.activity
+            .run(Kind::Sync, || self.file.sync_data())
+            .map_err(|error| at(&self.path, error))
     }
 
     fn prefetch(&self, position: u64, len: u64) {

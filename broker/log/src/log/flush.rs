@@ -24,6 +24,8 @@ pub(super) struct Durability {
     pub rooted: bool,
     /// Where the records start that a sync failed on. It counts only until the damage is mended.
     pub lost_from: Option<i64>,
+    /// Where the last batch of a transaction ends, among those that came after the checkpoint.
+    pub transactional_end: i64,
     pub flushed: Point,
     pub saved: Point,
 }
@@ -82,6 +84,12 @@ impl Log {
     pub fn flushed_offset(&self) -> i64 {
         let lost_from = self.durability.lost_from.filter(|_| self.has_damage());
         lost_from.unwrap_or(i64::MAX).min(self.durability.flushed.end_offset)
+    }
+
+    /// Records below this must be synced before they count as held.
+    pub fn sync_required_below(&self) -> i64 {
+        let is_cached = self.config.write_caching && self.config.flush_messages > 1;
+        self.end_offset().min(if is_cached { self.durability.transactional_end } else { i64::MAX })
     }
 
     /// How many bytes a restart would have to read.

@@ -214,6 +214,9 @@ impl Log {
         self.epochs.note_batch(header.leader_epoch(), header.base_offset());
         let epoch_start = self.epochs.start_at(header.base_offset());
         self.aborted.extend(self.producers.apply(header, marker, epoch_start, now_ms));
+        if header.is_transactional() {
+            self.durability.transactional_end = header.end_offset();
+        }
         self.appended_bytes += header.size() as u64;
         self.durability.version += 1;
     }

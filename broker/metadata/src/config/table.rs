@@ -26,10 +26,10 @@ pub static SETTINGS: &[Setting] = &[
         .doc("How long compaction keeps a tombstone."),
     topic("flush.messages", Long(1), NEVER)
         .inherits("log.flush.interval.messages", Dynamic)
-        .doc("Records between fsyncs; 1 syncs before every answer."),
+        .doc("With `write.caching`, records between fsyncs. 1 syncs before every answer, to `acks=1` too."),
     topic("flush.ms", Long(0), NEVER)
         .inherits("log.flush.interval.ms", Dynamic)
-        .doc("The longest that a record waits for an fsync."),
+        .doc("With `write.caching`, the longest that a record waits for an fsync."),
     topic("follower.replication.throttled.replicas", Replicas, Some(""))
         .doc("The replicas whose copying counts against the follower's throttle."),
     topic("index.interval.bytes", Int(0), Some("4096"))
@@ -78,6 +78,10 @@ pub static SETTINGS: &[Setting] = &[
     topic("unclean.leader.election.enable", Bool, Some("false"))
         .inherits("unclean.leader.election.enable", Cluster)
         .doc("Elect a replica that may lack records, rather than wait."),
+    topic("write.caching", Bool, Some("false"))
+        .inherits("write.caching", Dynamic)
+        .since(2)
+        .doc("Answer `acks=all` before the records are synced, as Kafka does. Offsets and transactions are synced anyway."),
 
     broker("auto.create.topics.enable", Bool, Some("true"), Static)
         .doc("Create a topic when a client first asks for it."),

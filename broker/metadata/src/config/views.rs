@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::table::RACK_AWARE_SELECTOR;
 use super::{Layers, Setting, StaticConfig, list_items};
-use crate::{BrokerId, ClusterState, ConfigOwner, TopicId};
+use crate::{BrokerId, ClusterState, ConfigOwner, Topic, TopicId};
 
 /// A topic's configs on one broker. None means no limit. The minimum ISR is not here: it is
 /// stored with each partition.
@@ -56,6 +56,10 @@ pub struct TopicConfig {
     pub segment_bytes: u64,
     /// `segment.ms`.
     pub segment_ms: i64,
+    /// `write.caching`.
+    pub write_caching: bool,
+    /// Whether it is `__consumer_offsets` or `__transaction_state`.
+    pub internal: bool,
 }
 
 /// One broker's configs. None means no limit, or not set.
@@ -230,7 +234,8 @@ impl ClusterState {
         fixed: &StaticConfig,
     ) -> TopicConfig {
         let own = self.overrides(ConfigOwner::Topic(topic));
-        Layers::new(self, Some(broker), fixed).with_topic(own).topic_config()
+        let config = Layers::new(self, Some(broker), fixed).with_topic(own).topic_config();
+        TopicConfig { internal: self.topic(topic).is_some_and(Topic::is_internal), ..config }
     }
 
     /// A broker's configs, given those that it was started with.
@@ -288,6 +293,8 @@ impl Layers<'_> {
             retention_ms: read.limit("retention.ms"),
             segment_bytes: read.get("segment.bytes"),
             segment_ms: read.get("segment.ms"),
+            write_caching: read.get("write.caching"),
+            internal: false,
         }
     }
 

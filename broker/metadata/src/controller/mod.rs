@@ -11,6 +11,7 @@
 mod access;
 mod brokers;
 mod configs;
+mod disks;
 mod draft;
 mod elections;
 mod format;
@@ -31,6 +32,7 @@ use std::time::Instant;
 
 pub use notice::Notice;
 
+use self::disks::Disks;
 use self::draft::Draft;
 use self::elections::Elections;
 use self::internal_topics::Review;
@@ -74,6 +76,7 @@ pub struct Controller {
     /// The time of the latest call.
     now: Instant,
     sessions: Sessions,
+    disks: Disks,
     voters: BTreeSet<Voter>,
     elections: Elections,
     /// Handovers that were abandoned: to whom, and when to try again.
@@ -94,6 +97,7 @@ impl Controller {
             draft: Draft::new(state),
             now,
             sessions: Sessions::new(now),
+            disks: Disks::new(now),
             voters: BTreeSet::new(),
             elections: Elections::default(),
             abandoned: BTreeMap::new(),
@@ -148,6 +152,9 @@ impl Controller {
             Request::DeleteAcls(filters) => self.delete_acls(filters),
             Request::AlterQuotas { changes, validate_only } => {
                 Ok(each(changes, |change| self.alter_quota(change, validate_only)))
+            }
+            Request::Disk { broker, broker_epoch, report } => {
+                self.note_disk(broker, broker_epoch, report)
             }
             Request::Finalize { level, validate_only } => self.finalize(level, validate_only),
             Request::SetStaticNode { broker, broker_epoch, node } => {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{BrokerId, FORMAT_FEATURE, FormatLevel, Wait};
+use crate::{BrokerId, DiskFault, FORMAT_FEATURE, FormatLevel, Wait};
 
 /// A committed decision that is worth a line in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,11 @@ pub enum Notice {
         cause: &'static str,
     },
     Unfenced(BrokerId),
+    /// A broker's disk went bad, or with no fault, works again.
+    Disk {
+        broker: BrokerId,
+        fault: Option<DiskFault>,
+    },
     Unregistered(BrokerId),
     /// These many partitions, such as `example`, have no leader for the same reason.
     Waiting {
@@ -55,7 +60,11 @@ impl Notice {
     pub fn is_warning(&self) -> bool {
         !matches!(
             self,
-            Self::Unfenced(_) | Self::Unregistered(_) | Self::Rebalancing(_) | Self::Finalized(_)
+            Self::Unfenced(_)
+                | Self::Disk { fault: None, .. }
+                | Self::Unregistered(_)
+                | Self::Rebalancing(_)
+                | Self::Finalized(_)
         )
     }
 }
@@ -69,6 +78,14 @@ impl fmt::Display for Notice {
             Self::Wiped(broker) => write!(f, "broker {broker} has a new disk, and will refill"),
             Self::Fenced { broker, cause } => write!(f, "fenced broker {broker}: {cause}"),
             Self::Unfenced(broker) => write!(f, "broker {broker} is up"),
+            Self::Disk { broker, fault: None } => {
+                write!(f, "the disk of broker {broker} works again")
+            }
+            Self::Disk { broker, fault: Some(fault) } => write!(
+                f,
+                "the disk of broker {broker} is {}, so it leaves each ISR that has a healthy replica",
+                if *fault == DiskFault::Full { "full" } else { "unusable" }
+            ),
             Self::Unregistered(broker) => write!(f, "removed broker {broker} from the cluster"),
             Self::Waiting { partitions: 1, example, wait } => write!(f, "{example} {wait}"),
             Self::Waiting { partitions, example, wait } => {

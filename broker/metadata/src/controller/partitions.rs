@@ -117,7 +117,7 @@ impl Controller {
         let id = asked.partition;
         let mut new = self.current_for(leader, &asked)?.clone();
         let result = match asked.change {
-            PartitionChange::Isr(members) => self.set_isr(&mut new, leader, &members),
+            PartitionChange::Isr(members) => self.set_isr(id.topic, &mut new, leader, &members),
             PartitionChange::HandOver => self.hand_over(&mut new, leader),
             PartitionChange::Abandon => {
                 self.abandon_handover(id, &mut new);
@@ -160,6 +160,7 @@ impl Controller {
 
     fn set_isr(
         &self,
+        topic: TopicId,
         partition: &mut Partition,
         leader: BrokerId,
         members: &[(BrokerId, BrokerEpoch)],
@@ -172,6 +173,9 @@ impl Controller {
         for &(id, epoch) in members.iter().filter(|(id, _)| !partition.isr.contains(id)) {
             if !self.state().broker(id).is_some_and(|b| b.is_active() && b.epoch == epoch) {
                 refuse!(IneligibleReplica, "Broker {id} is fenced, stopping, or has restarted.");
+            }
+            if !self.state().can_store(id, topic) {
+                refuse!(IneligibleReplica, "The disk of broker {id} is full or has failed.");
             }
         }
         partition.eligible.extend(without(&partition.isr, &isr));

@@ -72,9 +72,14 @@ impl Controller {
             rack: broker.registration.rack.clone(),
             node: state.node_of(broker.id()).map(String::from),
             cordoned: state.is_cordoned(broker.id()),
-            down_for: self.sessions.by_broker.get(&broker.id()).and_then(|session| {
-                (!session.up || broker.stopping).then(|| self.now.duration_since(session.heard))
-            }),
+            down_for: self
+                .sessions
+                .by_broker
+                .get(&broker.id())
+                .and_then(|session| {
+                    (!session.up || broker.stopping).then(|| self.now.duration_since(session.heard))
+                })
+                .max(self.disk_unusable_for(broker.id())),
         });
         let awaited = |id| state.cluster_id().is_none() || state.awaited_founders().contains(&id);
         let founders = (self.voters.iter())

@@ -39,7 +39,8 @@ impl Replica {
     }
 
     /// The committed offsets that the last [`Self::accept`] dropped because the leader lacks them,
-    /// even if it then failed. More may be lost: a high watermark can trail the true one.
+    /// even if it then failed, or that the last [`Self::place`] made it lead without. More may be
+    /// lost: a high watermark can trail the true one.
     pub fn take_lost(&mut self) -> Option<Range<i64>> {
         self.lost.take()
     }
@@ -62,17 +63,20 @@ impl Replica {
                 self.log.restart_at(marks.log_start)?;
             }
             Instruction::Append(marks) => {
-                if !records.is_empty() {
-                    let append = match self.role {
-                        Role::Follower { in_sync: true, .. } => Log::append_as_follower,
-                        _ => Log::append_catching_up,
-                    };
-                    append(&mut self.log, records, self.leader_epoch, now.unix_ms)?;
-                }
+                let append = match self.role {
+                    Role::Follower { in_sync: true, .. } => Log::append_as_follower,
+                    _ => Log::append_catching_up,
+                };
+                // The marks hold even if this fails: a full disk is freed by the leader's new start.
+                let appended = append(&mut self.log, records, self.leader_epoch, now.unix_ms);
                 self.high_watermark =
                     self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
+                if self.log.end_offset() >= marks.high_watermark {
+                    self.level_end = self.log.end_offset();
+                }
                 self.compacted_everywhere = marks.compacted_everywhere;
                 self.log.advance_start(marks.log_start.min(self.high_watermark));
+                appended?;
             }
             Instruction::Truncate { epoch, end } => {
                 // Never at the high watermark, which may trail what has been acknowledged.

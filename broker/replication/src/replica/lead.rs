@@ -71,7 +71,7 @@ impl Replica {
             && records.as_ref().is_some_and(|slice| slice.next_offset >= log_end)
             && cluster.is_active(to.id)
         {
-            leader.sent_everything(to.id, now.monotonic_ms);
+            leader.sent_everything(to.id, log_end, now.monotonic_ms);
         }
         let marks = Marks {
             log_start: self.log.start_offset(),
@@ -113,7 +113,7 @@ impl Replica {
     ) -> Option<AlterPartition> {
         let ends = self.ends();
         let Role::Leader(leader) = &mut self.role else { return None };
-        let change = leader.poll(cluster, ends, self.max_lag_ms, now.monotonic_ms);
+        let change = leader.poll(id.topic, cluster, ends, self.max_lag_ms, now.monotonic_ms);
         self.commit();
         Some(AlterPartition {
             partition: id,

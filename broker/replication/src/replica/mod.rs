@@ -39,15 +39,22 @@ pub struct Replica {
     partition_epoch: i32,
     /// Never above the log's end. On a follower or a new leader it may trail the true one.
     high_watermark: i64,
+    /// The high watermark that an earlier process saved, until this replica leads.
+    saved_high_watermark: i64,
     compacted_everywhere: i64,
     /// Tombstones wait only for present replicas. So one may have come and gone past this log's
     /// end, if the log is an old copy, or was moved away and back unseen.
     may_lack_tombstones: bool,
     max_lag_ms: u64,
+    /// It is outside the ISR, or a move is adding it. Others may be dropped for what it holds, so
+    /// all of that must be synced, whatever `write.caching` says.
+    newcomer: bool,
+    /// Its log end when it last had all that its leader had committed.
+    level_end: i64,
     positions_made: u64,
     /// The last reign that ended here, and its high watermark then.
     past_reign: Option<(i32, i64)>,
-    /// Committed offsets that a leader has had it cut off, until they are reported.
+    /// Committed offsets that it found to be lost, until they are reported.
     lost: Option<Range<i64>>,
 }
 
@@ -90,7 +97,9 @@ pub struct Vitals {
     pub durable_start: i64,
     /// The next offset to be written.
     pub log_end: i64,
-    /// How far the log has been synced, if writes wait for that.
+    /// How much of the log counts as held.
+    pub safe_end: i64,
+    /// How far the log has been synced, if `acks=1` writes wait for that.
     pub synced_end: Option<i64>,
     /// Records below this are committed.
     pub high_watermark: i64,
@@ -104,6 +113,7 @@ impl Replica {
         Self {
             me,
             high_watermark: high_watermark.clamp(log.start_offset(), log.end_offset()),
+            saved_high_watermark: high_watermark,
             log,
             role: Role::Leaderless,
             leader_epoch: -1,
@@ -111,6 +121,8 @@ impl Replica {
             compacted_everywhere: 0,
             may_lack_tombstones: true,
             max_lag_ms,
+            newcomer: true,
+            level_end: 0,
             positions_made: 0,
             past_reign: None,
             lost: None,
@@ -139,7 +151,12 @@ impl Replica {
         }
         (self.leader_epoch, self.partition_epoch) =
             (placement.leader_epoch, placement.partition_epoch);
+        self.newcomer = !placement.isr.contains(&self.me) || placement.adding.contains(&self.me);
         let (log_end, now_ms) = (self.log.end_offset(), now.monotonic_ms);
+        if leads {
+            let missing = log_end..std::mem::take(&mut self.saved_high_watermark);
+            self.lost = Some(missing).filter(|offsets| !offsets.is_empty());
+        }
         match &mut self.role {
             Role::Leader(leader) if leads => leader.update(placement, log_end, now_ms),
             role => {
@@ -207,6 +224,7 @@ impl Replica {
             log_start: self.log.start_offset(),
             durable_start: self.log.durable_start_offset(),
             log_end: self.log.end_offset(),
+            safe_end: self.safe_end(),
             synced_end: self.syncs_every_write().then(|| self.log.flushed_offset()),
             high_watermark: self.high_watermark,
             compacted: (self.log.compacted_offset(), self.compacted_everywhere),
@@ -238,18 +256,29 @@ impl Replica {
         self.log
     }
 
-    /// Whether `flush.messages` asks for a flush now.
+    /// Whether something waits for a flush, or `flush.messages` asks for one.
     pub fn wants_flush(&self) -> bool {
-        self.log.end_offset() - self.log.flushed_offset() >= self.log.config().flush_messages
+        let (flushed, log_end) = (self.log.flushed_offset(), self.log.end_offset());
+        let awaited = match self.role {
+            // Nothing waits for a copy that is still behind, and checkpoints sync it in bulk.
+            Role::Follower { in_sync: false, .. } => self.level_end.min(log_end),
+            _ => self.sync_required_below(),
+        };
+        flushed < awaited || log_end - flushed >= self.log.config().flush_messages
     }
 
     fn syncs_every_write(&self) -> bool {
         self.log.config().flush_messages == 1
     }
 
+    fn sync_required_below(&self) -> i64 {
+        if self.newcomer { self.log.end_offset() } else { self.log.sync_required_below() }
+    }
+
     /// How much of this log counts as held.
     fn safe_end(&self) -> i64 {
-        if self.syncs_every_write() { self.log.flushed_offset() } else { self.log.end_offset() }
+        let flushed = self.log.flushed_offset();
+        if flushed < self.sync_required_below() { flushed } else { self.log.end_offset() }
     }
 
     fn leader(&self) -> Option<&Leader> {

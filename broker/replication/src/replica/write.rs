@@ -99,7 +99,9 @@ impl Replica {
             return Some(if committed { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) });
         };
         match ticket.acks {
-            Acks::Leader => (end <= self.safe_end()).then_some(Ok(())),
+            Acks::Leader => {
+                (!self.syncs_every_write() || end <= self.log.flushed_offset()).then_some(Ok(()))
+            }
             Acks::All if end <= self.high_watermark => Some(Ok(())),
             Acks::All => leader
                 .placement

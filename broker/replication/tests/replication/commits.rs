@@ -1,4 +1,3 @@
-use evenkeel_log::LogConfig;
 use evenkeel_replication::{Acks, WriteError};
 use kafka_protocol::ResponseError;
 
@@ -87,19 +86,4 @@ fn a_new_leader_shows_no_end_offset_until_it_knows_what_was_committed() {
     group.catch_up(0);
     group.catch_up(2);
     assert!(group.leader().knows_all_commits());
-}
-
-#[test]
-fn with_flush_messages_1_only_what_is_synced_counts() {
-    let mut group = Group::with_config(LogConfig { flush_messages: 1, ..LogConfig::default() });
-    let ticket = group.write(1, "v");
-    for id in [1, 2, 0] {
-        group.catch_up(1);
-        group.catch_up(2);
-        assert_eq!(group.leader().outcome(&ticket), None, "broker {id} has not synced");
-        assert!(group.at(id).wants_flush());
-        let flushed = group.at(id).tend_log(|log| log.flush_job()).unwrap().run();
-        group.at(id).tend_log(|log| log.finish_flush(flushed)).unwrap();
-    }
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
 }

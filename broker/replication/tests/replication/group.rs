@@ -18,9 +18,12 @@ pub const BROKER_EPOCH: i64 = 1;
 
 pub struct Group {
     pub replicas: Vec<Replica>,
+    pub disks: Vec<Arc<MemoryDisk>>,
     pub placement: Partition,
     pub cluster: ClusterState,
     pub now: Now,
+    /// These brokers sync only when a test says so.
+    pub slow_disks: Vec<BrokerId>,
 }
 
 impl Group {
@@ -30,9 +33,10 @@ impl Group {
     }
 
     pub fn with_config(config: LogConfig) -> Self {
-        let replica = |id| {
+        let disks: Vec<_> = (0..3).map(|_| Arc::new(MemoryDisk::new())).collect();
+        let replica = |id: BrokerId| {
             let log =
-                Log::open(Arc::new(MemoryDisk::new()), Path::new("/t-0"), [1; 16], config, true);
+                Log::open(disks[id as usize].clone(), Path::new("/t-0"), [1; 16], config, true);
             Replica::new(id, log.unwrap(), 0, MAX_LAG_MS)
         };
         let placement = Partition {
@@ -44,9 +48,11 @@ impl Group {
         };
         let mut group = Self {
             replicas: (0..3).map(replica).collect(),
+            disks,
             placement,
             cluster: ClusterState::default(),
             now: Now::default(),
+            slow_disks: Vec::new(),
         };
         (0..3).for_each(|id| group.register(id, BROKER_EPOCH));
         group.change(|_| {});
@@ -100,7 +106,23 @@ impl Group {
         let mut batch = BatchBuilder::new(Compression::None);
         batch.push(0, None, Some(value.as_bytes()));
         let now = self.now;
-        self.leader().write(&batch.finish(), acks, now)
+        let written = self.leader().write(&batch.finish(), acks, now);
+        self.sync_quick_disks();
+        written
+    }
+
+    pub fn sync(&mut self, id: BrokerId) {
+        if let Some(job) = self.at(id).tend_log(Log::flush_job) {
+            self.at(id).tend_log(|log| log.finish_flush(job.run())).unwrap();
+        }
+    }
+
+    fn sync_quick_disks(&mut self) {
+        for id in 0..self.replicas.len() as BrokerId {
+            if !self.slow_disks.contains(&id) && self.at(id).wants_flush() {
+                self.sync(id);
+            }
+        }
     }
 
     /// Writes `count` batches of one record with acks=all, and returns the last one's ticket.
@@ -117,6 +139,7 @@ impl Group {
 
     /// Sends a follower's position, and returns the answer without delivering it.
     pub fn ask(&mut self, id: BrokerId, max_bytes: usize) -> Served {
+        self.sync_quick_disks();
         let position = self.at(id).position().unwrap();
         assert!(self.acknowledge(id, &position));
         let (cluster, now) = (self.cluster.clone(), self.now);

@@ -1,4 +1,3 @@
-use evenkeel_log::LogConfig;
 use evenkeel_replication::Acks;
 
 use crate::group::{BROKER_EPOCH, Group, MAX_LAG_MS};
@@ -23,14 +22,10 @@ fn a_follower_that_lags_too_long_leaves_the_isr_and_returns_when_it_has_caught_u
 }
 
 #[test]
-fn with_flush_messages_1_a_follower_that_copies_but_never_syncs_leaves_the_isr() {
-    let mut group = Group::with_config(LogConfig { flush_messages: 1, ..LogConfig::default() });
+fn a_follower_that_copies_but_never_syncs_leaves_the_isr() {
+    let mut group = Group::new();
+    group.slow_disks = vec![2];
     let ticket = group.write(1, "v");
-    group.catch_up(1);
-    for id in [0, 1] {
-        let flushed = group.at(id).tend_log(|log| log.flush_job()).unwrap().run();
-        group.at(id).tend_log(|log| log.finish_flush(flushed)).unwrap();
-    }
     group.catch_up(1);
     group.wait(MAX_LAG_MS - 1);
     group.catch_up(2);

@@ -3,6 +3,7 @@
 mod commits;
 mod compaction;
 mod divergence;
+mod durability;
 mod group;
 mod handover;
 mod isr;

@@ -3,6 +3,7 @@
 mod access;
 mod brokers;
 mod configs;
+mod disks;
 mod elections;
 mod format;
 mod leaders;
