@@ -133,6 +133,13 @@ spec:
                       x-kubernetes-validations:
                         - message: broker.id is set by the operator
                           rule: "false"
+                    broker.node:
+                      description: Refused. It is set by the operator.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: broker.node is set by the operator
+                          rule: "false"
                     broker.rack:
                       description: Refused. It is set by spec.rackLabel.
                       nullable: true
@@ -209,6 +216,13 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                         - message: log.dirs is set by spec.storage
+                          rule: "false"
+                    lost.records:
+                      description: Refused. It is set by the controller.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - message: lost.records is set by the controller
                           rule: "false"
                     node.id:
                       description: Refused. It is set by the operator.

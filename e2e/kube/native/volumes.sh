@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The default StorageClass. A volume is a directory, made on the node that the scheduler picks, grown on
-# request and removed with its claim. As with kind's volumes, nothing enforces the size.
+# request and removed with its claim, unless it is set to Retain. As with kind's volumes,
+# nothing enforces the size.
 
 storage_class() {
   cat <<END
@@ -31,7 +32,7 @@ run_provisioner() {
   while IFS='|' read -r event namespace claim uid class volume modes node wanted size; do
     [[ $class == local ]] || continue
     if [[ $event == DELETED ]]; then
-      delete_volume "pvc-$uid"
+      delete_volume "${volume:-pvc-$uid}"
     elif [[ -z $volume && -n $node ]]; then
       create_volume "$namespace" "$claim" "$uid" "$node" "$wanted" "$modes"
     elif [[ -n $size && $size != "$wanted" ]]; then
@@ -69,5 +70,8 @@ grow_volume() {
 }
 
 delete_volume() {
+  local policy
+  policy=$(kubectl get persistentvolume "$1" --ignore-not-found --output 'jsonpath={.spec.persistentVolumeReclaimPolicy}') || return
+  [[ $policy != Retain ]] || return 0
   kubectl delete persistentvolume "$1" --ignore-not-found --wait=false && rm -rf "${STATE:?}/volumes/$1"
 }

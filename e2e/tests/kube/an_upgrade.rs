@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Kube, last_release};
+use evenkeel_e2e::{Kube, Process, last_release};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, PARTITIONS, items, resource, text};
@@ -103,8 +103,12 @@ async fn an_hour_of_health_finalizes_only_with_auto(demo: &Demo) -> Result<()> {
     let operator = "--selector=app.kubernetes.io/name=evenkeel-operator";
     kube.kubectl(&["wait", "--for=delete", "pods", operator, "--timeout=90s"]).await?;
     let long_ago = "2020-01-01T00:00:00Z";
-    let patch = json!({"status": {"pendingUpgrade": {"healthySince": long_ago}}}).to_string();
-    kube.kubectl(&["patch", CLUSTER, "--subresource=status", "--type=merge", "-p", &patch]).await?;
+    let mut cluster = kube.get(CLUSTER).await?;
+    cluster["status"]["pendingUpgrade"]["healthySince"] = long_ago.into();
+    let as_operator =
+        ["--server-side", "--subresource=status", "--field-manager=evenkeel-operator"];
+    let apply = kube.kubectl_command(&[&["apply", "--filename=-"][..], &as_operator].concat());
+    Process::start_with_input(apply, cluster.to_string())?.finish().await?.success()?;
     kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
 
     demo.edit(json!({"moves": {"maxPerBroker": 3}})).await?;

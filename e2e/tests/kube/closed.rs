@@ -35,6 +35,8 @@ async fn the_first_example_is_closed_and_its_secrets_last_as_long_as_its_claims(
 
     removing_the_fields_opens_nothing(&demo).await?;
 
+    demo.edit(json!({"config": {"message.max.bytes": 1000}})).await?;
+    demo.wait_until_ready().await?;
     kube.kubectl(&["delete", CLUSTER]).await?;
     kube.wait_for("pods", "only the operator runs", |list| items(&list["items"]).len() == 1)
         .await?;
@@ -42,6 +44,8 @@ async fn the_first_example_is_closed_and_its_secrets_last_as_long_as_its_claims(
     demo.wait_until_ready().await?;
     let read = eventually("the old files work", async || run(client(&["-C", "-e"])?).await).await?;
     ensure!(read == "kept\n", "{read:?}");
+    let large = Process::start_with_input(client(&["-P"])?, "x".repeat(2000))?.finish().await?;
+    large.success().context("a setting outlasted the spec that had it")?;
     strangers_are_refused(kube).await?;
 
     ensure!(demo.uids("secrets").await?.len() == 4);

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::{Client, Kube, eventually};
 use serde_json::json;
 
-use crate::demo::{CLUSTER, Demo, resource, wait_for_reason};
+use crate::demo::{CLUSTER, Demo, resource, text, wait_for_reason};
 use crate::plugin::plugin;
 use crate::secrets::login;
 
@@ -81,5 +81,43 @@ async fn every_claim_is_lost(demo: &Demo) -> Result<()> {
     demo.wait_until_ready().await?;
     let status = kube.get(CLUSTER).await?["status"].take();
     ensure!(status["clusterId"].is_string() && status["clusterId"] != old_id, "{status}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deleted_claims_records_are_saved_by_retiring_or_from_a_retained_volume() -> Result<()> {
+    let demo = Demo { kube: Kube::new("rescue").await? };
+    let kube = &demo.kube;
+    kube.install_operator(&[]).await?;
+    kube.apply(&resource("KafkaCluster", "demo", json!({"brokers": 1}))).await?;
+    demo.wait_until_ready().await?;
+    let client = Client::new(&kube.bootstrap("demo")).with_config(login(kube, "demo-admin").await?);
+    eventually("the cluster answers", async || client.brokers().await).await?;
+    client.create_topic("lone", 1, 1, &[]).await?;
+    client.produce("lone", 0, &["kept"]).await?;
+
+    kube.kubectl(&["delete", "pvc/demo-0", "--wait=false"]).await?;
+    ensure!(demo.wait_until_stalled("ClaimDeleted").await?.contains("spec.retire"));
+    demo.edit(json!({"retire": [0]})).await?;
+    demo.wait_until_ready().await?;
+
+    let claim = kube.get("pvc/demo-1").await?;
+    let volume = format!("pv/{}", text(&claim["spec"]["volumeName"]));
+    kube.patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await?;
+    kube.kubectl(&["delete", "pvc/demo-1", "pod/demo-1"]).await?;
+    wait_for_reason(kube, CLUSTER, "DataLost").await?;
+    let shown = plugin(kube, "recover --cluster demo", "").await?.stderr;
+    ensure!(shown.contains(text(&claim["spec"]["volumeName"])), "{shown}");
+
+    kube.wait_for(&volume, "it is released", |it| it["status"]["phase"] == "Released").await?;
+    kube.patch(&volume, json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}}))
+        .await?;
+    let metadata = json!({"name": "demo-1", "labels": claim["metadata"]["labels"]});
+    let restored = json!({"apiVersion": "v1", "kind": claim["kind"], "metadata": metadata, "spec": claim["spec"]});
+    kube.apply(&restored.to_string()).await?;
+    demo.wait_until_ready().await?;
+    kube.patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})).await?;
+    let read = eventually("it can be read", async || client.read_all("lone", 0).await).await?;
+    ensure!(read.len() == 1);
     Ok(())
 }

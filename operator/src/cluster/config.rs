@@ -19,6 +19,9 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct DynamicConfig {
     last: Option<Checked>,
+    /// The keys on the claims. Like the defaults themselves, and unlike the status, they outlast the
+    /// KafkaCluster.
+    pub recorded: BTreeSet<String>,
 }
 
 struct Checked {
@@ -42,6 +45,13 @@ impl DynamicConfig {
     /// Whether [`Self::keys`] covers this generation of the spec.
     pub fn is_known(&self, cluster: &KafkaCluster) -> bool {
         self.checked(cluster).is_some()
+    }
+
+    /// What the claims must list before [`Self::apply`] runs: every key that is, or may become, set.
+    pub fn to_record(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
+        let is_applied = self.checked(cluster).is_some_and(|checked| checked.refusal.is_none());
+        let earlier = self.recorded.iter().filter(|_| !is_applied);
+        earlier.chain(cluster.spec.config.keys()).cloned().chain(self.keys(cluster)).collect()
     }
 
     /// Why the brokers refused this generation's values, if they did.
@@ -68,7 +78,7 @@ impl DynamicConfig {
         if self.checked(cluster).is_some_and(|checked| checked.at.elapsed() < CHECK_AGAIN_AFTER) {
             return Ok(Vec::new());
         }
-        let (config, managed) = (&cluster.spec.config, self.keys(cluster));
+        let (config, managed) = (&cluster.spec.config, &self.keys(cluster) | &self.recorded);
         let mut checked = Checked {
             at: Instant::now(),
             generation: cluster.metadata.generation,
@@ -92,7 +102,7 @@ impl DynamicConfig {
                 match admin.alter_broker_configs(None, &changes).await {
                     Ok(()) => changed.extend(changes.into_keys()),
                     Err(error) if error.kind() == FailureKind::Refused => {
-                        checked.keys.extend(managed);
+                        checked.keys.extend(self.keys(cluster));
                         checked.refusal = Some(error.to_string());
                     }
                     Err(error) => return Err(error),

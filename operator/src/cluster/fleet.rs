@@ -81,9 +81,7 @@ impl Fleet {
             let prepared = self.prepare(&mut provision, context).await;
             let blueprint = self.blueprint(context, cluster);
             if self.credentials.suffice_for(blueprint.protection) || !self.objects.pods.is_empty() {
-                let has_pods = !self.objects.protections(cluster).is_empty();
-                let record = Security::to_record(&cluster.spec, self.security, has_pods);
-                let missing = self.claims_to_make(cluster);
+                let (missing, record) = (self.claims_to_make(cluster), self.record(cluster));
                 let claimed = provision.claims(&mut self.objects, missing, record).await;
                 provision
                     .brokers(&mut self.objects, &self.brokers, &self.membership, &blueprint)
@@ -114,6 +112,15 @@ impl Fleet {
         let lacks_one = |id: &BrokerId| !self.objects.claims.contains_key(id);
         let missing = self.membership.staying.iter().copied().filter(lacks_one);
         missing.filter(|_| self.lost_cluster(cluster).is_none()).collect()
+    }
+
+    /// What the claims remember for a KafkaCluster that is made again on them.
+    fn record(&self, cluster: &KafkaCluster) -> BTreeMap<String, String> {
+        let has_pods = !self.objects.protections(cluster).is_empty();
+        let mut record = Security::to_record(&cluster.spec, self.security, has_pods).annotations();
+        let keys = serde_json::json!(self.dynamic.to_record(cluster));
+        record.insert(names::CONFIG_KEYS.to_owned(), keys.to_string());
+        record
     }
 
     /// How far TLS and logins are to be on.
@@ -171,6 +178,7 @@ impl Fleet {
         self.brokers = self.objects.brokers(cluster, Timestamp::now());
         let running = self.objects.protections(cluster);
         self.security = Security::existing(cluster, self.objects.claims.values(), &running);
+        self.dynamic.recorded = self.objects.config_keys();
         // One that has lost its claim and its row can still be retired.
         for id in cluster.spec.retire.iter().filter(|id| self.registered.contains(id)) {
             self.brokers.entry(*id).or_default();

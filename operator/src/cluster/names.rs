@@ -33,6 +33,8 @@ pub const MADE_EMPTY: &str = "evenkeel.dev/made-empty";
 pub const AUTH: &str = "evenkeel.dev/auth";
 /// On a claim: whether the cluster has TLS.
 pub const TLS: &str = "evenkeel.dev/tls";
+/// On a claim: the keys of `spec.config` that may be set as dynamic defaults, as JSON.
+pub const CONFIG_KEYS: &str = "evenkeel.dev/config-keys";
 /// On a claim: its broker's rack, or "". One that was made empty and lacks this is still empty.
 pub const RACK: &str = "evenkeel.dev/rack";
 /// On a claim: how far its broker has got in leaving.

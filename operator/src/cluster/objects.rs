@@ -228,6 +228,12 @@ impl Objects {
         self.pods.values().filter(is_ours).map(protection_of).collect()
     }
 
+    /// The keys of `spec.config` that the claims list.
+    pub fn config_keys(&self) -> BTreeSet<String> {
+        let lists = self.claims.values().filter_map(|it| it.annotations().get(names::CONFIG_KEYS));
+        lists.flat_map(|list| serde_json::from_str::<Vec<_>>(list).unwrap_or_default()).collect()
+    }
+
     /// The claims as owners of a Secret, which then lasts as long as any of them.
     pub fn claims_as_owners(&self) -> Vec<OwnerReference> {
         let staying = self.claims.values().filter(|it| it.metadata.deletion_timestamp.is_none());

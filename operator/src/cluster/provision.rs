@@ -2,6 +2,8 @@
 //!
 //! Nothing here deletes anything, or needs a broker to answer.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context as _;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use evenkeel_crds::{KafkaCluster, bytes};
@@ -21,7 +23,6 @@ use super::{
     objects::{Kind, Kubernetes, Objects, describe, requested_size, typed},
     pod::{self, Blueprint},
     pod_state::{PodState, node_of},
-    security::Security,
 };
 use crate::{
     conditions::{Cause, Progress},
@@ -99,14 +100,13 @@ impl<'a> Provision<'a> {
             && objects.services.iter().any(|service| service.name_any() == headless))
     }
 
-    /// Writes `security` on every claim, and gives an empty one to each broker in `missing`.
+    /// Writes the annotations of `record` on every claim, and gives an empty one to each broker in `missing`.
     pub async fn claims(
         &mut self,
         objects: &mut Objects,
         missing: Vec<BrokerId>,
-        security: Security,
+        record: BTreeMap<String, String>,
     ) -> anyhow::Result<()> {
-        let record = security.annotations();
         for claim in objects.claims.values_mut() {
             if record.iter().any(|(key, value)| claim.annotations().get(key) != Some(value)) {
                 let patch = json!({"metadata": {"annotations": record}});
@@ -115,7 +115,7 @@ impl<'a> Provision<'a> {
             }
         }
         for id in missing {
-            let made = self.create(&claim(self.cluster(), id, security)).await?;
+            let made = self.create(&claim(self.cluster(), id, record.clone())).await?;
             objects.claims.extend(made.map(|claim| (id, claim)));
         }
         Ok(())
@@ -354,8 +354,11 @@ fn services(cluster: &KafkaCluster) -> [Service; 2] {
     [bootstrap, headless].map(typed)
 }
 
-fn claim(cluster: &KafkaCluster, id: BrokerId, security: Security) -> PersistentVolumeClaim {
-    let mut annotations = security.annotations();
+fn claim(
+    cluster: &KafkaCluster,
+    id: BrokerId,
+    mut annotations: BTreeMap<String, String>,
+) -> PersistentVolumeClaim {
     annotations.insert(names::MADE_EMPTY.to_owned(), true.to_string());
     let storage = cluster.spec.storage.clone().unwrap_or_default();
     let metadata = ObjectMeta {
