@@ -66,7 +66,7 @@ impl Pass<'_> {
         admitted
     }
 
-    fn obstacle(
+    pub(super) fn obstacle(
         &self,
         partition: &Partition,
         want: &Want,

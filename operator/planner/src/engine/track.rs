@@ -1,6 +1,6 @@
 //! Follows the moves in the record to their end, or takes them back.
 
-use super::{LAG, Pass, Survey, problem::Problem};
+use super::{LAG, Pass, Survey, Want, problem::Problem};
 use crate::{BrokerId, Mode, Partition, Reason, Step, record::Move, words};
 
 /// A move in the record, as this pass finds it.
@@ -42,6 +42,14 @@ impl<'a> Pass<'a> {
             };
             let partition = &self.snapshot.partitions[at];
             let want = survey.wants.get(&at);
+            let mut entry = entry.clone();
+            // A redirected move keeps its old target in the record until the cluster shows the new.
+            if let Some(want) = want
+                && want.replicas == partition.target()
+                && want.replicas.iter().any(|id| !entry.from.contains(id))
+            {
+                entry.to.clone_from(&want.replicas);
+            }
             let taker = want
                 .filter(|want| want.replicas == entry.to)
                 .map(|want| want.plan)
@@ -49,16 +57,19 @@ impl<'a> Pass<'a> {
             let plan = taker.or_else(|| self.plan_with_id(&entry.plan));
             let paused = plan.is_some_and(|plan| self.desired.plans[plan].mode == Mode::Pause);
 
-            let finding = if partition.is_moving() {
-                self.follow_running(entry, partition, plan, taker.is_some() || paused)
-            } else if partition.replicas == entry.to && !self.was_just_cancelled(entry) {
+            let way_out =
+                want.filter(|want| !paused && self.may_redirect(&entry, partition, want, survey));
+            let finding = if let Some(want) = way_out {
+                Some((Phase::Running, self.redirect(partition, want)))
+            } else if partition.is_moving() {
+                self.follow_running(&entry, partition, plan, taker.is_some() || paused)
+            } else if partition.replicas == entry.to && !self.was_just_cancelled(&entry) {
                 let superseded = want.is_some() && taker.is_none() && !paused;
                 Some(self.follow_arrived(partition, plan.filter(|_| !superseded)))
             } else {
-                self.follow_elsewhere(entry, partition, taker.is_some() && !paused)
+                self.follow_elsewhere(&entry, partition, taker.is_some() && !paused)
             };
             if let Some((phase, problem)) = finding {
-                let mut entry = entry.clone();
                 if let Some(plan) = plan {
                     entry.plan.clone_from(&self.desired.plans[plan].id);
                 }
@@ -101,6 +112,40 @@ impl<'a> Pass<'a> {
         Some((Phase::Undoing, turn.failure.as_ref().map(Problem::failed_cancel)))
     }
 
+    /// Whether a move that can neither finish nor go back may be sent straight on to `want`. It
+    /// then ends with every replica in sync, since it waits for those that it adds.
+    fn may_redirect(
+        &self,
+        entry: &Move,
+        partition: &Partition,
+        want: &Want,
+        survey: &Survey,
+    ) -> bool {
+        let is_sound = |&id: &BrokerId| {
+            self.snapshot.is_up(id)
+                && (partition.is_in_sync(id) || !partition.replicas.contains(&id))
+        };
+        let planned_min_isr = survey.claims.min_isr(&partition.topic).map(|claim| claim.value);
+        partition.target() == entry.to
+            && want.replicas != entry.to
+            && !self.dead_newcomers(partition).is_empty()
+            && self.why_not_cancel(partition).is_some()
+            && self.desired.plans[want.plan].mode.acts()
+            && !self.desired.suspend
+            && want.replicas.iter().all(is_sound)
+            && want.replicas.len() >= partition.required_isr()
+            && self.obstacle(partition, want, planned_min_isr).is_none()
+    }
+
+    fn redirect(&mut self, partition: &Partition, want: &Want) -> Option<Problem> {
+        let step = Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
+        let turn = self.memory.turn(&step, self.tag(want.plan), self.now);
+        if turn.due && !self.is_disputed(partition) {
+            self.steps.push(step);
+        }
+        turn.failure.map(|failure| Problem::failed("redirect the move", &failure, Reason::Refused))
+    }
+
     /// Going back must not leave acknowledged records on fewer brokers than they were promised.
     /// Apache Kafka checks only that one is left, and no broker checks under unclean election.
     fn why_not_cancel(&self, partition: &Partition) -> Option<String> {
@@ -126,7 +171,10 @@ impl<'a> Pass<'a> {
         }
         let new = words::brokers(dead);
         let cure = match partition.leader {
-            Some(_) => format!("{new} to let it finish, or {old} to let it go back"),
+            Some(_) => format!(
+                "{new} to let it finish, or {old} to let it go back; or place the partition on \
+                 brokers that run"
+            ),
             None => format!("{old} and {new}"),
         };
         Some(format!(

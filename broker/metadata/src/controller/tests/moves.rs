@@ -139,6 +139,21 @@ fn a_cancel_that_would_lose_records_needs_unclean_elections_to_be_allowed() {
 }
 
 #[test]
+fn a_move_that_can_neither_finish_nor_be_cancelled_ends_with_a_target_of_live_brokers() {
+    for target in [&[1][..], &[1, 3]] {
+        let mut cluster = Cluster::with_partition(4, &[0]);
+        cluster.kill(2);
+        cluster.reassign(Some(&[1, 2])).unwrap();
+        cluster.heal();
+        cluster.kill(0);
+        assert_eq!(cluster.reassign(None), Err(ResponseError::InvalidReplicaAssignment));
+        cluster.reassign(Some(target)).unwrap();
+        cluster.heal();
+        assert_eq!(lists(&cluster), [target, &[], &[]]);
+    }
+}
+
+#[test]
 fn a_target_may_name_a_fenced_broker_but_no_unknown_repeated_or_cordoned_one() {
     let mut cluster = Cluster::with_partition(4, &[0, 1]);
     cluster.cordon(3);

@@ -127,6 +127,27 @@ fn a_move_that_can_neither_finish_nor_go_back_names_the_brokers_to_bring_back() 
 }
 
 #[test]
+fn a_move_that_can_neither_finish_nor_go_back_follows_an_edit_to_brokers_that_run() {
+    let mut world = World::with_orders(5, &[[0, 1]]);
+    world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
+    world.place(0, &[2, 3]);
+    world.pass();
+    world.kafka.kill(3);
+    world.run_for(15);
+    world.kafka.kill(1);
+    world.place(0, &[2, 1]);
+    world.run_for(65);
+    world.assert_state("p", State::Stalled(Reason::BrokerDown), &["brokers that run"]);
+    world.place(0, &[4, 2]);
+    world.pass();
+    world.restart_operator();
+    world.run_for(65);
+    assert_eq!(world.replicas(0), [4, 2]);
+    assert_eq!(world.kafka.get("orders", 0).leader, Some(4));
+    assert!(!world.steps.iter().any(|step| matches!(step, Step::Cancel { .. })));
+}
+
+#[test]
 fn a_cancel_that_the_cluster_refuses_is_waited_for_and_asked_again() {
     let mut world = World::with_orders(3, &[[0, 1]]);
     world.place(0, &[0, 2]);
