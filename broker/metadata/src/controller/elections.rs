@@ -200,15 +200,16 @@ impl Controller {
         let Some(partition) = self.state().partition(id) else { return };
         let Some(ballot) = self.elections.open.get(&id) else { return };
         let Some((leader, report, unclean)) = ballot.winner(&partition.replicas) else { return };
-        let notice = unclean.then(|| Notice::UncleanElection {
-            partition: self.state().partition_name(id),
-            leader,
-            log_end: report.log_end,
-            passed_over: without(
-                &partition.replicas,
-                &Vec::from_iter(ballot.reports.keys().copied()),
-            ),
-        });
+        let (name, log_end) = (|| self.state().partition_name(id), report.log_end);
+        let loss = if unclean {
+            let answered = Vec::from_iter(ballot.reports.keys().copied());
+            let passed_over = without(&partition.replicas, &answered);
+            Some(Notice::UncleanElection { partition: name(), leader, log_end, passed_over })
+        } else if ballot.needs_all && ballot.trusted.iter().all(|&it| self.caches_writes(id, it)) {
+            Some(Notice::CachedWritesMayBeLost { partition: name(), leader, log_end })
+        } else {
+            None
+        };
         self.elections.close(id);
         self.change(id, |partition| {
             if unclean {
@@ -221,8 +222,8 @@ impl Controller {
             }
             partition.leader = Some(leader);
         });
-        if let Some(notice) = notice {
-            self.list_losses(vec![(id, report.log_end)]);
+        if let Some(notice) = loss {
+            self.list_losses(vec![(id, log_end)]);
             self.draft.notice(notice);
         }
     }

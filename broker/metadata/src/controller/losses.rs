@@ -16,6 +16,13 @@ impl Controller {
         Ok(Reply::Done)
     }
 
+    /// Whether an unclean stop can cost this replica committed records. Its static configs are
+    /// taken to be this broker's.
+    pub(super) fn caches_writes(&self, id: PartitionId, broker: BrokerId) -> bool {
+        let config = self.state().topic_config(id.topic, broker, &self.fixed);
+        config.write_caching && !config.internal && config.flush_messages != Some(1)
+    }
+
     /// Adds partitions, each with the first offset that may be lost.
     pub(super) fn list_losses(&mut self, losses: Vec<(PartitionId, i64)>) {
         let (state, owner) = (self.state(), ConfigOwner::Cluster);

@@ -45,10 +45,11 @@ fn a_crash_of_every_replica_is_a_loss_only_if_all_of_them_cached_their_writes() 
         (vec![], None),
         (vec![caching(topic_t())], Some("t-0:9")),
         (vec![caching(topic_t()), (topic_t(), "flush.messages", "1")], None),
-        (vec![caching(ConfigResource::Broker(0))], None),
+        (vec![caching(ConfigResource::Broker(1))], None),
         (vec![caching(ConfigResource::Cluster)], Some("t-0:9")),
     ] {
         let mut cluster = Cluster::with_partition(2, &[0, 1]);
+        cluster.set(topic_t(), "min.insync.replicas", "2").unwrap();
         for (owner, name, value) in configs {
             cluster.set(owner, name, value).unwrap();
         }
