@@ -10,12 +10,11 @@ use rustix::process::{Resource, getrlimit};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Gate;
-use crate::call::Listener;
 use crate::control::Control;
-use crate::groups::{self, GroupShards};
+use crate::groups::{self, GroupShards, MemberMemory};
 use crate::handlers::fetch::Sessions;
+use crate::memory::{Charge, LIMITS, Limits, Memory};
 use crate::metrics::COUNTS;
-use crate::net::MemoryBudget;
 use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
@@ -27,9 +26,10 @@ pub struct Broker {
     pub control: Control,
     pub replicas: Arc<Replicas>,
     pub groups: GroupShards,
+    pub member_memory: MemberMemory,
     pub transactions: Coordinators,
     pub gate: Gate,
-    pub request_memory: Arc<MemoryBudget>,
+    pub memory: Memory,
     pub fetch_sessions: Sessions,
     pub producer_ids: ProducerIds,
     /// Cancelled once every leadership has been handed over, and connections should end.
@@ -44,8 +44,9 @@ impl Broker {
         Arc::new(Self {
             gate: Gate::new(&settings),
             groups: groups::shards(replicas.clone()),
+            member_memory: MemberMemory::default(),
             transactions: Coordinators::new(replicas.clone(), &control),
-            request_memory: MemoryBudget::new(replicas.config().queued_max_request_bytes),
+            memory: Memory::new(replicas.config().queued_max_request_bytes),
             settings,
             control,
             replicas,
@@ -68,39 +69,48 @@ impl Broker {
         self.client_connections.load(Ordering::Relaxed)
     }
 
-    /// How many may be: `max.connections`, or half the limit on open files if that is less.
+    /// How many may be.
     pub fn max_connections(&self) -> usize {
-        self.config().max_connections.min(self.client_descriptors)
+        self.lowest_connection_limit().0
     }
 
-    /// Counts a connection against `max.connections`. The internal listener is exempt, so that a
-    /// crowded broker can still be operated.
-    pub fn admit(&self, listener: Listener) -> io::Result<Option<Admitted<'_>>> {
-        if listener == Listener::Internal {
-            return Ok(None);
-        }
+    fn lowest_connection_limit(&self) -> (usize, &'static str) {
+        let fitting = LIMITS.connections(self.settings.tls.is_some());
+        (self.config().max_connections, "max.connections")
+            .min((self.client_descriptors, "half the limit on open files"))
+            .min((fitting, "the number of connections that the memory limit allows"))
+    }
+
+    /// The size up to which a connection's request, long poll or answer needs no share of memory.
+    pub fn allowance(&self) -> usize {
+        LIMITS.allowance(self.client_connections())
+    }
+
+    /// Counts a client's connection against [`Self::max_connections`].
+    pub fn admit(&self) -> io::Result<Admitted<'_>> {
         let before = self.client_connections.fetch_add(1, Ordering::Relaxed);
-        let admitted = Admitted(&self.client_connections);
-        let limit = self.max_connections();
-        if before < limit {
-            return Ok(Some(admitted));
-        }
-        COUNTS.refused_connections.inc();
-        let cause = if limit < self.client_descriptors {
-            "max.connections"
-        } else {
-            "half the limit on open files"
+        let bytes = Limits::bytes_per_connection(self.settings.tls.is_some());
+        let charge = self.memory.connections.charge(bytes);
+        let admitted = Admitted { count: &self.client_connections, charge };
+        let (limit, cause) = match self.lowest_connection_limit() {
+            (limit, _) if before < limit && admitted.charge.is_some() => return Ok(admitted),
+            (limit, _) if before < limit => (before, "the number that there is memory for now"),
+            reached => reached,
         };
+        COUNTS.refused_connections.inc();
         let message = format!("{cause} ({limit}) is reached");
         Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
     }
 }
 
 /// A connection's place among `max.connections`, until it is dropped.
-pub struct Admitted<'a>(&'a AtomicUsize);
+pub struct Admitted<'a> {
+    count: &'a AtomicUsize,
+    charge: Option<Charge>,
+}
 
 impl Drop for Admitted<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        self.count.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -10,6 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::access::{Meter, Rights};
 use crate::broker::Broker;
+use crate::memory::Share;
 
 /// The listener that a connection came in on. Answers name brokers by their address on the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub struct Call {
     pub rights: Rights,
     /// For a Produce or a Fetch, if a quota applies.
     pub meter: Option<Arc<Meter>>,
+    /// The memory that the request is handled in. One that parks must give it back first.
+    pub share: Option<Arc<Share>>,
 }
 
 impl Call {

@@ -11,9 +11,11 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use evenkeel_metadata::{BrokerId, ClusterState};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use crate::broker::Broker;
 use crate::metrics;
+use crate::net::HttpListener;
 
 struct Probes {
     broker: Arc<Broker>,
@@ -22,6 +24,7 @@ struct Probes {
 }
 
 pub async fn serve(broker: Arc<Broker>, socket: TcpListener) {
+    let socket = HttpListener::new(socket, &broker.config());
     let routes = Router::new()
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(readyz))
@@ -55,6 +58,9 @@ fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String>
 }
 
 async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    // A page costs a look at every replica and group, and a connection to every other broker.
+    static SCRAPES: Semaphore = Semaphore::const_new(2);
+    let _turn = SCRAPES.acquire().await;
     match metrics::render(&probes.broker).await {
         Ok(text) => Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
         Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),

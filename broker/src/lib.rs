@@ -10,6 +10,7 @@ mod groups;
 mod handlers;
 mod http;
 mod maintenance;
+mod memory;
 mod metrics;
 mod net;
 mod producer_ids;

@@ -16,6 +16,7 @@ use crate::broker::Broker;
 use crate::call::Listener;
 use crate::control::Control;
 use crate::data_dir::DataDir;
+use crate::memory::LIMITS;
 use crate::replicas::{Keeper, Replicas, a_log_is_missing};
 use crate::settings::Settings;
 use crate::{http, net};
@@ -29,8 +30,11 @@ const MOST_OPEN_LOG_FILES: u64 = 16_384;
 
 /// Runs a broker until SIGTERM or SIGINT, or until it can't go on.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("broker").build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = LIMITS.threads() {
+        runtime.worker_threads(threads);
+    }
+    let runtime = runtime.enable_all().thread_name("broker").build()?;
     let result = runtime.block_on(serve(Arc::new(settings)));
     // What still runs, such as removing a deleted log, is safe to cut off.
     runtime.shutdown_background();
@@ -98,6 +102,7 @@ async fn announce(broker: Arc<Broker>) {
         node_id = broker.settings.node_id,
         cluster_id = cluster.cluster_id(),
         address = %broker.settings.advertise,
+        memory_limit_bytes = LIMITS.bytes,
         "serving"
     );
 }

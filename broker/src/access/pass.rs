@@ -84,7 +84,7 @@ impl Pass {
             self.access = access;
             if is_new || self.assessed.is_some() {
                 let client_id = self.assessed.take().map(|(_, id)| id).unwrap_or_default();
-                self.assess(client_id);
+                self.assess(&client_id);
             }
         }
         Ok(())
@@ -128,7 +128,7 @@ impl Pass {
         let is_current =
             |(_, known): &(bool, String)| !self.access.has_quotas() || known == client_id;
         if !self.assessed.as_ref().is_some_and(is_current) {
-            self.assess(client_id.to_owned());
+            self.assess(client_id);
         }
         (self.rights.clone(), traffic.and_then(|it| self.meters[it as usize].clone()))
     }
@@ -139,7 +139,7 @@ impl Pass {
         (end > Instant::now()).then_some(end)
     }
 
-    fn assess(&mut self, client_id: String) {
+    fn assess(&mut self, client_id: &str) {
         let user = self.login.user();
         self.rights = match user.filter(|user| !is_built_in(user)) {
             Some(user) => Rights::granted(self.access.clone(), user, self.peer_address.ip()),
@@ -148,11 +148,12 @@ impl Pass {
         // The operator's listener has no quotas, so that a crowded broker can still be operated.
         let is_metered = self.access.has_quotas() && self.listener != Listener::Internal;
         for traffic in Traffic::ALL {
-            let quota = || self.access.quota_for(user.unwrap_or(ANONYMOUS), &client_id, traffic);
+            let quota = || self.access.quota_for(user.unwrap_or(ANONYMOUS), client_id, traffic);
             let (quota, meter) =
                 (is_metered.then(quota).flatten(), &mut self.meters[traffic as usize]);
             *meter = quota.map(|quota| self.broker.gate.buckets.meter(quota, meter.take()));
         }
-        self.assessed = Some((user.is_some(), client_id));
+        // A longer one would stay as long as the connection, and is assessed for each request.
+        self.assessed = Some((user.is_some(), format!("{client_id:.255}")));
     }
 }

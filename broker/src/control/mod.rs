@@ -20,6 +20,7 @@ use evenkeel_metadata::{
     BrokerEpoch, BrokerId, Changes, ClusterState, FormatLevel, LogReport, PartitionId, Reply,
     Request,
 };
+use evenkeel_wire::admission::Admission;
 use evenkeel_wire::peer::Channel;
 use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
@@ -150,8 +151,8 @@ impl Control {
     }
 
     /// Takes over a Raft or Control connection whose preamble has been consumed.
-    pub fn accept(&self, channel: Channel, socket: std::net::TcpStream) {
-        self.plane.runtime.spawn(self.plane.clone().accept(channel, socket));
+    pub fn accept(&self, channel: Channel, socket: std::net::TcpStream, admission: Admission) {
+        self.plane.runtime.spawn(self.plane.clone().accept(channel, socket, admission));
     }
 
     /// Gives up every leadership that another broker can take, then the controller's seat. It

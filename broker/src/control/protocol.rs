@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evenkeel_metadata::{LogAnswer, LogQuery, Reply, Request};
+use evenkeel_wire::admission::Admission;
 use evenkeel_wire::peer::{Channel, PeerError};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
@@ -62,11 +63,16 @@ impl connection::Question for Question {
 
 impl Plane {
     /// Serves one connection from another broker until it ends.
-    pub async fn accept(self: Arc<Self>, channel: Channel, socket: std::net::TcpStream) {
+    pub async fn accept(
+        self: Arc<Self>,
+        channel: Channel,
+        socket: std::net::TcpStream,
+        admission: Admission,
+    ) {
         let from = socket.peer_addr().map(|address| address.ip().to_string()).unwrap_or_default();
         let greeting = async {
             socket.set_nonblocking(true)?;
-            self.peers.accept(channel, TcpStream::from_std(socket)?).await
+            self.peers.accept(channel, TcpStream::from_std(socket)?, admission).await
         };
         let (stream, caller) = match greeting.await {
             Ok(Some(greeted)) => greeted,

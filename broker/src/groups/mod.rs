@@ -1,11 +1,16 @@
 //! The group coordinators of this broker.
 
+mod member_memory;
+
 use std::sync::Arc;
 
 use evenkeel_coordinator::groups::{Config, Groups};
 use evenkeel_metadata::{BrokerConfig, CONSUMER_OFFSETS_TOPIC};
 
+pub use member_memory::MemberMemory;
+
 use crate::broker::Broker;
+use crate::memory::LIMITS;
 use crate::replicas::Replicas;
 use crate::shards::Shards;
 
@@ -24,6 +29,7 @@ pub async fn run(broker: Arc<Broker>) {
 }
 
 fn config(broker: &BrokerConfig) -> Config {
+    let fitting_groups = LIMITS.groups() / broker.offsets_topic.partitions;
     Config {
         initial_rebalance_delay_ms: broker.group_initial_rebalance_delay.as_millis() as u64,
         min_session_timeout_ms: broker.group_min_session_timeout.as_millis() as u64,
@@ -32,7 +38,7 @@ fn config(broker: &BrokerConfig) -> Config {
         max_consumers: broker.group_consumer_max_size,
         consumer_session_timeout_ms: broker.group_consumer_session_timeout.as_millis() as u64,
         consumer_heartbeat_interval_ms: broker.group_consumer_heartbeat_interval.as_millis() as i32,
-        max_groups: broker.max_groups_per_partition,
+        max_groups: broker.max_groups_per_partition.min(fitting_groups.max(1)),
         max_offset_metadata_bytes: broker.offset_metadata_max_bytes,
         offsets_retention_ms: broker.offsets_retention.as_millis() as i64,
         retention_check_interval_ms: broker.offsets_retention_check_interval.as_millis() as u64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_log::{CheckedBatch, Rules};
+use evenkeel_log::{BatchError, CheckedBatch, Rules};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId, Topic};
 use evenkeel_replication::{Acks, Ticket};
@@ -24,6 +24,7 @@ use super::leader_hint::LeaderHint;
 use super::transactions::writes::Passes;
 use crate::call::Call;
 use crate::clock;
+use crate::memory::LIMITS;
 use crate::metrics::COUNTS;
 use crate::replicas::Partition;
 
@@ -150,7 +151,8 @@ async fn append(
         now_ms: clock::now().unix_ms,
         allow_zstd: call.version >= FIRST_ZSTD_VERSION,
     };
-    let batch = CheckedBatch::check(data.records.as_deref().unwrap_or_default(), &rules)
+    let batch = check(call, data.records.as_deref().unwrap_or_default(), &rules)
+        .await
         .map_err(|error| Refusal::because(error.code(), error))?;
     let pass = (batch.header().is_transactional())
         .then(|| passes.of(call.version, partition.id, batch.header()))
@@ -170,6 +172,22 @@ async fn append(
         partition,
         ticket,
     })
+}
+
+/// Checks a batch. Those that inflate to much take turns, since each may have to be held whole.
+async fn check<'a>(
+    call: &Call,
+    bytes: &'a [u8],
+    rules: &Rules<'_>,
+) -> Result<CheckedBatch<'a>, BatchError> {
+    let (together, alone) = LIMITS.inflated_bytes();
+    match CheckedBatch::check_within(bytes, rules, together) {
+        Err(BatchError::TooLarge { limit, .. }) if limit == together => {
+            let _turn = call.broker.memory.inflating.lock().await;
+            CheckedBatch::check_within(bytes, rules, alone)
+        }
+        checked => checked,
+    }
 }
 
 async fn acknowledge(call: &Call, appends: Appends, deadline: Instant) -> ProduceResponse {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{blocking, checkpoint, complain, tend};
 use crate::broker::Broker;
 use crate::clock;
+use crate::memory::LIMITS;
 use crate::replicas::Partition;
 
 /// What a key costs compaction at worst, while its table grows.
@@ -49,7 +50,8 @@ pub(super) async fn compact_forever(broker: Arc<Broker>) {
     loop {
         let mut partitions = broker.replicas.all();
         partitions.retain(|partition| partition.configs().log.compact);
-        let max_keys = broker.config().cleaner_dedupe_buffer_bytes / BYTES_PER_KEY;
+        let key_bytes = broker.config().cleaner_dedupe_buffer_bytes;
+        let max_keys = key_bytes.min(LIMITS.compaction_key_bytes()) / BYTES_PER_KEY;
         let passes = blocking(move || {
             let pass =
                 |p: &&Arc<Partition>| complain(p, "compact", compact(p, max_keys)) == Some(true);

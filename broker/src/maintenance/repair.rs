@@ -8,11 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use evenkeel_log::{Found, Log, Repair};
 use evenkeel_metadata::{BrokerId, PartitionId};
+use evenkeel_wire::Stream;
 use evenkeel_wire::peer::{self, Channel};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -185,8 +185,7 @@ async fn ask(broker: &Broker, ask: Ask) -> io::Result<Answer> {
 }
 
 /// Answers another broker that is mending a segment.
-pub async fn donate(broker: &Broker, socket: TcpStream) -> io::Result<()> {
-    let mut stream = peer::accept(socket, &broker.replicas.security).await?;
+pub async fn donate(broker: &Broker, mut stream: Stream) -> io::Result<()> {
     let ask: Ask = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, 64)).await??;
     let answer = match broker.replicas.get(ask.partition) {
         Some(partition) if ask.donor == broker.settings.node_id => {

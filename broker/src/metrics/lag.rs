@@ -6,13 +6,13 @@ use std::io;
 use std::time::Duration;
 
 use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
+use evenkeel_wire::Stream;
 use evenkeel_wire::peer::{self, Channel};
 use futures::future::join_all;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::broker::Broker;
@@ -128,8 +128,7 @@ async fn ask(
 }
 
 /// Answers the one question that a connection on [`Channel::Ends`] carries.
-pub async fn tell_ends(broker: &Broker, socket: TcpStream) -> io::Result<()> {
-    let mut stream = peer::accept(socket, &broker.replicas.security).await?;
+pub async fn tell_ends(broker: &Broker, mut stream: Stream) -> io::Result<()> {
     let wanted = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, MAX_MESSAGE_BYTES)).await??;
     let ends = ends_here(broker, wanted);
     timeout(ANSWER_TIMEOUT, peer::send(&mut stream, &ends)).await?

@@ -8,6 +8,8 @@ use prometheus_client::registry::Registry;
 
 use crate::broker::Broker;
 use crate::maintenance::disk_is_full;
+use crate::memory::LIMITS;
+use crate::transactions::max_ids;
 
 type Reading = (&'static str, &'static str, u64);
 
@@ -32,13 +34,30 @@ pub(super) fn register_process(registry: &mut Registry) {
     }
 }
 
-fn clients(broker: &Broker) -> [Reading; 4] {
-    let memory = &broker.request_memory;
+fn clients(broker: &Broker) -> [Reading; 7] {
+    let memory = &broker.memory;
+    let shards = broker.transactions.shards.all();
+    let ids = shards.iter().filter_map(|shard| shard.peek(|it, _| it.counted_ids()).ok());
     [
         ("connections", "Open client connections", broker.client_connections() as u64),
         ("connections_limit", "The most that are taken", broker.max_connections() as u64),
-        ("request_memory_bytes", "What is used of queued.max.request.bytes", memory.used() as u64),
-        ("requests_waiting_for_memory", "Requests held back by it", memory.waiting() as u64),
+        (
+            "transactional_ids",
+            "Transactional ids in the fullest partition that is coordinated here",
+            ids.max().unwrap_or(0) as u64,
+        ),
+        (
+            "transactional_ids_limit",
+            "The most that a partition takes",
+            max_ids(&broker.config()) as u64,
+        ),
+        ("memory_limit_bytes", "The memory that budgets are shares of", LIMITS.bytes as u64),
+        (
+            "request_memory_bytes",
+            "What requests over 64 KiB hold of their budget",
+            memory.large_requests.used() as u64,
+        ),
+        ("requests_waiting_for_memory", "Requests held back by a budget", memory.waiting() as u64),
     ]
 }
 

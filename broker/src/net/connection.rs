@@ -9,19 +9,20 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use arc_swap::Guard;
 use bytes::Bytes;
-use evenkeel_wire::{CodecError, FrameReader, Stream, WriteHalf, parse_request};
+use evenkeel_wire::{CodecError, Stream, WriteHalf, parse_request};
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Outgoing;
-use super::requests::Requests;
+use super::requests::{Request, Requests, STALL_LIMIT};
 use crate::access::Pass;
 use crate::broker::Broker;
 use crate::call::{Call, Listener};
@@ -30,8 +31,6 @@ use crate::metrics::COUNTS;
 
 /// Writes that may await their replicas before the connection stops reading.
 const MAX_UNANSWERED: usize = 256;
-/// A stranger can make the broker hold no more than this.
-const MAX_FRAME_BEFORE_LOGIN: usize = 64 * 1024;
 /// Slows the guessing of passwords.
 const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(100);
 /// How long a connection that is ending may take over the answers that it owes.
@@ -51,10 +50,12 @@ struct Connection {
     requests: Requests,
     writer: WriteHalf,
     pass: Pass,
+    on_login: Option<oneshot::Sender<()>>,
     unanswered: VecDeque<Owed>,
     /// Whether the last of `unanswered` must end before another request starts.
     blocked: bool,
-    max_frame: usize,
+    /// The end of the last answer's [`Outgoing::pause`].
+    paused_until: Option<Instant>,
     max_idle: Duration,
 }
 
@@ -64,23 +65,24 @@ pub(super) async fn serve(
     stream: Stream,
     peer_address: SocketAddr,
     listener: Listener,
+    on_login: Option<oneshot::Sender<()>>,
 ) -> io::Result<()> {
     broker.replicas.opened().await;
-    let config = Guard::into_inner(broker.config());
+    let max_idle = broker.config().connections_max_idle.unwrap_or(FOREVER).min(FOREVER);
     let pass = Pass::new(broker.clone(), listener, peer_address, stream.is_tls());
     let (reader, writer) = stream.into_split();
-    let budget = (listener != Listener::Internal).then(|| broker.request_memory.clone());
     let mut connection = Connection {
         pass,
-        requests: Requests::new(FrameReader::new(reader, MAX_FRAME_BEFORE_LOGIN), budget),
+        on_login,
+        requests: Requests::new(broker.clone(), reader),
         broker: broker.clone(),
         listener,
         peer_address,
         writer,
         unanswered: VecDeque::new(),
         blocked: false,
-        max_frame: config.socket_request_max_bytes,
-        max_idle: config.connections_max_idle.unwrap_or(FOREVER).min(FOREVER),
+        paused_until: None,
+        max_idle,
     };
     connection.lift_limit_after_login();
     let ended = connection.run().await;
@@ -96,31 +98,36 @@ impl Connection {
         let mut idle = pin!(sleep(self.max_idle));
         let mut last_active = Instant::now();
         // Reading one frame ahead shows a hang-up even while a request is parked.
-        let mut next: Option<Bytes> = None;
+        let mut next: Option<Request> = None;
         let mut alarm = self.pass.alarm();
         while !self.pass.login.has_failed() {
             // A Fetch that is parked must bring a removed user nothing more.
             self.pass.check().inspect_err(|_| self.unanswered.clear())?;
-            let muted_until = self.pass.muted_until();
-            if let Some(frame) = next.take_if(|_| muted_until.is_none() && self.may_start()) {
-                self.start(frame).await?;
+            self.paused_until.take_if(|until| *until <= Instant::now());
+            let muted_until = self.pass.muted_until().max(self.paused_until);
+            let (may_start, unanswered) = (self.may_start(), self.unanswered.len());
+            if may_start && muted_until.is_none() {
                 // What arrived together is answered together.
-                if self.requests.frames.has_frame() {
-                    next = self.requests.next(true).await?;
+                if next.is_none() && self.requests.has_frame() {
+                    let ready = self.requests.next(true, unanswered).now_or_never();
+                    next = ready.transpose()?.flatten();
                 }
-                continue;
+                if let Some(request) = next.take() {
+                    self.start(request).await?;
+                    last_active = Instant::now();
+                    continue;
+                }
             }
-            let may_start = self.may_start();
+            let may_read = next.is_none() && muted_until.is_none();
             tokio::select! {
                 biased;
                 first = next_answer(&mut self.unanswered) => {
                     self.answer_all_that_are_ready(first?).await?;
                     last_active = Instant::now();
                 }
-                frame = self.requests.next(may_start), if next.is_none() && muted_until.is_none() => {
-                    let Some(frame) = frame? else { return Ok(()) };
-                    next = Some(frame);
-                    last_active = Instant::now();
+                request = self.requests.next(may_start, unanswered), if may_read => {
+                    let Some(request) = request? else { return Ok(()) };
+                    next = Some(request);
                 }
                 () = &mut stopping => return Ok(()),
                 () = &mut alarm, if self.pass.needs_alarm() => alarm = self.pass.alarm(),
@@ -140,7 +147,7 @@ impl Connection {
         self.unanswered.is_empty() || !self.blocked && self.unanswered.len() < MAX_UNANSWERED
     }
 
-    async fn start(&mut self, frame: Bytes) -> io::Result<()> {
+    async fn start(&mut self, Request { frame, share }: Request) -> io::Result<()> {
         if self.pass.login.expects_raw_token() {
             let answer = self.pass.login.answer_raw_token(&frame).await;
             self.answer_login(ApiKey::SaslAuthenticate, answer);
@@ -157,6 +164,7 @@ impl Connection {
             peer_address: self.peer_address,
             rights,
             meter,
+            share: share.map(Arc::new),
         };
         let (api, since) = (header.api_key, Instant::now());
         let owe = |answer| Owed { answer, api, since };
@@ -193,7 +201,10 @@ impl Connection {
 
     fn lift_limit_after_login(&mut self) {
         if self.pass.login.is_complete() {
-            self.requests.frames.set_max_size(self.max_frame);
+            self.requests.trust(self.listener != Listener::Internal);
+        }
+        if let Some(on_login) = self.on_login.take_if(|_| self.pass.login.user().is_some()) {
+            let _ = on_login.send(());
         }
     }
 
@@ -201,16 +212,44 @@ impl Connection {
         while let Some(next) = next_answer(&mut self.unanswered).now_or_never() {
             answers.append(next?);
         }
-        // A client that reads nothing is as idle as one that sends nothing.
-        let sent = tokio::select! {
-            biased;
-            sent = timeout(self.max_idle, answers.send(&mut self.writer)) => {
-                sent.unwrap_or_else(|late| Err(late.into()))
-            }
-            overdue = self.requests.overdue() => Err(overdue),
-        };
+        let pause = answers.pause;
         // Nothing may follow half a frame.
-        sent.inspect_err(|_| self.unanswered.clear())
+        self.send(answers).await.inspect_err(|_| self.unanswered.clear())?;
+        self.paused_until = (!pause.is_zero()).then(|| Instant::now() + pause);
+        Ok(())
+    }
+
+    async fn send(&mut self, answers: Outgoing) -> io::Result<()> {
+        let (held_bytes, has_moved) = (answers.held_bytes(&self.writer), AtomicBool::new(false));
+        let note = || has_moved.store(true, Ordering::Relaxed);
+        let mut sending = pin!(answers.send_noting(&mut self.writer, note));
+        if let Some(sent) = sending.as_mut().now_or_never() {
+            return sent;
+        }
+        let memory = &self.broker.memory;
+        let is_free = self.listener == Listener::Internal || held_bytes <= self.broker.allowance();
+        let full = || invalid("too many answers wait for their clients to read them");
+        let charge = (!is_free).then(|| memory.answers.charge(held_bytes).ok_or_else(full));
+        let charge = charge.transpose()?;
+        let holds_requests = !self.unanswered.is_empty() || self.requests.has_frame();
+        // A client that reads nothing is as idle as one that sends nothing.
+        let idle_at = Instant::now() + self.max_idle;
+        while Instant::now() < idle_at {
+            has_moved.store(false, Ordering::Relaxed);
+            tokio::select! {
+                biased;
+                sent = &mut sending => return sent,
+                overdue = self.requests.overdue() => return Err(overdue),
+                () = sleep_until(idle_at.min(Instant::now() + STALL_LIMIT)) => {}
+            }
+            let is_in_the_way = charge.is_some() && memory.withholds_records()
+                || holds_requests && memory.waiting() > 0;
+            if is_in_the_way && !has_moved.load(Ordering::Relaxed) {
+                let fault = format!("an answer went unread for {STALL_LIMIT:?}");
+                return Err(invalid(format!("{fault} while others waited for its memory")));
+            }
+        }
+        Err(io::ErrorKind::TimedOut.into())
     }
 
     async fn answer_all(&mut self) -> io::Result<()> {

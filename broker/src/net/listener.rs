@@ -2,18 +2,26 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel_metadata::Address;
+use evenkeel_wire::admission::{Admission, ConnectionLimit};
 use evenkeel_wire::peer::{self, Channel, Protocol};
+use futures::TryFutureExt;
+use rustix::net::sockopt;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::{connection, handshake};
 use crate::broker::Broker;
 use crate::call::Listener;
+use crate::memory::LIMITS;
+use crate::metrics::COUNTS;
 use crate::replicas;
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,16 +37,23 @@ pub async fn bind(address: &Address, flag: &str) -> anyhow::Result<TcpListener> 
 
 /// Serves `socket` until the future is dropped.
 pub async fn accept_forever(broker: Arc<Broker>, socket: TcpListener, listener: Listener) {
+    let (strangers, operators) = (connection_limit(), Arc::new(connection_limit()));
+    loop {
+        let (socket, from) = accept(&socket).await;
+        let broker = broker.clone();
+        if listener == Listener::Internal {
+            let admission = admit(&strangers, from);
+            spawn(from, route(broker, socket, from, admission, operators.clone()));
+        } else {
+            spawn(from, serve_client(broker, socket, from, listener));
+        }
+    }
+}
+
+pub(super) async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match socket.accept().await {
-            Ok((socket, peer_address)) => {
-                let broker = broker.clone();
-                tokio::spawn(async move {
-                    if let Err(error) = route(broker, socket, peer_address, listener).await {
-                        report(peer_address, &error);
-                    }
-                });
-            }
+            Ok(accepted) => return accepted,
             Err(error) => {
                 tracing::warn!(%error, "can't accept a connection");
                 sleep(ACCEPT_RETRY).await;
@@ -47,34 +62,91 @@ pub async fn accept_forever(broker: Arc<Broker>, socket: TcpListener, listener: 
     }
 }
 
+/// For the internal and HTTP ports. Clients and logs leave a sixth of the descriptors.
+pub(super) fn connection_limit() -> ConnectionLimit {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 32;
+    ConnectionLimit::new(LIMITS.strangers().min(descriptors as usize).max(8))
+}
+
+pub(super) fn admit(limit: &ConnectionLimit, from: SocketAddr) -> Admission {
+    let (admission, has_evicted) = limit.admit(from.ip());
+    if has_evicted {
+        COUNTS.evicted_connections.inc();
+    }
+    admission
+}
+
+fn spawn(from: SocketAddr, serving: impl Future<Output = io::Result<()>> + Send + 'static) {
+    tokio::spawn(serving.unwrap_or_else(move |error| report(from, &error)));
+}
+
+async fn serve_client(
+    broker: Arc<Broker>,
+    socket: TcpStream,
+    from: SocketAddr,
+    listener: Listener,
+) -> io::Result<()> {
+    // Before the handshake, which costs memory and time too.
+    let _admitted = broker.admit()?;
+    if let Some(bytes) = LIMITS.socket_buffer_bytes(broker.client_connections()) {
+        sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
+        sockopt::set_socket_send_buffer_size(&socket, bytes)?;
+    }
+    let stream = handshake::open(&broker, socket).await?;
+    connection::serve(broker.clone(), stream, from, listener, None).await
+}
+
+/// A connection to the internal port keeps its `admission` until it proves the cluster secret.
 async fn route(
     broker: Arc<Broker>,
     mut socket: TcpStream,
-    peer_address: SocketAddr,
-    listener: Listener,
+    from: SocketAddr,
+    mut admission: Admission,
+    operators: Arc<ConnectionLimit>,
 ) -> io::Result<()> {
-    let protocol = match listener {
-        Listener::Client | Listener::External => Protocol::Kafka,
-        Listener::Internal => timeout(FIRST_BYTE_TIMEOUT, peer::classify(&mut socket)).await??,
+    let classifying = timeout(FIRST_BYTE_TIMEOUT, peer::classify(&mut socket));
+    let Protocol::Peer(channel) = admission.unless_evicted(classifying).await??? else {
+        return serve_operator(broker, socket, from, admission, &operators).await;
     };
-    match protocol {
-        Protocol::Kafka => {
-            // Before the handshake, which costs memory and time too.
-            let _admitted = broker.admit(listener)?;
-            let stream = handshake::open(&broker, socket).await?;
-            connection::serve(broker.clone(), stream, peer_address, listener).await
+    let security = &broker.replicas.security;
+    let open = async |mut admission: Admission, socket| {
+        io::Result::Ok(admission.unless_evicted(peer::accept(socket, security)).await??)
+    };
+    match channel {
+        Channel::Replication => {
+            replicas::serve_follower(broker.replicas.clone(), open(admission, socket).await?).await
         }
-        Protocol::Peer(Channel::Replication) => {
-            replicas::serve_follower(broker.replicas.clone(), socket).await
+        Channel::Repair => {
+            crate::maintenance::donate(&broker, open(admission, socket).await?).await
         }
-        Protocol::Peer(Channel::Repair) => crate::maintenance::donate(&broker, socket).await,
-        Protocol::Peer(Channel::Transactions) => crate::transactions::serve(broker, socket).await,
-        Protocol::Peer(Channel::Ends) => crate::metrics::tell_ends(&broker, socket).await,
-        Protocol::Peer(channel) => {
-            broker.control.accept(channel, socket.into_std()?);
+        Channel::Ends => crate::metrics::tell_ends(&broker, open(admission, socket).await?).await,
+        Channel::Transactions => crate::transactions::serve(broker, socket, admission).await,
+        Channel::Raft | Channel::Control => {
+            broker.control.accept(channel, socket.into_std()?, admission);
             Ok(())
         }
     }
+}
+
+/// Serves Kafka's protocol on the internal port. A login moves the connection to `operators`.
+async fn serve_operator(
+    broker: Arc<Broker>,
+    socket: TcpStream,
+    from: SocketAddr,
+    mut admission: Admission,
+    operators: &ConnectionLimit,
+) -> io::Result<()> {
+    let (on_login, logged_in) = oneshot::channel();
+    let mut serving = pin!(async {
+        let stream = handshake::open(&broker, socket).await?;
+        connection::serve(broker.clone(), stream, from, Listener::Internal, Some(on_login)).await
+    });
+    tokio::select! {
+        ended = admission.unless_evicted(&mut serving) => return ended?,
+        Ok(()) = logged_in => {}
+    }
+    admission = admit(operators, from);
+    admission.unless_evicted(serving).await?
 }
 
 /// Connections break all the time; only what the other side did wrong deserves a warning.

@@ -1,16 +1,25 @@
 //! Bytes on their way out: some in memory, and some still in segment files.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_log::Slice;
 use evenkeel_wire::WriteHalf;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 
 /// Up to this size, copying records costs less than the extra system call of a `sendfile`.
 const COPY_UP_TO_BYTES: usize = 8 * 1024;
 /// Bounds what one answer copies, however many partitions it has.
 const MOST_COPIED_BYTES: usize = 256 * 1024;
+/// What goes out through memory does so in pieces of this, each of which shows progress.
+const PIECE_BYTES: usize = 256 * 1024;
+/// While a socket is full, TLS holds up to this much twice: as it was read, and encrypted.
+const TLS_BUFFER_BYTES: usize = 64 * 1024;
+
+/// Each read that waits for the disk has a thread, and a buffer if it checks the batches.
+static DISK_READS: Semaphore = Semaphore::const_new(32);
 
 /// One or more whole frames.
 #[derive(Debug, Default)]
@@ -19,11 +28,13 @@ pub struct Outgoing {
     bytes: BytesMut,
     /// Each slice goes out before the byte at its index.
     slices: Vec<(usize, Slice)>,
+    /// How long the connection waits afterwards, before it reads another request.
+    pub pause: Duration,
 }
 
 impl From<Bytes> for Outgoing {
     fn from(frame: Bytes) -> Self {
-        Self { bytes: frame.into(), slices: Vec::new() }
+        Self { bytes: frame.into(), ..Self::default() }
     }
 }
 
@@ -32,7 +43,7 @@ impl Outgoing {
     pub fn begin_frame() -> Self {
         let mut bytes = BytesMut::with_capacity(256);
         bytes.extend_from_slice(&[0; 4]);
-        Self { bytes, slices: Vec::new() }
+        Self { bytes, ..Self::default() }
     }
 
     /// Where the frame's next bytes go.
@@ -55,20 +66,38 @@ impl Outgoing {
     }
 
     pub fn end_frame(mut self) -> Self {
-        let in_files: usize = self.slices.iter().map(|(_, slice)| slice.len).sum();
-        let size = (self.bytes.len() - 4 + in_files) as u32;
+        let size = (self.len() - 4) as u32;
         self.bytes[..4].copy_from_slice(&size.to_be_bytes());
         self
     }
 
     /// Adds later frames, so that they share system calls.
     pub fn append(&mut self, later: Self) {
+        self.pause = self.pause.max(later.pause);
         let shift = self.bytes.len();
         self.bytes.extend_from_slice(&later.bytes);
         self.slices.extend(later.slices.into_iter().map(|(index, slice)| (index + shift, slice)));
     }
 
+    /// The memory that it holds while it waits for its socket.
+    pub fn held_bytes(&self, writer: &WriteHalf) -> usize {
+        let tls_bytes = match writer {
+            WriteHalf::Tls(_) => 2 * self.len().min(TLS_BUFFER_BYTES),
+            WriteHalf::Plain(_) => 0,
+        };
+        self.bytes.capacity() + self.slices.capacity() * size_of::<(usize, Slice)>() + tls_bytes
+    }
+
+    fn len(&self) -> usize {
+        self.bytes.len() + self.slices.iter().map(|(_, slice)| slice.len).sum::<usize>()
+    }
+
     pub async fn send(self, writer: &mut WriteHalf) -> io::Result<()> {
+        self.send_noting(writer, || ()).await
+    }
+
+    /// Calls `progress` whenever the socket has taken another part.
+    pub async fn send_noting(self, writer: &mut WriteHalf, progress: impl Fn()) -> io::Result<()> {
         let mut sent = 0;
         for (index, slice) in self.slices {
             let slice = in_page_cache(slice).await?;
@@ -77,9 +106,17 @@ impl Outgoing {
                 sent = index;
             }
             let file = slice.file.fd().ok_or(io::ErrorKind::Unsupported)?;
-            writer.send_file(file, slice.position, slice.len).await?;
+            let piece = if let WriteHalf::Tls(_) = writer { PIECE_BYTES } else { usize::MAX };
+            for start in (0..slice.len).step_by(piece) {
+                let len = piece.min(slice.len - start);
+                writer.send_file(file, slice.position + start as u64, len).await?;
+                progress();
+            }
         }
-        writer.write_all(&self.bytes[sent..]).await?;
+        for piece in self.bytes[sent..].chunks(PIECE_BYTES) {
+            writer.write_all(piece).await?;
+            progress();
+        }
         writer.flush().await
     }
 }
@@ -89,5 +126,10 @@ async fn in_page_cache(slice: Slice) -> io::Result<Slice> {
     if slice.is_ready() {
         return Ok(slice);
     }
-    tokio::task::spawn_blocking(move || slice.read_ahead().map(|()| slice)).await?
+    let turn = DISK_READS.acquire().await;
+    let read = move || {
+        let _turn = turn;
+        slice.read_ahead().map(|()| slice)
+    };
+    tokio::task::spawn_blocking(read).await?
 }

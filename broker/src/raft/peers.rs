@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_wire::Stream;
+use evenkeel_wire::admission::Admission;
 use evenkeel_wire::peer::{self, Channel, PeerError, PeerSecurity};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -161,11 +162,13 @@ impl Peers {
         self: &Arc<Self>,
         channel: Channel,
         socket: TcpStream,
+        mut admission: Admission,
     ) -> anyhow::Result<Option<(Stream, Hello)>> {
         // Or a caller whose machine vanished would hold this connection for good.
         sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))?;
-        let mut stream = peer::accept(socket, &self.security).await?;
+        let mut stream = admission.unless_evicted(peer::accept(socket, &self.security)).await??;
+        drop(admission);
         let greeting = peer::receive(&mut stream, MAX_GREETING_BYTES);
         let (caller, wanted): (Hello, Option<Member>) =
             timeout(5 * GREETING_TIMEOUT, greeting).await??;

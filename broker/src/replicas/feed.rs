@@ -9,9 +9,8 @@ use std::time::Duration;
 use evenkeel_log::{Log, Slice};
 use evenkeel_metadata::{ClusterState, PartitionId};
 use evenkeel_replication::{Follower, Instruction, Marks, Now, Served};
-use evenkeel_wire::{FrameReader, peer};
+use evenkeel_wire::{FrameReader, Stream, peer};
 use rustc_hash::FxHashMap;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::ahead::Ahead;
@@ -22,6 +21,7 @@ use super::messages::{
 use super::throttle::Allowance;
 use super::{Partition, Replicas};
 use crate::clock;
+use crate::memory::LIMITS;
 
 /// Small enough to stay in the processor's cache between the follower's socket and its file.
 const FRAME_BYTES: usize = 2 << 20;
@@ -32,8 +32,7 @@ const MARKS_LINGER: Duration = Duration::from_millis(10);
 const JOINERS_TURN: Duration = Duration::from_secs(1);
 
 /// Feeds the follower that has dialled, until the connection ends.
-pub async fn serve_follower(replicas: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
-    let mut stream = peer::accept(socket, &replicas.security).await?;
+pub async fn serve_follower(replicas: Arc<Replicas>, mut stream: Stream) -> io::Result<()> {
     let hello: Hello = timeout(SILENCE_LIMIT, peer::receive(&mut stream, 64)).await??;
     if hello.leader != replicas.me {
         return Err(io::Error::other(format!("broker {} meant to reach another", hello.follower)));
@@ -220,10 +219,12 @@ impl Feed {
             self.due.extend(self.throttled.drain(..));
         }
         let waited = now.saturating_duration_since(self.last_pull);
+        let (cluster, replica_now) = (self.replicas.state(), clock::now());
         let mut frame = Frame {
             parts: Vec::new(),
             records: Vec::new(),
-            room: FRAME_BYTES,
+            // The follower is taken to have as much memory as this broker.
+            room: FRAME_BYTES.min(LIMITS.replication_frame_bytes(cluster.brokers().count())),
             leaders_throttle: self.replicas.leader_throttle.lock().allowance(now.into()),
             followers_throttle: pull.followers_allowance.map(|allowance| Allowance {
                 wait: allowance.wait.saturating_sub(waited),
@@ -232,7 +233,6 @@ impl Feed {
             retry_in: None,
             is_awaited: false,
         };
-        let (cluster, replica_now) = (self.replicas.state(), clock::now());
 
         // Those left over keep their place at the front, so that none starves.
         let mut looked_at = 0;

@@ -20,6 +20,7 @@ pub use peer::serve;
 
 use crate::broker::Broker;
 use crate::control::Control;
+use crate::memory::LIMITS;
 use crate::raft::peers::Links;
 use crate::replicas::Replicas;
 use crate::shards::{Shard, Shards};
@@ -108,9 +109,16 @@ pub async fn new_producer_id(broker: &Broker) -> Result<i64, ResponseError> {
     id.ok_or(ResponseError::CoordinatorLoadInProgress)
 }
 
+/// The most transactional ids in one partition.
+pub fn max_ids(broker: &BrokerConfig) -> usize {
+    let fitting = LIMITS.transactional_ids() / broker.transaction_topic.partitions;
+    broker.max_transactional_ids_per_partition.min(fitting.max(1))
+}
+
 fn config(broker: &BrokerConfig) -> Config {
     Config {
         max_timeout_ms: broker.transaction_max_timeout_ms,
+        max_ids: max_ids(broker),
         id_expiration_ms: broker.transactional_id_expiration.as_millis() as i64,
         expiry_check_interval_ms: broker.transactional_id_check_interval.as_millis() as u64,
     }

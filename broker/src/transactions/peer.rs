@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_metadata::BrokerId;
+use evenkeel_wire::admission::Admission;
 use evenkeel_wire::peer::Channel;
 use kafka_protocol::error::{ParseResponseErrorCode, ResponseError};
 use serde::{Deserialize, Serialize};
@@ -67,10 +68,10 @@ pub(super) async fn ask(
 }
 
 /// Answers another broker until its connection ends.
-pub async fn serve(broker: Arc<Broker>, socket: TcpStream) -> io::Result<()> {
+pub async fn serve(broker: Arc<Broker>, socket: TcpStream, admission: Admission) -> io::Result<()> {
     let peers = broker.control.peers();
-    let greeted = peers.accept(Channel::Transactions, socket).await.map_err(io::Error::other)?;
-    let Some((stream, _)) = greeted else { return Ok(()) };
+    let greeted = peers.accept(Channel::Transactions, socket, admission).await;
+    let Some((stream, _)) = greeted.map_err(io::Error::other)? else { return Ok(()) };
     connection::serve(stream, move |question: Question| {
         let broker = broker.clone();
         async move { answer(&broker, question).await }

@@ -38,6 +38,11 @@ impl Group {
         self.consumer.as_ref().map_or(self.classic.has_members(), ConsumerGroup::has_members)
     }
 
+    /// When its members last changed, by the wall clock.
+    pub fn changed_at_ms(&self) -> i64 {
+        self.consumer.as_ref().map_or(self.classic.changed_at_ms(), ConsumerGroup::changed_at_ms)
+    }
+
     /// The topics that its members read, or `None` if they don't say.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.consumer {
@@ -96,10 +101,7 @@ impl Group {
     /// Drops the offsets that nobody has used for the retention time, and then an unused group.
     pub fn expire(&mut self, scope: &mut Scope<'_>) {
         let Some(subscribed) = self.subscribed_topics() else { return };
-        let used_at_ms = self
-            .consumer
-            .as_ref()
-            .map_or(self.classic.changed_at_ms(), ConsumerGroup::changed_at_ms);
+        let used_at_ms = self.changed_at_ms();
         let (now_ms, retention_ms) = (scope.cx.unix_ms, scope.config.offsets_retention_ms);
         let mut gone = self.offsets.remove_if(scope.group_id, |topic, committed, is_pending| {
             let usual_ms = committed.committed_at_ms.max(used_at_ms).saturating_add(retention_ms);

@@ -29,6 +29,7 @@ pub use consumer::refuse_heartbeat;
 pub use transactional::{offsets_of, transactional_answer};
 
 use crate::{Context, Machine, Malformed, Outbox};
+use consumer::ConsumerGroup;
 use group::Group;
 use offsets::Committed;
 use records::Key;
@@ -148,6 +149,22 @@ impl Groups {
         }
     }
 
+    /// Whether a group has this member, or this instance of a static one.
+    pub fn has_member(&self, group_id: &str, member_id: &str, instance_id: Option<&str>) -> bool {
+        self.groups.get(group_id).is_some_and(|group| match &group.consumer {
+            Some(consumer) => consumer.has_member(member_id, instance_id),
+            None => group.classic.has_member(member_id, instance_id),
+        })
+    }
+
+    /// About how much memory the members of all groups take.
+    pub fn member_bytes(&self) -> usize {
+        let of = |group: &Group| {
+            group.consumer.as_ref().map_or(group.classic.size(), ConsumerGroup::size)
+        };
+        self.groups.values().map(of).sum()
+    }
+
     /// Makes sure that a group exists. It goes again if the next [`Self::update`] leaves it blank.
     fn admit(&mut self, cx: Context<'_>, id: &str) -> Result<(), ResponseError> {
         if self.groups.contains_key(id) {
@@ -244,7 +261,14 @@ impl Machine for Groups {
 
     fn start(&mut self, cx: Context<'_>) {
         self.next_expiry_ms = cx.monotonic_ms + self.config.retention_check_interval_ms;
-        self.update_all(cx, Group::start);
+        self.update_all(cx, |group, scope| {
+            group.start(scope);
+            // Coordinators that each serve for less than the interval would otherwise never check.
+            let interval_ms = scope.config.retention_check_interval_ms as i64;
+            if group.changed_at_ms() <= cx.unix_ms.saturating_sub(interval_ms) {
+                group.expire(scope);
+            }
+        });
         self.drop_offsets_of_deleted_topics(cx);
     }
 

@@ -22,12 +22,16 @@ use transaction::{State, Transaction};
 /// Serials start at the monotonic clock shifted by this, so that they go on rising when a broker
 /// loads a partition again.
 const SERIAL_BITS_PER_MS: u32 = 20;
+/// An id counts once more against [`Config::max_ids`] for each this many of its bytes.
+const LONG_ID_BYTES: usize = 256;
 
 /// The broker's settings for transactions.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// `transaction.max.timeout.ms`.
     pub max_timeout_ms: i32,
+    /// `max.transactional.ids.per.partition`.
+    pub max_ids: usize,
     /// `transactional.id.expiration.ms`.
     pub id_expiration_ms: i64,
     /// `transaction.remove.expired.transaction.cleanup.interval.ms`.
@@ -76,6 +80,8 @@ pub struct Ending {
 pub struct Transactions {
     config: Config,
     by_id: BTreeMap<String, Transaction>,
+    /// What `by_id` counts as against [`Config::max_ids`].
+    counted_ids: usize,
     /// Each open transaction's `deadline_ms`.
     deadlines: BTreeSet<(u64, String)>,
     next_expiry_ms: u64,
@@ -87,7 +93,12 @@ impl Transactions {
     /// No transactional ids yet.
     pub fn new(config: Config) -> Self {
         let (by_id, deadlines, outbox) = Default::default();
-        Self { config, by_id, deadlines, next_expiry_ms: 0, last_serial: 0, outbox }
+        Self { config, by_id, counted_ids: 0, deadlines, next_expiry_ms: 0, last_serial: 0, outbox }
+    }
+
+    /// How many ids it holds, as [`Config::max_ids`] counts them.
+    pub fn counted_ids(&self) -> usize {
+        self.counted_ids
     }
 
     /// Whether this ending's markers are still wanted.
@@ -154,7 +165,12 @@ impl Transactions {
         for (id, _) in expired {
             self.outbox.write(vec![Record { key: transaction::key(&id), value: None }]);
         }
+        self.counted_ids = self.by_id.keys().map(|id| count_of(id)).sum();
     }
+}
+
+fn count_of(id: &str) -> usize {
+    1 + id.len() / LONG_ID_BYTES
 }
 
 impl Machine for Transactions {

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::transaction::{FENCING_EPOCH, State, Transaction};
-use super::{Protocol, Setback, Transactions};
+use super::{Protocol, Setback, Transactions, count_of};
 use crate::{Context, Producer};
 
 impl Transactions {
@@ -23,7 +23,11 @@ impl Transactions {
         }
         let fresh = fresh_id.map(|id| Producer { id, epoch: 0 }).ok_or(Setback::NeedsProducerId);
         let Some(known) = self.by_id.get(id) else {
+            if self.counted_ids + count_of(id) > self.config.max_ids {
+                return Err(ResponseError::PolicyViolation.into());
+            }
             self.by_id.insert(id.to_owned(), Transaction::new(fresh?, held, timeout_ms));
+            self.counted_ids += count_of(id);
             return Ok(self.change(cx, id, |_| ()));
         };
         let is_behind = held.is_some() && held == known.previous;

@@ -56,6 +56,7 @@ impl Rig {
     fn new() -> Self {
         let machine = Transactions::new(Config {
             max_timeout_ms: TIMEOUT_MS as i32,
+            max_ids: 100,
             id_expiration_ms: EXPIRY_MS as i64,
             expiry_check_interval_ms: CHECK_MS,
         });

@@ -151,6 +151,8 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The most partitions in the cluster."),
     broker("max.request.partition.size.limit", Int(1), Some("2000"), Static)
         .doc("The most partitions in one page of DescribeTopicPartitions."),
+    broker("max.transactional.ids.per.partition", Int(1), Some("20000"), Static)
+        .doc("The most transactional ids in one partition of `__transaction_state`."),
     broker("num.partitions", Int(1), Some("1"), Static)
         .doc("Partitions of a topic that names no number."),
     broker("offset.metadata.max.bytes", Int(0), Some("4096"), Static)

@@ -125,6 +125,8 @@ pub struct BrokerConfig {
     pub max_partitions: usize,
     /// `max.request.partition.size.limit`.
     pub max_partitions_per_page: usize,
+    /// `max.transactional.ids.per.partition`.
+    pub max_transactional_ids_per_partition: usize,
     /// `num.partitions`.
     pub num_partitions: usize,
     /// `offset.metadata.max.bytes`.
@@ -354,6 +356,7 @@ impl Layers<'_> {
             max_fetch_sessions: read.get("max.incremental.fetch.session.cache.slots"),
             max_partitions: read.get("max.partitions"),
             max_partitions_per_page: read.get("max.request.partition.size.limit"),
+            max_transactional_ids_per_partition: read.get("max.transactional.ids.per.partition"),
             num_partitions: read.get("num.partitions"),
             offset_metadata_max_bytes: read.get("offset.metadata.max.bytes"),
             offsets_commit_timeout: Duration::from_millis(read.get("offsets.commit.timeout.ms")),

@@ -207,6 +207,7 @@ fn unless_retriable<T>(outcome: Result<T, Setback>) -> Option<Option<T>> {
 fn replay(log: &mut Log) -> Fallible<Transactions> {
     let mut machine = Transactions::new(Config {
         max_timeout_ms: TRANSACTION_TIMEOUT_MS,
+        max_ids: usize::MAX,
         id_expiration_ms: 600_000,
         expiry_check_interval_ms: 60_000,
     });

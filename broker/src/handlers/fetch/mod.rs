@@ -5,6 +5,7 @@ mod read;
 mod session;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_replication::Isolation;
@@ -22,11 +23,18 @@ use crate::clock;
 use crate::metrics::COUNTS;
 use crate::net::Outgoing;
 use read::{Found, Reader};
-use session::Session;
+
+/// What a long poll holds for each partition, besides its session.
+const PARKED_BYTES_PER_PARTITION: usize = 160;
+/// A consumer that there is no memory to park is answered at once, and its next request waits
+/// instead: for its `max_wait_ms`, or this if it is less.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How long one waits that there is no memory to send records to.
+const WITHHELD_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) fn start(call: Call, correlation_id: i32, body: Bytes) -> Result<Answer, CodecError> {
     let request: FetchRequest = decode_request(body, call.version)?;
-    Ok(async move { Ok(answer(&call, correlation_id, &request).await) }.boxed())
+    Ok(async move { Ok(answer(call, correlation_id, request).await) }.boxed())
 }
 
 /// The isolation level as requests number it.
@@ -34,37 +42,50 @@ pub(super) fn isolation(level: i8) -> Isolation {
     if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
-async fn answer(call: &Call, correlation_id: i32, request: &FetchRequest) -> Outgoing {
+async fn answer(mut call: Call, correlation_id: i32, request: FetchRequest) -> Outgoing {
     if let Some(meter) = &call.meter {
         meter.await_first_turn().await;
     }
-    let sessions = &call.broker.fetch_sessions;
-    let mut session = match sessions.check_out(request, call.version) {
+    let mut session = match call.broker.fetch_sessions.check_out(&request, call.version) {
         Ok(session) => session,
-        Err(error) => return encode::refusal(call, correlation_id, error),
+        Err(error) => return encode::refusal(&call, correlation_id, error),
     };
-    let found = poll(call, request, &session).await;
-    let bytes = found.iter().map(Found::bytes).sum::<usize>();
+    let deadline = clock::deadline_after(request.max_wait_ms);
+    let min_bytes = request.min_bytes.max(0) as usize;
+    let reader = Reader::new(&call, &request, &session).await;
+    // Both hold the request's share of memory, which others may be waiting for.
+    drop(request);
+    call.client_id = Default::default();
+
+    let (mut found, mut pause) = (reader.read(), Duration::ZERO);
+    let (memory, allowance) = (&call.broker.memory, call.broker.allowance());
+    if !is_final(&found, min_bytes) && Instant::now() < deadline {
+        let bytes = session.bytes() + session.wants.len() * PARKED_BYTES_PER_PARTITION;
+        match (bytes > allowance).then(|| memory.parked.charge(bytes)) {
+            Some(None) => pause = LONGEST_PAUSE.min(deadline - Instant::now()),
+            _charge => {
+                drop((found, call.share.take()));
+                found = poll(&reader, min_bytes, deadline).await;
+            }
+        }
+    }
+    if bytes_of(&found) > call.broker.allowance() && memory.withholds_records() {
+        found.iter_mut().for_each(Found::withhold_records);
+        pause = WITHHELD_PAUSE;
+    }
+
+    let bytes = bytes_of(&found);
     COUNTS.consumed_bytes.inc_by(bytes as u64);
     let news = session.take_news(found);
-    let session_id = sessions.check_in(session, call.broker.config().max_fetch_sessions);
-    encode::response(call, correlation_id, session_id, call.charge(bytes), news)
+    let slots = call.broker.config().max_fetch_sessions;
+    let session_id = call.broker.fetch_sessions.check_in(session, slots);
+    let mut answer = encode::response(&call, correlation_id, session_id, call.charge(bytes), news);
+    answer.pause = pause;
+    answer
 }
 
-/// Reads every partition of the session, again and again until there is enough or time is up.
-async fn poll(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
-    let deadline = clock::deadline_after(request.max_wait_ms);
-    let reader = Reader::new(call, request, session).await;
-    let is_final = |found: &[Found]| {
-        let bytes: usize = found.iter().map(Found::bytes).sum();
-        bytes >= request.min_bytes.max(0) as usize
-            || found.iter().any(Found::is_urgent)
-            || found.is_empty()
-    };
-    let found = reader.read();
-    if is_final(&found) || Instant::now() >= deadline {
-        return found;
-    }
+/// Reads every partition, again and again until there is enough or time is up.
+async fn poll(reader: &Reader, min_bytes: usize, deadline: Instant) -> Vec<Found> {
     let bell = Arc::new(Notify::new());
     let _watches: Vec<_> = reader
         .partitions()
@@ -72,8 +93,18 @@ async fn poll(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Fou
         .collect();
     loop {
         let found = reader.read();
-        if is_final(&found) || timeout_at(deadline, bell.notified()).await.is_err() {
+        if is_final(&found, min_bytes) || Instant::now() >= deadline {
             return found;
         }
+        drop(found);
+        let _ = timeout_at(deadline, bell.notified()).await;
     }
+}
+
+fn is_final(found: &[Found], min_bytes: usize) -> bool {
+    bytes_of(found) >= min_bytes || found.iter().any(Found::is_urgent) || found.is_empty()
+}
+
+fn bytes_of(found: &[Found]) -> usize {
+    found.iter().map(Found::bytes).sum()
 }

@@ -52,6 +52,14 @@ impl Found {
             .map_or(0, |slice| slice.len)
     }
 
+    /// Leaves the records for the consumer's next request.
+    pub fn withhold_records(&mut self) {
+        if let Ok(read) = &mut self.result {
+            read.records = None;
+            read.aborted.iter_mut().for_each(Vec::clear);
+        }
+    }
+
     /// Whether the consumer should hear of this without waiting for `min_bytes`.
     pub fn is_urgent(&self) -> bool {
         self.result.as_ref().map_or(true, |read| {
@@ -67,18 +75,18 @@ struct Source {
 }
 
 /// A request's partitions, found once for all its passes.
-pub(super) struct Reader<'a> {
+pub(super) struct Reader {
     cluster: Arc<ClusterState>,
     sources: Vec<Source>,
     isolation: Isolation,
     max_bytes: usize,
     reads_from_followers: bool,
     /// The consumer's rack, if it should be sent to a follower there.
-    other_rack: Option<&'a str>,
+    other_rack: Option<String>,
 }
 
-impl<'a> Reader<'a> {
-    pub async fn new(call: &Call, request: &'a FetchRequest, session: &Session) -> Self {
+impl Reader {
+    pub async fn new(call: &Call, request: &FetchRequest, session: &Session) -> Self {
         let broker = &call.broker;
         let cluster = broker.control.state();
         // It is served as a consumer all the same, but Kafka refuses this too.
@@ -110,7 +118,7 @@ impl<'a> Reader<'a> {
                 .min(request.max_bytes.max(0) as usize)
                 .min(quota_bytes),
             reads_from_followers: call.version >= FIRST_FOLLOWER_VERSION,
-            other_rack: (config.fetch_from_followers && is_elsewhere).then_some(rack),
+            other_rack: (config.fetch_from_followers && is_elsewhere).then(|| rack.to_owned()),
         }
     }
 
@@ -181,7 +189,7 @@ impl<'a> Reader<'a> {
 
     /// The most advanced in-sync follower in the consumer's rack that holds `offset`.
     fn follower_nearby(&self, id: PartitionId, replica: &Replica, offset: i64) -> Option<BrokerId> {
-        let rack = self.other_rack?;
+        let rack = self.other_rack.as_deref()?;
         let in_rack = |id: &&BrokerId| {
             self.cluster.broker(**id).is_some_and(|broker| broker.rack() == Some(rack))
         };

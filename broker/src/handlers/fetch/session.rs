@@ -12,6 +12,7 @@ use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::read::{Found, Marks};
+use crate::memory::LIMITS;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 /// A request's epoch that asks for a new session, and one that asks for none.
@@ -19,8 +20,8 @@ const OPEN: i32 = 0;
 const SESSIONLESS: i32 = -1;
 /// A session unused for this long gives its slot to a new one.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
-/// All sessions together remember at most this many partitions.
-const MAX_CACHED_PARTITIONS: usize = 500_000;
+/// What a session takes for each partition, besides its topic's name.
+const BYTES_PER_PARTITION: usize = 128;
 
 /// A topic as the request names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +51,8 @@ pub(super) struct Session {
     next_epoch: Option<i32>,
     by_topic_id: bool,
     last_used: Instant,
+    /// [`Self::bytes`], as of when it was cached.
+    cached_bytes: usize,
     pub wants: IndexMap<Key, Want>,
 }
 
@@ -62,16 +65,16 @@ pub struct Sessions {
 #[derive(Default)]
 struct Cache {
     sessions: FxHashMap<i32, Session>,
-    partitions: usize,
+    bytes: usize,
 }
 
 impl Cache {
     fn remove(&mut self, id: i32) -> Option<Session> {
-        self.sessions.remove(&id).inspect(|session| self.partitions -= session.wants.len())
+        self.sessions.remove(&id).inspect(|session| self.bytes -= session.cached_bytes)
     }
 
-    fn make_room(&mut self, partitions: usize, slots: usize) -> bool {
-        while self.sessions.len() >= slots || self.partitions + partitions > MAX_CACHED_PARTITIONS {
+    fn make_room(&mut self, bytes: usize, slots: usize) -> bool {
+        while self.sessions.len() >= slots || self.bytes + bytes > LIMITS.fetch_session_bytes() {
             let oldest = self.sessions.values().min_by_key(|session| session.last_used);
             match oldest.filter(|session| session.last_used.elapsed() >= EVICTABLE_AFTER) {
                 Some(session) => self.remove(session.id),
@@ -100,6 +103,7 @@ impl Sessions {
                 next_epoch,
                 by_topic_id,
                 last_used: Instant::now(),
+                cached_bytes: 0,
                 wants: IndexMap::new(),
             }
         } else {
@@ -125,8 +129,9 @@ impl Sessions {
         if session.next_epoch.is_none() || session.wants.is_empty() {
             return 0;
         }
+        session.cached_bytes = session.bytes();
         let mut cache = self.cache.lock();
-        if !cache.make_room(session.wants.len(), slots) {
+        if !cache.make_room(session.cached_bytes, slots) {
             // Told of no session, the client names all its partitions again.
             return 0;
         }
@@ -135,13 +140,22 @@ impl Sessions {
         }
         let id = session.id;
         session.last_used = Instant::now();
-        cache.partitions += session.wants.len();
+        cache.bytes += session.cached_bytes;
         cache.sessions.insert(id, session);
         id
     }
 }
 
 impl Session {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let names = self.wants.keys().map(|(topic, _)| match topic {
+            TopicKey::Name(name) => name.len(),
+            TopicKey::Id(_) => 0,
+        });
+        self.wants.capacity() * BYTES_PER_PARTITION + names.sum::<usize>()
+    }
+
     fn update(&mut self, request: &FetchRequest) {
         let by_topic_id = self.by_topic_id;
         let key = |name: &str, id| {

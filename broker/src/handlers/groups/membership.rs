@@ -1,6 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use evenkeel_coordinator::groups::{Caller, Reply, refuse_heartbeat, refuse_join};
+use evenkeel_coordinator::Context;
+use evenkeel_coordinator::groups::{Caller, Groups, Reply, refuse_heartbeat, refuse_join};
 use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -9,38 +10,51 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::{code, shard_of, shard_of_named};
+use super::{Outcome, code, shard_of, shard_of_named};
 use crate::call::Call;
+use crate::shards::Shard;
 
 const FIRST_NULL_PROTOCOL_VERSION: i16 = 7;
 const FIRST_NAMED_PROTOCOL_VERSION: i16 = 5;
+/// The epoch with which a member of the consumer protocol joins.
+const JOINING: i32 = 0;
+/// About what a member takes, besides what it sends.
+const MEMBER_BYTES: usize = 512;
 
 pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
-    let host = host_of(&call);
-    let caller = caller(&call, &host);
-    let reply = async {
+    let (version, member_id) = (call.version, request.member_id.to_string());
+    let reply = async move {
         let shard = shard_of_named(&call, Operation::Read, &request.group_id).await?;
-        shard.park(|groups, cx, ticket| groups.join(cx, caller, &request, ticket)).await
+        let instance_id = request.group_instance_id.as_deref();
+        let member = (request.group_id.as_str(), request.member_id.as_str(), instance_id);
+        let sizes = request.protocols.iter().map(|it| it.name.len() + it.metadata.len());
+        make_room(&call, &shard, member, sizes.sum())?;
+        // The request moves in, so that its memory is free while the join waits.
+        let join = move |groups: &mut Groups, cx: Context<'_>, ticket| {
+            groups.join(cx, caller(&call, &host_of(&call)), &request, ticket)
+        };
+        shard.park(join).await
     };
     let mut response = match reply.await {
         Ok(Reply::Join(response)) => response,
         Ok(Reply::Sync(_)) => unreachable!("a join gets a join's answer"),
-        Err(error) => refuse_join(&request.member_id, error),
+        Err(error) => refuse_join(&member_id, error),
     };
-    if response.error_code != 0 && call.version >= FIRST_NULL_PROTOCOL_VERSION {
+    if response.error_code != 0 && version >= FIRST_NULL_PROTOCOL_VERSION {
         response.protocol_name = None;
     }
     response
 }
 
 pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
-    let reply = async {
+    let reply = async move {
         let names_its_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
         if call.version >= FIRST_NAMED_PROTOCOL_VERSION && !names_its_protocol {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         let shard = shard_of_named(&call, Operation::Read, &request.group_id).await?;
-        shard.park(|groups, cx, ticket| groups.sync(cx, &request, ticket)).await
+        drop(call);
+        shard.park(move |groups, cx, ticket| groups.sync(cx, &request, ticket)).await
     };
     let error = match reply.await {
         Ok(Reply::Sync(response)) => return response,
@@ -84,9 +98,30 @@ pub async fn consumer_heartbeat(
             call.require(Operation::Describe, Resource::Topic(topic))?;
         }
         let shard = shard_of(&call, Operation::Read, &request.group_id).await?;
+        if request.member_epoch == JOINING {
+            let instance_id = request.instance_id.as_deref();
+            let member = (request.group_id.as_str(), request.member_id.as_str(), instance_id);
+            let sizes = request.subscribed_topic_names.iter().flatten().map(|name| name.len());
+            make_room(&call, &shard, member, sizes.sum())?;
+        }
         shard.write(|groups, cx| groups.consumer_heartbeat(cx, caller, &request)).await
     };
     response.await.unwrap_or_else(refuse_heartbeat)
+}
+
+/// Tells a new member to try again later, while those that are here fill their memory.
+fn make_room(
+    call: &Call,
+    shard: &Shard<Groups>,
+    (group_id, member_id, instance_id): (&str, &str, Option<&str>),
+    sent_bytes: usize,
+) -> Outcome {
+    let is_known = shard.peek(|groups, _| groups.has_member(group_id, member_id, instance_id));
+    let (broker, bytes) = (&call.broker, MEMBER_BYTES + call.client_id.len() + sent_bytes);
+    if is_known == Ok(true) || broker.member_memory.admit(&broker.groups, bytes) {
+        return Ok(());
+    }
+    Err(ResponseError::CoordinatorLoadInProgress)
 }
 
 fn caller<'a>(call: &'a Call, host: &'a str) -> Caller<'a> {

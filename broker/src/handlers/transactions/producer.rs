@@ -18,8 +18,9 @@ use super::{Outcome, code};
 use crate::call::Call;
 use crate::handlers::admin::find_coordinator::state_with;
 use crate::handlers::admin::state_that;
+use crate::metrics::COUNTS;
 use crate::shards::home_of;
-use crate::transactions::{coordinate, new_producer_id};
+use crate::transactions::{coordinate, max_ids, new_producer_id};
 
 /// The first versions that know PRODUCER_FENCED: of InitProducerId, and of the other three.
 const FIRST_FENCED_INIT_VERSION: i16 = 4;
@@ -53,7 +54,19 @@ async fn identity(call: &Call, request: &InitProducerIdRequest) -> Outcome<Produ
     let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
         machine.init(cx, id, request.transaction_timeout_ms, held, fresh_id)
     });
-    Ok(outcome.await?.0)
+    let outcome = outcome.await;
+    if matches!(outcome, Err(ResponseError::PolicyViolation)) {
+        COUNTS.refused_transactional_ids.inc();
+        // The answer has no field for a message.
+        tracing::warn!(
+            transactional_id = ?format!("{:.255}", id.as_str()),
+            "refused a new transactional id: its partition has {}, the most that \
+             max.transactional.ids.per.partition and this broker's memory allow; reuse ids, or \
+             lower transactional.id.expiration.ms",
+            max_ids(&call.broker.config())
+        );
+    }
+    Ok(outcome?.0)
 }
 
 pub async fn add_partitions(

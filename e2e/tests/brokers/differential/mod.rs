@@ -56,6 +56,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker log.scrub.bytes.per.second",
         "broker log.scrub.interval.ms",
         "broker max.groups.per.partition",
+        "broker max.transactional.ids.per.partition",
         "broker max.partitions",
         "broker queued.max.request.bytes",
     ]),

@@ -91,6 +91,17 @@ impl Classic {
         !matches!(self.phase, Phase::Empty)
     }
 
+    pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
+        self.members.contains_key(id)
+            || instance_id.is_some_and(|instance_id| self.index_of_instance(instance_id).is_some())
+    }
+
+    /// About how much memory its members take.
+    pub fn size(&self) -> usize {
+        let members = self.members.values().map(|member| member.size() + member.assignment.len());
+        members.chain(self.promised.keys().map(String::len)).sum()
+    }
+
     /// Whether nobody is in it, or about to be.
     pub fn is_deserted(&self) -> bool {
         !self.has_members() && self.promised.is_empty()

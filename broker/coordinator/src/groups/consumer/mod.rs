@@ -66,6 +66,22 @@ impl ConsumerGroup {
         !self.members.is_empty()
     }
 
+    pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
+        let is_instance = |member: &Member| member.profile.instance_id.as_deref() == instance_id;
+        self.members.contains_key(id)
+            || instance_id.is_some() && self.members.values().any(is_instance)
+    }
+
+    /// About how much memory its members take.
+    pub fn size(&self) -> usize {
+        /// The first nodes of a member's sets.
+        const MEMBER_BYTES: usize = 1536;
+        /// In `held`, and in one member's target and assignment.
+        const PARTITION_BYTES: usize = 128;
+        let members = self.members.values().map(|member| MEMBER_BYTES + member.profile.size());
+        members.sum::<usize>() + self.held.len() * PARTITION_BYTES
+    }
+
     /// When its members last changed, by the wall clock.
     pub fn changed_at_ms(&self) -> i64 {
         self.targeted_at_ms

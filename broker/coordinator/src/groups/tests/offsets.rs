@@ -32,6 +32,18 @@ fn a_group_keeps_what_it_reads_until_it_has_been_empty_for_the_retention_time() 
 }
 
 #[test]
+fn offsets_and_their_group_expire_although_no_coordinator_lasts_until_a_check() {
+    let mut rig = Rig::new();
+    rig.commit(&committing("orders"));
+    for _ in 0..2 * RETENTION_MS / CHECK_MS {
+        assert_eq!(rig.committed(), ["orders"]);
+        rig.pass(CHECK_MS / 2);
+        rig.fail_over();
+    }
+    assert_eq!(rig.state(), None);
+}
+
+#[test]
 fn an_old_client_chooses_its_own_retention() {
     let mut rig = Rig::new();
     rig.commit(&committing("orders").with_retention_time_ms(5));

@@ -1,8 +1,12 @@
 //! What a broker does at its limits.
 
+mod memory;
+mod ports;
+
 use anyhow::{Result, ensure};
 use evenkeel_e2e::client::{
-    decode_batches, encode_batch, fetch_from, produce_to, record, text, topic_name,
+    Generation, Producer, decode_batches, encode_batch, fetch_from, produce_to, record, text,
+    topic_name,
 };
 use evenkeel_e2e::{Cluster, PATIENCE, eventually, kafka_error};
 use evenkeel_log::{BatchBuilder, Compression};
@@ -208,4 +212,27 @@ async fn partitions_and_groups_past_their_limits_are_refused() -> Result<()> {
     member.join.group_id = GroupId(text("second"));
     assert_eq!(member.commit("orders", 0).await?, ResponseError::PolicyViolation.code());
     Ok(())
+}
+
+#[tokio::test]
+async fn new_transactional_ids_past_the_limit_are_refused_and_known_ones_go_on() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(1)
+        .set("max.transactional.ids.per.partition", 3)
+        .set("transaction.state.log.num.partitions", 1)
+        .start()
+        .await?;
+    let client = cluster.client();
+    let start = async |id: &str| Producer::start(&client, id, Generation::Second).await;
+    // A long id counts as several.
+    let long = "x".repeat(300);
+    for _ in 0..2 {
+        start("short").await?;
+        start(&long).await?;
+        assert_eq!(kafka_error(&start("third").await), Some(ResponseError::PolicyViolation));
+        assert_eq!(cluster.metric(0, "evenkeel_transactional_ids").await?, 3.0);
+        assert_eq!(cluster.metric(0, "evenkeel_transactional_ids_limit").await?, 3.0);
+        assert_eq!(cluster.metric(0, "evenkeel_refused_transactional_ids_total").await?, 1.0);
+        cluster.restart(0).await?;
+    }
+    cluster.wait_for_log(0, "max.transactional.ids.per.partition").await
 }
