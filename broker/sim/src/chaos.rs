@@ -38,6 +38,7 @@ enum Fault {
     KillAll,
     Stop,
     PowerCut,
+    PowerCutAll,
     Wipe,
     Pause,
     Isolate,
@@ -59,6 +60,7 @@ const FAULTS: &[(Fault, u32)] = &[
     (Fault::KillAll, 1),
     (Fault::Stop, 4),
     (Fault::PowerCut, 6),
+    (Fault::PowerCutAll, 2),
     (Fault::Wipe, 3),
     (Fault::Pause, 4),
     (Fault::Isolate, 4),
@@ -85,6 +87,8 @@ struct Chaos {
     min_isr: Option<usize>,
     /// Such a run deletes nothing and is not reckless, so that every commit can be checked.
     transactional: bool,
+    /// Whether it writes outside transactions too.
+    plain_writes: bool,
 }
 
 /// Runs one seed to its end. With `trace`, prints every event.
@@ -96,6 +100,8 @@ pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
     if rng.random_bool(0.15) {
         config.push(("log.flush.interval.messages".into(), "1".into()));
     }
+    let caching = rng.random_bool(0.4);
+    config.push(("write.caching".into(), caching.to_string()));
     let voters = (0..if brokers == 5 { 5 } else { 3 }).collect();
     let transactional = rng.random_bool(0.35);
     let fits = |(fault, _): &(Fault, u32)| match fault {
@@ -108,6 +114,7 @@ pub fn run_seed(seed: u64, trace: bool) -> Result<Summary, Violation> {
         faults: FAULTS.iter().copied().filter(fits).filter(|_| rng.random_bool(0.6)).collect(),
         reckless: !transactional && rng.random_bool(0.15),
         transactional,
+        plain_writes: !transactional || rng.random_bool(0.6),
         min_isr: [None, None, Some(2), Some(2), Some(1), Some(3)][rng.random_range(0..6)],
         rng,
     };
@@ -141,7 +148,9 @@ impl Chaos {
         for _ in 0..ROUNDS {
             let partitions: Vec<_> = self.world.metadata().partitions().map(|(id, _)| id).collect();
             if let Some(&partition) = partitions.choose(&mut self.rng) {
-                if self.transactional && (partition.topic != topic || self.rng.random_bool(0.7)) {
+                if self.transactional
+                    && (partition.topic != topic || !self.plain_writes || self.rng.random_bool(0.7))
+                {
                     self.transact([0, 1].map(|index| PartitionId { topic, index }));
                 } else {
                     self.write(partition);
@@ -234,10 +243,13 @@ impl Chaos {
         let target = self.some_replicas();
         let world = &mut self.world;
         match fault {
-            Fault::PowerCut if may_lose => world.cut_power(victim),
+            Fault::PowerCut if may_lose || !world.has_cached_writes() => world.cut_power(victim),
+            Fault::PowerCutAll if self.reckless || !world.has_cached_writes() => {
+                world.brokers().for_each(|id| world.cut_power(id));
+            }
             Fault::Wipe if may_lose => world.wipe(victim),
             Fault::Kill | Fault::PowerCut | Fault::Wipe => world.kill(victim),
-            Fault::KillAll => world.brokers().for_each(|id| world.kill(id)),
+            Fault::KillAll | Fault::PowerCutAll => world.brokers().for_each(|id| world.kill(id)),
             Fault::Stop => world.stop(victim),
             Fault::Pause => world.pause(victim),
             Fault::Isolate => world.isolate(victim),

@@ -54,7 +54,13 @@ impl Checker {
         })
     }
 
-    /// A disk has lost what was not synced, or everything.
+    /// A disk has lost everything.
+    pub fn note_wipe(&mut self, broker: BrokerId, cluster: &ClusterState) {
+        self.note_loss(broker, cluster);
+        self.ledgers.values_mut().for_each(|ledger| ledger.may_lose_synced = true);
+    }
+
+    /// A disk has lost records that counted as held.
     pub fn note_loss(&mut self, broker: BrokerId, cluster: &ClusterState) {
         self.unread.insert(broker);
         // A registration that is still on its way speaks for the disk as it was.
@@ -67,7 +73,9 @@ impl Checker {
     }
 
     pub fn excuse(&mut self, id: PartitionId) {
-        self.ledgers.entry(id).and_modify(|ledger| ledger.excused = true);
+        self.ledgers
+            .entry(id)
+            .and_modify(|ledger| (ledger.excused, ledger.may_lose_synced) = (true, true));
     }
 
     /// A new process is about to open the logs, so they are read again from their starts.
@@ -98,6 +106,7 @@ impl Checker {
             {
                 held.replica.tend_log(|log| copy.read(log))?;
             }
+            copy.synced = held.replica.log().flushed_offset().min(held.replica.high_watermark());
             if !ledger.excused {
                 check_visible(
                     ledger,
@@ -133,14 +142,20 @@ impl Checker {
 
     /// Every replica that the controller may elect holds every committed record.
     pub fn check_electable(&mut self, cluster: &ClusterState) -> Fallible {
-        for (&id, ledger) in self.ledgers.iter_mut().filter(|(_, ledger)| !ledger.excused) {
+        for (&id, ledger) in &mut self.ledgers {
             let Some(placement) = cluster.partition(id) else { continue };
+            if !ledger.excused {
+                let synced = |broker| ledger.copies.get(broker).map_or(0, |copy| copy.synced);
+                let everywhere = placement.replicas.iter().map(synced).min().unwrap_or(0);
+                ledger.synced = ledger.synced.max(everywhere);
+            }
+            let promised_end = ledger.promised_end();
             for broker in placement.isr.iter().chain(&placement.eligible) {
                 if self.unread.contains(broker) || self.unknown_losses.contains_key(broker) {
                     continue;
                 }
                 let copy = ledger.copies.entry(*broker).or_default();
-                copy.agree(&ledger.committed, ledger.committed.len() as i64).map_err(|why| {
+                copy.agree(&ledger.committed, promised_end).map_err(|why| {
                     format!(
                         "{} on broker {broker}, which is electable: {why}",
                         cluster.partition_name(id)

@@ -40,6 +40,11 @@ impl Clients {
         }
     }
 
+    /// Whether anything has been written outside transactions.
+    pub fn have_written(&self) -> bool {
+        !self.next_sequence.is_empty()
+    }
+
     /// Whether a write to this partition awaits its answer.
     pub fn waits_on(&self, partition: PartitionId) -> bool {
         self.unanswered.keys().any(|(id, _)| *id == partition)

@@ -22,14 +22,21 @@ pub(crate) struct Ledger {
     pub wounded: BTreeSet<BrokerId>,
     /// The fewest replicas that any committed record was promised to.
     pub promised_copies: usize,
-    /// Whether more went wrong than the promise covers. From then on nothing is expected but healing.
+    /// Whether more went wrong than the promise covers. From then on only healing is expected, and
+    /// what `synced` promises.
     pub excused: bool,
+    /// All replicas once had the records below this synced, so no power cut excuses their loss.
+    pub synced: i64,
+    /// Whether a wipe or an unclean election has had a part, which may lose synced records too.
+    pub may_lose_synced: bool,
 }
 
 /// A replica's records, as read back from its log.
 #[derive(Default, PartialEq)]
 pub(crate) struct Copy {
     pub start: i64,
+    /// Below this they are both committed and synced.
+    pub synced: i64,
     records: Vec<Value>,
     /// Up to here they are known to equal the committed ones.
     agreed: i64,
@@ -98,6 +105,15 @@ impl Copy {
 }
 
 impl Ledger {
+    /// How many of the committed records every electable replica must hold.
+    pub fn promised_end(&self) -> i64 {
+        match (self.excused, self.may_lose_synced) {
+            (false, _) => self.committed.len() as i64,
+            (true, false) => self.synced,
+            (true, true) => 0,
+        }
+    }
+
     /// Takes in what `broker` has below its high watermark, which consumers may read.
     pub fn commit_from(&mut self, broker: BrokerId, high_watermark: i64) -> Result<(), String> {
         let copy = self.copies.entry(broker).or_default();

@@ -16,6 +16,7 @@ const D: BrokerId = 3;
 const CONTROLLER: BrokerId = 4;
 /// Long enough for every message that can arrive to do so, and too short for any timeout.
 const MOMENT_MS: u64 = 200;
+const CACHING: (&str, &str) = ("write.caching", "true");
 
 /// One partition on A, B and C, with a minimum ISR of 2, which A leads.
 struct Play {
@@ -296,7 +297,7 @@ fn r09_a_late_request_cannot_add_a_broker_that_has_since_been_wiped() -> Played 
 
 #[test]
 fn r10_the_last_replica_standing_does_not_lead_again_after_losing_power() -> Played {
-    let mut play = Play::new()?;
+    let mut play = Play::with(&[A, B, C], 2, &[CACHING])?;
     play.commit(20)?;
     play.world.pause(C);
     play.until_isr(&[A, B])?;
@@ -460,11 +461,30 @@ fn a_planned_stop_loses_nothing_even_at_acks_1() -> Played {
 }
 
 #[test]
-fn with_flush_messages_1_every_broker_can_lose_power_at_once() -> Played {
-    let mut play = Play::with(&[A, B, C], 2, &[("log.flush.interval.messages", "1")])?;
+fn every_broker_can_lose_power_at_once() -> Played {
+    for config in [&[][..], &[CACHING, ("log.flush.interval.messages", "1")]] {
+        let mut play = Play::with(&[A, B, C], 2, config)?;
+        play.commit(20)?;
+        play.world.brokers().for_each(|id| play.world.cut_power(id));
+        play.end_with(20)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn synced_records_survive_a_move_and_a_power_cut_with_write_caching() -> Played {
+    let mut play = Play::with(&[A], 1, &[CACHING])?;
     play.commit(20)?;
-    play.world.brokers().for_each(|id| play.world.cut_power(id));
-    play.end_with(20)
+    let id = play.id;
+    play.world.run_until("the records are synced", |world| {
+        world.replica(A, id).is_some_and(|replica| replica.log().flushed_offset() == 20)
+    })?;
+    play.world.reassign(id, Some(vec![B]));
+    play.until_led_by(B)?;
+    play.world.cut_power(B);
+    play.world.heal()?;
+    assert_eq!(play.log_end(B), Some(21));
+    Ok(())
 }
 
 #[test]
@@ -472,16 +492,4 @@ fn a_seed_replays_the_same_run() -> Played {
     assert_eq!(run_seed(7, false)?, run_seed(7, false)?);
     assert_ne!(run_seed(7, false)?, run_seed(8, false)?);
     Ok(())
-}
-
-/// In this seed a replica is moved away and back, and its broker then loses power.
-#[test]
-fn a_deleted_log_never_meets_the_high_watermark_of_its_successor() -> Played {
-    run_seed(33488, false).map(drop)
-}
-
-/// In this seed a broker sets a nameless log aside, stops cleanly, and then loses power.
-#[test]
-fn a_log_that_was_set_aside_does_not_return_after_a_clean_stop() -> Played {
-    run_seed(79995, false).map(drop)
 }

@@ -49,16 +49,19 @@ impl World {
         self.trace(format_args!("POWER CUT {id}"));
         let dir = &self.hosts[id as usize].dir;
         dir.disk.power_cut(self.rng.random());
-        let syncs_every_write = self
-            .setup
-            .config
-            .iter()
-            .any(|(name, value)| name == "log.flush.interval.messages" && value == "1");
-        if syncs_every_write || dir.clean_since.is_some() {
+        if !self.has_cached_writes() || dir.clean_since.is_some() {
             self.checker.note_start(id);
         } else {
             self.checker.note_loss(id, self.quorum.committed());
         }
+    }
+
+    /// Whether a power cut may lose committed records. Those of transactions are never cached.
+    pub(crate) fn has_cached_writes(&self) -> bool {
+        let is = |name: &str, value: &str| self.setup.config.contains(&(name.into(), value.into()));
+        is("write.caching", "true")
+            && !is("log.flush.interval.messages", "1")
+            && self.clients.have_written()
     }
 
     /// Kills a broker and gives it an empty disk.
@@ -66,7 +69,7 @@ impl World {
         self.kill(id);
         self.trace(format_args!("WIPE {id}"));
         self.hosts[id as usize].dir = DataDir::new(DiskId::from_u128(self.rng.random()));
-        self.checker.note_loss(id, self.quorum.committed());
+        self.checker.note_wipe(id, self.quorum.committed());
     }
 
     /// SIGSTOP.

@@ -26,6 +26,7 @@ use crate::transactions::{Atomicity, Producers, Talk};
 
 const QUORUM_TICK_MS: u64 = 100;
 const BROKER_TICK_MS: u64 = 250;
+const SYNC_MS: u64 = 5;
 /// How long, in simulated time, anything that should happen may take.
 const PATIENCE_MS: u64 = 120_000;
 
@@ -67,6 +68,8 @@ pub(crate) enum Event {
     Arrival(Envelope),
     Commit(BrokerId, u64, Entry),
     BrokerTick(BrokerId),
+    /// Another chance for a sync that something waits for.
+    Sync(BrokerId),
     QuorumTick,
 }
 
@@ -230,6 +233,7 @@ impl World {
                 self.schedule(BROKER_TICK_MS, Event::BrokerTick(id));
                 self.drive(id, Process::tick);
             }
+            Event::Sync(id) => self.drive(id, |_, _| Ok(())),
             Event::QuorumTick => {
                 self.schedule(QUORUM_TICK_MS, Event::QuorumTick);
                 self.tick_quorum();
@@ -309,6 +313,9 @@ impl World {
             process.finish_stopping(&mut step)
         };
         let (ended, outbox) = (run(), step.outbox);
+        if process.replicas.values().any(|held| held.replica.wants_flush()) {
+            self.schedule(SYNC_MS, Event::Sync(id));
+        }
         outbox.into_iter().for_each(|envelope| self.send(envelope));
         match ended {
             Ok(true) => self.kill(id),
