@@ -172,7 +172,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("producer.id.expiration.ms", Int(1), Some("86400000"), Dynamic)
         .doc("How long a partition remembers an idle producer."),
     broker("queued.max.request.bytes", Long(-1), Some("536870912"), Static)
-        .doc("Memory for all clients' requests together; -1 for no limit."),
+        .doc("Memory for all requests over 64 KiB, up to an eighth of the broker's; -1 for that much."),
     broker("replica.lag.time.max.ms", Long(1), Some("30000"), Static)
         .doc("How long a follower may lag before it leaves the ISR."),
     broker("replica.selector.class", OneOf(&[LEADER_SELECTOR, RACK_AWARE_SELECTOR]), None, Static)
