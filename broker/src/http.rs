@@ -26,12 +26,23 @@ struct Probes {
 pub async fn serve(broker: Arc<Broker>, socket: TcpListener) {
     let socket = HttpListener::new(socket, &broker.config());
     let routes = Router::new()
-        .route("/livez", get(async || "ok\n"))
+        .route("/livez", get(livez))
         .route("/readyz", get(readyz))
         .route("/metrics", get(scrape))
         .with_state(Arc::new(Probes { broker, was_ready: AtomicBool::new(false) }));
     if let Err(error) = axum::serve(socket, routes).await {
         tracing::error!(%error, "the HTTP listener failed");
+    }
+}
+
+/// A restart does nothing for a disk that hangs or is full, but has a failed one mounted anew.
+async fn livez(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    let health = probes.broker.replicas.monitor().health();
+    match health.failure.filter(|_| health.needs_restart) {
+        Some(failure) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("the disk has failed: {failure}\n"))
+        }
+        None => (StatusCode::OK, "ok\n".into()),
     }
 }
 

@@ -6,6 +6,7 @@ mod call;
 mod clock;
 pub mod control;
 pub mod data_dir;
+mod disk;
 mod groups;
 mod handlers;
 mod http;

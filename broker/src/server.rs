@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_log::OsDisk;
 use futures::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +17,7 @@ use crate::broker::Broker;
 use crate::call::Listener;
 use crate::control::Control;
 use crate::data_dir::DataDir;
+use crate::disk::DiskMonitor;
 use crate::memory::LIMITS;
 use crate::replicas::{Keeper, Replicas, a_log_is_missing};
 use crate::settings::Settings;
@@ -47,9 +49,12 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let sockets = Sockets::bind(&settings).await?;
     let dir = Arc::new(open_data_dir(&settings)?);
 
-    let replicas = Replicas::new(&settings, descriptors_for_logs());
+    let disk = OsDisk::new(descriptors_for_logs()).waiting_by(|call| block_in_place(call));
+    let monitor = DiskMonitor::start(Arc::new(disk), dir.path(), net::hang_up_on_clients)
+        .context("can't watch the disk")?;
+    let replicas = Replicas::new(&settings, monitor.clone());
     let (control, updates) =
-        Control::start(settings.clone(), dir.clone(), Arc::new(replicas.clone()))?;
+        Control::start(settings.clone(), dir.clone(), monitor, Arc::new(replicas.clone()))?;
     let close_logs = CancellationToken::new();
     let keeper = Keeper::new(replicas.clone(), settings.clone(), dir.clone());
     let mut keeper = tokio::spawn(keeper.run(control.clone(), updates, close_logs.clone()));

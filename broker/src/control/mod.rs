@@ -5,6 +5,7 @@
 //! connections going. On the other the controller decides, which may take long.
 
 mod discovery;
+mod disk;
 mod driver;
 mod format;
 mod plane;
@@ -29,6 +30,7 @@ use tokio::time::{Instant, timeout_at};
 use self::plane::Plane;
 use self::protocol::{Answer, Question};
 use crate::data_dir::DataDir;
+use crate::disk::DiskMonitor;
 pub use crate::raft::{Member, Quorum, Reign, Standing};
 use crate::settings::Settings;
 
@@ -69,10 +71,11 @@ impl Control {
     pub fn start(
         settings: Arc<Settings>,
         dir: Arc<DataDir>,
+        disk: Arc<DiskMonitor>,
         logs: Arc<dyn LogReports>,
     ) -> anyhow::Result<(Self, mpsc::UnboundedReceiver<Update>)> {
         let (updates, receiver) = mpsc::unbounded_channel();
-        Ok((Self { plane: Plane::launch(settings, dir, logs, updates)? }, receiver))
+        Ok((Self { plane: Plane::launch(settings, dir, disk, logs, updates)? }, receiver))
     }
 
     /// The newest state applied here: never older than an [`Update`] that has been received.
@@ -168,7 +171,7 @@ impl Control {
         self.plane.runtime.spawn(async move { plane.stop().await }).await.ok();
     }
 
-    /// Waits until the cluster refuses this broker or its metadata disk fails. The process must
+    /// Waits until the cluster refuses this broker, or Raft fails. The process must
     /// then exit.
     pub async fn failed(&self) -> anyhow::Error {
         let mut failure = self.plane.failure.subscribe();

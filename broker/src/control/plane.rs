@@ -18,6 +18,7 @@ use super::driver::Event;
 use super::protocol::Question;
 use super::{LogReports, Update};
 use crate::data_dir::DataDir;
+use crate::disk::DiskMonitor;
 use crate::raft::peers::{Links, Peers};
 use crate::raft::{Member, Node, Publish, Reign};
 use crate::settings::Settings;
@@ -25,6 +26,7 @@ use crate::settings::Settings;
 pub struct Plane {
     pub settings: Arc<Settings>,
     pub dir: Arc<DataDir>,
+    pub disk: Arc<DiskMonitor>,
     pub logs: Arc<dyn LogReports>,
     pub me: Member,
     pub incarnation: Uuid,
@@ -34,6 +36,8 @@ pub struct Plane {
     pub peers: Arc<Peers>,
     pub links: Links<Question>,
     pub state: watch::Sender<Arc<ClusterState>>,
+    /// Takes the states that Raft applies, and those that are copied while it can't.
+    pub publish: Arc<Mutex<Publish>>,
     /// The controller: known from Raft or, until that reaches this broker, from asking around.
     pub reign: watch::Sender<Option<Reign>>,
     /// Whether the controller answered the last heartbeat.
@@ -58,12 +62,13 @@ impl Plane {
     pub fn launch(
         settings: Arc<Settings>,
         dir: Arc<DataDir>,
+        disk: Arc<DiskMonitor>,
         logs: Arc<dyn LogReports>,
         updates: mpsc::UnboundedSender<Update>,
     ) -> anyhow::Result<Arc<Self>> {
         let (report, opened) = std::sync::mpsc::channel();
         spawn_thread("raft", async move || {
-            let plane = Self::open(settings, dir, logs, updates).await.map(Arc::new);
+            let plane = Self::open(settings, dir, disk, logs, updates).await.map(Arc::new);
             let running = plane.as_ref().ok().cloned();
             report.send(plane).ok();
             if let Some(plane) = running {
@@ -83,6 +88,7 @@ impl Plane {
     async fn open(
         settings: Arc<Settings>,
         dir: Arc<DataDir>,
+        disk: Arc<DiskMonitor>,
         logs: Arc<dyn LogReports>,
         updates: mpsc::UnboundedSender<Update>,
     ) -> anyhow::Result<Self> {
@@ -90,8 +96,10 @@ impl Plane {
         let (cluster_id, security) = (settings.cluster_id.clone(), settings.peer_security());
         let peers = Arc::new(Peers::new(dir.clone(), address, cluster_id, security));
         let state = watch::Sender::default();
-        let publish = publisher(peers.clone(), state.clone(), updates);
-        let node = Arc::new(Node::start(&dir.metadata_path(), peers.clone(), publish).await?);
+        let publish = Arc::new(Mutex::new(publisher(peers.clone(), state.clone(), updates)));
+        let shared = publish.clone();
+        let for_raft: Publish = Box::new(move |state, changes| (shared.lock())(state, changes));
+        let node = Arc::new(Node::start(&dir.metadata_path(), peers.clone(), for_raft).await?);
         let me = peers.member();
         ensure!(
             settings.internal_listen.is_some() || node.seats().voters().iter().all(|it| *it == me),
@@ -101,6 +109,7 @@ impl Plane {
         Ok(Self {
             settings,
             dir,
+            disk,
             logs,
             me,
             incarnation: peers.hello().incarnation,
@@ -109,6 +118,7 @@ impl Plane {
             links: Links::new(peers.clone()),
             peers,
             state,
+            publish,
             reign: watch::Sender::default(),
             in_touch: watch::Sender::default(),
             inbox: Mutex::default(),
@@ -141,6 +151,8 @@ impl Plane {
             error = self.node.follow(|term, reign| self.note_election(term, reign)) => Err(error),
             error = self.node.contradicted() => Err(error),
             never = self.node.watch_leader() => Ok(never),
+            never = self.fit_raft_to_disk() => Ok(never),
+            never = self.copy_state_while_unusable() => Ok(never),
             never = self.follow_format_level() => Ok(never),
             refused = belonging => refused,
         }
@@ -212,6 +224,10 @@ fn publisher(
     let me = peers.hello();
     let mut registered = false;
     Box::new(move |state, mut changes| {
+        // After a copy from the controller, Raft goes through those versions again.
+        if state.version() < newest.borrow().version() {
+            return;
+        }
         if changes.everything || !changes.brokers.is_empty() {
             let address = |broker: &BrokerInfo| {
                 Some((

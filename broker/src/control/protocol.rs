@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use evenkeel_metadata::{LogAnswer, LogQuery, Reply, Request};
 use evenkeel_wire::admission::Admission;
 use evenkeel_wire::peer::{Channel, PeerError};
@@ -37,6 +38,10 @@ pub enum Question {
     Ask(Request),
     Version,
     Quorum,
+    /// Level 2. From a broker whose disk can't take Raft's entries.
+    State {
+        newer_than: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +58,8 @@ pub enum Answer {
     },
     Version(u64),
     Quorum(Quorum),
+    /// Encoded, unless there is no newer one.
+    State(Option<Bytes>),
 }
 
 impl connection::Question for Question {
@@ -113,6 +120,10 @@ impl Plane {
         let answer = match question {
             Question::Survey => Some(Answer::Survey(self.survey())),
             Question::Logs(query) => self.report_logs(query).await.map(Answer::Logs),
+            _ if self.node.is_muted() => None,
+            Question::State { newer_than } => {
+                Some(Answer::State(self.encoded_state(newer_than).await))
+            }
             Question::Ask(request) => {
                 let (asker, reply) = oneshot::channel();
                 if self.tell_controller(Event::Request(request, asker)) {

@@ -34,6 +34,7 @@ impl Plane {
             tracing::info!(epoch, cluster = self.dir.cluster_id(), "registered with the cluster");
             tokio::select! {
                 refused = self.send_heartbeats(epoch) => refused,
+                never = self.report_disk(epoch) => Ok(never),
                 never = self.tell_static_node(epoch) => Ok(never),
             }
         };

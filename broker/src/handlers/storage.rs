@@ -148,6 +148,13 @@ pub async fn describe_log_dirs(
         return DescribeLogDirsResponse::default().with_error_code(denial.code());
     }
     let (replicas, data_dir) = (&call.broker.replicas, &call.broker.settings.data_dir);
+    let path = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.clone());
+    let result = DescribeLogDirsResult::default()
+        .with_log_dir(StrBytes::from_string(path.display().to_string()));
+    let Some((space, is_full)) = replicas.monitor().space() else {
+        let failed = result.with_error_code(ResponseError::KafkaStorageError.code());
+        return DescribeLogDirsResponse::default().with_results(vec![failed]);
+    };
     let version = call.broker.control.state().version();
     if timeout(OPENING_WAIT, replicas.caught_up(version)).await.is_err() {
         tracing::debug!("describing the data directory before all its logs are open");
@@ -177,17 +184,12 @@ pub async fn describe_log_dirs(
             .with_name(TopicName(StrBytes::from_string(name.to_string())))
             .with_partitions(partitions.collect())
     });
-    let path = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.clone());
-    let result = DescribeLogDirsResult::default()
-        .with_log_dir(StrBytes::from_string(path.display().to_string()));
     let signed = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
-    DescribeLogDirsResponse::default().with_results(vec![match replicas.disk.space(data_dir) {
-        Ok(space) => result
-            .with_topics(topics.collect())
-            .with_total_bytes(signed(space.total_bytes))
-            .with_usable_bytes(signed(space.usable_bytes)),
-        Err(_) => result.with_error_code(ResponseError::KafkaStorageError.code()),
-    }])
+    let result = result
+        .with_topics(topics.collect())
+        .with_total_bytes(signed(space.total_bytes))
+        .with_usable_bytes(if is_full { 0 } else { signed(space.usable_bytes) });
+    DescribeLogDirsResponse::default().with_results(vec![result])
 }
 
 pub async fn describe_producers(

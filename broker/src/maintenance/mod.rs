@@ -12,7 +12,7 @@ use evenkeel_log::Log;
 use tokio::task::JoinSet;
 
 pub use repair::donate;
-pub use write_back::{checkpoint, disk_is_full};
+pub use write_back::checkpoint;
 
 use crate::broker::Broker;
 use crate::replicas::Partition;

@@ -1,4 +1,4 @@
-//! Writing logs back steadily, `flush.ms`, and the disk's reserve.
+//! Writing logs back steadily, and `flush.ms`.
 
 use std::io;
 use std::sync::Arc;
@@ -48,17 +48,10 @@ pub fn checkpoint(partition: &Arc<Partition>) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether appends are being refused for lack of room.
-pub fn disk_is_full(broker: &Broker) -> bool {
-    let admitted = broker.replicas.disk.admit(&broker.settings.data_dir, 1);
-    admitted.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull)
-}
-
 /// Looks at the logs that have changed: saves those that are due, and has damaged ones mended.
 pub(super) async fn save_forever(broker: Arc<Broker>) {
-    let (mut was_full, mut repairs) = (false, Repairs::default());
+    let mut repairs = Repairs::default();
     for sweep in 1.. {
-        was_full = watch_reserve(&broker, was_full);
         let mut due = broker.replicas.take_unsaved();
         due.retain(|partition| {
             let turn = (partition.id.topic.as_u128() as u32 as u64) + partition.id.index as u64;
@@ -99,21 +92,6 @@ fn is_due(log: &Log, has_turn: bool) -> bool {
         && (has_turn
             || log.needs_checkpoint()
             || log.bytes_since_checkpoint() >= MOST_UNSAVED_BYTES)
-}
-
-fn watch_reserve(broker: &Broker, was_full: bool) -> bool {
-    broker.replicas.disk.set_reserve(broker.config().disk_reserve_bytes);
-    let (is_full, data_dir) = (disk_is_full(broker), broker.settings.data_dir.display());
-    match (was_full, is_full) {
-        (false, true) => tracing::error!(
-            %data_dir,
-            "the disk is down to disk.reserve.bytes, so writes are refused: \
-             delete records or a topic, shorten retention, or grow the disk"
-        ),
-        (true, false) => tracing::info!(%data_dir, "the disk has room again"),
-        _ => {}
-    }
-    is_full
 }
 
 /// Flushes the logs that have a `flush.ms`, that often.

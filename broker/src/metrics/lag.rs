@@ -28,6 +28,9 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 type Ends = Vec<(PartitionId, i64)>;
 
 pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
+    if broker.replicas.monitor().is_hung() {
+        return;
+    }
     let (cluster, shards) = (broker.control.state(), broker.groups.all());
     let mut wanted = FxHashSet::default();
     for shard in &shards {

@@ -7,7 +7,6 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use crate::broker::Broker;
-use crate::maintenance::disk_is_full;
 use crate::memory::LIMITS;
 use crate::transactions::max_ids;
 
@@ -18,8 +17,12 @@ pub(super) fn register(broker: &Broker, registry: &mut Registry) {
         let help = "When the certificate in use expires";
         ("tls_certificate_expiry_timestamp_seconds", help, tls.server.chain().expiry_seconds())
     });
-    for (name, help, value) in
-        partitions(broker).into_iter().chain(storage(broker)).chain(clients(broker)).chain(expiry)
+    for (name, help, value) in partitions(broker)
+        .into_iter()
+        .chain(disk(broker))
+        .chain(logs(broker))
+        .chain(clients(broker))
+        .chain(expiry)
     {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
@@ -98,7 +101,39 @@ fn partitions(broker: &Broker) -> [Reading; 7] {
     ]
 }
 
-fn storage(broker: &Broker) -> Vec<Reading> {
+fn disk(broker: &Broker) -> Vec<Reading> {
+    let monitor = broker.replicas.monitor();
+    let space = monitor.space();
+    let mut readings = vec![
+        (
+            "stray_replicas",
+            "Replicas that this broker has set aside, and keeps until a person removes them",
+            broker.replicas.strays.load(Ordering::Relaxed),
+        ),
+        (
+            "disk_failed",
+            "1 while the data directory's disk returns errors or hangs",
+            monitor.health().failure.is_some().into(),
+        ),
+        (
+            "disk_full",
+            "1 while writes are refused because the disk is down to its reserve",
+            space.is_some_and(|(_, is_full)| is_full).into(),
+        ),
+    ];
+    if let Some((space, _)) = space {
+        readings.extend([
+            ("disk_total_bytes", "The size of the data directory's file system", space.total_bytes),
+            ("disk_usable_bytes", "What is free of it", space.usable_bytes),
+        ]);
+    }
+    readings
+}
+
+fn logs(broker: &Broker) -> Vec<Reading> {
+    if broker.replicas.monitor().is_hung() {
+        return Vec::new();
+    }
     let (mut log_bytes, mut damaged) = (0, 0);
     for partition in broker.replicas.all() {
         let _ = partition.read(|replica| {
@@ -106,31 +141,12 @@ fn storage(broker: &Broker) -> Vec<Reading> {
             damaged += u64::from(replica.log().is_suspect());
         });
     }
-    let mut readings = vec![
+    vec![
         ("log_bytes", "The size of all replicas on this broker", log_bytes),
         (
             "damaged_replicas",
             "Replicas on this broker with a damaged segment that is yet to be mended",
             damaged,
         ),
-        (
-            "stray_replicas",
-            "Replicas that this broker has set aside, and keeps until a person removes them",
-            broker.replicas.strays.load(Ordering::Relaxed),
-        ),
-        (
-            "disk_full",
-            "1 while writes are refused because the disk is down to its reserve",
-            u64::from(disk_is_full(broker)),
-        ),
-    ];
-    if let Ok(space) = broker.replicas.disk.space(&broker.settings.data_dir) {
-        readings.push((
-            "disk_total_bytes",
-            "The size of the data directory's file system",
-            space.total_bytes,
-        ));
-        readings.push(("disk_usable_bytes", "What is free of it", space.usable_bytes));
-    }
-    readings
+    ]
 }

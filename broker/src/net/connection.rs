@@ -14,7 +14,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_wire::{CodecError, Stream, WriteHalf, parse_request};
+use evenkeel_wire::{CodecError, Stream, parse_request};
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
@@ -22,6 +22,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Outgoing;
+use super::hang_up::{self, Writer};
 use super::requests::{Request, Requests, STALL_LIMIT};
 use crate::access::Pass;
 use crate::broker::Broker;
@@ -48,7 +49,7 @@ struct Connection {
     listener: Listener,
     peer_address: SocketAddr,
     requests: Requests,
-    writer: WriteHalf,
+    writer: Writer,
     pass: Pass,
     on_login: Option<oneshot::Sender<()>>,
     unanswered: VecDeque<Owed>,
@@ -70,7 +71,7 @@ pub(super) async fn serve(
     broker.replicas.opened().await;
     let max_idle = broker.config().connections_max_idle.unwrap_or(FOREVER).min(FOREVER);
     let pass = Pass::new(broker.clone(), listener, peer_address, stream.is_tls());
-    let (reader, writer) = stream.into_split();
+    let (reader, writer) = hang_up::split(stream);
     let mut connection = Connection {
         pass,
         on_login,
@@ -220,9 +221,10 @@ impl Connection {
     }
 
     async fn send(&mut self, answers: Outgoing) -> io::Result<()> {
-        let (held_bytes, has_moved) = (answers.held_bytes(&self.writer), AtomicBool::new(false));
+        let (held_bytes, has_moved) =
+            (answers.held_bytes(&self.writer.half), AtomicBool::new(false));
         let note = || has_moved.store(true, Ordering::Relaxed);
-        let mut sending = pin!(answers.send_noting(&mut self.writer, note));
+        let mut sending = pin!(answers.send_noting(&mut self.writer.half, note));
         if let Some(sent) = sending.as_mut().now_or_never() {
             return sent;
         }

@@ -9,8 +9,10 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use evenkeel_log::disk;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,7 +22,7 @@ const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
 const FRAME_HEADER_BYTES: usize = 12;
 
-const ROOM_RETRY: Duration = Duration::from_millis(250);
+const WRITE_RETRY: Duration = Duration::from_millis(250);
 
 /// The first bytes of a file, which say what it is.
 pub type Magic = &'static [u8; 8];
@@ -93,24 +95,30 @@ pub fn whole(magic: Magic, only: &impl Serialize) -> io::Result<Vec<u8>> {
 /// Atomically makes `path` a file of one frame, and returns its length.
 pub fn create(path: &Path, magic: Magic, first: &impl Serialize) -> io::Result<u64> {
     let file = whole(magic, first)?;
-    once_there_is_room(|| replace_file(path, &file))?;
+    once_the_disk_works(&AtomicBool::default(), || replace_file(path, &file))?;
     Ok(file.len() as u64)
 }
 
-/// Repeats `write` for as long as the disk is full. A broker that waits can still serve reads.
-pub fn once_there_is_room(mut write: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-    let is_full = |error: &io::Error| {
-        matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-    };
-    let mut outcome = write();
-    if outcome.as_ref().is_err_and(is_full) {
-        tracing::error!("the disk is full, and metadata changes wait until there is room");
+/// Repeats `write` for as long as the disk is full or failing, with `stuck` set. A broker that waits
+/// can still serve reads. A failed sync may have dropped its pages, so `write` must write them anew.
+pub fn once_the_disk_works(
+    stuck: &AtomicBool,
+    mut write: impl FnMut() -> io::Result<()>,
+) -> io::Result<()> {
+    loop {
+        match write() {
+            Err(error) if disk::is_full(&error) || disk::is_fault(&error) => {
+                if !stuck.swap(true, Ordering::Relaxed) {
+                    tracing::error!(%error, "metadata changes wait until the disk takes them");
+                }
+                std::thread::sleep(WRITE_RETRY);
+            }
+            outcome => {
+                stuck.store(false, Ordering::Relaxed);
+                return outcome;
+            }
+        }
     }
-    while outcome.as_ref().is_err_and(is_full) {
-        std::thread::sleep(ROOM_RETRY);
-        outcome = write();
-    }
-    outcome
 }
 
 /// Reads a file, without changing it. `None` if it doesn't exist.

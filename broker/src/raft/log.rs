@@ -8,6 +8,7 @@ use std::io;
 use std::ops::RangeBounds;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -21,6 +22,7 @@ use tokio::sync::oneshot;
 use super::committed::{Committed, CommittedStore};
 use super::file::{self, FileError, Magic};
 use super::types::{Entry, Position, Types, Vote};
+use crate::data_dir::replace_file;
 
 const MAGIC: Magic = b"EKRAFTLG";
 /// Claimed ahead of the file's end, so that a topic can be deleted from a disk that is quite full.
@@ -107,11 +109,12 @@ struct Journal {
     path: PathBuf,
     file: File,
     length: u64,
+    stuck: Arc<AtomicBool>,
 }
 
 impl Journal {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
-        // What a failed fsync left on the disk is unknown, so nothing is written after one.
+        // What a failed write left on the disk is unknown, so nothing is written after one.
         let mut failure: Option<String> = None;
         while let Ok(first) = jobs.recv() {
             let (mut edits, mut whole, mut waiting) = (Vec::new(), false, Vec::new());
@@ -136,21 +139,30 @@ impl Journal {
 
     fn write(&mut self, edits: &[Edit], whole: bool) -> io::Result<()> {
         if whole {
-            self.length = file::create(&self.path, MAGIC, &edits)?;
-            self.file = File::options().write(true).open(&self.path)?;
-            self.claim_room();
+            let bytes = file::whole(MAGIC, &edits)?;
+            file::once_the_disk_works(&self.stuck, || {
+                replace_file(&self.path, &bytes)?;
+                self.file = File::options().write(true).open(&self.path)?;
+                Ok(())
+            })?;
+            self.length = bytes.len() as u64;
+            self.claim_room(self.length);
             return Ok(());
         }
         let frame = file::frame(self.length, &edits)?;
-        file::once_there_is_room(|| self.file.write_all_at(&frame, self.length))?;
-        self.length += frame.len() as u64;
-        self.claim_room();
-        self.file.sync_data()
+        let end = self.length + frame.len() as u64;
+        file::once_the_disk_works(&self.stuck, || {
+            self.file.write_all_at(&frame, self.length)?;
+            self.claim_room(end);
+            self.file.sync_data()
+        })?;
+        self.length = end;
+        Ok(())
     }
 
     /// Failing is no error: the room is a precaution, and not every file system offers it.
-    fn claim_room(&self) {
-        fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.length, CLAIMED_BYTES).ok();
+    fn claim_room(&self, from: u64) {
+        fallocate(&self.file, FallocateFlags::KEEP_SIZE, from, CLAIMED_BYTES).ok();
     }
 }
 
@@ -159,6 +171,7 @@ impl Journal {
 pub struct LogStore {
     log: Arc<Mutex<Log>>,
     journal: mpsc::Sender<Job>,
+    pub stuck: Arc<AtomicBool>,
     pub committed: Arc<CommittedStore>,
 }
 
@@ -178,10 +191,16 @@ impl LogStore {
         }
         // A killed process may have left its last frame in the page cache alone.
         file.sync_data()?;
-        let journal = Journal { path, file, length: intact_bytes };
+        let stuck = Arc::<AtomicBool>::default();
+        let journal = Journal { path, file, length: intact_bytes, stuck: stuck.clone() };
         let (sender, jobs) = mpsc::channel();
         std::thread::Builder::new().name("raft-disk".into()).spawn(move || journal.run(&jobs))?;
-        Ok(Self { log: Arc::new(Mutex::new(log)), journal: sender, committed: Arc::new(committed) })
+        Ok(Self {
+            log: Arc::new(Mutex::new(log)),
+            journal: sender,
+            stuck,
+            committed: Arc::new(committed),
+        })
     }
 
     /// The newest entry, durable or not.

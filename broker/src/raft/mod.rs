@@ -2,6 +2,7 @@
 
 mod committed;
 pub mod connection;
+mod disk;
 mod file;
 mod log;
 mod machine;
@@ -120,6 +121,8 @@ impl Node {
             bulk: links(),
             committed: log.committed.clone(),
             reversions: Arc::default(),
+            muted: Arc::default(),
+            stalled: Arc::default(),
         };
         let (me, config) = (peers.member(), Arc::new(config()?));
         let raft = Arc::new(Raft::new(me, config, network.clone(), log.clone(), machine).await?);
@@ -167,12 +170,12 @@ impl Node {
         self.raft.server_metrics().borrow_watched().committed_membership_config.membership().into()
     }
 
-    /// This member's reign, if it leads.
+    /// This member's reign, if it leads and is not muted.
     pub fn reign(&self) -> Option<Reign> {
         let watch = self.raft.server_metrics();
         let metrics = watch.borrow_watched();
         let reign = Reign { term: metrics.vote.leader_id.term.0, member: metrics.id };
-        metrics.state.is_leader().then_some(reign)
+        (metrics.state.is_leader() && !self.is_muted()).then_some(reign)
     }
 
     /// Tells `on_change` each new term and leader, until Raft stops; then says why it did.

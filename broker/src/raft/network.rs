@@ -1,6 +1,7 @@
 //! Raft's messages: sending them for openraft, and answering them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -99,6 +100,9 @@ pub struct Network {
     pub bulk: Arc<Links<Message>>,
     pub committed: Arc<CommittedStore>,
     pub reversions: Arc<Reversions>,
+    /// See [`Node::set_disk`].
+    pub muted: Arc<AtomicBool>,
+    pub stalled: Arc<AtomicBool>,
 }
 
 impl Network {
@@ -124,6 +128,9 @@ pub struct Client {
 
 impl Client {
     async fn send(&self, message: Message) -> Result<Answer, Unreachable<Types>> {
+        if self.network.muted.load(Ordering::Relaxed) {
+            return Err(Unreachable::from_string("this member's disk has failed"));
+        }
         let links = match &message {
             Message::Append { entries, .. } if !entries.is_empty() => &self.network.bulk,
             Message::Install { .. } => &self.network.bulk,

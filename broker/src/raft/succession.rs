@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -134,6 +135,7 @@ impl Node {
         let is_complete = self.log.committed.get().is_reached_by(self.log.last());
         let suspicion = self.suspicion.lock();
         still_lost
+            && !self.network.stalled.load(Ordering::Relaxed)
             && is_complete
             && suspicion.silent_beats >= BEATS_TO_STAND
             && suspicion.defer_until.is_none_or(|until| until <= Instant::now())

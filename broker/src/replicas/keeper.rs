@@ -136,6 +136,7 @@ impl Keeper {
             let now = Instant::now();
             self.replicas.leader_throttle.lock().set_rate(config.leader_throttled_rate, now);
             self.replicas.follower_throttle.lock().set_rate(config.follower_throttled_rate, now);
+            self.replicas.disk.set_reserve(config.disk_reserve_bytes);
             self.replicas.config.store(Arc::new(config));
         }
         let stale: Vec<_> = if all {

@@ -22,7 +22,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
-use evenkeel_log::{Disk, OsDisk};
+use evenkeel_log::Disk;
 use evenkeel_metadata::{BrokerConfig, BrokerId, ClusterState, LogReport, PartitionId};
 use evenkeel_replication::Replica;
 use evenkeel_wire::peer::PeerSecurity;
@@ -41,6 +41,7 @@ pub use marks::a_log_is_missing;
 pub use partition::Partition;
 
 use crate::control::LogReports;
+use crate::disk::DiskMonitor;
 use crate::settings::Settings;
 use throttle::Throttle;
 
@@ -66,20 +67,18 @@ pub struct Replicas {
 
 impl Replicas {
     /// None yet: a [`Keeper`] opens them as the metadata says.
-    pub fn new(settings: &Settings, max_open_files: usize) -> Arc<Self> {
+    pub fn new(settings: &Settings, monitor: Arc<DiskMonitor>) -> Arc<Self> {
         let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
         Arc::new(Self {
             me: settings.node_id,
-            disk: Arc::new(
-                OsDisk::new(max_open_files).waiting_by(|call| tokio::task::block_in_place(call)),
-            ),
+            disk: monitor.disk(),
             security: settings.peer_security(),
             losses: <_>::default(),
             strays: <_>::default(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),
-            shared: Arc::default(),
+            shared: Arc::new(partition::Shared::new(monitor)),
             leader_throttle: Mutex::new(Throttle::new(Instant::now())),
             follower_throttle: Mutex::new(Throttle::new(Instant::now())),
         })
@@ -88,6 +87,11 @@ impl Replicas {
     /// This broker's configs, dynamic ones included.
     pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
         self.config.load()
+    }
+
+    /// What is thought of the disk that they are on.
+    pub fn monitor(&self) -> &DiskMonitor {
+        &self.shared.monitor
     }
 
     /// The replica of a partition, if it is open here.
@@ -116,7 +120,12 @@ impl Replicas {
         if !placement.replicas.contains(&self.me) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
-        if let Some(partition) = self.get(id).filter(|p| p.epoch() >= placement.partition_epoch) {
+        let current = self.get(id).filter(|p| p.epoch() >= placement.partition_epoch);
+        if self.monitor().is_hung() {
+            // It may never take in more metadata, so it may no longer lead whatever it believes.
+            return current.filter(|p| !p.is_stuck()).ok_or(ResponseError::NotLeaderOrFollower);
+        }
+        if let Some(partition) = current {
             return Ok(partition);
         }
         let _ = timeout(APPLY_WAIT, self.caught_up(cluster.version())).await;

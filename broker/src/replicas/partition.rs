@@ -1,10 +1,11 @@
 //! A replica behind its lock, with everyone who waits on it.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
-use evenkeel_log::{FlushJob, Log, LogConfig};
+use evenkeel_log::{AppendError, FlushJob, Log, LogConfig};
 use evenkeel_metadata::{PartitionId, TopicConfig};
 use evenkeel_replication::{Replica, Standing, Ticket, Vitals, WriteError};
 use kafka_protocol::ResponseError;
@@ -16,6 +17,7 @@ use super::flush;
 use super::inbox::Inbox;
 use super::lock::DiskMutex;
 use super::polls::Polls;
+use crate::disk::DiskMonitor;
 
 /// The configs of one topic on this broker. Its partitions share them.
 #[derive(Debug)]
@@ -25,13 +27,20 @@ pub struct Configs {
 }
 
 /// What all of a broker's partitions report to.
-#[derive(Default)]
 pub(super) struct Shared {
+    pub monitor: Arc<DiskMonitor>,
     pub polls: Polls,
     /// Whether a high watermark moved since they were last saved.
     pub marks_moved: AtomicBool,
     /// The partitions whose logs need a look, so that idle ones cost nothing.
     pub unsaved: Mutex<Vec<Weak<Partition>>>,
+}
+
+impl Shared {
+    pub fn new(monitor: Arc<DiskMonitor>) -> Self {
+        let (polls, marks_moved, unsaved) = Default::default();
+        Self { monitor, polls, marks_moved, unsaved }
+    }
 }
 
 /// This broker's replica of a partition.
@@ -129,6 +138,10 @@ impl Partition {
         deadline: Instant,
         append: impl Fn(&mut Replica) -> Result<Ticket, WriteError>,
     ) -> Result<Ticket, WriteError> {
+        if self.shared.monitor.is_hung() {
+            // Even a retry that appends nothing would wait for the sync of its first copy.
+            return Err(AppendError::from(io::Error::other("the disk hangs")).into());
+        }
         let attempt = || match self.with(&append) {
             Ok(Err(WriteError::HandingOver)) => None,
             other => Some(other.unwrap_or(Err(WriteError::NotLeader))),
@@ -173,6 +186,11 @@ impl Partition {
     pub fn watch(self: &Arc<Self>, high_watermark: i64, bell: &Arc<Notify>) -> Watch {
         self.inner.lock().waiters.push((high_watermark, bell.clone()));
         Watch { partition: self.clone(), bell: bell.clone() }
+    }
+
+    /// Whether a call to the disk holds its lock.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.inner.lock_unless_stuck().is_none()
     }
 
     pub(super) fn epoch(&self) -> i32 {

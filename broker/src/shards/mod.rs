@@ -67,6 +67,9 @@ impl<M: Machine> Shards<M> {
         key: &str,
     ) -> Result<Arc<Shard<M>>, ResponseError> {
         let topic = cluster.topic_named(self.topic).ok_or(ResponseError::NotCoordinator)?;
+        if self.replicas.monitor().is_hung() {
+            return Err(ResponseError::NotCoordinator);
+        }
         let partition = self.replicas.find(cluster, home_of(topic, key)).await;
         partition.ok().and_then(|it| self.of(it)).ok_or(ResponseError::NotCoordinator)
     }

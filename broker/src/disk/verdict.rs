@@ -1,0 +1,243 @@
+//! Decides, from regular looks at a disk, whether it can be trusted with records.
+
+use std::fmt;
+use std::time::Duration;
+
+use evenkeel_log::disk::{Calls, Space};
+use evenkeel_metadata::{DiskFault, DiskReport};
+
+/// Time is counted in looks, so that a pause of the whole process is not blamed on the disk.
+pub const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const LOOKS_PER_SECOND: u64 = 4;
+const STALLED_AFTER: u64 = LOOKS_PER_SECOND;
+const HUNG_AFTER: u64 = 5 * LOOKS_PER_SECOND;
+/// Longer than the time between two probes.
+const ERROR_COUNTS_FOR: u64 = 3 * LOOKS_PER_SECOND / 2;
+const NEEDS_RESTART_AFTER: u64 = 30 * LOOKS_PER_SECOND;
+/// A disk must work for this long to be trusted again, and twice as long after each relapse.
+const SHORTEST_PROBATION: u64 = LOOKS_PER_SECOND;
+const LONGEST_PROBATION: u64 = 64 * LOOKS_PER_SECOND;
+const RELAPSE_WITHIN: u64 = 300 * LOOKS_PER_SECOND;
+/// A frame of replication and one batch: with less above the reserve, appends begin to be refused.
+const HEADROOM_BYTES: u64 = 4 << 20;
+
+/// How much room a disk has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Room {
+    #[default]
+    Enough,
+    /// Too little to take partitions back, since it would be full again at once.
+    Scant,
+    /// Only the internal topics are still written.
+    Full,
+    Exhausted,
+}
+
+impl Room {
+    pub fn of(space: Space, reserve: u64) -> Self {
+        let headroom = HEADROOM_BYTES.min(space.total_bytes / 32);
+        match space.usable_bytes {
+            free if free < (reserve / 2).saturating_add(headroom / 4) => Self::Exhausted,
+            free if free < reserve.saturating_add(headroom) => Self::Full,
+            free if free < reserve.saturating_add(2 * headroom) => Self::Scant,
+            _ => Self::Enough,
+        }
+    }
+
+    pub fn is_full(self) -> bool {
+        matches!(self, Self::Full | Self::Exhausted)
+    }
+}
+
+/// What one look found.
+#[derive(Clone, Debug, Default)]
+pub struct Look {
+    pub calls: [Calls; 3],
+    /// An error of the device since the last look.
+    pub error: Option<String>,
+    /// Whether a write found no room since the last look, as when inodes or a quota run out.
+    pub ran_out: bool,
+    pub room: Room,
+}
+
+/// Why a disk does not work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Error(String),
+    Hung,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(error) => f.write_str(error),
+            Self::Hung => write!(f, "it has hung for {} s", HUNG_AFTER / LOOKS_PER_SECOND),
+        }
+    }
+}
+
+/// What is thought of a disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub failure: Option<Failure>,
+    pub room: Room,
+    /// Calls have waited for a second, and none has returned.
+    pub stalled: bool,
+    /// It failed lately, or is yet to have enough room again.
+    pub on_probation: bool,
+    /// A file system that has shut down works again only once it is mounted anew.
+    pub needs_restart: bool,
+}
+
+impl Health {
+    /// What the controller is told.
+    pub fn report(&self) -> DiskReport {
+        match self.room {
+            _ if self.failure.is_some() => DiskReport::Bad(DiskFault::Unusable),
+            Room::Exhausted => DiskReport::Bad(DiskFault::Unusable),
+            _ if self.stalled => DiskReport::Doubtful,
+            Room::Full => DiskReport::Bad(DiskFault::Full),
+            _ if self.on_probation => DiskReport::Doubtful,
+            _ => DiskReport::Sound,
+        }
+    }
+}
+
+/// Remembers the looks so far.
+#[derive(Debug, Default)]
+pub struct Judge {
+    now: u64,
+    /// For each kind of call: how many had ended, and for how many looks some have waited since.
+    silences: [(u64, u64); 3],
+    /// The last error, with the looks at which its series began and at which it came.
+    error: Option<(String, u64, u64)>,
+    ran_out_at: Option<u64>,
+    failed_at: Option<u64>,
+    probation: u64,
+    lacks_room: bool,
+}
+
+impl Judge {
+    pub fn look(&mut self, look: Look) -> Health {
+        self.now += 1;
+        let now = self.now;
+        for ((ended, silence), calls) in self.silences.iter_mut().zip(look.calls) {
+            *silence = if calls.waiting && calls.ended == *ended { *silence + 1 } else { 0 };
+            *ended = calls.ended;
+        }
+        let silence = self.silences.iter().map(|(_, silence)| *silence).max().unwrap_or(0);
+
+        self.error.take_if(|(_, _, at)| now - *at > ERROR_COUNTS_FOR);
+        if let Some(error) = look.error {
+            self.error = Some((error, self.error.as_ref().map_or(now, |it| it.1), now));
+        }
+        self.ran_out_at.take_if(|at| now - *at > ERROR_COUNTS_FOR);
+        if look.ran_out && !look.room.is_full() {
+            self.ran_out_at = Some(now);
+        }
+        let failure = match &self.error {
+            _ if silence >= HUNG_AFTER => Some(Failure::Hung),
+            error => error.as_ref().map(|(error, ..)| Failure::Error(error.clone())),
+        };
+        if failure.is_some() || self.ran_out_at.is_some() {
+            self.note_failure();
+        }
+        self.lacks_room = look.room.is_full() || self.lacks_room && look.room == Room::Scant;
+        Health {
+            failure,
+            room: if self.ran_out_at.is_some() { Room::Exhausted } else { look.room },
+            stalled: silence >= STALLED_AFTER,
+            on_probation: self.lacks_room
+                || self.failed_at.is_some_and(|at| now - at <= self.probation),
+            needs_restart: (self.error.as_ref())
+                .is_some_and(|(_, since, _)| now - since >= NEEDS_RESTART_AFTER),
+        }
+    }
+
+    fn note_failure(&mut self) {
+        self.probation = match self.failed_at.replace(self.now).map(|at| self.now - at) {
+            Some(1) => self.probation,
+            Some(..=RELAPSE_WITHIN) => (2 * self.probation).min(LONGEST_PROBATION),
+            _ => SHORTEST_PROBATION,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNUSABLE: DiskReport = DiskReport::Bad(DiskFault::Unusable);
+
+    /// Calls of one kind wait, and `ended` of them have returned. The other kinds return at once.
+    fn waiting(judge: &mut Judge, kind: usize, ended: u64) -> Health {
+        let mut calls = [Calls { waiting: true, ended: judge.now + 1 }; 3];
+        calls[kind].ended = ended;
+        judge.look(Look { calls, ..Look::default() })
+    }
+
+    fn looks_until_sound(judge: &mut Judge) -> usize {
+        (1..).find(|_| judge.look(Look::default()).report() == DiskReport::Sound).unwrap()
+    }
+
+    #[test]
+    fn five_seconds_of_silence_of_any_one_kind_of_call_is_a_hang() {
+        for kind in 0..3 {
+            let mut judge = Judge::default();
+            let reports: Vec<_> = (0..20).map(|_| waiting(&mut judge, kind, 0).report()).collect();
+            assert_eq!(reports[..3], [DiskReport::Sound; 3]);
+            assert_eq!(reports[3..19], [DiskReport::Doubtful; 16]);
+            assert_eq!(reports[19], UNUSABLE);
+        }
+    }
+
+    #[test]
+    fn a_disk_that_ends_a_call_every_four_seconds_never_fails() {
+        let mut judge = Judge::default();
+        assert!((0..1000).all(|look| waiting(&mut judge, 2, look / 16).failure.is_none()));
+    }
+
+    #[test]
+    fn each_relapse_doubles_the_probation_until_the_disk_has_worked_for_long() {
+        let mut judge = Judge::default();
+        let hang_and_recover = |judge: &mut Judge| {
+            (0..40).for_each(|_| drop(waiting(judge, 1, 0)));
+            looks_until_sound(judge) - 1
+        };
+        let probations: Vec<_> = (0..8).map(|_| hang_and_recover(&mut judge)).collect();
+        assert_eq!(probations, [4, 8, 16, 32, 64, 128, 256, 256]);
+        (0..RELAPSE_WITHIN).for_each(|_| drop(judge.look(Look::default())));
+        assert_eq!(hang_and_recover(&mut judge), 4);
+    }
+
+    #[test]
+    fn an_error_at_each_probe_is_one_failure_which_asks_for_a_restart_after_thirty_seconds() {
+        let mut judge = Judge::default();
+        for look in 0..200 {
+            let error = (look % 5 == 0).then(|| "EIO".to_owned());
+            let health = judge.look(Look { error, ..Look::default() });
+            assert_eq!((health.report(), health.needs_restart), (UNUSABLE, look >= 120));
+        }
+        assert!(looks_until_sound(&mut judge) <= 8);
+    }
+
+    #[test]
+    fn a_disk_that_was_full_returns_only_with_room_to_spare() {
+        let mut judge = Judge::default();
+        let mut report = |free_mib: u64| {
+            let space = Space { total_bytes: 1 << 40, usable_bytes: free_mib << 20 };
+            judge.look(Look { room: Room::of(space, 100 << 20), ..Look::default() }).report()
+        };
+        assert_eq!(report(105), DiskReport::Sound);
+        assert_eq!(report(103), DiskReport::Bad(DiskFault::Full));
+        assert_eq!(report(50), UNUSABLE);
+        assert_eq!(report(105), DiskReport::Doubtful);
+        assert_eq!(report(108), DiskReport::Sound);
+    }
+
+    #[test]
+    fn writes_that_find_no_room_count_although_bytes_are_free() {
+        let health = Judge::default().look(Look { ran_out: true, ..Look::default() });
+        assert_eq!((health.room, health.report()), (Room::Exhausted, UNUSABLE));
+    }
+}
