@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use evenkeel_admin::Admin;
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{
-    Client, Cluster, ClusterBuilder, Flavor, Output, Process, Signal, StockClient, binary,
+    Client, Cluster, ClusterBuilder, Disk, Flavor, Output, Process, Signal, StockClient, binary,
     eventually, values,
 };
 use evenkeel_metadata::access::{Operation, Pattern, Permission, Resource};
@@ -50,6 +50,15 @@ impl Plugin {
         let Output { status, stderr, .. } = self.run(args, input).await?;
         ensure!(status.code() == Some(1) && stderr.contains(message), "{status}: {stderr}");
         Ok(())
+    }
+
+    async fn wait_for_status(&self, text: &str) -> Result<String> {
+        eventually("status shows it", async || {
+            let status = self.succeed("status --rate-window 0").await?;
+            ensure!(status.contains(text), "no {text:?} in\n{status}");
+            Ok(status)
+        })
+        .await
     }
 
     /// Starts a move of `heavy-0` to broker 1 that is too slow to end.
@@ -300,15 +309,7 @@ async fn a_rate_on_a_broker_that_is_down_is_named_and_lifted_once_it_is_back() -
     ensure!(named, "{}", other.stderr);
     other.success()?;
     cluster.start(1).await?;
-    eventually("status names the rate", async || {
-        let status = plugin.succeed("status --rate-window 0").await?;
-        ensure!(
-            status.contains("--entity-type brokers --entity-name 1 --delete-config"),
-            "{status}"
-        );
-        Ok(())
-    })
-    .await?;
+    plugin.wait_for_status("--entity-type brokers --entity-name 1 --delete-config").await?;
     plugin.succeed("apply --cancel").await?;
     assert_eq!(client.partition("heavy", 0).await?.replicas, [2]);
     assert_no_throttles(&cluster).await
@@ -391,20 +392,14 @@ async fn shared_nodes_lost_records_and_a_lower_minimum_isr_are_told_of() -> Resu
         admin.alter_broker_configs(Some(id), &change).await?;
     }
     client.create_topic_on("orders", &[&[3, 1, 2]], &[]).await?;
-    let shows = async |text: &str| {
-        eventually("status shows it", async || {
-            let status = plugin.succeed("status --rate-window 0").await?;
-            ensure!(status.contains(text), "no {text:?} in\n{status}");
-            Ok(())
-        })
-        .await
-    };
-    shows("FaultTolerant     NO   orders-0: losing node b, with brokers 1, 3").await?;
+    plugin
+        .wait_for_status("FaultTolerant     NO   orders-0: losing node b, with brokers 1, 3")
+        .await?;
     plugin.run("apply -", &plugin.succeed("plan --rate-window 0").await?).await?.success()?;
-    shows("FaultTolerant     yes").await?;
+    plugin.wait_for_status("FaultTolerant     yes").await?;
     let loss = [("lost.records".to_owned(), Some("orders-0:5".to_owned()))].into();
     admin.alter_broker_configs(None, &loss).await?;
-    shows("(lost.records):\n  orders-0:5").await?;
+    plugin.wait_for_status("(lost.records):\n  orders-0:5").await?;
 
     let warning = "lowers the minimum ISR of orders from 2 to 1";
     let rehearsal = plugin.run("apply - --dry-run", &placing("orders", 2)).await?.success()?;
@@ -412,4 +407,36 @@ async fn shared_nodes_lost_records_and_a_lower_minimum_isr_are_told_of() -> Resu
     let Output { stderr, .. } = plugin.run("apply -", &placing("orders", 2)).await?;
     ensure!(stderr.contains(warning), "{stderr}");
     Ok(())
+}
+
+#[tokio::test]
+async fn status_names_a_bad_disk_and_its_broker_can_be_drained() -> Result<()> {
+    if !Disk::available()? {
+        return Ok(());
+    }
+    let cluster = Cluster::evenkeel(3).disks(64).start().await?;
+    let (client, plugin) = (cluster.client(), Plugin::new(&cluster)?);
+    let bad = (client.controller().await? + 1) % 3;
+    let good = (bad + 1) % 3;
+    client.create_topic_on("lone", &[&[bad]], &[]).await?;
+    client.create_topic_on("pair", &[&[bad, good]], &[]).await?;
+    client.wait_until_in_sync("pair").await?;
+    let disk = format!("The disk of broker {bad} at {}", cluster.broker(bad).data_dir.display());
+    let refusal = "Available         NO   lone-0: the leader's disk";
+
+    cluster.disk(bad).fill()?;
+    let status = plugin.wait_for_status(refusal).await?;
+    ensure!(status.contains(&format!("{disk} is full")), "{status}");
+    cluster.disk(bad).free()?;
+    plugin.wait_for_status("Replicated        yes").await?;
+
+    cluster.disk(bad).freeze()?;
+    let status = plugin.wait_for_status(refusal).await?;
+    ensure!(status.contains(&format!("{disk} fails")), "{status}");
+    let balance = json!({"topics": ["pair"], "excludeBrokers": [bad]});
+    let drain = json!({"kind": "PartitionPlan", "spec": {"cluster": "demo", "balance": balance}});
+    let drained = plugin.run("apply -", &drain.to_string()).await;
+    cluster.disk(bad).thaw()?;
+    drained?.success()?;
+    client.wait_for("pair", 0, "it has left", |it| !it.replicas.contains(&bad)).await.map(drop)
 }

@@ -44,6 +44,13 @@ struct Testimony {
     log_dirs: DescribeLogDirsResponse,
 }
 
+impl Testimony {
+    fn has_no_disk(&self) -> bool {
+        let dirs = &self.log_dirs.results;
+        !dirs.is_empty() && dirs.iter().all(|dir| dir.error_code != 0)
+    }
+}
+
 impl Admin {
     /// Asks every live broker and the controller. `config_names` are the topic settings to read,
     /// beside those that moves depend on. Write rates appear from the second look, seconds later.
@@ -58,10 +65,16 @@ impl Admin {
         let mut brokers = self.registered(&overview).await;
 
         let (mut view, mut log_dirs, mut failure) = (View::default(), BTreeMap::new(), None);
+        let mut last_resort = BTreeMap::new();
         let hearings: Vec<_> = self.pool.nodes().into_iter().map(|node| self.hear(node)).collect();
         let mut hearings = stream::iter(hearings).buffer_unordered(BROKERS_AT_ONCE);
         while let Some((id, outcome)) = hearings.next().await {
             match outcome {
+                // It can't store new metadata, so it would dispute every change and confirm none.
+                Ok(testimony) if testimony.has_no_disk() => {
+                    log_dirs.insert(id, testimony.log_dirs);
+                    last_resort.insert(id, testimony.metadata);
+                }
                 Ok(testimony) => {
                     view.add(&testimony.metadata);
                     log_dirs.insert(id, testimony.log_dirs);
@@ -80,9 +93,12 @@ impl Admin {
             }
         }
         // Always the same broker while it lives, so that settings never seem to go back in time.
-        let Some(&witness) = log_dirs.keys().next() else {
+        let Some(&witness) = observed.rates.keys().chain(last_resort.keys()).next() else {
             return Err(failure.unwrap_or(Error::NoBrokers));
         };
+        if observed.rates.is_empty() {
+            last_resort.values().for_each(|metadata| view.add(metadata));
+        }
         let (partitions, disputed) = view.finish(&moves_before, self.list_moves().await?);
         for &id in partitions.iter().flat_map(|partition| &partition.replicas) {
             brokers.entry(id).or_insert_with(|| Broker { id, down: true, ..Broker::default() });

@@ -46,11 +46,9 @@ pub fn may_stop(observed: &Observed, quorum: Option<&Quorum>, broker: BrokerId) 
     if let Some((id, error)) = observed.silent.iter().find(|(id, _)| **id != broker) {
         return Gate::Closed(format!("broker {id} counts as live but doesn't answer ({error})"));
     }
-    // An ISR keeps a failed disk for a moment, and for good if it has no other.
-    let is_sound = |id| snapshot.broker(id).is_some_and(|b| !b.down && !b.has_failed());
     let (mut disputed, mut at_risk, mut fragile) = (Few::default(), Few::default(), Few::default());
     for partition in snapshot.partitions.iter().filter(|p| p.replicas.contains(&broker)) {
-        let others = partition.isr().filter(|&id| id != broker && is_sound(id)).count();
+        let others = partition.isr().filter(|&id| id != broker && snapshot.is_sound(id)).count();
         let (needed, unprotected) = demands(partition);
         let name = words::name(partition);
         if observed.disputed.contains(&partition.key()) || partition.min_isr.is_none() {
@@ -79,7 +77,7 @@ pub fn may_stop(observed: &Observed, quorum: Option<&Quorum>, broker: BrokerId) 
         let majority = quorum.voters.len() / 2 + 1;
         let others = quorum.voters.iter().filter(|voter| voter.id != broker);
         let (fit, unfit): (Vec<&Voter>, Vec<_>) =
-            others.partition(|voter| voter.caught_up && is_sound(voter.id));
+            others.partition(|voter| voter.caught_up && snapshot.is_sound(voter.id));
         if quorum.voters.len() <= majority {
             unprotected.push("metadata can't change, since the quorum has no vote to spare".into());
         } else if fit.len() < majority {

@@ -30,7 +30,7 @@ pub struct Observed {
     pub snapshot: Snapshot,
     /// The settings of each topic whose settings could be read.
     pub topics: BTreeMap<String, TopicSettings>,
-    /// The throttle rates set on each broker itself, for the brokers that answered.
+    /// The throttle rates set on each broker itself, for those that answered and have a disk.
     pub rates: BTreeMap<BrokerId, Throttle>,
     /// The `broker.node` of each broker that answered and knows that setting.
     pub node_settings: BTreeMap<BrokerId, Option<String>>,

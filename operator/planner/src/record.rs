@@ -78,11 +78,11 @@ impl TryFrom<u32> for Format {
 
 impl Record {
     /// Whether a move or a throttle of ours may still be in force. A rate on a broker that doesn't
-    /// run is not counted: it is put back if that broker ever returns.
+    /// run, or has no disk, is not counted: it is put back if that broker ever returns.
     pub fn has_work_to_undo(&self, snapshot: &Snapshot) -> bool {
         !self.moves.is_empty()
             || !self.throttled_topics.is_empty()
-            || self.earlier_rates.keys().any(|&id| snapshot.is_up(id))
+            || self.earlier_rates.keys().any(|&id| snapshot.is_sound(id))
     }
 
     /// The brokers that may still have a rate of ours.

@@ -89,7 +89,7 @@ reasons! {
     BelowMinIsr,
     /// A broker has no room for a replica.
     NotEnoughDisk,
-    /// The disk of a broker that is needed has failed.
+    /// The disk of a broker that is needed is full or has failed.
     DiskFailed,
     /// The cluster refused a move or an election.
     Refused,

@@ -126,6 +126,12 @@ impl Snapshot {
         self.broker(id).is_some_and(|broker| !broker.down)
     }
 
+    /// Whether a broker is live and its replicas can be counted on, in a sorted snapshot. An ISR keeps
+    /// a failed disk for a moment, and for good if it has no other.
+    pub fn is_sound(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|broker| !broker.down && !broker.has_failed())
+    }
+
     /// Whether a broker is live and has a disk that takes records, in a sorted snapshot.
     pub fn takes_writes(&self, id: BrokerId) -> bool {
         self.broker(id).is_some_and(|b| !b.down && !b.has_failed() && !b.is_full())

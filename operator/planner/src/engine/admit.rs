@@ -130,7 +130,7 @@ impl Pass<'_> {
         // Its throttle couldn't be set, so the move would run flat out.
         let copying = partition.leader.filter(|_| adding().next().is_some()).into_iter();
         let mute = copying.chain(adding()).find(|id| !self.observed.rates.contains_key(id));
-        mute.map(Problem::silent)
+        mute.map(|id| absent(id).unwrap_or_else(|| Problem::silent(id)))
     }
 
     /// The fewest replicas that a partition may shrink to.

@@ -283,6 +283,10 @@ impl<'a> Pass<'a> {
         let down = replicas.iter().find(|&&id| !self.snapshot.is_up(id));
         if let Some(&id) = down {
             tally.blame(name(), Problem::broker_down(id));
+        } else if let Some(&id) =
+            partition.out_of_sync.iter().find(|&&id| !self.snapshot.takes_writes(id))
+        {
+            tally.blame(name(), Problem::disk_failed(id));
         }
         if !led_by_first
             && self.desired.plans[plan].mode.acts()

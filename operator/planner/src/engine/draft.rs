@@ -228,9 +228,12 @@ impl<'p, 'a> Draft<'p, 'a> {
     /// A proposal of no change, if only shared nodes call for one. Pods change nodes, and an upgrade
     /// makes nodes known, without anyone having asked for data to move.
     fn at_rest_but_for_nodes(&self, constraints: &Constraints) -> Option<Proposal> {
-        let mut nodes = self.future.brokers.iter().filter_map(|broker| broker.node.as_ref());
-        let mut seen = BTreeSet::new();
-        if nodes.all(|node| seen.insert(node)) {
+        let is_doubled = |partition: &Partition| {
+            let node = |&id: &BrokerId| self.future.broker(id)?.node.as_ref();
+            let mut seen = BTreeSet::new();
+            !partition.replicas.iter().filter_map(node).all(|node| seen.insert(node))
+        };
+        if !self.future.partitions.iter().any(is_doubled) {
             return None;
         }
         let mut apart = self.future.clone();

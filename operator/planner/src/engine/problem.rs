@@ -44,8 +44,9 @@ impl Problem {
     }
 
     pub fn disk_failed(id: BrokerId) -> Self {
-        let text =
-            format!("the disk of broker {id} has failed; mend it, or do without that broker");
+        let text = format!(
+            "the disk of broker {id} is full or has failed; mend it, or do without that broker"
+        );
         Self::passing(Reason::DiskFailed, text)
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{GRACE, Pass, admit::TINY_THROTTLE, problem::Problem, tally::Tally};
-use crate::{Broker, BrokerId, Partition, PartitionKey, Reason};
+use crate::{BrokerId, Partition, PartitionKey, Reason};
 
 /// The span over which a plan's speed is measured, and the least that says anything.
 const SPEED_WINDOW: Duration = Duration::from_secs(30);
@@ -104,9 +104,7 @@ impl Pass<'_> {
         if let Some(&id) = awaited.iter().find(|&&id| !self.snapshot.is_up(id)) {
             return Some(Problem::broker_down(id));
         }
-        let has_failed =
-            |id: &&BrokerId| self.snapshot.broker(**id).is_some_and(Broker::has_failed);
-        if let Some(&id) = awaited.iter().find(has_failed) {
+        if let Some(&id) = awaited.iter().find(|&&id| !self.snapshot.is_sound(id)) {
             return Some(Problem::disk_failed(id));
         }
         // Moves onto one broker share its throttle, and may well take turns.

@@ -149,10 +149,7 @@ impl<'a> Pass<'a> {
     /// Going back must not leave acknowledged records on fewer brokers than they were promised.
     /// Apache Kafka checks only that one is left, and no broker checks under unclean election.
     fn why_not_cancel(&self, partition: &Partition) -> Option<String> {
-        let is_safe = |id: &BrokerId| {
-            let broker = self.snapshot.broker(*id);
-            partition.is_in_sync(*id) && broker.is_some_and(|b| !b.down && !b.has_failed())
-        };
+        let is_safe = |id: &BrokerId| partition.is_in_sync(*id) && self.snapshot.is_sound(*id);
         let (safe, behind): (Vec<BrokerId>, Vec<BrokerId>) =
             partition.original().into_iter().partition(is_safe);
         let needed = partition.min_isr.unwrap_or(1).min(safe.len() + behind.len());

@@ -126,10 +126,7 @@ impl<'a> Check<'a> {
     fn lagging_replicas(&self) -> Option<Verdict> {
         let (mut names, mut brokers) = (Few::default(), BTreeSet::new());
         for partition in self.partitions {
-            let has_copy = |id: BrokerId| {
-                let broker = self.observed.snapshot.broker(id);
-                broker.is_some_and(|b| !b.down && !b.has_failed()) && self.is_trusted(id)
-            };
+            let has_copy = |id| self.observed.snapshot.is_sound(id) && self.is_trusted(id);
             let mut lagging = partition.original();
             lagging.retain(|&id| !(partition.is_in_sync(id) && has_copy(id)));
             if !lagging.is_empty() {
@@ -180,7 +177,9 @@ impl<'a> Check<'a> {
         let (mut fit, mut unfit) = (Vec::new(), Vec::new());
         for voter in voters {
             // Apache Kafka's voters need not be brokers.
-            let runs = self.observed.snapshot.broker(voter.id).is_none() || self.works(voter.id);
+            let snapshot = &self.observed.snapshot;
+            let runs = snapshot.broker(voter.id).is_none()
+                || (snapshot.is_sound(voter.id) && self.is_trusted(voter.id));
             if voter.caught_up && runs { fit.push(voter.id) } else { unfit.push(voter.id) }
         }
         let (weakness, culprits) = self.weakness(&fit, unfit, voters.len() / 2 + 1)?;

@@ -249,7 +249,7 @@ impl Run {
     fn warn_of_rates_left(&self) {
         for id in self.entry.record.throttled_brokers() {
             self.display.tell(format_args!(
-                "warning: broker {id} is down, and keeps its throttle rates. Once it is back, \
+                "warning: broker {id} is down or has no disk, and keeps its throttle rates. Once it is back, \
                  `kubectl evenkeel apply --cancel` or the next `apply` on this machine lifts them. \
                  If it is gone for good, delete {}",
                 self.journal.path().display()
