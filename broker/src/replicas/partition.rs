@@ -138,12 +138,18 @@ impl Partition {
         deadline: Instant,
         append: impl Fn(&mut Replica) -> Result<Ticket, WriteError>,
     ) -> Result<Ticket, WriteError> {
-        if self.shared.monitor.is_hung() {
+        let monitor = &self.shared.monitor;
+        let storage_error = |cause| AppendError::from(io::Error::other(cause)).into();
+        if monitor.is_hung() {
             // Even a retry that appends nothing would wait for the sync of its first copy.
-            return Err(AppendError::from(io::Error::other("the disk hangs")).into());
+            return Err(storage_error("the disk hangs"));
         }
         let attempt = || match self.with(&append) {
             Ok(Err(WriteError::HandingOver)) => None,
+            // The other replicas left for the same reason, or one of them would lead.
+            Ok(Err(WriteError::NotEnoughReplicas { .. })) if monitor.health().room.is_full() => {
+                Some(Err(storage_error("the disk is full")))
+            }
             other => Some(other.unwrap_or(Err(WriteError::NotLeader))),
         };
         self.until(i64::MAX, deadline, attempt).await.unwrap_or(Err(WriteError::HandingOver))
