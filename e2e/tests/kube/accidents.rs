@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_e2e::{Kube, PATIENCE, eventually_within};
 use serde_json::{Value, json};
 
-use crate::demo::{items, resource, text};
+use crate::demo::{items, resource, text, wait_for_reason};
 use crate::stock::{self, PARTITIONS};
 
 async fn pod_of_a_leader(kube: &Kube) -> Result<Value> {
@@ -36,9 +36,13 @@ async fn writes_go_on_when_nodes_die_are_drained_or_never_return() -> Result<()>
     // A budget that is still closed from the start would pass for one that the fault has closed.
     let allows_one = |budget: &Value| budget["spec"]["minAvailable"] == 2;
     kube.wait_for("pdb/demo", "one broker may be evicted", allows_one).await?;
+    for object in ["ekc/demo", "pp/orders"] {
+        kube.wait_for_condition(object, "FaultTolerant").await?;
+    }
     kube.fault(&["stop-node", node_of(dying)]).await?;
     // First, since a producer may take as long to give up on a silent node as Kubernetes does.
     a_drain_is_held_though_every_pod_is_ready(&kube, dying, drained).await?;
+    a_dead_node_is_named_before_kubernetes_notices(&kube, dying).await?;
     writer.wait_for_progress(PARTITIONS).await?;
     kube.fault(&["start-node", node_of(dying)]).await?;
     drain(&kube, node_of(drained), 80).await?;
@@ -77,6 +81,19 @@ async fn a_drain_is_held_though_every_pod_is_ready(
     ensure!(format!("{held:?}").contains("disruption budget"), "{held:?}");
     let ready = ["wait", "--for=condition=Ready", "--timeout=0", "pod", name_of(dead)];
     kube.kubectl(&ready).await.context("Kubernetes had noticed, so nothing was tested").map(drop)
+}
+
+async fn a_dead_node_is_named_before_kubernetes_notices(kube: &Kube, dead: &Value) -> Result<()> {
+    let (node, id) = (node_of(dead), text(&dead["metadata"]["labels"]["evenkeel.dev/broker"]));
+    let message = wait_for_reason(kube, "ekc/demo", "NodeDown").await?;
+    ensure!(message.contains(&format!("Node {node} is down, with broker {id}.")), "{message}");
+    kube.kubectl(&["wait", "--for=condition=Ready", "--timeout=0", "node", node]).await?;
+    for object in ["ekc/demo", "pp/orders"] {
+        for condition in ["Available=True", "Replicated=False", "FaultTolerant=False"] {
+            kube.kubectl(&["wait", &format!("--for=condition={condition}"), object]).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn wait_until_replaced(kube: &Kube, old: &Value) -> Result<Value> {

@@ -139,7 +139,8 @@ async fn two_hundred_plans_at_rest_are_never_written(kube: &Kube) -> Result<()> 
     Process::start_with_input(create, plans)?.finish().await?.success()?;
     let is_settled = |plan: &Value| {
         let holding = items(&plan["status"]["conditions"]).iter().filter(|c| c["status"] == "True");
-        holding.map(|condition| text(&condition["type"])).eq(["Ready", "LeadersBalanced"])
+        let all = ["Ready", "Available", "Replicated", "FaultTolerant", "LeadersBalanced"];
+        holding.map(|condition| text(&condition["type"])).eq(all)
     };
     let before = kube
         .wait_for("pp", "all plans are ready", |list| items(&list["items"]).iter().all(is_settled))

@@ -1,9 +1,12 @@
 //! Brokers come and go while a stock producer writes.
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use std::process::Command;
 
-use crate::demo::{CLUSTER, Demo, PARTITIONS, wait_for_reason};
+use anyhow::{Result, ensure};
+use evenkeel_e2e::{binary, run};
+use serde_json::{Value, json};
+
+use crate::demo::{CLUSTER, Demo, PARTITIONS, items, wait_for_reason};
 
 #[tokio::test]
 async fn brokers_are_filled_drained_and_replaced_without_losing_a_write() -> Result<()> {
@@ -41,7 +44,24 @@ async fn expect_brokers(demo: &Demo, ids: &[i64]) -> Result<()> {
 async fn a_new_broker_is_filled_unasked(demo: &Demo) -> Result<()> {
     scale(demo, 4).await?;
     demo.wait_until_ready().await?;
-    expect_brokers(demo, &[0, 1, 2, 3]).await
+    expect_brokers(demo, &[0, 1, 2, 3]).await?;
+    // Two of the four share a node, and neither replicas nor voters may be on both.
+    demo.kube.wait_for_condition(CLUSTER, "FaultTolerant").await?;
+    // Dialled directly, the brokers are all that the plugin can learn their nodes from.
+    let mut plugin = Command::new(binary("kubectl-evenkeel")?);
+    plugin.args([
+        "snapshot",
+        "--rate-window=0",
+        "--bootstrap-server",
+        &demo.kube.bootstrap("demo"),
+    ]);
+    let snapshot: Value = run(demo.kube.inside(&plugin)).await?.parse()?;
+    let cluster = demo.kube.get(CLUSTER).await?;
+    for row in items(&cluster["status"]["brokers"]).iter().chain(items(&snapshot["brokers"])) {
+        let pod = demo.kube.get(&format!("pod/demo-{}", row["id"])).await?;
+        ensure!(row["node"] == pod["spec"]["nodeName"], "{row}");
+    }
+    Ok(())
 }
 
 async fn a_broker_is_removed_only_once_it_is_empty(demo: &Demo) -> Result<()> {
@@ -108,7 +128,7 @@ async fn a_dead_broker_is_retired_and_a_strangers_pod_is_left_alone(demo: &Demo)
     kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
     ensure!(wait_for_reason(kube, CLUSTER, "Conflict").await?.contains("Pod demo-1"));
 
-    let allows_none = |budget: &serde_json::Value| budget["spec"]["minAvailable"] == 3;
+    let allows_none = |budget: &Value| budget["spec"]["minAvailable"] == 3;
     kube.wait_for("pdb/demo", "the two others may not be evicted", allows_none).await?;
 
     demo.edit(json!({"retire": [1]})).await?;

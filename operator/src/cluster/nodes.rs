@@ -42,8 +42,16 @@ enum NodeState {
 struct Resident {
     id: BrokerId,
     pod_is_ready: bool,
-    /// `None` if no broker could be asked.
-    answers: Option<bool>,
+    state: BrokerState,
+}
+
+/// What the cluster says of a broker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BrokerState {
+    Answers,
+    /// It doesn't answer, but has not been seen to be fenced.
+    Silent,
+    Fenced,
 }
 
 /// The node of each broker that has had one.
@@ -61,11 +69,15 @@ pub async fn progress(
     for (&id, pod) in &fleet.objects.pods {
         let Some(node) = node_of(pod) else { continue };
         let pod_is_ready = fleet.brokers.get(&id).is_some_and(|it| it.pod == PodState::Ready);
-        let answers = observed.map(|it| it.snapshot.is_up(id) && !it.silent.contains_key(&id));
-        nodes.entry(node).or_default().push(Resident { id, pod_is_ready, answers });
+        let state = match observed {
+            Some(seen) if !seen.snapshot.is_up(id) => BrokerState::Fenced,
+            Some(seen) if !seen.silent.contains_key(&id) => BrokerState::Answers,
+            _ => BrokerState::Silent,
+        };
+        nodes.entry(node).or_default().push(Resident { id, pod_is_ready, state });
     }
-    nodes
-        .retain(|_, brokers| brokers.iter().any(|it| !it.pod_is_ready || it.answers != Some(true)));
+    let is_well = |it: &Resident| it.pod_is_ready && it.state == BrokerState::Answers;
+    nodes.retain(|_, brokers| !brokers.iter().all(is_well));
     let states = try_join_all(nodes.keys().map(|name| read(client, name))).await?;
     let found =
         nodes.iter().zip(states).map(|((name, brokers), state)| (*name, state, &brokers[..]));
@@ -101,15 +113,17 @@ fn judge<'a>(
     let (mut dead, mut suspect) = (Vec::new(), Vec::new());
     for (name, state, residents) in nodes {
         let brokers = names::list_brokers(residents.iter().map(|it| it.id));
-        let any_answers = residents.iter().any(|it| it.answers == Some(true));
-        let all_vanished = residents.iter().all(|it| it.pod_is_ready && it.answers == Some(false));
+        // A kubelet that runs would have noticed. A late Lease alone may be a clock that is off.
+        let is_unnoticed = residents.iter().any(|it| it.pod_is_ready)
+            && residents.iter().all(|it| it.state != BrokerState::Answers);
+        let all_fenced = residents.iter().all(|it| it.state == BrokerState::Fenced);
         match state {
             NodeState::Deleted => dead.push(format!("Node {name} is deleted, with {brokers}.")),
             NodeState::NotReady => dead.push(format!("Node {name} is down, with {brokers}.")),
-            NodeState::Quiet if !any_answers => {
+            NodeState::Quiet if is_unnoticed => {
                 dead.push(format!("Node {name} is down, with {brokers}."));
             }
-            _ if all_vanished => {
+            _ if is_unnoticed && all_fenced => {
                 suspect
                     .push(format!("Node {name} may be down: there is no answer from {brokers}."));
             }
@@ -134,7 +148,10 @@ mod tests {
     use crate::cluster::objects::typed;
 
     fn judged(state: NodeState, answers: [bool; 2]) -> Option<Progress> {
-        let resident = |id, answers| Resident { id, pod_is_ready: true, answers: Some(answers) };
+        let resident = |id, answers| {
+            let state = if answers { BrokerState::Answers } else { BrokerState::Fenced };
+            Resident { id, pod_is_ready: true, state }
+        };
         judge([("n2", state, &[resident(1, answers[0]), resident(3, answers[1])][..])].into_iter())
     }
 
@@ -156,9 +173,11 @@ mod tests {
     }
 
     #[test]
-    fn a_node_on_which_a_broker_answers_is_not_dead_however_late_its_lease() {
+    fn a_late_lease_kills_no_node_whose_broker_answers_or_is_known_to_restart() {
         assert_eq!(judged(NodeState::Ready, [false, true]), None);
         assert_eq!(judged(NodeState::Quiet, [false, true]), None);
+        let restarting = Resident { id: 1, pod_is_ready: false, state: BrokerState::Fenced };
+        assert_eq!(judge([("n2", NodeState::Quiet, &[restarting][..])].into_iter()), None);
     }
 
     #[test]
