@@ -100,6 +100,11 @@ impl Plane {
         let interval = self.state().broker_config(broker, &self.settings.config).heartbeat_interval;
         let mut reigns = self.reign.subscribe();
         loop {
+            if self.state().format_level() < 2 && self.disk.health().failure.is_some() {
+                // Release 0.1 knows no report of a disk, but fences a broker that falls silent.
+                sleep(interval).await;
+                continue;
+            }
             // A broker that is still recovering its logs must not be unfenced and given leaderships.
             let logs_are_open = timeout(interval, self.logs.report(0, Vec::new())).await.is_ok();
             let applied_version = if logs_are_open { self.state().version() } else { 0 };

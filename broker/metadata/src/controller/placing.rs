@@ -20,7 +20,7 @@ impl Controller {
         self.state().brokers().filter(|broker| !self.state().is_cordoned(broker.id()))
     }
 
-    /// The uncordoned brokers that are active, or those that are not.
+    /// The uncordoned brokers that are active and have a working disk, or the others.
     pub(super) fn candidates(&self, active: bool) -> Vec<Candidate> {
         let candidate = |broker: &BrokerInfo| {
             let load = self.state().load(broker.id());
@@ -34,7 +34,8 @@ impl Controller {
                 replicas: load.replicas,
             }
         };
-        self.uncordoned().filter(|broker| broker.is_active() == active).map(candidate).collect()
+        let is_fit = |it: &BrokerInfo| it.is_active() && self.state().disk_fault(it.id()).is_none();
+        self.uncordoned().filter(|broker| is_fit(broker) == active).map(candidate).collect()
     }
 
     /// Replicas for new partitions. As in Kafka, a broker that is down gets some only when too few
@@ -58,7 +59,10 @@ impl Controller {
         }
         let on_live_brokers = factor.min(up.len());
         let Ok(mut partitions) = place(&mut up, count, on_live_brokers) else {
-            refuse!(InvalidReplicationFactor, "Every broker is fenced, stopping or cordoned.");
+            refuse!(
+                InvalidReplicationFactor,
+                "Every broker is fenced, stopping, cordoned, or has a full or failed disk."
+            );
         };
         for replicas in partitions.iter_mut().filter(|replicas| replicas.len() < factor) {
             extend(&mut down, replicas, factor, |id| self.state().location_of(id));

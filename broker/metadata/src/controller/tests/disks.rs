@@ -76,3 +76,13 @@ fn a_voter_whose_disk_stays_unusable_is_replaced() {
     cluster.report_disks(&[(1, UNUSABLE)], 11_000);
     assert_eq!(cluster.controller.wanted_voters(), new);
 }
+
+#[test]
+fn a_new_topic_avoids_a_bad_disk_while_it_can() {
+    let mut cluster = Cluster::new(4);
+    cluster.report_disks(&[(1, FULL)], 200);
+    cluster.create(sized("three", 8, 3)).unwrap();
+    assert!(!cluster.placement("three").concat().contains(&1));
+    cluster.create(sized("four", 1, 4)).unwrap();
+    assert_eq!(cluster.placement("four")[0][3], 1);
+}

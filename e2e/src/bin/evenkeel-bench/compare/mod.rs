@@ -68,7 +68,9 @@ enum Work {
     Tail,
     /// Compressed batches.
     Zstd,
-    /// flush.messages=1.
+    /// write.caching=true, so that neither side syncs before it answers.
+    Caching,
+    /// flush.messages=1, so that both do.
     Flush,
     /// A move with no throttle.
     Move,
@@ -191,6 +193,7 @@ impl Compare {
             Work::Steady => traffic::steady(side, seconds, self.rate).await,
             Work::Tail => traffic::tail(side, seconds, self.rate).await,
             Work::Zstd => traffic::zstd(side, seconds).await,
+            Work::Caching => traffic::caching(side, seconds).await,
             Work::Flush => traffic::flush(side, seconds).await,
             Work::Tls => traffic::tls(side, seconds).await,
             Work::Move => moves::unthrottled(side, self.move_mib, machine).await,

@@ -1,6 +1,7 @@
 //! Turns at writing and reading.
 
 use anyhow::Result;
+use evenkeel_e2e::Flavor;
 
 use super::side::{Exchange, Side};
 use super::table::Target::{AtLeast, AtMost, Under};
@@ -61,6 +62,19 @@ pub async fn tail(side: &mut Side, seconds: f64, rate: u32) -> Result<Turn> {
 pub async fn zstd(side: &mut Side, seconds: f64) -> Result<Turn> {
     let load = Load { zstd: true, ..Load::new(Pace::FlatOut) };
     Ok(no_slower("Write, zstd", &side.exchange(load, seconds, &[]).await?.write))
+}
+
+pub async fn caching(side: &mut Side, seconds: f64) -> Result<Turn> {
+    let is_ours = side.cluster.flavor() == Flavor::Evenkeel;
+    let configs = Vec::from_iter(is_ours.then_some(("write.caching", "true")));
+    let bulk = side.exchange(Load::new(Pace::FlatOut), seconds, &configs).await?.write;
+    let single = side.exchange(Load::new(Pace::OneAtATime), seconds, &configs).await?.write;
+    let name = "Write, write.caching";
+    Ok(Turn::default()
+        .figure(name, speed(&bulk), "MiB/s", AtLeast(1.3))
+        .figure(&format!("{name}: CPU"), cost(&bulk), "s/GiB", AtMost(0.6))
+        .figure("One at a time, write.caching: p99", single.0.p99_ms, "ms", AtMost(0.5))
+        .shares(name, &bulk))
 }
 
 pub async fn flush(side: &mut Side, seconds: f64) -> Result<Turn> {
