@@ -88,6 +88,7 @@ pub fn choose_voters(
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -159,6 +160,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
         #[test]
         fn the_quorum_survives_any_node_or_rack_whenever_some_choice_of_voters_would(
             places in prop::collection::vec(("[a-c]", "[x-z]", any::<bool>()), 3..9),

@@ -176,6 +176,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -244,6 +245,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
         #[test]
         fn partitions_span_as_many_racks_as_they_can_and_leaders_are_even(
             racks in prop::collection::vec(0_usize..4, 1..12),

@@ -2,7 +2,10 @@
 //!
 //! A broker dials with it until it has seen the format level rise. So it is accepted after that
 //! too: a broker that is blank, or was away, must get in to learn the level, and a broker of 0.1
-//! to be told by the controller why it is refused. The release after this one deletes the module.
+//! to be told by the controller why it is refused.
+//!
+//! The release after this one deletes the module. While a cluster is rolled to that one, a blank
+//! broker must run it too.
 
 use std::io;
 

@@ -51,14 +51,18 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker log.retention.minutes",
     ]),
     ("Configs and defaults of Evenkeel's own", "DescribeConfigs", &[
+        "broker broker.node",
         "broker disk.reserve.bytes",
         "broker leader.imbalance.per.broker.percentage",
         "broker log.scrub.bytes.per.second",
         "broker log.scrub.interval.ms",
+        "broker lost.records",
         "broker max.groups.per.partition",
         "broker max.transactional.ids.per.partition",
         "broker max.partitions",
         "broker queued.max.request.bytes",
+        "broker write.caching",
+        "topic write.caching",
     ]),
 ];
 

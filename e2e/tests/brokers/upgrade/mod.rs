@@ -6,8 +6,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, last_release, values};
+use evenkeel_metadata::config::{SETTINGS, Scope, Setting};
+use evenkeel_wire::client::Connection;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
+const TOPIC_RESOURCE: i8 = 2;
+const BROKER_RESOURCE: i8 = 4;
 /// Enough changes to the metadata for a snapshot, and for the log's first entries to be dropped.
 const CHANGES_FOR_A_SNAPSHOT: u32 = 520;
 
@@ -28,10 +39,54 @@ fn client_of(cluster: &Cluster, id: BrokerId) -> Client {
 }
 
 async fn write_a_snapshot(client: &Client, topic: &str) -> Result<()> {
+    let mut broker = client.connect().await?;
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(text(topic));
     for change in 0..CHANGES_FOR_A_SNAPSHOT {
-        client.set_topic_configs(topic, &[("segment.jitter.ms", &change.to_string())]).await?;
+        let config = AlterableConfig::default()
+            .with_name(text("segment.jitter.ms"))
+            .with_value(Some(text(&change.to_string())));
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource.clone().with_configs(vec![config])]);
+        check(broker.send(&request).await?.responses[0].error_code, None)?;
     }
     Ok(())
+}
+
+/// Fails if a config can be set at level 1 that this broker of the last release would not take.
+async fn ensure_level_1_configs_are_known_to(
+    cluster: &Cluster,
+    id: BrokerId,
+    topic: &str,
+) -> Result<()> {
+    let mut broker = client_of(cluster, id).connect().await?;
+    for (kind, owner) in [(TOPIC_RESOURCE, topic), (BROKER_RESOURCE, &id.to_string())] {
+        let known = configs_of(&mut broker, kind, owner).await?;
+        let dynamic_name = |setting: &Setting| match kind {
+            TOPIC_RESOURCE => setting.topic_name,
+            _ => setting.broker_name.filter(|_| setting.scope != Scope::Static),
+        };
+        for name in SETTINGS.iter().filter(|setting| setting.since == 1).filter_map(dynamic_name) {
+            let is_known = known.iter().any(|config| &*config.name == name && !config.read_only);
+            ensure!(is_known, "{name} needs `.since(2)` in the table of configs");
+        }
+    }
+    Ok(())
+}
+
+async fn configs_of(
+    broker: &mut Connection,
+    kind: i8,
+    owner: &str,
+) -> Result<Vec<DescribeConfigsResourceResult>> {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(owner))
+        .with_configuration_keys(None);
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    let result = broker.send(&request).await?.results.remove(0);
+    check(result.error_code, result.error_message.as_ref()).map(|()| result.configs)
 }
 
 async fn wait_for_mark(cluster: &Cluster, id: BrokerId) -> Result<()> {
@@ -96,6 +151,7 @@ async fn until_finalization_the_last_release_reads_all_that_this_one_stores_and_
     let mut cluster = founded(&old, &[2]).await?;
     let client = client_of(&cluster, 0);
     client.create_topic("orders", 1, 3, &[]).await?;
+    ensure_level_1_configs_are_known_to(&cluster, 2, "orders").await?;
     client.create_topic("doomed", 1, 3, &[]).await?;
     client.delete_topic("doomed").await?;
     client.produce("orders", 0, &["kept"]).await?;

@@ -18,13 +18,11 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::*;
 use kafka_protocol::records::Record;
 
-use super::{old_broker, write_a_snapshot};
+use super::{BROKER_RESOURCE, TOPIC_RESOURCE, configs_of, old_broker, write_a_snapshot};
 use crate::security::{acl, credential};
 
 const PASSWORD: &str = "the-shops-own-words";
 const TOPICS: [&str; 4] = ["orders", "prices", "ledger", "empty"];
-const TOPIC_RESOURCE: i8 = 2;
-const BROKER_RESOURCE: i8 = 4;
 
 /// Nothing expires, however old the directories become.
 async fn three_brokers(program: Option<&Path>) -> Result<Cluster> {
@@ -159,12 +157,7 @@ async fn describe_settings(cluster: &Cluster) -> Result<String> {
     let (mut broker, mut said) = (cluster.client().connect_to(1).await?, String::new());
     let owners = TOPICS.map(|topic| (TOPIC_RESOURCE, topic));
     for (kind, name) in owners.into_iter().chain([(BROKER_RESOURCE, ""), (BROKER_RESOURCE, "1")]) {
-        let resource = describe_configs_request::DescribeConfigsResource::default()
-            .with_resource_type(kind)
-            .with_resource_name(text(name))
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let configs = broker.send(&request).await?.results.remove(0).configs;
+        let configs = configs_of(&mut broker, kind, name).await?;
         for config in configs.iter().filter(|it| it.config_source <= LAST_DYNAMIC_SOURCE) {
             let value = config.value.as_deref().unwrap_or_default();
             writeln!(said, "config of {name:?}: {}={value}", config.name)?;
