@@ -34,7 +34,11 @@ impl Controller {
                 replicas: load.replicas,
             }
         };
-        let is_fit = |it: &BrokerInfo| it.is_active() && self.state().disk_fault(it.id()).is_none();
+        let is_sound =
+            |it: &BrokerInfo| it.is_active() && self.state().disk_fault(it.id()).is_none();
+        // With every disk full, the first group to read still needs its offsets topic.
+        let has_choice = self.uncordoned().any(is_sound);
+        let is_fit = |it: &BrokerInfo| if has_choice { is_sound(it) } else { it.is_active() };
         self.uncordoned().filter(|broker| is_fit(broker) == active).map(candidate).collect()
     }
 
@@ -59,10 +63,7 @@ impl Controller {
         }
         let on_live_brokers = factor.min(up.len());
         let Ok(mut partitions) = place(&mut up, count, on_live_brokers) else {
-            refuse!(
-                InvalidReplicationFactor,
-                "Every broker is fenced, stopping, cordoned, or has a full or failed disk."
-            );
+            refuse!(InvalidReplicationFactor, "Every broker is fenced, stopping or cordoned.");
         };
         for replicas in partitions.iter_mut().filter(|replicas| replicas.len() < factor) {
             extend(&mut down, replicas, factor, |id| self.state().location_of(id));

@@ -85,4 +85,7 @@ fn a_new_topic_avoids_a_bad_disk_while_it_can() {
     assert!(!cluster.placement("three").concat().contains(&1));
     cluster.create(sized("four", 1, 4)).unwrap();
     assert_eq!(cluster.placement("four")[0][3], 1);
+
+    cluster.report_disks(&[(0, FULL), (2, FULL), (3, FULL)], 200);
+    assert_eq!(cluster.create(topic(CONSUMER_OFFSETS_TOPIC)), Ok(()));
 }
