@@ -18,7 +18,7 @@ use crate::call::Listener;
 use crate::control::Control;
 use crate::data_dir::DataDir;
 use crate::disk::DiskMonitor;
-use crate::memory::LIMITS;
+use crate::memory::{LIMITS, limit_arenas};
 use crate::replicas::{Keeper, Replicas, a_log_is_missing};
 use crate::settings::Settings;
 use crate::{http, net};
@@ -32,6 +32,7 @@ const MOST_OPEN_LOG_FILES: u64 = 16_384;
 
 /// Runs a broker until SIGTERM or SIGINT, or until it can't go on.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
+    limit_arenas();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = LIMITS.threads() {
         runtime.worker_threads(threads);

@@ -1,20 +1,27 @@
 //! `/metrics`, `/livez` and `/readyz`.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{
     Router,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
+    serve::Listener,
 };
+use evenkeel_wire::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
 use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MAX_CONNECTIONS: usize = 32;
 
 /// True once the API server has answered. A standby is ready too, or an upgrade would never end.
 #[derive(Clone, Default)]
@@ -35,12 +42,30 @@ impl Readiness {
     }
 }
 
+/// A port that strangers can't fill so that probes fail.
+struct Limited(TcpListener, ConnectionLimit);
+
+impl Listener for Limited {
+    type Io = HttpSocket;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (HttpSocket, SocketAddr) {
+        let (socket, from) = Listener::accept(&mut self.0).await;
+        (HttpSocket::new(socket, self.1.admit(from.ip()).0, MAX_HTTP_IDLE), from)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
+
 /// Serves until the process ends.
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Readiness) {
     let routes = Router::new()
         .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())))
         .route("/livez", get(async || StatusCode::OK))
         .route("/readyz", get(async move || readiness.status()));
+    let listener = Limited(listener, ConnectionLimit::new(MAX_CONNECTIONS));
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!(%error, "the HTTP listener failed");
     }

@@ -17,6 +17,8 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 use rustc_hash::FxHashMap;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 
 use super::fetch::isolation;
 use crate::call::Call;
@@ -99,9 +101,16 @@ async fn look_up(
     let epoch = wanted.current_leader_epoch;
     let search = move || partition.with(|replica| search(replica, query, consumer, epoch))?;
     match query {
-        Query::AtOrAfter(_) | Query::MaxTimestamp => tokio::task::spawn_blocking(search)
-            .await
-            .unwrap_or(Err(ResponseError::KafkaStorageError)),
+        Query::AtOrAfter(_) | Query::MaxTimestamp => {
+            // Each has a thread, and holds a batch with its records inflated.
+            static SEARCHES: Semaphore = Semaphore::const_new(4);
+            let turn = SEARCHES.acquire().await;
+            let found = spawn_blocking(move || {
+                let _turn = turn;
+                search()
+            });
+            found.await.unwrap_or(Err(ResponseError::KafkaStorageError))
+        }
         _ => search(),
     }
 }

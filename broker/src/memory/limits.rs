@@ -25,7 +25,7 @@ pub static LIMITS: LazyLock<Limits> = LazyLock::new(|| {
 pub struct Limits {
     pub bytes: usize,
     /// If not, it is the machine's.
-    pub is_of_cgroup: bool,
+    is_of_cgroup: bool,
     cores: usize,
 }
 
@@ -86,13 +86,18 @@ impl Limits {
         /// With Linux's defaults, a socket's buffers grow to about this.
         const GROWN_BYTES: usize = 8 * MIB;
         let each = self.bytes / 8 / connections.max(1);
-        // The kernel doubles what it is asked for.
-        (self.is_of_cgroup && each < GROWN_BYTES).then(|| (each / 4).max(64 * KIB))
+        // The kernel doubles what it is asked for. Far below a packet of loopback's, TCP crawls.
+        (self.is_of_cgroup && each < GROWN_BYTES).then(|| (each / 4).max(32 * KIB))
     }
 
     /// Each thread keeps buffers for decompression, and memory of the allocator's.
     pub fn threads(&self) -> Option<usize> {
         Some((self.bytes / (64 * MIB)).max(2)).filter(|&threads| threads < self.cores)
+    }
+
+    /// How many arenas the allocator may have, where that is fewer than it would choose.
+    pub(super) fn arenas(&self) -> Option<usize> {
+        Some((self.bytes / (128 * MIB)).max(1)).filter(|&arenas| arenas < 8 * self.cores)
     }
 
     /// What a batch may inflate to: on all threads at once, and on one at a time.

@@ -1,11 +1,13 @@
 //! Divides the memory that the broker may use, so that clients can slow it but not get it killed.
 
+mod allocator;
 mod budget;
 mod cgroup;
 mod limits;
 
 use std::sync::Arc;
 
+pub use allocator::limit_arenas;
 pub use budget::{Budget, Charge, Pool, Share};
 pub use limits::{LIMITS, Limits};
 

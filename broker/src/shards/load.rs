@@ -9,7 +9,8 @@ use evenkeel_log::batch::{Batch, batches};
 
 use crate::replicas::Partition;
 
-const READ_BYTES: usize = 1 << 20;
+/// After a failover, a hundred partitions may load at once.
+const READ_BYTES: usize = 128 << 10;
 
 /// Replays these offsets. It blocks on the disk.
 pub(super) fn replay<M: Machine>(

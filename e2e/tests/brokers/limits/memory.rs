@@ -1,6 +1,6 @@
 //! A broker in a cgroup of 256 MiB slows its clients, and is never killed.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use evenkeel_e2e::client::{
     check, decode_batches, encode_batch, fetch_from, produce_to, record, text, topic_name,
@@ -119,8 +119,16 @@ async fn four_hundred_producers_of_a_megabyte_take_turns() -> Result<()> {
 }
 
 #[tokio::test]
-async fn so_do_they_over_tls() -> Result<()> {
-    confine(Cluster::evenkeel(1).tls(), four_hundred_producers).await
+async fn so_do_they_over_tls_on_a_broker_that_has_all_its_connections() -> Result<()> {
+    confine(Cluster::evenkeel(1).tls(), async |cluster| {
+        cluster.client().create_topic("quiet", 20, 1, &[]).await?;
+        let poll = encode_request(0, "idle", FETCH_VERSION, &long_poll("quiet", 20))?;
+        let _polls = crowd(cluster, 4096 - 410, |_| poll.clone()).await?;
+        four_hundred_producers(cluster).await?;
+        let Err(_) = crowd(cluster, 411, |_| Bytes::new()).await else { bail!("all got in") };
+        cluster.wait_for_log(0, "the memory limit allows (4096) is reached").await
+    })
+    .await
 }
 
 #[tokio::test]
