@@ -37,24 +37,37 @@ impl Origin {
         let Some(attach) = cluster.spec.attach.clone() else { return Ok(None) };
         let signature = match known.filter(|known| known.attach == attach) {
             Some(known) => known.signature,
-            None => sign(client, &Key::of(cluster), &attach).await?,
+            None => {
+                secret_uid(client, &Key::of(cluster), &attach).await?.map(|uid| sign(&uid, &attach))
+            }
         };
         Ok(Some(Self { attach, moves: cluster.spec.moves, signature }))
+    }
+
+    /// Whether the addresses may be dialled, given the uid of the Secret as it is now.
+    fn is_genuine(&self, secret_uid: Option<&str>) -> bool {
+        let is_signed = |uid| self.signature == Some(sign(uid, &self.attach));
+        self.attach.secret_name.is_empty() || secret_uid.is_some_and(is_signed)
     }
 }
 
 /// The key is the Secret's uid, which only its readers know.
-async fn sign(client: &Client, cluster: &Key, attach: &Attach) -> anyhow::Result<Option<String>> {
+fn sign(secret_uid: &str, attach: &Attach) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret_uid.as_bytes());
+    BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&key, attach.bootstrap_servers.as_bytes()))
+}
+
+async fn secret_uid(
+    client: &Client,
+    cluster: &Key,
+    attach: &Attach,
+) -> anyhow::Result<Option<String>> {
     let name = &attach.secret_name;
     if name.is_empty() {
         return Ok(None);
     }
     let found = Api::<Secret>::namespaced(client.clone(), &cluster.namespace).get_opt(name).await;
-    let uid = found.with_context(|| format!("reading Secret {name}"))?.and_then(|it| it.uid());
-    Ok(uid.map(|uid| {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, uid.as_bytes());
-        BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&key, attach.bootstrap_servers.as_bytes()))
-    }))
+    Ok(found.with_context(|| format!("reading Secret {name}"))?.and_then(|secret| secret.uid()))
 }
 
 /// The clusters, in one namespace or in all, whose record has no owner.
@@ -91,16 +104,30 @@ pub async fn deleted_cluster(client: &Client, key: &Key) -> Option<KafkaCluster>
 async fn read(client: &Client, key: &Key) -> anyhow::Result<Option<KafkaCluster>> {
     let mut cluster = KafkaCluster::new(&key.name, KafkaClusterSpec::default());
     cluster.metadata.namespace = Some(key.namespace.clone());
-    let Some(Origin { attach, moves, signature }) = store::peek(client, &cluster).await?.origin
-    else {
-        return Ok(None);
-    };
-    let is_signed = signature.is_some() && sign(client, key, &attach).await? == signature;
+    let Some(origin) = store::peek(client, &cluster).await?.origin else { return Ok(None) };
     anyhow::ensure!(
-        is_signed || attach.secret_name.is_empty(),
+        origin.is_genuine(secret_uid(client, key, &origin.attach).await?.as_deref()),
         "Secret {} is not the one that its moves were started with",
-        attach.secret_name
+        origin.attach.secret_name
     );
-    (cluster.spec.attach, cluster.spec.moves) = (Some(attach), moves);
+    (cluster.spec.attach, cluster.spec.moves) = (Some(origin.attach), origin.moves);
     Ok(Some(cluster))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_sent_only_to_the_addresses_that_it_was_used_for() {
+        let attach = Attach { bootstrap_servers: "kafka:9092".into(), secret_name: "login".into() };
+        let origin =
+            Origin { signature: Some(sign("uid", &attach)), attach, moves: Moves::default() };
+        assert!(origin.is_genuine(Some("uid")));
+        assert!(!origin.is_genuine(Some("another")) && !origin.is_genuine(None));
+        assert!(!Origin { signature: None, ..origin.clone() }.is_genuine(Some("uid")));
+        let mut edited = origin;
+        edited.attach.bootstrap_servers = "elsewhere:9092".into();
+        assert!(!edited.is_genuine(Some("uid")));
+    }
 }
