@@ -125,8 +125,9 @@ impl Folder {
         base_offset: i64,
         source: &dyn File,
         position: u64,
+        extension: &str,
     ) -> io::Result<Arc<dyn File>> {
-        let (size, draft) = (source.size()?, self.dir.join("damaged.draft"));
+        let (size, draft) = (source.size()?, self.dir.join(format!("{extension}.draft")));
         self.disk.admit(&self.dir, size.saturating_sub(position))?;
         let copy = self.disk.create(&draft)?;
         let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
@@ -140,9 +141,9 @@ impl Folder {
             copy.write_at(&mut [io::IoSlice::new(chunk)], from - position)?;
         }
         copy.sync()?;
-        let path = self.dir.join(format!("{base_offset:020}.{:08x}.damaged", crc.finalize()));
+        let path = self.dir.join(format!("{base_offset:020}.{:08x}.{extension}", crc.finalize()));
         self.disk.rename(&draft, &path)?;
-        tracing::warn!(copy = %path.display(), "set damaged bytes aside; remove the file when done with it");
+        tracing::warn!(copy = %path.display(), "set {extension} bytes aside; remove the file when done with it");
         Ok(copy)
     }
 

@@ -217,7 +217,7 @@ impl Log {
         }
         if extra_bytes > 0 && all_flushed {
             let file = self.active().file.clone().get(&self.folder)?;
-            self.folder.keep_copy(base, &*file, end.position)?;
+            self.folder.keep_copy(base, &*file, end.position, "damaged")?;
         }
         Ok(())
     }

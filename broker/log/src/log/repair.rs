@@ -182,7 +182,8 @@ impl Repair {
         self.original = disk::if_present(self.segment.file.get(folder))?;
         drop(gate);
         if let Some(original) = &self.original {
-            self.salvage = Some((folder.keep_copy(start.offset, &**original, 0)?, start));
+            self.salvage =
+                Some((folder.keep_copy(start.offset, &**original, 0, "damaged")?, start));
         }
         self.draft = Some(Draft::new(&self.lease, start.offset)?);
         Ok(())

@@ -52,6 +52,21 @@ impl Log {
         self.settle()
     }
 
+    /// Keeps the segments from `offset` on under names that end in `.lost`. The log must be cut there
+    /// next. Only the first is copied, so this blocks for one segment at most.
+    pub fn keep_lost(&mut self, offset: i64) -> io::Result<()> {
+        self.void_jobs();
+        let (first, epoch) = (self.segment_index(offset), self.last_batch_epoch().unwrap_or(0));
+        let folder = &self.folder;
+        for segment in self.segments[first + 1..].iter().rev() {
+            let kept = folder.dir.join(format!("{:020}.{epoch}.lost", segment.base_offset()));
+            disk::if_present(folder.disk.rename(&folder.path(segment.file.name), &kept))?;
+        }
+        let segment = &mut self.segments[first];
+        let file = segment.file.get(folder)?;
+        folder.keep_copy(segment.base_offset(), &*file, 0, "lost").map(drop)
+    }
+
     /// Empties the log, so that it starts and ends at `offset`. It blocks, like [`Log::truncate_to`].
     pub fn restart_at(&mut self, offset: i64) -> io::Result<()> {
         if self.files != Files::Obsolete {

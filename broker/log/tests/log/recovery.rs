@@ -62,6 +62,29 @@ fn a_log_of_an_earlier_topic_of_the_same_name_is_set_aside_whole() {
 }
 
 #[test]
+fn records_that_are_kept_as_lost_outlast_the_cut_and_a_restart() {
+    let mut rig = Rig::new(small());
+    rig.fill(30);
+    rig.keep_lost(7).unwrap();
+    rig.truncate_to(7).unwrap();
+    rig.fill(20);
+    rig.restart();
+    assert_eq!((rig.damage(), rig.offsets()), (None, Vec::from_iter(0..27)));
+
+    let mut kept = Vec::new();
+    for entry in rig.disk.list(Path::new(DIR)).unwrap() {
+        if entry.name.ends_with(".lost") {
+            let mut bytes = vec![0; entry.size.unwrap() as usize];
+            let file = rig.disk.open(&Path::new(DIR).join(entry.name)).unwrap();
+            file.read_at(&mut bytes, 0).unwrap();
+            let batches = evenkeel_log::batch::batches(&bytes);
+            kept.extend(batches.map(|batch| batch.unwrap().header.base_offset()));
+        }
+    }
+    assert!(kept.ends_with(&Vec::from_iter(7..30)), "{kept:?}");
+}
+
+#[test]
 fn a_job_of_a_deleted_log_leaves_its_successor_alone() {
     let mut rig = Rig::new(small());
     rig.fill(20);

@@ -91,6 +91,13 @@ impl Replica {
     /// Drops the records from `offset` on, and notes those of them that were committed.
     fn cut(&mut self, offset: i64, how: fn(&mut Log, i64) -> io::Result<()>) -> io::Result<()> {
         let start = self.log.start_offset();
+        // This may be their only copy, if the leader was restored from an older one.
+        if offset.max(start) < self.high_watermark
+            && let Err(error) = self.log.keep_lost(offset)
+        {
+            let path = self.log.dir().display();
+            tracing::error!(%path, %error, "can't keep the committed records that the leader lacks");
+        }
         let result = how(&mut self.log, offset);
         // A failed cut may have dropped nothing, and what damage takes below `offset` is copied again.
         let first = offset.max(start).max(self.log.end_offset());
