@@ -15,6 +15,8 @@ use crate::{
     FormatLevel, OLDEST_FORMAT_LEVEL, Partition, PartitionId, Record, Topic, TopicId, Wait,
 };
 
+const REMEMBERED_TERMS: usize = 1000;
+
 /// Brokers, topics, placement and configs. A clone shares its memory with the original.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterState {
@@ -52,6 +54,8 @@ pub(crate) struct Level2 {
     static_nodes: OrdMap<BrokerId, Arc<str>>,
     /// At level 1, only those since the snapshot that this state was read from.
     pub deletions: Deletions,
+    /// Likewise, Raft's latest terms, by the index of their first entries.
+    terms: OrdMap<u64, u64>,
     disk_faults: OrdMap<BrokerId, DiskFault>,
 }
 
@@ -374,8 +378,25 @@ impl ClusterState {
         }
     }
 
-    /// For metadata that may lack later changes: what it has moved off a broker may have come back.
-    pub fn forget_removed_replicas(&mut self) {
+    /// Notes that a Raft term begins with the entry at `index`.
+    pub fn begin_term(&mut self, term: u64, index: u64) {
+        let terms = &mut self.stored.level_2.terms;
+        terms.insert(index, term);
+        if terms.len() > REMEMBERED_TERMS {
+            *terms = terms.without_min().1;
+        }
+    }
+
+    /// The term of an applied Raft entry, unless that is too long ago.
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        self.stored.level_2.terms.get_prev(&index).map(|(_, term)| *term)
+    }
+
+    /// Makes this copy fit to replace all others, though it may lack `changes` that they have. It
+    /// counts as newer and contradicts none, and what it has moved off a broker may have come back.
+    pub fn supersede(&mut self, changes: u64) {
+        self.stored.version += changes;
+        self.stored.level_2.terms.clear();
         self.stored.level_2.deletions.forget_replicas(|_| true);
     }
 

@@ -11,7 +11,7 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use tokio::task::spawn_blocking;
 
 use super::store::SnapshotStore;
-use super::types::{Content, Entry, Progress, Snapshot, Types};
+use super::types::{Content, Entry, Position, Progress, Snapshot, Types};
 
 /// A larger entry is applied on another thread, or it would hold up heartbeats.
 const MAX_INLINE_BYTES: usize = 4096;
@@ -40,7 +40,10 @@ impl Applied {
     pub fn apply(&mut self, entry: Entry) -> Result<Option<Changes>, DecodeError> {
         self.progress.last = Some(entry.position);
         Ok(match entry.content {
-            Content::Blank => None,
+            Content::Blank => {
+                self.state.begin_term(entry.position.term, entry.position.index);
+                None
+            }
             Content::Seats(seats) => {
                 (self.progress.seated, self.progress.seats) = (Some(entry.position), seats);
                 None
@@ -50,6 +53,17 @@ impl Applied {
             }
         })
     }
+}
+
+/// Whether a snapshot that reaches `entry` is known to have been built from another in its place.
+pub async fn has_replaced(snapshot: &Snapshot, entry: Position) -> anyhow::Result<bool> {
+    if snapshot.progress.last.is_none_or(|last| last.index < entry.index) {
+        return Ok(false);
+    }
+    let bytes = snapshot.state.clone();
+    let state = spawn_blocking(move || ClusterState::decode(&bytes)).await?;
+    // Installing it reports what is wrong with one that can't be read.
+    Ok(state.is_ok_and(|it| it.term_at(entry.index).is_some_and(|term| term != entry.term)))
 }
 
 /// Lives in memory: a restart begins at the snapshot, and replays what Raft then calls committed.

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use super::committed::{Committed, CommittedStore};
 use super::connection::{self, Question};
+use super::machine::has_replaced;
 use super::peers::{Hello, Links};
 use super::reversion::Reversions;
 use super::types::{Entry, Member, Position, Snapshot, Types, Vote};
@@ -309,6 +310,12 @@ impl Node {
                 }
             }
             Message::Install { vote, snapshot } => {
+                if let Some(own) = self.log.committed.get().own
+                    && has_replaced(&snapshot, own).await?
+                {
+                    self.contradiction.send_replace(Some((vote.candidate, own)));
+                    return Ok(Answer::No);
+                }
                 let installing = self.raft.install_full_snapshot(vote.into(), snapshot.into());
                 Answer::Holds(installing.await?.vote.into())
             }

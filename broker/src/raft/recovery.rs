@@ -11,8 +11,8 @@ use super::store::Stored;
 use super::types::{Member, Position, Progress, Seats, Vote};
 use crate::data_dir::DataDir;
 
-/// Added to the term and the index, so that whatever another broker holds is older, and is
-/// replaced by this snapshot instead of being merged with it.
+/// Added to the term, the index and the version, so that whatever another broker holds is older,
+/// and is replaced by this snapshot instead of being merged with it.
 const LEAP: u64 = 1 << 24;
 
 /// Reports how new a stopped broker's metadata is and, with `confirm`, makes it the only voter.
@@ -48,7 +48,7 @@ pub fn recover_quorum(data_dir: &Path, confirm: bool) -> anyhow::Result<String> 
     }
 
     applied.state.apply(&applied.state.revival())?;
-    applied.state.forget_removed_replicas();
+    applied.state.supersede(LEAP);
     let term = stored.log.vote.map_or(0, |vote| vote.term).max(last.term) + LEAP;
     let position = Some(Position { term, leader: me, index: last.index + LEAP });
     let mut members = applied.progress.seats.members.clone();

@@ -4,12 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use evenkeel_e2e::client::decode_batches;
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, run, values};
 
 use crate::quorum::recover_quorum;
+use crate::storage::files;
 
 const STRAYS: &str = "evenkeel_stray_replicas";
+/// Each has one record, which is its name.
+const TOPICS: [&str; 4] = ["moved", "new", "shared", "taken"];
 
 /// Copies the directory of a broker, which is stopped for that, and returns the copy.
 pub async fn back_up(cluster: &mut Cluster, id: BrokerId) -> Result<PathBuf> {
@@ -51,22 +55,28 @@ fn folders(cluster: &Cluster, id: BrokerId) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Only brokers 0 and 2 know that `new` and `taken` were created on 0, and that `moved` went there
-/// from 2. All three are stopped, and a copy of broker 2 from before is returned.
+/// Only brokers 0 and 2 know that `new` and `taken` were created on 0, that `moved` went back there,
+/// and of the leader epoch of `shared`. All three are stopped. Returns a copy of broker 2 from before.
 async fn changes_that_broker_1_missed() -> Result<(Cluster, PathBuf)> {
     let mut cluster = Cluster::evenkeel(3).start().await?;
     let client = through(&cluster, 0);
     client.create_topic_on("moved", &[&[0]], &[]).await?;
     client.reassign("moved", 0, &[2]).await?;
     client.wait_for("moved", 0, "the move ends", |p| p.replicas == [2]).await?;
+    client.create_topic_on("shared", &[&[0, 2]], &[]).await?;
     let copy = back_up(&mut cluster, 2).await?;
     cluster.stop(1).await?;
+    client.wait_until_in_sync("shared").await?;
+    // Each removal raises the leader epoch.
+    for replicas in [&[0, 2, 1][..], &[0, 2]].repeat(10) {
+        client.reassign("shared", 0, replicas).await?;
+    }
     for topic in ["new", "taken"] {
         client.create_topic_on(topic, &[&[0]], &[]).await?;
     }
     client.reassign("moved", 0, &[0]).await?;
-    for topic in ["moved", "new", "taken"] {
-        client.wait_for(topic, 0, "it is on 0", |p| p.replicas == [0]).await?;
+    client.wait_for("moved", 0, "the move ends", |p| p.replicas == [0]).await?;
+    for topic in TOPICS {
         client.produce(topic, 0, &[topic]).await?;
     }
     cluster.stop(0).await?;
@@ -75,15 +85,18 @@ async fn changes_that_broker_1_missed() -> Result<(Cluster, PathBuf)> {
 }
 
 /// Brokers 1 and 2 run, and have forgotten those changes. Broker 0 has met them, and stopped.
-async fn a_majority_that_forgot() -> Result<Cluster> {
+async fn a_majority_that_forgot(is_far_ahead: bool) -> Result<Cluster> {
     let (mut cluster, copy) = changes_that_broker_1_missed().await?;
     restore(&mut cluster, 2, &copy)?;
     cluster.spawn(1)?;
     cluster.start(2).await?;
+    if is_far_ahead {
+        outrun_the_log(&through(&cluster, 1), "moved").await?;
+    }
     cluster.spawn(0)?;
     eventually("broker 0 stops", async || {
         let kept = folders(&cluster, 0)?;
-        assert_eq!(kept, ["moved-0", "new-0", "taken-0"]);
+        assert_eq!(kept, TOPICS.map(|topic| format!("{topic}-0")));
         ensure!(cluster.ensure_none_ended().is_err(), "it runs");
         Ok(())
     })
@@ -98,13 +111,18 @@ async fn a_majority_that_forgot() -> Result<Cluster> {
 #[tokio::test]
 async fn a_broker_that_a_restored_majority_contradicts_stops_and_can_revive_the_cluster()
 -> Result<()> {
-    let mut cluster = a_majority_that_forgot().await?;
+    let mut cluster = a_majority_that_forgot(true).await?;
     cluster.kill_all()?;
     recover_quorum(&cluster, 0, &["--confirm"]).await?;
     cluster.start_all().await?;
     for topic in ["moved", "new", "taken"] {
         assert_eq!(values(&cluster.client().read_all(topic, 0).await?), [topic]);
     }
+    // The restored broker was the last in this ISR, so it leads, with what it had then.
+    cluster.wait_for_log(0, "lost 1 committed record(s) of shared-0").await?;
+    let kept = fs::read(files(&cluster, 0, "shared", ".lost")?.first().context("none is kept")?)?;
+    let batches = decode_batches(kept.into())?;
+    assert_eq!(values(&batches[0].records), ["shared"]);
     cluster.client().wait_for_quorum("all vote again", |it| it.voters == [0, 1, 2]).await?;
     Ok(())
 }
@@ -112,18 +130,21 @@ async fn a_broker_that_a_restored_majority_contradicts_stops_and_can_revive_the_
 #[tokio::test]
 async fn replicas_that_the_metadata_has_forgotten_are_set_aside_and_can_be_read_again() -> Result<()>
 {
-    let mut cluster = a_majority_that_forgot().await?;
+    let mut cluster = a_majority_that_forgot(false).await?;
     let (client, dir) = (through(&cluster, 1), cluster.broker(0).data_dir.clone());
     client.create_topic_on("taken", &[&[1, 0]], &[]).await?;
     fs::remove_dir_all(dir.join(".metadata"))?;
     cluster.start(0).await?;
-    cluster.wait_for_metric(0, STRAYS, 3.0).await?;
-    let strays = ["stray.moved-0.0~", "stray.new-0.0~", "stray.taken-0.0~"];
-    assert_eq!(folders(&cluster, 0)?, [&strays[..], &["taken-0"]].concat());
-    assert_eq!(cluster.broker(0).log().matches("ERROR set a replica aside").count(), 3);
+    cluster.wait_for_metric(0, STRAYS, 4.0).await?;
+    let strays = TOPICS.map(|topic| format!("stray.{topic}-0.0~"));
+    assert_eq!(
+        folders(&cluster, 0)?,
+        [&["shared-0".into()], &strays[..], &["taken-0".into()]].concat()
+    );
+    assert_eq!(cluster.broker(0).log().matches("ERROR set a replica aside").count(), 4);
 
     // As docs/storage.md says.
-    client.create_topic_on("rescued", &[&[0], &[0], &[0]], &[]).await?;
+    client.create_topic_on("rescued", &[&[0][..]; 4], &[]).await?;
     client.wait_until_in_sync("rescued").await?;
     cluster.stop(0).await?;
     for (index, stray) in strays.iter().enumerate() {
@@ -131,7 +152,7 @@ async fn replicas_that_the_metadata_has_forgotten_are_set_aside_and_can_be_read_
         fs::copy(dir.join(stray).join(segment), dir.join(format!("rescued-{index}/{segment}")))?;
     }
     cluster.start(0).await?;
-    for (index, topic) in (0..).zip(["moved", "new", "taken"]) {
+    for (index, topic) in (0..).zip(TOPICS) {
         assert_eq!(values(&client.read_all("rescued", index).await?), [topic]);
     }
     strays.iter().try_for_each(|stray| fs::remove_dir_all(dir.join(stray)))?;
