@@ -1,5 +1,6 @@
 //! Secrets, as a user reads and writes them.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 
 use anyhow::{Context, Result};
@@ -8,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use evenkeel_e2e::Kube;
 use evenkeel_wire::client::ClientConfig;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 pub async fn read_secret(kube: &Kube, name: &str, key: &str) -> Result<String> {
     let secret = kube.get(&format!("secret/{name}")).await?;
@@ -20,8 +22,17 @@ pub async fn write_secret(kube: &Kube, name: &str, keys: Value) -> Result<()> {
     kube.apply(&secret.to_string()).await
 }
 
-/// librdkafka's `KEY=VALUE` settings for a cluster's admin, or none if the cluster is open.
+/// librdkafka's `KEY=VALUE` settings for a cluster's admin, or none if the cluster is open. They are
+/// read once, as a client would, so they last while the control plane is down.
 pub async fn librdkafka_settings(kube: &Kube, cluster: &str) -> Result<Vec<String>> {
+    static READ: Mutex<BTreeMap<String, Vec<String>>> = Mutex::const_new(BTreeMap::new());
+    Ok(match READ.lock().await.entry(kube.bootstrap(cluster)) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(new) => new.insert(read_librdkafka_settings(kube, cluster).await?).clone(),
+    })
+}
+
+async fn read_librdkafka_settings(kube: &Kube, cluster: &str) -> Result<Vec<String>> {
     let name = format!("{cluster}-admin");
     if kube.kubectl(&["get", "secret", &name, "--ignore-not-found"]).await?.is_empty() {
         return Ok(Vec::new());
