@@ -142,7 +142,7 @@ fn for_random_messages(each_version: usize, mut test: impl FnMut(&Codec, i16, Ve
 
 impl Codec {
     fn check(&self, body: &[u8], version: i16, allowance: usize) -> Result<(), CodecError> {
-        layout::check(self.fields, body, version, (self.flexible)(version), allowance)
+        layout::check(self.fields, body, version, (self.flexible)(version), allowance).map(drop)
     }
 }
 
