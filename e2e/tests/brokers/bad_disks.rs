@@ -105,15 +105,24 @@ impl Trio {
             Ok(())
         };
         // Attempts overlap, so that one that hangs on the bad disk costs the others no time.
-        let attempts = (0..39).map(|number| {
-            let attempt = &attempt;
+        let (started, failures) = (Instant::now(), RefCell::new(String::new()));
+        let attempts = (0..20).map(|number| {
+            let (attempt, failures, delay) = (&attempt, &failures, PROMISED / 20 * number);
             Box::pin(async move {
-                sleep(PROMISED / 40 * number).await;
-                attempt().await
+                sleep(delay).await;
+                attempt().await.inspect_err(|error| {
+                    let line = format!("\n{delay:.1?} to {:.1?}: {error:#}", started.elapsed());
+                    failures.borrow_mut().push_str(&line);
+                })
             })
         });
-        let outcome = timeout(PROMISED, select_ok(attempts)).await.context("they hang").flatten();
-        outcome.map(drop).with_context(|| format!("no write and commit by way of broker {via}"))
+        let outcome = timeout(PROMISED, select_ok(attempts)).await;
+        ensure!(
+            matches!(outcome, Ok(Ok(_))),
+            "no write and commit by way of broker {via}; attempts hang, or failed:{}",
+            failures.borrow()
+        );
+        Ok(())
     }
 
     /// The log since `logged` bytes, a metric and DescribeLogDirs all tell of the fault.
