@@ -41,6 +41,7 @@ enum Fault {
     PowerCutAll,
     Wipe,
     Pause,
+    StallDisk,
     Isolate,
     CutLink,
     HoldRequests,
@@ -63,6 +64,7 @@ const FAULTS: &[(Fault, u32)] = &[
     (Fault::PowerCutAll, 2),
     (Fault::Wipe, 3),
     (Fault::Pause, 4),
+    (Fault::StallDisk, 6),
     (Fault::Isolate, 4),
     (Fault::CutLink, 6),
     (Fault::HoldRequests, 4),
@@ -252,6 +254,7 @@ impl Chaos {
             Fault::KillAll | Fault::PowerCutAll => world.brokers().for_each(|id| world.kill(id)),
             Fault::Stop => world.stop(victim),
             Fault::Pause => world.pause(victim),
+            Fault::StallDisk => world.stall_disk(victim),
             Fault::Isolate => world.isolate(victim),
             Fault::CutLink if victim != other => world.cut_link(victim, other),
             Fault::CutLink => {}

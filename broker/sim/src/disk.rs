@@ -16,6 +16,8 @@ pub(crate) struct DataDir {
     pub clean_since: Option<BrokerEpoch>,
     pub high_watermarks: BTreeMap<PartitionId, i64>,
     pub deletions_unsynced: bool,
+    /// While set, no flush job runs.
+    pub stalled: bool,
 }
 
 impl DataDir {
@@ -30,6 +32,7 @@ impl DataDir {
             clean_since: None,
             high_watermarks: BTreeMap::new(),
             deletions_unsynced: false,
+            stalled: false,
         }
     }
 

@@ -235,7 +235,7 @@ impl Process {
         self.settle_transactions(step)?;
         let mut changes = Vec::new();
         for (&id, held) in &mut self.replicas {
-            if held.replica.wants_flush() && step.rng.random_bool(0.7) {
+            if held.replica.wants_flush() && !step.dir.stalled && step.rng.random_bool(0.7) {
                 held.flush = held.replica.tend_log(Log::flush_job);
                 held.finish_flush()?;
             }
@@ -381,6 +381,9 @@ impl Held {
     }
 
     fn tend_disk(&mut self, step: &mut Step<'_>) -> Fallible {
+        if step.dir.stalled {
+            return Ok(());
+        }
         self.finish_flush()?;
         match step.rng.random_range(0..40) {
             0 => self.flush = self.replica.tend_log(Log::flush_job),

@@ -465,8 +465,11 @@ fn every_broker_can_lose_power_at_once() -> Played {
     for config in [&[][..], &[CACHING, ("log.flush.interval.messages", "1")]] {
         let mut play = Play::with(&[A, B, C], 2, config)?;
         play.commit(20)?;
+        play.world.stall_disk(C);
+        play.attempt()?;
+        assert_eq!((play.log_end(C), play.acknowledged()), (Some(21), 20));
         play.world.brokers().for_each(|id| play.world.cut_power(id));
-        play.end_with(20)?;
+        play.end_with(21)?;
     }
     Ok(())
 }
@@ -479,7 +482,11 @@ fn synced_records_survive_a_move_and_a_power_cut_with_write_caching() -> Played 
     play.world.run_until("the records are synced", |world| {
         world.replica(A, id).is_some_and(|replica| replica.log().flushed_offset() == 20)
     })?;
+    play.world.stall_disk(B);
     play.world.reassign(id, Some(vec![B]));
+    play.world.run_for(10_000)?;
+    assert_eq!((play.leader(), play.log_end(B)), (Some(A), Some(20)));
+    play.world.resume(B);
     play.until_led_by(B)?;
     play.world.cut_power(B);
     play.world.heal()?;

@@ -80,8 +80,15 @@ impl World {
         }
     }
 
-    /// SIGCONT.
+    /// Lets a broker sync no records until [`Self::resume`].
+    pub fn stall_disk(&mut self, id: BrokerId) {
+        self.trace(format_args!("STALL DISK {id}"));
+        self.hosts[id as usize].dir.stalled = true;
+    }
+
+    /// SIGCONT, and the end of a stall.
     pub fn resume(&mut self, id: BrokerId) {
+        self.hosts[id as usize].dir.stalled = false;
         let Some(backlog) = self.hosts[id as usize].paused.take() else { return };
         self.trace(format_args!("RESUME {id}"));
         backlog.into_iter().for_each(|envelope| self.schedule(0, Event::Arrival(envelope)));

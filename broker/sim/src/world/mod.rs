@@ -313,7 +313,7 @@ impl World {
             process.finish_stopping(&mut step)
         };
         let (ended, outbox) = (run(), step.outbox);
-        if process.replicas.values().any(|held| held.replica.wants_flush()) {
+        if !dir.stalled && process.replicas.values().any(|held| held.replica.wants_flush()) {
             self.schedule(SYNC_MS, Event::Sync(id));
         }
         outbox.into_iter().for_each(|envelope| self.send(envelope));
