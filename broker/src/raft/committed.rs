@@ -112,9 +112,6 @@ fn save(path: PathBuf, changes: mpsc::Receiver<Committed>) {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::super::types::{Content, Entry};
     use super::*;
 
@@ -145,24 +142,21 @@ mod tests {
         }
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
-
-        /// The member's log is a beginning of the true one, and then a tail that was never committed.
-        #[test]
-        fn the_true_log_contradicts_nothing_whatever_a_power_cut_has_left(
-            mut terms in prop::collection::vec(1..5_u64, 1..12),
-            (own, shared, purged, tail) in (0..12_usize, 0..12_usize, 0..12_usize, 0..4_usize),
-        ) {
-            terms.sort_unstable();
-            let truth = log_of(&terms);
-            let (own, shared) = (own % terms.len(), shared.min(terms.len()));
-            let mut log = log_of(&[&terms[..shared], &vec![9; tail]].concat());
-            log.purged = log.entries.drain(..purged.min(shared).min(own)).next_back().map(|it| it.position);
-            let known = Committed { own: truth.position_at(own as u64), heard: None };
-            prop_assert!(known.is_reached_by(truth.last()));
-            for entry in &truth.entries {
-                prop_assert!(!known.is_contradicted_by(entry.position, &log));
+    /// The member's log is a beginning of the true one, and then a tail that was never committed.
+    #[test]
+    fn the_true_log_contradicts_nothing_whatever_a_power_cut_has_left() {
+        let terms = [1, 1, 2, 4, 4, 6];
+        let truth = log_of(&terms);
+        let pairs = |a: usize, b: usize| (0..a).flat_map(move |a| (0..b).map(move |b| (a, b)));
+        for (own, shared) in pairs(terms.len(), terms.len() + 1) {
+            for (purged, tail) in pairs(own.min(shared) + 1, 4) {
+                let mut log = log_of(&[&terms[..shared], &vec![5; tail]].concat());
+                log.purged = log.entries.drain(..purged).next_back().map(|it| it.position);
+                let known = Committed { own: truth.position_at(own as u64), heard: None };
+                assert!(known.is_reached_by(truth.last()));
+                for entry in &truth.entries {
+                    assert!(!known.is_contradicted_by(entry.position, &log));
+                }
             }
         }
     }
