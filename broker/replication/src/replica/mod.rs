@@ -56,6 +56,8 @@ pub struct Replica {
     past_reign: Option<(i32, i64)>,
     /// Committed offsets that it found to be lost, until they are reported.
     lost: Option<Range<i64>>,
+    /// The error code of the last write that it refused for its disk or its ISR, and when.
+    last_refusal: Option<(i16, u64)>,
 }
 
 #[derive(Debug)]
@@ -126,6 +128,7 @@ impl Replica {
             positions_made: 0,
             past_reign: None,
             lost: None,
+            last_refusal: None,
         }
     }
 

@@ -6,6 +6,10 @@ use kafka_protocol::ResponseError;
 
 use super::{Now, Replica, Role};
 
+/// For this long after a refused write, those sent behind it may still arrive: a client learns of
+/// the refusal only after its earlier writes are answered, which may take its request timeout.
+const BEHIND_REFUSAL_MS: u64 = 30_000;
+
 /// Who must hold a write before it is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -41,6 +45,9 @@ pub enum WriteError {
         /// Its minimum.
         needed: usize,
     },
+    /// Its sequence number leaves a gap, which a recent refusal with this code may have made.
+    #[error("an earlier write was refused, and must be sent again first")]
+    BehindRefusal(i16),
     /// The write belongs to no transaction, or to one that has ended.
     #[error("the partition is not part of an open transaction of this producer")]
     NotInTransaction,
@@ -55,6 +62,7 @@ impl WriteError {
         match self {
             Self::NotLeader | Self::HandingOver => ResponseError::NotLeaderOrFollower.code(),
             Self::NotEnoughReplicas { .. } => ResponseError::NotEnoughReplicas.code(),
+            Self::BehindRefusal(code) => *code,
             Self::NotInTransaction => ResponseError::InvalidTxnState.code(),
             Self::Log(error) => error.code(),
         }
@@ -69,6 +77,35 @@ impl WriteError {
 impl Replica {
     /// Appends a batch as the leader.
     pub fn write(
+        &mut self,
+        batch: &CheckedBatch<'_>,
+        acks: Acks,
+        now: Now,
+    ) -> Result<Ticket, WriteError> {
+        let error = match self.append(batch, acks, now) {
+            Ok(ticket) => return Ok(ticket),
+            Err(error) => error,
+        };
+        match (&error, self.last_refusal) {
+            (
+                WriteError::NotEnoughReplicas { .. } | WriteError::Log(AppendError::Storage(_)),
+                _,
+            ) => {
+                self.last_refusal = Some((error.code(), now.monotonic_ms));
+            }
+            // Told of a gap, librdkafka takes a new epoch and sends all that is unacknowledged
+            // again, though a batch before the refused one may be in the log.
+            (WriteError::Log(AppendError::OutOfOrderSequence { .. }), Some((code, at_ms)))
+                if now.monotonic_ms < at_ms + BEHIND_REFUSAL_MS =>
+            {
+                return Err(WriteError::BehindRefusal(code));
+            }
+            _ => {}
+        }
+        Err(error)
+    }
+
+    fn append(
         &mut self,
         batch: &CheckedBatch<'_>,
         acks: Acks,

@@ -1,6 +1,7 @@
-use evenkeel_log::{CheckedBatch, Disk, LogConfig, Marker};
+use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Disk, LogConfig, Marker};
 use evenkeel_metadata::{DiskFault, Entry, Record};
 use evenkeel_replication::{Acks, Replica, Ticket};
+use kafka_protocol::ResponseError;
 
 use crate::group::{Group, MAX_LAG_MS};
 
@@ -185,4 +186,30 @@ fn a_follower_whose_disk_is_bad_is_not_proposed_although_it_lacks_nothing() {
         group.catch_up(2);
         assert_eq!(group.proposed_isr(), proposed);
     }
+}
+
+#[test]
+fn a_write_behind_a_refused_one_is_refused_alike_and_not_as_out_of_order() {
+    let mut group = Group::new();
+    let send = |group: &mut Group, sequence| {
+        let mut batch = BatchBuilder::new(Compression::None).producer(7, 0, sequence);
+        batch.push(0, None, Some(b"v"));
+        let now = group.now;
+        group.leader().write(&batch.finish(), Acks::All, now).err().map(|it| it.into_response())
+    };
+    assert_eq!(send(&mut group, 0), None);
+
+    group.disks[0].fail_from(0);
+    assert_eq!(send(&mut group, 1), Some(ResponseError::KafkaStorageError));
+    assert_eq!(send(&mut group, 2), Some(ResponseError::KafkaStorageError));
+    group.disks[0].heal();
+    assert_eq!(send(&mut group, 1), None);
+
+    group.change(|placement| placement.isr = vec![0]);
+    assert_eq!(send(&mut group, 2), Some(ResponseError::NotEnoughReplicas));
+    group.change(|placement| placement.isr = vec![0, 1]);
+    assert_eq!(send(&mut group, 3), Some(ResponseError::NotEnoughReplicas));
+
+    group.wait(30_000);
+    assert_eq!(send(&mut group, 3), Some(ResponseError::OutOfOrderSequenceNumber));
 }
