@@ -255,9 +255,9 @@ impl Disk for MemoryDisk {
         self.check_room(reserve.map(|reserve| reserve + bytes))
     }
 
-    fn admit_into_reserve(&self, _path: &Path, bytes: u64) -> io::Result<()> {
+    fn admit_into_reserve(&self, _path: &Path, bytes: u64, quarters: u64) -> io::Result<()> {
         let reserve = self.limits.faults.lock().reserve_bytes;
-        self.check_room(reserve.map(|reserve| reserve / 2 + bytes))
+        self.check_room(reserve.map(|reserve| reserve / 4 * quarters + bytes))
     }
 
     fn set_reserve(&self, bytes: Option<u64>) {

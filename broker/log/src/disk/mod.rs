@@ -39,8 +39,8 @@ pub trait Disk: Debug + Send + Sync {
     /// Fails with [`io::ErrorKind::StorageFull`] if `bytes` of new records would eat into the
     /// reserve that is kept for metadata.
     fn admit(&self, path: &Path, bytes: u64) -> io::Result<()>;
-    /// Like [`Disk::admit`], but only half of the reserve must stay free.
-    fn admit_into_reserve(&self, path: &Path, bytes: u64) -> io::Result<()>;
+    /// Like [`Disk::admit`], but only this many quarters of the reserve must stay free.
+    fn admit_into_reserve(&self, path: &Path, bytes: u64, quarters: u64) -> io::Result<()>;
     /// Sets the reserve, or for `None` lets the disk choose. The next [`Disk::admit`] measures anew.
     fn set_reserve(&self, bytes: Option<u64>);
 }

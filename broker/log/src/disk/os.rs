@@ -203,10 +203,10 @@ impl Disk for OsDisk {
         spare.map(drop)
     }
 
-    fn admit_into_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+    fn admit_into_reserve(&self, path: &Path, bytes: u64, quarters: u64) -> io::Result<()> {
         self.activity.check_admitting()?;
         let space = self.space(path)?;
-        spare(space, self.reserve(space) / 2, bytes).map(drop)
+        spare(space, self.reserve(space) / 4 * quarters, bytes).map(drop)
     }
 
     fn set_reserve(&self, bytes: Option<u64>) {

@@ -131,7 +131,7 @@ impl Log {
         let (disk, dir) = (&self.folder.disk, &self.folder.dir);
         match disk.admit(dir, bytes) {
             Err(error) if self.config.uses_reserve && disk::is_full(&error) => {
-                disk.admit_into_reserve(dir, bytes)?;
+                disk.admit_into_reserve(dir, bytes, 2)?;
             }
             admitted => admitted?,
         }

@@ -67,7 +67,8 @@ impl Draft {
 
     fn write(&mut self) -> io::Result<()> {
         let (folder, bytes) = (&self.lease.folder, self.buffer.len() as u64);
-        folder.disk.admit(&folder.dir, bytes)?;
+        // Compaction is what frees a disk that compacted logs have filled.
+        folder.disk.admit_into_reserve(&folder.dir, bytes, 3)?;
         self.file.write_at(&mut [IoSlice::new(&self.buffer)], self.segment.size() - bytes)?;
         self.buffer.clear();
         Ok(())

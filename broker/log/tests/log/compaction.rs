@@ -209,3 +209,20 @@ fn a_failure_or_a_crash_at_any_step_loses_nothing_and_leaves_no_litter() {
         }
     }
 }
+
+#[test]
+fn compaction_frees_a_disk_that_is_down_to_its_reserve() {
+    let mut rig = Rig::new(compacted());
+    for value in 0..100 {
+        rig.put("k", Some(&value.to_string()));
+    }
+    rig.roll().unwrap();
+    rig.disk.set_capacity(Some(1 << 20));
+    rig.disk.set_reserve(Some(rig.disk.space("/".as_ref()).unwrap().usable_bytes));
+    let batch = batch_of(plain(), 0, &[("k", Some("next"))]);
+    assert!(rig.append(&batch).is_err());
+
+    assert!(rig.compact());
+    rig.checkpoint().unwrap();
+    assert_eq!(rig.append(&batch).unwrap().base_offset, 100);
+}

@@ -106,7 +106,7 @@ fn join_under_load(sync_ms: u64) -> (Option<u64>, u64) {
         let ticket = group.write(1, "v");
         if let Some((_, job)) = syncing.take_if(|(until_ms, _)| *until_ms <= now_ms) {
             let flushed = evenkeel_log::FlushJob::run(job);
-            group.at(2).tend_log(|log| log.finish_flush(flushed)).unwrap();
+            assert!(group.at(2).tend_log(|log| log.finish_flush(flushed)).is_ok());
         }
         for id in [2, 1, 1] {
             group.pull(id, usize::MAX);
