@@ -70,6 +70,7 @@ impl Replica {
         if let Role::Leader(leader) = &mut self.role
             && records.as_ref().is_some_and(|slice| slice.next_offset >= log_end)
             && cluster.is_active(to.id)
+            && cluster.disk_fault(to.id).is_none()
         {
             leader.sent_everything(to.id, log_end, now.monotonic_ms);
         }

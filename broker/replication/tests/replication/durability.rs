@@ -213,3 +213,15 @@ fn a_write_behind_a_refused_one_is_refused_alike_and_not_as_out_of_order() {
     group.wait(30_000);
     assert_eq!(send(&mut group, 3), Some(ResponseError::OutOfOrderSequenceNumber));
 }
+
+#[test]
+fn writes_never_wait_for_a_follower_whose_disk_is_bad_to_join() {
+    let mut group = Group::new();
+    group.change(|p| p.isr = vec![0, 1]);
+    let records = vec![Record::DiskFault { broker: 2, fault: Some(DiskFault::Unusable) }];
+    group.cluster.apply(&Entry { base_version: group.cluster.version(), records }).unwrap();
+    let ticket = group.write(1, "v");
+    assert!(group.ask(2, usize::MAX).records.is_some());
+    group.catch_up(1);
+    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+}
