@@ -63,7 +63,9 @@ fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String>
     };
     let mut behind = cluster
         .partitions_on(me)
-        .filter(|(_, p)| p.leader.is_some() && !p.isr.contains(&me) && !p.adding.contains(&me));
+        .filter(|(_, p)| p.leader.is_some() && !p.isr.contains(&me) && !p.adding.contains(&me))
+        // With every disk full, clients must still get in to read and delete.
+        .filter(|(id, _)| cluster.can_store(me, id.topic));
     let first = cluster.partition_name(behind.next()?.0);
     Some(format!("catching up on {first} and {} other partitions", behind.count()))
 }
@@ -71,7 +73,12 @@ fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String>
 async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
     // A page costs a look at every replica and group, and a connection to every other broker.
     static SCRAPES: Semaphore = Semaphore::const_new(2);
-    let _turn = SCRAPES.acquire().await;
+    let mut disk = probes.broker.replicas.monitor().watch();
+    // Scrapes that began before a hang was found keep their turns, and this one looks at no replica.
+    let _turn = tokio::select! {
+        turn = SCRAPES.acquire() => turn.ok(),
+        _ = disk.wait_for(|health| health.is_hung()) => None,
+    };
     match metrics::render(&probes.broker).await {
         Ok(text) => Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
         Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),

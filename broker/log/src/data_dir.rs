@@ -53,18 +53,29 @@ impl Removal {
         Self { disk: disk.clone(), path: None }
     }
 
-    /// Removes the files.
+    /// Removes the files. Those that hold lost records are set aside instead: they have no other copy.
     pub fn run(self) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
-        disk::if_present(self.disk.remove(path)).map(drop)
+        disk::if_present(remove_folder(&*self.disk, path)).map(drop)
     }
+}
+
+fn remove_folder(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    let entries = disk.list(dir)?;
+    let (lost, others): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|it| it.name.ends_with(".lost"));
+    if lost.is_empty() {
+        return disk.remove(dir);
+    }
+    others.iter().try_for_each(|entry| disk.remove(&dir.join(&entry.name)))?;
+    set_aside(disk, dir, "it is deleted, but has records that its partition lost")
 }
 
 /// Frees the name of a log that is not open. For one that is, see [`crate::Log::delete`].
 pub fn delete_log(disk: &Arc<dyn Disk>, dir: &Path) -> io::Result<Removal> {
     let path = match disk::if_present(rename_aside(&**disk, dir, DELETED_PREFIX)) {
         // Even a new name can need a block, and a full disk is when deleting matters most.
-        Err(error) if disk::is_full(&error) => disk.remove(dir).map(|()| None)?,
+        Err(error) if disk::is_full(&error) => remove_folder(&**disk, dir).map(|()| None)?,
         renamed => renamed?,
     };
     Ok(Removal { disk: disk.clone(), path })

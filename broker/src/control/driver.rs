@@ -170,6 +170,9 @@ impl<'a> Driver<'a> {
 
     fn handle(&mut self, event: Event) -> anyhow::Result<()> {
         let now = Instant::now();
+        for member in self.plane.node.take_reversions() {
+            self.controller.handle_restored(member.node);
+        }
         match event {
             Event::Request(request, asker) => {
                 if let Request::Heartbeat { broker, .. }

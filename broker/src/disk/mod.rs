@@ -13,7 +13,7 @@ use evenkeel_log::{Disk, OsDisk};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use verdict::{Failure, Health, Judge, LOOK_INTERVAL, Look, Room};
+use verdict::{Health, Judge, LOOK_INTERVAL, Look, Room};
 
 const PROBE_FILE: &str = ".probe";
 /// An idle broker must know of a bad disk before it is asked to lead.
@@ -53,7 +53,7 @@ impl DiskMonitor {
 
     /// Whether any call to the disk, and any lock that is held across one, may never return.
     pub fn is_hung(&self) -> bool {
-        self.health.borrow().failure == Some(Failure::Hung)
+        self.health.borrow().is_hung()
     }
 
     /// The file system's size and free space, and whether it is full, as of now if it can be asked.

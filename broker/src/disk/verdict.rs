@@ -90,6 +90,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub fn is_hung(&self) -> bool {
+        self.failure == Some(Failure::Hung)
+    }
+
     /// What the controller is told.
     pub fn report(&self) -> DiskReport {
         match self.room {

@@ -39,7 +39,8 @@ pub(super) fn register_process(registry: &mut Registry) {
 
 fn clients(broker: &Broker) -> [Reading; 7] {
     let memory = &broker.memory;
-    let shards = broker.transactions.shards.all();
+    let is_hung = broker.replicas.monitor().is_hung();
+    let shards = if is_hung { Vec::new() } else { broker.transactions.shards.all() };
     let ids = shards.iter().filter_map(|shard| shard.peek(|it, _| it.counted_ids()).ok());
     [
         ("connections", "Open client connections", broker.client_connections() as u64),

@@ -213,6 +213,11 @@ impl Node {
         )
     }
 
+    /// The members whose logs this leader has seen go back, since the last call.
+    pub fn take_reversions(&self) -> Vec<Member> {
+        std::mem::take(&mut self.network.reversions.seen.lock())
+    }
+
     /// Confirms with a majority that this member leads, and applies all that they committed.
     pub async fn confirm_lead(&self) -> anyhow::Result<()> {
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await?;

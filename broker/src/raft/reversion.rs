@@ -20,6 +20,8 @@ pub struct Reversions {
     pub raft: OnceLock<Weak<Raft<Types, Machine>>>,
     /// The newest entry that each member has confirmed, and to which leader.
     confirmed: Mutex<HashMap<Member, (Vote, Position)>>,
+    /// The members that have gone back, until the controller is told.
+    pub seen: Mutex<Vec<Member>>,
 }
 
 impl Reversions {
@@ -48,6 +50,7 @@ impl Reversions {
         let allowed = timeout(ASK_TIMEOUT, raft.trigger().allow_next_revert(&member, true)).await;
         let is_allowed = matches!(allowed, Ok(Ok(Ok(()))));
         if is_allowed && self.confirmed.lock().remove(&member).is_some() {
+            self.seen.lock().push(member);
             tracing::warn!(
                 "the metadata of broker {} has gone back, as on a restored disk. Until it has \
                  caught up, it can neither be elected nor elect a broker that lacks what it lost",

@@ -163,7 +163,17 @@ impl Trio {
             Fault::Frozen => disk.freeze()?,
         }
         let struck = Instant::now();
-        try_join_all((0..3).map(|via| self.goes_on_without(victim, via))).await?;
+        // Scrapes that come before a hang is found may hang too, but must not keep later ones out.
+        let scrape = async |after| {
+            sleep(Duration::from_secs(after)).await;
+            timeout(Duration::from_secs(1), self.cluster.broker(victim).http_get("/metrics")).await
+        };
+        let going_on = try_join_all((0..3).map(|via| self.goes_on_without(victim, via)));
+        if fault == Fault::Frozen {
+            tokio::join!(going_on, scrape(2), scrape(3)).0?;
+        } else {
+            going_on.await?;
+        }
         println!("{fault:?} under the {role:?}: writes went on after {:.1?}", struck.elapsed());
         self.names_the_disk(victim, fault, logged).await?;
         self.cluster.ensure_none_ended().map(|()| victim)
@@ -357,5 +367,32 @@ async fn with_every_disk_full_reads_and_deletions_work_and_writes_resume() -> Re
         eventually("writes resume", async || client.produce("t", 0, &["taken"]).await).await?;
         client.wait_until_in_sync("t").await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn brokers_that_start_on_full_disks_become_ready_and_a_new_group_commits() -> Result<()> {
+    let mut cluster = Cluster::evenkeel(3).set("offsets.topic.num.partitions", 1).start().await?;
+    let client = cluster.client();
+    client.create_topic("t", 1, 3, &[]).await?;
+    client.produce("t", 0, &["kept"]).await?;
+    // More than is free, and yet half of it is less.
+    let request = DescribeLogDirsRequest::default().with_topics(None);
+    let free = client.connect_to(0).await?.send(&request).await?.results[0].usable_bytes;
+    client.set_broker_configs(None, &[("disk.reserve.bytes", &(free / 2 * 3).to_string())]).await?;
+    client.wait_for("t", 0, "only the last replica is left", |it| it.isr.len() == 1).await?;
+
+    cluster.kill_all()?;
+    cluster.start_all().await?;
+    for id in cluster.ids() {
+        eventually("it is ready", async || {
+            ensure!(cluster.broker(id).http_get("/readyz").await?.0 == 200);
+            Ok(())
+        })
+        .await?;
+    }
+    assert_eq!(client.wait_for("t", 0, "one leads", |it| it.leader.is_some()).await?.isr.len(), 1);
+    eventually("a commit", async || client.commit_offset("g", "t", 1).await).await?;
+    assert_eq!(client.committed_offsets("g", "t").await?, [1]);
     Ok(())
 }

@@ -239,10 +239,10 @@ async fn a_data_directory_that_is_locked_or_newer_is_refused_and_left_untouched(
     assert!(said.contains("locked by another broker"), "{said}");
 
     cluster.stop(0).await?;
-    fs::write(directory.join("evenkeel.json"), r#"{"formatVersion": 2, "unheardOf": true}"#)?;
+    fs::write(directory.join("evenkeel.json"), r#"{"formatVersion": 3, "unheardOf": true}"#)?;
     let before = files_in(&directory)?;
     let said = refusal(0, &directory, None).await?;
-    assert!(said.contains("format version 2"), "{said}");
+    assert!(said.contains("format version 3"), "{said}");
     assert!(files_in(&directory)? == before, "the directory was changed");
     Ok(())
 }

@@ -31,11 +31,19 @@ pub fn restore(cluster: &mut Cluster, id: BrokerId, copy: &Path) -> Result<()> {
 }
 
 /// Changes the metadata so often that a broker that is away can only catch up by a snapshot.
-pub async fn outrun_the_log(client: &Client, topic: &str) -> Result<()> {
-    for change in 1..=520 {
+pub async fn outrun_the_log(cluster: &Cluster, client: &Client, topic: &str) -> Result<()> {
+    let log = cluster.broker(client.quorum().await?.leader).data_dir.join(".metadata/log");
+    let mut longest = 0;
+    // The log is cut some time after the snapshot is written, so no number of changes would do.
+    for change in 1..=2000 {
         client.set_topic_configs(topic, &[("retention.bytes", &format!("{change}000000"))]).await?;
+        let length = fs::metadata(&log)?.len();
+        if length < longest {
+            return Ok(());
+        }
+        longest = length;
     }
-    Ok(())
+    anyhow::bail!("the controller has not cut its log")
 }
 
 fn through(cluster: &Cluster, id: BrokerId) -> Client {
@@ -91,7 +99,7 @@ async fn a_majority_that_forgot(is_far_ahead: bool) -> Result<Cluster> {
     cluster.spawn(1)?;
     cluster.start(2).await?;
     if is_far_ahead {
-        outrun_the_log(&through(&cluster, 1), "moved").await?;
+        outrun_the_log(&cluster, &through(&cluster, 1), "moved").await?;
     }
     cluster.spawn(0)?;
     eventually("broker 0 stops", async || {
@@ -214,7 +222,7 @@ async fn deletions_and_moves_that_a_broker_missed_free_its_disk_even_after_a_sna
     client.reassign("moved", 0, &[0]).await?;
     client.delete_topic("renewed").await?;
     client.create_topic_on("renewed", &[&[0, away]], &[]).await?;
-    outrun_the_log(&client, "kept").await?;
+    outrun_the_log(&cluster, &client, "kept").await?;
 
     cluster.start(away).await?;
     assert!(cluster.broker(away).log().contains("installed a snapshot"));

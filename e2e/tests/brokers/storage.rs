@@ -196,7 +196,7 @@ async fn a_replica_moved_away_and_back_while_paused_brings_no_deleted_value() ->
     let kept = delete_for_good(&client).await?;
     client.reassign("table", 0, &[2, 0, 1]).await?;
     // So that it is sure to see both moves as one change.
-    outrun_the_log(&client, "table").await?;
+    outrun_the_log(&cluster, &client, "table").await?;
     cluster.resume(2)?;
     assert_broker_2_serves_only(&client, kept).await
 }

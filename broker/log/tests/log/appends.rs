@@ -153,7 +153,7 @@ fn many_logs_share_a_few_descriptors_and_a_slice_outlives_its_log() {
 }
 
 #[test]
-fn only_a_sync_or_a_read_that_misses_the_page_cache_counts_as_waiting() {
+fn a_write_and_a_sync_count_as_waiting_but_a_read_of_the_page_cache_does_not() {
     static WAITS: AtomicUsize = AtomicUsize::new(0);
     let root = tempfile::tempdir().unwrap();
     let disk = OsDisk::new(8).waiting_by(|call| {
@@ -162,7 +162,11 @@ fn only_a_sync_or_a_read_that_misses_the_page_cache_counts_as_waiting() {
     });
     let mut log =
         Log::open(Arc::new(disk), &root.path().join("t-0"), TOPIC_ID, small(), false).unwrap();
-    log.append_as_leader(&batch_of(plain(), 1, &[("k", None)]), 0, 0).unwrap();
+    let batch = batch_of(plain(), 1, &[("k", None)]);
+    log.append_as_leader(&batch, 0, 0).unwrap();
+    WAITS.store(0, Ordering::Relaxed);
+    log.append_as_leader(&batch, 0, 0).unwrap();
+    assert_eq!(WAITS.swap(0, Ordering::Relaxed), 1);
     assert_eq!(log.offset_for_time(0, 1).unwrap().unwrap().offset, 0);
     assert_eq!(WAITS.load(Ordering::Relaxed), 0);
     log.close().unwrap();

@@ -85,6 +85,22 @@ fn records_that_are_kept_as_lost_outlast_the_cut_and_a_restart() {
 }
 
 #[test]
+fn deleting_a_log_sets_its_lost_records_aside_and_nothing_else() {
+    let mut rig = Rig::new(small());
+    rig.fill(30);
+    rig.keep_lost(7).unwrap();
+    rig.truncate_to(7).unwrap();
+    let lost = rig.files(".lost").len();
+    rig.delete().unwrap().run().unwrap();
+
+    let (disk, root) = (&rig.disk, Path::new(DIR).parent().unwrap());
+    assert_eq!(evenkeel_log::count_strays(disk, root).unwrap(), 1);
+    let [stray] = &disk.list(root).unwrap()[..] else { panic!("more than the stray is left") };
+    let kept = disk.list(&root.join(&stray.name)).unwrap();
+    assert!(kept.len() == lost && kept.iter().all(|it| it.name.ends_with(".lost")), "{kept:?}");
+}
+
+#[test]
 fn a_job_of_a_deleted_log_leaves_its_successor_alone() {
     let mut rig = Rig::new(small());
     rig.fill(20);

@@ -89,6 +89,8 @@ impl Controller {
                 self.draft.notice(Notice::Wiped(id));
             }
             Some(old) if clean_since != Some(old.epoch) => {
+                // The mark of an earlier stop has come back with the disk.
+                self.restored.extend(clean_since.filter(|epoch| *epoch < old.epoch).map(|_| id));
                 self.change_partitions_on(id, Partition::distrust);
                 self.draft.notice(Notice::UncleanRestart(id));
             }
@@ -119,6 +121,7 @@ impl Controller {
         if self.change_broker(id, |broker| broker.fenced = true) {
             self.change_partitions_on(id, Partition::leave_isr);
         }
+        self.restored.remove(&id);
         self.end_session(id);
     }
 

@@ -39,6 +39,8 @@ struct Ballot {
     trusted: Vec<BrokerId>,
     /// All of `trusted` stopped uncleanly, so only the best of them all can be relied on.
     needs_all: bool,
+    /// With `needs_all`, the other live replicas. One of them has more if `trusted` were restored.
+    outsiders: Vec<BrokerId>,
     /// The live replicas, if an unclean election is allowed.
     fallback: Vec<BrokerId>,
     reports: BTreeMap<BrokerId, LogReport>,
@@ -70,8 +72,12 @@ impl Elections {
 
 impl Ballot {
     fn unanswered(&self) -> impl Iterator<Item = BrokerId> {
-        let asked = if self.fallback.is_empty() { &self.trusted } else { &self.fallback };
-        asked.iter().copied().filter(|broker| !self.reports.contains_key(broker))
+        let asked: [&[BrokerId]; 2] = if self.fallback.is_empty() {
+            [&self.trusted, &self.outsiders]
+        } else {
+            [&self.fallback, &[]]
+        };
+        asked.into_iter().flatten().copied().filter(|broker| !self.reports.contains_key(broker))
     }
 
     /// The winner, if there is one yet, and whether electing it may lose records.
@@ -84,7 +90,14 @@ impl Ballot {
                 .filter_map(|&broker| Some((broker, *self.reports.get(&broker)?)))
                 .min_by_key(|&(_, report)| Reverse(report))
         };
-        if let Some((broker, report)) = best(&self.trusted, self.needs_all) {
+        if let Some(trusted) = best(&self.trusted, self.needs_all) {
+            let is_awaited = |broker| !self.reports.contains_key(broker);
+            if self.deadlines_passed == 0 && self.outsiders.iter().any(is_awaited) {
+                return None;
+            }
+            // A log that reaches further holds all that the shorter one had committed.
+            let further = best(&self.outsiders, false).filter(|(_, report)| *report > trusted.1);
+            let (broker, report) = further.unwrap_or(trusted);
             return Some((broker, report, false));
         }
         let gave_up = self.trusted.is_empty() || self.deadlines_passed >= DEADLINES_BEFORE_FORCING;
@@ -150,11 +163,15 @@ impl Controller {
         {
             fallback.extend(partition.replicas.iter().filter(|&&b| self.state().is_active(b)));
         }
+        let needs_all = trusted.iter().any(|broker| partition.last_known_eligible.contains(broker));
+        let mut outsiders = without(&partition.replicas, &trusted);
+        outsiders.retain(|&broker| needs_all && self.state().is_active(broker));
         (!trusted.is_empty() || !fallback.is_empty()).then(|| Ballot {
             version: self.draft.version(),
             deadline: self.now + ANSWER_DEADLINE,
             deadlines_passed: 0,
-            needs_all: trusted.iter().any(|broker| partition.last_known_eligible.contains(broker)),
+            needs_all,
+            outsiders,
             trusted,
             fallback,
             reports: BTreeMap::new(),
@@ -207,6 +224,10 @@ impl Controller {
             Some(Notice::UncleanElection { partition: name(), leader, log_end, passed_over })
         } else if ballot.needs_all && ballot.trusted.iter().all(|&it| self.caches_writes(id, it)) {
             Some(Notice::CachedWritesMayBeLost { partition: name(), leader, log_end })
+        } else if ballot.needs_all
+            && ballot.trusted.iter().chain([&leader]).all(|it| self.restored.contains(it))
+        {
+            Some(Notice::RestoredLeader { partition: name(), leader, log_end })
         } else {
             None
         };

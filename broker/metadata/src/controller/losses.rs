@@ -5,6 +5,11 @@ use crate::lost_records::{LOST_RECORDS, LostRecords};
 use crate::{ApiError, BrokerEpoch, BrokerId, ConfigOwner, PartitionId, Record, Reply};
 
 impl Controller {
+    /// Raft has seen a broker's log go back, so its replicas are old copies too.
+    pub fn handle_restored(&mut self, broker: BrokerId) {
+        self.restored.insert(broker);
+    }
+
     pub(super) fn records_lost(
         &mut self,
         broker: BrokerId,

@@ -77,6 +77,8 @@ pub struct Controller {
     now: Instant,
     sessions: Sessions,
     disks: Disks,
+    /// Running brokers that were seen to have started on an older copy of their disk.
+    restored: BTreeSet<BrokerId>,
     voters: BTreeSet<Voter>,
     elections: Elections,
     /// Handovers that were abandoned: to whom, and when to try again.
@@ -98,6 +100,7 @@ impl Controller {
             now,
             sessions: Sessions::new(now),
             disks: Disks::new(now),
+            restored: BTreeSet::new(),
             voters: BTreeSet::new(),
             elections: Elections::default(),
             abandoned: BTreeMap::new(),

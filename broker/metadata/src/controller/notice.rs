@@ -42,6 +42,12 @@ pub enum Notice {
         leader: BrokerId,
         log_end: i64,
     },
+    /// Every replica that held all records was restored from an older copy.
+    RestoredLeader {
+        partition: String,
+        leader: BrokerId,
+        log_end: i64,
+    },
     /// The format level was raised.
     Finalized(FormatLevel),
     /// Leadership of these many partitions is being given back to their preferred replicas.
@@ -100,6 +106,11 @@ impl fmt::Display for Notice {
                 f,
                 "broker {leader} leads {partition}, and committed records from offset {log_end} on \
                  may be lost: it has write.caching, and every in-sync replica stopped uncleanly"
+            ),
+            Self::RestoredLeader { partition, leader, log_end } => write!(
+                f,
+                "broker {leader} leads {partition}, and committed records from offset {log_end} on \
+                 may be lost: every in-sync replica was restored from an older copy"
             ),
             Self::Finalized(level) => write!(f, "{FORMAT_FEATURE} is finalized at {level}"),
             Self::Rebalancing(partitions) => {

@@ -65,3 +65,31 @@ fn a_crash_of_every_replica_is_a_loss_only_if_all_of_them_cached_their_writes() 
         assert_eq!((cluster.p().leader, listed(&cluster)), (Some(1), expected));
     }
 }
+
+#[test]
+fn a_replica_that_left_the_isr_leads_if_it_has_more_than_the_restored_ones_that_stayed() {
+    for (outsiders_end, leader, expected) in [(200, 2, None), (100, 0, Some("t-0:100"))] {
+        let mut cluster = Cluster::with_partition(3, &[0, 1, 2]);
+        [2, 1, 0].into_iter().for_each(|id| cluster.kill(id));
+        cluster.set_log_ends(&[100, 100, outsiders_end]);
+        cluster.slow.extend([0, 1, 2]);
+        for id in [2, 0, 1] {
+            cluster.start(id);
+        }
+        (0..2).for_each(|id| cluster.controller.handle_restored(id));
+        cluster.slow.clear();
+        cluster.pass(1000);
+        assert_eq!((cluster.p().leader, listed(&cluster)), (Some(leader), expected));
+    }
+}
+
+#[test]
+fn a_lone_replica_that_returns_with_the_mark_of_an_earlier_stop_is_a_loss() {
+    let mut cluster = Cluster::with_partition(2, &[1]);
+    let earlier = cluster.epoch(1);
+    cluster.start(1);
+    assert_eq!((cluster.p().leader, listed(&cluster)), (Some(1), None));
+    let restored = Registration { clean_since: Some(earlier), ..cluster.process(1) };
+    cluster.run(restored);
+    assert_eq!((cluster.p().leader, listed(&cluster)), (Some(1), Some("t-0:0")));
+}
