@@ -59,7 +59,12 @@ pub enum Notice {
 impl Notice {
     /// Whether committed records may be lost.
     pub fn is_loss(&self) -> bool {
-        matches!(self, Self::UncleanElection { .. } | Self::CachedWritesMayBeLost { .. })
+        matches!(
+            self,
+            Self::UncleanElection { .. }
+                | Self::CachedWritesMayBeLost { .. }
+                | Self::RestoredLeader { .. }
+        )
     }
 
     /// Whether something is wrong, or may be.
