@@ -56,7 +56,7 @@ pub struct Replica {
     past_reign: Option<(i32, i64)>,
     /// Committed offsets that it found to be lost, until they are reported.
     lost: Option<Range<i64>>,
-    /// The error code of the last write that it refused for its disk or its ISR, and when.
+    /// The error code of the last write that it refused for its role, disk or ISR, and when.
     last_refusal: Option<(i16, u64)>,
 }
 

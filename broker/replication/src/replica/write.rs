@@ -88,7 +88,9 @@ impl Replica {
         };
         match (&error, self.last_refusal) {
             (
-                WriteError::NotEnoughReplicas { .. } | WriteError::Log(AppendError::Storage(_)),
+                WriteError::NotLeader
+                | WriteError::NotEnoughReplicas { .. }
+                | WriteError::Log(AppendError::Storage(_)),
                 _,
             ) => {
                 self.last_refusal = Some((error.code(), now.monotonic_ms));

@@ -225,3 +225,21 @@ fn writes_never_wait_for_a_follower_whose_disk_is_bad_to_join() {
     group.catch_up(1);
     assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
 }
+
+#[test]
+fn a_write_behind_one_that_came_before_its_leader_knew_to_lead_is_not_out_of_order() {
+    let mut group = Group::new();
+    let send = |group: &mut Group, to, sequence| {
+        let mut batch = BatchBuilder::new(Compression::None).producer(7, 0, sequence);
+        batch.push(0, None, Some(b"v"));
+        let now = group.now;
+        group.at(to).write(&batch.finish(), Acks::All, now).err().map(|it| it.into_response())
+    };
+    assert_eq!(send(&mut group, 0, 0), None);
+    group.pull(1, usize::MAX);
+    assert_eq!(send(&mut group, 1, 1), Some(ResponseError::NotLeaderOrFollower));
+    group.elect(1);
+    assert_eq!(send(&mut group, 1, 2), Some(ResponseError::NotLeaderOrFollower));
+    assert_eq!([0, 1, 2].map(|sequence| send(&mut group, 1, sequence)), [None; 3]);
+    assert_eq!(group.leader().log().end_offset(), 3);
+}
