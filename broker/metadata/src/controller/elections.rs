@@ -17,6 +17,9 @@ const ANSWER_DEADLINE: Duration = Duration::from_millis(500);
 /// complete, but reports no log.
 const DEADLINES_BEFORE_FORCING: u32 = 6;
 
+/// How many an election among uncleanly stopped replicas lets pass for the other live ones.
+const DEADLINES_FOR_OUTSIDERS: u32 = 6;
+
 #[derive(Debug, Default)]
 pub(super) struct Elections {
     /// Leaderless partitions whose candidates may have changed.
@@ -92,7 +95,9 @@ impl Ballot {
         };
         if let Some(trusted) = best(&self.trusted, self.needs_all) {
             let is_awaited = |broker| !self.reports.contains_key(broker);
-            if self.deadlines_passed == 0 && self.outsiders.iter().any(is_awaited) {
+            if self.deadlines_passed < DEADLINES_FOR_OUTSIDERS
+                && self.outsiders.iter().any(is_awaited)
+            {
                 return None;
             }
             // A log that reaches further holds all that the shorter one had committed.
