@@ -2,7 +2,10 @@
 //! is for `evenkeel-bench failover` to say.
 
 use anyhow::{Result, ensure};
+use evenkeel_e2e::client::decode_batches;
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, values};
+
+use crate::storage::files;
 
 /// Three brokers and a topic `orders` that holds "one". Also returns their ids, from the
 /// controller on; the one at `leader` in that order leads the partition.
@@ -168,6 +171,10 @@ async fn a_partition_says_whom_it_waits_for_and_an_unclean_election_is_logged_an
     let loss = "lost 1 committed record(s) of orders-0, at offsets 1 to 1";
     assert!(cluster.broker(3).log().contains(loss));
     assert_eq!(cluster.metric(3, "evenkeel_lost_records_total").await?, 1.0);
+
+    let [kept] = &files(&cluster, 3, "orders", ".lost")?[..] else { panic!("it is not kept") };
+    let batches = decode_batches(std::fs::read(kept)?.into())?;
+    assert_eq!(values(&batches[1].records), ["lost"]);
     Ok(())
 }
 

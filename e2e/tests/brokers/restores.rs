@@ -4,12 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::client::decode_batches;
+use anyhow::{Result, ensure};
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, run, values};
 
 use crate::quorum::recover_quorum;
-use crate::storage::files;
 
 const STRAYS: &str = "evenkeel_stray_replicas";
 /// Each has one record, which is its name.
@@ -122,15 +120,14 @@ async fn a_broker_that_a_restored_majority_contradicts_stops_and_can_revive_the_
     let mut cluster = a_majority_that_forgot(true).await?;
     cluster.kill_all()?;
     recover_quorum(&cluster, 0, &["--confirm"]).await?;
-    cluster.start_all().await?;
-    for topic in ["moved", "new", "taken"] {
+    for id in [0, 1, 2] {
+        cluster.start(id).await?;
+    }
+    // The restored broker was the last in the ISR of `shared`, but broker 0 has more.
+    cluster.client().wait_until_in_sync("shared").await?;
+    for topic in TOPICS {
         assert_eq!(values(&cluster.client().read_all(topic, 0).await?), [topic]);
     }
-    // The restored broker was the last in this ISR, so it leads, with what it had then.
-    cluster.wait_for_log(0, "lost 1 committed record(s) of shared-0").await?;
-    let kept = fs::read(files(&cluster, 0, "shared", ".lost")?.first().context("none is kept")?)?;
-    let batches = decode_batches(kept.into())?;
-    assert_eq!(values(&batches[0].records), ["shared"]);
     cluster.client().wait_for_quorum("all vote again", |it| it.voters == [0, 1, 2]).await?;
     Ok(())
 }
