@@ -90,15 +90,21 @@ fn a_cancel_that_would_leave_no_replica_in_sync_is_withheld() {
     assert_eq!(world.replicas(0), [0]);
 }
 
-#[test]
-fn a_cancel_that_would_fall_below_the_minimum_isr_is_withheld() {
-    let mut world = World::with_orders(4, &[[0, 1]]);
+/// A move from [0, 1] to [2, 3] with a minimum ISR of 2, in which broker 3 and then broker 1 die.
+fn trapped_move(brokers: BrokerId) -> World {
+    let mut world = World::with_orders(brokers, &[[0, 1]]);
     world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
     world.place(0, &[2, 3]);
     world.pass();
     world.kafka.kill(3);
     world.run_for(15);
     world.kafka.kill(1);
+    world
+}
+
+#[test]
+fn a_cancel_that_would_fall_below_the_minimum_isr_is_withheld() {
+    let mut world = trapped_move(4);
     world.edit("p").mode = Mode::Cancel;
     world.run_for(65);
     world.assert_state("p", State::Stalled(Reason::BrokerDown), &["not cancelled", "broker 1"]);
@@ -110,13 +116,7 @@ fn a_cancel_that_would_fall_below_the_minimum_isr_is_withheld() {
 
 #[test]
 fn a_move_that_can_neither_finish_nor_go_back_names_the_brokers_to_bring_back() {
-    let mut world = World::with_orders(4, &[[0, 1]]);
-    world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
-    world.place(0, &[2, 3]);
-    world.pass();
-    world.kafka.kill(3);
-    world.run_for(15);
-    world.kafka.kill(1);
+    let mut world = trapped_move(4);
     let advice =
         ["neither finish nor go back", "broker 3 to let it finish", "broker 1 to let it go"];
     for mode in [Mode::Keep, Mode::Cancel] {
@@ -128,13 +128,7 @@ fn a_move_that_can_neither_finish_nor_go_back_names_the_brokers_to_bring_back() 
 
 #[test]
 fn a_move_that_can_neither_finish_nor_go_back_follows_an_edit_to_brokers_that_run() {
-    let mut world = World::with_orders(5, &[[0, 1]]);
-    world.kafka.configs.insert("orders".into(), [(MIN_INSYNC_REPLICAS.into(), "2".into())].into());
-    world.place(0, &[2, 3]);
-    world.pass();
-    world.kafka.kill(3);
-    world.run_for(15);
-    world.kafka.kill(1);
+    let mut world = trapped_move(5);
     world.place(0, &[2, 1]);
     world.run_for(65);
     world.assert_state("p", State::Stalled(Reason::BrokerDown), &["brokers that run"]);
