@@ -56,9 +56,7 @@ impl Plane {
             let is_due = is_news && state.format_level() >= 2;
             if is_due {
                 let request = Request::Disk { broker, broker_epoch, report };
-                self.call_controller(Question::Ask(request), Instant::now() + ASK_TIMEOUT)
-                    .await
-                    .ok();
+                self.ask(request, ASK_TIMEOUT).await;
             }
             timeout(if is_due { INTERVAL } else { IDLE_INTERVAL }, changes.changed()).await.ok();
         }

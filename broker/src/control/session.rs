@@ -44,7 +44,7 @@ impl Plane {
         }
     }
 
-    async fn ask(&self, request: Request, limit: Duration) -> Option<(Reply, u64)> {
+    pub async fn ask(&self, request: Request, limit: Duration) -> Option<(Reply, u64)> {
         match self.call_controller(Question::Ask(request), Instant::now() + limit).await {
             Ok(Answer::Reply { reply, version }) => Some((reply, version)),
             _ => None,
