@@ -15,7 +15,7 @@ use axum::{
     routing::get,
     serve::Listener,
 };
-use evenkeel_wire::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
+use evenkeel_protocol::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
 use tokio::net::TcpListener;
 
 use crate::metrics::Metrics;

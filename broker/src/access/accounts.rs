@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use evenkeel_metadata::access::{self, Access, Mechanism};
-use evenkeel_wire::Secret;
-use evenkeel_wire::scram::{Algorithm, Credential};
+use evenkeel_protocol::Secret;
+use evenkeel_protocol::scram::{Algorithm, Credential};
 
 use crate::call::Listener;
 use crate::settings::Settings;

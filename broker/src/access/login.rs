@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use evenkeel_metadata::access::Access;
-use evenkeel_wire::sasl::{Lookup, Mechanism, ServerSession};
-use evenkeel_wire::scram::{Algorithm, Credential};
-use evenkeel_wire::{CodecError, RequestHeader, decode_request, encode_response};
+use evenkeel_protocol::sasl::{Lookup, Mechanism, ServerSession};
+use evenkeel_protocol::scram::{Algorithm, Credential};
+use evenkeel_protocol::{CodecError, RequestHeader, decode_request, encode_response};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,

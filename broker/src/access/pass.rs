@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use evenkeel_metadata::ClusterState;
 use evenkeel_metadata::access::{Access, Traffic};
-use evenkeel_wire::RequestHeader;
+use evenkeel_protocol::RequestHeader;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kafka_protocol::messages::ApiKey;

@@ -21,8 +21,8 @@ use evenkeel_metadata::{
     BrokerEpoch, BrokerId, Changes, ClusterState, FormatLevel, LogReport, PartitionId, Reply,
     Request,
 };
-use evenkeel_wire::admission::Admission;
-use evenkeel_wire::peer::Channel;
+use evenkeel_protocol::admission::Admission;
+use evenkeel_protocol::peer::Channel;
 use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout_at};

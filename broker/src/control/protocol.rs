@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_metadata::{LogAnswer, LogQuery, Reply, Request};
-use evenkeel_wire::admission::Admission;
-use evenkeel_wire::peer::{Channel, PeerError};
+use evenkeel_protocol::admission::Admission;
+use evenkeel_protocol::peer::{Channel, PeerError};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use evenkeel_metadata::FormatLevel;
-use evenkeel_wire::{CodecError, decode_request, encode_response};
+use evenkeel_protocol::{CodecError, decode_request, encode_response};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,

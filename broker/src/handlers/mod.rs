@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use evenkeel_wire::{CodecError, RequestHeader, decode_request, encode_response};
+use evenkeel_protocol::{CodecError, RequestHeader, decode_request, encode_response};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use kafka_protocol::messages::ApiKey;

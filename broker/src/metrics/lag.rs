@@ -6,8 +6,8 @@ use std::io;
 use std::time::Duration;
 
 use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
-use evenkeel_wire::Stream;
-use evenkeel_wire::peer::{self, Channel};
+use evenkeel_protocol::Stream;
+use evenkeel_protocol::peer::{self, Channel};
 use futures::future::join_all;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};

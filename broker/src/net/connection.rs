@@ -14,7 +14,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_wire::{CodecError, Stream, parse_request};
+use evenkeel_protocol::{CodecError, Stream, parse_request};
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;

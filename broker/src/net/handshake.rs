@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use evenkeel_wire::Stream;
-use evenkeel_wire::peer::TlsStage;
-use evenkeel_wire::tls::begins_handshake;
+use evenkeel_protocol::Stream;
+use evenkeel_protocol::peer::TlsStage;
+use evenkeel_protocol::tls::begins_handshake;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
-use evenkeel_wire::{ReadHalf, Stream, WriteHalf};
+use evenkeel_protocol::{ReadHalf, Stream, WriteHalf};
 use parking_lot::Mutex;
 use rustix::net::{Shutdown, shutdown};
 

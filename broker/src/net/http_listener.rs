@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use evenkeel_metadata::BrokerConfig;
-use evenkeel_wire::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
+use evenkeel_protocol::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
 use tokio::net::TcpListener;
 
 use super::listener::{accept, admit, connection_limit};

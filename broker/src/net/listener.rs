@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel_metadata::Address;
-use evenkeel_wire::admission::{Admission, ConnectionLimit};
-use evenkeel_wire::peer::{self, Channel, Protocol};
+use evenkeel_protocol::admission::{Admission, ConnectionLimit};
+use evenkeel_protocol::peer::{self, Channel, Protocol};
 use futures::TryFutureExt;
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};

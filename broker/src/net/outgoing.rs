@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_log::Slice;
-use evenkeel_wire::WriteHalf;
+use evenkeel_protocol::WriteHalf;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_wire::{FrameReader, ReadHalf, decoded_size, parse_request};
+use evenkeel_protocol::{FrameReader, ReadHalf, decoded_size, parse_request};
 use kafka_protocol::messages::ApiKey;
 use tokio::time::{Instant, sleep, timeout};
 

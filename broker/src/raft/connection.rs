@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use evenkeel_wire::{FrameReader, Stream, WriteHalf, peer};
+use evenkeel_protocol::{FrameReader, Stream, WriteHalf, peer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_wire::Stream;
-use evenkeel_wire::peer::Channel;
+use evenkeel_protocol::Stream;
+use evenkeel_protocol::peer::Channel;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{

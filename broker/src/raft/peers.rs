@@ -8,9 +8,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_wire::Stream;
-use evenkeel_wire::admission::Admission;
-use evenkeel_wire::peer::{self, Channel, PeerError, PeerSecurity};
+use evenkeel_protocol::Stream;
+use evenkeel_protocol::admission::Admission;
+use evenkeel_protocol::peer::{self, Channel, PeerError, PeerSecurity};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;

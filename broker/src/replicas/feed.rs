@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use evenkeel_log::{Log, Slice};
 use evenkeel_metadata::{ClusterState, PartitionId};
+use evenkeel_protocol::{FrameReader, Stream, peer};
 use evenkeel_replication::{Follower, Instruction, Marks, Now, Served};
-use evenkeel_wire::{FrameReader, Stream, peer};
 use rustc_hash::FxHashMap;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use evenkeel_metadata::{BrokerId, PartitionId};
+use evenkeel_protocol::peer::{self, Channel};
+use evenkeel_protocol::{FrameReader, ReadHalf, Stream};
 use evenkeel_replication::Standing;
-use evenkeel_wire::peer::{self, Channel};
-use evenkeel_wire::{FrameReader, ReadHalf, Stream};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::time::{Sleep, sleep};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use evenkeel_wire::Secret;
+use evenkeel_protocol::Secret;
 
 use super::read_secret;
 

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use evenkeel_metadata::{Address, BrokerId, StaticConfig};
-use evenkeel_wire::Secret;
-use evenkeel_wire::peer::PeerSecurity;
+use evenkeel_protocol::Secret;
+use evenkeel_protocol::peer::PeerSecurity;
 
 pub use flags::Flags;
 pub use logins::{LoginMode, Logins};

@@ -14,7 +14,7 @@ pub type Properties = BTreeMap<String, String>;
 pub fn read(flags: &Flags) -> anyhow::Result<Properties> {
     let mut properties = Properties::new();
     if let Some(path) = &flags.config {
-        let read = || anyhow::Ok(evenkeel_wire::properties::parse(&std::fs::read(path)?)?);
+        let read = || anyhow::Ok(evenkeel_protocol::properties::parse(&std::fs::read(path)?)?);
         let file = read().with_context(|| format!("cannot read --config {}", path.display()))?;
         properties.extend(file.into_iter().map(|line| (line.key, line.value.trim().into())));
     }

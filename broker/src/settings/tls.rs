@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use evenkeel_metadata::Address;
-use evenkeel_wire::peer::{PeerTls, TlsStage};
-use evenkeel_wire::tls::{ClientTls, ServerTls};
+use evenkeel_protocol::peer::{PeerTls, TlsStage};
+use evenkeel_protocol::tls::{ClientTls, ServerTls};
 
 const TLS: &str = "TLS";
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_metadata::BrokerId;
-use evenkeel_wire::admission::Admission;
-use evenkeel_wire::peer::Channel;
+use evenkeel_protocol::admission::Admission;
+use evenkeel_protocol::peer::Channel;
 use kafka_protocol::error::{ParseResponseErrorCode, ResponseError};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;

@@ -5,7 +5,9 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use evenkeel_wire::{FrameReader, decode_request, decode_response, encode_request, parse_request};
+use evenkeel_protocol::{
+    FrameReader, decode_request, decode_response, encode_request, parse_request,
+};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncRead, ReadBuf};
@@ -97,7 +99,7 @@ macro_rules! requests {
     };
 }
 
-evenkeel_wire::with_every_request!(requests);
+evenkeel_protocol::with_every_request!(requests);
 
 /// Every request at every version, and the most nested ones with something in their lists.
 pub fn seeds() -> Vec<Vec<u8>> {

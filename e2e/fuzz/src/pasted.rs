@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use evenkeel_wire::properties;
+use evenkeel_protocol::properties;
 use kubectl_evenkeel::reassignment::{Half, read};
 
 pub fn check(input: &[u8]) -> bool {

@@ -13,7 +13,7 @@ mod records;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use evenkeel_wire::client::{ClientConfig, Connection};
+use evenkeel_protocol::client::{ClientConfig, Connection};
 use futures::future::select_ok;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};

@@ -1,8 +1,8 @@
 //! How clients log in to a cluster.
 
-use evenkeel_wire::client::{ClientConfig, Login};
-use evenkeel_wire::sasl::Mechanism;
-use evenkeel_wire::scram::Algorithm;
+use evenkeel_protocol::client::{ClientConfig, Login};
+use evenkeel_protocol::sasl::Mechanism;
+use evenkeel_protocol::scram::Algorithm;
 
 use super::Cluster;
 use crate::client::Client;

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 use rustix::process::Signal;
 use tempfile::TempDir;
 

@@ -6,9 +6,9 @@ use std::fs;
 use anyhow::{Context, Result};
 use evenkeel_e2e::client::{encode_batch, record, text, topic_name};
 use evenkeel_e2e::{Client, Cluster, Port, eventually, values};
-use evenkeel_wire::client::{ClientConfig, Login};
-use evenkeel_wire::sasl::Mechanism;
-use evenkeel_wire::scram::Algorithm;
+use evenkeel_protocol::client::{ClientConfig, Login};
+use evenkeel_protocol::sasl::Mechanism;
+use evenkeel_protocol::scram::Algorithm;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, ProduceRequest};
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use evenkeel_e2e::client::{check, text, topic_name};
 use evenkeel_e2e::{Client, eventually};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,

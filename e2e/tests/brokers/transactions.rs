@@ -5,7 +5,7 @@ use evenkeel_e2e::client::{
     Generation, Producer, check, decode_batches, encode_batch, fetch_from, record, text, topic_name,
 };
 use evenkeel_e2e::{Client, Cluster, eventually, kafka_tool};
-use evenkeel_wire::{decode_response, encode_request};
+use evenkeel_protocol::{decode_response, encode_request};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
     DescribeTransactionsRequest, GroupId, OffsetFetchRequest, ProduceRequest,

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Authority, Certified, Client, Kube, eventually};
-use evenkeel_wire::client::ClientConfig;
-use evenkeel_wire::tls::ClientTls;
+use evenkeel_protocol::client::ClientConfig;
+use evenkeel_protocol::tls::ClientTls;
 use serde_json::json;
 
 use crate::demo::{CLUSTER, Demo, items, resource, text, wait_for_reason};

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Client, Kube, Process, eventually, repo_path, run};
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 use serde_json::json;
 
 use crate::demo::{CLUSTER, Demo, items, kcat, text};

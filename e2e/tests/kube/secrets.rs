@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use evenkeel_e2e::Kube;
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 

@@ -7,7 +7,7 @@ use evenkeel_e2e::{
     Client, Entry, History, Kube, StockClient, Writer, eventually, kafka_error, kafka_tool,
     repo_path,
 };
-use evenkeel_wire::client::{ClientConfig, Error};
+use evenkeel_protocol::client::{ClientConfig, Error};
 use kafka_protocol::ResponseError;
 use serde_json::{Value, json};
 

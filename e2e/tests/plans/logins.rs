@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{
     Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
 };
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;

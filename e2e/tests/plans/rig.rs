@@ -10,7 +10,7 @@ use evenkeel_e2e::{BrokerId, Client, Cluster, PATIENCE, eventually};
 use evenkeel_planner::{
     Desired, Memory, Observed, PartitionKey, Plan, PlanReport, Record, State, Step, decide,
 };
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 
 /// So low that a move of a [`Rig::heavy_topic`] outlasts any story, Kafka's first burst included.
 pub const CRAWL: Option<u64> = Some(1024);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_wire::scram::{Algorithm, MIN_ITERATIONS};
+use evenkeel_protocol::scram::{Algorithm, MIN_ITERATIONS};
 use kafka_protocol::{
     messages::{
         AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest,

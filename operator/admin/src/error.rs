@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use evenkeel_planner::{BrokerId, Failure, FailureKind};
-use evenkeel_wire::client;
+use evenkeel_protocol::client;
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 
 /// Why a call failed.

@@ -20,7 +20,7 @@ mod view;
 use std::{collections::BTreeMap, sync::Arc};
 
 use evenkeel_planner::BrokerId;
-use evenkeel_wire::client::{self, ClientConfig, Connection};
+use evenkeel_protocol::client::{self, ClientConfig, Connection};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 

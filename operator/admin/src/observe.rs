@@ -10,7 +10,7 @@ use evenkeel_planner::{
     FailureKind, LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed,
     Partition, Quorum, Throttle, TopicSettings,
 };
-use evenkeel_wire::client;
+use evenkeel_protocol::client;
 use futures::{StreamExt, stream};
 use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeLogDirsRequest, DescribeLogDirsResponse,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use evenkeel_planner::BrokerId;
-use evenkeel_wire::client::{self, Connection};
+use evenkeel_protocol::client::{self, Connection};
 use futures::{StreamExt, stream::FuturesUnordered};
 use kafka_protocol::{
     messages::{MetadataRequest, MetadataResponse},

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use evenkeel_admin::Admin;
 use evenkeel_planner::{FailureKind, Observed, Quorum, hidden_topics};
-use evenkeel_wire::client::ClientConfig;
+use evenkeel_protocol::client::ClientConfig;
 
 use crate::args::{Global, RateWindow};
 use crate::{input, kubernetes, output};

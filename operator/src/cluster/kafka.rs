@@ -11,7 +11,7 @@ use anyhow::Context as _;
 use evenkeel_admin::Admin;
 use evenkeel_crds::Attach;
 use evenkeel_planner::{Observed, may_stop};
-use evenkeel_wire::{
+use evenkeel_protocol::{
     client::{ClientConfig, Login},
     sasl::Mechanism,
     scram::Algorithm,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use evenkeel_crds::{Config, KafkaCluster};
 use evenkeel_planner::BrokerId;
-use evenkeel_wire::properties::escape;
+use evenkeel_protocol::properties::escape;
 use k8s_openapi::{
     DeepMerge,
     api::core::v1::{ConfigMap, Container, Pod, PodSpec},
@@ -461,7 +461,8 @@ mod tests {
             Some("zone-a"),
         );
         let settings =
-            evenkeel_wire::properties::parse(map.data.unwrap()[CONFIG_FILE].as_bytes()).unwrap();
+            evenkeel_protocol::properties::parse(map.data.unwrap()[CONFIG_FILE].as_bytes())
+                .unwrap();
         let settings: Vec<_> =
             settings.iter().map(|setting| (&*setting.key, &*setting.value)).collect();
         let ours = [("broker.rack", "zone-a"), ("auto.leader.rebalance.enable", "false")];

@@ -4,7 +4,7 @@ use evenkeel_metadata::access::{
     Access, Credential, CredentialChange, DecoyKey, Mechanism, Operation, Resource,
 };
 use evenkeel_metadata::{ApiError, Request};
-use evenkeel_wire::scram::{self, MAX_ITERATIONS, MIN_ITERATIONS};
+use evenkeel_protocol::scram::{self, MAX_ITERATIONS, MIN_ITERATIONS};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_protocol::{CodecError, decode_request};
 use evenkeel_replication::Isolation;
-use evenkeel_wire::{CodecError, decode_request};
 use futures::FutureExt;
 use kafka_protocol::messages::FetchRequest;
 use tokio::sync::Notify;

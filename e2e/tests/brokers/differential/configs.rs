@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use evenkeel_e2e::client::text;
 use evenkeel_metadata::config::{ConfigError, SETTINGS, StaticConfig};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, DescribeConfigsResponse,

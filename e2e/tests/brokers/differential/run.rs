@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Request, VersionRange};
 use regex::Regex;

@@ -7,8 +7,8 @@ use evenkeel_e2e::client::{
 };
 use evenkeel_e2e::{Cgroup, Cluster, ClusterBuilder, PATIENCE, eventually, kafka_error, skip};
 use evenkeel_log::{BatchBuilder, Compression};
-use evenkeel_wire::client::{ClientConfig, Connection};
-use evenkeel_wire::{decode_response, encode_request};
+use evenkeel_protocol::client::{ClientConfig, Connection};
+use evenkeel_protocol::{decode_response, encode_request};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use kafka_protocol::ResponseError;

@@ -10,7 +10,7 @@ use evenkeel_e2e::client::{
 };
 use evenkeel_e2e::{Cluster, PATIENCE, eventually, kafka_error};
 use evenkeel_log::{BatchBuilder, Compression};
-use evenkeel_wire::encode_request;
+use evenkeel_protocol::encode_request;
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Client, Cluster, PATIENCE, eventually};
-use evenkeel_wire::client::{ClientConfig, Connection};
-use evenkeel_wire::encode_request;
+use evenkeel_protocol::client::{ClientConfig, Connection};
+use evenkeel_protocol::encode_request;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use bytes::{Buf, BufMut};
 use evenkeel_e2e::values;
-use evenkeel_wire::{decode_response, encode_request};
+use evenkeel_protocol::{decode_response, encode_request};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, FetchRequest, ProduceRequest};
 
 use super::requests::{FETCH, PRODUCE, Scene, batch};

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use evenkeel_e2e::client::{decode_batches, text, topic_name};
 use evenkeel_e2e::values;
-use evenkeel_wire::{decode_response, encode_request};
+use evenkeel_protocol::{decode_response, encode_request};
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use evenkeel_e2e::client::topic_name;
 use evenkeel_e2e::{BrokerId, Client, Cluster, Flavor, eventually};
 use evenkeel_log::{BatchBuilder, Compression};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};

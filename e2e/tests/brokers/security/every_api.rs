@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Cluster, Flavor, eventually};
 use evenkeel_metadata::access::{Operation, Permission};
-use evenkeel_wire::client::{Connection, Error};
+use evenkeel_protocol::client::{Connection, Error};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;

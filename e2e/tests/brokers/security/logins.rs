@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{ADMIN_PASSWORD, Client, Cluster, PATIENCE, eventually, kafka_error};
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_wire::client::{ClientConfig, Connection, Error, Login};
-use evenkeel_wire::sasl::Mechanism;
-use evenkeel_wire::scram::{self, Algorithm};
+use evenkeel_protocol::client::{ClientConfig, Connection, Error, Login};
+use evenkeel_protocol::sasl::Mechanism;
+use evenkeel_protocol::scram::{self, Algorithm};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
@@ -114,7 +114,7 @@ async fn removing_a_user_or_changing_a_password_closes_its_connections() -> Resu
     let (ann, bob) = (user(&cluster, "ann", &READ).await?, user(&cluster, "bob", &READ).await?);
     let (mut parked, mut idle) = (ann.connect_to(1).await?, bob.connect_to(0).await?);
     let waiting = fetch("orders", 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
-    let frame = evenkeel_wire::encode_request(1, "ann", 12, &waiting)?;
+    let frame = evenkeel_protocol::encode_request(1, "ann", 12, &waiting)?;
     parked.send_raw(&frame).await?;
 
     remove_user(&admin, "ann").await?;

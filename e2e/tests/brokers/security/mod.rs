@@ -11,7 +11,7 @@ use bytes::Bytes;
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{Client, Cluster, ClusterBuilder, Flavor, eventually};
 use evenkeel_metadata::access::{Operation, Pattern, Permission, Resource};
-use evenkeel_wire::scram::Algorithm;
+use evenkeel_protocol::scram::Algorithm;
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use evenkeel_e2e::client::{check, encode_batch, record, text};
 use evenkeel_e2e::{Client, Cluster};
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_wire::client::{ClientConfig, Connection};
+use evenkeel_protocol::client::{ClientConfig, Connection};
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, MetadataRequest};
 

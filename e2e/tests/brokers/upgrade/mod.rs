@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, last_release, values};
 use evenkeel_metadata::config::{SETTINGS, Scope, Setting};
-use evenkeel_wire::client::Connection;
+use evenkeel_protocol::client::Connection;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{

@@ -1,6 +1,6 @@
 //! Decides which certificate the brokers present, and whom they trust meanwhile.
 
-use evenkeel_wire::tls::{TlsError, check_certificate};
+use evenkeel_protocol::tls::{TlsError, check_certificate};
 use k8s_openapi::jiff::{SignedDuration, Timestamp, tz::Offset};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,

@@ -92,7 +92,7 @@ fn librdkafka_properties(user: &str, password: &str, connection: Connection) -> 
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_wire::client::ClientConfig;
+    use evenkeel_protocol::client::ClientConfig;
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;

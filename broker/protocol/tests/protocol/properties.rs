@@ -1,4 +1,4 @@
-use evenkeel_wire::properties::{escape, parse};
+use evenkeel_protocol::properties::{escape, parse};
 use proptest::prelude::*;
 
 fn entries(file: impl AsRef<[u8]>) -> Vec<String> {

@@ -1,5 +1,5 @@
-use evenkeel_wire::sasl::{Mechanism, ServerSession};
-use evenkeel_wire::scram::{Algorithm, Client, Credential, LoginError};
+use evenkeel_protocol::sasl::{Mechanism, ServerSession};
+use evenkeel_protocol::scram::{Algorithm, Client, Credential, LoginError};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use proptest::prelude::*;
 

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-use evenkeel_wire::client::{ClientConfig, Connection, Error, Login};
-use evenkeel_wire::sasl::{Mechanism, ServerSession};
-use evenkeel_wire::scram::{Algorithm, Credential};
-use evenkeel_wire::tls::ServerTls;
-use evenkeel_wire::{FrameReader, Stream, decode_request, encode_response, parse_request};
+use evenkeel_protocol::client::{ClientConfig, Connection, Error, Login};
+use evenkeel_protocol::sasl::{Mechanism, ServerSession};
+use evenkeel_protocol::scram::{Algorithm, Credential};
+use evenkeel_protocol::tls::ServerTls;
+use evenkeel_protocol::{FrameReader, Stream, decode_request, encode_response, parse_request};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
 use tokio::io::AsyncWriteExt;

@@ -1,8 +1,8 @@
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use evenkeel_wire::Stream;
-use evenkeel_wire::tls::{ClientTls, ServerTls};
+use evenkeel_protocol::Stream;
+use evenkeel_protocol::tls::{ClientTls, ServerTls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::{Pki, shake_hands, socket_pair};

@@ -1,7 +1,9 @@
 use std::io::ErrorKind;
 
-use evenkeel_wire::peer::{self, Channel, PeerError, PeerSecurity, PeerTls, Protocol, TlsStage};
-use evenkeel_wire::{Secret, Stream};
+use evenkeel_protocol::peer::{
+    self, Channel, PeerError, PeerSecurity, PeerTls, Protocol, TlsStage,
+};
+use evenkeel_protocol::{Secret, Stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 

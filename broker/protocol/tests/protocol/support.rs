@@ -1,6 +1,6 @@
 use std::fs;
 
-use evenkeel_wire::tls::{ClientTls, ServerTls};
+use evenkeel_protocol::tls::{ClientTls, ServerTls};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};

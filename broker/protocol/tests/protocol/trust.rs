@@ -1,6 +1,6 @@
 //! Which certificates a client believes.
 
-use evenkeel_wire::tls::ClientTls;
+use evenkeel_protocol::tls::ClientTls;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, Issuer, KeyPair,
     NameConstraints,

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use evenkeel_wire::client::{ClientConfig, ConfigError, Login};
-use evenkeel_wire::sasl::Mechanism;
-use evenkeel_wire::scram::Algorithm;
+use evenkeel_protocol::client::{ClientConfig, ConfigError, Login};
+use evenkeel_protocol::sasl::Mechanism;
+use evenkeel_protocol::scram::Algorithm;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
