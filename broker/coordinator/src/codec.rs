@@ -1,6 +1,7 @@
 //! Kafka's primitive types, as its internal topics store them.
 
 use bytes::BufMut;
+use integer_encoding::VarInt;
 use uuid::Uuid;
 
 /// Bytes that are not what their format says.
@@ -55,15 +56,9 @@ impl<'a> Reader<'a> {
     }
 
     fn varint(&mut self) -> Result<usize, Malformed> {
-        let mut value = 0;
-        for shift in [0, 7, 14, 21, 28] {
-            let [byte] = self.fixed()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(Malformed("a varint is over five bytes"))
+        let decoded = usize::decode_var(self.bytes).filter(|&(_, size)| size <= 5);
+        let (value, size) = decoded.ok_or(Malformed("a varint is cut off, or over five bytes"))?;
+        self.take(size).map(|_| value)
     }
 
     fn length(&mut self) -> Result<Option<usize>, Malformed> {
@@ -176,12 +171,10 @@ impl Writer {
         self
     }
 
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.bytes.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.bytes.push(value as u8);
+    fn varint(&mut self, value: usize) {
+        let mut bytes = [0; 10];
+        let size = value.encode_var(&mut bytes);
+        self.bytes.put_slice(&bytes[..size]);
     }
 
     fn length(&mut self, length: usize) {

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use integer_encoding::VarInt;
+
+use super::records::MAX_VARLONG_BYTES;
 use super::{
     CheckedBatch, Compression, HEADER_BYTES, Header, MAGIC, Marker, NO_TIMESTAMP, Record,
     attribute, field, put, seal,
@@ -122,7 +125,7 @@ impl BatchBuilder {
         let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
         let numbers = [timestamp_delta, offset_delta, length(record.key), length(record.value)];
         let (key, value) = (record.key.unwrap_or_default(), record.value.unwrap_or_default());
-        let size = numbers.map(varint_size).iter().sum::<usize>() + key.len() + value.len();
+        let size = numbers.map(i64::required_space).iter().sum::<usize>() + key.len() + value.len();
         let out = &mut self.records;
         put_varint(out, (1 + size + record.headers.len()) as i64);
         out.push(0);
@@ -140,19 +143,8 @@ impl BatchBuilder {
     }
 }
 
-fn zigzag(value: i64) -> u64 {
-    ((value << 1) ^ (value >> 63)) as u64
-}
-
-fn varint_size(value: i64) -> usize {
-    (zigzag(value) | 1).ilog2() as usize / 7 + 1
-}
-
 fn put_varint(out: &mut Vec<u8>, value: i64) {
-    let mut rest = zigzag(value);
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
+    let mut bytes = [0; MAX_VARLONG_BYTES];
+    let size = value.encode_var(&mut bytes);
+    out.extend_from_slice(&bytes[..size]);
 }

@@ -1,11 +1,13 @@
 //! Reading the records of a batch, with no allocation for each.
 
+use integer_encoding::VarInt;
+
 use super::Header;
 use super::codec::{Inflater, MAX_INFLATED_BYTES};
 use crate::BatchError;
 
 const MALFORMED: BatchError = BatchError::Invalid("a record is malformed");
-const MAX_VARINT_BYTES: usize = 10;
+pub(super) const MAX_VARLONG_BYTES: usize = 10;
 
 /// One record, borrowed from its batch or from the decompressor's window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +57,7 @@ impl<'a> Records<'a> {
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, BatchError> {
         let ahead = match &mut self.inflater {
-            Some(inflater) => inflater.peek(MAX_VARINT_BYTES)?,
+            Some(inflater) => inflater.peek(MAX_VARLONG_BYTES)?,
             None => self.plain,
         };
         match (self.remaining > 0, ahead.is_empty()) {
@@ -107,20 +109,12 @@ fn varint(bytes: &mut &[u8]) -> Option<i32> {
 
 #[inline]
 fn varlong(bytes: &mut &[u8]) -> Option<i64> {
-    zigzag(bytes, MAX_VARINT_BYTES)
+    zigzag(bytes, MAX_VARLONG_BYTES)
 }
 
 #[inline]
 fn zigzag(bytes: &mut &[u8], max_bytes: usize) -> Option<i64> {
-    let (mut value, mut index) = (0u64, 0);
-    while index < max_bytes && index < bytes.len() {
-        let byte = bytes[index];
-        value |= ((byte & 0x7f) as u64) << (7 * index);
-        index += 1;
-        if byte < 0x80 {
-            *bytes = &bytes[index..];
-            return Some((value >> 1) as i64 ^ -((value & 1) as i64));
-        }
-    }
-    None
+    let (value, size) = i64::decode_var(bytes).filter(|&(_, size)| size <= max_bytes)?;
+    *bytes = &bytes[size..];
+    Some(value)
 }

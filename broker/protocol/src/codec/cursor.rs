@@ -1,5 +1,7 @@
 //! Reads Kafka's primitive types from a slice, without allocating.
 
+use integer_encoding::VarInt;
+
 use super::{CodecError, malformed};
 
 pub(super) struct Cursor<'a>(&'a [u8]);
@@ -32,15 +34,13 @@ impl<'a> Cursor<'a> {
     }
 
     pub(super) fn unsigned_varint(&mut self) -> Result<u32, CodecError> {
-        let mut value = 0;
-        for shift in [0, 7, 14, 21, 28] {
-            let [byte] = self.array()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return u32::try_from(value).map_err(|_| malformed("a varint is over 32 bits"));
-            }
-        }
-        Err(malformed("a varint is over five bytes"))
+        let (value, size) = match u64::decode_var(self.0) {
+            Some((value, size @ ..=5)) => (value, size),
+            None if self.0.len() < 5 => return Err(CodecError::Truncated),
+            _ => return Err(malformed("a varint is over five bytes")),
+        };
+        self.take(size)?;
+        u32::try_from(value).map_err(|_| malformed("a varint is over 32 bits"))
     }
 
     /// The next tagged field's tag and bytes.
