@@ -89,14 +89,6 @@ impl<'a> Reader<'a> {
         (0..self.length()?.ok_or(NULL)?).map(|_| item(self)).collect()
     }
 
-    /// Null reads as empty.
-    pub fn nullable_array<T, C: FromIterator<T>>(
-        &mut self,
-        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
-    ) -> Result<C, Malformed> {
-        (0..self.length()?.unwrap_or(0)).map(|_| item(self)).collect()
-    }
-
     /// Reads the tagged fields that end a structure.
     pub fn each_tagged(
         &mut self,

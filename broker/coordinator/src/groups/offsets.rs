@@ -10,7 +10,6 @@ use crate::{Malformed, Record};
 
 /// The only version of the value that has an expiry time. It has no leader epoch or topic id.
 const EXPIRING_VERSION: i16 = 1;
-const FIRST_EPOCH_VERSION: i16 = 3;
 const FLEXIBLE_VERSION: i16 = 4;
 const TOPIC_ID_TAG: usize = 0;
 
@@ -45,12 +44,12 @@ impl Committed {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (version, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)?;
-        if !(0..=FLEXIBLE_VERSION).contains(&version) {
+        if ![EXPIRING_VERSION, FLEXIBLE_VERSION].contains(&version) {
             return Err(Malformed("an offset has an unknown version"));
         }
         Ok(Self {
             offset: value.i64()?,
-            leader_epoch: if version >= FIRST_EPOCH_VERSION { value.i32()? } else { -1 },
+            leader_epoch: if version == FLEXIBLE_VERSION { value.i32()? } else { -1 },
             metadata: value.string()?,
             committed_at_ms: value.i64()?,
             expires_at_ms: (version == EXPIRING_VERSION).then(|| value.i64()).transpose()?,

@@ -3,7 +3,6 @@
 use crate::Malformed;
 use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
 
-const LEGACY_OFFSET: i16 = 0;
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
 const EPOCH: i16 = 3;
@@ -54,9 +53,7 @@ impl Key {
     pub fn decode(bytes: &[u8]) -> Result<Option<(String, Self)>, Malformed> {
         let (kind, mut key) = Reader::versioned(bytes, NEVER_FLEXIBLE)?;
         Ok(Some(match kind {
-            LEGACY_OFFSET | OFFSET => {
-                (key.string()?, Self::Offset { topic: key.string()?, index: key.i32()? })
-            }
+            OFFSET => (key.string()?, Self::Offset { topic: key.string()?, index: key.i32()? }),
             CLASSIC => (key.string()?, Self::Classic),
             EPOCH => (key.string()?, Self::Consumer(GroupPart::Epoch)),
             TARGET_EPOCH => (key.string()?, Self::Consumer(GroupPart::TargetEpoch)),

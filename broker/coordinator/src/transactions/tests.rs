@@ -308,22 +308,6 @@ fn a_list_is_filtered_by_state_producer_age_and_pattern() {
     assert_eq!(count(pattern("a)|(b")), Err(InvalidRegularExpression));
 }
 
-#[test]
-fn kafkas_older_record_is_read() {
-    let fields: [&[u8]; 8] = [
-        &0i16.to_be_bytes(),
-        &7i64.to_be_bytes(),
-        &3i16.to_be_bytes(),
-        &60_000i32.to_be_bytes(),
-        &[0],
-        &(-1i32).to_be_bytes(),
-        &(-1i64).to_be_bytes(),
-        &(-1i64).to_be_bytes(),
-    ];
-    let expected = Transaction::new(Producer { id: 7, epoch: 3 }, None, 60_000);
-    assert_eq!(Transaction::decode(&fields.concat()), Ok(expected));
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),

@@ -167,15 +167,14 @@ impl Transaction {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let (version, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)?;
-        if !(0..=FLEXIBLE_VERSION).contains(&version) {
+        let (FLEXIBLE_VERSION, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)? else {
             return Err(Malformed("a transaction has an unknown version"));
-        }
+        };
         let producer = Producer { id: value.i64()?, epoch: value.i16()? };
         let mut this = Self::new(producer, None, value.i32()?);
         let state = STATES.get(usize::from(value.i8()? as u8));
         this.state = state.ok_or(Malformed("a transaction has an unknown state"))?.0;
-        this.topics = value.nullable_array(|value| {
+        this.topics = value.array(|value| {
             let topic: (String, BTreeSet<i32>) = (value.string()?, value.array(Reader::i32)?);
             value.end().map(|()| topic)
         })?;
@@ -185,7 +184,7 @@ impl Transaction {
             match tag {
                 PREVIOUS_ID_TAG => previous_id = Some(field.i64()?),
                 PREVIOUS_EPOCH_TAG => previous_epoch = Some(field.i16()?),
-                NEXT_ID_TAG => this.next_id = Some(field.i64()?).filter(|&id| id >= 0),
+                NEXT_ID_TAG => this.next_id = Some(field.i64()?),
                 PROTOCOL_TAG if field.i16()? >= 2 => this.protocol = Protocol::V2,
                 _ => {}
             }

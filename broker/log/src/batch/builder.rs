@@ -52,11 +52,6 @@ impl BatchBuilder {
         self
     }
 
-    /// The size of the batch so far, before compression.
-    pub fn size(&self) -> usize {
-        HEADER_BYTES + self.records.len()
-    }
-
     /// The batch as a producer would send it.
     pub fn into_bytes(self) -> Vec<u8> {
         let batch = self.finish();

@@ -74,18 +74,6 @@ impl Log {
         }))
     }
 
-    /// The size of the batches that reads from `offset` up to `below_offset` would return.
-    pub fn bytes_between(&mut self, offset: i64, below_offset: i64) -> Result<u64, ReadError> {
-        if offset >= below_offset.min(self.end_offset()) {
-            return Ok(0);
-        }
-        let (first, last) = (self.segment_index(offset), self.segment_index(below_offset));
-        let start = self.floor(first, Mark { offset, position: u64::MAX })?;
-        let end = self.floor(last, Mark { offset: below_offset, position: u64::MAX })?;
-        let whole: u64 = self.segments[first..last].iter().map(|segment| segment.size()).sum();
-        Ok((whole + end.position).saturating_sub(start.position))
-    }
-
     /// The first record below `below_offset` whose timestamp is `timestamp` or later. It reads from disk.
     pub fn offset_for_time(
         &mut self,

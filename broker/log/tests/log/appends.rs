@@ -23,7 +23,6 @@ fn a_read_returns_whole_batches_within_both_limits() {
     assert_eq!(read(6, 4, usize::MAX, true), None, "between the high watermark and the end");
     assert_eq!(read(8, 8, usize::MAX, true), None);
     assert!(matches!(rig.read(9, 8, 1, true), Err(ReadError::OutOfRange)));
-    assert_eq!(rig.bytes_between(3, 6).unwrap() as usize, 2 * size);
 }
 
 #[test]

@@ -181,11 +181,6 @@ impl History {
         );
         let latest = visible().map(|(_, batch)| batch.timestamp).max().and_then(first_at);
         assert_eq!(rig.offset_of_max_time(below).unwrap().map(|found| found.offset), latest);
-
-        let from = start + probe % (end - start + 1);
-        let between =
-            self.batches.iter().filter(|b| b.offsets.end > from && b.offsets.end <= below);
-        assert_eq!(rig.bytes_between(from, below).unwrap(), between.map(|b| b.bytes).sum::<u64>());
     }
 }
 

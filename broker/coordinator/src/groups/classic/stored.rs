@@ -4,19 +4,18 @@ use bytes::Bytes;
 
 use super::member::Member;
 use super::{Classic, Phase};
-use crate::codec::{Reader, Writer};
+use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
 use crate::groups::Scope;
 use crate::groups::records::classic_key;
 use crate::{Malformed, Record};
 
 /// What Kafka writes too.
 const VERSION: i16 = 3;
-const FLEXIBLE_VERSION: i16 = 4;
 
 impl Classic {
     pub(super) fn store(&mut self, scope: &mut Scope<'_>) {
         self.stored_at_ms = Some(scope.cx.unix_ms);
-        let mut value = Writer::versioned(VERSION, FLEXIBLE_VERSION);
+        let mut value = Writer::versioned(VERSION, NEVER_FLEXIBLE);
         value.string(&self.protocol_type).i32(self.generation);
         value.nullable_string(self.protocol.as_deref()).nullable_string(self.leader.as_deref());
         value.i64(scope.cx.unix_ms).array(&self.members, |value, (id, member)| {
@@ -35,10 +34,9 @@ impl Classic {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let (version, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)?;
-        if !(VERSION..=FLEXIBLE_VERSION).contains(&version) {
+        let (VERSION, mut value) = Reader::versioned(bytes, NEVER_FLEXIBLE)? else {
             return Err(Malformed("a group has an unknown version"));
-        }
+        };
         let mut group = Self {
             protocol_type: value.string()?,
             generation: value.i32()?,
@@ -60,7 +58,7 @@ impl Classic {
                 assignment: Bytes::copy_from_slice(value.bytes()?),
                 ..Member::default()
             };
-            value.end().map(|()| (id, member))
+            Ok((id, member))
         })?;
         if !group.members.is_empty() {
             group.phase = Phase::Stable;
