@@ -20,6 +20,7 @@ impl Epochs {
     pub fn note_batch(&mut self, epoch: i32, base_offset: i64) {
         self.begun = None;
         if epoch >= 0 && Some(epoch) > self.last() {
+            assert!(self.starts.last().is_none_or(|&(_, start)| start < base_offset));
             self.starts.push((epoch, base_offset));
         }
     }

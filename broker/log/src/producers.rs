@@ -167,6 +167,7 @@ impl Producers {
             producer.aborted_below = offset;
         }
         let first_offset = producer.transaction_start.take()?;
+        debug_assert_eq!(self.open.get(&first_offset), Some(&id));
         self.ending.push_back((offset, self.first_open().unwrap_or(first_offset)));
         self.open.remove(&first_offset);
         let stable_offset = self.first_open().unwrap_or(header.end_offset());

@@ -119,6 +119,7 @@ impl Segment {
 
     /// Takes in a batch that has been written at the end.
     pub fn note_batch(&mut self, header: Header<'_>, index_interval_bytes: u32) {
+        debug_assert!(header.base_offset() >= self.end().offset, "batches overlap");
         let summary = &mut self.summary;
         let (position, base_offset) = (summary.end.position, summary.base_offset);
         summary.end =

@@ -64,6 +64,18 @@ impl Partition {
     pub fn is_under_min_isr(&self) -> bool {
         self.isr.len() < self.min_isr
     }
+
+    /// Whether the fields agree with each other, as their comments say.
+    pub(crate) fn is_consistent(&self) -> bool {
+        let holders = [&self.isr[..], &self.eligible, &self.last_known_eligible].concat();
+        let is_subset = |ids: &[BrokerId]| {
+            (0..ids.len()).all(|i| self.replicas.contains(&ids[i]) && !ids[..i].contains(&ids[i]))
+        };
+        [&self.replicas[..], &self.adding, &self.removing, &holders].into_iter().all(is_subset)
+            && (1..=self.replicas.len()).contains(&self.min_isr)
+            && self.leader.iter().chain(&self.successor).all(|id| self.isr.contains(id))
+            && self.successor.is_none_or(|id| self.leader.is_some_and(|leader| leader != id))
+    }
 }
 
 /// The minimum ISR of a partition with this many replicas, given `min.insync.replicas`.

@@ -161,7 +161,7 @@ impl Ring {
                     let on_node = nodes.iter().filter(|&&node| node == seat.node).count();
                     (on_node, in_rack[seat.rack], load)
                 });
-            let Some(seat) = seat else { break };
+            let seat = seat.expect("there are at least as many brokers as replicas");
             in_rack[seat.rack] += 1;
             nodes.push(seat.node);
             candidates[seat.candidate].replicas += 1;

@@ -156,6 +156,7 @@ impl Leader {
         ends: Ends,
         now_ms: u64,
     ) {
+        assert!(position.log_end <= ends.log_end, "a prefix of this log is no longer than it");
         let Some(follower) = self.followers.iter_mut().find(|f| f.id == id) else { return };
         follower.record(broker_epoch, position, ends.log_end, now_ms);
         if !self.may_be_in_isr(id) && position.safe_end >= self.join_offset(ends) {
@@ -284,6 +285,7 @@ impl Leader {
                 changed = true;
             }
         }
+        debug_assert!(members.iter().any(|(id, _)| *id == self.me), "the leader stays in its ISR");
         changed.then_some(PartitionChange::Isr(members))
     }
 }

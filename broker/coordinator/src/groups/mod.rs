@@ -190,6 +190,7 @@ impl Groups {
         let Self { config, groups, timers, member_ids, outbox, .. } = self;
         let group = groups.get_mut(group_id)?;
         let result = work(group, &mut Scope { group_id, cx, config, member_ids, outbox });
+        debug_assert!(group.classic.is_consistent(), "group {group_id:?}");
         if let Some(consumer) = &mut group.consumer {
             outbox.write(std::mem::take(&mut consumer.records));
         }

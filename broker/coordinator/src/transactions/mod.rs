@@ -121,7 +121,9 @@ impl Transactions {
         work: impl FnOnce(&mut Transaction),
     ) -> Producer {
         let transaction = self.by_id.get_mut(id).expect("the caller has looked it up");
+        let before = transaction.state;
         work(transaction);
+        assert!(before.may_become(transaction.state), "{before:?} became {:?}", transaction.state);
         transaction.updated_at_ms = cx.unix_ms;
         let current = transaction.current();
         let value = Some(transaction.encode());

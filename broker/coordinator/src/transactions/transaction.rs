@@ -46,6 +46,16 @@ impl State {
         STATES.iter().position(|(state, _)| *state == self).expect("every state is listed")
     }
 
+    /// The transitions of KIP-98, and KIP-890's abort with nothing open. A decision is final.
+    pub fn may_become(self, next: Self) -> bool {
+        match (self, next) {
+            (Self::Prepared { commit }, _) => next == Self::Complete { commit },
+            (Self::Ongoing, _) => matches!(next, Self::Ongoing | Self::Prepared { .. }),
+            (_, Self::Complete { .. }) => next == self,
+            _ => next != Self::Prepared { commit: true },
+        }
+    }
+
     pub fn name(self) -> &'static str {
         STATES[self.number()].1
     }
@@ -129,6 +139,7 @@ impl Transaction {
 
     /// Decides, with markers that shut out every late request of the transaction.
     pub fn prepare_in_new_epoch(&mut self, commit: bool, previous: Option<Producer>) {
+        debug_assert!(self.producer.epoch < FENCING_EPOCH, "no client holds the last epoch");
         self.producer.epoch = self.producer.epoch.saturating_add(1);
         (self.state, self.previous) = (State::Prepared { commit }, previous);
     }
@@ -140,11 +151,10 @@ impl Transaction {
     }
 
     pub fn complete(&mut self) {
-        if let State::Prepared { commit } = self.state {
-            (self.state, self.producer) = (State::Complete { commit }, self.current());
-            (self.next_id, self.ending) = (None, None);
-            self.topics.clear();
-        }
+        let State::Prepared { commit } = self.state else { unreachable!("nothing is decided") };
+        (self.state, self.producer) = (State::Complete { commit }, self.current());
+        (self.next_id, self.ending) = (None, None);
+        self.topics.clear();
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -187,6 +187,7 @@ impl Log {
     }
 
     pub(super) fn push_segment(&mut self, next: Segment) {
+        assert_eq!(next.base_offset(), self.end_offset(), "segments are contiguous");
         // Without this file, a truncation only has further to replay.
         let path = self.folder.path(Name::Segment(next.base_offset(), Kind::Producers));
         let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));

@@ -152,6 +152,7 @@ impl Log {
         segment.summary.first_append_ms = self.segments[first].summary.first_append_ms;
         segment.summary.last_append_ms = self.segments[next - 1].summary.last_append_ms;
         self.segments.splice(first..next, [segment]);
+        self.assert_invariants();
         Ok(true)
     }
 }

@@ -135,6 +135,7 @@ impl Log {
                 *point = flushed.point;
             }
         }
+        self.assert_invariants();
         flushed.result
     }
 

@@ -133,17 +133,11 @@ impl Log {
         self.producers.get(id)
     }
 
-    /// The start of the earliest transaction that has no marker below `high_watermark`.
-    pub fn first_unstable_offset(&self, high_watermark: i64) -> Option<i64> {
-        self.producers
-            .first_unstable_offset(high_watermark)
-            .map(|first| first.max(self.start_offset))
-    }
-
-    /// The last stable offset: `read_committed` consumers see only what lies below it.
+    /// The last stable offset (KIP-98): `read_committed` consumers see only what lies below it.
     pub fn stable_offset(&self, high_watermark: i64) -> i64 {
-        self.first_unstable_offset(high_watermark)
-            .map_or(high_watermark, |first| first.min(high_watermark))
+        // An open transaction may begin below the log's start, or above the high watermark.
+        let first = self.producers.first_unstable_offset(high_watermark);
+        first.map_or(high_watermark, |first| first.max(self.start_offset).min(high_watermark))
     }
 
     /// Frees what is kept of the transactions that ended below `high_watermark`. Call it now and then.
@@ -183,6 +177,20 @@ impl Log {
         let closed = self.close();
         self.void_jobs();
         crate::set_aside(&*self.folder.disk, &self.folder.dir, why).and(closed)
+    }
+
+    /// Runs after every change but an append. These hold whatever the disk has lost or damaged.
+    fn assert_invariants(&self) {
+        let (start, end) = (self.start_offset, self.end_offset());
+        let flushed = self.durability.flushed.end_offset;
+        assert!(
+            (self.segments[0].base_offset()..=end).contains(&start),
+            "start {start}, end {end}"
+        );
+        assert!(flushed <= end, "flushed to {flushed}, past the end at {end}");
+        debug_assert!(self.compacted_offset <= end && self.durability.saved.end_offset <= end);
+        debug_assert!(self.segments.windows(2).all(|s| s[0].end().offset == s[1].base_offset()));
+        debug_assert!(self.aborted.is_sorted_by_key(|aborted| aborted.marker_offset));
     }
 
     fn active(&self) -> &Segment {

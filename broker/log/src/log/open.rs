@@ -118,6 +118,7 @@ impl Log {
         }
         self.recover_tail(&listing, all_flushed)?;
         self.tidy_up(&listing);
+        self.assert_invariants();
         Ok(())
     }
 

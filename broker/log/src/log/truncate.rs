@@ -72,16 +72,15 @@ impl Log {
         if self.files != Files::Obsolete {
             self.settle()?;
         }
-        self.clear(offset.max(0));
+        self.clear(offset.max(0)); // The offset is a peer's.
         self.files = Files::Obsolete;
         self.settle()
     }
 
-    /// Hides the records below `offset`, or all if that is past the end.
+    /// Hides the records below `offset`, which must not be past the end.
     ///
     /// It does no I/O. The next checkpoint job makes it durable and removes the segments that it freed.
     pub fn advance_start(&mut self, offset: i64) {
-        let offset = offset.min(self.end_offset());
         if offset <= self.start_offset {
             return;
         }
@@ -91,6 +90,7 @@ impl Log {
         self.aborted
             .drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < offset));
         self.durability.version += 1;
+        self.assert_invariants();
     }
 
     pub(super) fn discard_hidden_segments(&mut self) {
@@ -127,6 +127,7 @@ impl Log {
         }
         self.durability.discards += 1;
         self.durability.version += 1;
+        self.assert_invariants();
     }
 
     /// A beginning of segment `index` that doesn't pass `offset`, and the producers' state at its end.

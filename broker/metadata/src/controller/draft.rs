@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::{Notice, Output, Ticket};
-use crate::{ClusterState, Entry, Record, Reply};
+use crate::{ClusterState, Entry, Partition, Record, Reply, Topic};
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -47,9 +47,35 @@ impl Draft {
     }
 
     pub fn write(&mut self, record: Record) {
+        assert!(self.may_follow(&record), "the controller broke an invariant: {record:?}");
         self.state.replay(&record);
         assert!(record.since() <= self.state.format_level(), "too new for the cluster: {record:?}");
         self.records.push(record);
+    }
+
+    /// Checked before a record is proposed, since a panic in applying it would stop every broker.
+    fn may_follow(&self, record: &Record) -> bool {
+        let state = &self.state;
+        match record {
+            Record::Partition(id, new) => {
+                let old = state.partition(*id);
+                let was_in_isr = |broker| old.is_some_and(|old| old.isr.contains(broker));
+                let follows = |old: &Partition| {
+                    new.partition_epoch > old.partition_epoch
+                        && new.leader_epoch
+                            >= old.leader_epoch + i32::from(new.leader != old.leader)
+                };
+                let next_index = state.topic(id.topic).map(Topic::partition_count);
+                old.map_or(next_index == Some(id.index as usize), follows)
+    && new.isr.iter().all(|broker| was_in_isr(broker) || state.is_active(*broker))
+    // A flaw that was stored is not this decision's.
+    && (new.is_consistent() || old.is_some_and(|old| !old.is_consistent()))
+            }
+            Record::Broker(new) => state.broker(new.id()).is_none_or(|old| new.epoch >= old.epoch),
+            Record::NextProducerId(next) => *next > state.next_producer_id(),
+            Record::FormatLevel(level) => *level >= state.format_level(),
+            _ => true,
+        }
     }
 
     /// Even a refusal waits, since it may rest on a decision that is never committed.

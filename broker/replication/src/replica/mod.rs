@@ -114,6 +114,7 @@ impl Replica {
     pub fn new(me: BrokerId, log: Log, high_watermark: i64, max_lag_ms: u64) -> Self {
         Self {
             me,
+            // The log may have lost its tail, or expired records, since that was saved.
             high_watermark: high_watermark.clamp(log.start_offset(), log.end_offset()),
             saved_high_watermark: high_watermark,
             log,
@@ -295,15 +296,21 @@ impl Replica {
         Ends { log_end: self.log.end_offset(), high_watermark: self.high_watermark }
     }
 
-    /// Moves the marks as far as what is known allows.
+    /// Brings the high watermark and `compacted_everywhere` up to date. It runs after every change.
     fn commit(&mut self) {
-        if let Role::Leader(leader) = &self.role {
-            let committable = leader.committable(self.safe_end());
-            self.high_watermark = self.high_watermark.max(committable.unwrap_or(0));
-            let compacted = leader.followers().map(|f| f.position().map_or(0, |at| at.compacted));
-            self.compacted_everywhere = compacted.fold(self.log.compacted_offset(), i64::min);
-        }
-        self.high_watermark =
-            self.high_watermark.clamp(self.log.start_offset(), self.log.end_offset());
+        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        let Role::Leader(leader) = &self.role else {
+            // A follower's log may have been truncated, or restarted at a later offset.
+            self.high_watermark = self.high_watermark.clamp(start, end);
+            return;
+        };
+        // A follower that lost records reports less than is committed, which undoes no commit.
+        let committed = self.high_watermark.max(leader.committable(self.safe_end()).unwrap_or(0));
+        assert!((start..=end).contains(&committed), "{committed} is committed of {start}..{end}");
+        assert!(leader.inherited_end <= end, "a leader's log only grows");
+        debug_assert!((start..=committed).contains(&self.log.stable_offset(committed)));
+        self.high_watermark = committed;
+        let compacted = leader.followers().map(|f| f.position().map_or(0, |at| at.compacted));
+        self.compacted_everywhere = compacted.fold(self.log.compacted_offset(), i64::min);
     }
 }

@@ -87,6 +87,18 @@ impl Phase {
 }
 
 impl Classic {
+    /// Whether the phase fits the members, and will answer every request that waits.
+    pub fn is_consistent(&self) -> bool {
+        let joins = self.members.values().any(|member| member.joining.is_some());
+        let syncs = self.members.values().any(|member| member.syncing.is_some());
+        match self.phase {
+            Phase::Empty => self.members.is_empty(),
+            Phase::Gathering { .. } | Phase::Joining { .. } => !syncs,
+            Phase::Assigning => !joins && self.members.keys().any(|id| self.is_leader(id)),
+            Phase::Stable => !joins && !syncs && !self.members.is_empty(),
+        }
+    }
+
     pub fn has_members(&self) -> bool {
         !matches!(self.phase, Phase::Empty)
     }

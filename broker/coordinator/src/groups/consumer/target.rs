@@ -119,6 +119,8 @@ impl ConsumerGroup {
         let subscribers: Vec<_> =
             self.members.values().map(|it| self.subscriber(it, scope.cx.topics)).collect();
         let targets = self.assignor().assign(&counts, &subscribers);
+        let all = || targets.iter().flatten();
+        debug_assert_eq!(all().count(), BTreeSet::from_iter(all()).len(), "targets overlap");
         for ((id, member), target) in self.members.iter_mut().zip(targets) {
             if member.target != target {
                 member.target = target;
