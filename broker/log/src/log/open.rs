@@ -129,14 +129,19 @@ impl Log {
         self.aborted = saved.aborted.into_owned();
         self.segments.clear();
         let sealed = saved.segments.len() - 1;
+        let sealed_end = saved.segments[sealed].base_offset;
         for (number, summary) in saved.segments.into_iter().enumerate() {
             let base = summary.base_offset;
             if number < sealed && self.segments.last().is_some_and(|last| last.end().offset > base)
             {
-                continue; // Compaction merged it into the one before.
-            }
-            if number < sealed && listing.was_swapped(base) {
-                self.rescan(summary, listing.size(base, Kind::Log))?;
+                // Compaction merged it into the one before, whose sound batches may end within it.
+                if self.end_offset() < summary.end.offset {
+                    let position = listing.size(self.active().base_offset(), Kind::Log);
+                    self.damage_rest(Mark { position, ..summary.end });
+                }
+            } else if number < sealed && listing.was_swapped(base) {
+                let position = listing.size(base, Kind::Log);
+                self.rescan(summary, Mark { offset: sealed_end, position })?;
             } else {
                 self.segments.push(Segment::new(summary));
                 self.check_sizes(listing)?;
@@ -167,18 +172,18 @@ impl Log {
         Ok(())
     }
 
-    /// Adds a segment that may have been replaced since `old` was saved.
-    fn rescan(&mut self, old: Summary, file_size: u64) -> io::Result<()> {
+    /// Adds a segment that may have been replaced since `old` was saved. It ends by `limit`.
+    fn rescan(&mut self, old: Summary, limit: Mark) -> io::Result<()> {
         let mut segment = Segment::empty(old.base_offset);
         (segment.summary.first_append_ms, segment.summary.last_append_ms) =
             (old.first_append_ms, None);
         let interval = self.config.index_interval_bytes;
-        let scanner = self.scan_file(&mut segment, file_size)?;
+        let scanner = self.scan_file(&mut segment, limit)?;
         read_sound(scanner, |header, _| segment.note_batch(header, interval))?;
         let _ = segment.write_indexes(&self.folder);
         self.segments.push(segment);
         if self.end_offset() < old.end.offset {
-            self.damage_rest(Mark { offset: old.end.offset, position: file_size });
+            self.damage_rest(Mark { offset: old.end.offset, ..limit });
         }
         Ok(())
     }
@@ -189,7 +194,8 @@ impl Log {
             let base = self.active().base_offset();
             let file_size = listing.size(base, Kind::Log);
             if self.active().summary.damaged_at.is_none() && file_size > self.active().size() {
-                let scanner = self.scan_file(&mut self.active().clone(), file_size)?;
+                let limit = Mark { offset: i64::MAX, position: file_size };
+                let scanner = self.scan_file(&mut self.active().clone(), limit)?;
                 read_sound(scanner, |header, marker| self.note_batch(header, marker, None))?;
                 let folder = self.folder.clone();
                 let _ = self.active_mut().write_indexes(&folder);
@@ -252,10 +258,9 @@ impl Log {
     }
 
     /// A scanner over what a segment's file holds beyond the segment's end.
-    fn scan_file(&self, segment: &mut Segment, file_size: u64) -> io::Result<Option<Scanner>> {
-        let end = Mark { offset: i64::MAX, position: file_size };
+    fn scan_file(&self, segment: &mut Segment, limit: Mark) -> io::Result<Option<Scanner>> {
         let file = disk::if_present(segment.file.get(&self.folder))?;
-        Ok(file.map(|file| Scanner::new(file, segment.end(), end, BULK_BYTES)))
+        Ok(file.map(|file| Scanner::new(file, segment.end(), limit, BULK_BYTES)))
     }
 }
 

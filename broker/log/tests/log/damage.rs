@@ -59,6 +59,26 @@ fn a_flipped_bit_is_found_and_mended_from_a_replica() {
 }
 
 #[test]
+fn damage_in_a_merged_segment_that_no_checkpoint_lists_yet_leaves_no_gap() {
+    let mut rig = Rig::new(compacted());
+    rig.fill(16);
+    let mut replica = Rig::new(compacted());
+    replica.fill(16);
+    rig.checkpoint().unwrap();
+    rig.set_config(LogConfig { segment_bytes: 4000, ..compacted() });
+    let (limits, now_ms) = (rig.limits(), rig.now_ms);
+    let mut job = rig.compaction_job(limits, now_ms).unwrap();
+    job.run();
+    assert!(!rig.finish_compaction(&mut job).unwrap(), "three segments are merged in one step");
+
+    rig.flip_bits(&rig.files(".log")[0], 7 * BATCH_BYTES + 70, 1);
+    rig.restart();
+    assert_eq!(rig.damage(), Some(7..10));
+    repair(&mut rig, Some(&mut replica)).unwrap();
+    assert_eq!(rig.bytes_from(0), replica.bytes_from(0));
+}
+
+#[test]
 fn damage_from_before_the_start_is_never_served_and_what_surrounds_it_is() {
     let mut rig = stored();
     rig.flip_bits(&rig.files(".log")[1], 2 * BATCH_BYTES + 70, 1);

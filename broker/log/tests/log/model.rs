@@ -59,7 +59,6 @@ fn step() -> impl Strategy<Value = Step> {
 #[derive(Debug)]
 struct Written {
     offsets: std::ops::Range<i64>,
-    bytes: u64,
     value: String,
     epoch: i32,
     timestamp: i64,
@@ -92,16 +91,8 @@ impl History {
         );
         let appended = self.rig.append(&batch).unwrap();
         let (offsets, epoch) = (appended.base_offset..appended.end_offset, self.rig.epoch);
-        let (bytes, last_sequence) = (batch.size() as u64, sequence + records as i32 - 1);
-        self.batches.push(Written {
-            offsets,
-            bytes,
-            value,
-            epoch,
-            timestamp,
-            producer,
-            last_sequence,
-        });
+        let last_sequence = sequence + records as i32 - 1;
+        self.batches.push(Written { offsets, value, epoch, timestamp, producer, last_sequence });
     }
 
     fn take(&mut self, number: usize, step: Step) {
