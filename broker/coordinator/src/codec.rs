@@ -13,13 +13,13 @@ const CUT_OFF: Malformed = Malformed("it is cut off");
 const NULL: Malformed = Malformed("a required field is null");
 
 /// Reads one key or value. It reserves no memory for a length that the bytes merely claim.
-pub(crate) struct Reader<'a> {
+pub(crate) struct FieldReader<'a> {
     bytes: &'a [u8],
     flexible: bool,
 }
 
-impl<'a> Reader<'a> {
-    /// Reads the leading version too. Versions from `flexible_from` have compact lengths and tags.
+impl<'a> FieldReader<'a> {
+    /// Reads the leading version too. Versions from `flexible_from` on are flexible (KIP-482).
     pub fn versioned(bytes: &'a [u8], flexible_from: i16) -> Result<(i16, Self), Malformed> {
         let mut reader = Self { bytes, flexible: false };
         let version = reader.i16()?;
@@ -120,12 +120,12 @@ impl<'a> Reader<'a> {
 }
 
 /// Writes one key or value.
-pub(crate) struct Writer {
+pub(crate) struct FieldWriter {
     bytes: Vec<u8>,
     flexible: bool,
 }
 
-impl Writer {
+impl FieldWriter {
     /// Begins with the version. Versions from `flexible_from` have compact lengths and tags.
     pub fn versioned(version: i16, flexible_from: i16) -> Self {
         let mut bytes = Vec::with_capacity(64);

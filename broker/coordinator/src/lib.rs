@@ -12,6 +12,6 @@ pub mod transactions;
 
 pub use codec::Malformed;
 pub use machine::{
-    Batch, Context, Machine, Outbox, Producer, Record, Ticket, TopicInfo, Topics, Viewer,
+    Context, KeyValue, Machine, Outbox, Producer, TopicInfo, Topics, Viewer, WaiterId, WriteBatch,
     partition_for,
 };

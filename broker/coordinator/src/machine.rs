@@ -13,14 +13,14 @@ use crate::Malformed;
 ///
 /// 1. [`replay`](Self::replay) the whole log, see it committed, and then call [`start`](Self::start);
 /// 2. after every call, append the outbox's batches in order;
-/// 3. hold each answer and errand back until every batch made before it is committed;
+/// 3. hold each answer and effect back until every batch made before it is committed;
 /// 4. drop the machine if a batch can't be written or leadership is lost, since it is then ahead of
 ///    its log.
 pub trait Machine: Send + 'static {
     /// The answer to a request that had to wait for others.
     type Reply: Send;
     /// Work for the driver, outside the machine.
-    type Errand: Send;
+    type Effect: Send;
 
     /// Takes in one record of the log. A tombstone has no value.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed>;
@@ -51,7 +51,7 @@ pub trait Machine: Send + 'static {
     fn next_timeout_ms(&self) -> Option<u64>;
 
     /// What the calls so far have left to do.
-    fn outbox(&mut self) -> &mut Outbox<Self::Reply, Self::Errand>;
+    fn outbox(&mut self) -> &mut Outbox<Self::Reply, Self::Effect>;
 }
 
 /// The world at the time of one call. Neither the monotonic clock nor the topics ever go back.
@@ -108,7 +108,7 @@ impl TopicInfo<'_> {
 
 /// The caller's name for a request whose answer comes through the [`Outbox`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct WaiterId(pub u64);
 
 /// One incarnation of a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +119,7 @@ pub struct Producer {
 
 /// One record to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct KeyValue {
     pub key: Vec<u8>,
     /// `None` in a tombstone.
     pub value: Option<Vec<u8>>,
@@ -127,8 +127,8 @@ pub struct Record {
 
 /// Records that survive together or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Batch {
-    pub records: Vec<Record>,
+pub struct WriteBatch {
+    pub records: Vec<KeyValue>,
     /// The producer whose transaction they are part of.
     pub transaction: Option<Producer>,
 }
@@ -136,31 +136,31 @@ pub struct Batch {
 /// What a machine wants done.
 #[derive(Debug)]
 pub struct Outbox<R, E = Infallible> {
-    pub batches: Vec<Batch>,
-    pub replies: Vec<(Ticket, R)>,
-    pub errands: Vec<E>,
+    pub batches: Vec<WriteBatch>,
+    pub replies: Vec<(WaiterId, R)>,
+    pub effects: Vec<E>,
 }
 
 impl<R, E> Default for Outbox<R, E> {
     fn default() -> Self {
-        Self { batches: Vec::new(), replies: Vec::new(), errands: Vec::new() }
+        Self { batches: Vec::new(), replies: Vec::new(), effects: Vec::new() }
     }
 }
 
 impl<R, E> Outbox<R, E> {
     /// Adds one batch, unless it would be empty.
-    pub(crate) fn write(&mut self, records: Vec<Record>) {
+    pub(crate) fn write(&mut self, records: Vec<KeyValue>) {
         self.write_in(None, records);
     }
 
-    pub(crate) fn write_in(&mut self, transaction: Option<Producer>, records: Vec<Record>) {
+    pub(crate) fn write_in(&mut self, transaction: Option<Producer>, records: Vec<KeyValue>) {
         if !records.is_empty() {
-            self.batches.push(Batch { records, transaction });
+            self.batches.push(WriteBatch { records, transaction });
         }
     }
 
-    pub(crate) fn reply(&mut self, ticket: Ticket, reply: impl Into<R>) {
-        self.replies.push((ticket, reply.into()));
+    pub(crate) fn reply(&mut self, waiter: WaiterId, reply: impl Into<R>) {
+        self.replies.push((waiter, reply.into()));
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) enum Verdict {
 #[derive(Debug, Default)]
 pub(crate) struct Cleaner {
     pub now_ms: i64,
-    /// The horizon for tombstones and markers that have none yet.
+    /// The delete horizon (KIP-534) for tombstones and markers that have none yet.
     pub new_horizon_ms: i64,
     /// Tombstones, markers and aborts may go only below this.
     pub removable_below: i64,
@@ -26,7 +26,7 @@ pub(crate) struct Cleaner {
     pub learnt_below: i64,
     /// The batches that must remain, even if empty, for a new replica to learn producers' state.
     pub producer_anchors: HashSet<i64>,
-    /// Likewise for where leader epochs start.
+    /// The batches that must remain, even if empty, to show where leader epochs start.
     pub epoch_anchors: HashSet<i64>,
     /// The first offset of each aborted transaction, by producer and the marker's offset.
     pub aborted: BTreeMap<(i64, i64), i64>,

@@ -1,4 +1,5 @@
-//! Where each leader's batches begin, by which replicas find where their logs diverge.
+//! The leader epoch cache (KIP-101): where each leader's batches begin. Replicas compare these
+//! to find where their logs diverge.
 
 use serde::{Deserialize, Serialize};
 

@@ -16,7 +16,7 @@ const COPY_BYTES: usize = 64 << 10;
 
 /// The files of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum FileKind {
     Log,
     OffsetIndex,
     TimeIndex,
@@ -24,7 +24,7 @@ pub(crate) enum Kind {
     Producers,
 }
 
-impl Kind {
+impl FileKind {
     fn extension(self) -> &'static str {
         match self {
             Self::Log => "log",
@@ -38,9 +38,9 @@ impl Kind {
 /// What a file's name says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {
-    Segment(i64, Kind),
+    Segment(i64, FileKind),
     /// A segment's replacement while it is being written, and the generation that it was begun in.
-    Draft(i64, u64, Kind),
+    Draft(i64, u64, FileKind),
     /// Says that a segment may have been replaced since the checkpoint described it.
     Swap(i64, u64),
 }
@@ -48,7 +48,7 @@ pub(crate) enum Name {
 impl Name {
     pub fn parse(name: &str) -> Option<Self> {
         let kind = |extension: &str| {
-            [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Producers]
+            [FileKind::Log, FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::Producers]
                 .into_iter()
                 .find(|kind| kind.extension() == extension)
         };

@@ -28,8 +28,8 @@ pub use data_dir::{
 pub use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
 pub use log::{
-    Aged, Appended, Compaction, CompactionLimits, Donation, FlushJob, Flushed, Found, Log, Repair,
-    Scrub, TimedOffset,
+    Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, Log, Repair, RepairData,
+    RepairRead, Scrub, TimedOffset,
 };
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

@@ -1,4 +1,4 @@
-//! What a log knows of its idempotent and transactional producers. All of it follows from the batches.
+//! The state of a log's idempotent and transactional producers (KIP-98), derived from its batches.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,10 +9,10 @@ use crate::batch::{Header, Marker};
 
 /// As many as a producer may have in flight to one broker.
 const BATCHES_IN_FLIGHT: usize = 5;
-/// So many are remembered of each leader epoch: a client may write on to a new leader, and only later
-/// repeat what a silent one never answered. This is the limit for all epochs together.
+/// The most batches kept for one producer. [`BATCHES_IN_FLIGHT`] are kept for each leader epoch,
+/// since a client may write to a new leader before it retries what the old one never answered.
 const REMEMBERED_BATCHES: usize = 10 * BATCHES_IN_FLIGHT;
-/// Those of earlier epochs are kept for this long at least. It outlasts clients' delivery timeouts.
+/// How long batches of earlier leader epochs are kept. It outlasts clients' delivery timeouts.
 const LATE_RETRY_MS: i64 = 15 * 60 * 1000;
 
 /// A producer's state on one partition.
@@ -60,7 +60,7 @@ struct Producer {
     epoch: i16,
     /// `None` accepts any.
     next_sequence: Option<i32>,
-    batches: Vec<Written>,
+    batches: Vec<RecentBatch>,
     /// No batch below this is a retry's original: after an abort, a client may use the same
     /// sequence numbers for new records.
     aborted_below: i64,
@@ -75,7 +75,7 @@ struct Producer {
 
 /// A batch that a retry may repeat.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Written {
+pub(crate) struct RecentBatch {
     base_sequence: i32,
     pub last_offset_delta: i32,
     pub base_offset: i64,
@@ -89,7 +89,7 @@ impl Producers {
         header: Header<'_>,
         marker: Option<Marker>,
         never_written: bool,
-    ) -> Result<Option<Written>, AppendError> {
+    ) -> Result<Option<RecentBatch>, AppendError> {
         let (epoch, sequence) = (header.producer_epoch(), header.base_sequence());
         let expect = |expected: Option<i32>| match expected {
             Some(expected) if sequence >= 0 && sequence != expected => {
@@ -101,7 +101,8 @@ impl Producers {
             return Ok(None);
         }
         let Some(producer) = self.by_id.get(&header.producer_id()) else {
-            // Its state may have expired, unless there never was any.
+            // An unknown producer may have expired, so any sequence is accepted (KIP-360), unless
+            // the log has never had a record.
             return expect(never_written.then_some(0));
         };
         if epoch < producer.epoch {
@@ -115,7 +116,7 @@ impl Producers {
                 got: marker.coordinator_epoch,
             });
         }
-        let is_original = |batch: &&Written| {
+        let is_original = |batch: &&RecentBatch| {
             batch.base_offset >= producer.aborted_below
                 && batch.base_sequence == sequence
                 && batch.last_offset_delta == header.last_offset_delta()
@@ -265,7 +266,12 @@ impl Producer {
         }
         let (base_offset, max_timestamp) = (header.base_offset(), header.max_timestamp());
         self.batches.reserve_exact(1);
-        self.batches.push(Written { base_sequence, last_offset_delta, base_offset, max_timestamp });
+        self.batches.push(RecentBatch {
+            base_sequence,
+            last_offset_delta,
+            base_offset,
+            max_timestamp,
+        });
         self.next_sequence =
             Some(base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX);
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Header, NO_TIMESTAMP};
 use crate::disk;
-use crate::folder::{Folder, Handle, Kind, Name};
+use crate::folder::{FileKind, Folder, Handle, Name};
 use crate::index::Index;
 use crate::scan::{SEEK_BYTES, ScanError, Scanner};
 
@@ -81,12 +81,12 @@ impl Segment {
         Self::named(summary, |kind| Name::Segment(base_offset, kind))
     }
 
-    pub fn named(summary: Summary, name: impl Fn(Kind) -> Name) -> Self {
+    pub fn named(summary: Summary, name: impl Fn(FileKind) -> Name) -> Self {
         Self {
-            file: Handle::new(name(Kind::Log)),
+            file: Handle::new(name(FileKind::Log)),
             verified_from: summary.end.position,
-            offsets: Index::new(Handle::new(name(Kind::OffsetIndex)), summary.offset_entries),
-            times: Index::new(Handle::new(name(Kind::TimeIndex)), summary.time_entries),
+            offsets: Index::new(Handle::new(name(FileKind::OffsetIndex)), summary.offset_entries),
+            times: Index::new(Handle::new(name(FileKind::TimeIndex)), summary.time_entries),
             summary,
         }
     }

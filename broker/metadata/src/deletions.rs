@@ -92,7 +92,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Partition, Record};
+    use crate::{MetadataRecord, Partition};
 
     const BROKERS: [BrokerId; 3] = [0, 1, 2];
 
@@ -104,7 +104,7 @@ mod tests {
     fn the_latest_deletions_are_remembered_and_no_more_than_twice_as_many() {
         let mut state = ClusterState::default();
         let count = 2 * REMEMBERED as u128 + 1;
-        (0..count).for_each(|n| state.replay(&Record::TopicRemoved(id(n).topic)));
+        (0..count).for_each(|n| state.replay(&MetadataRecord::TopicRemoved(id(n).topic)));
         assert_eq!(state.fate_of(id(count - REMEMBERED as u128), 0), Fate::Delete);
         assert_eq!(state.fate_of(id(0), 0), Fate::SetAside);
     }
@@ -118,21 +118,21 @@ mod tests {
             steps in prop::collection::vec((0..4_u128, subsequence(&BROKERS, 0..=3)), 0..20),
         ) {
             let mut state = ClusterState::default();
-            state.replay(&Record::FormatLevel(2));
+            state.replay(&MetadataRecord::FormatLevel(2));
             let (mut deleted, mut once_held) = (BTreeSet::new(), BTreeSet::new());
             for (topic, replicas) in steps {
                 if deleted.contains(&topic) {
                     continue;
                 }
                 if state.topic(id(topic).topic).is_none() {
-                    state.replay(&Record::Topic { id: id(topic).topic, name: topic.to_string() });
+                    state.replay(&MetadataRecord::Topic { id: id(topic).topic, name: topic.to_string() });
                 }
                 once_held.extend(replicas.iter().map(|&broker| (topic, broker)));
                 if replicas.is_empty() {
                     deleted.insert(topic);
-                    state.replay(&Record::TopicRemoved(id(topic).topic));
+                    state.replay(&MetadataRecord::TopicRemoved(id(topic).topic));
                 } else {
-                    state.replay(&Record::Partition(id(topic), Partition { replicas, ..<_>::default() }));
+                    state.replay(&MetadataRecord::Partition(id(topic), Partition { replicas, ..<_>::default() }));
                 }
                 let snapshot = ClusterState::decode(&state.encode()).unwrap();
                 for (topic, broker) in (0..4).flat_map(|topic| BROKERS.map(|broker| (topic, broker))) {

@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::state::Stored;
-use crate::{ClusterState, Entry, FormatLevel, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL, Record};
+use crate::{
+    ClusterState, Entry, FormatLevel, MetadataRecord, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL,
+};
 
 /// Why stored or received metadata could not be read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +44,10 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, DecodeError> {
 impl Entry {
     /// The entry as it is stored and sent.
     pub fn encode(&self) -> Vec<u8> {
-        encode(self.records.iter().map(Record::since).max().unwrap_or(OLDEST_FORMAT_LEVEL), self)
+        encode(
+            self.records.iter().map(MetadataRecord::since).max().unwrap_or(OLDEST_FORMAT_LEVEL),
+            self,
+        )
     }
 
     /// Reads what [`Entry::encode`] wrote.
@@ -80,8 +85,8 @@ mod tests {
         let topic = TopicId::from_u128(7);
         let partition = Partition { replicas: vec![1, 2], leader: Some(1), ..Partition::default() };
         let records = vec![
-            Record::Topic { id: topic, name: "t".into() },
-            Record::Partition(PartitionId { topic, index: 0 }, partition),
+            MetadataRecord::Topic { id: topic, name: "t".into() },
+            MetadataRecord::Partition(PartitionId { topic, index: 0 }, partition),
         ];
         Entry { base_version: 0, records }
     }
@@ -100,8 +105,8 @@ mod tests {
 
     #[test]
     fn level_2_is_written_from_the_entry_that_raises_the_level_on() {
-        let node = Record::StaticNode { broker: 1, node: Some("a".into()) };
-        let raise = Entry { base_version: 1, records: vec![Record::FormatLevel(2), node] };
+        let node = MetadataRecord::StaticNode { broker: 1, node: Some("a".into()) };
+        let raise = Entry { base_version: 1, records: vec![MetadataRecord::FormatLevel(2), node] };
         let mut state = ClusterState::default();
         for (entry, level) in [(entry(), 1), (raise, 2)] {
             state.apply(&Entry::decode(&entry.encode()).unwrap()).unwrap();

@@ -23,14 +23,14 @@ mod voters;
 
 pub use broker::{Address, BrokerInfo, DiskFault, DiskReport, Registration};
 pub use config::{BrokerConfig, StaticConfig, TopicConfig};
-pub use controller::{Controller, Notice, Output, Ticket};
+pub use controller::{Controller, Notice, Output, RequestId};
 pub use deletions::Fate;
 pub use encoding::DecodeError;
 pub use error::ApiError;
 pub use evenkeel_placement::BrokerId;
 pub use format::{FORMAT_FEATURE, FormatLevel, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL};
 pub use partition::{Partition, PartitionId, Wait};
-pub use record::{Changes, ConfigOwner, Entry, Record};
+pub use record::{Changes, ConfigOwner, Entry, MetadataRecord};
 pub use request::*;
 pub use state::{ClusterState, Stale};
 pub use topic::{

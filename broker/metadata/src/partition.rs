@@ -27,8 +27,8 @@ pub struct Partition {
     pub removing: Vec<BrokerId>,
     /// The replicas that the high watermark waits for. None is fenced, so it can be empty.
     pub isr: Vec<BrokerId>,
-    /// Replicas that left the ISR since the high watermark could last move, and so still hold
-    /// every committed record.
+    /// The eligible leader replicas (KIP-966). They left the ISR since the high watermark could
+    /// last move, and so still hold every committed record.
     pub eligible: Vec<BrokerId>,
     /// Replicas that would be in `isr` or `eligible`, had they not stopped uncleanly.
     pub last_known_eligible: Vec<BrokerId>,

@@ -9,9 +9,9 @@ use crate::{BrokerId, BrokerInfo, DiskFault, FormatLevel, Partition, PartitionId
 
 /// One change to the state. Variants are stored by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Record {
-    /// The cluster begins. It takes no topic until each founder has been unfenced.
-    Founded { cluster_id: String, founders: Vec<BrokerId> },
+pub enum MetadataRecord {
+    /// The cluster begins. It takes no topic until each initial voter has been unfenced.
+    Bootstrapped { cluster_id: String, initial_voters: Vec<BrokerId> },
     /// A broker is added or replaced.
     Broker(Box<BrokerInfo>),
     /// A broker goes, and its configs with it.
@@ -36,11 +36,11 @@ pub enum Record {
     DiskFault { broker: BrokerId, fault: Option<DiskFault> },
 }
 
-impl Record {
+impl MetadataRecord {
     /// The first format level that has this record.
     pub fn since(&self) -> FormatLevel {
         match self {
-            Self::Founded { .. }
+            Self::Bootstrapped { .. }
             | Self::Broker(_)
             | Self::BrokerRemoved(_)
             | Self::Topic { .. }
@@ -68,7 +68,7 @@ pub enum ConfigOwner {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub base_version: u64,
-    pub records: Vec<Record>,
+    pub records: Vec<MetadataRecord>,
 }
 
 /// What differs between two states. Look each id up in the newer: if absent, it was removed.

@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Gives a new cluster its id. Does nothing if it has one.
-    Found { cluster_id: String, founders: Vec<BrokerId> },
+    Bootstrap { cluster_id: String, initial_voters: Vec<BrokerId> },
     /// Answered by [`Reply::Registered`]. The broker stays fenced until it sends a heartbeat.
     ///
     /// If another process holds the id, the answer waits until that one is fenced, or has
@@ -29,7 +29,7 @@ pub enum Request {
     Stop { broker: BrokerId, broker_epoch: BrokerEpoch },
     /// The broker serves nothing any more, and is fenced.
     Stopped { broker: BrokerId, broker_epoch: BrokerEpoch },
-    /// A leader's changes. Answered by [`Reply::Each`].
+    /// A leader's changes (KIP-497). Answered by [`Reply::Each`].
     ///
     /// A change whose epochs match raises the partition epoch even if it is refused, so that no
     /// delayed copy can land later. A leader thus knows the outcome once it sees a higher epoch.
@@ -75,7 +75,7 @@ impl Request {
     /// the second does no harm and its answer misleads nobody.
     pub fn is_safe_to_retry(&self) -> bool {
         match self {
-            Self::Found { .. }
+            Self::Bootstrap { .. }
             | Self::Register(_)
             | Self::Heartbeat { .. }
             | Self::Stop { .. }
@@ -218,7 +218,7 @@ pub struct Reassignment {
     pub target: Option<Vec<BrokerId>>,
 }
 
-/// The kinds of election that a user can ask for.
+/// The kinds of election that a user can ask for (KIP-460).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Election {
     /// Hand over to the first replica.

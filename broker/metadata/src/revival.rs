@@ -1,8 +1,8 @@
 //! The first entry of a cluster that is revived from one broker's copy of the metadata.
 
-use crate::{BrokerInfo, ClusterState, Entry, Partition, Record};
+use crate::{BrokerInfo, ClusterState, Entry, MetadataRecord, Partition};
 
-/// Entries that the copy lacks may have given out epochs and producer ids. These leap past them.
+/// Entries that the copy lacks may have given out epochs and producer ids. Revival skips past them.
 const LEADER_EPOCH_LEAP: i32 = 1000;
 const PRODUCER_ID_LEAP: i64 = 1 << 32;
 
@@ -21,11 +21,11 @@ impl ClusterState {
                 partition_epoch: old.partition_epoch + 1,
                 ..old.clone()
             };
-            Record::Partition(id, stopped)
+            MetadataRecord::Partition(id, stopped)
         });
-        let records = (brokers.map(|broker| Record::Broker(broker.into())))
+        let records = (brokers.map(|broker| MetadataRecord::Broker(broker.into())))
             .chain(partitions)
-            .chain([Record::NextProducerId(self.next_producer_id() + PRODUCER_ID_LEAP)]);
+            .chain([MetadataRecord::NextProducerId(self.next_producer_id() + PRODUCER_ID_LEAP)]);
         Entry { base_version: self.version(), records: records.collect() }
     }
 }

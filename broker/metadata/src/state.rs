@@ -12,7 +12,7 @@ use crate::deletions::{Deletion, Deletions};
 use crate::error::refuse;
 use crate::{
     ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, DiskFault, Entry,
-    FormatLevel, OLDEST_FORMAT_LEVEL, Partition, PartitionId, Record, Topic, TopicId, Wait,
+    FormatLevel, MetadataRecord, OLDEST_FORMAT_LEVEL, Partition, PartitionId, Topic, TopicId, Wait,
 };
 
 const REMEMBERED_TERMS: usize = 1000;
@@ -36,7 +36,7 @@ impl Default for ClusterState {
 pub(crate) struct Stored {
     version: u64,
     cluster_id: Option<Arc<str>>,
-    awaited_founders: BTreeSet<BrokerId>,
+    awaited_voters: BTreeSet<BrokerId>,
     brokers: OrdMap<BrokerId, Arc<BrokerInfo>>,
     last_broker_epoch: BrokerEpoch,
     topics: OrdMap<TopicId, Arc<Topic>>,
@@ -54,7 +54,7 @@ pub(crate) struct Level2 {
     static_nodes: OrdMap<BrokerId, Arc<str>>,
     /// At level 1, only those since the snapshot that this state was read from.
     pub deletions: Deletions,
-    /// Likewise, Raft's latest terms, by the index of their first entries.
+    /// Raft's latest terms, by the index of their first entries. Level 1 doesn't store them either.
     terms: OrdMap<u64, u64>,
     disk_faults: OrdMap<BrokerId, DiskFault>,
 }
@@ -92,25 +92,25 @@ impl ClusterState {
         self.format_level
     }
 
-    /// The cluster's id, once it is founded.
+    /// The cluster's id, once it is bootstrapped.
     pub fn cluster_id(&self) -> Option<&str> {
         self.stored.cluster_id.as_deref()
     }
 
-    /// The founders that have not come up yet.
-    pub fn awaited_founders(&self) -> &BTreeSet<BrokerId> {
-        &self.stored.awaited_founders
+    /// The initial voters that have not come up yet.
+    pub fn awaited_voters(&self) -> &BTreeSet<BrokerId> {
+        &self.stored.awaited_voters
     }
 
-    /// Whether topics can be created: the cluster is founded, and each founder has been up.
+    /// Whether topics can be created: the cluster has an id, and each initial voter has been up.
     pub fn is_formed(&self) -> bool {
-        self.stored.cluster_id.is_some() && self.stored.awaited_founders.is_empty()
+        self.stored.cluster_id.is_some() && self.stored.awaited_voters.is_empty()
     }
 
     /// Says whom the cluster waits for, unless it is formed.
     pub fn check_formed(&self) -> Result<(), ApiError> {
         if !self.is_formed() {
-            let awaited = Vec::from_iter(self.awaited_founders());
+            let awaited = Vec::from_iter(self.awaited_voters());
             refuse!(
                 BrokerNotAvailable,
                 "The cluster is forming, and waits for brokers {awaited:?}."
@@ -278,53 +278,55 @@ impl ClusterState {
         Ok(changes)
     }
 
-    fn note(&self, record: &Record, changes: &mut Changes) {
+    fn note(&self, record: &MetadataRecord, changes: &mut Changes) {
         match record {
-            Record::Founded { .. } | Record::NextProducerId(_) | Record::Access(_) => {}
-            Record::FormatLevel(_) | Record::StaticNode { .. } => {}
-            Record::Broker(broker) => changes.brokers.extend([broker.id()]),
-            Record::DiskFault { broker, .. } => changes.brokers.extend([*broker]),
-            Record::BrokerRemoved(id) => {
+            MetadataRecord::Bootstrapped { .. }
+            | MetadataRecord::NextProducerId(_)
+            | MetadataRecord::Access(_) => {}
+            MetadataRecord::FormatLevel(_) | MetadataRecord::StaticNode { .. } => {}
+            MetadataRecord::Broker(broker) => changes.brokers.extend([broker.id()]),
+            MetadataRecord::DiskFault { broker, .. } => changes.brokers.extend([*broker]),
+            MetadataRecord::BrokerRemoved(id) => {
                 changes.brokers.insert(*id);
                 changes.broker_configs |= self.stored.broker_overrides.contains_key(id);
             }
-            Record::Topic { id, .. } | Record::TopicRemoved(id) => {
+            MetadataRecord::Topic { id, .. } | MetadataRecord::TopicRemoved(id) => {
                 changes.topics.insert(*id);
                 let partitions = self.topic(*id).into_iter().flat_map(Topic::partitions);
                 changes.partitions.extend(partitions.map(|(id, _)| id));
             }
-            Record::Partition(id, _) => changes.partitions.extend([*id]),
-            Record::Config { owner: ConfigOwner::Topic(id), .. } => {
+            MetadataRecord::Partition(id, _) => changes.partitions.extend([*id]),
+            MetadataRecord::Config { owner: ConfigOwner::Topic(id), .. } => {
                 changes.topic_configs.insert(*id);
             }
-            Record::Config { .. } => changes.broker_configs = true,
+            MetadataRecord::Config { .. } => changes.broker_configs = true,
         }
     }
 
     /// Applies one record, and leaves the version alone.
-    pub(crate) fn replay(&mut self, record: &Record) {
+    pub(crate) fn replay(&mut self, record: &MetadataRecord) {
         let Self { format_level, stored, index } = self;
         match record {
-            Record::FormatLevel(level) => *format_level = *level,
-            Record::StaticNode { broker, node } => {
+            MetadataRecord::FormatLevel(level) => *format_level = *level,
+            MetadataRecord::StaticNode { broker, node } => {
                 match node {
                     Some(node) => stored.level_2.static_nodes.insert(*broker, node.as_str().into()),
                     None => stored.level_2.static_nodes.remove(broker),
                 };
             }
-            Record::DiskFault { broker, fault } => {
+            MetadataRecord::DiskFault { broker, fault } => {
                 match fault {
                     Some(fault) => stored.level_2.disk_faults.insert(*broker, *fault),
                     None => stored.level_2.disk_faults.remove(broker),
                 };
             }
-            Record::Founded { cluster_id, founders } => {
+            MetadataRecord::Bootstrapped { cluster_id, initial_voters } => {
                 stored.cluster_id = Some(cluster_id.as_str().into());
-                stored.awaited_founders = founders.iter().copied().collect();
+                stored.awaited_voters = initial_voters.iter().copied().collect();
             }
-            Record::Broker(broker) => {
+            MetadataRecord::Broker(broker) => {
                 if !broker.fenced {
-                    stored.awaited_founders.remove(&broker.id());
+                    stored.awaited_voters.remove(&broker.id());
                 }
                 let disk = stored.brokers.get(&broker.id()).map(|old| old.registration.disk);
                 if disk != Some(broker.registration.disk) {
@@ -333,27 +335,27 @@ impl ClusterState {
                 stored.last_broker_epoch = stored.last_broker_epoch.max(broker.epoch);
                 stored.brokers.insert(broker.id(), Arc::new((**broker).clone()));
             }
-            Record::BrokerRemoved(id) => {
-                stored.awaited_founders.remove(id);
+            MetadataRecord::BrokerRemoved(id) => {
+                stored.awaited_voters.remove(id);
                 stored.brokers.remove(id);
                 stored.broker_overrides.remove(id);
                 stored.level_2.static_nodes.remove(id);
                 stored.level_2.disk_faults.remove(id);
             }
-            Record::Topic { id, name } => {
+            MetadataRecord::Topic { id, name } => {
                 let (id, name) = (*id, Arc::<str>::from(name.as_str()));
                 let topic =
                     Topic { id, name, partitions: <_>::default(), overrides: <_>::default() };
                 index.names.insert(topic.name.clone(), id);
                 stored.topics.insert(id, Arc::new(topic));
             }
-            Record::TopicRemoved(id) => {
+            MetadataRecord::TopicRemoved(id) => {
                 stored.level_2.deletions.insert(Deletion::Topic(*id));
                 let Some(topic) = stored.topics.remove(id) else { return };
                 index.names.remove(&topic.name);
                 topic.partitions().for_each(|(id, old)| index.replace(id, Some(old), None));
             }
-            Record::Partition(id, new) => {
+            MetadataRecord::Partition(id, new) => {
                 let Some(topic) = stored.topics.get_mut(&id.topic) else { return };
                 let old = topic.partition(id.index);
                 if let Some(old) = old {
@@ -366,15 +368,17 @@ impl ClusterState {
                     None => partitions.push_back(Arc::new(new.clone())),
                 }
             }
-            Record::Config { owner, name, value } => {
+            MetadataRecord::Config { owner, name, value } => {
                 let Some(overrides) = stored.overrides_mut(*owner) else { return };
                 match value {
                     Some(value) => overrides.insert(name.clone(), value.clone()),
                     None => overrides.remove(name),
                 };
             }
-            Record::NextProducerId(next) => stored.next_producer_id = *next,
-            Record::Access(record) => Arc::make_mut(&mut stored.access).replay((**record).clone()),
+            MetadataRecord::NextProducerId(next) => stored.next_producer_id = *next,
+            MetadataRecord::Access(record) => {
+                Arc::make_mut(&mut stored.access).replay((**record).clone())
+            }
         }
     }
 
@@ -392,8 +396,9 @@ impl ClusterState {
         self.stored.level_2.terms.get_prev(&index).map(|(_, term)| *term)
     }
 
-    /// Makes this copy fit to replace all others, though it may lack `changes` that they have. It
-    /// counts as newer and contradicts none, and what it has moved off a broker may have come back.
+    /// Prepares this copy to replace all others, which may be up to `changes` versions ahead. It
+    /// takes a later version, and forgets its Raft terms and its removed replicas, since the
+    /// entries that it lacks may contradict both.
     pub fn supersede(&mut self, changes: u64) {
         self.stored.version += changes;
         self.stored.level_2.terms.clear();

@@ -8,7 +8,7 @@ use evenkeel_placement::Location;
 
 use crate::{BrokerId, DiskId};
 
-/// A voter that has been down this long gives its seat to a live broker, if one has none.
+/// A voter that has been down this long is replaced by a live broker that doesn't vote yet.
 const REPLACE_AFTER: Duration = Duration::from_secs(30);
 
 /// From this many brokers on, five vote.
@@ -42,37 +42,37 @@ impl VoterCandidate {
 /// possible. Two share a node rather than give one of three racks a majority.
 ///
 /// Present voters stay unless they are wiped, unregistered, cordoned or long dead, or a swap
-/// gains a rack or a node. A broker that is down gets no new seat. If no sound set exists yet, or
+/// gains a rack or a node. A broker that is down is not made a voter. If no sound set exists yet, or
 /// the live members would be no majority of it, the present voters stay. `leader` is the last to go.
 pub fn choose_voters(
     present: &BTreeSet<Voter>,
     candidates: &[VoterCandidate],
     leader: BrokerId,
 ) -> BTreeSet<Voter> {
-    let seated = |candidate: &VoterCandidate| present.contains(&candidate.voter);
-    let usable = candidates.iter().filter(|c| seated(c) || c.down_for.is_none());
+    let is_voter = |candidate: &VoterCandidate| present.contains(&candidate.voter);
+    let usable = candidates.iter().filter(|c| is_voter(c) || c.down_for.is_none());
     let mut pool: Vec<_> = usable.clone().filter(|c| !c.cordoned).collect();
     if pool.is_empty() {
         pool = usable.collect();
     }
-    let seats = match pool.len() {
+    let size = match pool.len() {
         BROKERS_FOR_FIVE_VOTERS.. => 5,
         3.. => 3,
         _ => 1,
     };
     let members = candidates.iter().filter(|c| !c.cordoned).count();
-    if seats == 1 && members >= 3 && present.len() >= 3 {
-        // A broker that is down will take the empty seat. Until then two votes beat one.
+    if size == 1 && members >= 3 && present.len() >= 3 {
+        // A broker that is down will be the third voter. Until then two votes beat one.
         return present.clone();
     }
     let racks = pool.iter().map(|c| &c.rack).collect::<BTreeSet<_>>().len();
     let mut chosen = Vec::<&VoterCandidate>::new();
-    while chosen.len() < seats {
+    while chosen.len() < size {
         let best = pool.iter().enumerate().min_by_key(|(_, c)| {
             let long_dead = c.down_for.is_some_and(|down| down >= REPLACE_AFTER);
             let (on_node, in_rack) = c.location().shared_with(chosen.iter().map(|c| c.location()));
-            let rack_gets_majority = racks >= 3 && 2 * (in_rack + 1) > seats;
-            let keep = (seated(c), c.down_for.is_none(), c.voter.broker == leader);
+            let rack_gets_majority = racks >= 3 && 2 * (in_rack + 1) > size;
+            let keep = (is_voter(c), c.down_for.is_none(), c.voter.broker == leader);
             (long_dead, rack_gets_majority, on_node, in_rack, Reverse(keep), c.voter.broker)
         });
         let Some((position, _)) = best else { break };
@@ -168,8 +168,8 @@ mod tests {
         ) {
             let racks: String = places.iter().map(|place| place.0.as_str()).collect();
             let nodes: String = places.iter().map(|place| place.1.as_str()).collect();
-            let seated = (0..).zip(&places).filter(|(id, place)| *id == 0 || place.2);
-            let chosen = choose(&Vec::from_iter(seated.map(|it| it.0)), &on_nodes(&racks, &nodes));
+            let is_voter = (0..).zip(&places).filter(|(id, place)| *id == 0 || place.2);
+            let chosen = choose(&Vec::from_iter(is_voter.map(|it| it.0)), &on_nodes(&racks, &nodes));
             let survives = |voters: &[BrokerId], by_node: bool| {
                 let domain = |&id: &BrokerId| {
                     let (rack, node, _) = &places[id as usize];
@@ -193,11 +193,11 @@ mod tests {
         ) {
             let mut present = BTreeSet::from([voter(0)]);
             let mut brokers = Vec::new();
-            for (id, (place, cordon, health, seated)) in (0..).zip(facts) {
+            for (id, (place, cordon, health, is_voter)) in (0..).zip(facts) {
                 let down_for = (id > 0 && health < 2).then(|| REPLACE_AFTER * health as u32);
                 let (rack, node) = (Some((place / 2).to_string()), Some(place.to_string()));
                 brokers.push(VoterCandidate { voter: voter(id), rack, node, cordoned: cordon == 0, down_for });
-                present.extend(seated.then(|| voter(id)));
+                present.extend(is_voter.then(|| voter(id)));
             }
             let chosen = choose_voters(&present, &brokers, 0);
             let live = brokers.iter().filter(|it| chosen.contains(&it.voter) && it.down_for.is_none());

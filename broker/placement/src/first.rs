@@ -62,11 +62,11 @@ pub fn place(
         return Err(NotEnoughBrokers { replication_factor, brokers });
     }
     let ring = Ring::new(candidates);
-    let start = (0..brokers).min_by_key(|&at| candidates[ring.seats[at].candidate].preferred);
+    let start = (0..brokers).min_by_key(|&at| candidates[ring.slots[at].candidate].preferred);
     let leaders = (0..partitions).map(|index| (start.unwrap_or(0) + index) % brokers);
     // Counted first, so that followers make way for the leaders still to come.
     for leader in leaders.clone() {
-        candidates[ring.seats[leader].candidate].replicas += 1;
+        candidates[ring.slots[leader].candidate].replicas += 1;
     }
     Ok(leaders.map(|leader| ring.partition(candidates, leader, replication_factor)).collect())
 }
@@ -98,14 +98,14 @@ pub fn extend<'a>(
 
 /// The candidates in a circle, with racks taking turns.
 struct Ring {
-    seats: Vec<Seat>,
+    slots: Vec<Slot>,
     racks: usize,
-    /// With racks of one size and no shared node, every seat sees the same circle, so going round
+    /// With racks of one size and no shared node, every slot sees the same circle, so going round
     /// it is even.
     regular: bool,
 }
 
-struct Seat {
+struct Slot {
     candidate: usize,
     rack: usize,
     /// The first candidate on the same node.
@@ -122,19 +122,19 @@ impl Ring {
         racks.iter_mut().for_each(|rack| rack.sort_by_key(|&index| candidates[index].id));
         racks.sort_by_key(|rack| candidates[rack[0]].id);
         let largest = racks.iter().map(Vec::len).max().unwrap_or(0);
-        let mut seats = Vec::with_capacity(candidates.len());
+        let mut slots = Vec::with_capacity(candidates.len());
         for turn in 0..largest {
             for (rack, members) in racks.iter().enumerate() {
                 let Some(&candidate) = members.get(turn) else { continue };
                 let name = &candidates[candidate].node;
                 let first =
                     members.iter().find(|&&it| name.is_some() && candidates[it].node == *name);
-                seats.push(Seat { candidate, rack, node: *first.unwrap_or(&candidate) });
+                slots.push(Slot { candidate, rack, node: *first.unwrap_or(&candidate) });
             }
         }
-        let regular = seats.len() == largest * racks.len()
-            && seats.iter().all(|seat| seat.node == seat.candidate);
-        Self { regular, racks: racks.len(), seats }
+        let regular = slots.len() == largest * racks.len()
+            && slots.iter().all(|slot| slot.node == slot.candidate);
+        Self { regular, racks: racks.len(), slots }
     }
 
     fn partition(
@@ -143,29 +143,29 @@ impl Ring {
         leader: usize,
         replication_factor: usize,
     ) -> Vec<BrokerId> {
-        let size = self.seats.len();
-        let first = &mut candidates[self.seats[leader].candidate];
-        // Each lap picks other followers, so that a dead broker's partitions go to many heirs.
+        let size = self.slots.len();
+        let first = &mut candidates[self.slots[leader].candidate];
+        // Each lap picks other followers, so that a dead broker's partitions get many new leaders.
         let lap = first.preferred;
         first.preferred += 1;
         let mut replicas = vec![first.id];
         let mut in_rack = vec![0_usize; self.racks];
-        in_rack[self.seats[leader].rack] = 1;
-        let mut nodes = vec![self.seats[leader].node];
+        in_rack[self.slots[leader].rack] = 1;
+        let mut nodes = vec![self.slots[leader].node];
         while replicas.len() < replication_factor {
-            let seat = (0..size - 1)
-                .map(|step| &self.seats[(leader + 1 + (lap + step) % (size - 1)) % size])
-                .filter(|seat| !replicas.contains(&candidates[seat.candidate].id))
-                .min_by_key(|seat| {
-                    let load = if self.regular { 0 } else { candidates[seat.candidate].replicas };
-                    let on_node = nodes.iter().filter(|&&node| node == seat.node).count();
-                    (on_node, in_rack[seat.rack], load)
+            let slot = (0..size - 1)
+                .map(|step| &self.slots[(leader + 1 + (lap + step) % (size - 1)) % size])
+                .filter(|slot| !replicas.contains(&candidates[slot.candidate].id))
+                .min_by_key(|slot| {
+                    let load = if self.regular { 0 } else { candidates[slot.candidate].replicas };
+                    let on_node = nodes.iter().filter(|&&node| node == slot.node).count();
+                    (on_node, in_rack[slot.rack], load)
                 });
-            let seat = seat.expect("there are at least as many brokers as replicas");
-            in_rack[seat.rack] += 1;
-            nodes.push(seat.node);
-            candidates[seat.candidate].replicas += 1;
-            replicas.push(candidates[seat.candidate].id);
+            let slot = slot.expect("there are at least as many brokers as replicas");
+            in_rack[slot.rack] += 1;
+            nodes.push(slot.node);
+            candidates[slot.candidate].replicas += 1;
+            replicas.push(candidates[slot.candidate].id);
         }
         replicas
     }
@@ -206,10 +206,10 @@ mod tests {
     }
 
     #[test]
-    fn a_brokers_partitions_have_every_other_broker_as_an_heir() {
+    fn a_brokers_partitions_have_every_other_broker_as_a_successor() {
         let placed = place(&mut brokers(&[0; 5]), 20, 3).unwrap();
-        let heirs: BTreeSet<_> = placed.iter().filter(|p| p[0] == 0).map(|p| p[1]).collect();
-        assert_eq!(heirs, BTreeSet::from([1, 2, 3, 4]));
+        let successors: BTreeSet<_> = placed.iter().filter(|p| p[0] == 0).map(|p| p[1]).collect();
+        assert_eq!(successors, BTreeSet::from([1, 2, 3, 4]));
     }
 
     #[test]

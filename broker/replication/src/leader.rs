@@ -1,13 +1,14 @@
 //! A leader's decisions: what is committed, who is in sync, and when to hand over.
 //!
-//! Only the controller changes the ISR. From the moment a change is proposed until the partition
-//! epoch rises, it may or may not land, so the high watermark waits for the old and the new members.
+//! Only the controller changes the ISR (KIP-497). From the moment a change is proposed until the
+//! partition epoch rises, it may or may not land, so the high watermark waits for the old and the
+//! new members.
 
 use evenkeel_metadata::{BrokerEpoch, BrokerId, ClusterState, Partition, PartitionChange, TopicId};
 
 use crate::Position;
-use crate::progress::Progress;
-use crate::replica::Memory;
+use crate::progress::FollowerProgress;
+use crate::replica::ProducerCache;
 
 /// A proposal that has not landed by then is sent again.
 const RESEND_MS: u64 = 1000;
@@ -31,11 +32,11 @@ pub(crate) struct Leader {
     me: BrokerId,
     pub placement: Partition,
     /// The epoch in which this replica began to lead without a break. Its log has only grown since.
-    pub reign: i32,
+    pub first_epoch: i32,
     /// The log end when it took over. An earlier leader may have committed anything below.
     pub inherited_end: i64,
-    pub transactions: Memory,
-    followers: Vec<Progress>,
+    pub transactions: ProducerCache,
+    followers: Vec<FollowerProgress>,
     proposal: Option<Proposal>,
     handover: Option<Handover>,
     /// When to see whether a follower outside the ISR may join.
@@ -60,9 +61,9 @@ impl Leader {
         let mut leader = Self {
             me,
             placement: placement.clone(),
-            reign: placement.leader_epoch,
+            first_epoch: placement.leader_epoch,
             inherited_end: log_end,
-            transactions: Memory::default(),
+            transactions: ProducerCache::default(),
             followers: Vec::new(),
             proposal: None,
             handover: None,
@@ -80,13 +81,13 @@ impl Leader {
             self.followers.clear();
         }
         if placement.leader_epoch > self.placement.leader_epoch + 1 {
-            // Another may have led in between.
+            // Another broker may have led in between.
             self.inherited_end = log_end;
         }
         self.followers.retain(|follower| placement.replicas.contains(&follower.id));
         for &id in placement.replicas.iter().filter(|&&id| id != self.me) {
             if self.follower(id).is_none() {
-                self.followers.push(Progress::new(id, now_ms));
+                self.followers.push(FollowerProgress::new(id, now_ms));
             }
         }
         if self.proposal.take().is_some() && placement.isr == self.placement.isr {
@@ -106,11 +107,11 @@ impl Leader {
         }
     }
 
-    pub fn follower(&self, id: BrokerId) -> Option<&Progress> {
+    pub fn follower(&self, id: BrokerId) -> Option<&FollowerProgress> {
         self.followers.iter().find(|follower| follower.id == id)
     }
 
-    pub fn followers(&self) -> impl Iterator<Item = &Progress> {
+    pub fn followers(&self) -> impl Iterator<Item = &FollowerProgress> {
         self.followers.iter()
     }
 
@@ -119,7 +120,7 @@ impl Leader {
     }
 
     /// Whether the high watermark waits for this follower.
-    pub fn waits_for(&self, follower: &Progress) -> bool {
+    pub fn waits_for(&self, follower: &FollowerProgress) -> bool {
         self.may_be_in_isr(follower.id) || follower.awaited_until_ms.is_some()
     }
 
@@ -131,7 +132,7 @@ impl Leader {
         self.placement.isr.contains(&id) || proposed.iter().any(|(member, _)| *member == id)
     }
 
-    /// How far the high watermark may rise; `None` while it must stand still.
+    /// How far the high watermark may rise; `None` below the minimum ISR (KIP-966).
     pub fn committable(&self, own_safe_end: i64) -> Option<i64> {
         if self.placement.is_under_min_isr() {
             return None;
@@ -173,7 +174,7 @@ impl Leader {
         }
     }
 
-    /// A new leader's high watermark can trail what is committed, so that alone is not enough.
+    /// What a follower needs to join the ISR. A new leader's high watermark can trail the true one.
     fn join_offset(&self, ends: Ends) -> i64 {
         ends.high_watermark.max(self.inherited_end)
     }
@@ -242,7 +243,12 @@ impl Leader {
     }
 
     /// When an ISR member must leave, if things stay as they are.
-    fn remove_at_ms(&self, follower: &Progress, ends: Ends, max_lag_ms: u64) -> Option<u64> {
+    fn remove_at_ms(
+        &self,
+        follower: &FollowerProgress,
+        ends: Ends,
+        max_lag_ms: u64,
+    ) -> Option<u64> {
         if !self.placement.isr.contains(&follower.id) {
             return None;
         }
@@ -275,7 +281,7 @@ impl Leader {
             let id = follower.id;
             let level =
                 follower.position().is_some_and(|position| position.safe_end >= join_offset);
-            // What an earlier process of that broker had may be gone.
+            // What an earlier process of that broker had may be gone (KIP-903).
             let same_process = follower.broker_epoch() == Some(epoch_of(id));
             let is_fit = cluster.is_active(id) && cluster.can_store(id, topic);
             if level && same_process && is_fit && !self.placement.isr.contains(&id) {

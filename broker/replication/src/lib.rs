@@ -5,8 +5,8 @@
 //!
 //! 1. pass it each newer placement of its partition, by [`Replica::place`];
 //! 2. carry a follower's [`Position`] to the leader's [`Replica::acknowledge`] and
-//!    [`Replica::serve`], and the [`Answer`] back to [`Replica::accept`]. Both may be lost, repeated
-//!    or reordered, but a position must be sent again if it changed or got no answer;
+//!    [`Replica::serve`], and the [`LeaderResponse`] back to [`Replica::accept`]. Both may be lost,
+//!    repeated or reordered, but a position must be sent again if it changed or got no answer;
 //! 3. call [`Replica::poll`] by [`Replica::next_poll_ms`], and send its result to the controller;
 //! 4. call [`Replica::review_isr`] when a broker has become active;
 //! 5. run the log's flush job while [`Replica::wants_flush`];
@@ -20,8 +20,8 @@ mod protocol;
 mod replica;
 
 pub use log_config::log_config;
-pub use protocol::{Answer, Instruction, Marks, Position};
+pub use protocol::{Instruction, LeaderOffsets, LeaderResponse, Position};
 pub use replica::{
-    Acks, Consumed, Dispatch, Follower, Isolation, Now, Pass, Replica, Served, Standing, Ticket,
-    Vitals, WriteError,
+    Acks, Consumed, Follower, Isolation, MarkerOrigin, Now, PendingWrite, Replica, ReplicaRole,
+    ReplicaStatus, Served, VerificationGuard, WriteError,
 };

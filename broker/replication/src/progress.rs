@@ -9,18 +9,18 @@ use crate::Position;
 /// that it needs longer.
 const SHORTEST_JOIN_WAIT_MS: u64 = 250;
 const LONGEST_JOIN_WAIT_MS: u64 = 5000;
-/// A sync that is under way, the next, and the trip.
+/// The wait covers a sync that is under way, the next sync, and the round trip.
 const JOIN_WAIT_IN_SYNCS: u64 = 3;
 
 /// One follower's progress within one leader epoch.
 #[derive(Debug)]
-pub(crate) struct Progress {
+pub(crate) struct FollowerProgress {
     pub id: BrokerId,
     /// The newest position whose log agreed with the leader's, and the process that reported it.
     report: Option<(BrokerEpoch, Position)>,
     /// The last time at which the follower had all that the leader then had.
     caught_up_at_ms: u64,
-    /// A past log end of the leader, with its time. Reaching it proves that much of catching up.
+    /// A past log end of the leader, and when. A follower that reaches it was caught up as of then.
     goal: Option<(i64, u64)>,
     /// Until then the high watermark waits for this follower, though it is outside the ISR.
     pub awaited_until_ms: Option<u64>,
@@ -29,7 +29,7 @@ pub(crate) struct Progress {
     join_wait_ms: u64,
 }
 
-impl Progress {
+impl FollowerProgress {
     pub fn new(id: BrokerId, now_ms: u64) -> Self {
         Self {
             id,
@@ -42,7 +42,7 @@ impl Progress {
         }
     }
 
-    /// Has the high watermark wait, unless the follower has yet to sync what it was last awaited for.
+    /// Makes the high watermark wait for this follower, unless its last attempt to join is unsynced.
     pub fn await_joining(&mut self, leader_end: i64, now_ms: u64) {
         if self.join_attempt.is_none() {
             self.join_attempt = Some((leader_end, now_ms));
@@ -77,7 +77,7 @@ impl Progress {
 
     pub fn record(&mut self, epoch: BrokerEpoch, position: Position, leader_end: i64, now_ms: u64) {
         if self.has_safely(leader_end) {
-            // Its safe end steps back when it must sync what it could cache, and that is no old lag.
+            // `safe_end` falls when cached records come to need a sync. The lag counts from now.
             self.caught_up_at_ms = now_ms;
         }
         self.report = Some((epoch, position));

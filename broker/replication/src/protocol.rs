@@ -24,7 +24,7 @@ pub struct Position {
 
 /// The leader's offsets, which its followers mirror.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct LeaderOffsets {
     /// The first offset that the leader holds.
     pub log_start: i64,
     /// Records below this are committed.
@@ -36,9 +36,9 @@ pub struct Marks {
 /// What the follower must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Instruction {
-    /// Append the records that come with this answer, if any, and take over the marks.
-    Append(Marks),
-    /// The logs part ways. `epoch` is the leader's newest that the follower may share, and ends at `end`.
+    /// Append the records that come with this answer, if any, and take over these offsets.
+    Append(LeaderOffsets),
+    /// The logs diverge (KIP-101, KIP-279).
     Truncate {
         /// The leader's largest epoch that is not above the follower's last.
         epoch: i32,
@@ -51,18 +51,17 @@ pub enum Instruction {
 
 /// A leader's answer to a [`Position`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct LeaderResponse {
     /// The epoch of the position that this answers.
     pub leader_epoch: i32,
     /// The log end of the position that this answers.
     pub log_end: i64,
     /// The last epoch of the position that this answers.
     pub last_epoch: Option<i32>,
-    /// What to do.
     pub instruction: Instruction,
 }
 
-impl Answer {
+impl LeaderResponse {
     pub(crate) fn to(position: &Position, instruction: Instruction) -> Self {
         Self {
             leader_epoch: position.leader_epoch,

@@ -22,7 +22,7 @@ use super::group::{Claim, Group};
 use super::offsets::{Committed, Offsets, tombstone};
 use super::records::offset_key;
 use super::{Groups, Scope, code, text};
-use crate::{Context, Producer, Record, TopicInfo, Topics};
+use crate::{Context, KeyValue, Producer, TopicInfo, Topics};
 
 const FIRST_GROUP_NOT_FOUND_VERSION: i16 = 9;
 
@@ -79,7 +79,7 @@ impl Groups {
                 topic_id: Some(topic.id),
             };
             let key = offset_key(&request.group_id, topic.name, partition.partition_index);
-            records.push(Record { key, value: Some(committed.encode()) });
+            records.push(KeyValue { key, value: Some(committed.encode()) });
             let producer_id = transaction.map(|producer| producer.id);
             group.offsets.insert(topic.name, partition.partition_index, committed, producer_id);
             Ok(())
@@ -116,7 +116,7 @@ impl Groups {
     }
 
     /// A group's offsets: those asked for, with -1 where there is none, or else all of them.
-    /// With `require_stable`, one that an open transaction may change is an error.
+    /// With `require_stable`, one that an open transaction may change is an error (KIP-447).
     pub fn fetch(
         &self,
         cx: Context<'_>,
@@ -156,7 +156,7 @@ impl Groups {
             });
             return Ok(all.filter(|topic| !topic.partitions.is_empty()).collect());
         };
-        // Once each, since four bytes of request could otherwise ask for kilobytes, over and over.
+        // Each partition is answered once, or a small request could repeat one for a huge response.
         let mut answered = BTreeMap::<&str, BTreeSet<i32>>::new();
         let topics = wanted.iter().map(|wanted| {
             let name = &wanted.name;
@@ -169,7 +169,7 @@ impl Groups {
         Ok(topics.collect())
     }
 
-    /// Deletes offsets of topics that the group does not read.
+    /// Deletes offsets of topics that the group does not read (KIP-496).
     pub fn delete_offsets(
         &mut self,
         cx: Context<'_>,

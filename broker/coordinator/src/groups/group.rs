@@ -9,7 +9,7 @@ use super::classic::Classic;
 use super::consumer::ConsumerGroup;
 use super::offsets::{Committed, Offsets};
 use super::records::Key;
-use crate::{Malformed, Record};
+use crate::{KeyValue, Malformed};
 
 #[derive(Default)]
 pub(super) struct Group {
@@ -17,7 +17,7 @@ pub(super) struct Group {
     pub classic: Classic,
     pub consumer: Option<ConsumerGroup>,
     pub offsets: Offsets,
-    pub booked_ms: Option<u64>,
+    pub timer_ms: Option<u64>,
 }
 
 /// Who a request says that it comes from.
@@ -109,14 +109,14 @@ impl Group {
                 && !subscribed.contains(topic)
                 && committed.expires_at_ms.unwrap_or(usual_ms) <= now_ms
         });
-        if self.offsets.is_empty() && !self.has_members() && self.classic.is_deserted() {
+        if self.offsets.is_empty() && !self.has_members() && self.classic.is_unused() {
             gone.extend(self.clear(scope.group_id));
         }
         scope.outbox.write(gone);
     }
 
     /// Leaves a group that has no members blank, and gives the tombstones for that.
-    pub fn clear(&mut self, id: &str) -> Vec<Record> {
+    pub fn clear(&mut self, id: &str) -> Vec<KeyValue> {
         let mut gone = self.offsets.remove_if(id, |_, _, _| true);
         gone.extend(std::mem::take(&mut self.classic).tombstone(id));
         gone.extend(self.consumer.take().into_iter().flat_map(|_| ConsumerGroup::tombstones(id)));

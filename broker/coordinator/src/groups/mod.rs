@@ -74,18 +74,18 @@ pub struct Caller<'a> {
 
 /// The answer to a request that waits for the rest of its group.
 #[derive(Debug)]
-pub enum Reply {
+pub enum GroupResponse {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
 }
 
-impl From<JoinGroupResponse> for Reply {
+impl From<JoinGroupResponse> for GroupResponse {
     fn from(response: JoinGroupResponse) -> Self {
         Self::Join(response)
     }
 }
 
-impl From<SyncGroupResponse> for Reply {
+impl From<SyncGroupResponse> for GroupResponse {
     fn from(response: SyncGroupResponse) -> Self {
         Self::Sync(response)
     }
@@ -95,7 +95,7 @@ impl From<SyncGroupResponse> for Reply {
 pub struct Groups {
     config: Config,
     groups: BTreeMap<String, Group>,
-    /// Each group's `booked_ms`. A booking may be early, so that a heartbeat need not move it.
+    /// Each group's `timer_ms`. A timer may be early, so that a heartbeat need not move it.
     timers: BTreeSet<(u64, String)>,
     next_expiry_ms: u64,
     /// Every topic that has offsets here, and perhaps some that no longer do.
@@ -103,7 +103,7 @@ pub struct Groups {
     /// By producer id: the groups in which it may have pending offsets.
     open_transactions: BTreeMap<i64, BTreeSet<String>>,
     member_ids: MemberIds,
-    outbox: Outbox<Reply>,
+    outbox: Outbox<GroupResponse>,
 }
 
 /// What a group needs from around it during one call.
@@ -112,7 +112,7 @@ struct Scope<'a> {
     cx: Context<'a>,
     config: &'a Config,
     member_ids: &'a mut MemberIds,
-    outbox: &'a mut Outbox<Reply>,
+    outbox: &'a mut Outbox<GroupResponse>,
 }
 
 impl Scope<'_> {
@@ -180,7 +180,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Works on a group if it exists, and books its next deadline.
+    /// Works on a group if it exists, and schedules its next deadline.
     fn update<R>(
         &mut self,
         cx: Context<'_>,
@@ -195,9 +195,9 @@ impl Groups {
             outbox.write(std::mem::take(&mut consumer.records));
         }
         let due_ms = group.next_timeout_ms();
-        if due_ms != group.booked_ms {
-            if let Some(booked_ms) = std::mem::replace(&mut group.booked_ms, due_ms) {
-                timers.remove(&(booked_ms, group_id.to_owned()));
+        if due_ms != group.timer_ms {
+            if let Some(timer_ms) = std::mem::replace(&mut group.timer_ms, due_ms) {
+                timers.remove(&(timer_ms, group_id.to_owned()));
             }
             timers.extend(due_ms.map(|due_ms| (due_ms, group_id.to_owned())));
         }
@@ -227,8 +227,8 @@ impl Groups {
 }
 
 impl Machine for Groups {
-    type Reply = Reply;
-    type Errand = Infallible;
+    type Reply = GroupResponse;
+    type Effect = Infallible;
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
@@ -298,7 +298,7 @@ impl Machine for Groups {
         (!self.groups.is_empty()).then_some(first_ms.min(self.next_expiry_ms))
     }
 
-    fn outbox(&mut self) -> &mut Outbox<Reply> {
+    fn outbox(&mut self) -> &mut Outbox<GroupResponse> {
         &mut self.outbox
     }
 }

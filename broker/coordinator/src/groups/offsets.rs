@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::records::offset_key;
-use crate::codec::{Reader, Writer};
-use crate::{Malformed, Record};
+use crate::codec::{FieldReader, FieldWriter};
+use crate::{KeyValue, Malformed};
 
 /// The only version of the value that has an expiry time. It has no leader epoch or topic id.
 const EXPIRING_VERSION: i16 = 1;
@@ -32,18 +32,18 @@ impl Committed {
 
     pub fn encode(&self) -> Vec<u8> {
         if let Some(expires_at_ms) = self.expires_at_ms {
-            let mut value = Writer::versioned(EXPIRING_VERSION, FLEXIBLE_VERSION);
+            let mut value = FieldWriter::versioned(EXPIRING_VERSION, FLEXIBLE_VERSION);
             value.i64(self.offset).string(&self.metadata).i64(self.committed_at_ms);
             return value.i64(expires_at_ms).finish();
         }
-        let mut value = Writer::versioned(FLEXIBLE_VERSION, FLEXIBLE_VERSION);
+        let mut value = FieldWriter::versioned(FLEXIBLE_VERSION, FLEXIBLE_VERSION);
         value.i64(self.offset).i32(self.leader_epoch).string(&self.metadata);
         value.i64(self.committed_at_ms);
         value.tagged(TOPIC_ID_TAG, self.topic_id.unwrap_or_default().as_bytes()).finish()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let (version, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)?;
+        let (version, mut value) = FieldReader::versioned(bytes, FLEXIBLE_VERSION)?;
         if ![EXPIRING_VERSION, FLEXIBLE_VERSION].contains(&version) {
             return Err(Malformed("an offset has an unknown version"));
         }
@@ -153,7 +153,7 @@ impl Offsets {
         &mut self,
         group: &str,
         goes: impl Fn(&str, &Committed, bool) -> bool,
-    ) -> Vec<Record> {
+    ) -> Vec<KeyValue> {
         let mut gone = Vec::new();
         self.0.retain(|topic, slots| {
             let removed = slots.extract_if(.., |_, slot| {
@@ -167,6 +167,6 @@ impl Offsets {
     }
 }
 
-pub(super) fn tombstone(group: &str, topic: &str, index: i32) -> Record {
-    Record { key: offset_key(group, topic, index), value: None }
+pub(super) fn tombstone(group: &str, topic: &str, index: i32) -> KeyValue {
+    KeyValue { key: offset_key(group, topic, index), value: None }
 }

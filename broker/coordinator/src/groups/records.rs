@@ -1,7 +1,7 @@
 //! The keys of `__consumer_offsets`. Each begins with its type and its group's id.
 
 use crate::Malformed;
-use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
+use crate::codec::{FieldReader, FieldWriter, NEVER_FLEXIBLE};
 
 const OFFSET: i16 = 1;
 const CLASSIC: i16 = 2;
@@ -38,20 +38,20 @@ pub(super) enum MemberPart {
 
 impl GroupPart {
     pub fn key(self, group: &str) -> Vec<u8> {
-        Writer::versioned(self as i16, NEVER_FLEXIBLE).string(group).finish()
+        FieldWriter::versioned(self as i16, NEVER_FLEXIBLE).string(group).finish()
     }
 }
 
 impl MemberPart {
     pub fn key(self, group: &str, member: &str) -> Vec<u8> {
-        Writer::versioned(self as i16, NEVER_FLEXIBLE).string(group).string(member).finish()
+        FieldWriter::versioned(self as i16, NEVER_FLEXIBLE).string(group).string(member).finish()
     }
 }
 
 impl Key {
     /// The group's id and the rest. A type from a later release gives `None`, as in Kafka.
     pub fn decode(bytes: &[u8]) -> Result<Option<(String, Self)>, Malformed> {
-        let (kind, mut key) = Reader::versioned(bytes, NEVER_FLEXIBLE)?;
+        let (kind, mut key) = FieldReader::versioned(bytes, NEVER_FLEXIBLE)?;
         Ok(Some(match kind {
             OFFSET => (key.string()?, Self::Offset { topic: key.string()?, index: key.i32()? }),
             CLASSIC => (key.string()?, Self::Classic),
@@ -66,9 +66,9 @@ impl Key {
 }
 
 pub(super) fn offset_key(group: &str, topic: &str, index: i32) -> Vec<u8> {
-    Writer::versioned(OFFSET, NEVER_FLEXIBLE).string(group).string(topic).i32(index).finish()
+    FieldWriter::versioned(OFFSET, NEVER_FLEXIBLE).string(group).string(topic).i32(index).finish()
 }
 
 pub(super) fn classic_key(group: &str) -> Vec<u8> {
-    Writer::versioned(CLASSIC, NEVER_FLEXIBLE).string(group).finish()
+    FieldWriter::versioned(CLASSIC, NEVER_FLEXIBLE).string(group).finish()
 }

@@ -46,7 +46,7 @@ impl Groups {
 }
 
 impl Group {
-    /// A producer need not name a member. One that does is fenced with that member.
+    /// A producer need not name a member. One that does is fenced with that member (KIP-447).
     pub(super) fn check_commit_in_transaction(
         &mut self,
         now_ms: u64,

@@ -1,7 +1,8 @@
-//! The transactional ids of one partition of `__transaction_state`.
+//! The transactional ids of one partition of `__transaction_state` (KIP-98).
 //!
-//! A transaction ends in two steps. Its outcome is recorded, which leaves an [`Ending`] as an
-//! errand. Once every partition has the marker, [`Transactions::ended`] lets the next one begin.
+//! A transaction ends in two steps. Its outcome is recorded, which emits
+//! [`PendingMarkers`]. Once every partition has its marker, [`Transactions::ended`] lets the next
+//! transaction begin.
 
 mod admin;
 mod requests;
@@ -16,7 +17,7 @@ use kafka_protocol::ResponseError;
 
 pub use admin::Filter;
 
-use crate::{Context, Machine, Malformed, Outbox, Producer, Record};
+use crate::{Context, KeyValue, Machine, Malformed, Outbox, Producer};
 use transaction::{State, Transaction};
 
 /// Serials start at the monotonic clock shifted by this, so that they go on rising when a broker
@@ -49,16 +50,16 @@ pub enum Protocol {
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum TxnError {
     /// The client is to be told this.
     Refused(ResponseError),
     /// The last transaction's markers are being written. Ask again once it has ended.
-    Ending,
+    MarkersPending,
     /// Ask again, with a producer id that has never been used.
     NeedsProducerId,
 }
 
-impl From<ResponseError> for Setback {
+impl From<ResponseError> for TxnError {
     fn from(error: ResponseError) -> Self {
         Self::Refused(error)
     }
@@ -66,9 +67,9 @@ impl From<ResponseError> for Setback {
 
 /// The markers that a decided transaction needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct PendingMarkers {
     pub transactional_id: String,
-    /// Higher than that of any earlier ending from this process, so that a leader can tell a late
+    /// Higher than that of any earlier markers from this process, so that a leader can tell a late
     /// copy of a marker from the next one.
     pub serial: u64,
     pub producer: Producer,
@@ -86,7 +87,7 @@ pub struct Transactions {
     deadlines: BTreeSet<(u64, String)>,
     next_expiry_ms: u64,
     last_serial: u64,
-    outbox: Outbox<Infallible, Ending>,
+    outbox: Outbox<Infallible, PendingMarkers>,
 }
 
 impl Transactions {
@@ -101,15 +102,17 @@ impl Transactions {
         self.counted_ids
     }
 
-    /// Whether this ending's markers are still wanted.
-    pub fn awaits(&self, ending: &Ending) -> bool {
-        self.by_id.get(&ending.transactional_id).is_some_and(|it| it.ending == Some(ending.serial))
+    /// Whether these markers are still wanted.
+    pub fn awaits(&self, markers: &PendingMarkers) -> bool {
+        self.by_id
+            .get(&markers.transactional_id)
+            .is_some_and(|it| it.markers_serial == Some(markers.serial))
     }
 
-    /// Takes note that each of an ending's partitions has committed its marker, or is gone.
-    pub fn ended(&mut self, cx: Context<'_>, ending: &Ending) {
-        if self.awaits(ending) {
-            self.change(cx, &ending.transactional_id, Transaction::complete);
+    /// Takes note that each of these partitions has committed its marker, or is gone.
+    pub fn ended(&mut self, cx: Context<'_>, markers: &PendingMarkers) {
+        if self.awaits(markers) {
+            self.change(cx, &markers.transactional_id, Transaction::complete);
         }
     }
 
@@ -127,12 +130,12 @@ impl Transactions {
         transaction.updated_at_ms = cx.unix_ms;
         let current = transaction.current();
         let value = Some(transaction.encode());
-        self.outbox.write(vec![Record { key: transaction::key(id), value }]);
+        self.outbox.write(vec![KeyValue { key: transaction::key(id), value }]);
         self.schedule(cx, id);
         current
     }
 
-    /// Books or cancels an id's timeout, and asks for its markers if they are due.
+    /// Schedules or cancels an id's timeout, and asks for its markers if they are due.
     fn schedule(&mut self, cx: Context<'_>, id: &str) {
         let Some(transaction) = self.by_id.get_mut(id) else { return };
         if transaction.state != State::Ongoing {
@@ -146,8 +149,8 @@ impl Transactions {
         }
         if let State::Prepared { commit } = transaction.state {
             self.last_serial += 1;
-            transaction.ending = Some(self.last_serial);
-            self.outbox.errands.push(Ending {
+            transaction.markers_serial = Some(self.last_serial);
+            self.outbox.effects.push(PendingMarkers {
                 transactional_id: id.to_owned(),
                 serial: self.last_serial,
                 producer: transaction.producer,
@@ -165,7 +168,7 @@ impl Transactions {
                 && transaction.updated_at_ms <= oldest_ms
         });
         for (id, _) in expired {
-            self.outbox.write(vec![Record { key: transaction::key(&id), value: None }]);
+            self.outbox.write(vec![KeyValue { key: transaction::key(&id), value: None }]);
         }
         self.counted_ids = self.by_id.keys().map(|id| count_of(id)).sum();
     }
@@ -177,7 +180,7 @@ fn count_of(id: &str) -> usize {
 
 impl Machine for Transactions {
     type Reply = Infallible;
-    type Errand = Ending;
+    type Effect = PendingMarkers;
 
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         let Some(id) = transaction::decode_key(key)? else { return Ok(()) };
@@ -201,7 +204,7 @@ impl Machine for Transactions {
     fn handle_timeouts(&mut self, cx: Context<'_>) {
         let due = self.deadlines.iter().take_while(|(due_ms, _)| *due_ms <= cx.monotonic_ms);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            self.change(cx, &id, |it| it.cut_short(Some(it.producer)));
+            self.change(cx, &id, |it| it.abort_and_fence(Some(it.producer)));
         }
         if self.next_expiry_ms <= cx.monotonic_ms {
             self.expire_ids(cx);
@@ -213,7 +216,7 @@ impl Machine for Transactions {
         (!self.by_id.is_empty()).then_some(first_ms.min(self.next_expiry_ms))
     }
 
-    fn outbox(&mut self) -> &mut Outbox<Infallible, Ending> {
+    fn outbox(&mut self) -> &mut Outbox<Infallible, PendingMarkers> {
         &mut self.outbox
     }
 }

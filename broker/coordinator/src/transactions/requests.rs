@@ -3,13 +3,14 @@
 use kafka_protocol::ResponseError;
 
 use super::transaction::{FENCING_EPOCH, State, Transaction};
-use super::{Protocol, Setback, Transactions, count_of};
+use super::{Protocol, Transactions, TxnError, count_of};
 use crate::{Context, Producer};
 
 impl Transactions {
     /// InitProducerId: fences whoever held the id, and aborts what they left open.
     ///
-    /// A client that `held` an identity is recovering from an error, and fences only itself.
+    /// A client that `held` an identity is recovering from an error, and fences only itself
+    /// (KIP-360).
     pub fn init(
         &mut self,
         cx: Context<'_>,
@@ -17,11 +18,11 @@ impl Transactions {
         timeout_ms: i32,
         held: Option<Producer>,
         fresh_id: Option<i64>,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, TxnError> {
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(ResponseError::InvalidTransactionTimeout.into());
         }
-        let fresh = fresh_id.map(|id| Producer { id, epoch: 0 }).ok_or(Setback::NeedsProducerId);
+        let fresh = fresh_id.map(|id| Producer { id, epoch: 0 }).ok_or(TxnError::NeedsProducerId);
         let Some(known) = self.by_id.get(id) else {
             if self.counted_ids + count_of(id) > self.config.max_ids {
                 return Err(ResponseError::PolicyViolation.into());
@@ -35,9 +36,9 @@ impl Transactions {
             return Err(ResponseError::ProducerFenced.into());
         }
         let producer = match known.state {
-            State::Prepared { .. } => return Err(Setback::Ending),
+            State::Prepared { .. } => return Err(TxnError::MarkersPending),
             State::Ongoing => {
-                self.change(cx, id, |it| it.cut_short(held));
+                self.change(cx, id, |it| it.abort_and_fence(held));
                 return Err(ResponseError::ConcurrentTransactions.into());
             }
             _ if is_behind && known.producer.epoch != FENCING_EPOCH => known.producer,
@@ -55,8 +56,8 @@ impl Transactions {
         producer: Producer,
         protocol: Protocol,
         partitions: &[(&str, i32)],
-    ) -> Result<(), Setback> {
-        let known = self.between_endings(id, producer)?;
+    ) -> Result<(), TxnError> {
+        let known = self.unless_ending(id, producer)?;
         let exists = |&(topic, index): &(&str, i32)| {
             cx.topics.named(topic).is_some_and(|topic| topic.has(index))
         };
@@ -80,14 +81,14 @@ impl Transactions {
         Ok(())
     }
 
-    /// Whether each partition is in the producer's open transaction, and so will get a marker.
+    /// Whether each partition is in the producer's open transaction, and will get a marker (KIP-890).
     pub fn verify(
         &self,
         id: &str,
         producer: Producer,
         partitions: &[(&str, i32)],
-    ) -> Result<Vec<bool>, Setback> {
-        let known = self.between_endings(id, producer)?;
+    ) -> Result<Vec<bool>, TxnError> {
+        let known = self.unless_ending(id, producer)?;
         Ok(partitions.iter().map(|&(topic, index)| known.has(topic, index)).collect())
     }
 
@@ -100,7 +101,7 @@ impl Transactions {
         protocol: Protocol,
         commit: bool,
         fresh_id: Option<i64>,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, TxnError> {
         let known = self.by_id.get(id).ok_or(ResponseError::InvalidProducerIdMapping)?;
         if protocol == Protocol::V2 && known.previous == Some(producer) {
             return self.end_again(cx, id, commit, fresh_id);
@@ -111,11 +112,13 @@ impl Transactions {
                 Ok(self.change(cx, id, |it| it.state = State::Prepared { commit }))
             }
             (Protocol::V1, state) if state == (State::Complete { commit }) => Ok(producer),
-            (Protocol::V1, state) if state == (State::Prepared { commit }) => Err(Setback::Ending),
-            (Protocol::V2, State::Prepared { .. }) => Err(Setback::Ending),
+            (Protocol::V1, state) if state == (State::Prepared { commit }) => {
+                Err(TxnError::MarkersPending)
+            }
+            (Protocol::V2, State::Prepared { .. }) => Err(TxnError::MarkersPending),
             // A client may abort without knowing whether any of its writes began a transaction.
             (Protocol::V2, state) if state == State::Ongoing || !commit => {
-                let next_id = known.is_spent().then_some(fresh_id.ok_or(Setback::NeedsProducerId));
+                let next_id = known.is_spent().then_some(fresh_id.ok_or(TxnError::NeedsProducerId));
                 let next_id = next_id.transpose()?;
                 Ok(self.change(cx, id, |it| {
                     if state != State::Ongoing {
@@ -129,22 +132,24 @@ impl Transactions {
         }
     }
 
-    /// EndTxn in the epoch before this one: a retry, or the end of a transaction that timed out.
+    /// EndTxn in the epoch before this one: a retry, or the end of one that timed out.
     fn end_again(
         &mut self,
         cx: Context<'_>,
         id: &str,
         commit: bool,
         fresh_id: Option<i64>,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, TxnError> {
         let known = &self.by_id[id];
         match known.state {
-            State::Prepared { commit: decided } if decided == commit => Err(Setback::Ending),
+            State::Prepared { commit: decided } if decided == commit => {
+                Err(TxnError::MarkersPending)
+            }
             State::Complete { commit: decided } if decided == commit => {
                 if known.producer.epoch != FENCING_EPOCH {
                     return Ok(known.producer);
                 }
-                let fresh = Producer { id: fresh_id.ok_or(Setback::NeedsProducerId)?, epoch: 0 };
+                let fresh = Producer { id: fresh_id.ok_or(TxnError::NeedsProducerId)?, epoch: 0 };
                 Ok(self.change(cx, id, |it| it.producer = fresh))
             }
             // The producer contradicts itself.
@@ -155,11 +160,11 @@ impl Transactions {
         }
     }
 
-    fn between_endings(&self, id: &str, producer: Producer) -> Result<&Transaction, Setback> {
+    fn unless_ending(&self, id: &str, producer: Producer) -> Result<&Transaction, TxnError> {
         let known = self.by_id.get(id).ok_or(ResponseError::InvalidProducerIdMapping)?;
         known.check(producer)?;
         match known.state {
-            State::Prepared { .. } => Err(Setback::Ending),
+            State::Prepared { .. } => Err(TxnError::MarkersPending),
             _ => Ok(known),
         }
     }

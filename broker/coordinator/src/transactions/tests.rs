@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Protocol::{V1, V2};
 use super::transaction::{FENCING_EPOCH, Transaction};
-use super::{Config, Ending, Filter, Protocol, Setback, Transactions};
+use super::{Config, Filter, PendingMarkers, Protocol, Transactions, TxnError};
 use crate::{Context, Machine, Producer, TopicInfo, Topics, testing};
 
 const ID: &str = "shop";
@@ -48,7 +48,7 @@ struct Rig {
     now_ms: u64,
     /// Compacted.
     log: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    endings: Vec<Ending>,
+    endings: Vec<PendingMarkers>,
     last_id: i64,
 }
 
@@ -81,17 +81,17 @@ impl Rig {
         let outbox = std::mem::take(self.machine.outbox());
         let records = outbox.batches.into_iter().flat_map(|batch| batch.records);
         self.log.extend(records.map(|record| (record.key, record.value)));
-        self.endings.extend(outbox.errands);
+        self.endings.extend(outbox.effects);
         result
     }
 
     /// Gives a request a new producer id only if it asks for one.
     fn call_with_id(
         &mut self,
-        work: impl Fn(&mut Transactions, Context<'_>, Option<i64>) -> Result<Producer, Setback>,
-    ) -> Result<Producer, Setback> {
+        work: impl Fn(&mut Transactions, Context<'_>, Option<i64>) -> Result<Producer, TxnError>,
+    ) -> Result<Producer, TxnError> {
         let outcome = self.call(|machine, cx| work(machine, cx, None));
-        if outcome != Err(Setback::NeedsProducerId) {
+        if outcome != Err(TxnError::NeedsProducerId) {
             return outcome;
         }
         self.last_id += 1;
@@ -99,11 +99,11 @@ impl Rig {
         self.call(|machine, cx| work(machine, cx, fresh_id))
     }
 
-    fn init(&mut self, held: Option<Producer>) -> Result<Producer, Setback> {
+    fn init(&mut self, held: Option<Producer>) -> Result<Producer, TxnError> {
         self.call_with_id(|machine, cx, fresh| machine.init(cx, ID, TIMEOUT_MS as i32, held, fresh))
     }
 
-    fn add(&mut self, producer: Producer, protocol: Protocol, index: i32) -> Result<(), Setback> {
+    fn add(&mut self, producer: Producer, protocol: Protocol, index: i32) -> Result<(), TxnError> {
         self.call(|machine, cx| machine.add(cx, ID, producer, protocol, &[("orders", index)]))
     }
 
@@ -112,7 +112,7 @@ impl Rig {
         producer: Producer,
         protocol: Protocol,
         commit: bool,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, TxnError> {
         self.call_with_id(|machine, cx, fresh| {
             machine.end(cx, ID, producer, protocol, commit, fresh)
         })
@@ -154,7 +154,7 @@ fn a_new_producer_aborts_the_old_ones_transaction_and_fences_it() {
         let (mut rig, old) = Rig::at_epoch(0);
         rig.add(old, protocol, 0).unwrap();
         assert_eq!(rig.init(None), Err(ConcurrentTransactions.into()));
-        assert_eq!(rig.init(None), Err(Setback::Ending));
+        assert_eq!(rig.init(None), Err(TxnError::MarkersPending));
         assert_eq!(rig.mark(), (bumped(old), false));
         assert_eq!(rig.end(old, protocol, false), Err(ProducerFenced.into()));
         let new = rig.init(None).unwrap();
@@ -193,8 +193,8 @@ fn an_end_can_be_repeated_but_not_reversed() {
         rig.add(producer, protocol, 0).unwrap();
         let next = rig.end(producer, protocol, commit).unwrap();
         assert_eq!(next, if protocol == V2 { bumped(producer) } else { producer });
-        assert_eq!(rig.end(producer, protocol, commit), Err(Setback::Ending));
-        assert_eq!(rig.add(next, protocol, 0), Err(Setback::Ending));
+        assert_eq!(rig.end(producer, protocol, commit), Err(TxnError::MarkersPending));
+        assert_eq!(rig.add(next, protocol, 0), Err(TxnError::MarkersPending));
         assert_eq!(rig.mark(), (next, commit));
         rig.fail_over();
         assert_eq!(rig.end(producer, protocol, commit), Ok(next));
@@ -212,7 +212,7 @@ fn only_partitions_of_the_open_transaction_are_verified() {
     rig.add(producer, V1, 1).unwrap();
     assert_eq!(verify(&rig), Ok(vec![false, true]));
     rig.end(producer, V1, false).unwrap();
-    assert_eq!(verify(&rig), Err(Setback::Ending));
+    assert_eq!(verify(&rig), Err(TxnError::MarkersPending));
     rig.mark();
     assert_eq!(verify(&rig), Ok(vec![false, false]));
 }
@@ -234,14 +234,14 @@ fn a_transaction_times_out_from_its_first_partition_across_a_failover() {
 }
 
 #[test]
-fn a_new_coordinator_asks_for_the_markers_again_and_ignores_the_old_errand() {
+fn a_new_coordinator_asks_for_the_markers_again_and_ignores_the_old_ones() {
     let (mut rig, producer) = Rig::at_epoch(0);
     rig.add(producer, V1, 0).unwrap();
     rig.end(producer, V1, true).unwrap();
     rig.fail_over();
     let (old, new) = (rig.endings[0].clone(), rig.endings[1].clone());
     assert!(old.serial < new.serial);
-    assert_eq!(Ending { serial: new.serial, ..old.clone() }, new);
+    assert_eq!(PendingMarkers { serial: new.serial, ..old.clone() }, new);
     rig.call(|machine, cx| machine.ended(cx, &old));
     assert_eq!(rig.state().unwrap(), "PrepareCommit");
     rig.mark();
@@ -255,7 +255,7 @@ fn the_last_epoch_ends_under_the_old_id_and_hands_over_to_a_new_one() {
     let new = rig.end(old, V2, true).unwrap();
     assert_eq!(new, Producer { id: 2, epoch: 0 });
     rig.fail_over();
-    assert_eq!(rig.add(new, V2, 0), Err(Setback::Ending));
+    assert_eq!(rig.add(new, V2, 0), Err(TxnError::MarkersPending));
     assert_eq!(rig.mark(), (bumped(old), true));
     assert_eq!(rig.end(old, V2, true), Ok(new));
     assert_eq!(rig.add(new, V2, 0), Ok(()));
@@ -334,7 +334,7 @@ proptest! {
         let (mut rig, first) = Rig::at_epoch(epoch);
         let (mut given, mut added) = (vec![first], BTreeSet::new());
         // The ending whose markers are due, and the identities that have had one.
-        let (mut due, mut ended) = (None::<Ending>, BTreeSet::new());
+        let (mut due, mut ended) = (None::<PendingMarkers>, BTreeSet::new());
         for (step, age, index, flag) in steps {
             let newest = given[given.len() - 1];
             let producer = given[given.len().saturating_sub(1 + age.saturating_sub(4))];
@@ -361,7 +361,7 @@ proptest! {
             }
             for ending in rig.endings.drain(..) {
                 match due.replace(ending.clone()) {
-                    Some(earlier) => prop_assert_eq!(Ending { serial: ending.serial, ..earlier }, ending),
+                    Some(earlier) => prop_assert_eq!(PendingMarkers { serial: ending.serial, ..earlier }, ending),
                     None => {
                         prop_assert_eq!(ending.commit, asked_to_commit);
                         prop_assert!(ended.insert(ending.producer) || !v2);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 
 use super::Protocol;
-use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
+use crate::codec::{FieldReader, FieldWriter, NEVER_FLEXIBLE};
 use crate::{Malformed, Producer};
 
 /// No client is given this epoch, so that there is always one left to fence it with.
@@ -72,15 +72,15 @@ pub(super) struct Transaction {
     pub timeout_ms: i32,
     pub state: State,
     pub topics: BTreeMap<String, BTreeSet<i32>>,
-    /// Of the request that last changed it. An abort that the coordinator decided counts as the first.
+    /// Of the request that last changed it. An abort by the coordinator counts as `V1`.
     pub protocol: Protocol,
     pub updated_at_ms: i64,
     /// -1 before an epoch's first transaction.
     pub started_at_ms: i64,
     /// While it is ongoing, by the monotonic clock. Not stored.
     pub deadline_ms: Option<u64>,
-    /// While it is prepared: the serial of its errand. Not stored.
-    pub ending: Option<u64>,
+    /// While it is prepared: the serial of its markers. Not stored.
+    pub markers_serial: Option<u64>,
 }
 
 impl Transaction {
@@ -96,7 +96,7 @@ impl Transaction {
             updated_at_ms: -1,
             started_at_ms: -1,
             deadline_ms: None,
-            ending: None,
+            markers_serial: None,
         }
     }
 
@@ -145,7 +145,7 @@ impl Transaction {
     }
 
     /// Aborts without the producer having asked.
-    pub fn cut_short(&mut self, previous: Option<Producer>) {
+    pub fn abort_and_fence(&mut self, previous: Option<Producer>) {
         self.protocol = Protocol::V1;
         self.prepare_in_new_epoch(false, previous);
     }
@@ -153,20 +153,20 @@ impl Transaction {
     pub fn complete(&mut self) {
         let State::Prepared { commit } = self.state else { unreachable!("nothing is decided") };
         (self.state, self.producer) = (State::Complete { commit }, self.current());
-        (self.next_id, self.ending) = (None, None);
+        (self.next_id, self.markers_serial) = (None, None);
         self.topics.clear();
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut value = Writer::versioned(FLEXIBLE_VERSION, FLEXIBLE_VERSION);
+        let mut value = FieldWriter::versioned(FLEXIBLE_VERSION, FLEXIBLE_VERSION);
         value.i64(self.producer.id).i16(self.producer.epoch);
         value.i32(self.timeout_ms).i8(self.state.number() as i8);
         value.array(&self.topics, |value, (topic, indexes)| {
             value.string(topic).array(indexes, |value, &index| value.i32(index)).end()
         });
         value.i64(self.updated_at_ms).i64(self.started_at_ms);
-        let long = |number| Writer::field().i64(number).finish();
-        let short = |number| Writer::field().i16(number).finish();
+        let long = |number| FieldWriter::field().i64(number).finish();
+        let short = |number| FieldWriter::field().i16(number).finish();
         let fields = [
             self.previous.map(|it| (PREVIOUS_ID_TAG, long(it.id))),
             self.next_id.map(|id| (NEXT_ID_TAG, long(id))),
@@ -177,7 +177,7 @@ impl Transaction {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let (FLEXIBLE_VERSION, mut value) = Reader::versioned(bytes, FLEXIBLE_VERSION)? else {
+        let (FLEXIBLE_VERSION, mut value) = FieldReader::versioned(bytes, FLEXIBLE_VERSION)? else {
             return Err(Malformed("a transaction has an unknown version"));
         };
         let producer = Producer { id: value.i64()?, epoch: value.i16()? };
@@ -185,7 +185,7 @@ impl Transaction {
         let state = STATES.get(usize::from(value.i8()? as u8));
         this.state = state.ok_or(Malformed("a transaction has an unknown state"))?.0;
         this.topics = value.array(|value| {
-            let topic: (String, BTreeSet<i32>) = (value.string()?, value.array(Reader::i32)?);
+            let topic: (String, BTreeSet<i32>) = (value.string()?, value.array(FieldReader::i32)?);
             value.end().map(|()| topic)
         })?;
         (this.updated_at_ms, this.started_at_ms) = (value.i64()?, value.i64()?);
@@ -206,11 +206,11 @@ impl Transaction {
 }
 
 pub(super) fn key(id: &str) -> Vec<u8> {
-    Writer::versioned(KEY_VERSION, NEVER_FLEXIBLE).string(id).finish()
+    FieldWriter::versioned(KEY_VERSION, NEVER_FLEXIBLE).string(id).finish()
 }
 
 /// The transactional id. A type from a later release gives `None`, as in Kafka.
 pub(super) fn decode_key(bytes: &[u8]) -> Result<Option<String>, Malformed> {
-    let (version, mut key) = Reader::versioned(bytes, NEVER_FLEXIBLE)?;
+    let (version, mut key) = FieldReader::versioned(bytes, NEVER_FLEXIBLE)?;
     (version == KEY_VERSION).then(|| key.string()).transpose()
 }

@@ -14,7 +14,7 @@ use crate::{BatchError, LogConfig};
 pub struct Rules<'a> {
     pub config: &'a LogConfig,
     pub now_ms: i64,
-    /// False for Produce requests before version 7.
+    /// False for Produce requests before version 7 (KIP-110).
     pub allow_zstd: bool,
 }
 
@@ -49,7 +49,7 @@ impl<'a> CheckedBatch<'a> {
         batch.verify()?;
         let sent_codec = check_header(batch.header, rules)?;
 
-        // How time is kept is for the broker to say, so these bits are not the producer's to set.
+        // Only the broker may set the timestamp type and the delete horizon.
         let mut header = *batch.header.0;
         let attributes =
             batch.header.attributes() & !(attribute::LOG_APPEND_TIME | attribute::DELETE_HORIZON);

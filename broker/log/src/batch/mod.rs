@@ -126,7 +126,7 @@ impl<'a> Header<'a> {
         self.attributes() & attribute::CONTROL != 0
     }
 
-    /// The time from which compaction may remove the batch's tombstones or marker.
+    /// The time from which compaction may remove the batch's tombstones or marker (KIP-534).
     pub fn delete_horizon_ms(self) -> Option<i64> {
         (self.attributes() & attribute::DELETE_HORIZON != 0).then(|| self.base_timestamp())
     }

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 
 use super::Log;
 use crate::batch::{self, Batch, Header, Marker, field};
-use crate::folder::{Kind, Name};
+use crate::folder::{FileKind, Name};
 use crate::segment::Segment;
 use crate::{AppendError, BatchError, CheckedBatch, checkpoint, disk};
 
@@ -189,7 +189,7 @@ impl Log {
     pub(super) fn push_segment(&mut self, next: Segment) {
         assert_eq!(next.base_offset(), self.end_offset(), "segments are contiguous");
         // Without this file, a truncation only has further to replay.
-        let path = self.folder.path(Name::Segment(next.base_offset(), Kind::Producers));
+        let path = self.folder.path(Name::Segment(next.base_offset(), FileKind::Producers));
         let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));
         self.segments.push(next);
         self.tail.clear();

@@ -26,7 +26,7 @@ impl Log {
         let mut stretches = Vec::new();
         // After a failed sync, the cache may hold the only good copy.
         if until > self.aged_bytes && !self.has_damage() {
-            // Both count back from the end of the segment at hand.
+            // `far` and `near` are distances back from the end of the current segment.
             let mut far = self.appended_bytes - self.aged_bytes + OVERLAP_BYTES;
             let mut near = self.appended_bytes - until;
             for segment in self.segments.iter().rev() {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::Log;
-use super::draft::{Draft, Lease};
+use super::draft::{DraftSegment, Lease};
 use crate::batch::{Batch, Header};
 use crate::cleaner::{self, Cleaner, Verdict};
 use crate::disk::File;
@@ -35,7 +35,7 @@ pub struct Compaction {
     waiting: VecDeque<Segment>,
     has_learnt: bool,
     /// The last step's result: a draft, unless nothing changed.
-    step: Option<io::Result<Option<Draft>>>,
+    step: Option<io::Result<Option<DraftSegment>>>,
     /// Freeing a large file is slow, so the one that a swap replaces is closed here, outside the lock.
     replaced: Option<Arc<dyn File>>,
 }
@@ -105,7 +105,7 @@ impl Log {
     /// the last, to free the old segments.
     pub fn finish_compaction(&mut self, job: &mut Compaction) -> io::Result<bool> {
         self.take_reports();
-        if !self.honours(&job.lease) {
+        if !self.lease_is_valid(&job.lease) {
             return Ok(false);
         }
         let Some(step) = job.step.take() else { return Ok(false) };
@@ -156,7 +156,7 @@ impl Compaction {
         Ok(())
     }
 
-    fn rewrite_group(&mut self) -> io::Result<Option<Draft>> {
+    fn rewrite_group(&mut self) -> io::Result<Option<DraftSegment>> {
         let Some(first) = self.waiting.front_mut() else { return Ok(None) };
         self.replaced = first.file.get(&self.lease.folder).ok();
         let (base_offset, mut size) = (first.base_offset(), first.size());
@@ -167,7 +167,7 @@ impl Compaction {
         let count = 1 + joining.count();
         let end_offset = self.waiting[count - 1].end().offset;
 
-        let (mut draft, mut changed) = (Draft::new(&self.lease, base_offset)?, count > 1);
+        let (mut draft, mut changed) = (DraftSegment::new(&self.lease, base_offset)?, count > 1);
         for mut segment in self.waiting.drain(..count) {
             each_batch(&self.lease, &mut segment, |batch| {
                 let is_last = batch.header.end_offset() == end_offset;

@@ -14,13 +14,13 @@ use parking_lot::MutexGuard;
 use super::Log;
 use crate::batch::Header;
 use crate::disk::File;
-use crate::folder::{Folder, Gate, Kind, Name};
+use crate::folder::{FileKind, Folder, Gate, Name};
 use crate::scan::BULK_BYTES;
 use crate::segment::{Segment, Summary};
 
-const KINDS: [Kind; 3] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex];
+const KINDS: [FileKind; 3] = [FileKind::Log, FileKind::OffsetIndex, FileKind::TimeIndex];
 
-/// A job's right to touch a folder, which ends with the generation.
+/// Lets a job change a log's files, until the log's generation rises.
 #[derive(Clone, Debug)]
 pub(super) struct Lease {
     pub folder: Arc<Folder>,
@@ -37,7 +37,7 @@ impl Lease {
 
 /// A segment being written under another name. Dropping it removes what was not swapped in.
 #[derive(Debug)]
-pub(super) struct Draft {
+pub(super) struct DraftSegment {
     lease: Lease,
     segment: Segment,
     file: Arc<dyn File>,
@@ -45,7 +45,7 @@ pub(super) struct Draft {
     swapped: bool,
 }
 
-impl Draft {
+impl DraftSegment {
     pub fn new(lease: &Lease, base_offset: i64) -> io::Result<Self> {
         let _gate = lease.enter()?;
         let name = |kind| Name::Draft(base_offset, lease.generation, kind);
@@ -88,14 +88,14 @@ impl Draft {
         folder.disk.sync_dir(&folder.dir)
     }
 
-    fn path(&self, kind: Kind) -> std::path::PathBuf {
+    fn path(&self, kind: FileKind) -> std::path::PathBuf {
         self.lease.folder.path(Name::Draft(self.segment.base_offset(), self.lease.generation, kind))
     }
 }
 
-impl Drop for Draft {
+impl Drop for DraftSegment {
     fn drop(&mut self) {
-        // Once the generation is over, a checkpoint collects them.
+        // If the lease has ended, the next checkpoint removes the files instead.
         if !self.swapped
             && let Ok(_gate) = self.lease.enter()
         {
@@ -115,7 +115,7 @@ impl Log {
         }
     }
 
-    pub(super) fn honours(&self, lease: &Lease) -> bool {
+    pub(super) fn lease_is_valid(&self, lease: &Lease) -> bool {
         Arc::ptr_eq(&lease.folder, &self.folder) && lease.generation == self.durability.generation
     }
 
@@ -125,17 +125,17 @@ impl Log {
     }
 
     /// Puts a sealed draft in the place of the segments that it covers, if those are still there.
-    pub(super) fn swap_in(&mut self, draft: &mut Draft) -> io::Result<bool> {
+    pub(super) fn swap_in(&mut self, draft: &mut DraftSegment) -> io::Result<bool> {
         let base_offset = draft.segment.base_offset();
         let (first, next) =
             (self.segment_index(base_offset), self.segment_index(draft.end_offset()));
-        if !self.honours(&draft.lease)
+        if !self.lease_is_valid(&draft.lease)
             || self.segments[first].base_offset() != base_offset
             || self.segments[next].base_offset() != draft.end_offset()
         {
             return Ok(false);
         }
-        self.void_jobs();
+        self.cancel_jobs();
         self.durability.renames += 1;
         self.durability.discards += 1;
         self.durability.version += 1;
@@ -143,9 +143,9 @@ impl Log {
         let rename = |kind| {
             folder.disk.rename(&draft.path(kind), &folder.path(Name::Segment(base_offset, kind)))
         };
-        rename(Kind::Log)?;
+        rename(FileKind::Log)?;
         // An index that stays behind is found wrong when it is used, and rebuilt.
-        let _ = (rename(Kind::OffsetIndex), rename(Kind::TimeIndex));
+        let _ = (rename(FileKind::OffsetIndex), rename(FileKind::TimeIndex));
         draft.swapped = true;
 
         let mut segment = draft.segment.renamed();

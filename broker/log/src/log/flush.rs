@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Files, Log};
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk;
-use crate::folder::{self, Folder, Handle, Kind, Name};
+use crate::folder::{self, FileKind, Folder, Handle, Name};
 
 /// How much of the log would survive a power cut.
 #[derive(Debug, Default)]
@@ -22,7 +22,7 @@ pub(super) struct Durability {
     pub discards: u64,
     /// Whether the folder itself and the topic's id are durable.
     pub rooted: bool,
-    /// Where the records start that a sync failed on. It counts only until the damage is mended.
+    /// Where the records start that a sync failed on. It counts only until the damage is repaired.
     pub lost_from: Option<i64>,
     /// Where the last batch of a transaction ends, among those that came after the checkpoint.
     pub transactional_end: i64,
@@ -120,7 +120,7 @@ impl Log {
             return Ok(());
         }
         if flushed.reached == Stage::WritesLost {
-            self.distrust_unflushed(flushed.point.end_offset);
+            self.mark_unflushed_damaged(flushed.point.end_offset);
             return flushed.result;
         }
         let durability = &mut self.durability;
@@ -154,7 +154,7 @@ impl Log {
     }
 
     /// Makes every running job harmless, and returns how far a stored checkpoint may reach.
-    pub(super) fn void_jobs(&mut self) -> i64 {
+    pub(super) fn cancel_jobs(&mut self) -> i64 {
         let mut gate = self.folder.gate.lock();
         gate.generation += 1;
         self.durability.generation = gate.generation;
@@ -174,8 +174,8 @@ impl Log {
         }
     }
 
-    /// Has the records that a failed sync covered written anew, by marking them as damaged.
-    fn distrust_unflushed(&mut self, end_offset: i64) {
+    /// Marks the records that a failed sync covered as damaged, so that a repair rewrites them.
+    fn mark_unflushed_damaged(&mut self, end_offset: i64) {
         let flushed_offset = self.flushed_offset();
         for index in self.segment_index(flushed_offset)..self.segments.len() {
             let segment = &self.segments[index];
@@ -213,7 +213,7 @@ impl Log {
             }
             if segment.base_offset() > saved.active_base_offset {
                 job.indexes
-                    .push(Handle::new(Name::Segment(segment.base_offset(), Kind::Producers)));
+                    .push(Handle::new(Name::Segment(segment.base_offset(), FileKind::Producers)));
             }
         }
         job.keep = (saved.discards < discards)

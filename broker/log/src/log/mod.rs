@@ -22,7 +22,7 @@ pub use cache::Aged;
 pub use compaction::{Compaction, CompactionLimits};
 pub use flush::{FlushJob, Flushed};
 pub use read::TimedOffset;
-pub use repair::{Donation, Found, Repair};
+pub use repair::{Repair, RepairData, RepairRead};
 pub use scrub::Scrub;
 
 use crate::batch::{Header, Marker};
@@ -50,7 +50,7 @@ pub struct Log {
     aborted: Vec<AbortedTransaction>,
     /// Where the last segment's last batches start.
     tail: VecDeque<Mark>,
-    /// Since the log was opened.
+    /// Bytes appended since the log was opened.
     appended_bytes: u64,
     /// How many of those [`Log::take_aged`] has given out.
     aged_bytes: u64,
@@ -113,7 +113,7 @@ impl Log {
     }
 
     /// The largest known epoch that is not above `epoch`, and the offset at which it ends. If all
-    /// are above it, this is `epoch` itself and the start of the earliest, as in Kafka.
+    /// are above it, this is `epoch` itself and the start of the earliest (KIP-279).
     pub fn end_of_epoch(&self, epoch: i32) -> (i32, i64) {
         self.epochs.end_of(epoch, self.end_offset())
     }
@@ -165,7 +165,7 @@ impl Log {
         if self.files == Files::Deleted {
             return Ok(Removal::nothing(&self.folder.disk));
         }
-        self.void_jobs();
+        self.cancel_jobs();
         let removal = crate::delete_log(&self.folder.disk, &self.folder.dir)?;
         self.clear(self.end_offset());
         self.files = Files::Deleted;
@@ -175,7 +175,7 @@ impl Log {
     /// Closes the log, and [sets it aside](crate::set_aside).
     pub fn set_aside(mut self, why: &str) -> io::Result<()> {
         let closed = self.close();
-        self.void_jobs();
+        self.cancel_jobs();
         crate::set_aside(&*self.folder.disk, &self.folder.dir, why).and(closed)
     }
 

@@ -11,7 +11,7 @@ use super::{Files, Log};
 use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk::{self, Disk, Entry};
-use crate::folder::{self, Folder, Kind, Name};
+use crate::folder::{self, FileKind, Folder, Name};
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
 use crate::segment::{Mark, Segment, Summary};
 use crate::{LogConfig, set_aside};
@@ -24,13 +24,13 @@ impl Listing {
         Self(entries.iter().filter_map(|entry| Name::parse(&entry.name).zip(entry.size)).collect())
     }
 
-    fn size(&self, base_offset: i64, kind: Kind) -> u64 {
+    fn size(&self, base_offset: i64, kind: FileKind) -> u64 {
         self.0.get(&Name::Segment(base_offset, kind)).copied().unwrap_or(0)
     }
 
     fn bases(&self) -> impl Iterator<Item = i64> {
         self.0.keys().filter_map(|name| match name {
-            Name::Segment(base, Kind::Log) => Some(*base),
+            Name::Segment(base, FileKind::Log) => Some(*base),
             _ => None,
         })
     }
@@ -136,11 +136,11 @@ impl Log {
             {
                 // Compaction merged it into the one before, whose sound batches may end within it.
                 if self.end_offset() < summary.end.offset {
-                    let position = listing.size(self.active().base_offset(), Kind::Log);
+                    let position = listing.size(self.active().base_offset(), FileKind::Log);
                     self.damage_rest(Mark { position, ..summary.end });
                 }
             } else if number < sealed && listing.was_swapped(base) {
-                let position = listing.size(base, Kind::Log);
+                let position = listing.size(base, FileKind::Log);
                 self.rescan(summary, Mark { offset: sealed_end, position })?;
             } else {
                 self.segments.push(Segment::new(summary));
@@ -158,11 +158,12 @@ impl Log {
         let index = self.segments.len() - 1;
         let segment = &mut self.segments[index];
         let (base, start) = (segment.base_offset(), segment.start());
-        if listing.size(base, Kind::Log) < segment.size() {
+        if listing.size(base, FileKind::Log) < segment.size() {
             self.mark_damaged(index, start);
-        } else if !segment
-            .indexes_fit(listing.size(base, Kind::OffsetIndex), listing.size(base, Kind::TimeIndex))
-        {
+        } else if !segment.indexes_fit(
+            listing.size(base, FileKind::OffsetIndex),
+            listing.size(base, FileKind::TimeIndex),
+        ) {
             self.durability.version += 1;
             match segment.rebuild_indexes(&self.folder, self.config.index_interval_bytes) {
                 Err(ScanError::Bad(at)) => self.mark_damaged(index, at),
@@ -192,7 +193,7 @@ impl Log {
     fn recover_tail(&mut self, listing: &Listing, all_flushed: bool) -> io::Result<()> {
         loop {
             let base = self.active().base_offset();
-            let file_size = listing.size(base, Kind::Log);
+            let file_size = listing.size(base, FileKind::Log);
             if self.active().summary.damaged_at.is_none() && file_size > self.active().size() {
                 let limit = Mark { offset: i64::MAX, position: file_size };
                 let scanner = self.scan_file(&mut self.active().clone(), limit)?;
@@ -214,7 +215,7 @@ impl Log {
 
     fn note_torn_tail(&mut self, listing: &Listing, all_flushed: bool) -> io::Result<()> {
         let (base, end) = (self.active().base_offset(), self.active().end());
-        let extra_bytes = listing.size(base, Kind::Log).saturating_sub(end.position);
+        let extra_bytes = listing.size(base, FileKind::Log).saturating_sub(end.position);
         let later_files =
             listing.0.keys().any(|name| matches!(name, Name::Segment(later, _) if *later > base));
         if extra_bytes > 0 || later_files {

@@ -1,4 +1,4 @@
-//! Mending a damaged segment in place.
+//! Repairing a damaged segment in place.
 //!
 //! A repair keeps every batch that is still sound, takes the others from a replica, and leaves a gap
 //! for those that nobody has. The log never gets shorter, and no offset is given out twice.
@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Log;
-use super::draft::{Draft, Lease};
+use super::draft::{DraftSegment, Lease};
 use crate::batch::{self, Header};
 use crate::disk::{self, File};
 use crate::epochs::Epochs;
@@ -30,7 +30,7 @@ pub struct Repair {
     original: Option<Arc<dyn File>>,
     /// The copy that was set aside, and where the next sound batch in it starts.
     salvage: Option<(Arc<dyn File>, Mark)>,
-    draft: Option<Draft>,
+    draft: Option<DraftSegment>,
     /// Every offset below this is in the draft, or has been given up.
     settled_below: i64,
     /// The end of the damaged stretch that `settled_below` lies in.
@@ -41,16 +41,16 @@ pub struct Repair {
 /// Reads batches for another replica's [`Repair`], even from among damage of its own.
 #[derive(Debug)]
 #[must_use]
-pub struct Donation {
+pub struct RepairRead {
     lease: Lease,
     segment: Segment,
     from: Mark,
     offset: i64,
 }
 
-/// What a replica has at an offset.
+/// What the source replica of a repair has at an offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum RepairData {
     /// Sound batches from there on. Any gap among or before them is compaction's.
     Batches(Vec<u8>),
     /// It has nothing from there up to this offset.
@@ -59,7 +59,7 @@ pub enum Found {
 
 impl Log {
     /// A job that reads from `offset` for another replica; `None` if that is outside the segments.
-    pub fn donation_job(&mut self, offset: i64) -> io::Result<Option<Donation>> {
+    pub fn repair_read_job(&mut self, offset: i64) -> io::Result<Option<RepairRead>> {
         let index = self.segment_index(offset);
         if !(self.segments[index].base_offset()..self.end_offset()).contains(&offset) {
             return Ok(None);
@@ -68,7 +68,7 @@ impl Log {
             Err(ReadError::Damaged { .. }) => self.segments[index].sound_end(),
             found => found?,
         };
-        Ok(Some(Donation {
+        Ok(Some(RepairRead {
             lease: self.lease(),
             segment: self.segments[index].clone(),
             from,
@@ -76,7 +76,7 @@ impl Log {
         }))
     }
 
-    /// A job that mends the first damaged segment. `None` if there is none, or if the log needs a
+    /// A job that repairs the first damaged segment. `None` if there is none, or if the log needs a
     /// checkpoint first.
     pub fn repair_job(&mut self) -> io::Result<Option<Repair>> {
         if self.active().summary.damaged_at.is_some() {
@@ -84,7 +84,7 @@ impl Log {
         }
         if self.is_suspect() {
             // Compaction may be drafting the same segment.
-            self.void_jobs();
+            self.cancel_jobs();
         }
         let damaged =
             self.sealed_segments().iter().find(|segment| segment.summary.damaged_at.is_some());
@@ -108,7 +108,7 @@ impl Log {
         }))
     }
 
-    /// Puts the mended segment in place. False if the log has changed under the job.
+    /// Puts the repaired segment in place. False if the log has changed under the job.
     pub fn finish_repair(&mut self, repair: &mut Repair) -> io::Result<bool> {
         match &mut repair.draft {
             Some(draft) if repair.sealed => self.swap_in(draft),
@@ -185,7 +185,7 @@ impl Repair {
             self.salvage =
                 Some((folder.keep_copy(start.offset, &**original, 0, "damaged")?, start));
         }
-        self.draft = Some(Draft::new(&self.lease, start.offset)?);
+        self.draft = Some(DraftSegment::new(&self.lease, start.offset)?);
         Ok(())
     }
 
@@ -211,10 +211,11 @@ impl Repair {
     }
 }
 
-impl Donation {
+impl RepairRead {
     /// Reads about `max_bytes` of sound batches. It blocks on the disk.
-    pub fn run(mut self, max_bytes: usize) -> io::Result<Found> {
-        let (end, nothing) = (self.segment.end(), Found::NothingBelow(self.segment.end().offset));
+    pub fn run(mut self, max_bytes: usize) -> io::Result<RepairData> {
+        let (end, nothing) =
+            (self.segment.end(), RepairData::NothingBelow(self.segment.end().offset));
         let gate = self.lease.enter()?;
         let file = disk::if_present(self.segment.file.get(&self.lease.folder))?;
         drop(gate);
@@ -232,12 +233,14 @@ impl Donation {
                 None if !bytes.is_empty() => break,
                 None => match next_sound_header(&mut scanner, end.position)? {
                     Some(header) if Header(&header).base_offset() <= self.offset => {}
-                    Some(header) => return Ok(Found::NothingBelow(Header(&header).base_offset())),
+                    Some(header) => {
+                        return Ok(RepairData::NothingBelow(Header(&header).base_offset()));
+                    }
                     None => return Ok(nothing),
                 },
             }
         }
-        Ok(Found::Batches(bytes))
+        Ok(RepairData::Batches(bytes))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What time does to a log: segments close and expire, and idle producers are forgotten.
+//! Retention: rolling and deleting old segments, and expiring idle producers.
 
 use std::io;
 

@@ -20,7 +20,7 @@ pub struct Scrub {
 }
 
 impl Log {
-    /// Whether [`Log::damage`] may have something to say.
+    /// Whether damage is known, or a reader has reported some.
     pub fn is_suspect(&self) -> bool {
         self.folder.reported.lock().is_some() || self.has_damage()
     }
@@ -45,7 +45,7 @@ impl Log {
     /// Takes in what a scrub has found, and returns the offset at which to go on.
     pub fn finish_scrub(&mut self, scrub: Scrub) -> i64 {
         let index = self.segment_index(scrub.segment.base_offset());
-        if self.honours(&scrub.lease)
+        if self.lease_is_valid(&scrub.lease)
             && self.segments[index].base_offset() == scrub.segment.base_offset()
         {
             if scrub.is_bad {

@@ -7,7 +7,7 @@ use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk;
 use crate::epochs::Epochs;
-use crate::folder::{Kind, Name};
+use crate::folder::{FileKind, Name};
 use crate::producers::Producers;
 use crate::scan::{SEEK_BYTES, ScanError, Scanner};
 use crate::segment::Segment;
@@ -55,7 +55,7 @@ impl Log {
     /// Keeps the segments from `offset` on under names that end in `.lost`. The log must be cut there
     /// next. Only the first is copied, so this blocks for one segment at most.
     pub fn keep_lost(&mut self, offset: i64) -> io::Result<()> {
-        self.void_jobs();
+        self.cancel_jobs();
         let (first, epoch) = (self.segment_index(offset), self.last_batch_epoch().unwrap_or(0));
         let folder = &self.folder;
         for segment in self.segments[first + 1..].iter().rev() {
@@ -116,7 +116,7 @@ impl Log {
     }
 
     fn after_cut(&mut self) {
-        self.void_jobs();
+        self.cancel_jobs();
         self.tail.clear();
         let (end_offset, active_base_offset) = (self.end_offset(), self.active().base_offset());
         self.compacted_offset = self.compacted_offset.min(active_base_offset);
@@ -145,7 +145,7 @@ impl Log {
         }
         let (mut from, mut producers) = (0, Producers::default());
         for (earlier, segment) in self.segments[..=index].iter().enumerate().rev() {
-            let path = folder.path(Name::Segment(segment.base_offset(), Kind::Producers));
+            let path = folder.path(Name::Segment(segment.base_offset(), FileKind::Producers));
             if let Some(found) = checkpoint::load(disk, &path)? {
                 (from, producers) = (earlier, found);
                 break;
@@ -174,13 +174,13 @@ impl Log {
 
     fn cut_files(&mut self) -> io::Result<()> {
         let (folder, obsolete) = (self.folder.clone(), self.files == Files::Obsolete);
-        if self.void_jobs() > self.end_offset() || obsolete {
+        if self.cancel_jobs() > self.end_offset() || obsolete {
             self.save_checkpoint()?;
         }
         let active = self.active_mut();
         let last = active.base_offset();
         folder.remove_where(|name| match name {
-            Name::Segment(base, kind) => base > last || (obsolete && kind == Kind::Producers),
+            Name::Segment(base, kind) => base > last || (obsolete && kind == FileKind::Producers),
             Name::Draft(..) | Name::Swap(..) => false,
         })?;
         folder.disk.sync_dir(&folder.dir)?;

@@ -31,9 +31,9 @@ fn repair(rig: &mut Rig, mut replica: Option<&mut Rig>) -> std::io::Result<()> {
         };
         while let Some(missing) = job.missing()? {
             match &mut replica {
-                Some(replica) => match replica.donation_job(missing.start)?.unwrap().run(100)? {
-                    Found::Batches(bytes) => assert!(job.supply(&bytes)?),
-                    Found::NothingBelow(offset) => job.skip(offset),
+                Some(replica) => match replica.repair_read_job(missing.start)?.unwrap().run(100)? {
+                    RepairData::Batches(bytes) => assert!(job.supply(&bytes)?),
+                    RepairData::NothingBelow(offset) => job.skip(offset),
                 },
                 None => job.skip(missing.end),
             }
@@ -44,7 +44,7 @@ fn repair(rig: &mut Rig, mut replica: Option<&mut Rig>) -> std::io::Result<()> {
 }
 
 #[test]
-fn a_flipped_bit_is_found_and_mended_from_a_replica() {
+fn a_flipped_bit_is_found_and_repaired_from_a_replica() {
     let mut replica = stored();
     // Nothing vouches for the leader epoch, in bytes 12 to 15.
     for position in (0..12).chain(16..BATCH_BYTES) {
@@ -117,8 +117,8 @@ fn two_damaged_replicas_lose_only_what_both_lack() {
     assert_eq!(one.offsets(), Vec::from_iter((0..15).filter(|&offset| offset != 5)));
 }
 
-/// Compacts one of two replicas, damages its first batch, and mends it from the other.
-fn mended_from_an_uncompacted_replica(write: fn(&mut Rig)) -> Rig {
+/// Compacts one of two replicas, damages its first batch, and repairs it from the other.
+fn repaired_from_an_uncompacted_replica(write: fn(&mut Rig)) -> Rig {
     let mut rig = Rig::new(LogConfig { producer_expiration_ms: 1, ..compacted() });
     write(&mut rig);
     let mut replica = rig.replica();
@@ -137,7 +137,7 @@ fn mended_from_an_uncompacted_replica(write: fn(&mut Rig)) -> Rig {
 
 #[test]
 fn an_aborted_record_that_a_repair_brings_back_is_still_aborted() {
-    let mut rig = mended_from_an_uncompacted_replica(|rig| {
+    let mut rig = repaired_from_an_uncompacted_replica(|rig| {
         rig.put("a", Some("kept"));
         rig.put_in_transaction(1, "b", "aborted");
         rig.end_transaction(1, false);
@@ -150,7 +150,7 @@ fn an_aborted_record_that_a_repair_brings_back_is_still_aborted() {
 
 #[test]
 fn a_deleted_value_that_a_repair_brings_back_goes_before_its_tombstone() {
-    let mut rig = mended_from_an_uncompacted_replica(|rig| {
+    let mut rig = repaired_from_an_uncompacted_replica(|rig| {
         rig.put("a", Some("kept"));
         rig.put("b", Some("deleted"));
         rig.put("b", None);
@@ -161,7 +161,7 @@ fn a_deleted_value_that_a_repair_brings_back_goes_before_its_tombstone() {
 }
 
 #[test]
-fn a_replica_whose_log_has_diverged_mends_nothing() {
+fn a_replica_whose_log_has_diverged_repairs_nothing() {
     let (mut rig, mut diverged) = (stored(), Rig { epoch: 2, ..Rig::new(small()) });
     diverged.fill(15);
     rig.flip_bits(&rig.files(".log")[0], 70, 1);
@@ -202,7 +202,7 @@ fn a_missing_last_segment_is_damage_even_after_a_roll_that_was_cut_short() {
 }
 
 #[test]
-fn a_crash_at_any_step_of_a_repair_leaves_the_damage_known_or_mended() {
+fn a_crash_at_any_step_of_a_repair_leaves_the_damage_known_or_repaired() {
     let mut replica = stored();
     for step in 0.. {
         let mut rig = stored();

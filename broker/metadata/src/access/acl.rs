@@ -52,7 +52,7 @@ numbered! {
 }
 
 numbered! {
-    /// How an ACL's name is compared with a resource's.
+    /// How an ACL's name is compared with a resource's (KIP-290).
     Pattern { Literal = 3, Prefixed = 4 }
 }
 

@@ -14,7 +14,7 @@ mod views;
 use std::collections::BTreeMap;
 
 pub use resolve::{Described, Layers, Source, Synonym};
-pub use setting::{Kind, Scope, Setting};
+pub use setting::{Scope, Setting, ValueType};
 pub(crate) use setting::{check_dynamic, list_items};
 pub use static_config::{ConfigError, StaticConfig};
 pub use table::SETTINGS;

@@ -1,6 +1,6 @@
-//! Which value wins: the topic's, the broker's, the cluster's, the static one, then the default.
+//! Which value wins (KIP-226): the topic's, the broker's, the cluster's, the static, the default.
 
-use super::{Kind, Overrides, SETTINGS, Scope, Setting, StaticConfig};
+use super::{Overrides, SETTINGS, Scope, Setting, StaticConfig, ValueType};
 use crate::partition::min_isr;
 use crate::{BrokerId, ClusterState, ConfigOwner};
 
@@ -32,7 +32,7 @@ pub struct Described<'a> {
     pub source: Source,
     pub read_only: bool,
     /// None for a config that was accepted, but has no effect.
-    pub kind: Option<Kind>,
+    pub kind: Option<ValueType>,
     pub doc: &'static str,
     /// Strongest first.
     pub synonyms: Vec<Synonym<'a>>,

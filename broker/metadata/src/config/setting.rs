@@ -21,7 +21,7 @@ pub struct Setting {
     pub broker_name: Option<&'static str>,
     /// Static names in coarser units, with the size of each unit. The first that is set wins.
     pub aliases: &'static [(&'static str, i64)],
-    pub kind: Kind,
+    pub kind: ValueType,
     /// In the unit of the last alias, if it has any. None where `doc` says how it is derived.
     pub default: Option<&'static str>,
     /// How `broker_name` can be set.
@@ -46,7 +46,7 @@ pub enum Scope {
 
 /// The values that a setting accepts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ValueType {
     Bool,
     /// 16 bits, from this minimum.
     Short(i64),
@@ -67,7 +67,7 @@ pub enum Kind {
     Offsets,
 }
 
-impl Kind {
+impl ValueType {
     /// Whether values can be appended to it and subtracted from it.
     pub fn is_list(self) -> bool {
         matches!(self, Self::ListOf(_) | Self::Replicas | Self::Offsets)
@@ -168,9 +168,9 @@ impl Setting {
     }
 
     /// What one of its names accepts. Kafka's aliases are 32 bits wide.
-    pub fn kind_of(&self, name: &str) -> Kind {
+    pub fn kind_of(&self, name: &str) -> ValueType {
         match self.kind {
-            Kind::Long(min) if self.is_alias(name) => Kind::Int(min.max(i32::MIN.into())),
+            ValueType::Long(min) if self.is_alias(name) => ValueType::Int(min.max(i32::MIN.into())),
             kind => kind,
         }
     }

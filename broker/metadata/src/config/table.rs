@@ -1,8 +1,10 @@
 //! Every setting that has an effect, under Kafka's names.
 
-use super::Kind::{self, Bool, Int, ListOf, Long, Name, Offsets, OneOf, Ratio, Replicas, Short};
 use super::Scope::{self, Broker, Cluster, Dynamic, Static};
 use super::Setting;
+use super::ValueType::{
+    self, Bool, Int, ListOf, Long, Name, Offsets, OneOf, Ratio, Replicas, Short,
+};
 use crate::{FormatLevel, OLDEST_FORMAT_LEVEL};
 
 const NEVER: Option<&str> = Some("9223372036854775807");
@@ -197,11 +199,11 @@ pub static SETTINGS: &[Setting] = &[
 
 type Text = &'static str;
 
-const fn topic(name: Text, kind: Kind, default: Option<Text>) -> Setting {
+const fn topic(name: Text, kind: ValueType, default: Option<Text>) -> Setting {
     Setting { topic_name: Some(name), broker_name: None, ..broker(name, kind, default, Static) }
 }
 
-const fn broker(name: Text, kind: Kind, default: Option<Text>, scope: Scope) -> Setting {
+const fn broker(name: Text, kind: ValueType, default: Option<Text>, scope: Scope) -> Setting {
     Setting {
         topic_name: None,
         broker_name: Some(name),

@@ -70,18 +70,18 @@ fn minus_one_hour_means_for_ever() {
 }
 
 /// Values of a kind, oddly written, with its least and greatest among them.
-fn extremes(kind: Kind) -> Vec<String> {
+fn extremes(kind: ValueType) -> Vec<String> {
     match kind {
-        Kind::Bool => vec!["TRUE".into(), " false ".into()],
-        Kind::Short(min) => vec![min.to_string(), i16::MAX.to_string()],
-        Kind::Int(min) => vec![min.to_string(), format!("+{}", i32::MAX)],
-        Kind::Long(min) => vec![format!(" {min}"), "7".into(), i64::MAX.to_string()],
-        Kind::Ratio => vec!["0".into(), "1e0".into()],
-        Kind::OneOf(words) => words.iter().map(|word| format!("{word} ")).collect(),
-        Kind::ListOf(words) => vec![String::new(), words.join(" , ")],
-        Kind::Replicas => vec!["*".into(), "0:1, 2:3".into()],
-        Kind::Name => vec![String::new(), " é ".into()],
-        Kind::Offsets => vec![String::new(), "t-0:0, +1".into()],
+        ValueType::Bool => vec!["TRUE".into(), " false ".into()],
+        ValueType::Short(min) => vec![min.to_string(), i16::MAX.to_string()],
+        ValueType::Int(min) => vec![min.to_string(), format!("+{}", i32::MAX)],
+        ValueType::Long(min) => vec![format!(" {min}"), "7".into(), i64::MAX.to_string()],
+        ValueType::Ratio => vec!["0".into(), "1e0".into()],
+        ValueType::OneOf(words) => words.iter().map(|word| format!("{word} ")).collect(),
+        ValueType::ListOf(words) => vec![String::new(), words.join(" , ")],
+        ValueType::Replicas => vec!["*".into(), "0:1, 2:3".into()],
+        ValueType::Name => vec![String::new(), " é ".into()],
+        ValueType::Offsets => vec![String::new(), "t-0:0, +1".into()],
     }
 }
 
@@ -93,7 +93,7 @@ fn every_accepted_value_of_every_setting_can_be_read_and_changes_a_view() {
         (layers.topic_config(), layers.broker_config(), for_controller)
     };
     let plain = Layers::new(&state, None, &none);
-    let has_view = |it: &&Setting| it.scope != Scope::Broker && it.kind != Kind::Offsets;
+    let has_view = |it: &&Setting| it.scope != Scope::Broker && it.kind != ValueType::Offsets;
     for setting in SETTINGS.iter().filter(has_view) {
         let names = setting.broker_names().map(|(name, _)| name).chain(setting.topic_name);
         for name in names {

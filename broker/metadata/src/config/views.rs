@@ -259,7 +259,7 @@ impl ClusterState {
 
 impl Layers<'_> {
     pub(crate) fn topic_config(self) -> TopicConfig {
-        let read = Reader { layers: self, lookup: Setting::on_topic };
+        let read = TypedLayers { layers: self, lookup: Setting::on_topic };
         let policy: String = read.get("cleanup.policy");
         let replicas = |name| {
             ThrottledReplicas::parse(&read.get::<String>(name)).expect("checked when it was set")
@@ -302,15 +302,16 @@ impl Layers<'_> {
 
     /// `min.insync.replicas`, if it is set anywhere.
     pub(crate) fn min_isr(self) -> Option<usize> {
-        Reader { layers: self, lookup: Setting::on_topic }.limit("min.insync.replicas")
+        TypedLayers { layers: self, lookup: Setting::on_topic }.limit("min.insync.replicas")
     }
 
     pub(crate) fn allows_unclean_election(self) -> bool {
-        Reader { layers: self, lookup: Setting::on_topic }.get("unclean.leader.election.enable")
+        TypedLayers { layers: self, lookup: Setting::on_topic }
+            .get("unclean.leader.election.enable")
     }
 
     pub(crate) fn broker_config(self) -> BrokerConfig {
-        let read = Reader { layers: self, lookup: Setting::on_broker };
+        let read = TypedLayers { layers: self, lookup: Setting::on_broker };
         BrokerConfig {
             auto_create_topics: read.get("auto.create.topics.enable"),
             auto_leader_rebalance: read.get("auto.leader.rebalance.enable"),
@@ -393,12 +394,12 @@ impl Layers<'_> {
     }
 }
 
-struct Reader<'a> {
+struct TypedLayers<'a> {
     layers: Layers<'a>,
     lookup: fn(&str) -> Option<&'static Setting>,
 }
 
-impl Reader<'_> {
+impl TypedLayers<'_> {
     fn text(&self, name: &str) -> Option<String> {
         self.layers.value((self.lookup)(name).expect("views read only what the table has"))
     }

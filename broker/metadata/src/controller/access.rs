@@ -7,7 +7,7 @@ use crate::access::{
     Access, AccessRecord, Acl, AclFilter, CredentialChange, DecoyKey, QuotaChange,
 };
 use crate::error::refuse;
-use crate::{ApiError, Record, Reply};
+use crate::{ApiError, MetadataRecord, Reply};
 
 /// The most credentials, ACLs and quotas, each. Every broker holds them all in memory.
 const MAX_ENTRIES: usize = 100_000;
@@ -84,7 +84,7 @@ impl Controller {
     }
 
     fn write_access(&mut self, record: AccessRecord) {
-        self.draft.write(Record::Access(record.into()));
+        self.draft.write(MetadataRecord::Access(record.into()));
     }
 }
 

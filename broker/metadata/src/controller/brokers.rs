@@ -5,30 +5,30 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
-use super::{Controller, Notice, Review, Ticket};
+use super::{Controller, Notice, RequestId, Review};
 use crate::error::refuse;
 use crate::{
-    ApiError, BrokerEpoch, BrokerId, BrokerInfo, FORMAT_FEATURE, Partition, PartitionId, Record,
-    Registration, Reply,
+    ApiError, BrokerEpoch, BrokerId, BrokerInfo, FORMAT_FEATURE, MetadataRecord, Partition,
+    PartitionId, Registration, Reply,
 };
 
 /// How long a dead process's last heartbeat may still be on its way.
 const LAST_HEARTBEAT_DELAY: Duration = Duration::from_secs(1);
 
-/// A registration for an id that another process holds. Time tells whether that one is alive.
+/// A registration for an id that another process holds. It waits to see if that one is alive.
 #[derive(Debug)]
 pub(super) struct Contender {
-    ticket: Ticket,
+    request_id: RequestId,
     registration: Registration,
     pub since: Instant,
 }
 
 impl Controller {
-    pub(super) fn register(&mut self, ticket: Ticket, registration: Registration) {
+    pub(super) fn register(&mut self, request_id: RequestId, registration: Registration) {
         let contenders = &self.sessions.contenders;
         let earlier = contenders.iter().find(|c| c.registration == registration);
         let since = earlier.map_or(self.now, |earlier| earlier.since);
-        self.contend(Contender { ticket, registration, since });
+        self.contend(Contender { request_id, registration, since });
     }
 
     pub(super) fn settle_contenders(&mut self) {
@@ -58,7 +58,7 @@ impl Controller {
                 ),
             )),
         };
-        self.draft.reply(contender.ticket, result.unwrap_or_else(Reply::Refused));
+        self.draft.reply(contender.request_id, result.unwrap_or_else(Reply::Refused));
     }
 
     fn admit(&mut self, registration: Registration) -> Result<BrokerEpoch, ApiError> {
@@ -89,9 +89,9 @@ impl Controller {
                 self.draft.notice(Notice::Wiped(id));
             }
             Some(old) if clean_since != Some(old.epoch) => {
-                // The mark of an earlier stop has come back with the disk.
+                // A clean-shutdown mark from an earlier epoch means that the disk was restored.
                 self.restored.extend(clean_since.filter(|epoch| *epoch < old.epoch).map(|_| id));
-                self.change_partitions_on(id, Partition::distrust);
+                self.change_partitions_on(id, Partition::mark_unclean);
                 self.draft.notice(Notice::UncleanRestart(id));
             }
             Some(_) => self.change_partitions_on(id, Partition::leave_isr),
@@ -146,13 +146,13 @@ impl Controller {
 
     pub(super) fn unregister(&mut self, id: BrokerId) -> Result<Reply, ApiError> {
         let state = self.state();
-        if state.broker(id).is_none() && !state.awaited_founders().contains(&id) {
+        if state.broker(id).is_none() && !state.awaited_voters().contains(&id) {
             refuse!(BrokerIdNotRegistered, "Broker {id} is not registered.");
         }
         if state.brokers().all(|broker| broker.id() == id) {
             refuse!(InvalidRequest, "Broker {id} is the cluster's only broker.");
         }
-        self.write_and_form(Record::BrokerRemoved(id));
+        self.write_and_form(MetadataRecord::BrokerRemoved(id));
         self.sessions.remove(id);
         self.change_partitions_on(id, Partition::forget);
         self.reopen_elections_on(id);
@@ -171,7 +171,7 @@ impl Controller {
         for id in partitions {
             self.change(id, |partition| {
                 if partition.replicas.contains(&broker) {
-                    partition.distrust(broker);
+                    partition.mark_unclean(broker);
                     // The leader must forget how far this replica had come.
                     partition.leader_epoch += 1;
                 }
@@ -189,7 +189,7 @@ impl Controller {
         self.check_epoch(broker, epoch)?;
         self.state().require_format_level(2, "broker.node")?;
         if self.state().static_node(broker) != node.as_deref() {
-            self.draft.write(Record::StaticNode { broker, node });
+            self.draft.write(MetadataRecord::StaticNode { broker, node });
         }
         Ok(Reply::Done)
     }
@@ -208,7 +208,7 @@ impl Controller {
 
     fn put_broker(&mut self, broker: BrokerInfo) {
         let id = broker.id();
-        self.write_and_form(Record::Broker(Box::new(broker)));
+        self.write_and_form(MetadataRecord::Broker(Box::new(broker)));
         self.reopen_elections_on(id);
     }
 

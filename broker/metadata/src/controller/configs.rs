@@ -7,8 +7,8 @@ use crate::config::{Layers, Overrides, Setting, check_dynamic, list_items};
 use crate::error::refuse;
 use crate::lost_records::LOST_RECORDS;
 use crate::{
-    AlterConfig, ApiError, ClusterState, ConfigOperation, ConfigOwner, ConfigResource, Record,
-    TopicId,
+    AlterConfig, ApiError, ClusterState, ConfigOperation, ConfigOwner, ConfigResource,
+    MetadataRecord, TopicId,
 };
 
 /// The configs that partitions must be looked at again for.
@@ -45,7 +45,7 @@ impl Controller {
         let changed: BTreeSet<_> = names.filter(|&name| old.get(name) != new.get(name)).collect();
         for &name in &changed {
             let value = new.get(name).cloned();
-            self.draft.write(Record::Config { owner, name: name.clone(), value });
+            self.draft.write(MetadataRecord::Config { owner, name: name.clone(), value });
         }
         self.report_without_effect(idle);
         self.config = Layers::new(self.state(), None, &self.fixed).broker_config();

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::{Controller, Notice};
 use crate::error::refuse;
-use crate::{ApiError, BrokerEpoch, BrokerId, DiskFault, DiskReport, PartitionId, Record, Reply};
+use crate::{
+    ApiError, BrokerEpoch, BrokerId, DiskFault, DiskReport, MetadataRecord, PartitionId, Reply,
+};
 
 /// A broker repeats any report but `Sound` several times in this long. So a new controller waits as
 /// long before it takes silence for health.
@@ -51,11 +53,11 @@ impl Controller {
             self.disks.unusable_since.remove(&broker);
         }
         if self.state().disk_fault(broker) != fault {
-            self.draft.write(Record::DiskFault { broker, fault });
+            self.draft.write(MetadataRecord::DiskFault { broker, fault });
             self.draft.notice(Notice::Disk { broker, fault });
         }
         if fault.is_some() && self.now >= self.disks.informed_at {
-            self.relieve(broker);
+            self.remove_from_isrs(broker);
         }
         Ok(Reply::Done)
     }
@@ -67,7 +69,7 @@ impl Controller {
         since.filter(|_| is_so).map(|since| self.now.duration_since(*since))
     }
 
-    fn relieve(&mut self, broker: BrokerId) {
+    fn remove_from_isrs(&mut self, broker: BrokerId) {
         let state = self.state().clone();
         for (id, partition) in state.partitions_on(broker) {
             if partition.isr.contains(&broker)

@@ -3,23 +3,23 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::{Notice, Output, Ticket};
-use crate::{ClusterState, Entry, Partition, Record, Reply, Topic};
+use super::{Notice, Output, RequestId};
+use crate::{ClusterState, Entry, MetadataRecord, Partition, Reply, Topic};
 
 #[derive(Debug)]
-pub(super) struct Draft {
+pub(super) struct DraftState {
     /// The committed state, with the proposed entry and `records` replayed on top.
     state: ClusterState,
     committed_version: u64,
     /// While an entry is proposed: what waits for it.
     proposed: Option<Vec<Output>>,
     /// The next entry, and what waits for that.
-    records: Vec<Record>,
+    records: Vec<MetadataRecord>,
     held: Vec<Output>,
     ready: VecDeque<Output>,
 }
 
-impl Draft {
+impl DraftState {
     pub fn new(state: ClusterState) -> Self {
         Self {
             committed_version: state.version(),
@@ -46,7 +46,7 @@ impl Draft {
             + u64::from(!self.records.is_empty())
     }
 
-    pub fn write(&mut self, record: Record) {
+    pub fn write(&mut self, record: MetadataRecord) {
         assert!(self.may_follow(&record), "the controller broke an invariant: {record:?}");
         self.state.replay(&record);
         assert!(record.since() <= self.state.format_level(), "too new for the cluster: {record:?}");
@@ -54,10 +54,10 @@ impl Draft {
     }
 
     /// Checked before a record is proposed, since a panic in applying it would stop every broker.
-    fn may_follow(&self, record: &Record) -> bool {
+    fn may_follow(&self, record: &MetadataRecord) -> bool {
         let state = &self.state;
         match record {
-            Record::Partition(id, new) => {
+            MetadataRecord::Partition(id, new) => {
                 let old = state.partition(*id);
                 let was_in_isr = |broker| old.is_some_and(|old| old.isr.contains(broker));
                 let follows = |old: &Partition| {
@@ -71,16 +71,18 @@ impl Draft {
     // A flaw that was stored is not this decision's.
     && (new.is_consistent() || old.is_some_and(|old| !old.is_consistent()))
             }
-            Record::Broker(new) => state.broker(new.id()).is_none_or(|old| new.epoch >= old.epoch),
-            Record::NextProducerId(next) => *next > state.next_producer_id(),
-            Record::FormatLevel(level) => *level >= state.format_level(),
+            MetadataRecord::Broker(new) => {
+                state.broker(new.id()).is_none_or(|old| new.epoch >= old.epoch)
+            }
+            MetadataRecord::NextProducerId(next) => *next > state.next_producer_id(),
+            MetadataRecord::FormatLevel(level) => *level >= state.format_level(),
             _ => true,
         }
     }
 
     /// Even a refusal waits, since it may rest on a decision that is never committed.
-    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
-        self.after_commit(Output::Reply { ticket, reply, version: self.version() });
+    pub fn reply(&mut self, request_id: RequestId, reply: Reply) {
+        self.after_commit(Output::Reply { request_id, reply, version: self.version() });
     }
 
     pub fn notice(&mut self, notice: Notice) {

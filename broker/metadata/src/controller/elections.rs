@@ -1,4 +1,5 @@
 //! Finding a leader for a partition that has none: ask the candidates, elect the most complete log.
+//! This is the unclean recovery of KIP-966, used for clean elections too.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ const ANSWER_DEADLINE: Duration = Duration::from_millis(500);
 /// complete, but reports no log.
 const DEADLINES_BEFORE_FORCING: u32 = 6;
 
-/// How many an election among uncleanly stopped replicas lets pass for the other live ones.
+/// How many deadlines an election among uncleanly stopped replicas waits for the other live ones.
 const DEADLINES_FOR_OUTSIDERS: u32 = 6;
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ use evenkeel_placement::{Candidate, extend};
 use super::Controller;
 use crate::{BrokerId, CONSUMER_OFFSETS_TOPIC, Partition, TRANSACTION_STATE_TOPIC};
 
-/// Whether the internal topics need a look. They get one only when the brokers change, so that
+/// Whether the internal topics need a review. They get one only when the brokers change, so that
 /// the controller does not fight whoever else moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Review {

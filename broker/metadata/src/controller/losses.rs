@@ -2,7 +2,7 @@
 
 use super::Controller;
 use crate::lost_records::{LOST_RECORDS, LostRecords};
-use crate::{ApiError, BrokerEpoch, BrokerId, ConfigOwner, PartitionId, Record, Reply};
+use crate::{ApiError, BrokerEpoch, BrokerId, ConfigOwner, MetadataRecord, PartitionId, Reply};
 
 impl Controller {
     /// Raft has seen a broker's log go back, so its replicas are old copies too.
@@ -38,7 +38,11 @@ impl Controller {
         }
         let new = lost.to_string();
         if new != old && state.format_level() >= 2 {
-            self.draft.write(Record::Config { owner, name: LOST_RECORDS.into(), value: Some(new) });
+            self.draft.write(MetadataRecord::Config {
+                owner,
+                name: LOST_RECORDS.into(),
+                value: Some(new),
+            });
         }
     }
 }

@@ -33,20 +33,20 @@ use std::time::Instant;
 pub use notice::Notice;
 
 use self::disks::Disks;
-use self::draft::Draft;
+use self::draft::DraftState;
 use self::elections::Elections;
 use self::internal_topics::Review;
 use self::sessions::Sessions;
 use crate::config::Layers;
 use crate::{
     ApiError, BrokerConfig, BrokerEpoch, BrokerId, ClusterState, ConfigOwner, Entry, LogQuery,
-    PartitionId, Record, Reply, Request, StaticConfig, TopicId, Voter,
+    MetadataRecord, PartitionId, Reply, Request, StaticConfig, TopicId, Voter,
 };
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// The driver's name for a request, which comes back with the reply.
-pub type Ticket = u64;
+pub type RequestId = u64;
 
 /// What the driver is to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub enum Output {
     /// Only one is out at a time; what is decided meanwhile goes into the next.
     Propose(Entry),
     /// Answer a request. What it changed is committed, and shows in the state from `version` on.
-    Reply { ticket: Ticket, reply: Reply, version: u64 },
+    Reply { request_id: RequestId, reply: Reply, version: u64 },
     /// Ask a broker, and pass its answer to [`Controller::handle_log_answer`]. If none comes, do
     /// nothing: the controller asks again.
     QueryLogs { broker: BrokerId, query: LogQuery },
@@ -72,7 +72,7 @@ pub struct Controller {
     fixed: StaticConfig,
     /// The configs that all brokers share, with this broker's static ones.
     config: BrokerConfig,
-    draft: Draft,
+    draft: DraftState,
     /// The time of the latest call.
     now: Instant,
     sessions: Sessions,
@@ -96,7 +96,7 @@ impl Controller {
             next_rebalance: leaders::next_check(&config, now),
             fixed,
             config,
-            draft: Draft::new(state),
+            draft: DraftState::new(state),
             now,
             sessions: Sessions::new(now),
             disks: Disks::new(now),
@@ -111,15 +111,17 @@ impl Controller {
         controller
     }
 
-    /// Decides a request. Its reply comes from [`Controller::poll`], with the same ticket.
-    pub fn handle_request(&mut self, ticket: Ticket, request: Request, now: Instant) {
+    /// Decides a request. Its reply comes from [`Controller::poll`], with the same id.
+    pub fn handle_request(&mut self, request_id: RequestId, request: Request, now: Instant) {
         self.now = now;
         let result = match request {
             Request::Heartbeat { broker, broker_epoch, applied_version } => {
-                return self.heartbeat(ticket, broker, broker_epoch, applied_version);
+                return self.heartbeat(request_id, broker, broker_epoch, applied_version);
             }
-            Request::Register(registration) => return self.register(ticket, registration),
-            Request::Found { cluster_id, founders } => Ok(self.found(cluster_id, founders)),
+            Request::Register(registration) => return self.register(request_id, registration),
+            Request::Bootstrap { cluster_id, initial_voters } => {
+                Ok(self.bootstrap(cluster_id, initial_voters))
+            }
             Request::Stop { broker, broker_epoch } => self.stop(broker, broker_epoch),
             Request::Stopped { broker, broker_epoch } => self.stopped(broker, broker_epoch),
             Request::AlterPartitions { broker, broker_epoch, changes } => {
@@ -167,7 +169,7 @@ impl Controller {
                 self.records_lost(broker, broker_epoch, losses)
             }
         };
-        self.draft.reply(ticket, result.unwrap_or_else(Reply::Refused));
+        self.draft.reply(request_id, result.unwrap_or_else(Reply::Refused));
     }
 
     /// The entry of the last [`Output::Propose`] has been applied.
@@ -177,7 +179,7 @@ impl Controller {
         self.elections.start_clocks(self.draft.committed_version(), now);
     }
 
-    /// Time has passed. With nothing due, this costs one look at each broker.
+    /// Time has passed. With nothing due, this checks each broker once.
     pub fn handle_tick(&mut self, now: Instant) {
         self.now = now;
         self.expire_sessions();
@@ -204,17 +206,17 @@ impl Controller {
         Layers::new(self.state(), None, &self.fixed).with_topic(own)
     }
 
-    fn found(&mut self, cluster_id: String, mut founders: Vec<BrokerId>) -> Reply {
+    fn bootstrap(&mut self, cluster_id: String, mut initial_voters: Vec<BrokerId>) -> Reply {
         if self.state().cluster_id().is_none() {
-            founders.retain(|&id| !self.state().is_active(id));
-            self.write_and_form(Record::Founded { cluster_id, founders });
+            initial_voters.retain(|&id| !self.state().is_active(id));
+            self.write_and_form(MetadataRecord::Bootstrapped { cluster_id, initial_voters });
         }
         Reply::Done
     }
 
     fn allocate_producer_ids(&mut self) -> Reply {
         let first = self.state().next_producer_id();
-        self.draft.write(Record::NextProducerId(first + PRODUCER_ID_BLOCK));
+        self.draft.write(MetadataRecord::NextProducerId(first + PRODUCER_ID_BLOCK));
         Reply::ProducerIds(first..first + PRODUCER_ID_BLOCK)
     }
 }

@@ -1,4 +1,4 @@
-//! Reassignment, as Apache Kafka answers it.
+//! Partition reassignment (KIP-455).
 
 use super::Controller;
 use crate::error::refuse;
@@ -6,7 +6,7 @@ use crate::partition::{min_isr, without};
 use crate::{ApiError, BrokerId, Partition, PartitionId, Reassignment};
 
 impl Partition {
-    /// Whether the target could stand alone, once one of it leads.
+    /// Whether the old replicas could be dropped, once a target replica leads.
     pub(super) fn can_complete_move(&self, configured_min_isr: Option<usize>) -> bool {
         if !self.is_moving() || self.leader.is_none() {
             return false;
@@ -65,7 +65,7 @@ impl Partition {
         self.removing.clear();
         self.successor = None;
         if let Some(leader) = self.leader.filter(|leader| adding.contains(leader)) {
-            // Leaving by a move of its own lets it hand over first.
+            // The leader is removed by a new move, so that it can hand over first.
             self.drop_replicas(&without(&adding, &[leader]));
             self.start_move(&without(&self.replicas, &[leader]));
             if self.can_complete_move(configured_min_isr) {

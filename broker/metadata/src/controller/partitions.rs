@@ -6,8 +6,8 @@ use super::{Controller, each};
 use crate::error::refuse;
 use crate::partition::{min_isr, without};
 use crate::{
-    AlterPartition, ApiError, BrokerEpoch, BrokerId, Partition, PartitionChange, PartitionId,
-    Record, Reply, TopicId,
+    AlterPartition, ApiError, BrokerEpoch, BrokerId, MetadataRecord, Partition, PartitionChange,
+    PartitionId, Reply, TopicId,
 };
 
 impl Partition {
@@ -20,7 +20,7 @@ impl Partition {
     }
 
     /// A replica may have lost the end of its log.
-    pub(super) fn distrust(&mut self, broker: BrokerId) {
+    pub(super) fn mark_unclean(&mut self, broker: BrokerId) {
         if self.isr.contains(&broker) || self.eligible.contains(&broker) {
             self.forget(broker);
             self.last_known_eligible.push(broker);
@@ -35,7 +35,7 @@ impl Partition {
     }
 
     fn settle_eligible(&mut self) {
-        // From here the high watermark may move on without them.
+        // At the minimum ISR the high watermark can pass the eligible replicas (KIP-966).
         let outrun = self.leader.is_some() && !self.is_under_min_isr();
         for set in [&mut self.eligible, &mut self.last_known_eligible] {
             set.retain(|id| !outrun && !self.isr.contains(id));
@@ -80,7 +80,7 @@ impl Controller {
         if new.leader.is_none() {
             self.elections.reopen(id);
         }
-        self.draft.write(Record::Partition(id, new));
+        self.draft.write(MetadataRecord::Partition(id, new));
     }
 
     /// Settles every partition of these topics again, after what they depend on has changed.
@@ -170,6 +170,7 @@ impl Controller {
         if !distinct || !isr.contains(&leader) || !without(&isr, &partition.replicas).is_empty() {
             refuse!(InvalidRequest, "{isr:?} is not the leader and some of its followers.");
         }
+        // A joining replica must be active (KIP-841), in the epoch in which it caught up (KIP-903).
         for &(id, epoch) in members.iter().filter(|(id, _)| !partition.isr.contains(id)) {
             if !self.state().broker(id).is_some_and(|b| b.is_active() && b.epoch == epoch) {
                 refuse!(IneligibleReplica, "Broker {id} is fenced, stopping, or has restarted.");

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::brokers::Contender;
-use super::{Controller, Notice, Output, Ticket};
+use super::{Controller, Notice, Output, RequestId};
 use crate::{BrokerEpoch, BrokerId, BrokerInfo, Reply, Voter, VoterCandidate, choose_voters};
 
 /// A broker that sends heartbeats, but applies no metadata for this long, counts as silent. It
@@ -58,7 +58,7 @@ impl Controller {
         }
     }
 
-    /// Raft's committed voters have changed. While a broker's old disk has a seat, the broker
+    /// Raft's committed voters have changed. While a broker's old disk is a voter, the broker
     /// stays fenced: being back in sync must mean that the quorum is whole again too.
     pub fn handle_voters(&mut self, voters: BTreeSet<Voter>) {
         self.voters = voters;
@@ -81,8 +81,8 @@ impl Controller {
                 })
                 .max(self.disk_unusable_for(broker.id())),
         });
-        let awaited = |id| state.cluster_id().is_none() || state.awaited_founders().contains(&id);
-        let founders = (self.voters.iter())
+        let awaited = |id| state.cluster_id().is_none() || state.awaited_voters().contains(&id);
+        let initial_voters = (self.voters.iter())
             .filter(|voter| awaited(voter.broker) && state.broker(voter.broker).is_none())
             .map(|&voter| VoterCandidate {
                 voter,
@@ -91,20 +91,20 @@ impl Controller {
                 cordoned: false,
                 down_for: None,
             });
-        choose_voters(&self.voters, &registered.chain(founders).collect::<Vec<_>>(), self.id)
+        choose_voters(&self.voters, &registered.chain(initial_voters).collect::<Vec<_>>(), self.id)
     }
 
     pub(super) fn heartbeat(
         &mut self,
-        ticket: Ticket,
+        request_id: RequestId,
         id: BrokerId,
         epoch: BrokerEpoch,
         applied: u64,
     ) {
         if let Err(refusal) = self.check_epoch(id, epoch) {
-            return self.draft.reply(ticket, Reply::Refused(refusal));
+            return self.draft.reply(request_id, Reply::Refused(refusal));
         }
-        self.draft.at_once(Output::Reply { ticket, reply: Reply::Done, version: 0 });
+        self.draft.at_once(Output::Reply { request_id, reply: Reply::Done, version: 0 });
         let Some(session) = self.sessions.by_broker.get_mut(&id) else { return };
         if applied > session.applied || applied >= self.draft.committed_version() {
             session.applied = session.applied.max(applied);
@@ -116,17 +116,17 @@ impl Controller {
         }
         session.heard = self.now;
         session.up = true;
-        let may_return = |b: &BrokerInfo| b.fenced && !b.stopping && !self.lost_its_seat(b);
+        let may_return = |b: &BrokerInfo| b.fenced && !b.stopping && !self.old_disk_is_voter(b);
         if caught_up && self.state().broker(id).is_some_and(may_return) {
             self.unfence(id);
         }
     }
 
-    fn lost_its_seat(&self, broker: &BrokerInfo) -> bool {
+    fn old_disk_is_voter(&self, broker: &BrokerInfo) -> bool {
         (self.voters.iter()).any(|v| v.broker == broker.id() && v.disk != broker.registration.disk)
     }
 
-    /// After a takeover or a pause, silence says nothing about the others.
+    /// Restarts every session: a controller that is new, or was paused, may have missed heartbeats.
     pub(super) fn restart_sessions(&mut self) {
         let state = self.state().clone();
         for broker in state.brokers() {

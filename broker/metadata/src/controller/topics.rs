@@ -6,8 +6,8 @@ use crate::config::Overrides;
 use crate::error::refuse;
 use crate::partition::min_isr;
 use crate::{
-    ApiError, BrokerId, ConfigOwner, CreatedTopic, NewPartitions, NewTopic, Partition, PartitionId,
-    Record, Reply, TRANSACTION_STATE_TOPIC, Topic, TopicId, check_topic_name,
+    ApiError, BrokerId, ConfigOwner, CreatedTopic, MetadataRecord, NewPartitions, NewTopic,
+    Partition, PartitionId, Reply, TRANSACTION_STATE_TOPIC, Topic, TopicId, check_topic_name,
 };
 
 /// Kafka's limit. It also bounds the size of a Raft entry.
@@ -54,9 +54,9 @@ impl Controller {
         let answer = created(placement.len(), placement[0].len());
         if !validate_only {
             let owner = ConfigOwner::Topic(topic.id);
-            self.draft.write(Record::Topic { id: topic.id, name: topic.name });
+            self.draft.write(MetadataRecord::Topic { id: topic.id, name: topic.name });
             for (name, value) in overrides {
-                self.draft.write(Record::Config { owner, name, value: Some(value) });
+                self.draft.write(MetadataRecord::Config { owner, name, value: Some(value) });
             }
             self.add_partitions(topic.id, 0, placement);
             self.report_without_effect(idle);
@@ -174,7 +174,7 @@ impl Controller {
                 isr,
                 ..Partition::default()
             };
-            self.draft.write(Record::Partition(PartitionId { topic, index }, partition));
+            self.draft.write(MetadataRecord::Partition(PartitionId { topic, index }, partition));
         }
     }
 
@@ -224,7 +224,7 @@ impl Controller {
                 refuse!(UnknownTopicId, "There is no topic with the id {id}.");
             };
             topic.partitions().for_each(|(id, _)| self.elections.close(id));
-            self.draft.write(Record::TopicRemoved(id));
+            self.draft.write(MetadataRecord::TopicRemoved(id));
             Ok(())
         }))
     }

@@ -26,7 +26,7 @@ pub struct Consumed {
 }
 
 impl Replica {
-    /// Checks the leader epoch that a client believes in; -1 is no belief.
+    /// Checks a client's current leader epoch (KIP-320). -1 skips the check.
     pub fn check_epoch(&self, believed: i32) -> Result<(), ResponseError> {
         match believed.cmp(&self.leader_epoch) {
             Ordering::Less if believed != -1 => Err(ResponseError::FencedLeaderEpoch),
@@ -50,7 +50,7 @@ impl Replica {
     }
 
     /// Whether this leader's high watermark is at least what any earlier leader has shown. Until
-    /// then, an end offset from here could seem to go back.
+    /// then, an end offset from here could seem to go back (KIP-207).
     pub fn knows_all_commits(&self) -> bool {
         self.leader().is_some_and(|leader| self.high_watermark >= leader.inherited_end)
     }

@@ -7,7 +7,7 @@ use evenkeel_log::batch::batches;
 use evenkeel_log::{AppendError, Log};
 
 use super::{Now, Replica, Role};
-use crate::{Answer, Instruction, Position};
+use crate::{Instruction, LeaderResponse, Position};
 
 impl Replica {
     /// What to tell the leader, if this replica follows one.
@@ -26,14 +26,19 @@ impl Replica {
     }
 
     /// Does what the leader says. An answer to a position that no longer holds is ignored.
-    pub fn accept(&mut self, answer: &Answer, records: &[u8], now: Now) -> Result<(), AppendError> {
+    pub fn accept(
+        &mut self,
+        answer: &LeaderResponse,
+        records: &[u8],
+        now: Now,
+    ) -> Result<(), AppendError> {
         let current = (self.leader_epoch, self.log.end_offset(), self.log.last_batch_epoch());
         if !matches!(self.role, Role::Follower { .. })
             || (answer.leader_epoch, answer.log_end, answer.last_epoch) != current
         {
             return Ok(());
         }
-        let result = self.obey(answer.instruction, records, now);
+        let result = self.apply_instruction(answer.instruction, records, now);
         self.commit();
         result
     }
@@ -45,7 +50,7 @@ impl Replica {
         self.lost.take()
     }
 
-    fn obey(
+    fn apply_instruction(
         &mut self,
         instruction: Instruction,
         records: &[u8],
@@ -53,33 +58,33 @@ impl Replica {
     ) -> Result<(), AppendError> {
         self.may_lack_tombstones &= self.log.start_offset() < self.log.end_offset();
         match instruction {
-            Instruction::Append(marks)
+            Instruction::Append(leader)
                 if self.may_lack_tombstones && has_gap(self.log.end_offset(), records) =>
             {
                 tracing::info!(
                     path = %self.log.dir().display(),
                     "copying a log again from its start: the leader has compacted past its end"
                 );
-                self.log.restart_at(marks.log_start)?;
+                self.log.restart_at(leader.log_start)?;
             }
-            Instruction::Append(marks) => {
+            Instruction::Append(leader) => {
                 let append = match self.role {
                     Role::Follower { in_sync: true, .. } => Log::append_as_follower,
                     _ => Log::append_catching_up,
                 };
-                // The marks hold even if this fails: a full disk is freed by the leader's new start.
+                // The leader's offsets apply even if this fails: its new start frees a full disk.
                 let appended = append(&mut self.log, records, self.leader_epoch, now.unix_ms);
                 self.high_watermark =
-                    self.high_watermark.max(marks.high_watermark).min(self.log.end_offset());
-                if self.log.end_offset() >= marks.high_watermark {
+                    self.high_watermark.max(leader.high_watermark).min(self.log.end_offset());
+                if self.log.end_offset() >= leader.high_watermark {
                     self.level_end = self.log.end_offset();
                 }
-                self.compacted_everywhere = marks.compacted_everywhere;
-                self.log.advance_start(marks.log_start.min(self.high_watermark));
+                self.compacted_everywhere = leader.compacted_everywhere;
+                self.log.advance_start(leader.log_start.min(self.high_watermark));
                 appended?;
             }
             Instruction::Truncate { epoch, end } => {
-                // Never at the high watermark, which may trail what has been acknowledged.
+                // Never at the high watermark, which may trail what is acknowledged (KIP-101).
                 let (_, own_end) = self.log.end_of_epoch(epoch);
                 self.cut(end.min(own_end), Log::truncate_to)?;
             }

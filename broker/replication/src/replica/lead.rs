@@ -4,22 +4,19 @@ use evenkeel_log::{ReadError, Slice};
 use evenkeel_metadata::{AlterPartition, BrokerEpoch, BrokerId, ClusterState, PartitionId};
 
 use super::{Now, Replica, Role};
-use crate::{Answer, Instruction, Marks, Position};
+use crate::{Instruction, LeaderOffsets, LeaderResponse, Position};
 
 /// The process that a position came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Follower {
-    /// Its broker id.
     pub id: BrokerId,
-    /// Its registration.
     pub broker_epoch: BrokerEpoch,
 }
 
 /// An answer for a follower, with the records that go with it.
 #[derive(Debug)]
 pub struct Served {
-    /// What the follower must do.
-    pub answer: Answer,
+    pub answer: LeaderResponse,
     /// The batches that follow the follower's log end, if there are any.
     pub records: Option<Slice>,
 }
@@ -59,7 +56,10 @@ impl Replica {
             return Ok(None);
         }
         if let Some(correction) = self.correction(position) {
-            return Ok(Some(Served { answer: Answer::to(position, correction), records: None }));
+            return Ok(Some(Served {
+                answer: LeaderResponse::to(position, correction),
+                records: None,
+            }));
         }
         let log_end = self.log.end_offset();
         let records = if max_bytes > 0 && position.log_end < log_end {
@@ -74,12 +74,15 @@ impl Replica {
         {
             leader.sent_everything(to.id, log_end, now.monotonic_ms);
         }
-        let marks = Marks {
+        let leader = LeaderOffsets {
             log_start: self.log.start_offset(),
             high_watermark: self.high_watermark,
             compacted_everywhere: self.compacted_everywhere,
         };
-        Ok(Some(Served { answer: Answer::to(position, Instruction::Append(marks)), records }))
+        Ok(Some(Served {
+            answer: LeaderResponse::to(position, Instruction::Append(leader)),
+            records,
+        }))
     }
 
     /// Whether writes wait for this follower, so that no throttle may slow it.

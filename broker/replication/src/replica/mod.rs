@@ -13,9 +13,9 @@ use evenkeel_metadata::{BrokerId, LogReport, Partition};
 
 pub use consume::{Consumed, Isolation};
 pub use lead::{Follower, Served};
-pub(crate) use transact::Memory;
-pub use transact::{Dispatch, Pass};
-pub use write::{Acks, Ticket, WriteError};
+pub(crate) use transact::ProducerCache;
+pub use transact::{MarkerOrigin, VerificationGuard};
+pub use write::{Acks, PendingWrite, WriteError};
 
 use crate::leader::{Ends, Leader};
 
@@ -42,8 +42,8 @@ pub struct Replica {
     /// The high watermark that an earlier process saved, until this replica leads.
     saved_high_watermark: i64,
     compacted_everywhere: i64,
-    /// Tombstones wait only for present replicas. So one may have come and gone past this log's
-    /// end, if the log is an old copy, or was moved away and back unseen.
+    /// Compaction keeps a tombstone only until the current replicas have it. So this log may have
+    /// missed one, if it is an old copy or its replica was removed and added again.
     may_lack_tombstones: bool,
     max_lag_ms: u64,
     /// It is outside the ISR, or a move is adding it. Others may be dropped for what it holds, so
@@ -52,8 +52,8 @@ pub struct Replica {
     /// Its log end when it last had all that its leader had committed.
     level_end: i64,
     positions_made: u64,
-    /// The last reign that ended here, and its high watermark then.
-    past_reign: Option<(i32, i64)>,
+    /// The first leader epoch of its last leadership, and the high watermark when that ended.
+    past_leadership: Option<(i32, i64)>,
     /// Committed offsets that it found to be lost, until they are reported.
     lost: Option<Range<i64>>,
     /// The error code of the last write that it refused for its role, disk or ISR, and when.
@@ -67,9 +67,9 @@ enum Role {
     Follower { leader: BrokerId, in_sync: bool },
 }
 
-/// A replica's part in its partition.
+/// A replica's role in its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ReplicaRole {
     /// The partition has no leader, and the log stands still.
     Leaderless,
     /// This replica leads.
@@ -78,19 +78,13 @@ pub enum Standing {
         holds_writes: bool,
     },
     /// This replica copies from another.
-    Follower {
-        /// Whom it copies from.
-        leader: BrokerId,
-        /// Whether it is in the ISR.
-        in_sync: bool,
-    },
+    Follower { leader: BrokerId, in_sync: bool },
 }
 
-/// All that others may wait on. Compare it before and after a call, to see whom to wake.
+/// The state that requests and tasks wait on. Compare it around a call to see whom to wake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vitals {
-    /// The replica's part.
-    pub standing: Standing,
+pub struct ReplicaStatus {
+    pub role: ReplicaRole,
     /// The epoch of the newest placement.
     pub partition_epoch: i32,
     /// The first offset held.
@@ -127,7 +121,7 @@ impl Replica {
             newcomer: true,
             level_end: 0,
             positions_made: 0,
-            past_reign: None,
+            past_leadership: None,
             lost: None,
             last_refusal: None,
         }
@@ -150,7 +144,7 @@ impl Replica {
             (self.may_lack_tombstones || may_have_left) && !placement.isr.contains(&self.me);
         let leads = placement.leader == Some(self.me);
         if leads && placement.leader_epoch != self.leader_epoch {
-            // Before any write, or a follower could find no point at which to cut.
+            // The epoch must be known before its first write, for followers to truncate by.
             self.log.begin_epoch(placement.leader_epoch);
         }
         (self.leader_epoch, self.partition_epoch) =
@@ -165,7 +159,7 @@ impl Replica {
             Role::Leader(leader) if leads => leader.update(placement, log_end, now_ms),
             role => {
                 if let Role::Leader(leader) = role {
-                    self.past_reign = Some((leader.reign, self.high_watermark));
+                    self.past_leadership = Some((leader.first_epoch, self.high_watermark));
                 }
                 *role = match placement.leader {
                     None => Role::Leaderless,
@@ -181,12 +175,12 @@ impl Replica {
         self.commit();
     }
 
-    /// The replica's part in its partition.
-    pub fn standing(&self) -> Standing {
+    /// The replica's role in its partition.
+    pub fn role(&self) -> ReplicaRole {
         match self.role {
-            Role::Leaderless => Standing::Leaderless,
-            Role::Leader(ref leader) => Standing::Leader { holds_writes: leader.holds_writes() },
-            Role::Follower { leader, in_sync } => Standing::Follower { leader, in_sync },
+            Role::Leaderless => ReplicaRole::Leaderless,
+            Role::Leader(ref leader) => ReplicaRole::Leader { holds_writes: leader.holds_writes() },
+            Role::Follower { leader, in_sync } => ReplicaRole::Follower { leader, in_sync },
         }
     }
 
@@ -196,8 +190,8 @@ impl Replica {
     }
 
     /// If it leads: the leader epoch since which it has, with no other writer to its log.
-    pub fn reign(&self) -> Option<i32> {
-        self.leader().map(|leader| leader.reign)
+    pub fn first_leader_epoch(&self) -> Option<i32> {
+        self.leader().map(|leader| leader.first_epoch)
     }
 
     /// Whether it leads, and must refuse `acks=all` writes.
@@ -220,10 +214,10 @@ impl Replica {
         self.compacted_everywhere
     }
 
-    /// All that others may wait on.
-    pub fn vitals(&self) -> Vitals {
-        Vitals {
-            standing: self.standing(),
+    /// The state that requests and tasks wait on.
+    pub fn status(&self) -> ReplicaStatus {
+        ReplicaStatus {
+            role: self.role(),
             partition_epoch: self.partition_epoch,
             log_start: self.log.start_offset(),
             durable_start: self.log.durable_start_offset(),
@@ -249,7 +243,7 @@ impl Replica {
     }
 
     /// Works on the log: flushes, retention, compaction, repair. Appends go through the replica.
-    pub fn tend_log<R>(&mut self, work: impl FnOnce(&mut Log) -> R) -> R {
+    pub fn with_log<R>(&mut self, work: impl FnOnce(&mut Log) -> R) -> R {
         let result = work(&mut self.log);
         self.commit();
         result

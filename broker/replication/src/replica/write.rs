@@ -21,11 +21,11 @@ pub enum Acks {
 
 /// A write that is in the leader's log, and awaits its [`Replica::outcome`].
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {
+pub struct PendingWrite {
     /// Where it is in the log. For a producer's retry, that is where its first copy is.
     pub appended: Appended,
     pub(super) acks: Acks,
-    pub(super) reign: i32,
+    pub(super) first_epoch: i32,
 }
 
 /// Why nothing was written.
@@ -34,17 +34,12 @@ pub enum WriteError {
     /// Another broker leads, or none does.
     #[error("this broker does not lead the partition")]
     NotLeader,
-    /// Try again when the replica's standing changes.
+    /// Try again when the replica's role changes.
     #[error("the partition is being handed over to another broker")]
     HandingOver,
     /// An `acks=all` write could not be committed.
     #[error("{in_sync} replicas are in sync, and min.insync.replicas is {needed}")]
-    NotEnoughReplicas {
-        /// The size of the ISR.
-        in_sync: usize,
-        /// Its minimum.
-        needed: usize,
-    },
+    NotEnoughReplicas { in_sync: usize, needed: usize },
     /// Its sequence number leaves a gap, which a recent refusal with this code may have made.
     #[error("an earlier write was refused, and must be sent again first")]
     BehindRefusal(i16),
@@ -81,9 +76,9 @@ impl Replica {
         batch: &CheckedBatch<'_>,
         acks: Acks,
         now: Now,
-    ) -> Result<Ticket, WriteError> {
+    ) -> Result<PendingWrite, WriteError> {
         let error = match self.append(batch, acks, now) {
-            Ok(ticket) => return Ok(ticket),
+            Ok(pending) => return Ok(pending),
             Err(error) => error,
         };
         match (&error, self.last_refusal) {
@@ -112,7 +107,7 @@ impl Replica {
         batch: &CheckedBatch<'_>,
         acks: Acks,
         now: Now,
-    ) -> Result<Ticket, WriteError> {
+    ) -> Result<PendingWrite, WriteError> {
         let Role::Leader(leader) = &mut self.role else { return Err(WriteError::NotLeader) };
         if leader.holds_writes() {
             return Err(WriteError::HandingOver);
@@ -123,21 +118,23 @@ impl Replica {
         }
         leader.before_append(self.log.end_offset(), now.monotonic_ms);
         let appended = self.log.append_as_leader(batch, self.leader_epoch, now.unix_ms)?;
-        let reign = leader.reign;
+        let first_epoch = leader.first_epoch;
         self.commit();
-        Ok(Ticket { appended, acks, reign })
+        Ok(PendingWrite { appended, acks, first_epoch })
     }
 
     /// The answer to a write, once there is one. An error leaves open whether the write survives.
-    pub fn outcome(&self, ticket: &Ticket) -> Option<Result<(), ResponseError>> {
-        let end = ticket.appended.end_offset;
-        let Some(leader) = self.leader().filter(|leader| leader.reign == ticket.reign) else {
-            // Today's high watermark proves nothing: other records may have taken those offsets.
-            let committed =
-                self.past_reign.is_some_and(|(reign, mark)| reign == ticket.reign && end <= mark);
+    pub fn outcome(&self, pending: &PendingWrite) -> Option<Result<(), ResponseError>> {
+        let end = pending.appended.end_offset;
+        let Some(leader) = self.leader().filter(|leader| leader.first_epoch == pending.first_epoch)
+        else {
+            // The current high watermark proves nothing: other records may have taken those offsets.
+            let committed = self
+                .past_leadership
+                .is_some_and(|(epoch, committed)| epoch == pending.first_epoch && end <= committed);
             return Some(if committed { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) });
         };
-        match ticket.acks {
+        match pending.acks {
             Acks::Leader => {
                 (!self.syncs_every_write() || end <= self.log.flushed_offset()).then_some(Ok(()))
             }

@@ -60,20 +60,20 @@ fn a_deposed_leader_never_acknowledges_offsets_that_other_records_took() {
 #[test]
 fn a_write_committed_before_the_leader_changed_is_still_acknowledged() {
     let mut group = Group::new();
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.catch_up(1);
     group.catch_up(2);
     group.elect(1);
-    assert_eq!(group.at(0).outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.at(0).outcome(&pending), Some(Ok(())));
 }
 
 #[test]
 fn a_write_outlasts_a_new_epoch_under_the_same_leader() {
     let mut group = Group::new();
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.change(|p| (p.replicas, p.isr, p.leader_epoch) = (vec![0, 1], vec![0, 1], 1));
     group.catch_up(1);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 #[test]

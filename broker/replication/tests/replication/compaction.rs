@@ -37,7 +37,7 @@ fn compact(replica: &mut Replica) {
         compacted_everywhere: replica.compacted_everywhere(),
         max_keys: 100,
     };
-    replica.tend_log(|log| {
+    replica.with_log(|log| {
         log.close().unwrap();
         let Some(mut job) = log.compaction_job(limits, 0) else { return };
         job.run();
@@ -51,7 +51,7 @@ fn compact(replica: &mut Replica) {
 fn keys(group: &mut Group, id: BrokerId) -> Vec<String> {
     let (mut offset, mut keys) = (0, Vec::new());
     while let Some(slice) =
-        group.at(id).tend_log(|log| log.read(offset, log.end_offset(), usize::MAX, true)).unwrap()
+        group.at(id).with_log(|log| log.read(offset, log.end_offset(), usize::MAX, true)).unwrap()
     {
         offset = slice.next_offset;
         for batch in batches(&slice.to_vec().unwrap()) {

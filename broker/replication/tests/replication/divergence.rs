@@ -55,7 +55,7 @@ fn a_follower_behind_the_leaders_start_begins_again_there() {
     group.write(10, "v");
     group.copy_to(2, 2);
     group.catch_up(1);
-    group.leader().tend_log(|log| log.advance_start(7));
+    group.leader().with_log(|log| log.advance_start(7));
     group.catch_up(2);
     assert_eq!(group.at(2).log().start_offset(), 7);
     assert_eq!(group.bytes(2), group.bytes(0));
@@ -88,7 +88,7 @@ fn a_follower_reports_the_committed_records_that_it_cuts_off_and_no_others() {
 #[test]
 fn records_that_were_deleted_anyway_are_not_reported_as_lost() {
     let mut group = committed_without_broker_1();
-    group.leader().tend_log(|log| log.advance_start(4));
+    group.leader().with_log(|log| log.advance_start(4));
     group.elect(1);
     group.pull(0, 0);
     assert_eq!(group.at(0).take_lost(), Some(4..5));

@@ -1,6 +1,6 @@
 use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Disk, LogConfig, Marker};
-use evenkeel_metadata::{DiskFault, Entry, Record};
-use evenkeel_replication::{Acks, Replica, Ticket};
+use evenkeel_metadata::{DiskFault, Entry, MetadataRecord};
+use evenkeel_replication::{Acks, PendingWrite, Replica};
 use kafka_protocol::ResponseError;
 
 use crate::group::{Group, MAX_LAG_MS};
@@ -12,17 +12,17 @@ fn with_slow_disks(write_caching: bool, flush_messages: i64) -> Group {
     group
 }
 
-fn assert_waits_for_every_sync(group: &mut Group, ticket: &Ticket) {
+fn assert_waits_for_every_sync(group: &mut Group, pending: &PendingWrite) {
     for id in [1, 0, 2] {
         group.catch_up(1);
         group.catch_up(2);
-        assert_eq!(group.leader().outcome(ticket), None, "broker {id} has not synced");
-        assert!(group.leader().high_watermark() < ticket.appended.end_offset);
+        assert_eq!(group.leader().outcome(pending), None, "broker {id} has not synced");
+        assert!(group.leader().high_watermark() < pending.appended.end_offset);
         assert!(group.at(id).wants_flush());
         group.sync(id);
     }
     group.catch_up(2);
-    assert_eq!(group.leader().outcome(ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(pending), Some(Ok(())));
 }
 
 #[test]
@@ -30,17 +30,17 @@ fn acks_all_waits_for_every_disk_in_the_isr_and_acks_1_for_none() {
     let mut group = with_slow_disks(false, i64::MAX);
     let quick = group.try_write("quick", Acks::Leader).unwrap();
     assert_eq!(group.leader().outcome(&quick), Some(Ok(())));
-    let ticket = group.write(1, "v");
-    assert_waits_for_every_sync(&mut group, &ticket);
+    let pending = group.write(1, "v");
+    assert_waits_for_every_sync(&mut group, &pending);
 }
 
 #[test]
 fn with_write_caching_nothing_is_synced_for_an_answer() {
     let mut group = with_slow_disks(true, i64::MAX);
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.catch_up(1);
     group.catch_up(2);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
     assert!((0..3).all(|id| !group.at(id).wants_flush()));
 }
 
@@ -49,8 +49,8 @@ fn flush_messages_1_outweighs_write_caching_and_holds_back_acks_1_too() {
     let mut group = with_slow_disks(true, 1);
     let quick = group.try_write("quick", Acks::Leader).unwrap();
     assert_eq!(group.leader().outcome(&quick), None);
-    let ticket = group.write(1, "v");
-    assert_waits_for_every_sync(&mut group, &ticket);
+    let pending = group.write(1, "v");
+    assert_waits_for_every_sync(&mut group, &pending);
     assert_eq!(group.leader().outcome(&quick), Some(Ok(())));
 }
 
@@ -59,8 +59,8 @@ fn write_caching_does_not_apply_to_a_transactions_batches() {
     let mut group = with_slow_disks(true, i64::MAX);
     let marker = Marker { producer_id: 7, producer_epoch: 0, commit: true, coordinator_epoch: 0 };
     let now = group.now;
-    let ticket = group.leader().write(&CheckedBatch::marker(marker, 0), Acks::All, now).unwrap();
-    assert_waits_for_every_sync(&mut group, &ticket);
+    let pending = group.leader().write(&CheckedBatch::marker(marker, 0), Acks::All, now).unwrap();
+    assert_waits_for_every_sync(&mut group, &pending);
 
     let plain = group.write(1, "v");
     group.catch_up(1);
@@ -84,13 +84,13 @@ fn even_with_write_caching_a_copy_joins_only_once_synced_and_syncs_until_its_mov
     assert_eq!(group.proposed_isr(), Some(vec![0, 1, 2]));
 
     group.change(|p| p.isr = vec![0, 1, 2]);
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.catch_up(1);
     group.catch_up(2);
-    assert_eq!(group.leader().outcome(&ticket), None);
+    assert_eq!(group.leader().outcome(&pending), None);
     group.change(|p| p.adding.clear());
     group.catch_up(2);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 /// Writes every 10 ms for 10 s, while broker 2 needs `sync_ms` for each sync. Returns when it was
@@ -103,21 +103,21 @@ fn join_under_load(sync_ms: u64) -> (Option<u64>, u64) {
     group.catch_up(1);
     let (mut syncing, mut waited_ms) = (None, 0);
     for now_ms in (0..10_000).step_by(10) {
-        let ticket = group.write(1, "v");
+        let pending = group.write(1, "v");
         if let Some((_, job)) = syncing.take_if(|(until_ms, _)| *until_ms <= now_ms) {
             let flushed = evenkeel_log::FlushJob::run(job);
-            assert!(group.at(2).tend_log(|log| log.finish_flush(flushed)).is_ok());
+            assert!(group.at(2).with_log(|log| log.finish_flush(flushed)).is_ok());
         }
         for id in [2, 1, 1] {
             group.pull(id, usize::MAX);
         }
         if syncing.is_none() && group.at(2).wants_flush() {
-            syncing = group.at(2).tend_log(|log| log.flush_job()).map(|it| (now_ms + sync_ms, it));
+            syncing = group.at(2).with_log(|log| log.flush_job()).map(|it| (now_ms + sync_ms, it));
         }
         if group.proposed_isr().is_some() {
             return (Some(now_ms), waited_ms);
         }
-        waited_ms += if group.leader().outcome(&ticket).is_none() { 10 } else { 0 };
+        waited_ms += if group.leader().outcome(&pending).is_none() { 10 } else { 0 };
         group.wait(10);
     }
     (None, waited_ms)
@@ -168,7 +168,7 @@ fn a_follower_that_has_no_room_still_deletes_what_its_leader_deleted() {
     group.catch_up(2);
     group.disks[2].set_reserve(Some(u64::MAX / 2));
     group.write(1, "v");
-    group.leader().tend_log(|log| log.advance_start(4));
+    group.leader().with_log(|log| log.advance_start(4));
 
     let (served, now) = (group.ask(2, usize::MAX), group.now);
     let records = served.records.unwrap().to_vec().unwrap();
@@ -181,7 +181,7 @@ fn a_follower_whose_disk_is_bad_is_not_proposed_although_it_lacks_nothing() {
     let mut group = Group::new();
     group.change(|p| p.isr = vec![0, 1]);
     for (fault, proposed) in [(Some(DiskFault::Full), None), (None, Some(vec![0, 1, 2]))] {
-        let records = vec![Record::DiskFault { broker: 2, fault }];
+        let records = vec![MetadataRecord::DiskFault { broker: 2, fault }];
         group.cluster.apply(&Entry { base_version: group.cluster.version(), records }).unwrap();
         group.catch_up(2);
         assert_eq!(group.proposed_isr(), proposed);
@@ -218,12 +218,12 @@ fn a_write_behind_a_refused_one_is_refused_alike_and_not_as_out_of_order() {
 fn writes_never_wait_for_a_follower_whose_disk_is_bad_to_join() {
     let mut group = Group::new();
     group.change(|p| p.isr = vec![0, 1]);
-    let records = vec![Record::DiskFault { broker: 2, fault: Some(DiskFault::Unusable) }];
+    let records = vec![MetadataRecord::DiskFault { broker: 2, fault: Some(DiskFault::Unusable) }];
     group.cluster.apply(&Entry { base_version: group.cluster.version(), records }).unwrap();
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     assert!(group.ask(2, usize::MAX).records.is_some());
     group.catch_up(1);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 #[test]

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use evenkeel_log::batch::batches;
 use evenkeel_log::{BatchBuilder, Compression, Log, LogConfig, MemoryDisk};
 use evenkeel_metadata::{
-    Address, BrokerId, BrokerInfo, ClusterState, Entry, Partition, PartitionChange, PartitionId,
-    Record, Registration,
+    Address, BrokerId, BrokerInfo, ClusterState, Entry, MetadataRecord, Partition, PartitionChange,
+    PartitionId, Registration,
 };
 use evenkeel_replication::{
-    Acks, Follower, Isolation, Now, Position, Replica, Served, Ticket, WriteError,
+    Acks, Follower, Isolation, Now, PendingWrite, Position, Replica, Served, WriteError,
 };
 
 pub const MAX_LAG_MS: u64 = 30_000;
@@ -74,7 +74,7 @@ impl Group {
         let broker = BrokerInfo { registration, epoch, fenced: false, stopping: false };
         let entry = Entry {
             base_version: self.cluster.version(),
-            records: vec![Record::Broker(Box::new(broker))],
+            records: vec![MetadataRecord::Broker(Box::new(broker))],
         };
         self.cluster.apply(&entry).unwrap();
     }
@@ -102,7 +102,7 @@ impl Group {
         self.at(self.placement.leader.unwrap())
     }
 
-    pub fn try_write(&mut self, value: &str, acks: Acks) -> Result<Ticket, WriteError> {
+    pub fn try_write(&mut self, value: &str, acks: Acks) -> Result<PendingWrite, WriteError> {
         let mut batch = BatchBuilder::new(Compression::None);
         batch.push(0, None, Some(value.as_bytes()));
         let now = self.now;
@@ -112,8 +112,8 @@ impl Group {
     }
 
     pub fn sync(&mut self, id: BrokerId) {
-        if let Some(job) = self.at(id).tend_log(Log::flush_job) {
-            self.at(id).tend_log(|log| log.finish_flush(job.run())).unwrap();
+        if let Some(job) = self.at(id).with_log(Log::flush_job) {
+            self.at(id).with_log(|log| log.finish_flush(job.run())).unwrap();
         }
     }
 
@@ -125,8 +125,8 @@ impl Group {
         }
     }
 
-    /// Writes `count` batches of one record with acks=all, and returns the last one's ticket.
-    pub fn write(&mut self, count: usize, value: &str) -> Ticket {
+    /// Writes `count` batches of one record with acks=all, and returns the last.
+    pub fn write(&mut self, count: usize, value: &str) -> PendingWrite {
         let tickets: Vec<_> =
             (0..count).map(|_| self.try_write(value, Acks::All).unwrap()).collect();
         tickets[count - 1]
@@ -201,7 +201,7 @@ impl Group {
     pub fn bytes(&mut self, id: BrokerId) -> Vec<u8> {
         let slice = self
             .at(id)
-            .tend_log(|log| log.read(log.start_offset(), log.end_offset(), usize::MAX, true));
+            .with_log(|log| log.read(log.start_offset(), log.end_offset(), usize::MAX, true));
         slice.unwrap().map_or(Vec::new(), |slice| slice.to_vec().unwrap())
     }
 }

@@ -5,15 +5,15 @@ use crate::group::{BROKER_EPOCH, Group, MAX_LAG_MS};
 #[test]
 fn a_follower_that_lags_too_long_leaves_the_isr_and_returns_when_it_has_caught_up() {
     let mut group = Group::new();
-    let ticket = group.write(5, "v");
+    let pending = group.write(5, "v");
     group.catch_up(1);
     group.wait(MAX_LAG_MS - 1);
     assert_eq!(group.proposed_isr(), None);
     group.wait(1);
     assert_eq!(group.proposed_isr(), Some(vec![0, 1]));
-    assert_eq!(group.leader().outcome(&ticket), None, "only the controller shrinks the ISR");
+    assert_eq!(group.leader().outcome(&pending), None, "only the controller shrinks the ISR");
     group.change(|p| p.isr = vec![0, 1]);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 
     group.copy_to(2, 4);
     assert_eq!(group.proposed_isr(), None);
@@ -25,7 +25,7 @@ fn a_follower_that_lags_too_long_leaves_the_isr_and_returns_when_it_has_caught_u
 fn a_follower_that_copies_but_never_syncs_leaves_the_isr() {
     let mut group = Group::new();
     group.slow_disks = vec![2];
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.catch_up(1);
     group.wait(MAX_LAG_MS - 1);
     group.catch_up(2);
@@ -33,7 +33,7 @@ fn a_follower_that_copies_but_never_syncs_leaves_the_isr() {
     group.wait(1);
     assert_eq!(group.proposed_isr(), Some(vec![0, 1]));
     group.change(|p| p.isr = vec![0, 1]);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 #[test]
@@ -66,14 +66,14 @@ fn the_high_watermark_waits_for_a_proposed_member_until_the_outcome_is_known() {
     group.change(|p| p.isr = vec![0, 1]);
     group.catch_up(2);
     assert_eq!(group.proposed_isr(), Some(vec![0, 1, 2]));
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.catch_up(1);
     group.wait(2000);
     assert_eq!(group.proposed_isr(), Some(vec![0, 1, 2]), "it is sent again");
-    assert_eq!(group.leader().outcome(&ticket), None);
+    assert_eq!(group.leader().outcome(&pending), None);
     // A higher epoch with the same ISR: the proposal can no longer land.
     group.change(|_| {});
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 #[test]
@@ -117,10 +117,10 @@ fn a_returning_follower_that_falls_silent_delays_writes_only_briefly() {
     group.change(|p| (p.isr, p.min_isr) = (vec![0], 1));
     group.write(1, "v");
     group.ask(1, usize::MAX);
-    let ticket = group.write(1, "v");
+    let pending = group.write(1, "v");
     group.wait(250);
     assert_eq!(group.proposed_isr(), None);
-    assert_eq!(group.leader().outcome(&ticket), Some(Ok(())));
+    assert_eq!(group.leader().outcome(&pending), Some(Ok(())));
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn an_overtaken_position_is_ignored_but_a_real_loss_leaves_the_isr_at_once() {
     group.acknowledge(1, &old);
     assert_eq!(group.proposed_isr(), None);
 
-    group.at(1).tend_log(|log| log.truncate_to(1)).unwrap();
+    group.at(1).with_log(|log| log.truncate_to(1)).unwrap();
     group.pull(1, 0);
     assert_eq!(group.proposed_isr(), Some(vec![0, 2]));
 }

@@ -1,12 +1,12 @@
-//! JoinGroup: newcomers, members that come back, and static members that take their own place.
+//! JoinGroup: new members, members that rejoin, and static members that restart (KIP-345).
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::member::Member;
+use super::member::ClassicMember;
 use super::{Classic, Phase, refuse_join};
-use crate::Ticket;
+use crate::WaiterId;
 use crate::groups::{Caller, Scope, subscription, text};
 
 pub(in crate::groups) const FIRST_ID_REQUIRED_VERSION: i16 = 4;
@@ -15,7 +15,7 @@ const FIRST_SKIP_ASSIGNMENT_VERSION: i16 = 9;
 /// A group is stored as one record, which has to stay small enough to replicate.
 pub(in crate::groups) const MAX_GROUP_BYTES: usize = 16 << 20;
 /// A client that never uses the ids that it asks for can make the group hold no more than this.
-const MAX_PROMISED_IDS: usize = 10_000;
+const MAX_PENDING_IDS: usize = 10_000;
 /// With a dash and a UUID, this fills a Kafka string.
 const MAX_INSTANCE_ID_BYTES: usize = i16::MAX as usize - 37;
 const MAX_CLIENT_PREFIX_BYTES: usize = 255;
@@ -27,13 +27,13 @@ impl Classic {
         scope: &mut Scope<'_>,
         caller: Caller<'_>,
         request: &JoinGroupRequest,
-        ticket: Ticket,
+        waiter: WaiterId,
     ) -> Result<(), ResponseError> {
         let (id, instance_id) = (request.member_id.as_str(), request.group_instance_id.as_deref());
-        let joiner = Member { joining: Some(ticket), ..Member::new(caller, request) };
+        let joiner = ClassicMember { joining: Some(waiter), ..ClassicMember::new(caller, request) };
         let place = match instance_id {
             Some(instance_id) if id.is_empty() => Ok(self.index_of_instance(instance_id)),
-            None if id.is_empty() || self.promised.contains_key(id) => Ok(None),
+            None if id.is_empty() || self.pending_ids.contains_key(id) => Ok(None),
             _ => self.index_of(id, instance_id).map(Some),
         };
         self.check_protocols(&request.protocol_type, &joiner, place.unwrap_or(None))?;
@@ -47,20 +47,20 @@ impl Classic {
                 let id = new_id(scope, &joiner)?;
                 self.add(scope, request, id, joiner);
             }
-            None if self.promised.len() >= MAX_PROMISED_IDS => {
+            None if self.pending_ids.len() >= MAX_PENDING_IDS => {
                 return Err(ResponseError::CoordinatorLoadInProgress);
             }
             None => {
                 let id = new_id(scope, &joiner)?;
-                scope.outbox.reply(ticket, refuse_join(&id, ResponseError::MemberIdRequired));
-                self.promised.insert(id, scope.after(joiner.session_timeout_ms));
+                scope.outbox.reply(waiter, refuse_join(&id, ResponseError::MemberIdRequired));
+                self.pending_ids.insert(id, scope.after(joiner.session_timeout_ms));
             }
         }
         Ok(())
     }
 
     /// The members other than the one in `place`.
-    fn others(&self, place: Option<usize>) -> impl Iterator<Item = &Member> {
+    fn others(&self, place: Option<usize>) -> impl Iterator<Item = &ClassicMember> {
         let all = self.members.values().enumerate();
         all.filter(move |(index, _)| Some(*index) != place).map(|(_, member)| member)
     }
@@ -69,7 +69,7 @@ impl Classic {
     fn check_protocols(
         &self,
         protocol_type: &str,
-        joiner: &Member,
+        joiner: &ClassicMember,
         place: Option<usize>,
     ) -> Result<(), ResponseError> {
         let is_shared = |name| self.others(place).all(|it| it.protocols.contains_key(name));
@@ -82,41 +82,47 @@ impl Classic {
     fn check_room(
         &mut self,
         scope: &mut Scope<'_>,
-        joiner: &Member,
+        joiner: &ClassicMember,
         place: Option<usize>,
     ) -> Result<(), ResponseError> {
-        // During a rebalance the places go to those who come first, so a lowered limit takes hold.
+        // During a rebalance only members that have rejoined count, so a lowered limit takes hold.
         let is_full = match self.phase.awaits_joins() {
             true => self.others(place).filter(|it| it.joining.is_some()).count(),
             false if place.is_some() => 0,
             false => self.members.len(),
         } >= scope.config.max_members;
-        let bytes = self.others(place).chain([joiner]).map(Member::size).sum::<usize>();
+        let bytes = self.others(place).chain([joiner]).map(ClassicMember::size).sum::<usize>();
         if !is_full && bytes <= MAX_GROUP_BYTES {
             return Ok(());
         }
         if let Some((id, mut member)) = place.and_then(|it| self.members.shift_remove_index(it)) {
-            member.turn_away(scope, &id, ResponseError::GroupMaxSizeReached);
+            member.fail_requests(scope, &id, ResponseError::GroupMaxSizeReached);
             self.rebalance(scope);
         }
         Err(ResponseError::GroupMaxSizeReached)
     }
 
-    fn add(&mut self, scope: &mut Scope<'_>, request: &JoinGroupRequest, id: String, new: Member) {
-        self.promised.remove(&id);
+    fn add(
+        &mut self,
+        scope: &mut Scope<'_>,
+        request: &JoinGroupRequest,
+        id: String,
+        new: ClassicMember,
+    ) {
+        self.pending_ids.remove(&id);
         self.protocol_type = request.protocol_type.to_string();
         self.members.insert(id, new);
-        if let Phase::Gathering { grew, .. } = &mut self.phase {
+        if let Phase::InitialDelay { grew, .. } = &mut self.phase {
             *grew = true;
         }
         self.rebalance(scope);
     }
 
-    fn rejoin(&mut self, scope: &mut Scope<'_>, index: usize, mut joiner: Member) {
+    fn rejoin(&mut self, scope: &mut Scope<'_>, index: usize, mut joiner: ClassicMember) {
         let (id, member) = self.members.get_index_mut(index).expect("it was just found");
         let id = id.clone();
         // Its earlier request may still wait, on a connection that it has given up.
-        member.turn_away(scope, &id, ResponseError::RebalanceInProgress);
+        member.fail_requests(scope, &id, ResponseError::RebalanceInProgress);
         let is_unchanged = member.protocols.iter().eq(&joiner.protocols);
         joiner.instance_id = member.instance_id.take();
         joiner.assignment = std::mem::take(&mut member.assignment);
@@ -142,12 +148,13 @@ impl Classic {
         scope: &mut Scope<'_>,
         version: i16,
         index: usize,
-        mut joiner: Member,
+        mut joiner: ClassicMember,
     ) -> Result<(), ResponseError> {
         let id = new_id(scope, &joiner)?;
         let (old_id, mut old) = self.members.shift_remove_index(index).expect("it was just found");
-        old.turn_away(scope, &old_id, ResponseError::FencedInstanceId);
-        let topics = |it: &Member| subscription::topics(&it.metadata(self.protocol.as_deref()));
+        old.fail_requests(scope, &old_id, ResponseError::FencedInstanceId);
+        let topics =
+            |it: &ClassicMember| subscription::topics(&it.metadata(self.protocol.as_deref()));
         let reads_the_same = !self.is_of_consumers() || topics(&old) == topics(&joiner);
         joiner.assignment = old.assignment;
         self.members.shift_insert(index, id.clone(), joiner);
@@ -178,9 +185,9 @@ impl Classic {
         response: JoinGroupResponse,
     ) {
         let member = &mut self.members[index];
-        if let Some(ticket) = member.joining.take() {
-            member.heard(scope.cx.monotonic_ms);
-            scope.outbox.reply(ticket, response);
+        if let Some(waiter) = member.joining.take() {
+            member.renew_session(scope.cx.monotonic_ms);
+            scope.outbox.reply(waiter, response);
         }
     }
 
@@ -206,7 +213,7 @@ impl Classic {
 /// Clients rely on a static member's id beginning with its instance id.
 pub(in crate::groups) fn new_id(
     scope: &mut Scope<'_>,
-    member: &Member,
+    member: &ClassicMember,
 ) -> Result<String, ResponseError> {
     let prefix = match &member.instance_id {
         Some(id) if id.len() > MAX_INSTANCE_ID_BYTES => return Err(ResponseError::InvalidRequest),

@@ -6,14 +6,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, SyncGroupResponse};
 
 use super::refuse_join;
-use crate::Ticket;
+use crate::WaiterId;
 use crate::groups::{Caller, Scope};
 
 /// Each protocol that a member offers, best first, with its metadata.
 pub(in crate::groups) type Protocols = IndexMap<String, Bytes>;
 
 #[derive(Default)]
-pub(in crate::groups) struct Member {
+pub(in crate::groups) struct ClassicMember {
     pub instance_id: Option<String>,
     pub client_id: String,
     pub host: String,
@@ -25,12 +25,12 @@ pub(in crate::groups) struct Member {
     /// Until it has asked for this generation's assignment: the time by which it must.
     pub sync_by_ms: Option<u64>,
     /// Its JoinGroup, while that waits.
-    pub joining: Option<Ticket>,
+    pub joining: Option<WaiterId>,
     /// Its SyncGroup, while that waits.
-    pub syncing: Option<Ticket>,
+    pub syncing: Option<WaiterId>,
 }
 
-impl Member {
+impl ClassicMember {
     pub fn new(caller: Caller<'_>, request: &JoinGroupRequest) -> Self {
         let mut protocols = Protocols::new();
         for protocol in &request.protocols {
@@ -51,7 +51,7 @@ impl Member {
         }
     }
 
-    pub fn heard(&mut self, now_ms: u64) {
+    pub fn renew_session(&mut self, now_ms: u64) {
         self.session_ends_ms = now_ms + self.session_timeout_ms.max(0) as u64;
     }
 
@@ -74,13 +74,13 @@ impl Member {
     }
 
     /// Answers whatever it waits for with an error.
-    pub fn turn_away(&mut self, scope: &mut Scope<'_>, id: &str, error: ResponseError) {
-        if let Some(ticket) = self.joining.take() {
-            scope.outbox.reply(ticket, refuse_join(id, error));
+    pub fn fail_requests(&mut self, scope: &mut Scope<'_>, id: &str, error: ResponseError) {
+        if let Some(waiter) = self.joining.take() {
+            scope.outbox.reply(waiter, refuse_join(id, error));
         }
-        if let Some(ticket) = self.syncing.take() {
-            scope.outbox.reply(ticket, SyncGroupResponse::default().with_error_code(error.code()));
-            self.heard(scope.cx.monotonic_ms);
+        if let Some(waiter) = self.syncing.take() {
+            scope.outbox.reply(waiter, SyncGroupResponse::default().with_error_code(error.code()));
+            self.renew_session(scope.cx.monotonic_ms);
         }
     }
 }

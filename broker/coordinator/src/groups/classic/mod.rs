@@ -23,9 +23,9 @@ pub use requests::refuse_join;
 use super::group::Claim;
 use super::subscription::{self, CONSUMER};
 use super::{Scope, text};
-use crate::Record;
+use crate::KeyValue;
 pub(super) use join::{FIRST_ID_REQUIRED_VERSION, MAX_GROUP_BYTES, new_id};
-pub(super) use member::{Member, Protocols};
+pub(super) use member::{ClassicMember, Protocols};
 
 /// The members of a classic group. A group that only stores offsets has a blank one.
 #[derive(Default)]
@@ -38,9 +38,9 @@ pub(super) struct Classic {
     protocol: Option<String>,
     leader: Option<String>,
     /// By member id, oldest first.
-    members: IndexMap<String, Member>,
-    /// Ids that were handed out and are yet to be used, each with its deadline.
-    promised: BTreeMap<String, u64>,
+    members: IndexMap<String, ClassicMember>,
+    /// Member ids that were handed out and are yet to be used (KIP-394), each with its deadline.
+    pending_ids: BTreeMap<String, u64>,
     /// The time of the newest record, if the log has one.
     stored_at_ms: Option<i64>,
 }
@@ -50,7 +50,7 @@ enum Phase {
     #[default]
     Empty,
     /// The first rebalance. Each newcomer extends it, up to `limit_ms`.
-    Gathering {
+    InitialDelay {
         until_ms: u64,
         limit_ms: u64,
         grew: bool,
@@ -68,7 +68,7 @@ impl Phase {
     fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
-            Self::Gathering { .. } | Self::Joining { .. } => "PreparingRebalance",
+            Self::InitialDelay { .. } | Self::Joining { .. } => "PreparingRebalance",
             Self::Assigning => "CompletingRebalance",
             Self::Stable => "Stable",
         }
@@ -76,7 +76,7 @@ impl Phase {
 
     fn joins_until_ms(self) -> Option<u64> {
         match self {
-            Self::Gathering { until_ms, .. } | Self::Joining { until_ms } => Some(until_ms),
+            Self::InitialDelay { until_ms, .. } | Self::Joining { until_ms } => Some(until_ms),
             Self::Empty | Self::Assigning | Self::Stable => None,
         }
     }
@@ -93,7 +93,7 @@ impl Classic {
         let syncs = self.members.values().any(|member| member.syncing.is_some());
         match self.phase {
             Phase::Empty => self.members.is_empty(),
-            Phase::Gathering { .. } | Phase::Joining { .. } => !syncs,
+            Phase::InitialDelay { .. } | Phase::Joining { .. } => !syncs,
             Phase::Assigning => !joins && self.members.keys().any(|id| self.is_leader(id)),
             Phase::Stable => !joins && !syncs && !self.members.is_empty(),
         }
@@ -111,16 +111,16 @@ impl Classic {
     /// About how much memory its members take.
     pub fn size(&self) -> usize {
         let members = self.members.values().map(|member| member.size() + member.assignment.len());
-        members.chain(self.promised.keys().map(String::len)).sum()
+        members.chain(self.pending_ids.keys().map(String::len)).sum()
     }
 
     /// Whether nobody is in it, or about to be.
-    pub fn is_deserted(&self) -> bool {
-        !self.has_members() && self.promised.is_empty()
+    pub fn is_unused(&self) -> bool {
+        !self.has_members() && self.pending_ids.is_empty()
     }
 
     pub fn is_blank(&self) -> bool {
-        self.is_deserted() && self.stored_at_ms.is_none()
+        self.is_unused() && self.stored_at_ms.is_none()
     }
 
     pub fn is_of_consumers(&self) -> bool {
@@ -131,14 +131,14 @@ impl Classic {
         self.generation
     }
 
-    pub fn members(&self) -> &IndexMap<String, Member> {
+    pub fn members(&self) -> &IndexMap<String, ClassicMember> {
         &self.members
     }
 
     /// Tells all who wait to join again, and gives the group's tombstone.
-    pub fn dissolve(mut self, scope: &mut Scope<'_>) -> Option<Record> {
+    pub fn dissolve(mut self, scope: &mut Scope<'_>) -> Option<KeyValue> {
         for (id, member) in &mut self.members {
-            member.turn_away(scope, id, ResponseError::RebalanceInProgress);
+            member.fail_requests(scope, id, ResponseError::RebalanceInProgress);
         }
         self.tombstone(scope.group_id)
     }
@@ -158,20 +158,20 @@ impl Classic {
     }
 
     pub fn start(&mut self, scope: &mut Scope<'_>) {
-        self.members.values_mut().for_each(|member| member.heard(scope.cx.monotonic_ms));
+        self.members.values_mut().for_each(|member| member.renew_session(scope.cx.monotonic_ms));
         if self.members.len() > scope.config.max_members {
             self.rebalance(scope);
         }
     }
 
     pub fn next_timeout_ms(&self) -> Option<u64> {
-        let members = self.members.values().filter_map(Member::deadline_ms);
-        members.chain(self.promised.values().copied()).chain(self.phase.joins_until_ms()).min()
+        let members = self.members.values().filter_map(ClassicMember::deadline_ms);
+        members.chain(self.pending_ids.values().copied()).chain(self.phase.joins_until_ms()).min()
     }
 
     pub fn handle_timeouts(&mut self, scope: &mut Scope<'_>) {
         let now_ms = scope.cx.monotonic_ms;
-        self.promised.retain(|_, until_ms| now_ms < *until_ms);
+        self.pending_ids.retain(|_, until_ms| now_ms < *until_ms);
         let before = self.members.len();
         self.members.retain(|_, member| member.deadline_ms().is_none_or(|ms| now_ms < ms));
         if self.members.len() < before {
@@ -181,7 +181,7 @@ impl Classic {
     }
 
     pub fn heartbeat(&mut self, now_ms: u64, claim: Claim<'_>) -> Result<(), ResponseError> {
-        self.current_member(claim)?.heard(now_ms);
+        self.current_member(claim)?.renew_session(now_ms);
         if self.phase.awaits_joins() { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
@@ -189,7 +189,7 @@ impl Classic {
         if claim.generation < 0 && !self.has_members() {
             return Ok(());
         }
-        self.current_member(claim)?.heard(now_ms);
+        self.current_member(claim)?.renew_session(now_ms);
         match self.phase {
             Phase::Assigning => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
@@ -203,7 +203,7 @@ impl Classic {
         member_id: &str,
         instance_id: Option<&str>,
     ) -> Result<bool, ResponseError> {
-        if self.promised.remove(member_id).is_some() {
+        if self.pending_ids.remove(member_id).is_some() {
             return Ok(false);
         }
         let index = match instance_id {
@@ -212,7 +212,7 @@ impl Classic {
         };
         let removed = index.and_then(|index| self.members.shift_remove_index(index));
         let (id, mut member) = removed.ok_or(ResponseError::UnknownMemberId)?;
-        member.turn_away(scope, &id, ResponseError::UnknownMemberId);
+        member.fail_requests(scope, &id, ResponseError::UnknownMemberId);
         Ok(true)
     }
 
@@ -221,8 +221,9 @@ impl Classic {
     }
 
     fn index_of(&self, member_id: &str, instance_id: Option<&str>) -> Result<usize, ResponseError> {
-        let is_the_instance =
-            |member: &Member| instance_id.is_none() || member.instance_id.as_deref() == instance_id;
+        let is_the_instance = |member: &ClassicMember| {
+            instance_id.is_none() || member.instance_id.as_deref() == instance_id
+        };
         match self.members.get_full(member_id) {
             Some((index, _, member)) if is_the_instance(member) => Ok(index),
             _ => match instance_id.and_then(|id| self.index_of_instance(id)) {
@@ -232,7 +233,7 @@ impl Classic {
         }
     }
 
-    fn current_member(&mut self, claim: Claim<'_>) -> Result<&mut Member, ResponseError> {
+    fn current_member(&mut self, claim: Claim<'_>) -> Result<&mut ClassicMember, ResponseError> {
         let index = self.index_of(claim.member_id, claim.instance_id)?;
         if claim.generation != self.generation {
             return Err(ResponseError::IllegalGeneration);

@@ -14,18 +14,18 @@ impl Classic {
             Phase::Empty => {
                 let until_ms = scope.cx.monotonic_ms + scope.config.initial_rebalance_delay_ms;
                 let limit_ms = self.rebalance_deadline_ms(scope);
-                self.phase = Phase::Gathering { until_ms, limit_ms, grew: false };
+                self.phase = Phase::InitialDelay { until_ms, limit_ms, grew: false };
             }
             Phase::Assigning | Phase::Stable => {
                 self.phase = Phase::Joining { until_ms: self.rebalance_deadline_ms(scope) };
                 for (id, member) in &mut self.members {
                     member.sync_by_ms = None;
                     if member.syncing.is_some() {
-                        member.turn_away(scope, id, ResponseError::RebalanceInProgress);
+                        member.fail_requests(scope, id, ResponseError::RebalanceInProgress);
                     }
                 }
             }
-            Phase::Gathering { .. } | Phase::Joining { .. } => {}
+            Phase::InitialDelay { .. } | Phase::Joining { .. } => {}
         }
         self.end_joining_if_due(scope);
     }
@@ -37,17 +37,18 @@ impl Classic {
     pub(super) fn end_joining_if_due(&mut self, scope: &mut Scope<'_>) {
         let now_ms = scope.cx.monotonic_ms;
         let all_are_back =
-            || self.promised.is_empty() && self.members.values().all(|it| it.joining.is_some());
+            || self.pending_ids.is_empty() && self.members.values().all(|it| it.joining.is_some());
         match self.phase {
-            Phase::Gathering { until_ms, .. } if now_ms < until_ms && !self.members.is_empty() => {}
-            Phase::Gathering { limit_ms, grew: true, .. }
+            Phase::InitialDelay { until_ms, .. }
+                if now_ms < until_ms && !self.members.is_empty() => {}
+            Phase::InitialDelay { limit_ms, grew: true, .. }
                 if now_ms < limit_ms && !self.members.is_empty() =>
             {
                 let until_ms = limit_ms.min(now_ms + scope.config.initial_rebalance_delay_ms);
-                self.phase = Phase::Gathering { until_ms, limit_ms, grew: false };
+                self.phase = Phase::InitialDelay { until_ms, limit_ms, grew: false };
             }
             Phase::Joining { until_ms } if now_ms < until_ms && !all_are_back() => {}
-            Phase::Gathering { .. } | Phase::Joining { .. } => self.end_joining(scope),
+            Phase::InitialDelay { .. } | Phase::Joining { .. } => self.end_joining(scope),
             Phase::Empty | Phase::Assigning | Phase::Stable => {}
         }
     }

@@ -11,24 +11,24 @@ use kafka_protocol::messages::{
 use crate::groups::consumer::ConsumerGroup;
 use crate::groups::group::Claim;
 use crate::groups::{Caller, Groups, code, text};
-use crate::{Context, Ticket};
+use crate::{Context, WaiterId};
 
 const FIRST_BATCH_LEAVE_VERSION: i16 = 3;
 const UNKNOWN_MEMBER: Result<(), ResponseError> = Err(ResponseError::UnknownMemberId);
 
 impl Groups {
-    /// JoinGroup. Exactly one [`Reply::Join`](crate::groups::Reply) follows, now or later.
+    /// JoinGroup. Exactly one [`GroupResponse::Join`](crate::groups::Reply) follows, now or later.
     pub fn join(
         &mut self,
         cx: Context<'_>,
         caller: Caller<'_>,
         request: &JoinGroupRequest,
-        ticket: Ticket,
+        waiter: WaiterId,
     ) {
-        if let Err(error) = self.try_join(cx, caller, request, ticket) {
+        if let Err(error) = self.try_join(cx, caller, request, waiter) {
             let is_out = error == ResponseError::GroupMaxSizeReached;
             let id = if is_out { "" } else { request.member_id.as_str() };
-            self.outbox.reply(ticket, refuse_join(id, error));
+            self.outbox.reply(waiter, refuse_join(id, error));
         }
     }
 
@@ -37,7 +37,7 @@ impl Groups {
         cx: Context<'_>,
         caller: Caller<'_>,
         request: &JoinGroupRequest,
-        ticket: Ticket,
+        waiter: WaiterId,
     ) -> Result<(), ResponseError> {
         let allowed = self.config.min_session_timeout_ms..=self.config.max_session_timeout_ms;
         if !u64::try_from(request.session_timeout_ms).is_ok_and(|ms| allowed.contains(&ms)) {
@@ -59,25 +59,25 @@ impl Groups {
             match &mut group.consumer {
                 Some(group) if group.has_members() => group
                     .classic_join(scope, caller, request)
-                    .map(|it| scope.outbox.reply(ticket, it)),
+                    .map(|it| scope.outbox.reply(waiter, it)),
                 Some(_) => UNKNOWN_MEMBER,
-                None => group.classic.join(scope, caller, request, ticket),
+                None => group.classic.join(scope, caller, request, waiter),
             }
         })
         .unwrap_or(UNKNOWN_MEMBER)
     }
 
-    /// SyncGroup. Exactly one [`Reply::Sync`](crate::groups::Reply) follows, now or later.
-    pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, ticket: Ticket) {
+    /// SyncGroup. Exactly one [`GroupResponse::Sync`](crate::groups::Reply) follows, now or later.
+    pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, waiter: WaiterId) {
         let id = &request.group_id;
         let outcome = self.update(cx, id, |group, scope| match &mut group.consumer {
             Some(group) => {
-                group.classic_sync(scope, request).map(|it| scope.outbox.reply(ticket, it))
+                group.classic_sync(scope, request).map(|it| scope.outbox.reply(waiter, it))
             }
-            None => group.classic.sync(scope, request, ticket),
+            None => group.classic.sync(scope, request, waiter),
         });
         if let Err(error) = outcome.unwrap_or(UNKNOWN_MEMBER) {
-            self.outbox.reply(ticket, SyncGroupResponse::default().with_error_code(error.code()));
+            self.outbox.reply(waiter, SyncGroupResponse::default().with_error_code(error.code()));
         }
     }
 

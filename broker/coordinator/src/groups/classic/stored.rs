@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::member::Member;
+use super::member::ClassicMember;
 use super::{Classic, Phase};
-use crate::codec::{NEVER_FLEXIBLE, Reader, Writer};
+use crate::codec::{FieldReader, FieldWriter, NEVER_FLEXIBLE};
 use crate::groups::Scope;
 use crate::groups::records::classic_key;
-use crate::{Malformed, Record};
+use crate::{KeyValue, Malformed};
 
 /// What Kafka writes too.
 const VERSION: i16 = 3;
@@ -15,7 +15,7 @@ const VERSION: i16 = 3;
 impl Classic {
     pub(super) fn store(&mut self, scope: &mut Scope<'_>) {
         self.stored_at_ms = Some(scope.cx.unix_ms);
-        let mut value = Writer::versioned(VERSION, NEVER_FLEXIBLE);
+        let mut value = FieldWriter::versioned(VERSION, NEVER_FLEXIBLE);
         value.string(&self.protocol_type).i32(self.generation);
         value.nullable_string(self.protocol.as_deref()).nullable_string(self.leader.as_deref());
         value.i64(scope.cx.unix_ms).array(&self.members, |value, (id, member)| {
@@ -25,16 +25,16 @@ impl Classic {
             value.bytes(&member.metadata(self.protocol.as_deref())).bytes(&member.assignment)
         });
         let key = classic_key(scope.group_id);
-        scope.outbox.write(vec![Record { key, value: Some(value.finish()) }]);
+        scope.outbox.write(vec![KeyValue { key, value: Some(value.finish()) }]);
     }
 
     /// What removes it from the log, if it is there.
-    pub fn tombstone(&self, group_id: &str) -> Option<Record> {
-        self.stored_at_ms.map(|_| Record { key: classic_key(group_id), value: None })
+    pub fn tombstone(&self, group_id: &str) -> Option<KeyValue> {
+        self.stored_at_ms.map(|_| KeyValue { key: classic_key(group_id), value: None })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let (VERSION, mut value) = Reader::versioned(bytes, NEVER_FLEXIBLE)? else {
+        let (VERSION, mut value) = FieldReader::versioned(bytes, NEVER_FLEXIBLE)? else {
             return Err(Malformed("a group has an unknown version"));
         };
         let mut group = Self {
@@ -48,7 +48,7 @@ impl Classic {
         let protocol = group.protocol.clone().unwrap_or_default();
         group.members = value.array(|value| {
             let id = value.string()?;
-            let member = Member {
+            let member = ClassicMember {
                 instance_id: value.nullable_string()?,
                 client_id: value.string()?,
                 host: value.string()?,
@@ -56,7 +56,7 @@ impl Classic {
                 session_timeout_ms: value.i32()?,
                 protocols: [(protocol.clone(), Bytes::copy_from_slice(value.bytes()?))].into(),
                 assignment: Bytes::copy_from_slice(value.bytes()?),
-                ..Member::default()
+                ..ClassicMember::default()
             };
             Ok((id, member))
         })?;

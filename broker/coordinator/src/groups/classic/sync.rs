@@ -6,7 +6,7 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::join::MAX_GROUP_BYTES;
 use super::{Classic, Phase};
-use crate::Ticket;
+use crate::WaiterId;
 use crate::groups::group::Claim;
 use crate::groups::{Scope, text};
 
@@ -16,7 +16,7 @@ impl Classic {
         &mut self,
         scope: &mut Scope<'_>,
         request: &SyncGroupRequest,
-        ticket: Ticket,
+        waiter: WaiterId,
     ) -> Result<(), ResponseError> {
         let id = request.member_id.as_str();
         let instance_id = request.group_instance_id.as_deref();
@@ -38,8 +38,8 @@ impl Classic {
             self.assign(scope, request)?;
         }
         let member = &mut self.members[id];
-        member.turn_away(scope, id, ResponseError::RebalanceInProgress);
-        (member.syncing, member.sync_by_ms) = (Some(ticket), None);
+        member.fail_requests(scope, id, ResponseError::RebalanceInProgress);
+        (member.syncing, member.sync_by_ms) = (Some(waiter), None);
         if matches!(self.phase, Phase::Stable) {
             self.answer_syncs(scope);
         }
@@ -68,13 +68,13 @@ impl Classic {
 
     fn answer_syncs(&mut self, scope: &mut Scope<'_>) {
         for member in self.members.values_mut() {
-            let Some(ticket) = member.syncing.take() else { continue };
-            member.heard(scope.cx.monotonic_ms);
+            let Some(waiter) = member.syncing.take() else { continue };
+            member.renew_session(scope.cx.monotonic_ms);
             let response = SyncGroupResponse::default()
                 .with_protocol_type(Some(text(&self.protocol_type)))
                 .with_protocol_name(self.protocol.as_deref().map(text))
                 .with_assignment(member.assignment.clone());
-            scope.outbox.reply(ticket, response);
+            scope.outbox.reply(waiter, response);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The two ways to share partitions out.
+//! The server-side assignors of KIP-848.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -98,7 +98,7 @@ fn uniform(
     targets
 }
 
-/// Has the busiest members give to the idlest, while that narrows a gap. Returns whether any did.
+/// Moves partitions from the busiest members to the idlest. Returns whether any moved.
 fn even_out(members: &[Subscriber<'_>], targets: &mut [Partitions]) -> bool {
     let mut by_load: BTreeSet<_> = targets.iter().map(Partitions::len).zip(0..).collect();
     let mut moved = false;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::member::{ClassicProfile, Member, Profile};
+use super::member::{ClassicProfile, ConsumerMember, Profile};
 use super::{ConsumerGroup, Partitions, by_topic};
 use crate::Topics;
 use crate::groups::classic::{self, FIRST_ID_REQUIRED_VERSION, refuse_join};
@@ -23,7 +23,7 @@ impl ConsumerGroup {
         caller: Caller<'_>,
         request: &JoinGroupRequest,
     ) -> Result<JoinGroupResponse, ResponseError> {
-        let joiner = classic::Member::new(caller, request);
+        let joiner = classic::ClassicMember::new(caller, request);
         let (profile, owned) = profile_of(&joiner, scope.cx.topics)
             .filter(|_| request.protocol_type.as_str() == CONSUMER)
             .ok_or(ResponseError::InconsistentGroupProtocol)?;
@@ -40,7 +40,7 @@ impl ConsumerGroup {
             }
             (request.member_id.to_string(), None)
         };
-        self.enrol(scope, &id, predecessor.as_deref(), profile)?;
+        self.upsert_member(scope, &id, predecessor.as_deref(), profile)?;
         let member = self.reconcile(scope, &id, Some(&owned));
         member.act_by_ms = Some(scope.after(joiner.rebalance_timeout_ms));
         Ok(JoinGroupResponse::default()
@@ -61,7 +61,7 @@ impl ConsumerGroup {
             generation: request.generation_id,
         };
         let member = self.classic_member(claim)?;
-        member.heard(scope);
+        member.renew_session(scope);
         member.act_by_ms = None;
         let topics = by_topic(&member.assigned).into_iter().filter_map(|(id, indexes)| {
             Some((scope.cx.topics.with_id(id)?.name.to_owned(), indexes))
@@ -78,7 +78,7 @@ impl ConsumerGroup {
         scope: &Scope<'_>,
         claim: Claim<'_>,
     ) -> Result<(), ResponseError> {
-        self.classic_member(claim)?.heard(scope);
+        self.classic_member(claim)?.renew_session(scope);
         self.refresh_topics(scope, false);
         let member = self.members.get_mut(claim.member_id).expect("it was just found");
         let can_take_more = member.target.iter().any(|partition| !self.held.contains(partition));
@@ -105,7 +105,7 @@ impl ConsumerGroup {
         Ok(())
     }
 
-    fn classic_member(&mut self, claim: Claim<'_>) -> Result<&mut Member, ResponseError> {
+    fn classic_member(&mut self, claim: Claim<'_>) -> Result<&mut ConsumerMember, ResponseError> {
         match self.find(claim.member_id, claim.instance_id)? {
             member if member.profile.classic.is_none() => Err(ResponseError::UnknownMemberId),
             member if member.epoch != claim.generation => Err(ResponseError::IllegalGeneration),
@@ -116,7 +116,7 @@ impl ConsumerGroup {
 
 /// A classic member's profile, and the partitions that it said it owns. `None` if it is no consumer.
 pub(super) fn profile_of(
-    member: &classic::Member,
+    member: &classic::ClassicMember,
     topics: &dyn Topics,
 ) -> Option<(Profile, Partitions)> {
     let subscription = Subscription::decode(member.protocols.values().next()?).ok()?;

@@ -16,10 +16,10 @@ type Response = ConsumerGroupHeartbeatResponse;
 
 const JOINING: i32 = 0;
 const FIRST_OWN_ID_VERSION: i16 = 1;
-/// A partition that has been freed stands still until its next owner's heartbeat.
+/// For a member that awaits partitions: nobody reads a freed one until its next heartbeat.
 const WAITING_INTERVAL_MS: i32 = 500;
 
-/// An error, with words for it.
+/// An error and its message.
 pub(in crate::groups) struct Refusal(pub ResponseError, pub String);
 
 impl From<ResponseError> for Refusal {
@@ -167,7 +167,7 @@ impl ConsumerGroup {
             return Err(ResponseError::UnreleasedInstanceId);
         }
         let profile = updated(Profile::default(), caller, request);
-        self.enrol(scope, id, predecessor.as_deref(), profile)
+        self.upsert_member(scope, id, predecessor.as_deref(), profile)
     }
 
     fn stay(
@@ -191,7 +191,9 @@ impl ConsumerGroup {
             || request.rebalance_timeout_ms >= 0
             || caller.principal != member.profile.principal.as_deref();
         match says_more.then(|| updated(member.profile.clone(), caller, request)) {
-            Some(profile) if profile != member.profile => self.enrol(scope, id, None, profile),
+            Some(profile) if profile != member.profile => {
+                self.upsert_member(scope, id, None, profile)
+            }
             _ => Ok(()),
         }
     }
@@ -206,7 +208,7 @@ impl ConsumerGroup {
         self.find(&id, request.instance_id.as_deref())?;
         match self.members.get_mut(&id) {
             Some(member) if request.member_epoch == AWAY => {
-                member.let_go(&mut self.held);
+                member.finish_revoking(&mut self.held);
                 (member.epoch, member.owns_all_since) = (AWAY, 0);
                 self.records.push(member.assignment_record(scope.group_id, &id));
             }

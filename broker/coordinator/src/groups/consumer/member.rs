@@ -61,7 +61,7 @@ impl Profile {
 }
 
 #[derive(Default)]
-pub(super) struct Member {
+pub(super) struct ConsumerMember {
     pub profile: Profile,
     /// The target epoch for which it has given up all that it had to.
     pub epoch: i32,
@@ -78,8 +78,8 @@ pub(super) struct Member {
     pub act_by_ms: Option<u64>,
 }
 
-impl Member {
-    pub fn heard(&mut self, scope: &Scope<'_>) {
+impl ConsumerMember {
+    pub fn renew_session(&mut self, scope: &Scope<'_>) {
         self.session_ends_ms = match &self.profile.classic {
             Some(classic) => scope.after(classic.session_timeout_ms),
             None => scope.cx.monotonic_ms + scope.config.consumer_session_timeout_ms,
@@ -104,7 +104,7 @@ impl Member {
     }
 
     /// Frees what it was revoking.
-    pub fn let_go(&mut self, held: &mut Partitions) {
+    pub fn finish_revoking(&mut self, held: &mut Partitions) {
         for partition in mem::take(&mut self.revoking) {
             held.remove(&partition);
         }
@@ -126,14 +126,14 @@ impl Member {
             return false;
         }
         let mut has_lost = !self.revoking.is_empty();
-        self.let_go(held);
+        self.finish_revoking(held);
         self.revoking = self.assigned.extract_if(.., |it| !self.target.contains(it)).collect();
         if may_own(&self.revoking) {
             self.must_act(scope);
             return true;
         }
         has_lost |= !self.revoking.is_empty();
-        self.let_go(held);
+        self.finish_revoking(held);
         let before = (self.epoch, self.assigned.len());
         self.assigned.extend(self.target.iter().filter(|&&partition| held.insert(partition)));
         if has_lost || self.epoch <= 0 {

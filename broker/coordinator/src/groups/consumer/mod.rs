@@ -24,8 +24,8 @@ pub use heartbeat::refuse_heartbeat;
 use super::Scope;
 use super::classic::MAX_GROUP_BYTES;
 use super::group::Claim;
-use crate::Record;
-use member::{Member, Profile};
+use crate::KeyValue;
+use member::{ConsumerMember, Profile};
 
 /// Topic ids, each with a partition's index.
 type Partitions = BTreeSet<(Uuid, i32)>;
@@ -38,7 +38,7 @@ pub(super) struct ConsumerGroup {
     /// The epoch for which the members' targets were made.
     target_epoch: i32,
     targeted_at_ms: i64,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ConsumerMember>,
     /// Every partition that some member is assigned or has yet to revoke.
     held: Partitions,
     /// The subscribed topics that exist, with their ids and partition counts.
@@ -50,7 +50,7 @@ pub(super) struct ConsumerGroup {
     /// The members' regular expressions, compiled.
     patterns: BTreeMap<String, Regex>,
     /// The records of the current call, which go into one batch.
-    pub records: Vec<Record>,
+    pub records: Vec<KeyValue>,
 }
 
 impl ConsumerGroup {
@@ -67,7 +67,8 @@ impl ConsumerGroup {
     }
 
     pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
-        let is_instance = |member: &Member| member.profile.instance_id.as_deref() == instance_id;
+        let is_instance =
+            |member: &ConsumerMember| member.profile.instance_id.as_deref() == instance_id;
         self.members.contains_key(id)
             || instance_id.is_some() && self.members.values().any(is_instance)
     }
@@ -94,7 +95,7 @@ impl ConsumerGroup {
 
     pub fn start(&mut self, scope: &mut Scope<'_>) {
         for member in self.members.values_mut() {
-            member.heard(scope);
+            member.renew_session(scope);
             member.owns_all_since = member.epoch;
             if !member.revoking.is_empty() {
                 member.must_act(scope);
@@ -105,7 +106,7 @@ impl ConsumerGroup {
     }
 
     pub fn next_timeout_ms(&self) -> Option<u64> {
-        self.members.values().map(Member::deadline_ms).min()
+        self.members.values().map(ConsumerMember::deadline_ms).min()
     }
 
     pub fn handle_timeouts(&mut self, scope: &mut Scope<'_>) {
@@ -133,11 +134,15 @@ impl ConsumerGroup {
     }
 
     fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
-        let is_it = |it: &Member| it.profile.instance_id.as_deref() == Some(instance_id);
+        let is_it = |it: &ConsumerMember| it.profile.instance_id.as_deref() == Some(instance_id);
         self.members.iter().find(|(_, member)| is_it(member)).map(|(id, _)| id)
     }
 
-    fn find(&mut self, id: &str, instance_id: Option<&str>) -> Result<&mut Member, ResponseError> {
+    fn find(
+        &mut self,
+        id: &str,
+        instance_id: Option<&str>,
+    ) -> Result<&mut ConsumerMember, ResponseError> {
         match instance_id.map(|instance_id| self.id_of_instance(instance_id)) {
             Some(None) => Err(ResponseError::UnknownMemberId),
             Some(Some(holder)) if holder != id => Err(ResponseError::FencedInstanceId),
@@ -146,7 +151,7 @@ impl ConsumerGroup {
     }
 
     /// Adds a member or changes its profile. It takes over from `predecessor`, if it has one.
-    fn enrol(
+    fn upsert_member(
         &mut self,
         scope: &Scope<'_>,
         id: &str,
@@ -198,14 +203,14 @@ impl ConsumerGroup {
         scope: &Scope<'_>,
         id: &str,
         owned: Option<&Partitions>,
-    ) -> &mut Member {
+    ) -> &mut ConsumerMember {
         self.refresh_topics(scope, false);
         self.retarget(scope);
         let member = self.members.get_mut(id).expect("the caller found it");
         if member.step(scope, self.target_epoch, owned, &mut self.held) {
             self.records.push(member.assignment_record(scope.group_id, id));
         }
-        member.heard(scope);
+        member.renew_session(scope);
         member
     }
 }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::member::{ClassicProfile, Member, Profile};
+use super::member::{ClassicProfile, ConsumerMember, Profile};
 use super::{ConsumerGroup, Partitions, by_topic};
-use crate::codec::{Reader, Writer};
+use crate::codec::{FieldReader, FieldWriter};
 use crate::groups::Scope;
 use crate::groups::records::{GroupPart, MemberPart};
-use crate::{Malformed, Record};
+use crate::{KeyValue, Malformed};
 
 /// Every value has one version, which is flexible.
 const VERSION: i16 = 0;
@@ -21,12 +21,12 @@ const STABLE: i8 = 0;
 const UNREVOKED: i8 = 1;
 const UNRELEASED: i8 = 2;
 
-fn writer() -> Writer {
-    Writer::versioned(VERSION, VERSION)
+fn writer() -> FieldWriter {
+    FieldWriter::versioned(VERSION, VERSION)
 }
 
-fn reader(bytes: &[u8]) -> Result<Reader<'_>, Malformed> {
-    match Reader::versioned(bytes, VERSION)? {
+fn reader(bytes: &[u8]) -> Result<FieldReader<'_>, Malformed> {
+    match FieldReader::versioned(bytes, VERSION)? {
         (VERSION, reader) => Ok(reader),
         _ => Err(Malformed("a consumer group has an unknown version")),
     }
@@ -35,19 +35,20 @@ fn reader(bytes: &[u8]) -> Result<Reader<'_>, Malformed> {
 impl ConsumerGroup {
     pub(super) fn store_epoch(&mut self, scope: &Scope<'_>) {
         let value = writer().i32(self.epoch).tagged(TAG, &self.topics_hash.to_be_bytes()).finish();
-        self.records.push(Record { key: GroupPart::Epoch.key(scope.group_id), value: Some(value) });
+        self.records
+            .push(KeyValue { key: GroupPart::Epoch.key(scope.group_id), value: Some(value) });
     }
 
     pub(super) fn store_target_epoch(&mut self, scope: &Scope<'_>) {
         let time = self.targeted_at_ms.to_be_bytes();
         let value = Some(writer().i32(self.target_epoch).tagged(TAG, &time).finish());
-        self.records.push(Record { key: GroupPart::TargetEpoch.key(scope.group_id), value });
+        self.records.push(KeyValue { key: GroupPart::TargetEpoch.key(scope.group_id), value });
     }
 
     /// What removes a group that has no members from the log.
-    pub fn tombstones(group_id: &str) -> [Record; 2] {
+    pub fn tombstones(group_id: &str) -> [KeyValue; 2] {
         [GroupPart::TargetEpoch, GroupPart::Epoch]
-            .map(|it| Record { key: it.key(group_id), value: None })
+            .map(|it| KeyValue { key: it.key(group_id), value: None })
     }
 
     pub fn replay(&mut self, part: GroupPart, bytes: &[u8]) -> Result<(), Malformed> {
@@ -86,23 +87,23 @@ impl ConsumerGroup {
     }
 }
 
-pub(super) fn member_tombstones(group_id: &str, id: &str) -> [Record; 3] {
+pub(super) fn member_tombstones(group_id: &str, id: &str) -> [KeyValue; 3] {
     let parts = [MemberPart::Assignment, MemberPart::Target, MemberPart::Profile];
-    parts.map(|part| Record { key: part.key(group_id, id), value: None })
+    parts.map(|part| KeyValue { key: part.key(group_id, id), value: None })
 }
 
-impl Member {
-    pub fn records(&self, group_id: &str, id: &str) -> [Record; 3] {
+impl ConsumerMember {
+    pub fn records(&self, group_id: &str, id: &str) -> [KeyValue; 3] {
         let profile = self.profile.record(group_id, id);
         [profile, self.target_record(group_id, id), self.assignment_record(group_id, id)]
     }
 
-    pub fn target_record(&self, group_id: &str, id: &str) -> Record {
+    pub fn target_record(&self, group_id: &str, id: &str) -> KeyValue {
         let value = write_partitions(&mut writer(), &self.target).end().finish();
-        Record { key: MemberPart::Target.key(group_id, id), value: Some(value) }
+        KeyValue { key: MemberPart::Target.key(group_id, id), value: Some(value) }
     }
 
-    pub fn assignment_record(&self, group_id: &str, id: &str) -> Record {
+    pub fn assignment_record(&self, group_id: &str, id: &str) -> KeyValue {
         let state = match (self.revoking.is_empty(), self.awaits_partitions()) {
             (false, _) => UNREVOKED,
             (true, true) => UNRELEASED,
@@ -112,12 +113,15 @@ impl Member {
         value.i32(self.epoch).i32(self.previous_epoch).i8(state);
         write_partitions(&mut value, &self.assigned);
         write_partitions(&mut value, &self.revoking);
-        Record { key: MemberPart::Assignment.key(group_id, id), value: Some(value.end().finish()) }
+        KeyValue {
+            key: MemberPart::Assignment.key(group_id, id),
+            value: Some(value.end().finish()),
+        }
     }
 }
 
 impl Profile {
-    pub fn record(&self, group_id: &str, id: &str) -> Record {
+    pub fn record(&self, group_id: &str, id: &str) -> KeyValue {
         let mut value = writer();
         value.nullable_string(self.instance_id.as_deref()).nullable_string(self.rack.as_deref());
         value.string(&self.client_id).string(&self.host);
@@ -126,7 +130,7 @@ impl Profile {
         value.nullable_string(self.assignor.as_deref());
         let classic = self.classic.as_ref().map(|classic| {
             // A nullable structure begins with whether it is there.
-            let mut field = Writer::field();
+            let mut field = FieldWriter::field();
             field.i8(1).i32(classic.session_timeout_ms);
             field.array(&classic.protocols, |field, (name, data)| {
                 field.string(name).bytes(data).end()
@@ -134,18 +138,18 @@ impl Profile {
             (TAG, field.end().finish())
         });
         let principal = (self.principal.as_ref())
-            .map(|principal| (PRINCIPAL_TAG, Writer::field().string(principal).finish()));
+            .map(|principal| (PRINCIPAL_TAG, FieldWriter::field().string(principal).finish()));
         value.all_tagged(&Vec::from_iter(classic.into_iter().chain(principal)));
-        Record { key: MemberPart::Profile.key(group_id, id), value: Some(value.finish()) }
+        KeyValue { key: MemberPart::Profile.key(group_id, id), value: Some(value.finish()) }
     }
 
-    fn read(value: &mut Reader<'_>) -> Result<Self, Malformed> {
+    fn read(value: &mut FieldReader<'_>) -> Result<Self, Malformed> {
         let mut profile = Self {
             instance_id: value.nullable_string()?,
             rack: value.nullable_string()?,
             client_id: value.string()?,
             host: value.string()?,
-            topics: value.array(Reader::string)?,
+            topics: value.array(FieldReader::string)?,
             regex: value.nullable_string()?.filter(|regex| !regex.is_empty()),
             rebalance_timeout_ms: value.i32()?,
             assignor: value.nullable_string()?,
@@ -163,7 +167,7 @@ impl Profile {
     }
 }
 
-fn read_classic(mut field: Reader<'_>) -> Result<Option<ClassicProfile>, Malformed> {
+fn read_classic(mut field: FieldReader<'_>) -> Result<Option<ClassicProfile>, Malformed> {
     if field.i8()? <= 0 {
         return Ok(None);
     }
@@ -175,13 +179,16 @@ fn read_classic(mut field: Reader<'_>) -> Result<Option<ClassicProfile>, Malform
     Ok(Some(ClassicProfile { session_timeout_ms, protocols }))
 }
 
-fn write_partitions<'a>(value: &'a mut Writer, partitions: &Partitions) -> &'a mut Writer {
+fn write_partitions<'a>(
+    value: &'a mut FieldWriter,
+    partitions: &Partitions,
+) -> &'a mut FieldWriter {
     value.array(by_topic(partitions), |value, (topic, indexes)| {
-        value.uuid(topic).array(indexes, Writer::i32).end()
+        value.uuid(topic).array(indexes, FieldWriter::i32).end()
     })
 }
 
-fn read_partitions(value: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+fn read_partitions(value: &mut FieldReader<'_>) -> Result<Partitions, Malformed> {
     let topics: Vec<Vec<_>> = value.array(|value| {
         let topic = value.uuid()?;
         let partitions = value.array(|value| Ok((topic, value.i32()?)))?;

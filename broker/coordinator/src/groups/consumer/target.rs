@@ -7,7 +7,7 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use super::ConsumerGroup;
 use super::assignors::{Assignor, Subscriber};
-use super::member::Member;
+use super::member::ConsumerMember;
 use crate::groups::Scope;
 use crate::{Topics, Viewer};
 
@@ -131,7 +131,7 @@ impl ConsumerGroup {
         self.store_target_epoch(scope);
     }
 
-    fn subscriber<'a>(&self, member: &'a Member, cluster: &dyn Topics) -> Subscriber<'a> {
+    fn subscriber<'a>(&self, member: &'a ConsumerMember, cluster: &dyn Topics) -> Subscriber<'a> {
         let profile = &member.profile;
         let named = profile.topics.iter().filter_map(|name| self.topics.get(name));
         let regex = profile.regex.as_ref().and_then(|pattern| self.patterns.get(pattern));

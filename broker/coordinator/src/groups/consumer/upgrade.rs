@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use super::ConsumerGroup;
 use super::classic_members::{profile_of, with_ids};
 use super::heartbeat::Refusal;
-use super::member::Member;
+use super::member::ConsumerMember;
 use crate::groups::classic::Classic;
 use crate::groups::{Scope, subscription};
 
@@ -33,15 +33,15 @@ impl ConsumerGroup {
             let mut assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
             assigned.retain(|&partition| group.held.insert(partition));
             let target = assigned.clone();
-            let mut member = Member {
+            let mut member = ConsumerMember {
                 profile,
                 epoch,
                 owns_all_since: epoch,
                 target,
                 assigned,
-                ..Member::default()
+                ..ConsumerMember::default()
             };
-            member.heard(scope);
+            member.renew_session(scope);
             group.members.insert(id.clone(), member);
             claims.push((id, claimed));
         }

@@ -129,7 +129,7 @@ proptest! {
             }
         }
         rig.pass(RETENTION_MS);
-        prop_assert_eq!(rig.replies.len() as u64, rig.tickets);
+        prop_assert_eq!(rig.replies.len() as u64, rig.waiters);
         prop_assert_eq!(rig.groups.next_timeout_ms(), None);
         rig.fail_over();
         prop_assert!(rig.log.iter().all(|record| record.value.is_none()));

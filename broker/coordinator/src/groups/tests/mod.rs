@@ -16,9 +16,9 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use uuid::Uuid;
 
-use super::{Caller, Config, Groups, Reply, code, text};
-use crate::codec::{NEVER_FLEXIBLE, Writer};
-use crate::{Context, Machine, Record, Ticket, TopicInfo, Topics, Viewer, testing};
+use super::{Caller, Config, GroupResponse, Groups, code, text};
+use crate::codec::{FieldWriter, NEVER_FLEXIBLE};
+use crate::{Context, KeyValue, Machine, TopicInfo, Topics, Viewer, WaiterId, testing};
 
 const GROUP: &str = "shop";
 const SESSION_MS: u64 = 10_000;
@@ -67,9 +67,9 @@ struct Rig {
     groups: Groups,
     cluster: Cluster,
     now_ms: u64,
-    log: Vec<Record>,
-    tickets: u64,
-    replies: BTreeMap<Ticket, Reply>,
+    log: Vec<KeyValue>,
+    waiters: u64,
+    replies: BTreeMap<WaiterId, GroupResponse>,
 }
 
 impl Rig {
@@ -89,7 +89,7 @@ impl Rig {
         };
         let (cluster, log, replies) = Default::default();
         let mut rig =
-            Self { groups: Groups::new(config, 0), cluster, now_ms: 0, log, tickets: 0, replies };
+            Self { groups: Groups::new(config, 0), cluster, now_ms: 0, log, waiters: 0, replies };
         rig.create_topic("orders", 6);
         rig.create_topic("stock", 2);
         rig
@@ -104,8 +104,8 @@ impl Rig {
         let result = work(&mut self.groups, cx);
         let outbox = std::mem::take(self.groups.outbox());
         self.log.extend(outbox.batches.into_iter().flat_map(|batch| batch.records));
-        for (ticket, reply) in outbox.replies {
-            assert!(self.replies.insert(ticket, reply).is_none(), "a request is answered once");
+        for (waiter, reply) in outbox.replies {
+            assert!(self.replies.insert(waiter, reply).is_none(), "a request is answered once");
         }
         result
     }
@@ -136,33 +136,33 @@ impl Rig {
         self.call(Groups::start);
     }
 
-    fn ticket(&mut self) -> Ticket {
-        self.tickets += 1;
-        Ticket(self.tickets)
+    fn waiter(&mut self) -> WaiterId {
+        self.waiters += 1;
+        WaiterId(self.waiters)
     }
 
-    fn join(&mut self, request: &JoinGroupRequest) -> Ticket {
-        let ticket = self.ticket();
+    fn join(&mut self, request: &JoinGroupRequest) -> WaiterId {
+        let waiter = self.waiter();
         let version = if request.group_instance_id.is_some() { 5 } else { 3 };
-        self.call(|groups, cx| groups.join(cx, caller(version), request, ticket));
-        ticket
+        self.call(|groups, cx| groups.join(cx, caller(version), request, waiter));
+        waiter
     }
 
-    fn joined(&self, ticket: Ticket) -> Option<JoinGroupResponse> {
-        match self.replies.get(&ticket)? {
-            Reply::Join(response) => Some(response.clone()),
+    fn joined(&self, waiter: WaiterId) -> Option<JoinGroupResponse> {
+        match self.replies.get(&waiter)? {
+            GroupResponse::Join(response) => Some(response.clone()),
             other => panic!("{other:?} answers a join"),
         }
     }
 
     /// For a join that need not wait.
     fn join_now(&mut self, request: &JoinGroupRequest) -> JoinGroupResponse {
-        let ticket = self.join(request);
-        self.joined(ticket).unwrap()
+        let waiter = self.join(request);
+        self.joined(waiter).unwrap()
     }
 
     /// The member gives itself `assignment`, if it leads.
-    fn sync(&mut self, member: &JoinGroupResponse, assignment: &[u8]) -> Ticket {
+    fn sync(&mut self, member: &JoinGroupResponse, assignment: &[u8]) -> WaiterId {
         let part = SyncGroupRequestAssignment::default()
             .with_member_id(member.member_id.clone())
             .with_assignment(assignment.to_vec().into());
@@ -171,14 +171,14 @@ impl Rig {
             .with_member_id(member.member_id.clone())
             .with_generation_id(member.generation_id)
             .with_assignments(vec![part]);
-        let ticket = self.ticket();
-        self.call(|groups, cx| groups.sync(cx, &request, ticket));
-        ticket
+        let waiter = self.waiter();
+        self.call(|groups, cx| groups.sync(cx, &request, waiter));
+        waiter
     }
 
-    fn synced(&self, ticket: Ticket) -> Option<SyncGroupResponse> {
-        match self.replies.get(&ticket)? {
-            Reply::Sync(response) => Some(response.clone()),
+    fn synced(&self, waiter: WaiterId) -> Option<SyncGroupResponse> {
+        match self.replies.get(&waiter)? {
+            GroupResponse::Sync(response) => Some(response.clone()),
             other => panic!("{other:?} answers a sync"),
         }
     }
@@ -222,8 +222,8 @@ fn caller(version: i16) -> Caller<'static> {
 
 /// A new classic member that reads one topic, and owns none of it.
 fn joining(topic: &str) -> JoinGroupRequest {
-    let mut metadata = Writer::versioned(0, NEVER_FLEXIBLE);
-    metadata.array([topic], Writer::string).bytes(&[]);
+    let mut metadata = FieldWriter::versioned(0, NEVER_FLEXIBLE);
+    metadata.array([topic], FieldWriter::string).bytes(&[]);
     let protocol = JoinGroupRequestProtocol::default()
         .with_name("range".into())
         .with_metadata(metadata.finish().into());

@@ -93,7 +93,7 @@ proptest! {
                     history.iter_mut().for_each(|(_, open)| *open = open.filter(|&it| it != id));
                 }
             }
-            for Record { key, value } in live.log.drain(..) {
+            for KeyValue { key, value } in live.log.drain(..) {
                 match step {
                     0..3 => reloaded.groups.replay_in_transaction(id, &key, value.as_deref()),
                     _ => reloaded.groups.replay(&key, value.as_deref()),

@@ -1,8 +1,8 @@
 use super::*;
 
 #[test]
-fn no_topic_is_created_until_every_founder_is_up() {
-    let mut cluster = Cluster::founded(3, &[]);
+fn no_topic_is_created_until_every_initial_voter_is_up() {
+    let mut cluster = Cluster::bootstrapped(3, &[]);
     cluster.start(0);
     cluster.start(1);
     assert_eq!(cluster.create(topic("t")), Err(ResponseError::BrokerNotAvailable));
@@ -17,9 +17,9 @@ fn a_second_broker_with_the_same_id_is_refused() {
     let mut cluster = Cluster::with_partition(3, &[1, 0, 2]);
     let before = cluster.state.clone();
     let twin = Registration { disk: Uuid::max(), ..cluster.process(1) };
-    let ticket = cluster.send(Request::Register(twin));
+    let request_id = cluster.send(Request::Register(twin));
     cluster.pass(4100);
-    let Some(Reply::Refused(refusal)) = cluster.replies.remove(&ticket) else { panic!() };
+    let Some(Reply::Refused(refusal)) = cluster.replies.remove(&request_id) else { panic!() };
     assert_eq!(refusal.error, ResponseError::DuplicateBrokerRegistration);
     assert!(refusal.message.contains("id 1 is running at broker-1:9092"), "{refusal}");
     assert_eq!(cluster.state, before);
@@ -30,11 +30,11 @@ fn a_replacement_is_admitted_as_soon_as_the_old_process_is_found_dead() {
     let mut cluster = Cluster::new(3);
     cluster.running.remove(&1);
     let replacement = Registration { disk: Uuid::max(), ..cluster.process(1) };
-    let ticket = cluster.send(Request::Register(replacement));
+    let request_id = cluster.send(Request::Register(replacement));
     cluster.pass(2900);
-    assert!(!cluster.replies.contains_key(&ticket));
+    assert!(!cluster.replies.contains_key(&request_id));
     cluster.pass(200);
-    assert_eq!(cluster.replies[&ticket], Reply::Registered(cluster.epoch(1)));
+    assert_eq!(cluster.replies[&request_id], Reply::Registered(cluster.epoch(1)));
 }
 
 #[test]
@@ -131,8 +131,8 @@ fn nothing_is_answered_before_it_is_committed_and_what_comes_meanwhile_shares_on
     assert_eq!(controller.poll(), None);
     controller.handle_committed(now);
     let (reply, version) = (Reply::ProducerIds(0..1000), state.version() + 1);
-    assert_eq!(controller.poll(), Some(Output::Reply { ticket: 1, reply, version }));
-    let records = vec![Record::NextProducerId(2000), Record::NextProducerId(3000)];
+    assert_eq!(controller.poll(), Some(Output::Reply { request_id: 1, reply, version }));
+    let records = vec![MetadataRecord::NextProducerId(2000), MetadataRecord::NextProducerId(3000)];
     assert_eq!(controller.poll(), Some(Output::Propose(Entry { base_version: version, records })));
 }
 
@@ -160,7 +160,7 @@ fn an_unregistered_broker_is_told_so_and_its_id_is_free_and_uncordoned() {
 }
 
 #[test]
-fn a_wiped_voter_regains_a_seat_before_it_can_join_an_isr() {
+fn a_wiped_voter_regains_its_vote_before_it_can_join_an_isr() {
     let mut cluster = Cluster::with_partition(3, &[0, 1, 2]);
     let voters = cluster.controller.wanted_voters();
     cluster.controller.handle_voters(voters.clone());
@@ -175,11 +175,11 @@ fn a_wiped_voter_regains_a_seat_before_it_can_join_an_isr() {
 }
 
 #[test]
-fn founders_keep_their_votes_while_they_register() {
-    let mut cluster = Cluster::founded(3, &[]);
+fn initial_voters_keep_their_votes_while_they_register() {
+    let mut cluster = Cluster::bootstrapped(3, &[]);
     let voter = |broker| Voter { broker, disk: Uuid::from_u128(broker as u128) };
-    let founders: BTreeSet<_> = (0..3).map(voter).collect();
-    cluster.controller.handle_voters(founders.clone());
+    let initial_voters: BTreeSet<_> = (0..3).map(voter).collect();
+    cluster.controller.handle_voters(initial_voters.clone());
     cluster.start(0);
-    assert_eq!(cluster.controller.wanted_voters(), founders);
+    assert_eq!(cluster.controller.wanted_voters(), initial_voters);
 }

@@ -1,8 +1,8 @@
 use super::*;
 
-/// Three founders, of which broker 2 runs the release before.
+/// Three initial voters, of which broker 2 runs the release before.
 fn mixed() -> Cluster {
-    let mut cluster = Cluster::founded(3, &[]);
+    let mut cluster = Cluster::bootstrapped(3, &[]);
     (0..2).for_each(|id| cluster.start(id));
     let behind = Registration { format_level: 1, ..cluster.process(2) };
     cluster.run(behind);
@@ -15,7 +15,7 @@ fn finalize(cluster: &mut Cluster, level: FormatLevel, validate_only: bool) -> O
 
 #[test]
 fn a_new_cluster_is_at_the_newest_level_once_it_takes_topics() {
-    let mut cluster = Cluster::founded(3, &[]);
+    let mut cluster = Cluster::bootstrapped(3, &[]);
     (0..2).for_each(|id| cluster.start(id));
     assert_eq!(finalize(&mut cluster, 2, false), Err(ResponseError::BrokerNotAvailable));
     cluster.fail_over();

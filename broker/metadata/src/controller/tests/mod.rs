@@ -39,7 +39,7 @@ struct Cluster {
     slow: BTreeSet<BrokerId>,
     /// What each broker reports for every partition. Absent means an empty log.
     logs: BTreeMap<BrokerId, LogReport>,
-    replies: BTreeMap<Ticket, Reply>,
+    replies: BTreeMap<RequestId, Reply>,
     queries: Vec<(BrokerId, LogQuery)>,
     probes: Vec<BrokerId>,
     notices: Vec<Notice>,
@@ -52,13 +52,13 @@ impl Cluster {
     }
 
     fn with(brokers: i32, settings: &[(&str, &str)]) -> Self {
-        let mut cluster = Self::founded(brokers, settings);
+        let mut cluster = Self::bootstrapped(brokers, settings);
         (0..brokers).for_each(|id| cluster.start(id));
         cluster
     }
 
-    /// A cluster whose founders have yet to register.
-    fn founded(brokers: i32, settings: &[(&str, &str)]) -> Self {
+    /// A cluster whose initial voters have yet to register.
+    fn bootstrapped(brokers: i32, settings: &[(&str, &str)]) -> Self {
         let (state, now) = (ClusterState::default(), Instant::now());
         let fixed = StaticConfig::new(settings.iter().copied()).unwrap();
         let mut cluster = Self {
@@ -75,7 +75,10 @@ impl Cluster {
             notices: <_>::default(),
             serial: 0,
         };
-        cluster.ask(Request::Found { cluster_id: "c".into(), founders: (0..brokers).collect() });
+        cluster.ask(Request::Bootstrap {
+            cluster_id: "c".into(),
+            initial_voters: (0..brokers).collect(),
+        });
         cluster
     }
 
@@ -95,9 +98,9 @@ impl Cluster {
                     self.state.apply(&Entry::decode(&entry.encode()).unwrap()).unwrap();
                     self.controller.handle_committed(self.now);
                 }
-                Output::Reply { ticket, reply, version } => {
+                Output::Reply { request_id, reply, version } => {
                     assert!(version <= self.state.version());
-                    self.replies.insert(ticket, reply);
+                    self.replies.insert(request_id, reply);
                 }
                 Output::QueryLogs { broker, query } => self.answer(broker, query),
                 Output::Probe { broker, .. } => self.probes.push(broker),
@@ -121,7 +124,7 @@ impl Cluster {
         self.queries.push((broker, query));
     }
 
-    fn send(&mut self, request: Request) -> Ticket {
+    fn send(&mut self, request: Request) -> RequestId {
         self.serial += 1;
         self.controller.handle_request(self.serial, request, self.now);
         self.pump();
@@ -129,8 +132,8 @@ impl Cluster {
     }
 
     fn ask(&mut self, request: Request) -> Reply {
-        let ticket = self.send(request);
-        self.replies.remove(&ticket).expect("the request is answered at once")
+        let request_id = self.send(request);
+        self.replies.remove(&request_id).expect("the request is answered at once")
     }
 
     /// Asks for something that is one item, or none.
