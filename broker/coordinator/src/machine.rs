@@ -44,7 +44,6 @@ pub trait Machine: Send + 'static {
     /// Takes note that the cluster's metadata has changed.
     fn handle_metadata(&mut self, cx: Context<'_>);
 
-    /// Does whatever has come due.
     fn handle_timeouts(&mut self, cx: Context<'_>);
 
     /// When something may next come due, by [`Context::monotonic_ms`]. An idle machine has `None`.
@@ -67,13 +66,10 @@ pub struct Context<'a> {
 
 /// The cluster's topics.
 pub trait Topics {
-    /// The topic with this name.
     fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
 
-    /// The topic with this id.
     fn with_id(&self, id: Uuid) -> Option<TopicInfo<'_>>;
 
-    /// Every topic.
     fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
 
     /// Whether the ACLs let this client describe the topic.

@@ -7,11 +7,8 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 /// The topic configs that a log obeys. Names and defaults are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogConfig {
-    /// `segment.bytes`
     pub segment_bytes: u32,
-    /// `segment.ms`
     pub segment_ms: i64,
-    /// `index.interval.bytes`
     pub index_interval_bytes: u32,
     /// `max.message.bytes`: the largest batch, as stored.
     pub max_message_bytes: u32,
@@ -31,13 +28,9 @@ pub struct LogConfig {
     pub retention_ms: Option<i64>,
     /// `retention.bytes`; `None` is -1.
     pub retention_bytes: Option<u64>,
-    /// `delete.retention.ms`
     pub delete_retention_ms: i64,
-    /// `min.compaction.lag.ms`
     pub min_compaction_lag_ms: i64,
-    /// `max.compaction.lag.ms`
     pub max_compaction_lag_ms: i64,
-    /// `min.cleanable.dirty.ratio`
     pub min_cleanable_dirty_ratio: f64,
     /// `write.caching`: records outside transactions count as held before they are synced.
     pub write_caching: bool,

@@ -50,7 +50,6 @@ impl Entry {
         )
     }
 
-    /// Reads what [`Entry::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         decode(split_level(bytes)?.1)
     }
@@ -65,7 +64,6 @@ impl ClusterState {
         }
     }
 
-    /// Reads what [`ClusterState::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let (format_level, body) = split_level(bytes)?;
         let (stored, level_2) = match format_level {

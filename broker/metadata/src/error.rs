@@ -23,7 +23,6 @@ impl ApiError {
         Self { error, message }
     }
 
-    /// The code on the wire.
     pub fn code(&self) -> i16 {
         self.error.code()
     }

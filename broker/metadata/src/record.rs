@@ -94,7 +94,6 @@ impl Changes {
         Self { everything: true, ..Self::default() }
     }
 
-    /// Adds the changes that came after these.
     pub fn merge(&mut self, later: Self) {
         self.everything |= later.everything;
         self.partitions.extend(later.partitions);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::access::Access;
+use crate::access::{Access, set};
 use crate::config::Overrides;
 use crate::deletions::{Deletion, Deletions};
 use crate::error::refuse;
@@ -119,7 +119,6 @@ impl ClusterState {
         Ok(())
     }
 
-    /// A registered broker.
     pub fn broker(&self, id: BrokerId) -> Option<&BrokerInfo> {
         self.stored.brokers.get(&id).map(Arc::as_ref)
     }
@@ -160,12 +159,10 @@ impl ClusterState {
         }
     }
 
-    /// The topic with this id.
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
         self.stored.topics.get(&id).map(Arc::as_ref)
     }
 
-    /// The topic with this name.
     pub fn topic_named(&self, name: &str) -> Option<&Topic> {
         self.topic(*self.index.names.get(name)?)
     }
@@ -175,7 +172,6 @@ impl ClusterState {
         self.index.names.values().filter_map(|&id| self.topic(id))
     }
 
-    /// The partition with this id.
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.topic(id.topic)?.partition(id.index)
     }
@@ -199,7 +195,6 @@ impl ClusterState {
         self.stored.topics.values().flat_map(|topic| topic.partitions())
     }
 
-    /// How many partitions the cluster has.
     pub fn partition_count(&self) -> usize {
         self.index.partitions
     }
@@ -209,7 +204,6 @@ impl ClusterState {
         self.partitions().filter(move |(_, partition)| partition.replicas.contains(&id))
     }
 
-    /// The partitions without a leader.
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
         self.index.leaderless.iter().copied()
     }
@@ -249,7 +243,6 @@ impl ClusterState {
         })
     }
 
-    /// The dynamic configs set on the cluster, a broker or a topic.
     pub fn overrides(&self, owner: ConfigOwner) -> &Overrides {
         static NONE: Overrides = Overrides::new();
         match owner {
@@ -309,16 +302,10 @@ impl ClusterState {
         match record {
             MetadataRecord::FormatLevel(level) => *format_level = *level,
             MetadataRecord::StaticNode { broker, node } => {
-                match node {
-                    Some(node) => stored.level_2.static_nodes.insert(*broker, node.as_str().into()),
-                    None => stored.level_2.static_nodes.remove(broker),
-                };
+                set(&mut stored.level_2.static_nodes, *broker, node.as_deref().map(Arc::from));
             }
             MetadataRecord::DiskFault { broker, fault } => {
-                match fault {
-                    Some(fault) => stored.level_2.disk_faults.insert(*broker, *fault),
-                    None => stored.level_2.disk_faults.remove(broker),
-                };
+                set(&mut stored.level_2.disk_faults, *broker, *fault);
             }
             MetadataRecord::Bootstrapped { cluster_id, initial_voters } => {
                 stored.cluster_id = Some(cluster_id.as_str().into());

@@ -27,7 +27,6 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// The partition with this index.
     pub fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(usize::try_from(index).ok()?).map(Arc::as_ref)
     }
@@ -38,7 +37,6 @@ impl Topic {
         (0..).zip(&self.partitions).map(move |(index, partition)| (id(index), &**partition))
     }
 
-    /// How many partitions it has.
     pub fn partition_count(&self) -> usize {
         self.partitions.len()
     }
@@ -48,7 +46,6 @@ impl Topic {
         &self.overrides
     }
 
-    /// Whether the brokers keep their own state in it.
     pub fn is_internal(&self) -> bool {
         is_internal_topic(&self.name)
     }

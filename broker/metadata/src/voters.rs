@@ -42,7 +42,7 @@ impl VoterCandidate {
 /// possible. Two share a node rather than give one of three racks a majority.
 ///
 /// Present voters stay unless they are wiped, unregistered, cordoned or long dead, or a swap
-/// gains a rack or a node. A broker that is down is not made a voter. If no sound set exists yet, or
+/// gains a rack or a node. A broker that is down is never added. If no sound set exists yet, or
 /// the live members would be no majority of it, the present voters stay. `leader` is the last to go.
 pub fn choose_voters(
     present: &BTreeSet<Voter>,

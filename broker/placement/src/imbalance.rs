@@ -18,19 +18,11 @@ pub struct Imbalance {
 }
 
 impl Imbalance {
-    /// What it leads without being preferred, as a percentage of all it holds.
-    pub fn borrowed_percent(&self) -> f64 {
-        100.0 * self.borrowed as f64 / self.held.max(1) as f64
-    }
-
-    /// What it should lead and does not, as a percentage of all that prefer it.
-    pub fn lent_percent(&self) -> f64 {
-        100.0 * self.lent as f64 / self.preferred.max(1) as f64
-    }
-
-    /// The larger of the two ratios. The first alone misses one idle broker in a large cluster.
+    /// The larger of `borrowed` over `held` and `lent` over `preferred`. The first alone misses one
+    /// idle broker in a large cluster.
     pub fn percent(&self) -> f64 {
-        self.borrowed_percent().max(self.lent_percent())
+        let percent = |part: usize, whole: usize| 100.0 * part as f64 / whole.max(1) as f64;
+        percent(self.borrowed, self.held).max(percent(self.lent, self.preferred))
     }
 
     /// Whether either ratio is above the limit.

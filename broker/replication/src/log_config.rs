@@ -5,7 +5,6 @@ use evenkeel_log::batch::Compression as Codec;
 use evenkeel_metadata::config::{Compression, TimestampType};
 use evenkeel_metadata::{BrokerConfig, TopicConfig};
 
-/// The settings of a log of `topic` on `broker`.
 pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
     LogConfig {
         segment_bytes: topic.segment_bytes.try_into().unwrap_or(u32::MAX),
@@ -34,10 +33,6 @@ pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
         uses_reserve: topic.internal,
         flush_messages: topic.flush_messages.and_then(|n| n.try_into().ok()).unwrap_or(i64::MAX),
         flush_ms: topic.flush_ms.unwrap_or(i64::MAX),
-        producer_expiration_ms: broker
-            .producer_id_expiration
-            .as_millis()
-            .try_into()
-            .unwrap_or(i64::MAX),
+        producer_expiration_ms: broker.producer_id_expiration.as_millis() as i64,
     }
 }

@@ -49,14 +49,11 @@ pub enum Instruction {
     RestartAt(i64),
 }
 
-/// A leader's answer to a [`Position`].
+/// A leader's answer to a [`Position`], with the epochs and the log end of that position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaderResponse {
-    /// The epoch of the position that this answers.
     pub leader_epoch: i32,
-    /// The log end of the position that this answers.
     pub log_end: i64,
-    /// The last epoch of the position that this answers.
     pub last_epoch: Option<i32>,
     pub instruction: Instruction,
 }

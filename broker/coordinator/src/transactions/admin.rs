@@ -65,7 +65,6 @@ fn whole_match(pattern: &str) -> Result<Regex, ResponseError> {
 }
 
 impl Transactions {
-    /// The transactional ids that pass a filter.
     pub fn list(&self, cx: Context<'_>, filter: &Filter) -> Vec<Listed> {
         let passing = self.by_id.iter().filter(|(id, it)| filter.passes(cx.unix_ms, id, it));
         let listed = passing.map(|(id, transaction)| {

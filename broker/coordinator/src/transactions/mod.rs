@@ -91,7 +91,6 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    /// No transactional ids yet.
     pub fn new(config: Config) -> Self {
         let (by_id, deadlines, outbox) = Default::default();
         Self { config, by_id, counted_ids: 0, deadlines, next_expiry_ms: 0, last_serial: 0, outbox }

@@ -106,7 +106,6 @@ impl<'a> Header<'a> {
         i16::from_be_bytes(self.get(field::ATTRIBUTES))
     }
 
-    /// The codec of the records.
     pub fn compression(self) -> Result<Compression, BatchError> {
         Compression::from_id(self.attributes() & attribute::CODEC)
     }
@@ -135,7 +134,6 @@ impl<'a> Header<'a> {
         i64::from_be_bytes(self.get(field::BASE_TIMESTAMP))
     }
 
-    /// The highest timestamp of the records.
     pub fn max_timestamp(self) -> i64 {
         i64::from_be_bytes(self.get(field::MAX_TIMESTAMP))
     }

@@ -72,12 +72,10 @@ enum Files {
 }
 
 impl Log {
-    /// The log's folder.
     pub fn dir(&self) -> &Path {
         &self.folder.dir
     }
 
-    /// The settings in force.
     pub fn config(&self) -> &LogConfig {
         &self.config
     }
@@ -128,7 +126,6 @@ impl Log {
         self.producers.iter()
     }
 
-    /// One producer's state.
     pub fn producer(&self, id: i64) -> Option<ProducerInfo> {
         self.producers.get(id)
     }

@@ -24,7 +24,6 @@ macro_rules! numbered {
         }
 
         impl $name {
-            /// The variant with this number.
             pub fn from_code(code: i8) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)*

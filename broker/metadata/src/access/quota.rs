@@ -63,7 +63,6 @@ impl Access {
         self.quotas.iter().map(|((entity, traffic), rate)| (entity, *traffic, *rate))
     }
 
-    /// Whether any is set.
     pub fn has_quotas(&self) -> bool {
         !self.quotas.is_empty()
     }

@@ -16,7 +16,6 @@ pub enum Mechanism {
 impl Mechanism {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
 
-    /// The mechanism with this number.
     pub fn from_code(code: i8) -> Option<Self> {
         Self::ALL.into_iter().find(|it| *it as i8 == code)
     }
@@ -58,7 +57,6 @@ impl fmt::Debug for DecoyKey {
 }
 
 impl Access {
-    /// A user's credential for one mechanism.
     pub fn credential(&self, user: &str, mechanism: Mechanism) -> Option<&Credential> {
         self.credentials.get(&(user.to_owned(), mechanism))
     }

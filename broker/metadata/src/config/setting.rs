@@ -144,7 +144,6 @@ static ON_BROKERS: ByName = LazyLock::new(|| {
 });
 
 impl Setting {
-    /// The setting that a topic knows by this name.
     pub fn on_topic(name: &str) -> Option<&'static Self> {
         ON_TOPICS.get(name).copied()
     }

@@ -22,21 +22,15 @@ pub struct TopicConfig {
     pub compact: bool,
     /// `compression.type`; None keeps the producer's.
     pub compression: Option<Compression>,
-    /// `delete.retention.ms`.
     pub delete_retention_ms: i64,
-    /// `flush.messages`.
     pub flush_messages: Option<u64>,
-    /// `flush.ms`.
     pub flush_ms: Option<i64>,
     /// `follower.replication.throttled.replicas`.
     pub follower_throttled_replicas: ThrottledReplicas,
-    /// `index.interval.bytes`.
     pub index_interval_bytes: u32,
     /// `leader.replication.throttled.replicas`.
     pub leader_throttled_replicas: ThrottledReplicas,
-    /// `max.compaction.lag.ms`.
     pub max_compaction_lag_ms: Option<i64>,
-    /// `max.message.bytes`.
     pub max_message_bytes: usize,
     /// `message.timestamp.after.max.ms`.
     pub timestamp_after_max_ms: i64,
@@ -44,25 +38,18 @@ pub struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     /// `message.timestamp.type`.
     pub timestamp_type: TimestampType,
-    /// `min.cleanable.dirty.ratio`.
     pub min_cleanable_dirty_ratio: f64,
-    /// `min.compaction.lag.ms`.
     pub min_compaction_lag_ms: i64,
-    /// `retention.bytes`.
     pub retention_bytes: Option<u64>,
-    /// `retention.ms`.
     pub retention_ms: Option<i64>,
-    /// `segment.bytes`.
     pub segment_bytes: u64,
-    /// `segment.ms`.
     pub segment_ms: i64,
-    /// `write.caching`.
     pub write_caching: bool,
     /// Whether it is `__consumer_offsets` or `__transaction_state`.
     pub internal: bool,
 }
 
-/// One broker's configs. None means no limit, or not set.
+/// One broker's configs, named as in Kafka unless a comment says otherwise. None means no limit, or not set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokerConfig {
     /// `auto.create.topics.enable`.
@@ -73,31 +60,20 @@ pub struct BrokerConfig {
     pub heartbeat_interval: Duration,
     /// `broker.session.timeout.ms`.
     pub session_timeout: Duration,
-    /// `connections.max.idle.ms`.
     pub connections_max_idle: Option<Duration>,
-    /// `default.replication.factor`.
     pub default_replication_factor: Option<usize>,
     /// `delete.topic.enable`.
     pub delete_topics: bool,
-    /// `disk.reserve.bytes`.
     pub disk_reserve_bytes: Option<u64>,
-    /// `fetch.max.bytes`.
     pub fetch_max_bytes: usize,
     /// `follower.replication.throttled.rate`.
     pub follower_throttled_rate: Option<u64>,
-    /// `group.consumer.heartbeat.interval.ms`.
     pub group_consumer_heartbeat_interval: Duration,
-    /// `group.consumer.max.size`.
     pub group_consumer_max_size: usize,
-    /// `group.consumer.session.timeout.ms`.
     pub group_consumer_session_timeout: Duration,
-    /// `group.initial.rebalance.delay.ms`.
     pub group_initial_rebalance_delay: Duration,
-    /// `group.max.session.timeout.ms`.
     pub group_max_session_timeout: Duration,
-    /// `group.max.size`.
     pub group_max_size: usize,
-    /// `group.min.session.timeout.ms`.
     pub group_min_session_timeout: Duration,
     /// `leader.imbalance.check.interval.seconds`.
     pub leader_imbalance_check_interval: Duration,
@@ -115,45 +91,31 @@ pub struct BrokerConfig {
     pub scrub_bytes_per_second: u64,
     /// `log.scrub.interval.ms`.
     pub scrub_interval: Duration,
-    /// `max.connections`.
     pub max_connections: usize,
-    /// `max.groups.per.partition`.
     pub max_groups_per_partition: usize,
     /// `max.incremental.fetch.session.cache.slots`.
     pub max_fetch_sessions: usize,
-    /// `max.partitions`.
     pub max_partitions: usize,
     /// `max.request.partition.size.limit`.
     pub max_partitions_per_page: usize,
-    /// `max.transactional.ids.per.partition`.
     pub max_transactional_ids_per_partition: usize,
-    /// `num.partitions`.
     pub num_partitions: usize,
-    /// `offset.metadata.max.bytes`.
     pub offset_metadata_max_bytes: usize,
-    /// `offsets.commit.timeout.ms`.
     pub offsets_commit_timeout: Duration,
-    /// `offsets.retention.check.interval.ms`.
     pub offsets_retention_check_interval: Duration,
     /// `offsets.retention.minutes`.
     pub offsets_retention: Duration,
     /// `offsets.topic.*`.
     pub offsets_topic: InternalTopicConfig,
-    /// `producer.id.expiration.ms`.
     pub producer_id_expiration: Duration,
-    /// `queued.max.request.bytes`.
     pub queued_max_request_bytes: Option<usize>,
-    /// `replica.lag.time.max.ms`.
     pub replica_lag_time_max: Duration,
-    /// `socket.request.max.bytes`.
     pub socket_request_max_bytes: usize,
-    /// `transaction.max.timeout.ms`.
     pub transaction_max_timeout_ms: i32,
     /// `transaction.remove.expired.transaction.cleanup.interval.ms`.
     pub transactional_id_check_interval: Duration,
     /// `transaction.state.log.*`.
     pub transaction_topic: InternalTopicConfig,
-    /// `transactional.id.expiration.ms`.
     pub transactional_id_expiration: Duration,
     /// `replica.selector.class` is the rack-aware one.
     pub fetch_from_followers: bool,
@@ -206,7 +168,6 @@ pub enum ThrottledReplicas {
 }
 
 impl ThrottledReplicas {
-    /// Whether a broker's replica of a partition is throttled.
     pub fn contains(&self, index: i32, broker: BrokerId) -> bool {
         match self {
             Self::All => true,
@@ -315,43 +276,31 @@ impl Layers<'_> {
         BrokerConfig {
             auto_create_topics: read.get("auto.create.topics.enable"),
             auto_leader_rebalance: read.get("auto.leader.rebalance.enable"),
-            heartbeat_interval: Duration::from_millis(read.get("broker.heartbeat.interval.ms")),
-            session_timeout: Duration::from_millis(read.get("broker.session.timeout.ms")),
+            heartbeat_interval: read.millis("broker.heartbeat.interval.ms"),
+            session_timeout: read.millis("broker.session.timeout.ms"),
             connections_max_idle: read.limit("connections.max.idle.ms").map(Duration::from_millis),
             default_replication_factor: read.limit("default.replication.factor"),
             delete_topics: read.get("delete.topic.enable"),
             disk_reserve_bytes: read.text("disk.reserve.bytes").and_then(|n| n.parse().ok()),
             fetch_max_bytes: read.get("fetch.max.bytes"),
             follower_throttled_rate: read.limit("follower.replication.throttled.rate"),
-            group_consumer_heartbeat_interval: Duration::from_millis(
-                read.get("group.consumer.heartbeat.interval.ms"),
-            ),
+            group_consumer_heartbeat_interval: read.millis("group.consumer.heartbeat.interval.ms"),
             group_consumer_max_size: read.get("group.consumer.max.size"),
-            group_consumer_session_timeout: Duration::from_millis(
-                read.get("group.consumer.session.timeout.ms"),
-            ),
-            group_initial_rebalance_delay: Duration::from_millis(
-                read.get("group.initial.rebalance.delay.ms"),
-            ),
-            group_max_session_timeout: Duration::from_millis(
-                read.get("group.max.session.timeout.ms"),
-            ),
+            group_consumer_session_timeout: read.millis("group.consumer.session.timeout.ms"),
+            group_initial_rebalance_delay: read.millis("group.initial.rebalance.delay.ms"),
+            group_max_session_timeout: read.millis("group.max.session.timeout.ms"),
             group_max_size: read.get("group.max.size"),
-            group_min_session_timeout: Duration::from_millis(
-                read.get("group.min.session.timeout.ms"),
-            ),
+            group_min_session_timeout: read.millis("group.min.session.timeout.ms"),
             leader_imbalance_check_interval: Duration::from_secs(
                 read.get("leader.imbalance.check.interval.seconds"),
             ),
             leader_imbalance_percent: read.get("leader.imbalance.per.broker.percentage"),
             leader_throttled_rate: read.limit("leader.replication.throttled.rate"),
-            cleaner_backoff: Duration::from_millis(read.get("log.cleaner.backoff.ms")),
+            cleaner_backoff: read.millis("log.cleaner.backoff.ms"),
             cleaner_dedupe_buffer_bytes: read.get("log.cleaner.dedupe.buffer.size"),
-            retention_check_interval: Duration::from_millis(
-                read.get("log.retention.check.interval.ms"),
-            ),
+            retention_check_interval: read.millis("log.retention.check.interval.ms"),
             scrub_bytes_per_second: read.get("log.scrub.bytes.per.second"),
-            scrub_interval: Duration::from_millis(read.get("log.scrub.interval.ms")),
+            scrub_interval: read.millis("log.scrub.interval.ms"),
             max_connections: read.get("max.connections"),
             max_groups_per_partition: read.get("max.groups.per.partition"),
             max_fetch_sessions: read.get("max.incremental.fetch.session.cache.slots"),
@@ -360,10 +309,8 @@ impl Layers<'_> {
             max_transactional_ids_per_partition: read.get("max.transactional.ids.per.partition"),
             num_partitions: read.get("num.partitions"),
             offset_metadata_max_bytes: read.get("offset.metadata.max.bytes"),
-            offsets_commit_timeout: Duration::from_millis(read.get("offsets.commit.timeout.ms")),
-            offsets_retention_check_interval: Duration::from_millis(
-                read.get("offsets.retention.check.interval.ms"),
-            ),
+            offsets_commit_timeout: read.millis("offsets.commit.timeout.ms"),
+            offsets_retention_check_interval: read.millis("offsets.retention.check.interval.ms"),
             offsets_retention: Duration::from_mins(read.get("offsets.retention.minutes")),
             offsets_topic: InternalTopicConfig {
                 partitions: read.get("offsets.topic.num.partitions"),
@@ -371,23 +318,20 @@ impl Layers<'_> {
                 segment_bytes: read.get("offsets.topic.segment.bytes"),
                 min_isr: None,
             },
-            producer_id_expiration: Duration::from_millis(read.get("producer.id.expiration.ms")),
+            producer_id_expiration: read.millis("producer.id.expiration.ms"),
             queued_max_request_bytes: read.limit("queued.max.request.bytes"),
-            replica_lag_time_max: Duration::from_millis(read.get("replica.lag.time.max.ms")),
+            replica_lag_time_max: read.millis("replica.lag.time.max.ms"),
             socket_request_max_bytes: read.get("socket.request.max.bytes"),
             transaction_max_timeout_ms: read.get("transaction.max.timeout.ms"),
-            transactional_id_check_interval: Duration::from_millis(
-                read.get("transaction.remove.expired.transaction.cleanup.interval.ms"),
-            ),
+            transactional_id_check_interval: read
+                .millis("transaction.remove.expired.transaction.cleanup.interval.ms"),
             transaction_topic: InternalTopicConfig {
                 partitions: read.get("transaction.state.log.num.partitions"),
                 replication_factor: read.get("transaction.state.log.replication.factor"),
                 segment_bytes: read.get("transaction.state.log.segment.bytes"),
                 min_isr: read.limit("transaction.state.log.min.isr"),
             },
-            transactional_id_expiration: Duration::from_millis(
-                read.get("transactional.id.expiration.ms"),
-            ),
+            transactional_id_expiration: read.millis("transactional.id.expiration.ms"),
             fetch_from_followers: read.text("replica.selector.class").as_deref()
                 == Some(RACK_AWARE_SELECTOR),
         }
@@ -407,6 +351,10 @@ impl TypedLayers<'_> {
     fn get<T: FromStr>(&self, name: &str) -> T {
         let value = self.text(name).and_then(|text| text.parse().ok());
         value.expect("it has a default, and every other value was checked when it was set")
+    }
+
+    fn millis(&self, name: &str) -> Duration {
+        Duration::from_millis(self.get(name))
     }
 
     /// Kafka writes "no limit" as a negative number, or as the largest.

@@ -189,7 +189,6 @@ impl Controller {
         self.review_internal_topics();
     }
 
-    /// The next thing to do.
     pub fn poll(&mut self) -> Option<Output> {
         self.start_elections();
         self.draft.poll()

@@ -72,7 +72,6 @@ enum Role {
 pub enum ReplicaRole {
     /// The partition has no leader, and the log stands still.
     Leaderless,
-    /// This replica leads.
     Leader {
         /// A handover is under way, and new writes must wait.
         holds_writes: bool,
@@ -85,13 +84,10 @@ pub enum ReplicaRole {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplicaStatus {
     pub role: ReplicaRole,
-    /// The epoch of the newest placement.
     pub partition_epoch: i32,
-    /// The first offset held.
     pub log_start: i64,
     /// The first offset that a restart would find, which is what a follower reports.
     pub durable_start: i64,
-    /// The next offset to be written.
     pub log_end: i64,
     /// How much of the log counts as held.
     pub safe_end: i64,
@@ -175,7 +171,6 @@ impl Replica {
         self.commit();
     }
 
-    /// The replica's role in its partition.
     pub fn role(&self) -> ReplicaRole {
         match self.role {
             Role::Leaderless => ReplicaRole::Leaderless,
@@ -184,7 +179,6 @@ impl Replica {
         }
     }
 
-    /// Whether it leads its partition.
     pub fn is_leader(&self) -> bool {
         self.leader().is_some()
     }
@@ -214,7 +208,6 @@ impl Replica {
         self.compacted_everywhere
     }
 
-    /// The state that requests and tasks wait on.
     pub fn status(&self) -> ReplicaStatus {
         ReplicaStatus {
             role: self.role(),
@@ -237,7 +230,6 @@ impl Replica {
         }
     }
 
-    /// The log, to read.
     pub fn log(&self) -> &Log {
         &self.log
     }

@@ -63,7 +63,6 @@ impl WriteError {
         }
     }
 
-    /// Kafka's error.
     pub fn into_response(self) -> ResponseError {
         ResponseError::try_from_code(self.code()).unwrap_or(ResponseError::UnknownServerError)
     }

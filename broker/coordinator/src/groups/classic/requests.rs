@@ -17,7 +17,7 @@ const FIRST_BATCH_LEAVE_VERSION: i16 = 3;
 const UNKNOWN_MEMBER: Result<(), ResponseError> = Err(ResponseError::UnknownMemberId);
 
 impl Groups {
-    /// JoinGroup. Exactly one [`GroupResponse::Join`](crate::groups::Reply) follows, now or later.
+    /// JoinGroup. Exactly one `GroupResponse::Join` follows, now or later.
     pub fn join(
         &mut self,
         cx: Context<'_>,
@@ -67,7 +67,7 @@ impl Groups {
         .unwrap_or(UNKNOWN_MEMBER)
     }
 
-    /// SyncGroup. Exactly one [`GroupResponse::Sync`](crate::groups::Reply) follows, now or later.
+    /// SyncGroup. Exactly one `GroupResponse::Sync` follows, now or later.
     pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, waiter: WaiterId) {
         let id = &request.group_id;
         let outcome = self.update(cx, id, |group, scope| match &mut group.consumer {
@@ -106,7 +106,6 @@ impl Groups {
         }
     }
 
-    /// LeaveGroup.
     pub fn leave(
         &mut self,
         cx: Context<'_>,
@@ -148,7 +147,6 @@ impl Groups {
     }
 }
 
-/// The answer to a JoinGroup that failed.
 pub fn refuse_join(member_id: &str, error: ResponseError) -> JoinGroupResponse {
     JoinGroupResponse::default().with_error_code(error.code()).with_member_id(text(member_id))
 }

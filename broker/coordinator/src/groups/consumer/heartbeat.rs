@@ -40,7 +40,6 @@ impl From<ResponseError> for Refusal {
     }
 }
 
-/// The answer to a heartbeat that failed.
 pub fn refuse_heartbeat(error: ResponseError) -> Response {
     Refusal::from(error).response()
 }
@@ -52,7 +51,6 @@ impl Refusal {
 }
 
 impl Groups {
-    /// ConsumerGroupHeartbeat.
     pub fn consumer_heartbeat(
         &mut self,
         cx: Context<'_>,
