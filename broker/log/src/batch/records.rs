@@ -118,3 +118,17 @@ fn zigzag(bytes: &mut &[u8], max_bytes: usize) -> Option<i64> {
     *bytes = &bytes[size..];
     Some(value)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_varint_is_refused_if_it_is_cut_off_overlong_or_over_32_bits() {
+        let read = |mut bytes: &[u8]| varint(&mut bytes);
+        assert_eq!(read(&[0xff, 0xff, 0xff, 0xff, 0x0f]), Some(i32::MIN));
+        assert_eq!(read(&[0x80]), None);
+        assert_eq!(read(&[0x80, 0x80, 0x80, 0x80, 0x80, 0]), None);
+        assert_eq!(read(&[0x80, 0x80, 0x80, 0x80, 0x10]), None);
+    }
+}

@@ -57,3 +57,20 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_varint_is_refused_if_it_is_cut_off_overlong_or_over_32_bits() {
+        let read = |bytes: &[u8]| Cursor::new(bytes).unsigned_varint();
+        assert_eq!(read(&[0xff, 0xff, 0xff, 0xff, 0x0f]), Ok(u32::MAX));
+        assert_eq!(read(&[0x80; 4]), Err(CodecError::Truncated));
+        let overlong = Err(malformed("a varint is over five bytes"));
+        assert_eq!(read(&[0x80, 0x80, 0x80, 0x80, 0x80, 0]), overlong);
+        assert_eq!(read(&[0x80; 5]), overlong);
+        let overflowing = Err(malformed("a varint is over 32 bits"));
+        assert_eq!(read(&[0x80, 0x80, 0x80, 0x80, 0x10]), overflowing);
+    }
+}
