@@ -10,11 +10,10 @@ const PER_DOUBLING: f64 = 48.0;
 /// A bar that would be longer ends here; its label still says how long it is.
 const SCALE: (f64, f64) = (0.25, 128.0);
 
-/// How many times better than Apache Kafka's a figure is, and should be.
+/// How many times better than Apache Kafka's a figure is.
 pub struct Advantage {
     pub name: String,
     pub times: Spread,
-    pub target: f64,
 }
 
 pub fn draw(advantages: &[Advantage]) -> String {
@@ -25,7 +24,7 @@ pub fn draw(advantages: &[Advantage]) -> String {
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="12">"#
         ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        r#"<text x="8" y="20"><tspan font-weight="bold">Times better than Apache Kafka.</tspan> A line spans the rounds, and a diamond is the target.</text>"#.into(),
+        r#"<text x="8" y="20"><tspan font-weight="bold">Times better than Apache Kafka.</tspan> A bar is the median, and a line spans the rounds.</text>"#.into(),
     ];
     for times in [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0] {
         let (x, colour) = (position(times), if times == 1.0 { "black" } else { "gainsboro" });
@@ -40,16 +39,14 @@ pub fn draw(advantages: &[Advantage]) -> String {
     lines.join("\n")
 }
 
-fn bar(Advantage { name, times, target }: &Advantage, y: usize) -> String {
-    let [even, end, least, most, goal] =
-        [1.0, times.median, times.least, times.most, *target].map(position);
-    let colour = if times.median >= *target { "skyblue" } else { "orange" };
-    let (baseline, label) = (y + 4, most.max(goal) + 8.0);
+fn bar(Advantage { name, times }: &Advantage, y: usize) -> String {
+    let [even, end, least, most] = [1.0, times.median, times.least, times.most].map(position);
+    let colour = if times.median >= 1.0 { "skyblue" } else { "orange" };
+    let (baseline, label) = (y + 4, most.max(even) + 8.0);
     [
         format!(r#"<text x="{}" y="{baseline}" text-anchor="end">{name}</text>"#, LABELS_END - 8.0),
         format!(r#"<path d="M{even} {y}H{end}" stroke="{colour}" stroke-width="14"/>"#),
         format!(r#"<path d="M{least} {y}H{most}" stroke="black"/>"#),
-        format!(r#"<path d="M{goal} {y}m-4 0l4-4 4 4-4 4z"/>"#),
         format!(r#"<text x="{label}" y="{baseline}">{}</text>"#, digits(times.median)),
     ]
     .concat()

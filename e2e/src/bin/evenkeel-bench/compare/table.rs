@@ -154,15 +154,15 @@ fn compare(
         met.map(|met| if met { "yes" } else { "**no**" }).unwrap_or_default(),
     );
     let advantage = ratio.and_then(|ratio| {
-        let (times, target) = match *target {
-            Target::AtLeast(limit) => (ratio, limit),
-            Target::AtMost(limit) => {
+        let times = match target {
+            Target::AtLeast(_) => ratio,
+            Target::AtMost(_) => {
                 let Spread { median, least, most } = ratio;
-                (Spread { median: 1.0 / median, least: 1.0 / most, most: 1.0 / least }, 1.0 / limit)
+                Spread { median: 1.0 / median, least: 1.0 / most, most: 1.0 / least }
             }
             Target::Over(_) | Target::Under(_) => return None,
         };
-        Some(Advantage { name: name.clone(), times, target })
+        Some(Advantage { name: name.clone(), times })
     });
     (row, advantage)
 }
@@ -184,7 +184,7 @@ mod tests {
             "| Work | 4.00 ms (1.00–30.0) | 8.00 ms (4.00–30.0) | 0.50 (0.25–1.00) | ≤ 0.5 | yes |"
         );
         let times = Spread { median: 2.0, least: 1.0, most: 4.0 };
-        assert_eq!(advantage.map(|it| (it.times, it.target)), Some((times, 2.0)));
+        assert_eq!(advantage.map(|it| it.times), Some(times));
     }
 
     #[test]
