@@ -1,6 +1,5 @@
 //! What a PartitionPlan asks for.
 
-use evenkeel_planner::Topic;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -123,24 +122,6 @@ pub struct TopicSpec {
     #[serde(default, skip_serializing_if = "Config::is_empty")]
     #[schemars(schema_with = "schema::any_object")]
     pub config: Config,
-}
-
-impl From<&TopicSpec> for Topic {
-    fn from(spec: &TopicSpec) -> Self {
-        // The schema keeps these at one or more.
-        let count = |number: i32| number.max(1) as usize;
-        Self {
-            name: spec.name.clone(),
-            partitions: spec.partitions.map(count),
-            replication_factor: spec.replication_factor.map(count),
-            only_brokers: spec.only_brokers.iter().copied().collect(),
-            config: spec
-                .config
-                .iter()
-                .map(|(name, value)| (name.clone(), value.to_string()))
-                .collect(),
-        }
-    }
 }
 
 /// The brokers that hold one partition.

@@ -1,15 +1,13 @@
-//! A cluster, and the operator's pass over it with the record kept in memory.
+//! A cluster, and the plan loop over it with the record kept in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel_admin::{Admin, ConfigSource};
+use evenkeel_admin::{Admin, ConfigSource, PlanLoop};
 use evenkeel_e2e::{BrokerId, Client, Cluster, PATIENCE, eventually};
-use evenkeel_planner::{
-    Desired, Memory, Observed, PartitionKey, Plan, PlanReport, Record, State, Step, decide,
-};
+use evenkeel_planner::{Desired, Observed, PartitionKey, Plan, PlanReport, Record, State, Step};
 use evenkeel_protocol::client::ClientConfig;
 
 /// So low that a move of a [`Rig::heavy_topic`] outlasts any story, Kafka's first burst included.
@@ -28,7 +26,7 @@ pub struct Rig {
     pub steps: Vec<Step>,
     reports: Vec<PlanReport>,
     record: Record,
-    memory: Memory,
+    plan_loop: PlanLoop,
 }
 
 pub fn admin_of(cluster: &Cluster) -> Admin {
@@ -48,7 +46,7 @@ impl Rig {
             steps: Vec::new(),
             reports: Vec::new(),
             record: Record::default(),
-            memory: Memory::default(),
+            plan_loop: PlanLoop::default(),
         }
     }
 
@@ -70,17 +68,15 @@ impl Rig {
 
     /// Forgets all but the record.
     pub fn restart_operator(&mut self) {
-        (self.admin, self.memory) = (admin_of(&self.cluster), Memory::default());
+        (self.admin, self.plan_loop) = (admin_of(&self.cluster), PlanLoop::default());
     }
 
     /// Returns how long to wait for the next.
     pub async fn pass(&mut self) -> Result<Duration> {
-        self.observed = self.admin.observe(&self.desired.config_names()).await?;
-        let now = Instant::now();
-        let decision = decide(&self.desired, &self.observed, &self.record, &mut self.memory, now);
-        self.record = decision.record;
-        let results = self.admin.apply(&decision.steps).await;
-        self.memory.learn(&decision.steps, &results, Instant::now());
+        let decision;
+        (self.observed, decision) =
+            self.plan_loop.pass(&self.admin, &self.desired, &mut self.record).await?;
+        // The operator reads this from each plan's status.
         for (plan, report) in self.desired.plans.iter_mut().zip(&decision.plans) {
             plan.ready = report.state == State::Ready;
         }

@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use evenkeel_planner::{Broker, BrokerId, Snapshot};
@@ -12,6 +12,7 @@ use kafka_protocol::{
     ResponseError,
     messages::{MetadataRequest, metadata_request::MetadataRequestTopic},
 };
+use tokio::time::Instant;
 
 use crate::{Admin, Error, configs::topic_name};
 

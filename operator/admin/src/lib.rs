@@ -1,7 +1,8 @@
 //! Observes a Kafka cluster into a snapshot, and carries out steps on it.
 //!
 //! It uses only requests that Apache Kafka 2.4 and later answer, so the same code drives Evenkeel's
-//! brokers and an attached cluster. Every call is bounded in time.
+//! brokers and an attached cluster. Every call is bounded in time. The only clock is tokio's and no
+//! thread is started, so the simulation can run [`PlanLoop`] in virtual time.
 
 mod access;
 mod apply;
@@ -14,6 +15,7 @@ mod hidden;
 mod losses;
 mod observe;
 mod offsets;
+mod plan_loop;
 mod pool;
 mod view;
 
@@ -30,6 +32,7 @@ pub use self::{
     error::Error,
     features::FormatLevels,
     groups::{Group, Member},
+    plan_loop::{PassError, PlanLoop, RecordStore, RunPlanner},
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 

@@ -1,10 +1,6 @@
 //! Samples each partition's offsets now and then, for its write rate.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use evenkeel_planner::{BrokerId, Observed, Partition, PartitionKey, WriteRates};
 use futures::future::join_all;
@@ -12,6 +8,7 @@ use kafka_protocol::messages::{
     self, ListOffsetsRequest,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
+use tokio::time::Instant;
 
 use crate::{Admin, Error, configs::topic_name};
 
@@ -57,7 +54,7 @@ impl Admin {
             }
             let asking: Vec<_> = led.iter().map(|(&id, led)| self.offsets(id, led)).collect();
             let offsets = join_all(asking).await.into_iter().flatten().flatten();
-            self.sampler.lock().rates.sample(&observed.snapshot, offsets, now);
+            self.sampler.lock().rates.sample(&observed.snapshot, offsets, now.into_std());
         }
         self.sampler.lock().rates.fill(&mut observed.snapshot);
     }

@@ -176,6 +176,7 @@ impl Pool {
                 (node, outcome)
             }));
             let finished = tokio::select! {
+                biased;
                 finished = running.next() => finished,
                 () = sleep(HEAD_START), if waiting.len() > 0 => continue,
             };

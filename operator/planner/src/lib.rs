@@ -5,6 +5,8 @@
 pub mod balance;
 mod desired;
 mod engine;
+#[cfg(feature = "crds")]
+mod from_spec;
 mod gate;
 mod health;
 mod hidden;

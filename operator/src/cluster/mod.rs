@@ -229,14 +229,14 @@ impl Reconciler {
         pass: &mut Pass<'_>,
         plans: Vec<Arc<PartitionPlan>>,
         admin: Result<&Admin, String>,
-    ) -> anyhow::Result<plan::Outcome> {
+    ) -> anyhow::Result<plan::PlanOutput> {
         let Pass { context, cluster, .. } = *pass;
         let stopping = self
             .fleet
             .brokers
             .iter()
             .filter(|(_, broker)| matches!(broker.pod, PodState::Terminating { .. }));
-        let request = plan::Pass {
+        let request = plan::PlanInput {
             context,
             cluster,
             plans,
@@ -477,12 +477,12 @@ fn announce(
 }
 
 /// Stands in for a failed pass over the plans, so that pods are still tended and the status says why.
-async fn only_observe(admin: Result<&Admin, String>) -> plan::Outcome {
+async fn only_observe(admin: Result<&Admin, String>) -> plan::PlanOutput {
     let observed = match admin {
         Ok(admin) => admin.observe(&BTreeSet::new()).await.map_err(|error| error.to_string()),
         Err(why) => Err(why),
     };
-    plan::Outcome { observed, scaling: Scaling::Done, requeue: PAUSE_AT_REST }
+    plan::PlanOutput { observed, scaling: Scaling::Done, requeue: PAUSE_AT_REST }
 }
 
 /// The brokers of a cluster that runs elsewhere, as last seen.

@@ -6,6 +6,7 @@
 mod nodes;
 mod orphan;
 mod own;
+mod recorder;
 mod spec;
 mod status;
 mod store;
@@ -16,22 +17,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context as _;
-use evenkeel_admin::Admin;
+use evenkeel_admin::{Admin, PlanLoop};
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
-use evenkeel_planner::{
-    BrokerId, Decision, Desired, Event, FailureKind, GRACE, Memory, Observed, Reason, Record,
-    State, decide,
-};
+use evenkeel_planner::{BrokerId, Desired, Event, FailureKind, GRACE, Observed, Reason};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use self::{
     nodes::NodeSettings,
-    orphan::Origin,
     own::Goal,
+    recorder::{Recorder, has_rates_left},
     status::Reporter,
-    store::{Store, Stored},
+    store::Store,
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
@@ -47,11 +44,11 @@ use crate::{
 const AT_REST: Duration = Duration::from_secs(3);
 const WHILE_UNREACHABLE: Duration = Duration::from_millis(500);
 
-/// A long run starts moves in nearly every pass, which would flood its Events.
+/// The least time between two Events about one plan's moves, which start in nearly every pass.
 const EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What one pass works from.
-pub struct Pass<'a> {
+pub struct PlanInput<'a> {
     /// The API and Events.
     pub context: &'a Context,
     /// The cluster, also while it is being deleted.
@@ -71,7 +68,7 @@ pub struct Pass<'a> {
 }
 
 /// What one pass found.
-pub struct Outcome {
+pub struct PlanOutput {
     /// The cluster before this pass's steps, or why it couldn't be seen.
     pub observed: Result<Observed, String>,
     /// How far new brokers are filled and leaving ones drained.
@@ -92,15 +89,30 @@ pub enum Scaling {
 }
 
 /// One cluster's plans, from pass to pass.
-#[derive(Default)]
 pub struct Plans {
-    memory: Memory,
+    plan_loop: PlanLoop,
     node_settings: NodeSettings,
     store: Store,
     reporter: Reporter,
     unreachable_since: Option<Instant>,
     is_moving: bool,
-    told: HashMap<(Option<String>, Option<i64>, &'static str), Instant>,
+    /// When an Event was last published, by plan, generation and reason.
+    published: HashMap<(Option<String>, Option<i64>, &'static str), Instant>,
+}
+
+impl Default for Plans {
+    fn default() -> Self {
+        Self {
+            // Other clusters must not wait while a large one is balanced.
+            plan_loop: PlanLoop::with_runner(|plan| tokio::task::block_in_place(plan)),
+            node_settings: NodeSettings::default(),
+            store: Store::default(),
+            reporter: Reporter::default(),
+            unreachable_since: None,
+            is_moving: false,
+            published: HashMap::new(),
+        }
+    }
 }
 
 impl Plans {
@@ -111,7 +123,7 @@ impl Plans {
 
     /// Makes the next pass give leadership back to first replicas, if the cluster rebalances them.
     pub fn return_leaders(&mut self) {
-        self.memory.return_leaders();
+        self.plan_loop.return_leaders();
     }
 
     /// Whether a move or a throttle of ours was under way at the last decision.
@@ -120,38 +132,44 @@ impl Plans {
     }
 
     /// Takes the cluster one step toward its plans. It never waits for a move.
-    pub async fn pass(&mut self, mut pass: Pass<'_>) -> anyhow::Result<Outcome> {
-        pass.plans.retain(|plan| plan.metadata.deletion_timestamp.is_none());
+    pub async fn pass(&mut self, mut input: PlanInput<'_>) -> anyhow::Result<PlanOutput> {
+        input.plans.retain(|plan| plan.metadata.deletion_timestamp.is_none());
         let started = Instant::now();
-        let observed = match &pass.admin {
+        let observed = match &input.admin {
             Ok(admin) => admin
-                .observe(&spec::config_names(&pass.plans))
+                .observe(&spec::config_names(&input.plans))
                 .await
+                .map(|observed| (*admin, observed))
                 .map_err(|error| (error.kind() == FailureKind::Denied, error.to_string())),
             Err(why) => Err((false, why.clone())),
         };
         let looking = started.elapsed();
         let mut outcome = match observed {
-            _ if pass.cluster.metadata.deletion_timestamp.is_some() => {
-                self.wind_down(&pass, observed.map_err(|(_, why)| why)).await?
+            _ if input.cluster.metadata.deletion_timestamp.is_some() => {
+                self.wind_down(&input, observed.map_err(|(_, why)| why)).await?
             }
-            Ok(observed) => self.advance(pass, observed).await?,
-            Err((denied, why)) => self.report_unreachable(&pass, denied, why).await?,
+            Ok((admin, observed)) => self.advance(input, admin, observed).await?,
+            Err((denied, why)) => self.report_unreachable(&input, denied, why).await?,
         };
-        // Looking at a large cluster is work for its brokers too.
+        // Observing a large cluster loads its brokers, so the pause grows with the time it took.
         let share = if outcome.requeue < AT_REST { 1 } else { 10 };
         outcome.requeue = outcome.requeue.max((looking * share).min(GRACE / 2));
         Ok(outcome)
     }
 
-    async fn advance(&mut self, mut pass: Pass<'_>, observed: Observed) -> anyhow::Result<Outcome> {
+    async fn advance(
+        &mut self,
+        mut input: PlanInput<'_>,
+        admin: &Admin,
+        observed: Observed,
+    ) -> anyhow::Result<PlanOutput> {
         self.unreachable_since = None;
-        let (context, cluster) = (pass.context, pass.cluster);
-        let loaded = match wrong_cluster(pass.claimed_id.as_deref(), &observed) {
+        let (context, cluster) = (input.context, input.cluster);
+        let loaded = match wrong_cluster(input.claimed_id.as_deref(), &observed) {
             Some(message) => Err(message),
             None => {
                 let loaded = self.store.load(context, cluster, &observed).await;
-                self.or_report(context, &pass.plans, loaded).await?
+                self.or_report(context, &input.plans, loaded).await?
             }
         };
         let mut stored = match loaded {
@@ -159,66 +177,45 @@ impl Plans {
             Err(message) => {
                 let reason = Reason::Conflict.as_str();
                 let progress = Progress::Stalled(Cause::new(reason, &message));
-                self.reporter.report_all(context, &pass.plans, &progress).await?;
+                self.reporter.report_all(context, &input.plans, &progress).await?;
                 let scaling = Scaling::Stalled { reason, message };
-                return Ok(Outcome { observed: Ok(observed), scaling, requeue: AT_REST });
+                return Ok(PlanOutput { observed: Ok(observed), scaling, requeue: AT_REST });
             }
         };
         // Before any topic is created. A failure holds up `Ready`, but no move.
-        let told = match pass.admin {
-            Ok(admin) => self.node_settings.apply(admin, &observed).await,
-            Err(_) => Ok(()),
+        let nodes_set = self.node_settings.apply(admin, &observed).await;
+        let mut goal = Goal::new(&input, &observed, &mut stored);
+        let obstacle = goal.keep_plan(context, cluster, &mut input.plans).await;
+        goal.obstacle = self.or_report(context, &input.plans, obstacle).await?;
+        spec::sort_by_age(&mut input.plans, &mut stored.seniority);
+        let desired = spec::desired(&input, &goal);
+        let mut recorder = Recorder {
+            input: &input,
+            store: &mut self.store,
+            stored,
+            goal,
+            is_moving: &mut self.is_moving,
+            scaling: Scaling::Done,
+            unmet: Vec::new(),
         };
-        let goal = Goal::new(&pass, &observed, &mut stored);
-        let own_plan = goal.keep_plan(context, cluster, &mut pass.plans).await;
-        let own_plan = self.or_report(context, &pass.plans, own_plan).await?;
-        spec::sort_by_age(&mut pass.plans, &mut stored.seniority);
-        let desired = spec::desired(&pass, &goal);
-        let (decision, observed) = self.decide(desired, observed, stored.record.clone()).await?;
-
-        let own_report = own_plan.map(|()| {
-            let mut reports = pass.plans.iter().zip(&decision.plans);
-            reports.find(|(plan, _)| own::is_own(cluster, plan)).map(|(_, report)| report)
-        });
-        let scaling = match (goal.judge(own_report, &observed, &mut stored), told) {
+        let decision = self.plan_loop.advance(admin, &desired, &observed, &mut recorder).await;
+        let Recorder { scaling, unmet, .. } = recorder;
+        // No step is taken without the record, and a plan that needs one must not stay `Ready`.
+        let decision = self.or_report(context, &unmet, decision).await?;
+        let scaling = match (scaling, nodes_set) {
             (Scaling::Done, Err(error)) => {
                 Scaling::Working(format!("Setting broker.node: {error}"))
             }
             (scaling, _) => scaling,
         };
-        stored.record = decision.record.clone();
-        let recorded = self.save(context, cluster, stored, &observed).await;
-        // No step is taken without the record, and a plan that needs one must not stay `Ready`.
-        let reports = pass.plans.iter().zip(&decision.plans);
-        let unmet: Vec<_> = reports
-            .filter(|(_, report)| report.state != State::Ready)
-            .map(|(plan, _)| Arc::clone(plan))
-            .collect();
-        self.or_report(context, &unmet, recorded).await?;
 
-        self.act(&pass, &decision).await;
-        decision.events.iter().for_each(|event| self.tell(&pass, event));
-        self.reporter.report(context, &pass.plans, &decision.plans).await?;
+        decision.events.iter().for_each(|event| self.publish(&input, event));
+        self.reporter.report(context, &input.plans, &decision.plans).await?;
         let requeue = decision.again_in.map_or(AT_REST, |again| again.min(AT_REST));
-        Ok(Outcome { observed: Ok(observed), scaling, requeue })
+        Ok(PlanOutput { observed: Ok(observed), scaling, requeue })
     }
 
-    async fn save(
-        &mut self,
-        context: &Context,
-        cluster: &KafkaCluster,
-        mut stored: Stored,
-        observed: &Observed,
-    ) -> anyhow::Result<()> {
-        let has_leftovers = self.is_moving || has_rates_left(&stored.record, observed);
-        let known = stored.origin.take();
-        if has_leftovers {
-            stored.origin = Origin::of(&context.client, cluster, known).await?;
-        }
-        self.store.save(context, cluster, stored, has_leftovers).await
-    }
-
-    /// Passes a result on. An error ends the pass, so it is first shown in the status of `plans`.
+    /// Returns `result`. An error ends the pass, so it is first shown in the status of `plans`.
     async fn or_report<T>(
         &mut self,
         context: &Context,
@@ -235,59 +232,33 @@ impl Plans {
         Err(error)
     }
 
-    /// Balancing a large cluster takes a second or so, which other clusters must not wait for.
-    async fn decide(
-        &mut self,
-        desired: Desired,
-        observed: Observed,
-        record: Record,
-    ) -> anyhow::Result<(Decision, Observed)> {
-        let mut memory = std::mem::take(&mut self.memory);
-        let deciding = tokio::task::spawn_blocking(move || {
-            (decide(&desired, &observed, &record, &mut memory, Instant::now()), observed, memory)
-        });
-        let (decision, observed, memory) = deciding.await.context("deciding the next steps")?;
-        self.memory = memory;
-        self.is_moving = decision.record.has_work_to_undo(&observed.snapshot);
-        Ok((decision, observed))
-    }
-
-    async fn act(&mut self, pass: &Pass<'_>, decision: &Decision) {
-        let Ok(admin) = pass.admin else { return };
-        let results = admin.apply(&decision.steps).await;
-        for (step, result) in decision.steps.iter().zip(&results) {
-            tracing::debug!(cluster = pass.cluster.name_any(), ?step, ?result, "took a step");
-        }
-        self.memory.learn(&decision.steps, &results, Instant::now());
-    }
-
-    fn tell(&mut self, pass: &Pass, event: &Event) {
+    fn publish(&mut self, input: &PlanInput, event: &Event) {
         let is_about = |plan: &&Arc<PartitionPlan>| event.plan == Some(spec::id(plan));
-        let plan = pass.plans.iter().find(is_about);
+        let plan = input.plans.iter().find(is_about);
         let generation = plan.and_then(|plan| plan.metadata.generation);
-        self.told.retain(|_, at| at.elapsed() < EVENT_INTERVAL);
+        self.published.retain(|_, at| at.elapsed() < EVENT_INTERVAL);
         let key = (event.plan.clone(), generation, event.reason);
-        let (events, reason, message) = (&pass.context.events, event.reason, &event.message);
-        if event.reason.starts_with("Moves") && self.told.contains_key(&key) {
+        let (events, reason, message) = (&input.context.events, event.reason, &event.message);
+        if event.reason.starts_with("Moves") && self.published.contains_key(&key) {
             return tracing::debug!(reason, "{message}");
         }
-        self.told.insert(key, Instant::now());
+        self.published.insert(key, Instant::now());
         match (plan, event.warning) {
             (Some(plan), true) => events.warning(&**plan, reason, message),
             (Some(plan), false) => events.normal(&**plan, reason, message),
-            (None, true) => events.warning(pass.cluster, reason, message),
-            (None, false) => events.normal(pass.cluster, reason, message),
+            (None, true) => events.warning(input.cluster, reason, message),
+            (None, false) => events.normal(input.cluster, reason, message),
         }
     }
 
     async fn report_unreachable(
         &mut self,
-        pass: &Pass<'_>,
+        input: &PlanInput<'_>,
         denied: bool,
         why: String,
-    ) -> anyhow::Result<Outcome> {
+    ) -> anyhow::Result<PlanOutput> {
         let since = *self.unreachable_since.get_or_insert_with(Instant::now);
-        let name = pass.cluster.name_any();
+        let name = input.cluster.name_any();
         let cause = match denied {
             true => Cause::new(
                 Reason::NotAuthorized.as_str(),
@@ -302,15 +273,19 @@ impl Plans {
                 ),
             ),
         };
-        let lasting = since.elapsed() >= GRACE || (denied && pass.cluster.spec.attach.is_some());
+        let lasting = since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
         if lasting {
-            self.reporter.report_all(pass.context, &pass.plans, &Progress::Stalled(cause)).await?;
+            self.reporter
+                .report_all(input.context, &input.plans, &Progress::Stalled(cause))
+                .await?;
         } else {
-            let stays_ready = |plan: &PartitionPlan| spec::stays_ready(pass.cluster, plan);
+            let stays_ready = |plan: &PartitionPlan| spec::stays_ready(input.cluster, plan);
             let progress = Progress::Progressing(cause);
-            self.reporter.report_unseen(pass.context, &pass.plans, &progress, stays_ready).await?;
+            self.reporter
+                .report_unseen(input.context, &input.plans, &progress, stays_ready)
+                .await?;
         }
-        Ok(Outcome {
+        Ok(PlanOutput {
             scaling: Scaling::Working(format!("Waiting for the brokers: {why}")),
             observed: Err(why),
             requeue: if lasting { AT_REST } else { WHILE_UNREACHABLE },
@@ -321,10 +296,10 @@ impl Plans {
     /// stop with their cluster.
     async fn wind_down(
         &mut self,
-        pass: &Pass<'_>,
-        observed: Result<Observed, String>,
-    ) -> anyhow::Result<Outcome> {
-        let (context, cluster) = (pass.context, pass.cluster);
+        input: &PlanInput<'_>,
+        observed: Result<(&Admin, Observed), String>,
+    ) -> anyhow::Result<PlanOutput> {
+        let (context, cluster) = (input.context, input.cluster);
         let deleted_at = cluster.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         let waited = deleted_at.map(|at| Timestamp::now().duration_since(at).unsigned_abs());
         let overdue = waited.is_some_and(|waited| waited >= GRACE);
@@ -334,37 +309,41 @@ impl Plans {
                                the brokers with kafka-reassign-partitions --list and kafka-configs";
                 context.events.warning(cluster, "MovesAbandoned", message);
             }
-        } else if let (Ok(seen), Some(_)) = (&observed, &cluster.spec.attach) {
-            self.take_back(pass, seen).await?;
+        } else if let (Ok((admin, seen)), Some(_)) = (&observed, &cluster.spec.attach) {
+            self.take_back(input, admin, seen).await?;
         }
-        without_cluster(context, &pass.plans).await?;
+        without_cluster(context, &input.plans).await?;
         let requeue = if self.is_moving { WHILE_UNREACHABLE / 2 } else { AT_REST };
-        Ok(Outcome { observed, scaling: Scaling::Done, requeue })
+        Ok(PlanOutput { observed: observed.map(|(_, seen)| seen), scaling: Scaling::Done, requeue })
     }
 
-    /// That adds nothing to undo, so the record needn't be stored. It may well be deleted already,
-    /// and with it the right to read it.
-    async fn take_back(&mut self, pass: &Pass<'_>, seen: &Observed) -> anyhow::Result<()> {
-        let (context, cluster) = (pass.context, pass.cluster);
+    /// Cancels our moves and lifts our throttles. That adds nothing to undo, so the record is kept
+    /// in memory: its ConfigMap, and the right to read it, may be deleted already.
+    async fn take_back(
+        &mut self,
+        input: &PlanInput<'_>,
+        admin: &Admin,
+        seen: &Observed,
+    ) -> anyhow::Result<()> {
+        let (context, cluster) = (input.context, input.cluster);
         self.store.trust_memory();
-        let stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
+        let mut stored = self.store.load(context, cluster, seen).await?.unwrap_or_default();
         if !self.is_moving && !stored.record.has_work_to_undo(&seen.snapshot) {
             return Ok(());
         }
         let throttle = cluster.spec.moves.throttle.bytes_per_second();
         let desired = Desired { throttle, ..Desired::default() };
-        let (decision, _) = self.decide(desired, seen.clone(), stored.record.clone()).await?;
-        self.act(pass, &decision).await;
-        let left =
-            decision.record.undo_by_hand().filter(|_| has_rates_left(&decision.record, seen));
-        self.store.keep_in_memory(Stored { record: decision.record, ..stored });
+        let Ok(_) = self.plan_loop.advance(admin, &desired, seen, &mut stored.record).await;
+        self.is_moving = stored.record.has_work_to_undo(&seen.snapshot);
+        let left = stored.record.undo_by_hand().filter(|_| has_rates_left(&stored.record, seen));
+        self.store.keep_in_memory(stored);
         match left {
             _ if self.is_moving => {}
             None => self.store.discard(context, cluster).await,
-            Some(chores) => {
+            Some(to_undo) => {
                 let message = format!(
                     "A broker that is down keeps its throttle. Once it is back, apply the cluster \
-                     again, or use kafka-configs to {chores}"
+                     again, or use kafka-configs to {to_undo}"
                 );
                 context.events.warning(cluster, "MovesAbandoned", &message);
             }
@@ -373,12 +352,8 @@ impl Plans {
     }
 }
 
-/// Whether a broker that may yet return has a rate of ours.
-fn has_rates_left(record: &Record, observed: &Observed) -> bool {
-    record.throttled_brokers().any(|id| observed.snapshot.broker(id).is_some())
-}
-
-/// Says so if the brokers that answered are not those of the claims. Nothing may be done to them.
+/// A message if the brokers belong to another Kafka cluster than the claims do. Such brokers must
+/// be left alone.
 pub fn wrong_cluster(claimed: Option<&str>, observed: &Observed) -> Option<String> {
     let (claimed, seen) = claimed.zip(observed.cluster_id.as_deref())?;
     (claimed != seen).then(|| {

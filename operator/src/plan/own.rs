@@ -10,7 +10,7 @@ use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
 use kube::{Api, ResourceExt, api::PostParams};
 use serde::{Deserialize, Serialize};
 
-use super::{Pass, Scaling, store::Stored};
+use super::{PlanInput, Scaling, store::Stored};
 use crate::{
     context::{Context, MANAGER},
     owned::{self, Ownership},
@@ -18,7 +18,7 @@ use crate::{
 
 /// The brokers of a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Fleet {
+pub(super) struct BrokerSet {
     staying: BTreeSet<BrokerId>,
     leaving: BTreeSet<BrokerId>,
 }
@@ -26,40 +26,42 @@ pub(super) struct Fleet {
 /// What the cluster's own plan is for at present.
 pub(super) struct Goal {
     mode: BalanceMode,
-    fleet: Fleet,
+    brokers: BrokerSet,
     /// A broker has come, or begun to leave, since scaling's moves were last finished.
     rescaled: bool,
+    /// What keeps the plan from being written, if anything.
+    pub obstacle: Option<Scaling>,
 }
 
 impl Goal {
-    pub fn new(pass: &Pass, observed: &Observed, stored: &mut Stored) -> Self {
+    pub fn new(input: &PlanInput, observed: &Observed, stored: &mut Stored) -> Self {
         let snapshot = &observed.snapshot;
         let known = snapshot.brokers.iter().map(|broker| broker.id);
-        let staying = match pass.cluster.spec.attach {
-            Some(_) => known.filter(|id| !pass.leaving.contains(id)).collect(),
-            None => pass.expected.clone(),
+        let staying = match input.cluster.spec.attach {
+            Some(_) => known.filter(|id| !input.leaving.contains(id)).collect(),
+            None => input.expected.clone(),
         };
-        let fleet = Fleet { staying, leaving: pass.leaving.clone() };
+        let brokers = BrokerSet { staying, leaving: input.leaving.clone() };
         // At first sight, as when a cluster is applied again, only the empty brokers are new.
         let before = stored.scaled_for.get_or_insert_with(|| {
             let is_old =
                 |id: &BrokerId| snapshot.partitions.is_empty() || snapshot.replicas_on(*id) > 0;
-            Fleet {
-                staying: fleet.staying.iter().copied().filter(is_old).collect(),
-                ..Fleet::default()
+            BrokerSet {
+                staying: brokers.staying.iter().copied().filter(is_old).collect(),
+                ..BrokerSet::default()
             }
         });
-        Self::after(before, fleet, pass.cluster.spec.balance_mode())
+        Self::after(before, brokers, input.cluster.spec.balance_mode())
     }
 
-    fn after(before: &mut Fleet, fleet: Fleet, mode: BalanceMode) -> Self {
+    fn after(before: &mut BrokerSet, brokers: BrokerSet, mode: BalanceMode) -> Self {
         // A broker that is drained and then stays after all is as good as new.
-        before.staying.retain(|id| fleet.staying.contains(id));
-        before.leaving.retain(|id| fleet.leaving.contains(id));
+        before.staying.retain(|id| brokers.staying.contains(id));
+        before.leaving.retain(|id| brokers.leaving.contains(id));
         if mode == BalanceMode::Manual {
-            before.clone_from(&fleet);
+            before.clone_from(&brokers);
         }
-        Self { mode, rescaled: *before != fleet, fleet }
+        Self { mode, rescaled: *before != brokers, brokers, obstacle: None }
     }
 
     /// Whether the plan evens the load out, or only moves what must leave a broker.
@@ -69,12 +71,12 @@ impl Goal {
 
     /// Once its work is done the plan stays, as a finished `Once` plan, for people to look at.
     fn spec(&self, cluster: &KafkaCluster) -> PartitionPlanSpec {
-        let working = self.balances() || !self.fleet.leaving.is_empty();
+        let working = self.balances() || !self.brokers.leaving.is_empty();
         PartitionPlanSpec {
             cluster: cluster.name_any(),
             mode: if working { PlanMode::Keep } else { PlanMode::Once },
             balance: Some(PlanBalance {
-                exclude_brokers: self.fleet.leaving.iter().copied().collect(),
+                exclude_brokers: self.brokers.leaving.iter().copied().collect(),
                 tolerance_percent: cluster.spec.balance.tolerance_percent,
                 ..PlanBalance::default()
             }),
@@ -82,18 +84,18 @@ impl Goal {
         }
     }
 
-    /// Creates or updates the plan, and puts it among `plans`. The inner error is what is in the way.
+    /// Creates or updates the plan, and puts it among `plans`. Returns the obstacle, if any.
     pub async fn keep_plan(
         &self,
         context: &Context,
         cluster: &KafkaCluster,
         plans: &mut Vec<Arc<PartitionPlan>>,
-    ) -> anyhow::Result<Result<(), Scaling>> {
+    ) -> anyhow::Result<Option<Scaling>> {
         let (name, spec) = (plan_name(cluster), self.spec(cluster));
         plans.retain(|plan| owned::ownership(cluster, &plan.metadata) != Ownership::Predecessor);
         let cached = plans.iter().find(|plan| is_own(cluster, plan));
         if cached.map_or(spec.mode == PlanMode::Once, |plan| plan.spec == spec) {
-            return Ok(Ok(()));
+            return Ok(None);
         }
         let api = Api::namespaced(context.client.clone(), &cluster.namespace().unwrap_or_default());
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
@@ -112,36 +114,36 @@ impl Goal {
             Some((Ownership::Predecessor, _)) => {
                 let message =
                     format!("Waiting for an earlier cluster's PartitionPlan {name} to go");
-                return Ok(Err(Scaling::Working(message)));
+                return Ok(Some(Scaling::Working(message)));
             }
             Some((Ownership::Foreign, _)) => {
                 let message = format!(
                     "PartitionPlan {name} is not this cluster's, which needs that name to move \
                      replicas by itself; rename or delete it"
                 );
-                return Ok(Err(Scaling::Stalled { reason: Reason::Conflict.as_str(), message }));
+                return Ok(Some(Scaling::Stalled { reason: Reason::Conflict.as_str(), message }));
             }
         };
         let written = written.with_context(failed)?;
         plans.retain(|plan| plan.name_any() != name);
         plans.push(Arc::new(written));
-        Ok(Ok(()))
+        Ok(None)
     }
 
     /// How far scaling is, given the report on the plan. Notes in `stored` when it is done.
-    pub fn judge(
-        self,
-        report: Result<Option<&PlanReport>, Scaling>,
+    pub fn scaling(
+        &self,
+        report: Option<&PlanReport>,
         observed: &Observed,
         stored: &mut Stored,
     ) -> Scaling {
-        let report = match report {
-            Err(obstacle) => return obstacle,
-            Ok(Some(report)) if self.rescaled || !self.fleet.leaving.is_empty() => report,
-            Ok(_) => return Scaling::Done,
+        let report = match (&self.obstacle, report) {
+            (Some(obstacle), _) => return obstacle.clone(),
+            (None, Some(report)) if self.rescaled || !self.brokers.leaving.is_empty() => report,
+            _ => return Scaling::Done,
         };
         let message = format!("The cluster's own plan: {}", report.message);
-        let absent = self.fleet.staying.iter().find(|&&id| !observed.snapshot.is_up(id));
+        let absent = self.brokers.staying.iter().find(|&&id| !observed.snapshot.is_up(id));
         match (report.state, absent) {
             (State::Stalled(reason), _) => Scaling::Stalled { reason: reason.as_str(), message },
             (State::Progressing(_) | State::Held(_), _) => Scaling::Working(message),
@@ -149,7 +151,7 @@ impl Goal {
                 Scaling::Working(format!("Balancing waits for broker {id}"))
             }
             (State::Ready, _) => {
-                stored.scaled_for = Some(self.fleet);
+                stored.scaled_for = Some(self.brokers.clone());
                 Scaling::Done
             }
         }
@@ -169,38 +171,42 @@ fn plan_name(cluster: &KafkaCluster) -> String {
 mod tests {
     use super::*;
 
-    fn fleet(staying: &[BrokerId], leaving: &[BrokerId]) -> Fleet {
-        Fleet {
+    fn brokers(staying: &[BrokerId], leaving: &[BrokerId]) -> BrokerSet {
+        BrokerSet {
             staying: staying.iter().copied().collect(),
             leaving: leaving.iter().copied().collect(),
         }
     }
 
     /// Whether the plan balances, and whether it runs at all, after each change of the brokers.
-    fn goals(mode: BalanceMode, fleets: &[Fleet]) -> Vec<(bool, PlanMode)> {
+    fn goals(mode: BalanceMode, sets: &[BrokerSet]) -> Vec<(bool, PlanMode)> {
         let (mut before, cluster) =
-            (fleet(&[0, 1], &[]), KafkaCluster::new("demo", Default::default()));
-        let goals = fleets.iter().map(|fleet| Goal::after(&mut before, fleet.clone(), mode));
+            (brokers(&[0, 1], &[]), KafkaCluster::new("demo", Default::default()));
+        let goals = sets.iter().map(|brokers| Goal::after(&mut before, brokers.clone(), mode));
         goals.map(|goal| (goal.balances(), goal.spec(&cluster).mode)).collect()
     }
 
     #[test]
     fn on_scale_balances_when_a_broker_comes_leaves_or_stays_after_all() {
-        let fleets =
-            [fleet(&[0, 1], &[]), fleet(&[0, 1, 2], &[]), fleet(&[0], &[1]), fleet(&[0, 1], &[])];
+        let sets = [
+            brokers(&[0, 1], &[]),
+            brokers(&[0, 1, 2], &[]),
+            brokers(&[0], &[1]),
+            brokers(&[0, 1], &[]),
+        ];
         let (idle, balancing) = ((false, PlanMode::Once), (true, PlanMode::Keep));
-        assert_eq!(goals(BalanceMode::OnScale, &fleets), [idle, balancing, balancing, balancing]);
+        assert_eq!(goals(BalanceMode::OnScale, &sets), [idle, balancing, balancing, balancing]);
     }
 
     #[test]
     fn manual_only_drains_and_continuous_always_balances() {
-        let fleets = [fleet(&[0, 1, 2], &[]), fleet(&[0, 1], &[2])];
+        let sets = [brokers(&[0, 1, 2], &[]), brokers(&[0, 1], &[2])];
         assert_eq!(
-            goals(BalanceMode::Manual, &fleets),
+            goals(BalanceMode::Manual, &sets),
             [(false, PlanMode::Once), (false, PlanMode::Keep)]
         );
         assert_eq!(
-            goals(BalanceMode::Continuous, &[fleet(&[0, 1], &[])]),
+            goals(BalanceMode::Continuous, &[brokers(&[0, 1], &[])]),
             [(true, PlanMode::Keep)]
         );
     }

@@ -10,18 +10,18 @@ use evenkeel_crds::{
     KafkaCluster, PartitionPlan, PlanMode,
     condition::{self, READY},
 };
-use evenkeel_planner::{Balance, Desired, LeaderRebalance, Mode, PartitionKey, Plan, Topic};
+use evenkeel_planner::{Desired, LeaderRebalance, Plan};
 use kube::ResourceExt;
 
 use super::{
-    Pass,
+    PlanInput,
     own::{self, Goal},
 };
 
-pub(super) fn desired(pass: &Pass, goal: &Goal) -> Desired {
-    let spec = &pass.cluster.spec;
+pub(super) fn desired(input: &PlanInput, goal: &Goal) -> Desired {
+    let spec = &input.cluster.spec;
     Desired {
-        plans: pass.plans.iter().map(|resource| plan(pass.cluster, resource, goal)).collect(),
+        plans: input.plans.iter().map(|resource| plan(input.cluster, resource, goal)).collect(),
         throttle: spec.moves.throttle.bytes_per_second(),
         max_per_broker: count(spec.moves.max_per_broker),
         leader_rebalance: spec.rebalances_leaders().then(|| LeaderRebalance {
@@ -31,39 +31,25 @@ pub(super) fn desired(pass: &Pass, goal: &Goal) -> Desired {
             ),
         }),
         suspend: spec.suspend,
-        expected: pass.expected.clone(),
-        leaving: pass.leaving.clone(),
-        stopping: pass.stopping.clone(),
+        expected: input.expected.clone(),
+        leaving: input.leaving.clone(),
+        stopping: input.stopping.clone(),
     }
 }
 
 fn plan(cluster: &KafkaCluster, resource: &PartitionPlan, goal: &Goal) -> Plan {
-    let (spec, own) = (&resource.spec, own::is_own(cluster, resource));
-    let placements = spec.partitions.iter();
-    Plan {
+    let mut plan = Plan {
         id: id(resource),
         name: resource.name_any(),
         revision: resource.metadata.generation.unwrap_or_default().unsigned_abs(),
         ready: is_ready(resource),
-        mode: match spec.mode {
-            PlanMode::Keep => Mode::Keep,
-            PlanMode::Once => Mode::Once,
-            PlanMode::DryRun => Mode::DryRun,
-            PlanMode::Pause => Mode::Pause,
-            PlanMode::Cancel => Mode::Cancel,
-        },
-        topics: spec.topics.iter().map(Topic::from).collect(),
-        placements: placements
-            .map(|p| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone()))
-            .collect(),
-        balance: spec.balance.as_ref().map(|balance| Balance {
-            topics: balance.topics.clone(),
-            exclude_brokers: balance.exclude_brokers.iter().copied().collect(),
-            tolerance_percent: (!own || goal.balances())
-                .then_some(balance.tolerance_percent.unsigned_abs()),
-            yields: own,
-        }),
+        ..Plan::from(&resource.spec)
+    };
+    if let Some(balance) = plan.balance.as_mut().filter(|_| own::is_own(cluster, resource)) {
+        balance.yields = true;
+        balance.tolerance_percent.take_if(|_| !goal.balances());
     }
+    plan
 }
 
 /// The schema keeps these at one or more.

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{orphan::Origin, own::Fleet};
+use super::{orphan::Origin, own::BrokerSet};
 use crate::{
     context::{Context, MANAGER},
     owned::{self, Ownership},
@@ -26,7 +26,7 @@ pub(super) struct Stored {
     /// The Kafka cluster that this is about.
     pub cluster_id: Option<String>,
     /// The brokers for which scaling's moves were last finished.
-    pub scaled_for: Option<Fleet>,
+    pub scaled_for: Option<BrokerSet>,
     /// Plan uids, oldest first. Creation times can't order two plans of the same second.
     pub seniority: Vec<String>,
     /// Set while an attached cluster has something to undo.
@@ -71,12 +71,12 @@ impl Store {
         // What was done to another Kafka cluster can't be undone on this one.
         let cluster_id = observed.cluster_id.clone().or_else(|| stored.cluster_id.clone());
         if stored.cluster_id != cluster_id {
-            if let Some(chores) = stored.record.undo_by_hand() {
+            if let Some(to_undo) = stored.record.undo_by_hand() {
                 let old = stored.cluster_id.as_deref().unwrap_or("unknown");
                 let message = format!(
                     "The brokers are no longer those of cluster {old}, where moves or throttles \
                      were left. If it still runs, use kafka-configs and kafka-reassign-partitions \
-                     there to {chores}"
+                     there to {to_undo}"
                 );
                 context.events.warning(cluster, "MovesAbandoned", &message);
             }

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel_planner::Record;
+use evenkeel_admin::RecordStore;
+use evenkeel_planner::{Decision, Observed, Record};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -110,6 +111,28 @@ impl Journal {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome.with_context(|| format!("can't remove {}", self.path.display())),
         }
+    }
+}
+
+/// The running `apply`'s entry, as the plan loop's store.
+pub struct JournalStore {
+    pub journal: Journal,
+    pub entry: Entry,
+}
+
+impl RecordStore for JournalStore {
+    type Error = anyhow::Error;
+
+    fn record(&self) -> &Record {
+        &self.entry.record
+    }
+
+    async fn save(&mut self, decision: &Decision, _: &Observed) -> Result<()> {
+        if decision.record == self.entry.record {
+            return Ok(());
+        }
+        self.entry.record.clone_from(&decision.record);
+        self.journal.write(&self.entry)
     }
 }
 

@@ -1,4 +1,4 @@
-//! `apply`: runs the operator's engine from this process, with its record in a file.
+//! `apply`: runs the operator's plan loop from this process, with its record in a file.
 
 mod journal;
 mod wanted;
@@ -8,13 +8,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use evenkeel_admin::{PassError, PlanLoop};
 use evenkeel_crds::{PartitionPlanSpec, PlanMode, Throttle};
 use evenkeel_planner::{
     Decision, Desired, FailureKind, GRACE, Memory, Observed, PlanReport, Reason, Record, State,
     decide,
 };
 
-use self::journal::{Entry, Journal};
+use self::journal::{Entry, Journal, JournalStore};
 use super::status::throttles;
 use crate::args::Global;
 use crate::connect::Live;
@@ -73,13 +74,12 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let run = Run {
         live,
         desired,
-        journal,
-        entry,
-        memory: Memory::default(),
+        store: JournalStore { journal, entry },
+        plan_loop: PlanLoop::default(),
         display: Display::new(global.output),
     };
     tokio::select! {
-        outcome = run.follow(observed) => outcome.map(|()| ExitCode::SUCCESS),
+        outcome = run.follow() => outcome.map(|()| ExitCode::SUCCESS),
         _ = tokio::signal::ctrl_c() => {
             output::tell(format_args!("\nInterrupted. {UNFINISHED}"));
             Ok(ExitCode::from(130))
@@ -169,26 +169,28 @@ fn dry_run(global: &Global, desired: &Desired, observed: &Observed) -> Result<Ex
 struct Run {
     live: Live,
     desired: Desired,
-    journal: Journal,
-    entry: Entry,
-    memory: Memory,
+    store: JournalStore,
+    plan_loop: PlanLoop,
     display: Display,
 }
 
 impl Run {
-    async fn follow(mut self, mut observed: Observed) -> Result<()> {
+    async fn follow(mut self) -> Result<()> {
         let mut last_moving = Instant::now();
         loop {
-            let decision = self.pass(&observed).await?;
+            let (observed, decision) = self.pass().await?;
+            for event in decision.events.iter().filter(|event| event.warning) {
+                self.display.tell(format_args!("warning: {}", event.message));
+            }
             let report = &decision.plans[0];
-            let has_leftovers = self.entry.record.has_work_to_undo(&observed.snapshot);
+            let has_leftovers = decision.record.has_work_to_undo(&observed.snapshot);
             let is_at_rest = decision.steps.is_empty() && !has_leftovers;
             let is_moving = report.moves.iter().any(|running| running.reason.is_none());
             if is_moving {
                 last_moving = Instant::now();
             }
             // An election may itself be what is stuck, so it is not awaited for ever.
-            let is_electing = self.entry.record.awaits_election(&observed.snapshot)
+            let is_electing = decision.record.awaits_election(&observed.snapshot)
                 && last_moving.elapsed() < GRACE;
             match report.state {
                 State::Ready | State::Held(_) if is_at_rest => {
@@ -212,47 +214,34 @@ impl Run {
                 _ => self.display.update(&progress(report))?,
             }
             tokio::time::sleep(decision.again_in.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
-            observed = self.observe().await?;
         }
     }
 
-    async fn pass(&mut self, observed: &Observed) -> Result<Decision> {
-        let decision =
-            decide(&self.desired, observed, &self.entry.record, &mut self.memory, Instant::now());
-        if decision.record != self.entry.record {
-            self.entry.record = decision.record.clone();
-            self.journal.write(&self.entry)?;
-        }
-        for event in decision.events.iter().filter(|event| event.warning) {
-            self.display.tell(format_args!("warning: {}", event.message));
-        }
-        let outcomes = self.live.admin.apply(&decision.steps).await;
-        self.memory.learn(&decision.steps, &outcomes, Instant::now());
-        Ok(decision)
-    }
-
-    /// Outlasts an election or a restart.
-    async fn observe(&self) -> Result<Observed> {
+    /// Retries for as long as an election or a restart may take.
+    async fn pass(&mut self) -> Result<(Observed, Decision)> {
         let deadline = Instant::now() + GRACE;
         loop {
-            match self.live.admin.observe(&self.desired.config_names()).await {
-                Ok(observed) => return Ok(observed),
-                Err(error) if error.kind() == FailureKind::Passing && Instant::now() < deadline => {
-                    tokio::time::sleep(LONGEST_PAUSE).await;
-                }
-                Err(error) => bail!("{}\n{UNFINISHED}", self.live.explain(&error)),
+            match self.plan_loop.pass(&self.live.admin, &self.desired, &mut self.store).await {
+                Ok(passed) => return Ok(passed),
+                Err(PassError::Store(error)) => return Err(error),
+                Err(PassError::Observe(error)) => ensure!(
+                    error.kind() == FailureKind::Passing && Instant::now() < deadline,
+                    "{}\n{UNFINISHED}",
+                    self.live.explain(&error)
+                ),
             }
+            tokio::time::sleep(LONGEST_PAUSE).await;
         }
     }
 
     /// Only a broker that runs takes its own settings.
     fn warn_of_rates_left(&self) {
-        for id in self.entry.record.throttled_brokers() {
+        for id in self.store.entry.record.throttled_brokers() {
             self.display.tell(format_args!(
                 "warning: broker {id} is down or has no disk, and keeps its throttle rates. Once it is back, \
                  `kubectl evenkeel apply --cancel` or the next `apply` on this machine lifts them. \
                  If it is gone for good, delete {}",
-                self.journal.path().display()
+                self.store.journal.path().display()
             ));
         }
     }
@@ -268,7 +257,7 @@ impl Run {
                 "Running moves were taken back, and throttles lifted; finished moves stay".into();
         }
         self.display.finish(&progress)?;
-        if let Some(path) = &self.entry.way_back {
+        if let Some(path) = &self.store.entry.way_back {
             output::note(format_args!("to go back, apply {}", path.display()));
         }
         let idle = throttles::idle(observed);
@@ -278,10 +267,10 @@ impl Run {
         // A paused plan goes on later, with the same way back.
         if report.state == State::Held(Reason::Paused) {
             Ok(())
-        } else if self.entry.record.throttled_brokers().next().is_some() {
-            self.journal.write(&self.entry.finished())
+        } else if self.store.entry.record.throttled_brokers().next().is_some() {
+            self.store.journal.write(&self.store.entry.finished())
         } else {
-            self.journal.remove()
+            self.store.journal.remove()
         }
     }
 }

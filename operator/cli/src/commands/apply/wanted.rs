@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode, Throttle};
-use evenkeel_planner::{Balance, Desired, Mode, Partition, PartitionKey, Plan, Snapshot, Topic};
+use evenkeel_crds::{PartitionPlanSpec, Placement, Throttle};
+use evenkeel_planner::{Balance, Desired, Mode, Partition, Plan, Snapshot};
 
 use crate::{manifest, output};
 
@@ -19,36 +19,16 @@ pub fn desired(
     throttle: Throttle,
     max_per_broker: usize,
 ) -> Result<Desired> {
-    let placement = |p: &Placement| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone());
-    let plan = Plan {
-        id: "apply".into(),
-        name: "apply".into(),
-        revision: digest(spec)?,
-        ready: false,
-        mode: match spec.mode {
-            PlanMode::Keep | PlanMode::Once => Mode::Once,
-            PlanMode::DryRun => Mode::DryRun,
-            PlanMode::Pause => Mode::Pause,
-            PlanMode::Cancel => Mode::Cancel,
-        },
-        topics: spec.topics.iter().map(Topic::from).collect(),
-        placements: spec.partitions.iter().map(placement).collect(),
-        balance: balance(spec),
-    };
+    let mut plan =
+        Plan { id: "apply".into(), name: "apply".into(), revision: digest(spec)?, ..spec.into() };
+    if plan.mode == Mode::Keep {
+        plan.mode = Mode::Once;
+    }
     Ok(Desired {
         plans: vec![plan],
         throttle: throttle.bytes_per_second(),
         max_per_broker,
         ..Desired::default()
-    })
-}
-
-fn balance(spec: &PartitionPlanSpec) -> Option<Balance> {
-    spec.balance.as_ref().map(|balance| Balance {
-        topics: balance.topics.clone(),
-        exclude_brokers: balance.exclude_brokers.iter().copied().collect(),
-        tolerance_percent: Some(balance.tolerance_percent.unsigned_abs()),
-        yields: false,
     })
 }
 
@@ -84,7 +64,7 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
 
 /// Where the partitions are now that the file may change.
 pub fn way_back(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
-    let balance = balance(spec);
+    let balance = spec.balance.as_ref().map(Balance::from);
     let may_change = |partition: &&Partition| {
         let key = (&partition.topic, partition.partition);
         match spec.partitions.binary_search_by_key(&key, |p| (&p.topic, p.partition)) {

@@ -1,0 +1,109 @@
+//! The loop that carries out plans: observe, decide, store the record, act.
+//!
+//! The record lists every move and throttle before the cluster is asked for it. So a process may
+//! die at any point of a pass, and the next one can finish or undo what it began.
+
+use std::convert::Infallible;
+
+use evenkeel_planner::{Decision, Desired, Memory, Observed, Record, decide};
+use tokio::time::Instant;
+
+use crate::{Admin, Error};
+
+/// Keeps one cluster's record between passes. A plain [`Record`] is a store in memory.
+pub trait RecordStore {
+    /// Why the record was not stored.
+    type Error;
+
+    /// The record as it was last stored.
+    fn record(&self) -> &Record;
+
+    /// Stores `decision.record`, which may be unchanged. If this fails, no step is taken.
+    fn save(
+        &mut self,
+        decision: &Decision,
+        observed: &Observed,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}
+
+impl RecordStore for Record {
+    type Error = Infallible;
+
+    fn record(&self) -> &Record {
+        self
+    }
+
+    async fn save(&mut self, decision: &Decision, _: &Observed) -> Result<(), Infallible> {
+        self.clone_from(&decision.record);
+        Ok(())
+    }
+}
+
+/// Why a pass took no step.
+#[derive(Debug, thiserror::Error)]
+pub enum PassError<E> {
+    /// The cluster could not be observed.
+    #[error(transparent)]
+    Observe(Error),
+    /// The record could not be stored.
+    #[error(transparent)]
+    Store(E),
+}
+
+/// Runs the planner, which takes a second or so to balance a large cluster.
+pub type RunPlanner = fn(&mut dyn FnMut() -> Decision) -> Decision;
+
+/// One cluster's plan loop. Replacing it is as safe as restarting the process.
+#[derive(Debug, Default)]
+pub struct PlanLoop {
+    memory: Memory,
+    run_planner: Option<RunPlanner>,
+}
+
+impl PlanLoop {
+    /// For a caller whose other tasks must not wait for the planner. By default it runs inline.
+    pub fn with_runner(run_planner: RunPlanner) -> Self {
+        Self { run_planner: Some(run_planner), ..Self::default() }
+    }
+
+    /// Takes the cluster one step toward `desired`, without waiting for any move. Returns the
+    /// cluster as it was before the step, and the decision, which says when to call again.
+    pub async fn pass<S: RecordStore>(
+        &mut self,
+        admin: &Admin,
+        desired: &Desired,
+        store: &mut S,
+    ) -> Result<(Observed, Decision), PassError<S::Error>> {
+        let observed = admin.observe(&desired.config_names()).await.map_err(PassError::Observe)?;
+        let decision = self.advance(admin, desired, &observed, store).await;
+        Ok((observed, decision.map_err(PassError::Store)?))
+    }
+
+    /// The rest of a pass, for a caller that needs the observation to work out `desired`.
+    pub async fn advance<S: RecordStore>(
+        &mut self,
+        admin: &Admin,
+        desired: &Desired,
+        observed: &Observed,
+        store: &mut S,
+    ) -> Result<Decision, S::Error> {
+        let now = || Instant::now().into_std();
+        let mut plan = || decide(desired, observed, store.record(), &mut self.memory, now());
+        let decision = match self.run_planner {
+            Some(run) => run(&mut plan),
+            None => plan(),
+        };
+        store.save(&decision, observed).await?;
+        let results = admin.apply(&decision.steps).await;
+        for (step, result) in decision.steps.iter().zip(&results) {
+            tracing::debug!(cluster_id = observed.cluster_id, ?step, ?result, "took a step");
+        }
+        self.memory.learn(&decision.steps, &results, now());
+        Ok(decision)
+    }
+
+    /// Makes the next pass elect every preferred leader that it can, whatever the imbalance.
+    pub fn return_leaders(&mut self) {
+        self.memory.return_leaders();
+    }
+}
