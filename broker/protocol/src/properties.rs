@@ -1,6 +1,5 @@
 //! Reads Java `.properties` files, such as Kafka's `server.properties` and `client.properties`.
 
-use std::borrow::Cow;
 use std::fmt;
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
@@ -31,9 +30,10 @@ pub struct ParseError {
 
 /// Returns the properties in the file's order. Of two with the same key, the later one counts.
 ///
-/// The file is UTF-16 if a byte order mark says so, else UTF-8 if it can be, else ISO-8859-1.
+/// The file is UTF-8, or UTF-16 after a byte order mark. Only comments may hold other bytes.
 pub fn parse(file: &[u8]) -> Result<Vec<Property>, ParseError> {
-    let text = decode(file)?.replace("\r\n", "\n");
+    let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(file);
+    let text = text.replace("\r\n", "\n");
     let mut lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).zip(1..);
     let mut properties = Vec::new();
     while let Some((mut part, line)) = lines.next() {
@@ -46,6 +46,10 @@ pub fn parse(file: &[u8]) -> Result<Vec<Property>, ParseError> {
             part = lines.next().map_or("", |(next, _)| next);
         }
         joined.push_str(part);
+        if has_bad_bytes && joined.contains(char::REPLACEMENT_CHARACTER) {
+            let reason = "it has bytes that are not valid text: save the file as UTF-8";
+            return Err(ParseError { line, reason });
+        }
         if !joined.is_empty() {
             let (key, value) = split(&joined);
             let unescape = |text| unescape(text).map_err(|reason| ParseError { line, reason });
@@ -68,26 +72,6 @@ pub fn escape(text: &str) -> String {
         }
     }
     escaped
-}
-
-fn decode(file: &[u8]) -> Result<Cow<'_, str>, ParseError> {
-    match file {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes).map(Cow::Owned),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes).map(Cow::Owned),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Ok(str::from_utf8(rest)
-            .map_or_else(|_| rest.iter().copied().map(char::from).collect(), Cow::Borrowed)),
-    }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ParseError> {
-    let broken =
-        |text: &str| ParseError { line: text.matches('\n').count() + 1, reason: "broken UTF-16" };
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| broken(&text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
 }
 
 /// The line without its last backslash, if that one isn't itself escaped.

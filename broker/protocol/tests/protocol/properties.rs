@@ -29,15 +29,21 @@ fn escapes_include_surrogate_pairs() {
 #[test]
 fn every_usual_encoding_reads_alike() {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| "\u{feff}a=é".encode_utf16().flat_map(bytes).collect();
-    let files: [Vec<u8>; 5] = [
-        "a=é".into(),
-        "\u{feff}a=é".into(),
-        b"a=\xe9".into(),
-        utf16(u16::to_le_bytes),
-        utf16(u16::to_be_bytes),
-    ];
+    let files: [Vec<u8>; 4] =
+        ["a=é".into(), "\u{feff}a=é".into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)];
     for file in files {
         assert_eq!(entries(file), ["1|a|é"]);
+    }
+}
+
+#[test]
+fn bad_bytes_are_refused_by_their_line_except_in_a_comment() {
+    assert_eq!(entries(b"# caf\xe9\na=\xc3\xa9\n!\xff\nb=\\ufffd"), ["2|a|é", "4|b|\u{fffd}"]);
+    assert_eq!(entries("a=\u{fffd}"), ["1|a|\u{fffd}"]);
+    let half_a_pair = b"\xff\xfe\n\0a\0=\0\x3d\xd8";
+    for file in [&b"a=1\nb=caf\xe9\nc=3"[..], b"#\xe9\r\n\xe9=1", b"\nb=\\\n\xe9", half_a_pair] {
+        let error = parse(file).unwrap_err().to_string();
+        assert!(error.starts_with("line 2: ") && error.contains("as UTF-8"), "{error}");
     }
 }
 
