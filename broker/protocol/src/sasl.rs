@@ -60,11 +60,11 @@ pub struct ServerSession {
     offered: &'static [Mechanism],
     decoy_key: Secret,
     raw_tokens: bool,
-    state: State,
+    state: LoginState,
 }
 
 #[derive(Debug)]
-enum State {
+enum LoginState {
     New,
     Chosen(Mechanism),
     Challenged(Box<scram::Server>),
@@ -76,20 +76,20 @@ impl ServerSession {
     /// `decoy_key` makes up salts for unknown users. It should be the same on every broker and
     /// across restarts, as real salts are.
     pub fn new(offered: &'static [Mechanism], decoy_key: Secret) -> Self {
-        Self { offered, decoy_key, raw_tokens: false, state: State::New }
+        Self { offered, decoy_key, raw_tokens: false, state: LoginState::New }
     }
 
     /// Who has logged in, once someone has.
     pub fn user(&self) -> Option<&str> {
         match &self.state {
-            State::LoggedIn(user) => Some(user),
+            LoginState::LoggedIn(user) => Some(user),
             _ => None,
         }
     }
 
     /// Whether the connection is to be closed. There is no second attempt.
     pub fn has_failed(&self) -> bool {
-        matches!(self.state, State::Failed)
+        matches!(self.state, LoginState::Failed)
     }
 
     /// Whether the next frame is a token for [`step`](Self::step), not a request.
@@ -98,7 +98,7 @@ impl ServerSession {
     }
 
     fn is_under_way(&self) -> bool {
-        matches!(self.state, State::Chosen(_) | State::Challenged(_))
+        matches!(self.state, LoginState::Chosen(_) | LoginState::Challenged(_))
     }
 
     /// Answers SaslHandshake.
@@ -109,12 +109,12 @@ impl ServerSession {
     ) -> SaslHandshakeResponse {
         let chosen = Mechanism::from_name(&request.mechanism).filter(|m| self.offered.contains(m));
         let error_code = match (&self.state, chosen) {
-            (State::New, Some(mechanism)) => {
-                self.state = State::Chosen(mechanism);
+            (LoginState::New, Some(mechanism)) => {
+                self.state = LoginState::Chosen(mechanism);
                 self.raw_tokens = version == 0;
                 0
             }
-            (State::New, None) => self.refuse(ResponseError::UnsupportedSaslMechanism),
+            (LoginState::New, None) => self.refuse(ResponseError::UnsupportedSaslMechanism),
             _ => self.refuse(ResponseError::IllegalSaslState),
         };
         SaslHandshakeResponse::default()
@@ -142,23 +142,24 @@ impl ServerSession {
         }
     }
 
-    /// Answers one token. A raw one's answer goes back as a bare frame, even if it is empty.
+    /// Returns the response to one token. After a version 0 handshake, the caller sends it as a
+    /// bare frame, even if it is empty.
     pub fn step(&mut self, token: &[u8], lookup: Lookup<'_>) -> Result<Vec<u8>, LoginError> {
         let decoy_key = self.decoy_key.expose().as_bytes();
-        let (state, answer) = match mem::replace(&mut self.state, State::Failed) {
-            State::Chosen(Mechanism::Plain) => {
-                (State::LoggedIn(check_plain(token, decoy_key, lookup)?), Vec::new())
+        let (state, answer) = match mem::replace(&mut self.state, LoginState::Failed) {
+            LoginState::Chosen(Mechanism::Plain) => {
+                (LoginState::LoggedIn(check_plain(token, decoy_key, lookup)?), Vec::new())
             }
-            State::Chosen(Mechanism::Scram(algorithm)) => {
+            LoginState::Chosen(Mechanism::Scram(algorithm)) => {
                 let (server, challenge) =
                     scram::Server::start(algorithm, token, decoy_key, |user| {
                         lookup(user, algorithm)
                     })?;
-                (State::Challenged(Box::new(server)), challenge)
+                (LoginState::Challenged(Box::new(server)), challenge)
             }
-            State::Challenged(server) => {
+            LoginState::Challenged(server) => {
                 let (user, proof) = server.finish(token)?;
-                (State::LoggedIn(user), proof)
+                (LoginState::LoggedIn(user), proof)
             }
             _ => return Err(LoginError::Malformed("no login is under way")),
         };
@@ -169,7 +170,7 @@ impl ServerSession {
     /// As in Kafka, a stray request doesn't end a session that has logged in.
     fn refuse(&mut self, error: ResponseError) -> i16 {
         if self.user().is_none() {
-            self.state = State::Failed;
+            self.state = LoginState::Failed;
         }
         error.code()
     }
@@ -177,14 +178,15 @@ impl ServerSession {
 
 fn check_plain(token: &[u8], decoy_key: &[u8], lookup: Lookup<'_>) -> Result<String, LoginError> {
     let mut parts = scram::text(token)?.splitn(3, '\0');
-    let (Some(acting_as), Some(user), Some(password)) = (parts.next(), parts.next(), parts.next())
+    let (Some(authorization_id), Some(user), Some(password)) =
+        (parts.next(), parts.next(), parts.next())
     else {
         return Err(LoginError::Malformed("a PLAIN message has three parts"));
     };
-    if !acting_as.is_empty() && acting_as != user {
+    if !authorization_id.is_empty() && authorization_id != user {
         return Err(LoginError::Malformed("the authorization id differs from the user name"));
     }
-    // Both are always computed, so the time taken doesn't tell which of them the user has.
+    // Both hashes are always computed, so that the time taken doesn't reveal which the user has.
     let matches = [Algorithm::Sha256, Algorithm::Sha512].map(|algorithm| {
         let decoy = Credential::decoy(algorithm, decoy_key, user);
         lookup(user, algorithm).unwrap_or(decoy).matches(algorithm, password)

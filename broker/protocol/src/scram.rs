@@ -87,13 +87,7 @@ impl Credential {
         Self::from_password(algorithm, password, &random_bytes::<SALT_BYTES>(), MIN_ITERATIONS)
     }
 
-    /// From a password and a given salt.
-    pub fn from_password(
-        algorithm: Algorithm,
-        password: &str,
-        salt: &[u8],
-        iterations: u32,
-    ) -> Self {
+    fn from_password(algorithm: Algorithm, password: &str, salt: &[u8], iterations: u32) -> Self {
         let salted = algorithm.salt_password(password, salt, iterations);
         Self::from_salted_password(algorithm, &salted, salt, iterations)
     }
@@ -119,7 +113,8 @@ impl Credential {
         given.stored_key.ct_eq(&self.stored_key).into()
     }
 
-    /// Stands in for a user who doesn't exist: it looks the same each time, and matches nothing.
+    /// A credential for a user who doesn't exist. Its salt is the same each time, as a real one's
+    /// is, and no password matches it.
     pub(crate) fn decoy(algorithm: Algorithm, key: &[u8], user: &str) -> Self {
         Self {
             salt: algorithm.hmac(key, format!("decoy salt {user}").as_bytes())[..SALT_BYTES]
@@ -130,8 +125,8 @@ impl Credential {
         }
     }
 
-    /// Stands in for a user who doesn't exist, with these iterations and a salt of this kind.
-    /// Java's tools write their salts in base 36.
+    /// A decoy with this credential's iterations, and a salt of the same length and alphabet, so
+    /// that a challenge doesn't reveal who exists. Java's tools write salts in base 36.
     pub fn look_alike(&self, algorithm: Algorithm, key: &[u8], user: &str) -> Self {
         const DIGITS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
         let is_text = self.salt.iter().all(|byte| DIGITS.contains(byte));
@@ -201,14 +196,14 @@ impl Client {
         }
         let salted = algorithm.salt_password(self.password.expose(), &salt, iterations);
         let keys = Credential::from_salted_password(algorithm, &salted, &salt, iterations);
-        let unproven = format!("c=biws,r={nonce}");
-        let transcript = format!("{},{server_first},{unproven}", self.first_bare);
+        let without_proof = format!("c=biws,r={nonce}");
+        let auth_message = format!("{},{server_first},{without_proof}", self.first_bare);
         let proof = xor(
             &algorithm.hmac(&salted, b"Client Key"),
-            &algorithm.hmac(&keys.stored_key, transcript.as_bytes()),
+            &algorithm.hmac(&keys.stored_key, auth_message.as_bytes()),
         );
-        let signature = algorithm.hmac(&keys.server_key, transcript.as_bytes());
-        let message = format!("{unproven},p={}", BASE64.encode(proof));
+        let signature = algorithm.hmac(&keys.server_key, auth_message.as_bytes());
+        let message = format!("{without_proof},p={}", BASE64.encode(proof));
         Ok((ClientAwaitingProof { signature }, message.into_bytes()))
     }
 }
@@ -229,14 +224,14 @@ impl ClientAwaitingProof {
 
 /// A server that has sent its challenge.
 #[derive(Debug)]
-pub struct Server {
+pub(crate) struct Server {
     algorithm: Algorithm,
     user: String,
     credential: Credential,
     /// The client's GS2 header, which its final message must repeat.
     header: String,
     nonce: String,
-    transcript: String,
+    auth_message: String,
 }
 
 impl Server {
@@ -244,7 +239,7 @@ impl Server {
     ///
     /// An unknown user is challenged like any other, with a salt derived from `decoy_key`, and
     /// fails only at the end.
-    pub fn start(
+    pub(crate) fn start(
         algorithm: Algorithm,
         client_first: &[u8],
         decoy_key: &[u8],
@@ -261,7 +256,7 @@ impl Server {
         server_nonce: &str,
     ) -> Result<(Self, Vec<u8>), LoginError> {
         let mut parts = text(client_first)?.splitn(3, ',');
-        let (Some(binding @ ("n" | "y")), Some(acting_as), Some(bare)) =
+        let (Some(binding @ ("n" | "y")), Some(authorization_id), Some(bare)) =
             (parts.next(), parts.next(), parts.next())
         else {
             return Err(LoginError::Malformed("not a SCRAM message without channel binding"));
@@ -269,7 +264,7 @@ impl Server {
         let mut parts = bare.split(',');
         let name = attribute(parts.next(), "n=")?;
         let nonce = format!("{}{server_nonce}", attribute(parts.next(), "r=")?);
-        if !acting_as.is_empty() && acting_as.strip_prefix("a=") != Some(name) {
+        if !authorization_id.is_empty() && authorization_id.strip_prefix("a=") != Some(name) {
             return Err(LoginError::Malformed("the authorization id differs from the user name"));
         }
         let user = unescape(name)?;
@@ -277,35 +272,35 @@ impl Server {
         let credential = lookup(&user).unwrap_or(decoy);
         let salt = BASE64.encode(&credential.salt);
         let challenge = format!("r={nonce},s={salt},i={}", credential.iterations);
-        let header = format!("{binding},{acting_as},");
-        let transcript = format!("{bare},{challenge}");
+        let header = format!("{binding},{authorization_id},");
+        let auth_message = format!("{bare},{challenge}");
         Ok((
-            Self { algorithm, user, credential, header, nonce, transcript },
+            Self { algorithm, user, credential, header, nonce, auth_message },
             challenge.into_bytes(),
         ))
     }
 
     /// Checks the client's proof, and returns the user's name and the server's final message.
-    pub fn finish(self, client_final: &[u8]) -> Result<(String, Vec<u8>), LoginError> {
-        let (unproven, proof) = text(client_final)?
+    pub(crate) fn finish(self, client_final: &[u8]) -> Result<(String, Vec<u8>), LoginError> {
+        let (without_proof, proof) = text(client_final)?
             .rsplit_once(",p=")
             .ok_or(LoginError::Malformed("the proof is missing"))?;
-        let mut parts = unproven.split(',');
+        let mut parts = without_proof.split(',');
         let header = unbase64(attribute(parts.next(), "c=")?)?;
         // librdkafka before 2.6.1 puts its own nonce in front a second time.
         let fresh = attribute(parts.next(), "r=")?.ends_with(&self.nonce);
         if header != self.header.as_bytes() || !fresh {
             return Err(LoginError::Malformed("the final message belongs to another login"));
         }
-        let transcript = format!("{},{unproven}", self.transcript);
+        let auth_message = format!("{},{without_proof}", self.auth_message);
         let Credential { stored_key, server_key, .. } = &self.credential;
-        let signature = self.algorithm.hmac(stored_key, transcript.as_bytes());
+        let signature = self.algorithm.hmac(stored_key, auth_message.as_bytes());
         let proof = unbase64(proof)?;
         let proven = self.algorithm.hash(&xor(&proof, &signature)).ct_eq(stored_key);
         if proof.len() != signature.len() || !bool::from(proven) {
             return Err(LoginError::InvalidCredentials);
         }
-        let ours = BASE64.encode(self.algorithm.hmac(server_key, transcript.as_bytes()));
+        let ours = BASE64.encode(self.algorithm.hmac(server_key, auth_message.as_bytes()));
         Ok((self.user, format!("v={ours}").into_bytes()))
     }
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{
     Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
 };
-use evenkeel_protocol::client::ClientConfig;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
@@ -266,7 +265,7 @@ fn damaged_stores(dir: &Path) -> Result<()> {
     let root = fs::read(dir.join("root.pem"))?;
     let load = |store: &[u8]| {
         let read = |name: &str| Ok(if name == "root" { root.clone() } else { store.to_vec() });
-        ClientConfig::from_properties(settings, read)
+        evenkeel_admin::read_client_properties(settings, read)
     };
     let (jks, pkcs12) = (fs::read(dir.join("client.jks"))?, fs::read(dir.join("client.p12"))?);
     load(&jks)?;

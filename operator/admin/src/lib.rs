@@ -7,11 +7,13 @@
 mod access;
 mod apply;
 mod brokers;
+mod client_properties;
 mod configs;
 mod error;
 mod features;
 mod groups;
 mod hidden;
+mod key_store;
 mod losses;
 mod observe;
 mod offsets;
@@ -28,6 +30,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     access::{Grant, Operation, Resource},
+    client_properties::{ClientPropertiesError, read_client_properties},
     configs::{ConfigEntry, ConfigSource},
     error::Error,
     features::FormatLevels,

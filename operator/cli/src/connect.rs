@@ -93,5 +93,6 @@ fn command_config(path: &Path) -> Result<ClientConfig> {
     let read = |name: &str| {
         std::fs::read(name).or_else(|_| std::fs::read(path.with_file_name("").join(name)))
     };
-    ClientConfig::from_properties(input::read(path)?, read).with_context(|| input::name(path))
+    evenkeel_admin::read_client_properties(input::read(path)?, read)
+        .with_context(|| input::name(path))
 }

@@ -128,7 +128,8 @@ async fn attached(client: &Client, attach: &Attach) -> Result<Admin> {
         let in_secret = || format!("Secret {}", attach.secret_name);
         let properties = file(&secret, "client.properties").with_context(in_secret)?;
         let read = |path: &str| file(&secret, path.rsplit('/').next().unwrap_or(path));
-        config = ClientConfig::from_properties(properties, read).with_context(in_secret)?;
+        config =
+            evenkeel_admin::read_client_properties(properties, read).with_context(in_secret)?;
     }
     Ok(Admin::new(bootstrap, Arc::new(config)))
 }

@@ -134,7 +134,7 @@ fn client_config(credentials: &Credentials) -> Result<ClientConfig, String> {
             let properties = files
                 .get(PROPERTIES_KEY)
                 .ok_or(format!("Secret {name} has no key {PROPERTIES_KEY}"))?;
-            ClientConfig::from_properties(&properties.0, |path| file_in(files, path))
+            evenkeel_admin::read_client_properties(&properties.0, |path| file_in(files, path))
                 .map_err(|error| format!("{PROPERTIES_KEY} in Secret {name}: {error}"))
         }
     }

@@ -15,12 +15,9 @@ use crate::sasl::Mechanism;
 use crate::tls::ClientTls;
 use crate::{FrameReader, Secret, Stream, decode_response, encode_request};
 
-mod config;
 mod error;
-mod jaas;
 mod login;
 
-pub use config::ConfigError;
 pub use error::Error;
 
 /// Under what a TLS alert reads as, so that dialling a TLS port in plaintext is named as such.

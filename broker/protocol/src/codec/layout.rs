@@ -23,14 +23,14 @@ pub(super) struct Layout {
 
 #[derive(Clone, Copy)]
 pub(super) struct Field {
-    pub(super) kind: Kind,
+    pub(super) wire_type: WireType,
     pub(super) tag: Option<u32>,
     since: i16,
     until: i16,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum WireType {
     Fixed(usize),
     String,
     Bytes,
@@ -43,28 +43,30 @@ pub(super) enum Kind {
 
 /// An array of structs.
 pub(super) const fn list(fields: &'static [Field]) -> Field {
-    Field::new(Kind::List { fields, element_cost: cost_of(fields) })
+    Field::new(WireType::List { fields, element_cost: cost_of(fields) })
 }
 
 /// One struct.
 pub(super) const fn nested(fields: &'static [Field]) -> Field {
-    Field::new(Kind::Nested(fields))
+    Field::new(WireType::Nested(fields))
 }
 
 /// One struct, after a byte that says whether it is there.
 pub(super) const fn optional(fields: &'static [Field]) -> Field {
-    Field::new(Kind::Optional(fields))
+    Field::new(WireType::Optional(fields))
 }
 
 /// About the `size_of` the decoded struct.
 const fn cost_of(mut fields: &[Field]) -> usize {
     let mut cost = COLLECTION_COST;
     while let [field, rest @ ..] = fields {
-        cost += match field.kind {
-            Kind::Fixed(size) => size,
-            Kind::String | Kind::Bytes => BYTES_COST,
-            Kind::FixedList(_) | Kind::StringList | Kind::List { .. } => COLLECTION_COST,
-            Kind::Nested(fields) | Kind::Optional(fields) => cost_of(fields),
+        cost += match field.wire_type {
+            WireType::Fixed(size) => size,
+            WireType::String | WireType::Bytes => BYTES_COST,
+            WireType::FixedList(_) | WireType::StringList | WireType::List { .. } => {
+                COLLECTION_COST
+            }
+            WireType::Nested(fields) | WireType::Optional(fields) => cost_of(fields),
         };
         fields = rest;
     }
@@ -72,20 +74,20 @@ const fn cost_of(mut fields: &[Field]) -> usize {
 }
 
 impl Field {
-    pub(super) const STRING: Self = Self::new(Kind::String);
-    pub(super) const STRING_LIST: Self = Self::new(Kind::StringList);
-    pub(super) const BYTES: Self = Self::new(Kind::Bytes);
+    pub(super) const STRING: Self = Self::new(WireType::String);
+    pub(super) const STRING_LIST: Self = Self::new(WireType::StringList);
+    pub(super) const BYTES: Self = Self::new(WireType::Bytes);
 
-    const fn new(kind: Kind) -> Self {
-        Self { kind, tag: None, since: 0, until: i16::MAX }
+    const fn new(wire_type: WireType) -> Self {
+        Self { wire_type, tag: None, since: 0, until: i16::MAX }
     }
 
     pub(super) const fn fixed(size: usize) -> Self {
-        Self::new(Kind::Fixed(size))
+        Self::new(WireType::Fixed(size))
     }
 
     pub(super) const fn fixed_list(size: usize) -> Self {
-        Self::new(Kind::FixedList(size))
+        Self::new(WireType::FixedList(size))
     }
 
     pub(super) const fn since(self, since: i16) -> Self {
@@ -106,8 +108,8 @@ impl Field {
     }
 }
 
-/// Passes `body` if it holds all that it claims, and decodes into at most `allowance` bytes.
-/// Gives how many that is. Bytes after the message are ignored, as Kafka ignores them.
+/// Returns the size of `body` once decoded. Fails if that is over `allowance`, or if a length
+/// claims more bytes than follow it. Bytes after the message are ignored, as Kafka ignores them.
 pub(super) fn check(
     fields: &[Field],
     body: &[u8],
@@ -122,7 +124,7 @@ pub(super) fn check(
 
 struct Walk {
     version: i16,
-    /// Lengths are varints, and every struct ends with tagged fields.
+    /// Lengths are varints, and every struct ends with tagged fields (KIP-482).
     flexible: bool,
     allowance: usize,
 }
@@ -131,7 +133,7 @@ impl Walk {
     fn structure(&mut self, fields: &[Field], input: &mut Cursor<'_>) -> Result<(), CodecError> {
         for field in fields {
             if field.tag.is_none() && field.is_in(self.version) {
-                self.value(&field.kind, input)?;
+                self.value(&field.wire_type, input)?;
             }
         }
         if self.flexible {
@@ -145,41 +147,43 @@ impl Walk {
     fn tagged_field(&mut self, fields: &[Field], input: &mut Cursor<'_>) -> Result<(), CodecError> {
         let (tag, bytes) = input.tagged_field()?;
         let Some(field) = fields.iter().find(|field| field.tag == Some(tag)) else {
-            // The decoder would keep it as a negative number, which its encoder counts but leaves out.
+            // `kafka-protocol` would keep a larger tag as a negative number, which its encoder
+            // counts but doesn't write.
             i32::try_from(tag).map_err(|_| malformed(format_args!("tag {tag} is too large")))?;
             return self.spend(1, UNKNOWN_TAG_COST);
         };
         if !field.is_in(self.version) {
             return Err(malformed(format_args!("tag {tag} is not in version {}", self.version)));
         }
-        // The decoder ignores a known tag's size. Were that wrong, the two would part ways here.
+        // The decoder ignores a known tag's size. If the size were wrong, the decoder would go on
+        // from another offset than this walk, and read lengths that were never checked.
         let mut inside = Cursor::new(bytes);
-        self.value(&field.kind, &mut inside)?;
+        self.value(&field.wire_type, &mut inside)?;
         match inside.remaining() {
             0 => Ok(()),
             _ => Err(malformed(format_args!("tag {tag} is longer than its value"))),
         }
     }
 
-    fn value(&mut self, kind: &Kind, input: &mut Cursor<'_>) -> Result<(), CodecError> {
-        match *kind {
-            Kind::Fixed(size) => input.take(size).map(drop),
-            Kind::String => self.string(input),
-            Kind::Bytes => {
+    fn value(&mut self, wire_type: &WireType, input: &mut Cursor<'_>) -> Result<(), CodecError> {
+        match *wire_type {
+            WireType::Fixed(size) => input.take(size).map(drop),
+            WireType::String => self.string(input),
+            WireType::Bytes => {
                 let len = self.length(input)?;
                 input.take(len).map(drop)
             }
-            Kind::FixedList(size) => {
+            WireType::FixedList(size) => {
                 let count = self.count(input, size)?;
                 input.take(count * size).map(drop)
             }
-            Kind::StringList => {
+            WireType::StringList => {
                 (0..self.count(input, BYTES_COST)?).try_for_each(|_| self.string(input))
             }
-            Kind::List { fields, element_cost } => (0..self.count(input, element_cost)?)
+            WireType::List { fields, element_cost } => (0..self.count(input, element_cost)?)
                 .try_for_each(|_| self.structure(fields, input)),
-            Kind::Nested(fields) => self.structure(fields, input),
-            Kind::Optional(fields) => match input.take(1)? {
+            WireType::Nested(fields) => self.structure(fields, input),
+            WireType::Optional(fields) => match input.take(1)? {
                 [1] => self.structure(fields, input),
                 _ => Ok(()),
             },
@@ -188,14 +192,14 @@ impl Walk {
 
     fn string(&self, input: &mut Cursor<'_>) -> Result<(), CodecError> {
         let len = if self.flexible { self.length(input)? } else { input.i16()?.max(0) as usize };
-        // Kafka's limit. What is kept from a flexible request must fit an older version's answer.
+        // Kafka's limit. A stored string may be returned at an older version, with a 16-bit length.
         if len > i16::MAX as usize {
             return Err(malformed("a string is over 32767 bytes"));
         }
         input.take(len).map(drop)
     }
 
-    /// Null counts as empty. The decoder refuses it where it isn't allowed, and other negatives.
+    /// A negative length (null) counts as empty. The decoder refuses those that aren't allowed.
     fn length(&self, input: &mut Cursor<'_>) -> Result<usize, CodecError> {
         Ok(if self.flexible {
             input.unsigned_varint()?.saturating_sub(1) as usize

@@ -56,9 +56,9 @@ pub fn parse_request(mut frame: Bytes) -> Result<(RequestHeader, Bytes), CodecEr
     let client_id = cursor.take(client_id_len)?;
     let client_id = StrBytes::from_utf8(frame.slice_ref(client_id))
         .unwrap_or_else(|_| String::from_utf8_lossy(client_id).into_owned().into());
-    // An ApiVersions from the future must get its answer, whatever the rest of it looks like.
-    let from_the_future = api_key == ApiKey::ApiVersions && version > api_key.valid_versions().max;
-    if api_key.request_header_version(version) >= 2 && !from_the_future {
+    // An ApiVersions newer than ours must still be answered, and its header's layout is unknown.
+    let too_new = api_key == ApiKey::ApiVersions && version > api_key.valid_versions().max;
+    if api_key.request_header_version(version) >= 2 && !too_new {
         cursor.skip_tagged_fields()?;
     }
     frame.advance(frame.len() - cursor.remaining());

@@ -3,7 +3,7 @@ use kafka_protocol::protocol::VersionRange;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::layout::{Field, Kind};
+use super::layout::{Field, WireType};
 use super::{RequestHeader, *};
 use crate::testing::allocated_by;
 
@@ -73,22 +73,22 @@ impl Writer<'_> {
     fn structure(&mut self, fields: &[Field]) {
         let version = self.version;
         for field in fields.iter().filter(|field| field.tag.is_none() && field.is_in(version)) {
-            self.value(field.kind);
+            self.value(field.wire_type);
         }
         if !self.flexible {
             return;
         }
-        // Tags that the layout lacks are written too: if the decoder knows one, it goes astray.
+        // Tags that the layout lacks are written too: if the decoder knows one, it misreads it.
         let kind_of = |tag| match fields.iter().find(|field| field.tag == Some(tag)) {
-            Some(field) => field.is_in(version).then_some((tag, field.kind)),
-            None => Some((tag, Kind::Fixed(3))),
+            Some(field) => field.is_in(version).then_some((tag, field.wire_type)),
+            None => Some((tag, WireType::Fixed(3))),
         };
         let tags: Vec<_> =
             (0..6).filter_map(kind_of).filter(|_| self.random.random_bool(0.3)).collect();
         put_varint(&mut self.out, tags.len());
-        for (tag, kind) in tags {
+        for (tag, wire_type) in tags {
             let outer = std::mem::take(&mut self.out);
-            self.value(kind);
+            self.value(wire_type);
             let value = std::mem::replace(&mut self.out, outer);
             put_varint(&mut self.out, tag as usize);
             put_varint(&mut self.out, value.len());
@@ -96,26 +96,26 @@ impl Writer<'_> {
         }
     }
 
-    fn value(&mut self, kind: Kind) {
-        match kind {
-            Kind::Fixed(size) => {
+    fn value(&mut self, wire_type: WireType) {
+        match wire_type {
+            WireType::Fixed(size) => {
                 (0..size).for_each(|_| self.out.push(self.random.random_range(b'a'..=b'z')))
             }
-            Kind::String => self.repeated(2, Kind::Fixed(1)),
-            Kind::Bytes => self.repeated(4, Kind::Fixed(1)),
-            Kind::FixedList(size) => self.repeated(4, Kind::Fixed(size)),
-            Kind::StringList => self.repeated(4, Kind::String),
-            Kind::List { fields, .. } => self.repeated(4, Kind::Nested(fields)),
-            Kind::Nested(fields) => self.structure(fields),
-            Kind::Optional(_) if self.random.random() => self.out.push(0xff),
-            Kind::Optional(fields) => {
+            WireType::String => self.repeated(2, WireType::Fixed(1)),
+            WireType::Bytes => self.repeated(4, WireType::Fixed(1)),
+            WireType::FixedList(size) => self.repeated(4, WireType::Fixed(size)),
+            WireType::StringList => self.repeated(4, WireType::String),
+            WireType::List { fields, .. } => self.repeated(4, WireType::Nested(fields)),
+            WireType::Nested(fields) => self.structure(fields),
+            WireType::Optional(_) if self.random.random() => self.out.push(0xff),
+            WireType::Optional(fields) => {
                 self.out.push(1);
                 self.structure(fields);
             }
         }
     }
 
-    fn repeated(&mut self, prefix_bytes: usize, element: Kind) {
+    fn repeated(&mut self, prefix_bytes: usize, element: WireType) {
         let count: u32 = self.random.random_range(0..=2);
         if self.flexible {
             put_varint(&mut self.out, count as usize + 1);

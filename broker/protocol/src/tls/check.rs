@@ -1,4 +1,4 @@
-//! Tries a server's certificate out before any listener presents it.
+//! Checks a server's certificate before any listener presents it.
 
 use std::time::Duration;
 
@@ -6,9 +6,8 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::{CertificateError, Error};
 
-use super::store::{self, Identity};
 use super::verify::{Checks, Verifier};
-use super::{TlsError, presenting};
+use super::{Identity, TlsError, pem};
 
 /// Whether a client that trusts `authorities` and dials each of `hosts` would accept a server with
 /// this chain and key, at `unix_seconds`. All three are PEM.
@@ -19,9 +18,10 @@ pub fn check_certificate(
     hosts: &[String],
     unix_seconds: u64,
 ) -> Result<(), TlsError> {
-    let chain = store::pem_certificates(chain)?;
-    presenting(Identity { chain: chain.clone(), key: store::pem_key(key, None)? })?;
-    let trusted = store::pem_certificates(authorities)?;
+    let identity = Identity::from_pem(chain, key)?;
+    identity.resolver()?;
+    let chain = identity.chain;
+    let trusted = pem::certificates(authorities)?;
     let now = UnixTime::since_unix_epoch(Duration::from_secs(unix_seconds));
     let verify = |verifier: &Verifier, host: &str| {
         let name = ServerName::try_from(host)
@@ -34,7 +34,7 @@ pub fn check_certificate(
     hosts.iter().try_for_each(|host| verify(&by_name, host))
 }
 
-/// rustls's own words hold the present time, so they would differ on every check.
+/// rustls's messages include the current time, so the same fault would read differently each time.
 pub(super) fn explain(error: Error) -> TlsError {
     use CertificateError::*;
     let fault = match error {

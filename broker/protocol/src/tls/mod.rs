@@ -6,30 +6,28 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use x509_parser::certificate::X509Certificate;
 
 use crate::Stream;
 pub use chain::Chain;
 pub use check::check_certificate;
+pub use identity::Identity;
 use reload::Reloading;
-use signing::presenting;
-use store::{Certificates, Identity};
-pub(crate) use verify::Checks;
+pub use verify::Checks;
 use verify::Verifier;
 
 mod chain;
 mod check;
-mod der;
-mod jks;
-mod pbe;
-mod pkcs12;
+mod identity;
+pub mod pem;
 mod reload;
-mod signing;
-pub(crate) mod store;
 mod verify;
-mod x509;
+
+/// Certificates in DER.
+pub type Certificates = Vec<CertificateDer<'static>>;
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -68,23 +66,20 @@ impl ServerTls {
         check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
     ) -> Result<Self, TlsError> {
         let files = Reloading::open(vec![certificate.into(), key.into()], move |pem| {
-            let identity = Identity {
-                chain: store::pem_certificates(&pem[0])?,
-                key: store::pem_key(&pem[1], None)?,
-            };
+            let identity = Identity::from_pem(&pem[0], &pem[1])?;
             let chain = Chain::new(&identity.chain)?;
             let config = rustls::ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .map_err(TlsError::new)?
                 .with_no_client_auth()
-                .with_cert_resolver(presenting(identity)?);
+                .with_cert_resolver(identity.resolver()?);
             check(&chain)?;
             Ok(Presented { config: Arc::new(config), chain })
         })?;
         Ok(Self(Arc::new(files)))
     }
 
-    /// What a new connection would be shown.
+    /// The chain that a new connection would be shown.
     pub fn chain(&self) -> Chain {
         self.0.get(Instant::now()).chain.clone()
     }
@@ -129,7 +124,8 @@ impl ClientTls {
         Ok(Self(ClientSource::File(Arc::new(file))))
     }
 
-    pub(crate) fn new(
+    /// Trusts these certificates, and presents `identity` to a server that asks for one.
+    pub fn new(
         trusted: Certificates,
         checks: Checks,
         identity: Option<Identity>,
@@ -170,8 +166,8 @@ impl fmt::Debug for ClientTls {
     }
 }
 
-fn trusting(pem: &[u8]) -> Result<rustls::ClientConfig, TlsError> {
-    client_config(store::pem_certificates(pem)?, Checks::IssuerAndName, None)
+fn trusting(authorities: &[u8]) -> Result<rustls::ClientConfig, TlsError> {
+    client_config(pem::certificates(authorities)?, Checks::IssuerAndName, None)
 }
 
 fn client_config(
@@ -185,9 +181,14 @@ fn client_config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier::new(trusted, checks)?));
     Ok(match identity {
-        Some(identity) => builder.with_client_cert_resolver(presenting(identity)?),
+        Some(identity) => builder.with_client_cert_resolver(identity.resolver()?),
         None => builder.with_no_client_auth(),
     })
+}
+
+/// Unlike webpki, this reads version 1, and shows every field.
+fn x509(certificate: &[u8]) -> Option<X509Certificate<'_>> {
+    x509_parser::parse_x509_certificate(certificate).ok().map(|(_, parsed)| parsed)
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]

@@ -13,14 +13,15 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 type Build<T> = Box<dyn Fn(&[Vec<u8>]) -> Result<T, TlsError> + Send + Sync>;
 
-/// Contents are compared, not times: the kubelet renews a Secret by swapping a symbolic link.
+/// Compares the files' contents rather than their modification times, because the kubelet renews
+/// a Secret by swapping a symbolic link.
 pub(super) struct Reloading<T> {
     paths: Vec<PathBuf>,
     build: Build<T>,
-    state: Mutex<State<T>>,
+    state: Mutex<Cached<T>>,
 }
 
-struct State<T> {
+struct Cached<T> {
     value: Arc<T>,
     /// What the last check found, usable or not, so that each problem is logged once.
     seen: Result<Vec<Vec<u8>>, TlsError>,
@@ -34,7 +35,7 @@ impl<T> Reloading<T> {
     ) -> Result<Self, TlsError> {
         let contents = read_all(&paths)?;
         let value = Arc::new(build(&contents).map_err(|error| error.about(names(&paths)))?);
-        let state = State { value, seen: Ok(contents), checked: Instant::now() };
+        let state = Cached { value, seen: Ok(contents), checked: Instant::now() };
         Ok(Self { paths, build: Box::new(build), state: Mutex::new(state) })
     }
 

@@ -7,19 +7,16 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use webpki::EndEntityCert;
+use x509_parser::x509::X509Version;
 
-use super::der::{Der, SET};
-use super::store::Certificates;
-use super::x509::Fields;
-use super::{TlsError, provider};
+use super::{Certificates, TlsError, provider, x509};
 
 const VERSION_1: &str =
     "the server's certificate is X.509 version 1: reissue it with a subjectAltName";
-const COMMON_NAME: &[u8] = b"\x55\x04\x03";
 
 /// How much of a server's certificate is checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Checks {
+pub enum Checks {
     IssuerAndName,
     Issuer,
     Nothing,
@@ -35,12 +32,14 @@ pub(super) struct Verifier {
 
 impl Verifier {
     pub(super) fn new(trusted: Certificates, checks: Checks) -> Result<Self, TlsError> {
-        if checks != Checks::Nothing && !trusted.iter().any(|it| Fields::of(it).is_some()) {
+        if checks != Checks::Nothing && !trusted.iter().any(|it| x509(it).is_some()) {
             return Err(TlsError::new("found no usable certificate to trust"));
         }
-        // webpki would let any trusted certificate sign others, a single server's too.
-        let authorities =
-            trusted.iter().filter(|it| Fields::of(it).is_some_and(|it| it.is_authority()));
+        // webpki lets any trust anchor sign, so a trusted server's certificate must not become one.
+        // Version 1, which old roots use, can't say whether it is a CA.
+        let authorities = trusted
+            .iter()
+            .filter(|it| x509(it).is_some_and(|it| it.version() == X509Version::V1 || it.is_ca()));
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.cloned());
         let algorithms = provider().signature_verification_algorithms;
@@ -68,7 +67,9 @@ impl Verifier {
 
     fn constrains_names(&self, intermediates: &[CertificateDer<'_>]) -> bool {
         self.roots.roots.iter().any(|root| root.name_constraints.is_some())
-            || intermediates.iter().any(|it| Fields::of(it).is_none_or(|it| it.constrains_names()))
+            || intermediates
+                .iter()
+                .any(|it| x509(it).is_none_or(|it| !matches!(it.name_constraints(), Ok(None))))
     }
 }
 
@@ -86,7 +87,8 @@ impl ServerCertVerifier for Verifier {
             self.check_issuer(leaf, intermediates, now)?;
         }
         if self.checks == Checks::IssuerAndName {
-            // webpki holds only the alternative names against an authority's constraints.
+            // webpki checks name constraints only against alternative names, so a common name
+            // could escape them.
             check_name(leaf, name, !self.constrains_names(intermediates))?;
         }
         Ok(ServerCertVerified::assertion())
@@ -127,13 +129,18 @@ pub(super) fn check_name(
     name: &ServerName<'_>,
     common_name_counts: bool,
 ) -> Result<(), Error> {
-    if common_name_counts && common_name_matches(&parse(leaf)?, name) {
+    // The common name counts only in a certificate that lists no DNS name (RFC 2818).
+    if common_name_counts
+        && parse(leaf)?.valid_dns_names().next().is_none()
+        && common_name_matches(leaf, name)
+    {
         return Ok(());
     }
     verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
 }
 
-/// Self-signed certificates usually claim to be authorities. Dates are checked before either.
+/// The errors that a self-signed certificate causes, which usually claims to be a CA. webpki checks
+/// the dates first, so neither error hides an expired certificate.
 fn is_about_issuer(error: &Error) -> bool {
     match error {
         Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
@@ -144,17 +151,11 @@ fn is_about_issuer(error: &Error) -> bool {
     }
 }
 
-/// The common name counts only in a certificate that lists no DNS name (RFC 2818).
-fn common_name_matches(certificate: &EndEntityCert<'_>, name: &ServerName<'_>) -> bool {
-    let (ServerName::DnsName(host), None) = (name, certificate.valid_dns_names().next()) else {
-        return false;
-    };
+fn common_name_matches(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    let (ServerName::DnsName(host), Some(leaf)) = (name, x509(leaf)) else { return false };
     let host = host.as_ref();
-    let mut subject = Der(certificate.subject());
-    let common_name = std::iter::from_fn(|| subject.enter(SET)?.identified())
-        .filter(|(oid, _)| *oid == COMMON_NAME)
-        .last()
-        .and_then(|(_, mut value)| str::from_utf8(value.any()?).ok());
+    let common_name = leaf.subject().iter_common_name().last();
+    let common_name = common_name.and_then(|name| str::from_utf8(name.as_slice()).ok());
     common_name.is_some_and(|name| match (name.strip_prefix("*."), host.split_once('.')) {
         (Some(domain), Some((_, parent))) => domain.eq_ignore_ascii_case(parent),
         _ => name.eq_ignore_ascii_case(host),

@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod client;
-mod client_properties;
 mod peer;
 mod properties;
 mod sasl;

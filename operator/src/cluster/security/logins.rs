@@ -92,7 +92,6 @@ fn librdkafka_properties(user: &str, password: &str, connection: Connection) -> 
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_protocol::client::ClientConfig;
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
@@ -103,7 +102,7 @@ mod tests {
         let ca = authority("demo", None, Timestamp::now()).unwrap();
         for trust in [None, Some(ca.trust.as_str())] {
             let file = client_properties("shop", "a=b;#c", Connection { bootstrap: "k:1", trust });
-            let config = ClientConfig::from_properties(file, |_| unreachable!()).unwrap();
+            let config = evenkeel_admin::read_client_properties(file, |_| unreachable!()).unwrap();
             let login = config.sasl.unwrap();
             assert_eq!((&*login.user, login.password.expose()), ("shop", "a=b;#c"));
             assert_eq!(config.tls.is_some(), trust.is_some());

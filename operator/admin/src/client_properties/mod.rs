@@ -1,76 +1,78 @@
 //! Turns a `client.properties`, in Java's names or librdkafka's, into a [`ClientConfig`].
 
+mod jaas;
+
 use std::io;
 use std::time::Duration;
 
-use super::{ClientConfig, Login, jaas};
-use crate::properties::{self, ParseError, Property};
-use crate::sasl::Mechanism;
-use crate::tls::store::{self, Certificates, Identity};
-use crate::tls::{Checks, ClientTls, TlsError};
+use evenkeel_protocol::client::{ClientConfig, Login};
+use evenkeel_protocol::properties::{self, ParseError, Property};
+use evenkeel_protocol::sasl::Mechanism;
+use evenkeel_protocol::tls::{Certificates, Checks, ClientTls, Identity, pem};
+
+use crate::key_store::{self, StoreError};
 
 const SUPPORTED: &str = "use SCRAM-SHA-256, SCRAM-SHA-512, PLAIN or a client certificate";
 
 /// Why a `client.properties` can't be used. It never quotes a password or a key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum ConfigError {
+pub enum ClientPropertiesError {
     #[error(transparent)]
     Syntax(#[from] ParseError),
     #[error("line {line}: {key}: {reason}")]
     Invalid { line: usize, key: String, reason: String },
 }
 
-impl ClientConfig {
-    /// Reads a `client.properties`. Settings that have no bearing on a connection are ignored.
-    ///
-    /// `read_file` gets each path that the file names, as written. Stores may be PEM, PKCS12 or
-    /// JKS, whatever type they are declared as. With none, the system's authorities are trusted.
-    pub fn from_properties(
-        file: impl AsRef<[u8]>,
-        read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings { all: properties::parse(file.as_ref())?, read_file: &read_file };
-        settings.refuse_providers()?;
-        let mut config = Self::default();
-        if let Some(id) = settings.value(&["client.id"]) {
-            config.client_id = id.to_owned();
-        }
-        if let Some(timeout) = settings.find(&["request.timeout.ms"]) {
-            let millis = value(timeout).parse().ok().filter(|millis| *millis > 0);
-            let millis = millis.ok_or_else(|| invalid(timeout, "expected a positive number"))?;
-            config.timeout = Duration::from_millis(millis);
-        }
-        if let Some(protocol) = settings.find(&["security.protocol"]) {
-            let (sasl, tls) = match value(protocol).to_ascii_uppercase().as_str() {
-                "PLAINTEXT" => (false, false),
-                "SSL" => (false, true),
-                "SASL_PLAINTEXT" => (true, false),
-                "SASL_SSL" => (true, true),
-                _ => {
-                    return Err(invalid(
-                        protocol,
-                        "expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
-                    ));
-                }
-            };
-            config.sasl = sasl.then(|| settings.login(protocol)).transpose()?;
-            config.tls = tls.then(|| settings.tls(protocol)).transpose()?;
-        }
-        Ok(config)
+/// Reads a `client.properties`. Settings that have no bearing on a connection are ignored.
+///
+/// `read_file` gets each path that the file names, as written. Stores may be PEM, PKCS12 or
+/// JKS, whatever type they are declared as. With none, the system's authorities are trusted.
+pub fn read_client_properties(
+    file: impl AsRef<[u8]>,
+    read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
+) -> Result<ClientConfig, ClientPropertiesError> {
+    let settings =
+        ClientProperties { all: properties::parse(file.as_ref())?, read_file: &read_file };
+    settings.refuse_providers()?;
+    let mut config = ClientConfig::default();
+    if let Some(id) = settings.value(&["client.id"]) {
+        config.client_id = id.to_owned();
     }
+    if let Some(timeout) = settings.find(&["request.timeout.ms"]) {
+        let millis = value(timeout).parse().ok().filter(|millis| *millis > 0);
+        let millis = millis.ok_or_else(|| invalid(timeout, "expected a positive number"))?;
+        config.timeout = Duration::from_millis(millis);
+    }
+    if let Some(protocol) = settings.find(&["security.protocol"]) {
+        let (sasl, tls) = match value(protocol).to_ascii_uppercase().as_str() {
+            "PLAINTEXT" => (false, false),
+            "SSL" => (false, true),
+            "SASL_PLAINTEXT" => (true, false),
+            "SASL_SSL" => (true, true),
+            _ => {
+                return Err(invalid(
+                    protocol,
+                    "expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
+                ));
+            }
+        };
+        config.sasl = sasl.then(|| settings.login(protocol)).transpose()?;
+        config.tls = tls.then(|| settings.tls(protocol)).transpose()?;
+    }
+    Ok(config)
 }
 
-struct Settings<'a> {
+struct ClientProperties<'a> {
     all: Vec<Property>,
     read_file: &'a dyn Fn(&str) -> io::Result<Vec<u8>>,
 }
 
-impl Settings<'_> {
+impl ClientProperties<'_> {
     fn last(&self, names: &[&str]) -> Option<&Property> {
         self.all.iter().rfind(|property| names.contains(&property.key.as_str()))
     }
 
-    /// The setting under any of its names, unless it is empty.
+    /// The last setting with any of these names, unless it is empty.
     fn find(&self, names: &[&str]) -> Option<&Property> {
         self.last(names).filter(|property| !value(property).is_empty())
     }
@@ -79,8 +81,8 @@ impl Settings<'_> {
         self.find(names).map(value)
     }
 
-    /// Otherwise a placeholder would be sent as the password, and be reported as a wrong one.
-    fn refuse_providers(&self) -> Result<(), ConfigError> {
+    /// A config provider's `${...}` would otherwise be sent as the password, and be called wrong.
+    fn refuse_providers(&self) -> Result<(), ClientPropertiesError> {
         let placeholder = self.all.iter().find(|property| {
             ["sasl.", "ssl."].iter().any(|family| property.key.starts_with(family))
                 && property.value.contains("${")
@@ -93,7 +95,7 @@ impl Settings<'_> {
         }
     }
 
-    fn login(&self, protocol: &Property) -> Result<Login, ConfigError> {
+    fn login(&self, protocol: &Property) -> Result<Login, ClientPropertiesError> {
         let mechanism = self.mechanism(protocol)?;
         if let Some(setting) = self.find(&["sasl.jaas.config"]) {
             let (module, mut options) =
@@ -130,7 +132,7 @@ impl Settings<'_> {
         }
     }
 
-    fn mechanism(&self, protocol: &Property) -> Result<Mechanism, ConfigError> {
+    fn mechanism(&self, protocol: &Property) -> Result<Mechanism, ClientPropertiesError> {
         let Some(setting) = self.find(&["sasl.mechanism", "sasl.mechanisms"]) else {
             let reason = format!(
                 "sasl.mechanism is unset, which means GSSAPI (Kerberos), and that is not supported: {SUPPORTED}"
@@ -151,7 +153,7 @@ impl Settings<'_> {
         })
     }
 
-    fn tls(&self, protocol: &Property) -> Result<ClientTls, ConfigError> {
+    fn tls(&self, protocol: &Property) -> Result<ClientTls, ClientPropertiesError> {
         if let Some(setting) = self.find(&["ssl.crl.location"]) {
             return Err(invalid(setting, "revocation lists are not supported"));
         }
@@ -161,7 +163,7 @@ impl Settings<'_> {
         tls.map_err(|error| invalid(protocol, error))
     }
 
-    fn checks(&self) -> Result<Checks, ConfigError> {
+    fn checks(&self) -> Result<Checks, ClientPropertiesError> {
         let verification = self.value(&["enable.ssl.certificate.verification"]);
         if verification.is_some_and(|on| on.eq_ignore_ascii_case("false")) {
             return Ok(Checks::Nothing);
@@ -176,7 +178,7 @@ impl Settings<'_> {
         }
     }
 
-    fn trusted(&self) -> Result<Certificates, ConfigError> {
+    fn trusted(&self) -> Result<Certificates, ClientPropertiesError> {
         let names = [
             "ssl.truststore.location",
             "ssl.truststore.certificates",
@@ -185,17 +187,17 @@ impl Settings<'_> {
         ];
         match self.first_of(&names).filter(|setting| value(setting) != "probe") {
             Some(setting) => self.load(setting, |bytes| {
-                store::trusted(bytes, self.value(&["ssl.truststore.password"]))
+                key_store::trusted(bytes, self.value(&["ssl.truststore.password"]))
             }),
             None => Ok(rustls_native_certs::load_native_certs().certs),
         }
     }
 
-    fn identity(&self) -> Result<Option<Identity>, ConfigError> {
+    fn identity(&self) -> Result<Option<Identity>, ClientPropertiesError> {
         let key_password = self.value(&["ssl.key.password"]);
         if let Some(setting) = self.find(&["ssl.keystore.location"]) {
             let password = self.value(&["ssl.keystore.password"]);
-            return self.load(setting, |bytes| store::identity(bytes, password, key_password));
+            return self.load(setting, |bytes| key_store::identity(bytes, password, key_password));
         }
         let chain = self.first_of(&[
             "ssl.keystore.certificate.chain",
@@ -206,14 +208,15 @@ impl Settings<'_> {
         match (chain, key) {
             (None, None) => Ok(None),
             (Some(chain), Some(key)) => Ok(Some(Identity {
-                chain: self.load(chain, store::pem_certificates)?,
-                key: self.load(key, |bytes| store::pem_key(bytes, key_password))?,
+                chain: self.load(chain, |bytes| Ok(pem::certificates(bytes)?))?,
+                key: self.load(key, |bytes| key_store::pem_key(bytes, key_password))?,
             })),
             (Some(chain), None) => Err(invalid(chain, "its private key is not set")),
             (None, Some(key)) => Err(invalid(key, "its certificate is not set")),
         }
     }
 
+    /// The setting with the earliest of these names that has a value.
     fn first_of(&self, names: &[&str]) -> Option<&Property> {
         names.iter().find_map(|name| self.find(&[name]))
     }
@@ -222,8 +225,8 @@ impl Settings<'_> {
     fn load<T>(
         &self,
         setting: &Property,
-        parse: impl FnOnce(&[u8]) -> Result<T, TlsError>,
-    ) -> Result<T, ConfigError> {
+        parse: impl FnOnce(&[u8]) -> Result<T, StoreError>,
+    ) -> Result<T, ClientPropertiesError> {
         let text = value(setting);
         if !setting.key.ends_with(".location") {
             return parse(text.as_bytes()).map_err(|error| invalid(setting, error));
@@ -242,8 +245,8 @@ fn value(property: &Property) -> &str {
     property.value.trim_ascii()
 }
 
-fn invalid(property: &Property, reason: impl ToString) -> ConfigError {
-    ConfigError::Invalid {
+fn invalid(property: &Property, reason: impl ToString) -> ClientPropertiesError {
+    ClientPropertiesError::Invalid {
         line: property.line,
         key: property.key.clone(),
         reason: reason.to_string(),

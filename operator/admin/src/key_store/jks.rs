@@ -2,12 +2,13 @@
 //!
 //! The `jks` crate reserves memory for claimed lengths and mangles passwords beyond ASCII.
 
+use der::Decode;
+use evenkeel_protocol::tls::{Certificates, Identity};
+use pkcs12::pbe_params::EncryptedPrivateKeyInfo;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
-use super::TlsError;
-use super::der::{Der, OCTETS, SEQUENCE, big_endian};
-use super::store::{Certificates, Identity};
+use super::StoreError::{self, DamagedJks, WrongKeyPassword, WrongStorePassword};
 
 const KEY_ENTRY: u32 = 1;
 const TRUSTED_ENTRY: u32 = 2;
@@ -17,39 +18,38 @@ const DIGEST_SALT: &[u8] = b"Mighty Aphrodite";
 #[derive(Default)]
 pub(super) struct Store {
     pub(super) trusted: Certificates,
-    pub(super) keys: Vec<LockedKey>,
+    pub(super) keys: Vec<KeyEntry>,
 }
 
-pub(super) struct LockedKey {
+pub(super) struct KeyEntry {
     encrypted: Vec<u8>,
     chain: Certificates,
 }
 
 /// As in Java, without a password the file's digest goes unchecked.
-pub(super) fn read(file: &[u8], password: Option<&str>) -> Result<Store, TlsError> {
-    let (body, check) = file.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or_else(damaged)?;
-    let store = Reader(body).store().ok_or_else(damaged)?;
+pub(super) fn read(file: &[u8], password: Option<&str>) -> Result<Store, StoreError> {
+    let (body, check) = file.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or(DamagedJks)?;
+    let store = Reader(body).store().ok_or(DamagedJks)?;
     if password.is_some_and(|password| sha1(password, &[DIGEST_SALT, body].concat()) != check) {
-        return Err(TlsError::new("the store's password is wrong"));
+        return Err(WrongStorePassword);
     }
     Ok(store)
 }
 
-impl LockedKey {
-    /// The key lies between a salt and a digest, under a stream of digests chained from the salt.
-    pub(super) fn unlock(self, password: &str) -> Result<Identity, TlsError> {
-        let data = Der(&self.encrypted)
-            .enter(SEQUENCE)
-            .and_then(|mut info| info.identified().and(info.take(OCTETS)));
-        let (salt, rest) =
-            data.and_then(<[u8]>::split_first_chunk::<SHA1_OUTPUT_LEN>).ok_or_else(damaged)?;
-        let (cipher, check) = rest.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or_else(damaged)?;
+impl KeyEntry {
+    /// The data is a salt, the ciphertext and a checksum. The keystream is a chain of SHA-1 digests
+    /// that starts from the salt.
+    pub(super) fn decrypt(self, password: &str) -> Result<Identity, StoreError> {
+        let info = EncryptedPrivateKeyInfo::from_der(&self.encrypted).map_err(|_| DamagedJks)?;
+        let data = info.encrypted_data.as_bytes();
+        let (salt, rest) = data.split_first_chunk::<SHA1_OUTPUT_LEN>().ok_or(DamagedJks)?;
+        let (cipher, check) = rest.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or(DamagedJks)?;
         let stream =
             std::iter::successors(Some(salt.to_vec()), |block| Some(sha1(password, block)));
         let key: Vec<u8> =
             cipher.iter().zip(stream.skip(1).flatten()).map(|(a, b)| a ^ b).collect();
         if sha1(password, &key) != check {
-            return Err(TlsError::new("the key's password is wrong"));
+            return Err(WrongKeyPassword);
         }
         Ok(Identity { chain: self.chain, key: PrivatePkcs8KeyDer::from(key).into() })
     }
@@ -59,10 +59,6 @@ fn sha1(password: &str, rest: &[u8]) -> Vec<u8> {
     let mut input: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
     input.extend(rest);
     digest(&SHA1_FOR_LEGACY_USE_ONLY, &input).as_ref().to_vec()
-}
-
-fn damaged() -> TlsError {
-    TlsError::new("the JKS file is cut short or damaged")
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -78,7 +74,7 @@ impl<'a> Reader<'a> {
                 KEY_ENTRY => {
                     let encrypted = self.sized(4)?.to_vec();
                     let chain = (0..self.number(4)?).map(|_| self.certificate(version));
-                    store.keys.push(LockedKey { encrypted, chain: chain.collect::<Option<_>>()? });
+                    store.keys.push(KeyEntry { encrypted, chain: chain.collect::<Option<_>>()? });
                 }
                 TRUSTED_ENTRY => store.trusted.push(self.certificate(version)?),
                 _ => return None,
@@ -102,6 +98,6 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self, bytes: usize) -> Option<u32> {
-        big_endian(self.0.split_off(..bytes)?)
+        Some(self.0.split_off(..bytes)?.iter().fold(0, |high, byte| high << 8 | u32::from(*byte)))
     }
 }

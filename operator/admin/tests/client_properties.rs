@@ -1,33 +1,69 @@
+//! A `client.properties`, and the connections that it leads to.
+
+#![allow(clippy::unwrap_used)]
+
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
-use evenkeel_protocol::client::{ClientConfig, ConfigError, Login};
+use evenkeel_admin::{ClientPropertiesError, read_client_properties};
+use evenkeel_protocol::client::{ClientConfig, Connection, Login};
 use evenkeel_protocol::sasl::Mechanism;
 use evenkeel_protocol::scram::Algorithm;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 
-use crate::support::{Pki, shake_hands, socket_pair};
+/// Files by name: `ca.pem`, and `cert.pem` and `key.pem` for `localhost`.
+struct Pki(BTreeMap<&'static str, String>);
 
-fn load(pki: &Pki, text: &str) -> Result<ClientConfig, ConfigError> {
-    ClientConfig::from_properties(text, |name| std::fs::read(pki.0.path().join(name)))
+impl Pki {
+    fn new() -> Self {
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let mut leaf = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        leaf.distinguished_name.push(DnType::CommonName, "server");
+        let (ca_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        Self(BTreeMap::from([
+            ("ca.pem", ca.self_signed(&ca_key).unwrap().pem()),
+            ("cert.pem", leaf.signed_by(&key, &Issuer::new(ca, ca_key)).unwrap().pem()),
+            ("key.pem", key.serialize_pem()),
+        ]))
+    }
+
+    #[allow(deprecated, reason = "ring is the only provider in this build")]
+    fn server(&self, mutual: bool) -> ServerConfig {
+        let certificate = |name| CertificateDer::from_pem_slice(self.0[name].as_bytes()).unwrap();
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(certificate("ca.pem")).unwrap();
+        let clients = match mutual {
+            true => WebPkiClientVerifier::builder(roots.into()).build().unwrap(),
+            false => WebPkiClientVerifier::no_client_auth(),
+        };
+        let key = PrivateKeyDer::from_pem_slice(self.0["key.pem"].as_bytes()).unwrap();
+        let builder = ServerConfig::builder().with_client_cert_verifier(clients);
+        builder.with_single_cert(vec![certificate("cert.pem")], key).unwrap()
+    }
 }
 
-/// Whether these settings get through to a server that demands a client certificate.
-#[allow(deprecated, reason = "ring is the only provider in this build")]
-async fn passes_mutual_tls(pki: &Pki, settings: &str) -> bool {
-    let certificate = |name| CertificateDer::from_pem_slice(pki.text(name).as_bytes()).unwrap();
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(certificate("ca.pem")).unwrap();
-    let key = PrivateKeyDer::from_pem_slice(pki.text("key.pem").as_bytes()).unwrap();
-    let server = rustls::ServerConfig::builder()
-        .with_client_cert_verifier(WebPkiClientVerifier::builder(roots.into()).build().unwrap())
-        .with_single_cert(vec![certificate("cert.pem")], key)
-        .unwrap();
-    let client = load(pki, &format!("security.protocol=SSL\n{settings}")).unwrap().tls.unwrap();
-    let (dialled, accepted) = socket_pair().await;
-    let accepting = tokio_rustls::TlsAcceptor::from(Arc::new(server)).accept(accepted);
-    tokio::try_join!(client.connect("localhost:1", dialled), accepting).is_ok()
+fn load(pki: &Pki, text: &str) -> Result<ClientConfig, ClientPropertiesError> {
+    let missing = || io::Error::new(io::ErrorKind::NotFound, "No such file");
+    read_client_properties(text, |name| Ok(pki.0.get(name).ok_or_else(missing)?.clone().into()))
+}
+
+/// Whether a client with these settings completes a handshake with `server`, dialled as `host`.
+async fn connects(pki: &Pki, settings: &str, server: ServerConfig, host: &str) -> bool {
+    let config = load(pki, &format!("security.protocol=SSL\n{settings}")).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("{host}:{}", listener.local_addr().unwrap().port());
+    let accepting =
+        async { TlsAcceptor::from(Arc::new(server)).accept(listener.accept().await?.0).await };
+    let (dialled, accepted) = tokio::join!(Connection::connect_raw(&address, &config), accepting);
+    dialled.is_ok() && accepted.is_ok()
 }
 
 #[test]
@@ -99,27 +135,21 @@ async fn each_check_of_the_server_can_be_turned_off_alone() {
         ("ssl.endpoint.identification.algorithm=none", true, false),
         ("enable.ssl.certificate.verification=false", true, true),
     ] {
-        let tls = load(&pki, &format!("security.protocol=SSL\nssl.ca.location=ca.pem\n{setting}"))
-            .unwrap()
-            .tls
-            .unwrap();
-        assert!(shake_hands(&tls, &pki.server(), "localhost").await);
-        assert_eq!(shake_hands(&tls, &pki.server(), "other").await, wrong_name, "{setting}");
-        assert_eq!(
-            shake_hands(&tls, &stranger.server(), "localhost").await,
-            wrong_issuer,
-            "{setting}"
-        );
+        let settings = format!("ssl.ca.location=ca.pem\n{setting}");
+        let accepts = |server: &Pki, host| connects(&pki, &settings, server.server(false), host);
+        assert!(accepts(&pki, "localhost").await);
+        assert_eq!(accepts(&pki, "127.0.0.1").await, wrong_name, "{setting}");
+        assert_eq!(accepts(&stranger, "localhost").await, wrong_issuer, "{setting}");
     }
 }
 
 #[tokio::test]
 async fn pem_works_from_files_and_written_into_the_values() {
-    let pki = Pki::new();
-    pki.write("both.pem", pki.text("key.pem") + &pki.text("cert.pem"));
+    let mut pki = Pki::new();
+    pki.0.insert("both.pem", format!("{}{}", pki.0["key.pem"], pki.0["cert.pem"]));
     let [ca, chain, key] =
-        ["ca.pem", "cert.pem", "key.pem"].map(|name| pki.text(name).trim().replace('\n', " \\\n"));
-    assert!(!passes_mutual_tls(&pki, "ssl.ca.location=ca.pem").await);
+        ["ca.pem", "cert.pem", "key.pem"].map(|name| pki.0[name].trim().replace('\n', " \\\n"));
+    assert!(!connects(&pki, "ssl.ca.location=ca.pem", pki.server(true), "localhost").await);
     for settings in [
         "ssl.ca.location=ca.pem\nssl.certificate.location=cert.pem\nssl.key.location=key.pem",
         "ssl.truststore.location=ca.pem\nssl.keystore.location=both.pem",
@@ -127,6 +157,6 @@ async fn pem_works_from_files_and_written_into_the_values() {
             "ssl.truststore.certificates={ca}\nssl.keystore.certificate.chain={chain}\nssl.keystore.key={key}"
         ),
     ] {
-        assert!(passes_mutual_tls(&pki, settings).await, "{settings}");
+        assert!(connects(&pki, settings, pki.server(true), "localhost").await, "{settings}");
     }
 }

@@ -1,0 +1,72 @@
+//! Pairs a private key with its certificate, for rustls to present.
+
+use std::sync::Arc;
+
+use der::asn1::{Any, BitString, OctetString};
+use der::{Decode, Encode, Sequence};
+use pkcs8::PrivateKeyInfoRef;
+use rustls::pki_types::{PrivateKeyDer, PrivateSec1KeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+use super::{Certificates, TlsError, pem, provider, x509};
+
+/// A certificate chain, leaf first, and the leaf's key.
+pub struct Identity {
+    pub chain: Certificates,
+    pub key: PrivateKeyDer<'static>,
+}
+
+impl Identity {
+    pub(super) fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
+        Ok(Self { chain: pem::certificates(chain)?, key: pem::Key::read(key)?.into_plain()? })
+    }
+
+    /// Fails unless the key is the leaf's. A leaf that rustls can't parse (X.509 version 1) is
+    /// presented all the same, since the peer may accept it.
+    pub(super) fn resolver(&self) -> Result<Arc<SingleCertAndKey>, TlsError> {
+        let leaf = self.chain.first().and_then(|leaf| x509(leaf));
+        let leaf = leaf.ok_or_else(|| TlsError::new("the certificate is missing or damaged"))?;
+        let public_key = &leaf.public_key().subject_public_key.data;
+        let load = |key| provider().key_provider.load_private_key(key).ok();
+        let key = load(self.key.clone_key())
+            .or_else(|| load(with_public_key(&self.key, public_key)?))
+            .ok_or_else(|| {
+                TlsError::new(
+                    "the key is not this certificate's, or not RSA of 2048 to 4096 bits, P-256, \
+                     P-384 or Ed25519",
+                )
+            })?;
+        let certified = CertifiedKey::new(self.chain.clone(), key);
+        if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+            return Err(TlsError::new("the private key doesn't belong to the certificate"));
+        }
+        Ok(Arc::new(certified.into()))
+    }
+}
+
+/// RFC 5915, section 3.
+#[derive(Sequence)]
+struct EcPrivateKey {
+    version: u8,
+    private_key: OctetString,
+    #[asn1(context_specific = "0", optional = "true")]
+    parameters: Option<Any>,
+    #[asn1(context_specific = "1", optional = "true")]
+    public_key: Option<BitString>,
+}
+
+/// Java writes an elliptic-curve key without its public key, which ring requires and then checks.
+fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    let sec1 = match key {
+        PrivateKeyDer::Pkcs8(_) => {
+            PrivateKeyInfoRef::from_der(key.secret_der()).ok()?.private_key.as_bytes()
+        }
+        _ => key.secret_der(),
+    };
+    let whole = EcPrivateKey {
+        parameters: None,
+        public_key: Some(BitString::from_bytes(public_key).ok()?),
+        ..EcPrivateKey::from_der(sec1).ok()?
+    };
+    Some(PrivateSec1KeyDer::from(whole.to_der().ok()?).into())
+}
