@@ -195,6 +195,17 @@ async fn client_certificates(kafka: &Kafka) -> Result<()> {
         format!("{TRUST_JKS}\n{}\nssl.key.password=key-pass", key_store("client.jks")),
         format!("ssl.truststore.location=trust.jks\n{}", key_store("curve.p12")),
         format!("{}\n{}", TRUST_P12.replace("trust.p12", "both.p12"), key_store("both.p12")),
+        format!(
+            "{}\n{}\nssl.key.password=key-pass",
+            TRUST_P12.replace("trust.p12", "two-passwords.p12"),
+            key_store("two-passwords.p12")
+        ),
+        format!("{TRUST_PEM}\n{}🔑", key_store("emoji.p12")),
+        format!("{TRUST_PEM}\nssl.keystore.location=no-password.p12"),
+        format!(
+            "{}\nssl.keystore.location=plain.p12",
+            TRUST_P12.replace("trust.p12", "trust-openssl.p12")
+        ),
     ] {
         kafka.admits(Listener::Mutual, &settings).await?;
         kafka.admits(Listener::Older, &settings).await?;
@@ -251,6 +262,7 @@ async fn refusals(kafka: &Kafka) -> Result<()> {
             format!("{scram}\n{}", TRUST_P12.replace("trust.p12", "client.p12")),
             "UnknownIssuer",
         ),
+        (Listener::Mutual, trusted(&key_store("slow.p12")), "over 2000000 rounds"),
         (Listener::Mutual, TRUST_PEM.into(), "check --bootstrap-server"),
     ] {
         kafka.refuses(listener, &settings, cause).await?;
@@ -268,15 +280,17 @@ fn damaged_stores(dir: &Path) -> Result<()> {
         evenkeel_admin::read_client_properties(settings, read)
     };
     let (jks, pkcs12) = (fs::read(dir.join("client.jks"))?, fs::read(dir.join("client.p12"))?);
+    let plain = fs::read(dir.join("plain.p12"))?;
     load(&jks)?;
+    load(&plain)?;
     for whole in [&jks, &pkcs12] {
         ensure!(
             (0..whole.len()).all(|len| load(&whole[..len]).is_err()),
             "a part of a store was read"
         );
     }
-    for _ in 0..300 {
-        let mut damaged = jks.clone();
+    for whole in [&jks, &plain].repeat(300) {
+        let mut damaged = whole.clone();
         let at = random.random_range(0..damaged.len());
         damaged[at] = random.random();
         // Some bytes, such as a date's, don't matter. None may cause a panic.

@@ -24,6 +24,19 @@ async fn believes(trusted: &str, chain: &str, key: &KeyPair, host: &str) -> bool
     shake_hands(&ClientTls::from_ca_pem(trusted.as_bytes()).unwrap(), &pki.server(), host).await
 }
 
+#[test]
+fn a_server_knows_when_its_certificate_expires() {
+    for (year, seconds, is_valid) in [(2001, 978_307_200, false), (2100, 4_102_444_800, true)] {
+        let (mut params, key) = named("server", &["a.test"], IsCa::NoCa);
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let pki = Pki::new();
+        pki.write("cert.pem", params.self_signed(&key).unwrap().pem());
+        pki.write("key.pem", key.serialize_pem());
+        let chain = pki.server().chain();
+        assert_eq!((chain.expiry_seconds(), chain.check_expiry().is_ok()), (seconds, is_valid));
+    }
+}
+
 #[tokio::test]
 async fn a_trusted_server_cannot_vouch_for_another() {
     for is_ca in [IsCa::NoCa, IsCa::ExplicitNoCa] {
