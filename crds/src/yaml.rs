@@ -1,55 +1,15 @@
 //! The only module that calls `serde_yaml`, which is no longer maintained.
 
 use serde::Serialize;
-use serde::de::{Deserialize, DeserializeOwned, DeserializeSeed};
 use serde_json::Value;
-
-/// YAML that could not be read or written.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(#[from] serde_yaml::Error);
-
-impl Error {
-    /// The line at fault, counted from 1.
-    pub fn line(&self) -> Option<usize> {
-        self.0.location().map(|location| location.line())
-    }
-
-    /// The column at fault, counted from 1.
-    pub fn column(&self) -> Option<usize> {
-        self.0.location().map(|location| location.column())
-    }
-}
-
-/// Reads one document.
-pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    Ok(serde_yaml::from_str(text)?)
-}
-
-/// Reads every document of a stream, leaving out the empty ones.
-pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Error> {
-    serde_yaml::Deserializer::from_str(text)
-        .filter_map(|document| Option::<T>::deserialize(document).map_err(Error).transpose())
-        .collect()
-}
-
-/// Reads every document of a stream with a seed, for readers that keep state.
-pub fn documents_with<'de, S: DeserializeSeed<'de> + Copy>(
-    text: &'de str,
-    seed: S,
-) -> Result<Vec<S::Value>, Error> {
-    serde_yaml::Deserializer::from_str(text)
-        .map(|document| Ok(seed.deserialize(document)?))
-        .collect()
-}
+pub use serde_yaml::{Error, from_str};
 
 /// Writes one document, with keys in order, that kubectl reads back unchanged.
 ///
 /// kubectl reads YAML 1.1, in which a topic named `no` or `1_000` is not a string. `serde_yaml`
 /// quotes by YAML 1.2, so the text is written here instead.
 pub fn to_string<T: Serialize>(value: &T) -> Result<String, Error> {
-    let value =
-        serde_json::to_value(value).map_err(|error| Error(serde::ser::Error::custom(error)))?;
+    let value = serde_json::to_value(value).map_err(<Error as serde::ser::Error>::custom)?;
     let mut text = String::new();
     write_block(&mut text, &value, 0);
     Ok(text)
@@ -132,11 +92,5 @@ mod tests {
             "f": 0.5,
         });
         assert_eq!(from_str::<Value>(&to_string(&value).unwrap()).unwrap(), value);
-    }
-
-    #[test]
-    fn a_stream_skips_empty_documents_and_names_the_broken_line() {
-        assert_eq!(documents::<i32>("---\n1\n---\n---\n2\n").unwrap(), [1, 2]);
-        assert_eq!(documents::<i32>("1\n---\nx\n").unwrap_err().line(), Some(3));
     }
 }

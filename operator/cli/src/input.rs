@@ -57,10 +57,13 @@ pub fn reassignment(path: &Path, rollback: bool) -> Result<Reassignment> {
 
 /// Reads a snapshot file, and fills in what it may leave out.
 pub fn snapshot(path: &Path) -> Result<Snapshot> {
-    let text = text::decode(&read(path)?).with_context(|| name(path))?;
+    let input = text::Decoded::new(&read(path)?);
     let advice =
         || format!("{} is not a snapshot as `kubectl evenkeel snapshot` prints it", name(path));
-    let mut snapshot: Snapshot = serde_json::from_str(&text).with_context(advice)?;
+    let mut snapshot: Snapshot = serde_json::from_str(&input.text).with_context(advice)?;
+    if let Some(value) = names(&snapshot).find(|value| input.is_damaged(value)) {
+        input.check(input.text.find(value).unwrap_or(0), value).with_context(|| name(path))?;
+    }
     snapshot.sort();
     check(&snapshot).with_context(|| name(path))?;
 
@@ -88,6 +91,14 @@ pub fn snapshot(path: &Path) -> Result<Snapshot> {
         };
     }
     Ok(Snapshot { partitions, ..snapshot })
+}
+
+fn names(snapshot: &Snapshot) -> impl Iterator<Item = &String> {
+    let of_brokers = snapshot.brokers.iter().flat_map(|broker| {
+        let paths = broker.disks.iter().map(|disk| &disk.path);
+        paths.chain(&broker.rack).chain(&broker.node).chain(broker.hidden_replicas.keys())
+    });
+    of_brokers.chain(snapshot.partitions.iter().map(|partition| &partition.topic))
 }
 
 fn check(snapshot: &Snapshot) -> Result<()> {

@@ -60,6 +60,8 @@ fn read_partition(
     factor: Option<&str>,
     found: &mut Collector,
 ) -> Result<(), Refusal> {
+    // Bad bytes anywhere in the row could hide a label, such as `Removing Replicas:`.
+    found.input.check(row.at, row.line)?;
     let partition = row.required("Partition:", found)?;
     let listed = row.required("Replicas:", found)?;
     let mut replicas = brokers(listed);

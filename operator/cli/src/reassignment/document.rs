@@ -163,12 +163,24 @@ fn balance(node: &Node, found: &Collector) -> Result<PlanBalance, Refusal> {
 }
 
 fn typed<T: DeserializeOwned>(node: &Node, found: &Collector) -> Result<T, Refusal> {
+    check_decoded(node, found)?;
     serde_json::from_value(node.to_json()).map_err(|error| {
         found.refuse(
             node.at,
             error.to_string().chars().filter(|c| !c.is_control()).take(200).collect::<String>(),
         )
     })
+}
+
+fn check_decoded(node: &Node, found: &Collector) -> Result<(), Refusal> {
+    let check = |node| check_decoded(node, found);
+    match &node.value {
+        Value::Text(text) | Value::Literal(text) => found.input.check(node.at, text),
+        Value::List(items) => items.iter().try_for_each(check),
+        Value::Map(fields) => {
+            fields.iter().try_for_each(|(key, value)| check(key).and(check(value)))
+        }
+    }
 }
 
 fn list<'n>(node: &'n Node, what: &str, found: &Collector) -> Result<&'n [Node<'n>], Refusal> {
@@ -199,7 +211,7 @@ struct Fields<'n> {
 
 impl<'n> Fields<'n> {
     /// No object that is read has nearly this many.
-    const MOST: usize = 64;
+    const MAX_FIELDS: usize = 64;
 
     fn of(node: &'n Node, what: &str, found: &Collector) -> Result<Self, Refusal> {
         let Value::Map(fields) = &node.value else {
@@ -207,10 +219,12 @@ impl<'n> Fields<'n> {
                 found.refuse(node.at, format!("expected {what}, but found {}", node.describe()))
             );
         };
-        if fields.len() > Self::MOST {
+        if fields.len() > Self::MAX_FIELDS {
             return Err(found.refuse(node.at, format!("this has too many fields to be {what}")));
         }
         for (count, (key, _)) in fields.iter().enumerate() {
+            // A damaged name would pass for an unknown field, and be ignored.
+            check_decoded(key, found)?;
             if key.text().is_some_and(|name| {
                 fields[..count].iter().any(|(earlier, _)| is_named(earlier, name))
             }) {
@@ -223,7 +237,7 @@ impl<'n> Fields<'n> {
         Ok(Self { at: node.at, fields })
     }
 
-    /// A null is as good as absent.
+    /// A field that is null counts as missing.
     fn get(&self, name: &str) -> Option<&'n Node<'n>> {
         self.fields
             .iter()

@@ -83,37 +83,32 @@ pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
     if bytes.len() > MAX_BYTES {
         return Err(Position::START.refuse("it is larger than 256MiB; split it"));
     }
-    let mut text = text::decode(bytes)?;
-    let blanked = text::blank_out_pasted_lines(&mut text);
+    let mut input = text::Decoded::new(bytes);
+    let blanked = text::blank_out_pasted_lines(&mut input.text);
     // Web pages indent with these.
-    let had_no_break_spaces = text.contains('\u{a0}');
+    let had_no_break_spaces = input.text.contains('\u{a0}');
     if had_no_break_spaces {
-        text = text.replace('\u{a0}', " ");
+        input.text = input.text.replace('\u{a0}', " ");
     }
-    let text = text.as_str();
-    let by_offset = |offset: usize| text::position(text, offset);
-    let by_ordinal = |ordinal: usize| yaml::position(text, ordinal);
-
-    let mut found = Collector::new(&by_offset);
+    let mut found = Collector::new(&input);
     if blanked {
         found.note("ignored code fences and shell prompts");
     }
     if had_no_break_spaces {
         found.note("read no-break spaces as spaces");
     }
-    if let Some(start) = transcript::choose(text, half, &mut found)? {
-        let node = json::parse(text, start, json::Rest::Prose, &mut found)?;
-        document::read(&node, &mut found)?;
+    let read = read_any_form(&input.text, half, &mut found).and_then(|()| found.finish());
+    read.map_err(|refusal| input.explain(refusal))
+}
+
+fn read_any_form(text: &str, half: Half, found: &mut Collector) -> Result<(), Refusal> {
+    if let Some(start) = transcript::choose(text, half, found)? {
+        document::read(&json::parse(text, start, json::Rest::Prose, found)?, found)
     } else if describe::recognises(text) {
-        describe::read(text, &mut found)?;
+        describe::read(text, found)
     } else if json::recognises(text) {
-        let node = json::parse(text, 0, json::Rest::Nothing, &mut found)?;
-        document::read(&node, &mut found)?;
+        document::read(&json::parse(text, 0, json::Rest::Nothing, found)?, found)
     } else {
-        found.locate_by(&by_ordinal);
-        for node in yaml::parse(text)? {
-            document::read(&node, &mut found)?;
-        }
+        yaml::parse(text)?.iter().try_for_each(|node| document::read(node, found))
     }
-    found.finish()
 }

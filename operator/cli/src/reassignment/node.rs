@@ -8,7 +8,7 @@ use super::text::quoted;
 pub(super) const MAX_NODES: usize = 16_000_000;
 
 pub(super) struct Node<'a> {
-    /// Turned into a line and a column only if it must be shown.
+    /// Its byte offset in the input.
     pub at: usize,
     pub value: Value<'a>,
 }

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode};
 
-use super::text::quoted;
+use super::text::{Decoded, position, quoted};
 use super::{Position, Reassignment, Refusal};
 
 /// Far more than any partition has. It bounds the work that one entry can cause.
@@ -19,29 +19,25 @@ pub(super) struct Word<'a> {
     pub text: &'a str,
 }
 
-pub(super) struct Collector<'l> {
+pub(super) struct Collector<'t> {
     /// All but the placements.
     pub spec: PartitionPlanSpec,
     placements: BTreeMap<(String, i32), (usize, Vec<i32>)>,
     notes: Vec<String>,
-    locate: &'l dyn Fn(usize) -> Position,
+    pub input: &'t Decoded,
 }
 
-impl<'l> Collector<'l> {
-    pub fn new(locate: &'l dyn Fn(usize) -> Position) -> Self {
+impl<'t> Collector<'t> {
+    pub fn new(input: &'t Decoded) -> Self {
         let spec = PartitionPlanSpec { mode: PlanMode::Once, ..PartitionPlanSpec::default() };
-        Self { spec, placements: BTreeMap::new(), notes: Vec::new(), locate }
-    }
-
-    pub fn locate_by(&mut self, locate: &'l dyn Fn(usize) -> Position) {
-        self.locate = locate;
+        Self { spec, placements: BTreeMap::new(), notes: Vec::new(), input }
     }
 
     pub fn refuse(&self, at: usize, cause: impl Into<String>) -> Refusal {
-        (self.locate)(at).refuse(cause)
+        position(&self.input.text, at).refuse(cause)
     }
 
-    /// Says each thing once.
+    /// Adds a note, unless it is there already.
     pub fn note(&mut self, note: &str) {
         if self.notes.len() <= MAX_NOTES && !self.notes.iter().any(|earlier| earlier == note) {
             let is_last = self.notes.len() == MAX_NOTES;
@@ -70,6 +66,7 @@ impl<'l> Collector<'l> {
         partition: Word,
         replicas: &[Word],
     ) -> Result<(), Refusal> {
+        self.input.check(topic.at, topic.text)?;
         check_topic_name(topic.text).map_err(|cause| self.refuse(topic.at, cause))?;
         let partition = self.number(partition, "a partition")?;
         let name = || format!("{}-{partition}", topic.text);
@@ -98,7 +95,7 @@ impl<'l> Collector<'l> {
             }
         };
         if first != ids {
-            let (name, there) = (name(), (self.locate)(first_at));
+            let (name, there) = (name(), position(&self.input.text, first_at));
             return Err(self.refuse(
                 at,
                 format!("{name} is {ids:?} here, but {first:?} at {there}; keep only one"),
@@ -120,7 +117,7 @@ impl<'l> Collector<'l> {
     }
 }
 
-/// Applies Kafka's rule.
+/// Accepts the names that Kafka's `Topic.validate` does.
 pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if name.bytes().all(is_legal) && name.len() <= 249 && !["", ".", ".."].contains(&name) {

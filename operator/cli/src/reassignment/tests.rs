@@ -203,9 +203,45 @@ fn windows_encodings_are_read() {
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         let bytes: Vec<u8> = text.encode_utf16().flat_map(to_bytes).collect();
         assert_gives(&bytes, "piers-0 = [3, 4]");
-        assert_gives(&bytes[2..], "piers-0 = [3, 4]");
+        assert!(outcome(&bytes[2..], Half::Proposed).contains("save the file as UTF-8"));
     }
-    assert_gives(b"{\n \x93", "line 2, column 2: byte 0x93 is not UTF-8");
+}
+
+/// As Windows-1252 saves it, for characters up to U+00FF.
+fn latin1(text: impl AsRef<str>) -> Vec<u8> {
+    text.as_ref().chars().map(|character| character as u8).collect()
+}
+
+#[test]
+fn a_value_that_does_not_decode_is_refused_by_its_line() {
+    let config = format!("{PLAN}  topics:\n  - name: piers\n    config:\n      note: ");
+    let row = "Topic: docks Partition: 0 Replicas: 1,2 Isr: 1\u{a0}Removing Replicas: 2";
+    for (text, position) in [
+        (NEW.replace("piers", "pi\u{e9}rs"), "line 1, column 40"),
+        (NEW.replace("log_dirs", "log_dirs\u{a0}"), "line 1, column 85"),
+        (format!("{config}caf\u{e9}"), "line 11, column 16"),
+        (format!("{config}>\n        a\n        caf\u{e9}"), "line 13, column 12"),
+        (format!("{PLAN}\u{a0}\u{a0}mode: DryRun"), "line 8, column 1"),
+        (row.into(), "line 1, column 47"),
+    ] {
+        assert_gives(latin1(text), &format!("{position}: this line is not valid UTF-8"));
+    }
+    assert!(outcome(b"{\n \x93", Half::Proposed).contains("save the file as UTF-8"));
+}
+
+#[test]
+fn bytes_that_do_not_decode_are_harmless_in_text_that_is_ignored() {
+    for text in [
+        format!("// caf\u{e9}\n{NEW}"),
+        format!("ren\u{e9}@host:~$ ./run.sh\n{}", generated("\n")),
+        NEW.replacen('{', "{\"by\":\"Ren\u{e9}\",", 1),
+        format!("# caf\u{e9}\n{}", PLAN.replace("name: piers", "name: caf\u{e9}")),
+        "Topic: piers PartitionCount: 1 Configs: a=\u{e9}\n\
+         Topic: piers Partition: 0 Replicas: 3,4 Isr: 3"
+            .into(),
+    ] {
+        assert_gives(latin1(text), "piers-0 = [3, ");
+    }
 }
 
 #[test]
@@ -303,6 +339,15 @@ fn yaml_aliases_cannot_blow_up() {
     let mut bomb = "a0: &a0 [x, x]\n".to_owned();
     bomb.extend((1..50).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)));
     assert!(outcome(bomb, Half::Proposed).contains("invalid YAML"));
+    let repeated = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(100));
+    assert!(outcome(repeated, Half::Proposed).contains("too many values"));
+}
+
+#[test]
+fn one_anchor_may_serve_every_partition() {
+    let mut yaml = "- {topic: piers, partition: 0, replicas: &all [1, 2]}\n".to_owned();
+    yaml.extend((1..500).map(|n| format!("- {{topic: piers, partition: {n}, replicas: *all}}\n")));
+    assert!(outcome(yaml, Half::Proposed).contains("piers-499 = [1, 2]"));
 }
 
 proptest! {

@@ -2,49 +2,54 @@
 
 use super::{Position, Refusal};
 
-/// Reads UTF-8 or UTF-16, which PowerShell writes, and ends every line with `\n`.
-pub fn decode(bytes: &[u8]) -> Result<String, Refusal> {
-    let text = match bytes {
-        [0x1f, 0x8b, ..] => {
-            return Err(Position::START.refuse("it is compressed; run it through gunzip"));
-        }
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-            return Err(Position::START.refuse("it is UTF-32; save it as UTF-8"));
-        }
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => {
-                let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
-                let cause = format!(
-                    "byte {:#04x} is not UTF-8; save the file as UTF-8",
-                    bytes[valid.len()]
-                );
-                return Err(position(&valid, valid.len()).refuse(cause));
-            }
-        },
-    };
-    if !text.starts_with('\u{feff}') && !text.contains('\r') {
-        return Ok(text);
-    }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+const NOT_TEXT: &str =
+    "this line is not valid UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8";
+
+/// An input as text, with every line ending in `\n`.
+pub struct Decoded {
+    pub text: String,
+    /// Some bytes didn't decode, and became U+FFFD. They do no harm in text that is ignored.
+    is_lossy: bool,
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Refusal> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let decoded = char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok);
-    let mut text = String::new();
-    for character in decoded.chain(odd_byte.iter().map(|_| None)) {
-        let broken = || {
-            position(&text, text.len()).refuse("this is not valid UTF-16; save the file as UTF-8")
-        };
-        text.push(character.ok_or_else(broken)?);
+impl Decoded {
+    /// Reads UTF-8, or UTF-16 by its byte order mark.
+    pub fn new(bytes: &[u8]) -> Self {
+        let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
+        let mut text = text.into_owned();
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n");
+        }
+        Self { text, is_lossy }
     }
-    Ok(text)
+
+    pub fn is_damaged(&self, value: &str) -> bool {
+        self.is_lossy && value.contains(char::REPLACEMENT_CHARACTER)
+    }
+
+    /// Refuses `value`, which was read from offset `at` on, if some of it didn't decode.
+    pub fn check(&self, at: usize, value: &str) -> Result<(), Refusal> {
+        if !self.is_damaged(value) {
+            return Ok(());
+        }
+        let ahead = self.text.get(at..).and_then(|rest| rest.find(char::REPLACEMENT_CHARACTER));
+        Err(position(&self.text, at + ahead.unwrap_or(0)).refuse(NOT_TEXT))
+    }
+
+    /// Adds the likely cause to a refusal whose line is not text. UTF-16 without a byte order mark
+    /// reads as text with NULs.
+    pub(super) fn explain(&self, mut refusal: Refusal) -> Refusal {
+        let line =
+            self.text.split('\n').nth(refusal.position.line.saturating_sub(1)).unwrap_or_default();
+        if (self.is_damaged(line) || line.contains('\0')) && refusal.cause != NOT_TEXT {
+            refusal.cause = format!("{} ({NOT_TEXT})", refusal.cause);
+        }
+        refusal
+    }
 }
 
-/// Turns Markdown fences and shell prompts into spaces, so that positions stay as they are.
+/// Empties the lines of Markdown fences and shell prompts, so that line numbers stay as they are.
+/// Returns whether there were any.
 pub(super) fn blank_out_pasted_lines(text: &mut String) -> bool {
     let is_pasted = |line: &str| {
         let line = line.trim();

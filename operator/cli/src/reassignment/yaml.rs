@@ -1,27 +1,34 @@
 //! YAML, read into the same nodes as JSON.
-//!
-//! The parser tells positions only with errors. So nodes are numbered, and the position of one is
-//! found by reading the text again and failing there.
 
-use std::cell::Cell;
-use std::fmt;
+use std::{fmt, iter, panic, thread};
 
-use evenkeel_crds::yaml;
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{
+    DefaultMessageFormatter, DuplicateKeyPolicy, Error, Location, MergeKeyPolicy, MessageFormatter,
+    NonFiniteFloatPolicy, Options, Spanned,
+};
 
-use super::node::{MAX_NODES, Node, Value};
+use super::node::{self, Node, Value};
 use super::{MAX_DEPTH, Position, Refusal, text};
 
-/// The parser holds a whole document, at some fifty times its size.
+/// YAML takes far more time and memory to read than JSON does.
 const MAX_BYTES: usize = 32 << 20;
+/// Counts the values that aliases repeat, too.
+const MAX_NODES: usize = node::MAX_NODES / 4;
+/// The parser recurses, and in a debug build takes 3 MiB of stack to reach [`MAX_DEPTH`].
+const STACK_BYTES: usize = 32 << 20;
 
 const UNKNOWN_FORM: &str = "this is neither reassignment JSON, YAML, nor the output of \
     kafka-reassign-partitions or kafka-topics --describe";
 
 /// The documents that aren't empty.
-pub(super) fn parse(text: &str) -> Result<Vec<Node<'static>>, Refusal> {
-    check_limits(text)?;
-    let documents = read(text, None);
+pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, Refusal> {
+    if text.len() > MAX_BYTES {
+        return Err(Position::START.refuse("it is not JSON, and YAML is read only up to 32MiB"));
+    }
+    let documents = read(text);
     let is_collection = |node: &Node| matches!(node.value, Value::List(_) | Value::Map(_));
     let is_yaml =
         documents.as_ref().is_ok_and(|all| all.iter().all(|n| is_collection(n) || n.is_null()));
@@ -31,146 +38,135 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node<'static>>, Refusal> {
             Position::START.refuse(format!("remove the text before the JSON on line {line}"))
         );
     }
-    let mut documents = documents.map_err(|error| {
-        let message = error.to_string();
-        let cause = message.split(" at line ").next().unwrap_or_default();
-        position_of(&error).refuse(format!("invalid YAML: {}", cause.escape_debug()))
-    })?;
+    let mut documents = documents?;
     documents.retain(|node| !node.is_null());
     match documents.iter().find(|node| !is_collection(node)) {
-        Some(prose) => Err(position(text, prose.at).refuse(UNKNOWN_FORM)),
+        Some(prose) => Err(text::position(text, prose.at).refuse(UNKNOWN_FORM)),
         None => Ok(documents),
     }
 }
 
-pub(super) fn position(text: &str, ordinal: usize) -> Position {
-    read(text, Some(ordinal)).err().map_or(Position::START, |error| position_of(&error))
+fn read(text: &str) -> Result<Vec<Node<'_>>, Refusal> {
+    let parse = || {
+        serde_saphyr::from_multiple_with_options(text, options(text.len())).map_err(|error| {
+            let position =
+                |at: Location| Position { line: at.line() as usize, column: at.column() as usize };
+            error.location().map_or(Position::START, position).refuse(cause(&error))
+        })
+    };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse);
+        let parser = parser.map_err(|error| {
+            Position::START.refuse(format!("can't start a thread to read it: {error}"))
+        })?;
+        parser.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
 }
 
-fn position_of(error: &yaml::Error) -> Position {
-    Position { line: error.line().unwrap_or(1), column: error.column().unwrap_or(1) }
-}
-
-/// The parser takes quadratic time over deep nesting, before it reports any of it.
-fn check_limits(text: &str) -> Result<(), Refusal> {
-    if text.len() > MAX_BYTES {
-        return Err(Position::START.refuse("it is not JSON, and YAML is read only up to 32MiB"));
+fn options(input_bytes: usize) -> Options {
+    // In proportion to the input, so that a few lines of nested aliases are refused at once.
+    let replayed_events = (32 * input_bytes).min(2 * MAX_NODES);
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            flow_nesting_limit: MAX_DEPTH,
+            max_total_scalar_bytes: 2 * MAX_BYTES,
+            max_nodes: MAX_NODES,
+            max_aliases: MAX_NODES,
+            max_anchors: MAX_NODES,
+            max_documents: MAX_NODES,
+            max_recorded_anchor_events: MAX_NODES,
+            max_events: 4 * MAX_NODES,
+            // One anchored list of replicas may serve every partition.
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: replayed_events },
+        // `no`, `010` and `1_000` may be topics, and must not pass for broker ids.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        underscored_numbers_as_strings: true,
+        // What these would refuse or resolve is judged by `document`, as it is in JSON.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        reject_unsupported_tags: true,
+        emit_comments: false,
+        with_snippet: false,
     }
-    let (mut brackets, mut dashes) = (0_usize, 0);
-    for (offset, pair) in text.as_bytes().windows(2).enumerate() {
-        match pair {
-            [b'[' | b'{', _] => brackets += 1,
-            [b']' | b'}', _] => brackets = brackets.saturating_sub(1),
-            [b'-' | b'?', b' '] => dashes += 1,
-            [b' ', _] => {}
-            _ => dashes = 0,
+}
+
+fn cause(error: &Error) -> String {
+    let message = DefaultMessageFormatter.format_message(error);
+    let too_deep = || format!("it is nested deeper than {MAX_DEPTH} levels");
+    match error {
+        Error::AliasError { error, .. } => cause(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. }
+        | Error::RecursiveReferencesRequireWeakTypes { .. } => too_deep(),
+        _ if message == ErrorKind::RecursionLimitExceeded.to_string() => too_deep(),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            "invalid YAML: it has too many values to be read at once; split it".into()
         }
-        if brackets.max(dashes) > MAX_DEPTH {
-            return Err(text::position(text, offset).refuse(too_deep()));
-        }
-    }
-    Ok(())
-}
-
-fn too_deep() -> String {
-    format!("it is nested deeper than {MAX_DEPTH} levels")
-}
-
-fn read(text: &str, fail_at: Option<usize>) -> Result<Vec<Node<'static>>, yaml::Error> {
-    let (count, text_bytes) = (&Cell::new(0), &Cell::new(0));
-    yaml::documents_with(text, Reader { count, text_bytes, fail_at, depth: 0 })
-}
-
-#[derive(Clone, Copy)]
-struct Reader<'a> {
-    count: &'a Cell<usize>,
-    /// Aliases can repeat a long string without end.
-    text_bytes: &'a Cell<usize>,
-    fail_at: Option<usize>,
-    depth: usize,
-}
-
-impl Reader<'_> {
-    fn number<E: de::Error>(self) -> Result<usize, E> {
-        let ordinal = self.count.replace(self.count.get() + 1);
-        if Some(ordinal) == self.fail_at
-            || ordinal > MAX_NODES / 4
-            || self.text_bytes.get() > 2 * MAX_BYTES
-        {
-            return Err(E::custom("it has too many values to be read at once; split it"));
-        }
-        Ok(ordinal)
-    }
-
-    fn nested<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            return Err(E::custom(too_deep()));
-        }
-        Ok(Self { depth: self.depth + 1, ..self })
-    }
-
-    fn literal<E: de::Error>(self, word: impl fmt::Debug) -> Result<Node<'static>, E> {
-        Ok(Node { at: self.number()?, value: Value::Literal(format!("{word:?}").into()) })
+        _ => format!("invalid YAML: {}", message.replace(char::is_control, " ")),
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Node<'static>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_any(self)
+impl<'de> Deserialize<'de> for Node<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value, defined, .. } = Spanned::deserialize(deserializer)?;
+        Ok(Self { at: defined.span().byte_offset().unwrap_or(0) as usize, value })
     }
 }
 
-impl<'de> Visitor<'de> for Reader<'_> {
-    type Value = Node<'static>;
+impl<'de> Deserialize<'de> for Value<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+fn literal<'a, E>(word: impl fmt::Debug) -> Result<Value<'a>, E> {
+    Ok(Value::Literal(format!("{word:?}").into()))
+}
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a plain value, a list or a map")
     }
 
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
-        self.literal(value)
+        literal(value)
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self::Value, E> {
-        self.literal(value)
+        literal(value)
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self::Value, E> {
-        self.literal(value)
+        literal(value)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Self::Value, E> {
-        self.literal(value)
+        literal(value)
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
-        self.literal(format_args!("null"))
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Self::Value, E> {
-        self.visit_unit()
+        Ok(Value::Literal("null".into()))
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        self.text_bytes.update(|bytes| bytes + text.len());
-        Ok(Node { at: self.number()?, value: Value::Text(text.to_owned().into()) })
+        Ok(Value::Text(text.to_owned().into()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Self::Value, A::Error> {
-        let (at, inner, mut items) = (self.number()?, self.nested()?, Vec::new());
-        while let Some(item) = access.next_element_seed(inner)? {
-            items.push(item);
-        }
-        Ok(Node { at, value: Value::List(items.into()) })
+        iter::from_fn(|| access.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Self::Value, A::Error> {
-        let (at, inner, mut fields) = (self.number()?, self.nested()?, Vec::new());
-        while let Some(field) = access.next_entry_seed(inner, inner)? {
-            fields.push(field);
-        }
-        Ok(Node { at, value: Value::Map(fields.into()) })
+        iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Value::Map)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::RecordStore;
 use evenkeel_planner::{Decision, Observed, Record};
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 const FORMAT: u32 = 1;
 /// Stands for no file, so that applying the last one again starts afresh.
@@ -98,12 +99,14 @@ impl Journal {
     }
 
     pub fn write(&self, entry: &Entry) -> Result<()> {
-        let (draft, bytes) = (self.path.with_extension("draft"), serde_json::to_vec(entry)?);
-        File::create(&draft)
-            .and_then(|file| fill(file, &bytes))
-            .and_then(|()| fs::rename(&draft, &self.path))
-            .and_then(|()| sync_directory_of(&self.path))
-            .with_context(|| format!("can't write {}", self.path.display()))
+        let bytes = serde_json::to_vec(entry)?;
+        let replace = || {
+            let draft = NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
+            write_and_sync(draft.as_file(), &bytes)?;
+            draft.persist(&self.path)?;
+            sync_directory_of(&self.path)
+        };
+        replace().with_context(|| format!("can't write {}", self.path.display()))
     }
 
     pub fn remove(self) -> Result<()> {
@@ -147,14 +150,14 @@ pub fn save_way_back(stem: &Path, json: &str) -> io::Result<PathBuf> {
         match File::create_new(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
             file => {
-                fill(file?, format!("{json}\n").as_bytes())?;
+                write_and_sync(&file?, format!("{json}\n").as_bytes())?;
                 return sync_directory_of(&path).map(|()| path);
             }
         }
     }
 }
 
-fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
+fn write_and_sync(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.sync_all()
 }
