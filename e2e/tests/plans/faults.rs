@@ -64,7 +64,10 @@ pub async fn leadership_returns_to_a_broker_that_was_away(rig: &mut Rig) -> Resu
         rig.pass().await?;
         assert_eq!((leader(rig, "ring", 4), rig.steps.len()), (Some(0), 0));
         assert_eq!(
-            (health_of(rig).leaders_balanced.holds, rig.report().misled.as_deref()),
+            (
+                health_of(rig).leaders_balanced.holds,
+                rig.report().without_preferred_leader.as_deref()
+            ),
             (Some(false), Some("ring-4"))
         );
     }

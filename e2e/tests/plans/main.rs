@@ -1,7 +1,7 @@
 //! Plans carried out on Evenkeel's brokers and on Apache Kafka's, without Kubernetes.
 //!
-//! Starting Apache Kafka is slow, so the stories take turns on one cluster of five brokers, and each
-//! leaves it empty. `STORY=cancel,dead` tells only those whose name holds one of these words.
+//! Starting Apache Kafka is slow, so the scenarios take turns on one cluster of five brokers, and each
+//! leaves it empty. `SCENARIO=cancel,dead` tells only those whose name holds one of these words.
 
 mod faults;
 mod logins;
@@ -18,22 +18,22 @@ use evenkeel_e2e::{ClusterBuilder, Flavor};
 
 use self::rig::Rig;
 
-async fn tell_the_stories(flavor: Flavor) -> Result<()> {
+async fn run_scenarios(flavor: Flavor) -> Result<()> {
     let builder = ClusterBuilder::new(flavor, 5).set("auto.leader.rebalance.enable", false);
     let mut rig = Rig::new(builder.start().await?);
-    let filter = std::env::var("STORY").unwrap_or_default();
-    macro_rules! tell {
-        ($($module:ident::$story:ident),* $(,)?) => {$(
-            let name = stringify!($story);
+    let filter = std::env::var("SCENARIO").unwrap_or_default();
+    macro_rules! run {
+        ($($module:ident::$scenario:ident),* $(,)?) => {$(
+            let name = stringify!($scenario);
             if filter.split(',').any(|text| name.contains(text)) {
                 let started = Instant::now();
-                Box::pin($module::$story(&mut rig)).await.context(name)?;
+                Box::pin($module::$scenario(&mut rig)).await.context(name)?;
                 rig.clean_up().await.with_context(|| format!("after {name}"))?;
                 println!("{flavor:?}: {name} ({:.1?})", started.elapsed());
             }
         )*};
     }
-    tell![
+    run![
         topics::a_topic_is_created_grown_and_configured,
         topics::what_cannot_be_done_is_named_and_recovers,
         topics::disks_sizes_and_write_rates_are_observed,
@@ -51,12 +51,12 @@ async fn tell_the_stories(flavor: Flavor) -> Result<()> {
 
 #[tokio::test]
 async fn plans_are_carried_out_on_evenkeel() -> Result<()> {
-    tell_the_stories(Flavor::Evenkeel).await
+    run_scenarios(Flavor::Evenkeel).await
 }
 
 #[tokio::test]
 async fn plans_are_carried_out_on_apache_kafka() -> Result<()> {
-    tell_the_stories(Flavor::ApacheKafka).await
+    run_scenarios(Flavor::ApacheKafka).await
 }
 
 mod plugin;

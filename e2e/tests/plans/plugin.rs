@@ -112,7 +112,7 @@ async fn assert_no_throttles(cluster: &Cluster) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_printed_plan_fills_a_broker_and_its_way_back_undoes_it() -> Result<()> {
+async fn a_printed_plan_fills_a_broker_and_its_rollback_undoes_it() -> Result<()> {
     let (_cluster, client, plugin) = start(3).await?;
     let before: [&[i32]; 6] = [&[0, 1], &[1, 0], &[0, 1], &[1, 0], &[0, 1], &[1, 0]];
     client.create_topic_on("orders", &before, &[]).await?;
@@ -128,8 +128,8 @@ async fn a_printed_plan_fills_a_broker_and_its_way_back_undoes_it() -> Result<()
     };
 
     let plan = plugin.succeed("plan --rate-window 0").await?;
-    let rehearsal = plugin.run("apply - --dry-run", &plan).await?.success()?;
-    assert!(rehearsal.contains("DryRun") && replicas().await? == before, "{rehearsal}");
+    let dry_run = plugin.run("apply - --dry-run", &plan).await?.success()?;
+    assert!(dry_run.contains("DryRun") && replicas().await? == before, "{dry_run}");
     plugin.run("apply -", &plan).await?.success()?;
     let snapshot: Value = plugin.succeed("snapshot --rate-window 0").await?.parse()?;
     assert_eq!(snapshot["partitions"][0]["leader"], snapshot["partitions"][0]["replicas"][0]);
@@ -198,7 +198,7 @@ async fn a_command_config_logs_in_or_says_what_is_wrong() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_killed_apply_resumes_with_its_first_way_back_and_lifts_its_throttles() -> Result<()> {
+async fn a_killed_apply_resumes_with_its_first_rollback_and_lifts_its_throttles() -> Result<()> {
     let (cluster, client, plugin) = start(2).await?;
     create_heavy_topic(&client).await?;
     let mut first = plugin.start_crawling().await?;
@@ -211,8 +211,8 @@ async fn a_killed_apply_resumes_with_its_first_way_back_and_lifts_its_throttles(
     let last: Value = second.success()?.lines().last().unwrap_or_default().parse()?;
     assert_eq!((&last["reason"], &last["inPlace"]), (&json!("InPlace"), &json!(1)));
     assert_eq!(client.partition("heavy", 0).await?.replicas, [1]);
-    let way_back = fs::read_to_string(plugin.home.path().join("move.rollback.json"))?;
-    assert_eq!(way_back.parse::<Value>()?, placing("heavy", 0).parse::<Value>()?);
+    let rollback = fs::read_to_string(plugin.home.path().join("move.rollback.json"))?;
+    assert_eq!(rollback.parse::<Value>()?, placing("heavy", 0).parse::<Value>()?);
     assert_no_throttles(&cluster).await
 }
 
@@ -402,8 +402,8 @@ async fn shared_nodes_lost_records_and_a_lower_minimum_isr_are_told_of() -> Resu
     plugin.wait_for_status("(lost.records):\n  orders-0:5").await?;
 
     let warning = "lowers the minimum ISR of orders from 2 to 1";
-    let rehearsal = plugin.run("apply - --dry-run", &placing("orders", 2)).await?.success()?;
-    ensure!(rehearsal.contains(warning), "{rehearsal}");
+    let dry_run = plugin.run("apply - --dry-run", &placing("orders", 2)).await?.success()?;
+    ensure!(dry_run.contains(warning), "{dry_run}");
     let Output { stderr, .. } = plugin.run("apply -", &placing("orders", 2)).await?;
     ensure!(stderr.contains(warning), "{stderr}");
     Ok(())

@@ -10,7 +10,7 @@ use evenkeel_e2e::{BrokerId, Client, Cluster, PATIENCE, eventually};
 use evenkeel_planner::{Desired, Observed, PartitionKey, Plan, PlanReport, Record, State, Step};
 use evenkeel_protocol::client::ClientConfig;
 
-/// So low that a move of a [`Rig::heavy_topic`] outlasts any story, Kafka's first burst included.
+/// So low that a move of a [`Rig::heavy_topic`] outlasts any scenario, Kafka's first burst included.
 pub const CRAWL: Option<u64> = Some(1024);
 pub const BRISK: Option<u64> = Some(100 << 20);
 pub const HEAVY_BYTES: u64 = 12 << 20;
@@ -22,7 +22,7 @@ pub struct Rig {
     pub desired: Desired,
     /// What the last pass saw.
     pub observed: Observed,
-    /// Every step so far in this story.
+    /// Every step so far in this scenario.
     pub steps: Vec<Step>,
     reports: Vec<PlanReport>,
     record: Record,
@@ -37,7 +37,7 @@ pub fn admin_of(cluster: &Cluster) -> Admin {
 impl Rig {
     pub fn new(cluster: Cluster) -> Self {
         Self {
-            // No story stops broker 0, and one broker never shows an older state after a newer.
+            // No scenario stops broker 0, and one broker never shows an older state after a newer.
             client: Client::new(&cluster.broker(0).address()),
             admin: admin_of(&cluster),
             cluster,
@@ -211,7 +211,7 @@ impl Rig {
         Ok(found)
     }
 
-    /// Ends a story, and fails if it left a throttle or a move behind.
+    /// Ends a scenario, and fails if it left a throttle or a move behind.
     pub async fn clean_up(&mut self) -> Result<()> {
         self.desired = Desired { throttle: BRISK, ..Desired::default() };
         self.run_until_idle().await?;

@@ -27,7 +27,7 @@ const USER_PREFIX: &str = "User:";
 const SALT_BYTES: usize = 32;
 
 /// Well below what a controller takes in one request.
-const MOST_ACLS_AT_ONCE: usize = 500;
+const MAX_ACLS_AT_ONCE: usize = 500;
 
 /// What an ACL can be about, by its code in the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +88,9 @@ impl Admin {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ALLOW);
-        let answer = self.pool.ask_controller(&request).await?;
-        check(answer.error_code, answer.error_message.as_ref())?;
-        let grants = answer.resources.iter().flat_map(|resource| {
+        let response = self.pool.ask_controller(&request).await?;
+        check(response.error_code, response.error_message.as_ref())?;
+        let grants = response.resources.iter().flat_map(|resource| {
             resource.acls.iter().filter_map(|acl| {
                 Some(Grant {
                     user: acl.principal.strip_prefix(USER_PREFIX)?.to_owned(),
@@ -117,7 +117,7 @@ impl Admin {
                 .with_operation(grant.operation)
                 .with_permission_type(ALLOW)
         };
-        for some in grants.chunks(MOST_ACLS_AT_ONCE) {
+        for some in grants.chunks(MAX_ACLS_AT_ONCE) {
             let request =
                 CreateAclsRequest::default().with_creations(some.iter().map(creation).collect());
             for result in self.pool.ask_controller(&request).await?.results {
@@ -139,7 +139,7 @@ impl Admin {
                 .with_operation(grant.operation)
                 .with_permission_type(ALLOW)
         };
-        for some in grants.chunks(MOST_ACLS_AT_ONCE) {
+        for some in grants.chunks(MAX_ACLS_AT_ONCE) {
             let request =
                 DeleteAclsRequest::default().with_filters(some.iter().map(filter).collect());
             for result in self.pool.ask_controller(&request).await?.filter_results {
@@ -155,9 +155,9 @@ impl Admin {
     /// Each user that has a password, and for which algorithms.
     pub async fn passwords(&self) -> Result<BTreeMap<String, BTreeSet<Algorithm>>, Error> {
         let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-        let answer = self.pool.ask_controller(&request).await?;
-        check(answer.error_code, answer.error_message.as_ref())?;
-        let users = answer.results.iter().map(|result| {
+        let response = self.pool.ask_controller(&request).await?;
+        check(response.error_code, response.error_message.as_ref())?;
+        let users = response.results.iter().map(|result| {
             let has = |code| result.credential_infos.iter().any(|info| info.mechanism == code);
             let found = MECHANISMS.into_iter().filter(|(_, code)| has(*code));
             (result.user.to_string(), found.map(|(algorithm, _)| algorithm).collect())
@@ -203,8 +203,8 @@ impl Admin {
         &self,
         request: AlterUserScramCredentialsRequest,
     ) -> Result<(), Error> {
-        let answer = self.pool.ask_controller(&request).await?;
-        let result = answer.results.first().ok_or(Error::Unanswered)?;
+        let response = self.pool.ask_controller(&request).await?;
+        let result = response.results.first().ok_or(Error::Incomplete)?;
         check(result.error_code, result.error_message.as_ref())
     }
 }

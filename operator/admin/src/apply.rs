@@ -22,7 +22,7 @@ use kafka_protocol::{
 
 use crate::{
     Admin, Error,
-    configs::{Resource, alteration, text, topic_name},
+    configs::{ConfigResource, alteration, text, topic_name},
     error::{check, check_unless},
     pool::SERVER_TIMEOUT_MS,
 };
@@ -30,14 +30,14 @@ use crate::{
 /// Kafka's controller refuses a request that makes more than 10,000 records.
 const RECORDS_AT_ONCE: usize = 2_000;
 
-type Outcome = Result<(), Failure>;
+type StepResult = Result<(), Failure>;
 
-/// The answers to one request, by topic and partition. A whole topic has partition 0.
-type Answers = HashMap<PartitionKey, Result<(), Error>>;
+/// The results of one request, by topic and partition. A whole topic has partition 0.
+type ResultsByKey = HashMap<PartitionKey, Result<(), Error>>;
 
 /// The kinds of step, in the order in which they are taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum StepKind {
     Create,
     Grow,
     Configure,
@@ -52,23 +52,24 @@ impl Admin {
     /// Carries out steps, and says for each how it went. No move starts unless the throttles of the
     /// same call that cover it are in place.
     pub async fn apply(&self, steps: &[Step]) -> Vec<Result<(), Failure>> {
-        let mut outcomes: Vec<Outcome> = vec![Ok(()); steps.len()];
+        let mut outcomes: Vec<StepResult> = vec![Ok(()); steps.len()];
         let mut unset: Vec<(&Step, Failure)> = Vec::new();
-        for (kind, mut places) in batches(steps) {
-            places.retain(|&at| {
+        for (kind, mut indexes) in batches(steps) {
+            indexes.retain(|&at| {
                 let missing = unset.iter().find(|(throttle, _)| throttle.covers(&steps[at]));
                 if let Some((_, failure)) = missing {
                     outcomes[at] = Err(failure.clone());
                 }
                 missing.is_none()
             });
-            if places.is_empty() {
+            if indexes.is_empty() {
                 continue;
             }
-            let batch: Vec<_> = places.iter().map(|&at| &steps[at]).collect();
+            let batch: Vec<_> = indexes.iter().map(|&at| &steps[at]).collect();
             let results = self.apply_batch(kind, &batch).await;
-            for (at, result) in places.into_iter().zip(results) {
-                if let (Kind::ThrottleTopic | Kind::ThrottleBroker, Err(failure)) = (kind, &result)
+            for (at, result) in indexes.into_iter().zip(results) {
+                if let (StepKind::ThrottleTopic | StepKind::ThrottleBroker, Err(failure)) =
+                    (kind, &result)
                 {
                     let message = format!("setting its throttle failed: {}", failure.message);
                     unset.push((&steps[at], Failure { message, ..*failure }));
@@ -80,7 +81,7 @@ impl Admin {
     }
 
     /// Elects first replicas; or, if `unclean`, any live replica of a leaderless partition, which
-    /// may lose records. A partition that needs no election is no failure.
+    /// may lose records (KIP-460). A partition that needs no election is no failure.
     pub async fn elect(
         &self,
         partitions: &[PartitionKey],
@@ -88,20 +89,23 @@ impl Admin {
     ) -> Vec<Result<(), Failure>> {
         let mut outcomes = Vec::with_capacity(partitions.len());
         for batch in partitions.chunks(RECORDS_AT_ONCE) {
-            outcomes.extend(spread(batch.iter().cloned(), self.elect_batch(batch, unclean).await));
+            outcomes.extend(result_of_each(
+                batch.iter().cloned(),
+                self.elect_batch(batch, unclean).await,
+            ));
         }
         outcomes
     }
 
-    async fn apply_batch(&self, kind: Kind, batch: &[&Step]) -> Vec<Outcome> {
-        let keys: Vec<_> = batch.iter().map(|step| subject(step)).collect();
-        let answers = match kind {
-            Kind::Create => self.create_topics(batch).await,
-            Kind::Grow => self.add_partitions(batch).await,
-            Kind::Configure | Kind::ThrottleTopic => self.configure_topics(batch).await,
-            Kind::Cancel | Kind::Reassign => self.reassign(batch).await,
-            Kind::Elect => self.elect_batch(&keys, false).await,
-            Kind::ThrottleBroker => {
+    async fn apply_batch(&self, kind: StepKind, batch: &[&Step]) -> Vec<StepResult> {
+        let keys: Vec<_> = batch.iter().map(|step| result_key(step)).collect();
+        let by_key = match kind {
+            StepKind::Create => self.create_topics(batch).await,
+            StepKind::Grow => self.add_partitions(batch).await,
+            StepKind::Configure | StepKind::ThrottleTopic => self.configure_topics(batch).await,
+            StepKind::Cancel | StepKind::Reassign => self.reassign(batch).await,
+            StepKind::Elect => self.elect_batch(&keys, false).await,
+            StepKind::ThrottleBroker => {
                 let calls = batch.iter().filter_map(|step| match step {
                     Step::ThrottleBroker { broker, rates } => Some(self.set_rates(*broker, rates)),
                     _ => None,
@@ -109,10 +113,10 @@ impl Admin {
                 return join_all(calls.collect::<Vec<_>>()).await;
             }
         };
-        spread(keys, answers)
+        result_of_each(keys, by_key)
     }
 
-    async fn create_topics(&self, batch: &[&Step]) -> Result<Answers, Error> {
+    async fn create_topics(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
         let topics = batch.iter().filter_map(|step| match step {
             Step::CreateTopic { topic, layout, config } => Some(new_topic(topic, layout, config)),
             _ => None,
@@ -120,15 +124,15 @@ impl Admin {
         let request = CreateTopicsRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
-        let answer = self.pool.ask_controller(&request).await?;
-        let answers = answer.topics.iter().map(|topic| {
+        let response = self.pool.ask_controller(&request).await?;
+        let by_key = response.topics.iter().map(|topic| {
             let (code, message) = (topic.error_code, topic.error_message.as_ref());
             (whole(&topic.name), check_unless(ResponseError::TopicAlreadyExists, code, message))
         });
-        Ok(answers.collect())
+        Ok(by_key.collect())
     }
 
-    async fn add_partitions(&self, batch: &[&Step]) -> Result<Answers, Error> {
+    async fn add_partitions(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
         let assignment =
             |list: &Vec<_>| CreatePartitionsAssignment::default().with_broker_ids(ids(list));
         let topics = batch.iter().filter_map(|step| match step {
@@ -145,24 +149,24 @@ impl Admin {
         let request = CreatePartitionsRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
-        let answer = self.pool.ask_controller(&request).await?;
-        let answers = answer.results.iter().map(|topic| {
+        let response = self.pool.ask_controller(&request).await?;
+        let by_key = response.results.iter().map(|topic| {
             (whole(&topic.name), check(topic.error_code, topic.error_message.as_ref()))
         });
-        Ok(answers.collect())
+        Ok(by_key.collect())
     }
 
-    async fn configure_topics(&self, batch: &[&Step]) -> Result<Answers, Error> {
+    async fn configure_topics(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
         let resources = batch.iter().filter_map(|step| topic_alteration(step));
         let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
-        let answer = self.pool.ask_controller(&request).await?;
-        let answers = answer.responses.iter().map(|topic| {
+        let response = self.pool.ask_controller(&request).await?;
+        let by_key = response.responses.iter().map(|topic| {
             (whole(&topic.resource_name), check(topic.error_code, topic.error_message.as_ref()))
         });
-        Ok(answers.collect())
+        Ok(by_key.collect())
     }
 
-    async fn set_rates(&self, broker: BrokerId, rates: &Throttle) -> Outcome {
+    async fn set_rates(&self, broker: BrokerId, rates: &Throttle) -> StepResult {
         let changes = BTreeMap::from([
             (LEADER_THROTTLED_RATE.to_owned(), rates.leader.clone()),
             (FOLLOWER_THROTTLED_RATE.to_owned(), rates.follower.clone()),
@@ -170,7 +174,7 @@ impl Admin {
         self.alter_broker_configs(Some(broker), &changes).await.map_err(|error| error.failure())
     }
 
-    async fn reassign(&self, batch: &[&Step]) -> Result<Answers, Error> {
+    async fn reassign(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
         let mut topics = BTreeMap::<&str, Vec<_>>::new();
         for step in batch {
             let (key, replicas) = match step {
@@ -187,24 +191,24 @@ impl Admin {
         let request = AlterPartitionReassignmentsRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
-        let answer = self.pool.ask_controller(&request).await?;
-        check(answer.error_code, answer.error_message.as_ref())?;
-        let mut answers = Answers::new();
-        for topic in &answer.responses {
+        let response = self.pool.ask_controller(&request).await?;
+        check(response.error_code, response.error_message.as_ref())?;
+        let mut by_key = ResultsByKey::new();
+        for topic in &response.responses {
             for p in &topic.partitions {
                 let already = ResponseError::NoReassignmentInProgress;
                 let result = check_unless(already, p.error_code, p.error_message.as_ref());
-                answers.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), result);
+                by_key.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), result);
             }
         }
-        Ok(answers)
+        Ok(by_key)
     }
 
     async fn elect_batch(
         &self,
         partitions: &[PartitionKey],
         unclean: bool,
-    ) -> Result<Answers, Error> {
+    ) -> Result<ResultsByKey, Error> {
         let mut topics = BTreeMap::<&str, Vec<_>>::new();
         for key in partitions {
             topics.entry(&key.topic).or_default().push(key.partition);
@@ -216,29 +220,29 @@ impl Admin {
             .with_election_type(i8::from(unclean))
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topic_partitions(Some(topics.collect()));
-        let answer = self.pool.ask_controller(&request).await?;
-        check(answer.error_code, None)?;
-        let mut answers = Answers::new();
-        for topic in &answer.replica_election_results {
+        let response = self.pool.ask_controller(&request).await?;
+        check(response.error_code, None)?;
+        let mut by_key = ResultsByKey::new();
+        for topic in &response.replica_election_results {
             for p in &topic.partition_result {
                 let already = ResponseError::ElectionNotNeeded;
                 let result = check_unless(already, p.error_code, p.error_message.as_ref());
-                answers.insert(PartitionKey::new(topic.topic.as_str(), p.partition_id), result);
+                by_key.insert(PartitionKey::new(topic.topic.as_str(), p.partition_id), result);
             }
         }
-        Ok(answers)
+        Ok(by_key)
     }
 }
 
-/// The places of the steps, by kind, cut to the size of a request.
-fn batches(steps: &[Step]) -> Vec<(Kind, Vec<usize>)> {
+/// The indexes of the steps, by kind, cut to the size of a request.
+fn batches(steps: &[Step]) -> Vec<(StepKind, Vec<usize>)> {
     let mut sorted: Vec<_> = steps.iter().map(kind_and_records).zip(0..).collect();
     sorted.sort_by_key(|((kind, _), _)| *kind);
-    let (mut batches, mut load) = (Vec::<(Kind, Vec<usize>)>::new(), 0);
+    let (mut batches, mut load) = (Vec::<(StepKind, Vec<usize>)>::new(), 0);
     for ((kind, records), at) in sorted {
         load += records;
         match batches.last_mut() {
-            Some((last, places)) if *last == kind && load <= RECORDS_AT_ONCE => places.push(at),
+            Some((last, indexes)) if *last == kind && load <= RECORDS_AT_ONCE => indexes.push(at),
             _ => {
                 batches.push((kind, vec![at]));
                 load = records;
@@ -248,27 +252,27 @@ fn batches(steps: &[Step]) -> Vec<(Kind, Vec<usize>)> {
     batches
 }
 
-fn kind_and_records(step: &Step) -> (Kind, usize) {
+fn kind_and_records(step: &Step) -> (StepKind, usize) {
     match step {
         Step::CreateTopic { layout, config, .. } => {
             let partitions = match layout {
                 Layout::Counted { partitions, .. } => *partitions,
                 Layout::Exact(lists) => lists.len(),
             };
-            (Kind::Create, 1 + partitions + config.len())
+            (StepKind::Create, 1 + partitions + config.len())
         }
-        Step::AddPartitions { total, .. } => (Kind::Grow, *total),
-        Step::ConfigureTopic { config, .. } => (Kind::Configure, config.len()),
-        Step::ThrottleTopic { .. } => (Kind::ThrottleTopic, 2),
-        Step::ThrottleBroker { .. } => (Kind::ThrottleBroker, 0),
-        Step::Cancel { .. } => (Kind::Cancel, 1),
-        Step::Reassign { .. } => (Kind::Reassign, 1),
-        Step::Elect { .. } => (Kind::Elect, 1),
+        Step::AddPartitions { total, .. } => (StepKind::Grow, *total),
+        Step::ConfigureTopic { config, .. } => (StepKind::Configure, config.len()),
+        Step::ThrottleTopic { .. } => (StepKind::ThrottleTopic, 2),
+        Step::ThrottleBroker { .. } => (StepKind::ThrottleBroker, 0),
+        Step::Cancel { .. } => (StepKind::Cancel, 1),
+        Step::Reassign { .. } => (StepKind::Reassign, 1),
+        Step::Elect { .. } => (StepKind::Elect, 1),
     }
 }
 
-/// What a step's answer is filed under.
-fn subject(step: &Step) -> PartitionKey {
+/// The key of a step's result in a response.
+fn result_key(step: &Step) -> PartitionKey {
     match step {
         Step::CreateTopic { topic, .. }
         | Step::AddPartitions { topic, .. }
@@ -285,17 +289,17 @@ fn whole(topic: &str) -> PartitionKey {
     PartitionKey::new(topic, 0)
 }
 
-/// Gives each subject its own answer, or the failure of the whole request.
-fn spread(
-    subjects: impl IntoIterator<Item = PartitionKey>,
-    answers: Result<Answers, Error>,
-) -> Vec<Outcome> {
-    let outcome = |key| match answers.as_ref().map(|answers| answers.get(&key)) {
+/// Gives each key its own result, or the failure of the whole request.
+fn result_of_each(
+    keys: impl IntoIterator<Item = PartitionKey>,
+    by_key: Result<ResultsByKey, Error>,
+) -> Vec<StepResult> {
+    let outcome = |key| match by_key.as_ref().map(|by_key| by_key.get(&key)) {
         Ok(Some(Ok(()))) => Ok(()),
         Ok(Some(Err(error))) | Err(error) => Err(error.failure()),
-        Ok(None) => Err(Error::Unanswered.failure()),
+        Ok(None) => Err(Error::Incomplete.failure()),
     };
-    subjects.into_iter().map(outcome).collect()
+    keys.into_iter().map(outcome).collect()
 }
 
 fn new_topic(name: &str, layout: &Layout, config: &BTreeMap<String, String>) -> CreatableTopic {
@@ -328,12 +332,12 @@ fn topic_alteration(step: &Step) -> Option<AlterConfigsResource> {
     match step {
         Step::ConfigureTopic { topic, config } => {
             let changes = config.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
-            Some(alteration(Resource::Topic(topic), changes))
+            Some(alteration(ConfigResource::Topic(topic), changes))
         }
         Step::ThrottleTopic { topic, lists } => {
             let leader = (LEADER_THROTTLED_REPLICAS, lists.leader.as_deref());
             let follower = (FOLLOWER_THROTTLED_REPLICAS, lists.follower.as_deref());
-            Some(alteration(Resource::Topic(topic), [leader, follower]))
+            Some(alteration(ConfigResource::Topic(topic), [leader, follower]))
         }
         _ => None,
     }

@@ -19,8 +19,8 @@ use crate::{
 pub(crate) const CORDONED_LOG_DIRS: &str = "cordoned.log.dirs";
 
 /// How far a voter may trail the controller, in entries and in time, and still be counted on.
-const MOST_ENTRIES_BEHIND: i64 = 100;
-const MOST_MS_BEHIND: i64 = 5_000;
+const MAX_ENTRIES_BEHIND: i64 = 100;
+const MAX_MS_BEHIND: i64 = 5_000;
 
 impl Admin {
     /// The voters of the metadata quorum.
@@ -29,19 +29,20 @@ impl Admin {
             .with_topic_name(topic_name("__cluster_metadata"))
             .with_partitions(vec![PartitionData::default()]);
         let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
-        let answer = self.pool.ask_any(&request, |answer| metadata_log(answer).map(drop)).await?;
-        let log = metadata_log(&answer)?;
+        let response =
+            self.pool.ask_any(&request, |response| metadata_log(response).map(drop)).await?;
+        let log = metadata_log(&response)?;
         let newest = log.current_voters.iter().map(|voter| voter.last_caught_up_timestamp).max();
         let voters = log.current_voters.iter().map(|voter| {
             let stamp = voter.last_caught_up_timestamp;
-            let recent = stamp < 0 || newest.is_some_and(|newest| newest - stamp <= MOST_MS_BEHIND);
-            let close = voter.log_end_offset >= (log.high_watermark - MOST_ENTRIES_BEHIND).max(0);
+            let recent = stamp < 0 || newest.is_some_and(|newest| newest - stamp <= MAX_MS_BEHIND);
+            let close = voter.log_end_offset >= (log.high_watermark - MAX_ENTRIES_BEHIND).max(0);
             Voter { id: voter.replica_id.0, caught_up: recent && close }
         });
         Ok(Quorum { leader: Some(log.leader_id.0).filter(|&id| id >= 0), voters: voters.collect() })
     }
 
-    /// Keeps new replicas off a broker, or lets them on again.
+    /// Keeps new replicas off a broker, or lets them on again (KIP-1066).
     pub async fn cordon(&self, broker: BrokerId, cordoned: bool) -> Result<(), Error> {
         let change = (CORDONED_LOG_DIRS.to_owned(), cordoned.then(|| "*".to_owned()));
         self.alter_broker_configs(Some(broker), &[change].into()).await
@@ -50,21 +51,21 @@ impl Admin {
     /// Makes the cluster forget a stopped broker. One that it doesn't know is no error.
     pub async fn unregister(&self, broker: BrokerId) -> Result<(), Error> {
         let request = UnregisterBrokerRequest::default().with_broker_id(messages::BrokerId(broker));
-        let answer = self.pool.ask_controller(&request).await?;
+        let response = self.pool.ask_controller(&request).await?;
         let already = ResponseError::BrokerIdNotRegistered;
-        check_unless(already, answer.error_code, answer.error_message.as_ref())
+        check_unless(already, response.error_code, response.error_message.as_ref())
     }
 }
 
 fn metadata_log(
-    answer: &DescribeQuorumResponse,
+    response: &DescribeQuorumResponse,
 ) -> Result<&describe_quorum_response::PartitionData, Error> {
-    check(answer.error_code, answer.error_message.as_ref())?;
-    let log = answer
+    check(response.error_code, response.error_message.as_ref())?;
+    let log = response
         .topics
         .first()
         .and_then(|topic| topic.partitions.first())
-        .ok_or(Error::Unanswered)?;
+        .ok_or(Error::Incomplete)?;
     check(log.error_code, log.error_message.as_ref())?;
     Ok(log)
 }

@@ -45,13 +45,13 @@ pub enum ConfigSource {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Resource<'a> {
+pub(crate) enum ConfigResource<'a> {
     Topic(&'a str),
     /// `None` is the default for all brokers.
     Broker(Option<BrokerId>),
 }
 
-impl Resource<'_> {
+impl ConfigResource<'_> {
     fn type_and_name(self) -> (i8, StrBytes) {
         match self {
             Self::Topic(name) => (2, text(name)),
@@ -66,12 +66,12 @@ impl Admin {
         &self,
         broker: Option<BrokerId>,
     ) -> Result<BTreeMap<String, ConfigEntry>, Error> {
-        let request = describe([Resource::Broker(broker)], None);
-        let answer = match broker {
+        let request = describe([ConfigResource::Broker(broker)], None);
+        let response = match broker {
             Some(id) => self.pool.ask(&self.pool.node(id).await?, &request).await?,
             None => self.pool.ask_any(&request, |_| Ok(())).await?,
         };
-        entries(answer.results.first().ok_or(Error::Unanswered)?)
+        entries(response.results.first().ok_or(Error::Incomplete)?)
     }
 
     /// Sets a broker's settings, or with `None` those of all brokers. A value of `None` deletes.
@@ -82,28 +82,28 @@ impl Admin {
     ) -> Result<(), Error> {
         let changes = changes.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
         let request = IncrementalAlterConfigsRequest::default()
-            .with_resources(vec![alteration(Resource::Broker(broker), changes)]);
+            .with_resources(vec![alteration(ConfigResource::Broker(broker), changes)]);
         // Kafka takes a broker's settings only from that broker. Evenkeel takes a dead one's too.
         let node = match broker {
             Some(id) => self.pool.node(id).await.ok(),
             None => None,
         };
-        let answer = match node {
+        let response = match node {
             Some(node) => self.pool.ask(&node, &request).await?,
             None => self.pool.ask_controller(&request).await?,
         };
-        let result = answer.responses.first().ok_or(Error::Unanswered)?;
+        let result = response.responses.first().ok_or(Error::Incomplete)?;
         check(result.error_code, result.error_message.as_ref())
     }
 }
 
 /// Asks for the named settings, or for all.
 pub(crate) fn describe<'a>(
-    resources: impl IntoIterator<Item = Resource<'a>>,
+    resources: impl IntoIterator<Item = ConfigResource<'a>>,
     names: Option<&[&str]>,
 ) -> DescribeConfigsRequest {
     let names: Option<Vec<_>> = names.map(|names| names.iter().copied().map(text).collect());
-    let resources = resources.into_iter().map(Resource::type_and_name).map(|(kind, name)| {
+    let resources = resources.into_iter().map(ConfigResource::type_and_name).map(|(kind, name)| {
         DescribeConfigsResource::default()
             .with_resource_type(kind)
             .with_resource_name(name)
@@ -131,7 +131,7 @@ pub(crate) fn entries(
 }
 
 pub(crate) fn alteration<'a>(
-    resource: Resource,
+    resource: ConfigResource,
     changes: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
 ) -> AlterConfigsResource {
     let (kind, name) = resource.type_and_name();

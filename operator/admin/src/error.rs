@@ -17,10 +17,10 @@ pub enum Error {
     Slow { address: String, waited: Duration },
     /// The cluster answered with an error.
     #[error("{message}")]
-    Answered { code: ResponseError, message: String },
+    Response { code: ResponseError, message: String },
     /// The answer left out what was asked about.
     #[error("the broker's answer left it out")]
-    Unanswered,
+    Incomplete,
     /// The request is for one broker, which doesn't run.
     #[error("broker {0} is not running")]
     BrokerDown(BrokerId),
@@ -35,16 +35,16 @@ impl Error {
         use ResponseError::*;
         match self {
             Self::Client(client::Error::Login { .. })
-            | Self::Answered {
+            | Self::Response {
                 code: ClusterAuthorizationFailed | TopicAuthorizationFailed, ..
             } => FailureKind::Denied,
             Self::Client(client::Error::Unsupported { .. } | client::Error::Request(_)) => {
                 FailureKind::Refused
             }
-            Self::Answered { code: BrokerNotAvailable | ReassignmentInProgress, .. } => {
+            Self::Response { code: BrokerNotAvailable | ReassignmentInProgress, .. } => {
                 FailureKind::Passing
             }
-            Self::Answered { code, .. } if !code.is_retriable() => FailureKind::Refused,
+            Self::Response { code, .. } if !code.is_retriable() => FailureKind::Refused,
             _ => FailureKind::Passing,
         }
     }
@@ -58,7 +58,7 @@ impl Error {
 pub(crate) fn check(code: i16, message: Option<&StrBytes>) -> Result<(), Error> {
     let Some(code) = ResponseError::try_from_code(code) else { return Ok(()) };
     let message = message.filter(|message| !message.is_empty());
-    Err(Error::Answered {
+    Err(Error::Response {
         code,
         message: message.map_or_else(|| code.to_string(), |m| m.to_string()),
     })

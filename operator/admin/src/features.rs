@@ -14,7 +14,7 @@ const FEATURE: &str = "metadata.version";
 /// The level of the release that lists no such feature.
 const FIRST_LEVEL: i16 = 1;
 /// A broker answers from memory.
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where a cluster stands in an upgrade.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,10 +32,12 @@ impl Admin {
             .with_client_software_name("evenkeel".into())
             .with_client_software_version(env!("CARGO_PKG_VERSION").into());
         let nodes = self.pool.nodes();
-        let asking: Vec<_> =
-            nodes.iter().map(|node| self.pool.ask_within(ANSWER_WITHIN, node, &request)).collect();
+        let asking: Vec<_> = nodes
+            .iter()
+            .map(|node| self.pool.ask_within(RESPONSE_TIMEOUT, node, &request))
+            .collect();
         let answers = try_join_all(asking).await?;
-        answers.iter().try_for_each(|answer| check(answer.error_code, None))?;
+        answers.iter().try_for_each(|response| check(response.error_code, None))?;
         let together = |a: FormatLevels, b: FormatLevels| FormatLevels {
             finalized: a.finalized.max(b.finalized),
             supported: a.supported.min(b.supported),
@@ -50,15 +52,15 @@ impl Admin {
         let request = UpdateFeaturesRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_feature_updates(vec![update]);
-        let answer = self.pool.ask_controller(&request).await?;
-        check(answer.error_code, answer.error_message.as_ref())?;
-        answer.results.iter().try_for_each(|it| check(it.error_code, it.error_message.as_ref()))
+        let response = self.pool.ask_controller(&request).await?;
+        check(response.error_code, response.error_message.as_ref())?;
+        response.results.iter().try_for_each(|it| check(it.error_code, it.error_message.as_ref()))
     }
 }
 
-fn levels_in(answer: &ApiVersionsResponse) -> FormatLevels {
-    let finalized = answer.finalized_features.iter().find(|it| it.name.as_str() == FEATURE);
-    let supported = answer.supported_features.iter().find(|it| it.name.as_str() == FEATURE);
+fn levels_in(response: &ApiVersionsResponse) -> FormatLevels {
+    let finalized = response.finalized_features.iter().find(|it| it.name.as_str() == FEATURE);
+    let supported = response.supported_features.iter().find(|it| it.name.as_str() == FEATURE);
     FormatLevels {
         finalized: finalized.map_or(FIRST_LEVEL, |it| it.max_version_level),
         supported: supported.map_or(FIRST_LEVEL, |it| it.max_version),

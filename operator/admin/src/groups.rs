@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, offset_fetch_request::OffsetFetchRequestGroup,
 };
 
-use crate::{Admin, Error, error::check, offsets::LATEST, pool::Node};
+use crate::{Admin, Error, error::check, offsets::LATEST, pool::Endpoint};
 
 const GROUPS_AT_ONCE: usize = 100;
 
@@ -21,14 +21,14 @@ pub struct Group {
     /// Kafka's word for it, such as `Stable` or `Empty`.
     pub state: String,
     /// Its consumers.
-    pub members: Vec<Member>,
+    pub members: Vec<GroupMember>,
     /// Its committed offsets.
     pub offsets: BTreeMap<PartitionKey, i64>,
 }
 
 /// One consumer of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Member {
+pub struct GroupMember {
     /// The id that the coordinator gave it, which begins with its `client.id` in a classic group.
     pub id: String,
     /// Where it connects from.
@@ -60,7 +60,7 @@ impl Admin {
         join_all(asking).await.into_iter().flatten().flatten().collect()
     }
 
-    async fn groups_of(&self, coordinator: &Node) -> Result<Vec<Group>, Error> {
+    async fn groups_of(&self, coordinator: &Endpoint) -> Result<Vec<Group>, Error> {
         let listed = self.pool.ask(coordinator, &ListGroupsRequest::default()).await?;
         check(listed.error_code, None)?;
         let (mut classic, mut incremental) = (Vec::new(), Vec::new());
@@ -86,11 +86,15 @@ impl Admin {
     }
 
     /// A group that has gone since it was listed, or that the login may not see, is left out.
-    async fn describe_classic(&self, node: &Node, ids: &[GroupId]) -> Result<Vec<Group>, Error> {
+    async fn describe_classic(
+        &self,
+        node: &Endpoint,
+        ids: &[GroupId],
+    ) -> Result<Vec<Group>, Error> {
         let request = DescribeGroupsRequest::default().with_groups(ids.to_vec());
         let described = self.pool.ask(node, &request).await?.groups.into_iter();
         let groups = described.filter(|group| group.error_code == 0).map(|group| {
-            let members = group.members.iter().map(|member| Member {
+            let members = group.members.iter().map(|member| GroupMember {
                 id: member.member_id.to_string(),
                 host: member.client_host.to_string(),
                 partitions: assigned(&member.member_assignment).unwrap_or_default(),
@@ -107,7 +111,7 @@ impl Admin {
 
     async fn describe_incremental(
         &self,
-        node: &Node,
+        node: &Endpoint,
         ids: &[GroupId],
     ) -> Result<Vec<Group>, Error> {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(ids.to_vec());
@@ -120,7 +124,7 @@ impl Admin {
                         .iter()
                         .map(|&at| PartitionKey::new(topic.topic_name.as_str(), at))
                 });
-                Member {
+                GroupMember {
                     id: member.member_id.to_string(),
                     host: member.client_host.to_string(),
                     partitions: partitions.collect(),
@@ -136,20 +140,20 @@ impl Admin {
         Ok(groups.collect())
     }
 
-    async fn add_offsets(&self, coordinator: &Node, groups: &mut [Group]) -> Result<(), Error> {
+    async fn add_offsets(&self, coordinator: &Endpoint, groups: &mut [Group]) -> Result<(), Error> {
         let wanted = groups.iter().map(|group| {
             let id = GroupId(group.name.clone().into());
             OffsetFetchRequestGroup::default().with_group_id(id).with_topics(None)
         });
         let request = OffsetFetchRequest::default().with_groups(wanted.collect());
-        for answer in self.pool.ask(coordinator, &request).await?.groups {
-            check(answer.error_code, None)?;
+        for response in self.pool.ask(coordinator, &request).await?.groups {
+            check(response.error_code, None)?;
             let Some(group) =
-                groups.iter_mut().find(|group| group.name == answer.group_id.as_str())
+                groups.iter_mut().find(|group| group.name == response.group_id.as_str())
             else {
                 continue;
             };
-            for topic in &answer.topics {
+            for topic in &response.topics {
                 for committed in topic.partitions.iter().filter(|p| p.committed_offset >= 0) {
                     let key = PartitionKey::new(topic.name.as_str(), committed.partition_index);
                     group.offsets.insert(key, committed.committed_offset);

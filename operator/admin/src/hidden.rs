@@ -19,7 +19,7 @@ use crate::{Admin, Error, configs::topic_name};
 /// A login that may describe every topic is told that this one doesn't exist. Any other is denied.
 const NO_SUCH_TOPIC: &str = "0-no-such-topic-evenkeel";
 
-/// Kafka logs each denial, so one is believed for this long.
+/// Kafka logs each denial, so one is cached for this long.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 /// When the login was last denied each topic.
@@ -31,7 +31,7 @@ impl Admin {
     pub(crate) async fn confirm_hidden(
         &self,
         snapshot: &mut Snapshot,
-        witness: BrokerId,
+        source_broker: BrokerId,
     ) -> Result<(), Error> {
         let is_unlisted = |b: &Broker| b.disks.is_empty() || b.disks.iter().any(|d| d.failed);
         let mut names: BTreeSet<_> =
@@ -39,7 +39,7 @@ impl Admin {
         if snapshot.brokers.iter().any(is_unlisted) {
             names.insert(NO_SUCH_TOPIC.to_owned());
         }
-        let denied = self.denied(names, witness).await?;
+        let denied = self.denied(names, source_broker).await?;
         for broker in &mut snapshot.brokers {
             broker.hidden_replicas.retain(|topic, _| denied.contains(topic));
             broker.may_hide_replicas = is_unlisted(broker) && !denied.is_empty();
@@ -50,7 +50,7 @@ impl Admin {
     async fn denied(
         &self,
         names: BTreeSet<String>,
-        witness: BrokerId,
+        source_broker: BrokerId,
     ) -> Result<BTreeSet<String>, Error> {
         let (mut denied, unsure): (BTreeSet<_>, BTreeSet<_>) = {
             let mut denials = self.denials.lock();
@@ -65,7 +65,7 @@ impl Admin {
         let request = MetadataRequest::default()
             .with_allow_auto_topic_creation(false)
             .with_topics(Some(unsure.iter().map(topic).collect()));
-        for topic in self.pool.ask(&self.pool.node(witness).await?, &request).await?.topics {
+        for topic in self.pool.ask(&self.pool.node(source_broker).await?, &request).await?.topics {
             if topic.error_code == ResponseError::TopicAuthorizationFailed.code()
                 && let Some(name) = topic.name
             {

@@ -34,7 +34,7 @@ pub use self::{
     configs::{ConfigEntry, ConfigSource},
     error::Error,
     features::FormatLevels,
-    groups::{Group, Member},
+    groups::{Group, GroupMember},
     plan_loop::{PassError, PlanLoop, RecordStore, RunPlanner},
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 
 use crate::{
     Admin, Error,
-    configs::{Resource, alteration, topic_name},
+    configs::{ConfigResource, alteration, topic_name},
     error::check,
 };
 
@@ -29,11 +29,11 @@ impl Admin {
     /// Takes these items out of `lost.records`. Deleting the config could hide a newer loss.
     pub async fn clear_lost_records(&self, items: &[String]) -> Result<(), Error> {
         let items = items.join(",");
-        let mut change = alteration(Resource::Broker(None), [(LOST_RECORDS, Some(&*items))]);
+        let mut change = alteration(ConfigResource::Broker(None), [(LOST_RECORDS, Some(&*items))]);
         change.configs.iter_mut().for_each(|config| config.config_operation = SUBTRACT);
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![change]);
-        let answer = self.pool.ask_controller(&request).await?;
-        let result = answer.responses.first().ok_or(Error::Unanswered)?;
+        let response = self.pool.ask_controller(&request).await?;
+        let result = response.responses.first().ok_or(Error::Incomplete)?;
         check(result.error_code, result.error_message.as_ref())
     }
 

@@ -1,4 +1,4 @@
-//! One look at a cluster.
+//! Observes a cluster: its brokers, partitions, moves and settings.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,30 +21,30 @@ use tokio::time::timeout;
 use crate::{
     Admin, ConfigEntry, ConfigSource, Error,
     brokers::CORDONED_LOG_DIRS,
-    configs::{self, Resource},
+    configs::{self, ConfigResource},
     error::check,
-    pool::{Node, SERVER_TIMEOUT_MS},
-    view::{self, Moves, View},
+    pool::{Endpoint, SERVER_TIMEOUT_MS},
+    view::{self, ListedMoves, MetadataView},
 };
 
-/// How long a broker has to answer its first, small question. A dead one delays a look by no more.
-const FIRST_ANSWER: Duration = Duration::from_secs(2);
+/// How long a broker has to answer its first, small request. That bounds the delay from a dead one.
+const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How long a look waits for the controller to describe the quorum.
-const QUORUM_ANSWER: Duration = Duration::from_secs(5);
+/// How long an observation waits for the controller to describe the quorum.
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each answer lists every partition, so this bounds memory.
+/// Each response lists every partition, so this bounds memory.
 const BROKERS_AT_ONCE: usize = 16;
 const TOPICS_AT_ONCE: usize = 1000;
 
-/// What one broker says.
-struct Testimony {
+/// What one broker reports.
+struct BrokerObservation {
     settings: BTreeMap<String, ConfigEntry>,
     metadata: MetadataResponse,
     log_dirs: DescribeLogDirsResponse,
 }
 
-impl Testimony {
+impl BrokerObservation {
     fn has_no_disk(&self) -> bool {
         let dirs = &self.log_dirs.results;
         !dirs.is_empty() && dirs.iter().all(|dir| dir.error_code != 0)
@@ -53,7 +53,7 @@ impl Testimony {
 
 impl Admin {
     /// Asks every live broker and the controller. `config_names` are the topic settings to read,
-    /// beside those that moves depend on. Write rates appear from the second look, seconds later.
+    /// beside those that moves depend on. Write rates appear from a second call, seconds later.
     pub async fn observe(&self, config_names: &BTreeSet<String>) -> Result<Observed, Error> {
         let overview = self.pool.discover().await?;
         let mut observed = Observed {
@@ -64,23 +64,27 @@ impl Admin {
         let moves_before = self.list_moves().await?;
         let mut brokers = self.registered(&overview).await;
 
-        let (mut view, mut log_dirs, mut failure) = (View::default(), BTreeMap::new(), None);
-        let mut last_resort = BTreeMap::new();
-        let hearings: Vec<_> = self.pool.nodes().into_iter().map(|node| self.hear(node)).collect();
-        let mut hearings = stream::iter(hearings).buffer_unordered(BROKERS_AT_ONCE);
-        while let Some((id, outcome)) = hearings.next().await {
+        let (mut view, mut log_dirs, mut failure) =
+            (MetadataView::default(), BTreeMap::new(), None);
+        let mut diskless_metadata = BTreeMap::new();
+        let observations: Vec<_> =
+            self.pool.nodes().into_iter().map(|node| self.observe_broker(node)).collect();
+        let mut observations = stream::iter(observations).buffer_unordered(BROKERS_AT_ONCE);
+        while let Some((id, outcome)) = observations.next().await {
             match outcome {
-                // It can't store new metadata, so it would dispute every change and confirm none.
-                Ok(testimony) if testimony.has_no_disk() => {
-                    log_dirs.insert(id, testimony.log_dirs);
-                    last_resort.insert(id, testimony.metadata);
+                // A broker with no disk can't store new metadata, so it would dispute every change.
+                Ok(observation) if observation.has_no_disk() => {
+                    log_dirs.insert(id, observation.log_dirs);
+                    diskless_metadata.insert(id, observation.metadata);
                 }
-                Ok(testimony) => {
-                    view.add(&testimony.metadata);
-                    log_dirs.insert(id, testimony.log_dirs);
-                    observed.rates.insert(id, own_rates(&testimony.settings));
-                    brokers.entry(id).and_modify(|b| b.cordoned = is_cordoned(&testimony.settings));
-                    if let Some(entry) = testimony.settings.get(BROKER_NODE) {
+                Ok(observation) => {
+                    view.add(&observation.metadata);
+                    log_dirs.insert(id, observation.log_dirs);
+                    observed.rates.insert(id, own_rates(&observation.settings));
+                    brokers
+                        .entry(id)
+                        .and_modify(|b| b.cordoned = is_cordoned(&observation.settings));
+                    if let Some(entry) = observation.settings.get(BROKER_NODE) {
                         let node = entry.value.clone().filter(|node| !node.is_empty());
                         observed.node_settings.insert(id, node);
                     }
@@ -92,41 +96,42 @@ impl Admin {
                 }
             }
         }
-        // Always the same broker while it lives, so that settings never seem to go back in time.
-        let Some(&witness) = observed.rates.keys().chain(last_resort.keys()).next() else {
+        // Settings are read from one broker for as long as it lives, so they never go back in time.
+        let Some(&source_broker) = observed.rates.keys().chain(diskless_metadata.keys()).next()
+        else {
             return Err(failure.unwrap_or(Error::NoBrokers));
         };
         if observed.rates.is_empty() {
-            last_resort.values().for_each(|metadata| view.add(metadata));
+            diskless_metadata.values().for_each(|metadata| view.add(metadata));
         }
         let (partitions, disputed) = view.finish(&moves_before, self.list_moves().await?);
         for &id in partitions.iter().flat_map(|partition| &partition.replicas) {
             brokers.entry(id).or_insert_with(|| Broker { id, down: true, ..Broker::default() });
         }
         for (id, broker) in &mut brokers {
-            let told = || observed.node_settings.get(id).cloned().flatten();
-            broker.node = self.nodes.lock().get(id).cloned().or_else(told);
+            let reported = || observed.node_settings.get(id).cloned().flatten();
+            broker.node = self.nodes.lock().get(id).cloned().or_else(reported);
         }
         observed.disputed = disputed;
         observed.snapshot.brokers = brokers.into_values().collect();
         observed.snapshot.partitions = partitions;
         view::add_sizes(&mut observed.snapshot, &log_dirs);
-        self.confirm_hidden(&mut observed.snapshot, witness).await?;
-        self.add_topic_settings(&mut observed, witness, config_names).await?;
+        self.confirm_hidden(&mut observed.snapshot, source_broker).await?;
+        self.add_topic_settings(&mut observed, source_broker, config_names).await?;
         self.add_write_rates(&mut observed).await;
         observed.quorum = self.quorum().await;
         Ok(observed)
     }
 
     async fn quorum(&self) -> Option<Quorum> {
-        match timeout(QUORUM_ANSWER, self.describe_quorum()).await.ok()? {
+        match timeout(QUORUM_TIMEOUT, self.describe_quorum()).await.ok()? {
             // Brokers that use ZooKeeper don't offer the request.
             Err(Error::Client(client::Error::Unsupported { .. })) => Some(Quorum::default()),
             outcome => outcome.ok(),
         }
     }
 
-    /// Looks twice, `window` apart, so that the result has write rates.
+    /// Observes twice, `window` apart, so that the result has write rates.
     pub async fn observe_with_rates(&self, window: Duration) -> Result<Observed, Error> {
         self.observe(&BTreeSet::new()).await?;
         tokio::time::sleep(window).await;
@@ -134,7 +139,7 @@ impl Admin {
         self.observe(&BTreeSet::new()).await
     }
 
-    async fn list_moves(&self) -> Result<Moves, Error> {
+    async fn list_moves(&self) -> Result<ListedMoves, Error> {
         let request = ListPartitionReassignmentsRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(None);
@@ -142,7 +147,7 @@ impl Admin {
         Ok(view::moves(&asking.await?))
     }
 
-    /// The live brokers, and the fenced ones too where the cluster tells (Kafka does from 4.0).
+    /// The live brokers, and the fenced ones too where the cluster lists them (KIP-1073, Kafka 4.0).
     async fn registered(&self, overview: &MetadataResponse) -> BTreeMap<BrokerId, Broker> {
         let broker = |id: BrokerId, rack: Option<&str>, down| {
             let rack = rack.filter(|rack| !rack.is_empty()).map(str::to_owned);
@@ -150,10 +155,10 @@ impl Admin {
         };
         let request = DescribeClusterRequest::default().with_include_fenced_brokers(true);
         let described = match self.pool.nodes().first() {
-            Some(node) => self.pool.ask_within(FIRST_ANSWER, node, &request).await.ok(),
+            Some(node) => self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, node, &request).await.ok(),
             None => None,
         };
-        let all = described.iter().flat_map(|answer| &answer.brokers);
+        let all = described.iter().flat_map(|response| &response.brokers);
         let all = all.map(|b| broker(b.broker_id.0, b.rack.as_deref(), true));
         let live = overview.brokers.iter().map(|b| broker(b.node_id.0, b.rack.as_deref(), false));
         let mut brokers: BTreeMap<_, _> = all.collect();
@@ -161,29 +166,29 @@ impl Admin {
         brokers
     }
 
-    async fn hear(&self, node: Node) -> (BrokerId, Result<Testimony, Error>) {
+    async fn observe_broker(&self, node: Endpoint) -> (BrokerId, Result<BrokerObservation, Error>) {
         let id = node.id.expect("the pool lists only brokers");
-        let hearing = async {
+        let observing = async {
             let names =
                 [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
-            let request = configs::describe([Resource::Broker(Some(id))], Some(&names));
-            let settings = self.pool.ask_within(FIRST_ANSWER, &node, &request).await?;
-            let settings = configs::entries(settings.results.first().ok_or(Error::Unanswered)?)?;
+            let request = configs::describe([ConfigResource::Broker(Some(id))], Some(&names));
+            let settings = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, &node, &request).await?;
+            let settings = configs::entries(settings.results.first().ok_or(Error::Incomplete)?)?;
             let metadata =
                 self.pool.ask(&node, &MetadataRequest::default().with_topics(None)).await?;
             check(metadata.error_code, None)?;
             let request = DescribeLogDirsRequest::default().with_topics(None);
             let log_dirs = self.pool.ask(&node, &request).await?;
             check(log_dirs.error_code, None)?;
-            Ok(Testimony { settings, metadata, log_dirs })
+            Ok(BrokerObservation { settings, metadata, log_dirs })
         };
-        (id, hearing.await)
+        (id, observing.await)
     }
 
     async fn add_topic_settings(
         &self,
         observed: &mut Observed,
-        witness: BrokerId,
+        source_broker: BrokerId,
         config_names: &BTreeSet<String>,
     ) -> Result<(), Error> {
         let ours = [MIN_INSYNC_REPLICAS, LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS];
@@ -193,16 +198,16 @@ impl Admin {
         topics.dedup();
         let requests: Vec<_> = (topics.chunks(TOPICS_AT_ONCE))
             .map(|topics| {
-                configs::describe(topics.iter().map(|t| Resource::Topic(t)), Some(&names))
+                configs::describe(topics.iter().map(|t| ConfigResource::Topic(t)), Some(&names))
             })
             .collect();
-        let node = self.pool.node(witness).await?;
+        let node = self.pool.node(source_broker).await?;
         for request in requests {
             for result in self.pool.ask(&node, &request).await?.results {
                 // A topic that has just been deleted, or that this login may not describe.
                 let Ok(entries) = configs::entries(&result) else { continue };
                 let range = observed.snapshot.topic_range(&result.resource_name);
-                let settings = digest(entries, &mut observed.snapshot.partitions[range]);
+                let settings = topic_settings(entries, &mut observed.snapshot.partitions[range]);
                 observed.topics.insert(result.resource_name.to_string(), settings);
             }
         }
@@ -211,13 +216,17 @@ impl Admin {
 }
 
 /// Picks out a topic's own settings, and gives its partitions their minimum ISR.
-fn digest(entries: BTreeMap<String, ConfigEntry>, partitions: &mut [Partition]) -> TopicSettings {
+fn topic_settings(
+    entries: BTreeMap<String, ConfigEntry>,
+    partitions: &mut [Partition],
+) -> TopicSettings {
     let entry = entries.get(MIN_INSYNC_REPLICAS);
-    let told = entry.and_then(|entry| entry.value.as_ref()?.trim().parse::<usize>().ok());
-    let chosen_min_isr = told.filter(|_| entry.is_some_and(|e| e.source != ConfigSource::Default));
+    let reported = entry.and_then(|entry| entry.value.as_ref()?.trim().parse::<usize>().ok());
+    let chosen_min_isr =
+        reported.filter(|_| entry.is_some_and(|e| e.source != ConfigSource::Default));
     for partition in partitions {
         // Kafka's default is 1. Evenkeel's is 2, for partitions with three replicas or more.
-        let by_default = if partition.original().len() >= 3 { told.unwrap_or(2) } else { 1 };
+        let by_default = if partition.original().len() >= 3 { reported.unwrap_or(2) } else { 1 };
         partition.min_isr = Some(chosen_min_isr.unwrap_or(by_default));
     }
     let own = entries.into_iter().filter(|(_, entry)| entry.source == ConfigSource::Topic);
@@ -225,7 +234,7 @@ fn digest(entries: BTreeMap<String, ConfigEntry>, partitions: &mut [Partition]) 
     TopicSettings { overrides, chosen_min_isr }
 }
 
-/// Not the cluster's default or a static rate, which come back by themselves when ours is deleted.
+/// The rates set on the broker itself. A cluster's default or a static rate needs no restoring.
 fn own_rates(settings: &BTreeMap<String, ConfigEntry>) -> Throttle {
     let own = |name| settings.get(name).filter(|e| e.source == ConfigSource::Broker)?.value.clone();
     Throttle { leader: own(LEADER_THROTTLED_RATE), follower: own(FOLLOWER_THROTTLED_RATE) }

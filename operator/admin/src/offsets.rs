@@ -89,9 +89,9 @@ impl Admin {
         let request = ListOffsetsRequest::default()
             .with_replica_id(messages::BrokerId(-1))
             .with_topics(topics.collect());
-        let answer = self.pool.ask(&self.pool.node(leader).await?, &request).await?;
+        let response = self.pool.ask(&self.pool.node(leader).await?, &request).await?;
         let mut offsets = BTreeMap::new();
-        for topic in &answer.topics {
+        for topic in &response.topics {
             for p in topic.partitions.iter().filter(|p| p.error_code == 0 && p.offset >= 0) {
                 offsets.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), p.offset);
             }

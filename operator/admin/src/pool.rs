@@ -19,43 +19,43 @@ use tokio::time::{sleep, timeout};
 use crate::{Dial, Error};
 
 /// The limit for one request, connecting included.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What brokers are told to wait for the controller at most, so that they answer before we give up.
 pub(crate) const SERVER_TIMEOUT_MS: i32 = 10_000;
 
-/// How long one broker has to answer a question that any can, before the next is asked too.
-const HEAD_START: Duration = Duration::from_millis(300);
+/// How long one broker has to answer a request that any can serve, before the next is asked too.
+const HEDGE_AFTER: Duration = Duration::from_millis(300);
 
-const MOST_IDLE_PER_BROKER: usize = 2;
+const MAX_IDLE_PER_BROKER: usize = 2;
 
 /// A broker, or a bootstrap address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Node {
+pub(crate) struct Endpoint {
     pub id: Option<BrokerId>,
     pub address: String,
 }
 
-type Idle = Arc<Mutex<HashMap<Node, Vec<Connection>>>>;
+type Idle = Arc<Mutex<HashMap<Endpoint, Vec<Connection>>>>;
 
 pub(crate) struct Pool {
     bootstrap: Vec<String>,
     dial: Arc<dyn Dial>,
-    directory: Mutex<Directory>,
+    live: Mutex<LiveBrokers>,
     idle: Idle,
 }
 
-/// The live brokers, as last told.
+/// The live brokers, as the last Metadata response listed them.
 #[derive(Default)]
-struct Directory {
+struct LiveBrokers {
     addresses: BTreeMap<BrokerId, String>,
     /// The broker to ask first: the controller, unless it has stopped answering.
-    favourite: Option<BrokerId>,
+    preferred: Option<BrokerId>,
 }
 
 impl Pool {
     pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
-        Self { bootstrap, dial, directory: Mutex::default(), idle: Idle::default() }
+        Self { bootstrap, dial, live: Mutex::default(), idle: Idle::default() }
     }
 
     /// Asks who is live, and remembers the answer.
@@ -63,37 +63,38 @@ impl Pool {
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
         let mut nodes = self.nodes();
         nodes.extend(
-            self.bootstrap.iter().map(|address| Node { id: None, address: address.clone() }),
+            self.bootstrap.iter().map(|address| Endpoint { id: None, address: address.clone() }),
         );
-        let has_brokers = |answer: &MetadataResponse| match answer.brokers.is_empty() {
+        let has_brokers = |response: &MetadataResponse| match response.brokers.is_empty() {
             true => Err(Error::NoBrokers),
             false => Ok(()),
         };
-        let (_, answer) = self.race(nodes, &request, has_brokers).await?;
+        let (_, response) = self.race(nodes, &request, has_brokers).await?;
 
         let address = |host: &str, port| match host.contains(':') {
             true => format!("[{host}]:{port}"),
             false => format!("{host}:{port}"),
         };
         let addresses: BTreeMap<_, _> =
-            answer.brokers.iter().map(|b| (b.node_id.0, address(&b.host, b.port))).collect();
+            response.brokers.iter().map(|b| (b.node_id.0, address(&b.host, b.port))).collect();
         self.idle
             .lock()
             .retain(|node, _| node.id.is_some_and(|id| addresses.get(&id) == Some(&node.address)));
-        *self.directory.lock() = Directory { addresses, favourite: Some(answer.controller_id.0) };
-        Ok(answer)
+        *self.live.lock() = LiveBrokers { addresses, preferred: Some(response.controller_id.0) };
+        Ok(response)
     }
 
-    /// The live brokers, the favourite first.
-    pub fn nodes(&self) -> Vec<Node> {
-        let directory = self.directory.lock();
-        let node = |(&id, address): (_, &String)| Node { id: Some(id), address: address.clone() };
-        let mut nodes: Vec<_> = directory.addresses.iter().map(node).collect();
-        nodes.sort_by_key(|node| node.id != directory.favourite);
+    /// The live brokers, the preferred one first.
+    pub fn nodes(&self) -> Vec<Endpoint> {
+        let live = self.live.lock();
+        let node =
+            |(&id, address): (_, &String)| Endpoint { id: Some(id), address: address.clone() };
+        let mut nodes: Vec<_> = live.addresses.iter().map(node).collect();
+        nodes.sort_by_key(|node| node.id != live.preferred);
         nodes
     }
 
-    pub async fn node(&self, id: BrokerId) -> Result<Node, Error> {
+    pub async fn node(&self, id: BrokerId) -> Result<Endpoint, Error> {
         let find = || self.nodes().into_iter().find(|node| node.id == Some(id));
         if find().is_none() {
             self.discover().await?;
@@ -101,7 +102,7 @@ impl Pool {
         find().ok_or(Error::BrokerDown(id))
     }
 
-    /// Asks a question of the controller's, which any broker may forward. Only for reading.
+    /// Sends a read-only request for the controller to any broker, which forwards it.
     pub async fn ask_any<R: Request>(
         &self,
         request: &R,
@@ -110,9 +111,9 @@ impl Pool {
         if self.nodes().is_empty() {
             self.discover().await?;
         }
-        let (node, answer) = self.race(self.nodes(), request, accept).await?;
-        self.directory.lock().favourite = node.id;
-        Ok(answer)
+        let (node, response) = self.race(self.nodes(), request, accept).await?;
+        self.live.lock().preferred = node.id;
+        Ok(response)
     }
 
     /// Sends a change to the controller. Another broker is tried only if nothing was sent.
@@ -130,14 +131,18 @@ impl Pool {
         outcome
     }
 
-    pub async fn ask<R: Request>(&self, node: &Node, request: &R) -> Result<R::Response, Error> {
-        self.ask_within(PATIENCE, node, request).await
+    pub async fn ask<R: Request>(
+        &self,
+        node: &Endpoint,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        self.ask_within(REQUEST_TIMEOUT, node, request).await
     }
 
     pub async fn ask_within<R: Request>(
         &self,
         limit: Duration,
-        node: &Node,
+        node: &Endpoint,
         request: &R,
     ) -> Result<R::Response, Error> {
         let asking = async {
@@ -160,13 +165,14 @@ impl Pool {
         timeout(limit, asking).await.map_err(slow)?
     }
 
-    /// The first acceptable answer. Failing that, the first error that another try won't cure.
+    /// Asks one broker after another without waiting for the slow. Returns the first acceptable
+    /// response, or else the first error that is not transient.
     async fn race<R: Request>(
         &self,
-        nodes: Vec<Node>,
+        nodes: Vec<Endpoint>,
         request: &R,
         accept: impl Fn(&R::Response) -> Result<(), Error>,
-    ) -> Result<(Node, R::Response), Error> {
+    ) -> Result<(Endpoint, R::Response), Error> {
         let mut waiting = nodes.into_iter();
         let mut running = FuturesUnordered::new();
         let mut error = Error::NoBrokers;
@@ -178,41 +184,42 @@ impl Pool {
             let finished = tokio::select! {
                 biased;
                 finished = running.next() => finished,
-                () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+                () = sleep(HEDGE_AFTER), if waiting.len() > 0 => continue,
             };
             let Some((node, outcome)) = finished else { return Err(error) };
-            match outcome.and_then(|answer| accept(&answer).map(|()| answer)) {
-                Ok(answer) => return Ok((node, answer)),
+            match outcome.and_then(|response| accept(&response).map(|()| response)) {
+                Ok(response) => return Ok((node, response)),
                 Err(next) if error.kind() == evenkeel_planner::FailureKind::Passing => error = next,
                 Err(_) => {}
             }
         }
     }
 
-    fn take_idle(&self, node: &Node) -> Option<Connection> {
+    fn take_idle(&self, node: &Endpoint) -> Option<Connection> {
         self.idle.lock().get_mut(node)?.pop()
     }
 
     /// Dials in a task of its own. If the caller gives up, a slow login still serves the next one.
-    async fn connect(&self, node: &Node) -> Result<Connection, Error> {
+    async fn connect(&self, node: &Endpoint) -> Result<Connection, Error> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
         let (dial, idle, target) = (Arc::clone(&self.dial), Arc::clone(&self.idle), node.clone());
         tokio::spawn(async move {
-            if let Ok(outcome) = timeout(PATIENCE, dial.dial(target.id, &target.address)).await
+            if let Ok(outcome) =
+                timeout(REQUEST_TIMEOUT, dial.dial(target.id, &target.address)).await
                 && let Err(Ok(connection)) = sender.send(outcome)
             {
                 keep(&idle, &target, connection);
             }
         });
-        let slow = |_| Error::Slow { address: node.address.clone(), waited: PATIENCE };
+        let slow = |_| Error::Slow { address: node.address.clone(), waited: REQUEST_TIMEOUT };
         Ok(receiver.await.map_err(slow)??)
     }
 }
 
-fn keep(idle: &Idle, node: &Node, connection: Connection) {
+fn keep(idle: &Idle, node: &Endpoint, connection: Connection) {
     let mut idle = idle.lock();
     let connections = idle.entry(node.clone()).or_default();
-    if !connection.is_broken() && connections.len() < MOST_IDLE_PER_BROKER {
+    if !connection.is_broken() && connections.len() < MAX_IDLE_PER_BROKER {
         connections.push(connection);
     }
 }

@@ -9,10 +9,10 @@ use kafka_protocol::messages::{
 };
 
 /// The running moves, by partition.
-pub(crate) type Moves = BTreeMap<PartitionKey, Listed>;
+pub(crate) type ListedMoves = BTreeMap<PartitionKey, ListedMove>;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Listed {
+pub(crate) struct ListedMove {
     replicas: Vec<BrokerId>,
     adding: Vec<BrokerId>,
     removing: Vec<BrokerId>,
@@ -20,50 +20,50 @@ pub(crate) struct Listed {
 
 /// The metadata of the brokers that have answered so far.
 #[derive(Debug, Default)]
-pub(crate) struct View {
-    topics: BTreeMap<String, BTreeMap<i32, Seen>>,
-    answers: usize,
+pub(crate) struct MetadataView {
+    topics: BTreeMap<String, BTreeMap<i32, Reported>>,
+    responses: usize,
 }
 
 #[derive(Debug)]
-struct Seen {
-    told: Told,
+struct Reported {
+    state: PartitionState,
     leader_epoch: i32,
-    /// How many brokers told the same.
-    witnesses: usize,
+    /// How many brokers reported this state.
+    agreeing: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Told {
+struct PartitionState {
     replicas: Vec<BrokerId>,
     isr: Vec<BrokerId>,
     leader: Option<BrokerId>,
 }
 
-impl Seen {
+impl Reported {
     fn new(partition: &MetadataResponsePartition) -> Self {
         let mut isr = ids(&partition.isr_nodes);
         isr.sort_unstable();
         let leader = Some(partition.leader_id.0).filter(|&id| id >= 0);
-        let told = Told { replicas: ids(&partition.replica_nodes), isr, leader };
-        Self { told, leader_epoch: partition.leader_epoch, witnesses: 1 }
+        let state = PartitionState { replicas: ids(&partition.replica_nodes), isr, leader };
+        Self { state, leader_epoch: partition.leader_epoch, agreeing: 1 }
     }
 }
 
-impl View {
+impl MetadataView {
     /// Where brokers differ, the newer leader epoch is believed.
-    pub fn add(&mut self, answer: &MetadataResponse) {
-        self.answers += 1;
-        for topic in &answer.topics {
+    pub fn add(&mut self, response: &MetadataResponse) {
+        self.responses += 1;
+        for topic in &response.topics {
             let Some(name) = topic.name.as_ref().filter(|_| !topic.partitions.is_empty()) else {
                 continue;
             };
             let known = self.topics.entry(name.to_string()).or_default();
             for partition in topic.partitions.iter().filter(|p| !p.replica_nodes.is_empty()) {
-                let new = Seen::new(partition);
+                let new = Reported::new(partition);
                 match known.get_mut(&partition.partition_index) {
-                    Some(seen) if seen.told == new.told => seen.witnesses += 1,
-                    Some(seen) if seen.leader_epoch >= new.leader_epoch => {}
+                    Some(reported) if reported.state == new.state => reported.agreeing += 1,
+                    Some(reported) if reported.leader_epoch >= new.leader_epoch => {}
                     _ => drop(known.insert(partition.partition_index, new)),
                 }
             }
@@ -74,25 +74,25 @@ impl View {
     /// so that a move that began or ended meanwhile is not mistaken for a placement.
     pub fn finish(
         self,
-        before: &Moves,
-        mut after: Moves,
+        before: &ListedMoves,
+        mut after: ListedMoves,
     ) -> (Vec<Partition>, BTreeSet<PartitionKey>) {
         let changed = |key: &&PartitionKey| before.get(key) != after.get(key);
         let mut disputed: BTreeSet<_> =
             before.keys().chain(after.keys()).filter(changed).cloned().collect();
         let mut partitions = Vec::new();
         for (topic, known) in self.topics {
-            for (index, Seen { told, witnesses, .. }) in known {
+            for (index, Reported { state, agreeing, .. }) in known {
                 let key = PartitionKey::new(&topic, index);
                 let listed = after.remove(&key);
-                if witnesses < self.answers
-                    || listed.as_ref().is_some_and(|l| l.replicas != told.replicas)
+                if agreeing < self.responses
+                    || listed.as_ref().is_some_and(|l| l.replicas != state.replicas)
                 {
                     disputed.insert(key.clone());
                 }
                 let (replicas, adding, removing) = match listed {
                     Some(listed) => (listed.replicas, listed.adding, listed.removing),
-                    None => (told.replicas, Vec::new(), Vec::new()),
+                    None => (state.replicas, Vec::new(), Vec::new()),
                 };
                 partitions.push(Partition {
                     topic: key.topic,
@@ -100,10 +100,10 @@ impl View {
                     out_of_sync: replicas
                         .iter()
                         .copied()
-                        .filter(|id| !told.isr.contains(id))
+                        .filter(|id| !state.isr.contains(id))
                         .collect(),
                     replicas,
-                    leader: told.leader,
+                    leader: state.leader,
                     adding,
                     removing,
                     ..Partition::default()
@@ -114,11 +114,11 @@ impl View {
     }
 }
 
-pub(crate) fn moves(answer: &ListPartitionReassignmentsResponse) -> Moves {
-    let mut moves = Moves::new();
-    for topic in &answer.topics {
+pub(crate) fn moves(response: &ListPartitionReassignmentsResponse) -> ListedMoves {
+    let mut moves = ListedMoves::new();
+    for topic in &response.topics {
         for partition in &topic.partitions {
-            let listed = Listed {
+            let listed = ListedMove {
                 replicas: ids(&partition.replicas),
                 adding: ids(&partition.adding_replicas),
                 removing: ids(&partition.removing_replicas),
@@ -133,11 +133,11 @@ pub(crate) fn moves(answer: &ListPartitionReassignmentsResponse) -> Moves {
 /// its leader's, or else its largest replica's.
 pub(crate) fn add_sizes(
     snapshot: &mut Snapshot,
-    answers: &BTreeMap<BrokerId, DescribeLogDirsResponse>,
+    responses: &BTreeMap<BrokerId, DescribeLogDirsResponse>,
 ) {
     let mut leaders = Vec::new();
-    for (&id, answer) in answers {
-        add_sizes_on(snapshot, id, answer, &mut leaders);
+    for (&id, response) in responses {
+        add_sizes_on(snapshot, id, response, &mut leaders);
     }
     for (at, bytes) in leaders {
         snapshot.partitions[at].size_bytes = bytes;
@@ -147,10 +147,10 @@ pub(crate) fn add_sizes(
 fn add_sizes_on(
     snapshot: &mut Snapshot,
     id: BrokerId,
-    answer: &DescribeLogDirsResponse,
+    response: &DescribeLogDirsResponse,
     leaders: &mut Vec<(usize, u64)>,
 ) {
-    let dirs = || answer.results.iter().filter(|dir| dir.error_code == 0);
+    let dirs = || response.results.iter().filter(|dir| dir.error_code == 0);
     // Directories on one volume each report all of it.
     let volumes: BTreeSet<_> = dirs().map(|dir| (dir.total_bytes, dir.usable_bytes)).collect();
     let sum = |bytes: fn(&(i64, i64)) -> i64| {
@@ -164,7 +164,7 @@ fn add_sizes_on(
             *hidden.entry(topic.name.to_string()).or_default() += replicas;
         }
     }
-    let disks = answer.results.iter().map(|dir| Disk {
+    let disks = response.results.iter().map(|dir| Disk {
         path: dir.log_dir.to_string(),
         free_bytes: u64::try_from(dir.usable_bytes).ok().filter(|_| dir.total_bytes > 0),
         failed: dir.error_code != 0,
@@ -216,26 +216,30 @@ mod tests {
         MetadataResponse::default().with_topics(vec![topic])
     }
 
-    fn merge(answers: &[MetadataResponse], before: Moves, after: Moves) -> (Partition, bool) {
-        let mut view = View::default();
-        answers.iter().for_each(|answer| view.add(answer));
+    fn merge(
+        responses: &[MetadataResponse],
+        before: ListedMoves,
+        after: ListedMoves,
+    ) -> (Partition, bool) {
+        let mut view = MetadataView::default();
+        responses.iter().for_each(|response| view.add(response));
         let (mut partitions, disputed) = view.finish(&before, after);
         (partitions.remove(0), !disputed.is_empty())
     }
 
-    fn moving() -> Moves {
-        let listed = Listed { replicas: vec![2, 1, 0], adding: vec![2], removing: vec![0] };
+    fn moving() -> ListedMoves {
+        let listed = ListedMove { replicas: vec![2, 1, 0], adding: vec![2], removing: vec![0] };
         [(PartitionKey::new("orders", 0), listed)].into()
     }
 
     #[test]
     fn one_broker_that_lags_makes_a_dispute_and_is_not_believed() {
         let (old, new) = (metadata(&[0, 1], 3), metadata(&[2, 1], 4));
-        assert!(!merge(&[new.clone(), new.clone()], Moves::new(), Moves::new()).1);
-        for answers in
+        assert!(!merge(&[new.clone(), new.clone()], ListedMoves::new(), ListedMoves::new()).1);
+        for responses in
             [[old.clone(), new.clone()], [new.clone(), old], [MetadataResponse::default(), new]]
         {
-            let (partition, disputed) = merge(&answers, Moves::new(), Moves::new());
+            let (partition, disputed) = merge(&responses, ListedMoves::new(), ListedMoves::new());
             assert_eq!((partition.replicas, disputed), (vec![2, 1], true));
         }
     }
@@ -252,6 +256,6 @@ mod tests {
     #[test]
     fn a_move_that_ends_while_the_brokers_are_asked_is_a_dispute() {
         assert!(!merge(&[metadata(&[2, 1, 0], 3)], moving(), moving()).1);
-        assert!(merge(&[metadata(&[2, 1, 0], 3)], moving(), Moves::new()).1);
+        assert!(merge(&[metadata(&[2, 1, 0], 3)], moving(), ListedMoves::new()).1);
     }
 }

@@ -14,13 +14,13 @@ use crate::args::{Global, RateWindow};
 use crate::{input, kubernetes, output};
 
 /// A running cluster.
-pub struct Live {
+pub struct LiveCluster {
     pub admin: Admin,
     /// What to try if it can't be reached.
     advice: String,
 }
 
-impl Live {
+impl LiveCluster {
     pub async fn connect(global: &Global) -> Result<Self> {
         if global.snapshot.is_some() {
             bail!(
@@ -67,10 +67,10 @@ pub async fn look(global: &Global, window: &RateWindow) -> Result<Observed> {
         let (snapshot, quorum) = (input::snapshot(path)?, Some(Quorum::default()));
         return Ok(Observed { snapshot, quorum, ..Observed::default() });
     }
-    look_at(&Live::connect(global).await?, window).await
+    look_at(&LiveCluster::connect(global).await?, window).await
 }
 
-pub async fn look_at(live: &Live, window: &RateWindow) -> Result<Observed> {
+pub async fn look_at(live: &LiveCluster, window: &RateWindow) -> Result<Observed> {
     let observed = match Duration::from_secs(window.seconds.into()) {
         Duration::ZERO => live.observe().await?,
         window => {

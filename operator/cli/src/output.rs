@@ -27,7 +27,7 @@ pub fn print_value(value: &impl Serialize, format: Format) -> Result<()> {
     }
 }
 
-/// Writes a line to standard error, where a failure has nowhere to be told.
+/// Writes a line to standard error, and ignores a failure, which could not be reported.
 pub fn tell(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(&text.to_string()));
 }

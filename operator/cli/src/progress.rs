@@ -18,19 +18,19 @@ const MOVES_DRAWN: usize = 10;
 /// A plan at one moment.
 #[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
+pub struct PlanProgress {
     pub reason: String,
     pub message: String,
     pub in_place: u64,
     pub total: u64,
     pub bytes_remaining: u64,
     pub seconds_remaining: Option<u64>,
-    pub moves: Vec<Move>,
+    pub moves: Vec<MoveProgress>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Move {
+pub struct MoveProgress {
     pub topic: String,
     pub partition: i32,
     pub from: Vec<BrokerId>,
@@ -41,15 +41,15 @@ pub struct Move {
     pub reason: Option<String>,
 }
 
-pub struct Display {
+pub struct ProgressDisplay {
     format: Option<Format>,
     /// Used as a region of the screen that can be redrawn.
     screen: Option<ProgressBar>,
     most_bytes: u64,
-    last_line: Option<(Instant, Progress)>,
+    last_line: Option<(Instant, PlanProgress)>,
 }
 
-impl Display {
+impl ProgressDisplay {
     pub fn new(format: Option<Format>) -> Self {
         let screen = (format.is_none() && output::can_draw(&std::io::stdout())).then(|| {
             let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
@@ -58,13 +58,13 @@ impl Display {
         Self { format, screen, most_bytes: 0, last_line: None }
     }
 
-    pub fn update(&mut self, progress: &Progress) -> Result<()> {
+    pub fn update(&mut self, progress: &PlanProgress) -> Result<()> {
         self.most_bytes = self.most_bytes.max(progress.bytes_remaining);
         if let Some(screen) = &self.screen {
             screen.set_message(output::harmless(&draw(progress, self.most_bytes)));
             return Ok(());
         }
-        let is_due = |(at, last): &(Instant, Progress)| {
+        let is_due = |(at, last): &(Instant, PlanProgress)| {
             last.reason != progress.reason || (last != progress && at.elapsed() >= LINE_EVERY)
         };
         if self.last_line.as_ref().is_none_or(is_due) {
@@ -74,7 +74,7 @@ impl Display {
     }
 
     /// Shows the last state, and leaves it on the screen.
-    pub fn finish(mut self, progress: &Progress) -> Result<()> {
+    pub fn finish(mut self, progress: &PlanProgress) -> Result<()> {
         if let Some(screen) = self.screen.take() {
             screen.finish_and_clear();
             return output::print(output::harmless(&draw(progress, self.most_bytes)));
@@ -93,7 +93,7 @@ impl Display {
         }
     }
 
-    fn print_line(&mut self, progress: &Progress) -> Result<()> {
+    fn print_line(&mut self, progress: &PlanProgress) -> Result<()> {
         self.last_line = Some((Instant::now(), progress.clone()));
         match self.format {
             Some(format) => output::print_value(progress, format),
@@ -102,7 +102,7 @@ impl Display {
     }
 }
 
-impl Progress {
+impl PlanProgress {
     /// `Moving: 5/6 in place, 310MiB left, about 6s. 1 partition moving, 0 waiting`.
     pub fn line(&self) -> String {
         match self.total {
@@ -112,14 +112,14 @@ impl Progress {
     }
 }
 
-impl Move {
+impl MoveProgress {
     /// `orders-0  [0, 1] -> [2, 1]`.
     pub fn label(&self) -> String {
         format!("{}-{}  {:?} -> {:?}", self.topic, self.partition, self.from, self.to)
     }
 }
 
-fn figures(progress: &Progress) -> String {
+fn figures(progress: &PlanProgress) -> String {
     let mut figures = format!("{}/{} in place", progress.in_place, progress.total);
     if progress.bytes_remaining > 0 {
         figures += &format!(", {} left", format_bytes(progress.bytes_remaining));
@@ -130,7 +130,7 @@ fn figures(progress: &Progress) -> String {
     figures
 }
 
-fn draw(progress: &Progress, most_bytes: u64) -> String {
+fn draw(progress: &PlanProgress, most_bytes: u64) -> String {
     let overall = match most_bytes {
         0 => table::bar(progress.in_place, progress.total, 24),
         most => table::bar(most.saturating_sub(progress.bytes_remaining), most, 24),
@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_terminal_gets_a_bar_for_the_plan_and_one_for_each_move() {
-        let running = Move {
+        let running = MoveProgress {
             topic: "orders".into(),
             partition: 0,
             from: vec![0, 1],
@@ -173,7 +173,7 @@ mod tests {
             bytes_remaining: 3 << 20,
             reason: Some("broker 2 is down".into()),
         };
-        let progress = Progress {
+        let progress = PlanProgress {
             reason: "Moving".into(),
             message: "1 moving".into(),
             in_place: 5,

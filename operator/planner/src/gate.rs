@@ -42,7 +42,7 @@ pub fn may_stop(observed: &Observed, quorum: Option<&Quorum>, broker: BrokerId) 
     if !snapshot.is_up(broker) {
         return Gate::Open { unprotected: None };
     }
-    // The broker's own silence is no reason to keep it: a restart may be the cure.
+    // The broker may stop even if it doesn't answer itself: a restart may fix that.
     if let Some((id, error)) = observed.silent.iter().find(|(id, _)| **id != broker) {
         return Gate::Closed(format!("broker {id} counts as live but doesn't answer ({error})"));
     }

@@ -13,10 +13,10 @@ const HORIZON: Duration = Duration::from_secs(300);
 
 /// Each partition's write rate, averaged over the last few minutes.
 #[derive(Debug, Default)]
-pub struct WriteRates(HashMap<PartitionKey, Reading>);
+pub struct WriteRates(HashMap<PartitionKey, RateSample>);
 
 #[derive(Debug)]
-struct Reading {
+struct RateSample {
     at: Instant,
     end_offset: i64,
     size_bytes: u64,
@@ -38,7 +38,7 @@ impl WriteRates {
             let Some(partition) = snapshot.partition(&key.topic, key.partition) else { continue };
             let size_bytes = partition.size_bytes;
             let mut next =
-                Reading { at: now, end_offset: held.end, size_bytes, span: 0.0, rate: 0.0 };
+                RateSample { at: now, end_offset: held.end, size_bytes, span: 0.0, rate: 0.0 };
             // Offsets fall only when the topic has been made again.
             if let Some(last) = self.0.get(&key).filter(|last| last.end_offset <= held.end) {
                 let seconds = now.saturating_duration_since(last.at).as_secs_f64();

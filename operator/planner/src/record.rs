@@ -46,7 +46,7 @@ pub(crate) struct AddedEntries {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Milestones {
     pub revision: u64,
-    /// It has been ready: its leaders are no longer its business.
+    /// The revision has been ready, so the plan no longer elects its leaders.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reached: bool,
     /// It has begun to balance, and goes on to half the tolerance even after a restart.
@@ -120,15 +120,15 @@ impl Record {
             format!("{topic} ({})", entries.join(","))
         });
         let moves = self.moves.iter().map(|entry| format!("{} (was {:?})", entry.key, entry.from));
-        let chores: [(&str, Vec<String>); 3] = [
+        let tasks: [(&str, Vec<String>); 3] = [
             ("put back the throttled rates of brokers", rates.collect()),
             ("remove these throttled replicas of topics", lists.collect()),
             ("cancel or see through the moves of", moves.collect()),
         ];
-        let chores: Vec<_> = (chores.iter().filter(|(_, items)| !items.is_empty()))
-            .map(|(chore, items)| format!("{chore} {}", items.join(", ")))
+        let tasks: Vec<_> = (tasks.iter().filter(|(_, items)| !items.is_empty()))
+            .map(|(task, items)| format!("{task} {}", items.join(", ")))
             .collect();
-        (!chores.is_empty()).then(|| chores.join("; "))
+        (!tasks.is_empty()).then(|| tasks.join("; "))
     }
 }
 

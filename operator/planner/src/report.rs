@@ -22,7 +22,7 @@ pub struct PlanReport {
     /// At most a hundred moves in flight, stuck ones first; in a dry run, the first to start.
     pub moves: Vec<MoveReport>,
     /// Names the partitions that their first replica doesn't lead, if there are any.
-    pub misled: Option<String>,
+    pub without_preferred_leader: Option<String>,
     /// Of the partitions that it covers.
     pub safety: Safety,
 }
@@ -45,7 +45,7 @@ impl PlanReport {
 pub enum State {
     /// The brokers agree with the plan.
     Ready,
-    /// It is being worked on, or waits for something that tends to pass.
+    /// It is being worked on, or waits for a transient problem to clear.
     Progressing(Reason),
     /// There is work left, which its owner has asked not to be done.
     Held(Reason),
@@ -154,7 +154,7 @@ pub struct MoveReport {
     pub reason: Option<String>,
 }
 
-/// Something that happened in a pass, and is worth telling once.
+/// Something that happened in a pass, and is reported once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     /// The id of the plan that it concerns, or `None` for the cluster.

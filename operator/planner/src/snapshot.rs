@@ -28,7 +28,7 @@ pub struct Broker {
     /// The machine that it runs on: its `broker.node`. Without one, it has a node of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// The size of its disks. Kafka before 3.3 doesn't tell, and neither does a dead broker.
+    /// The size of its disks. Unknown for a dead broker, and before Kafka 3.3 (KIP-827).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
     /// The room left on its disks, which other files may share.
@@ -37,10 +37,10 @@ pub struct Broker {
     /// It is fenced or gone: it keeps its replicas, but can't copy new ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub down: bool,
-    /// It is meant to get no new replicas.
+    /// It is meant to get no new replicas (KIP-1066).
     #[serde(default, skip_serializing_if = "is_default")]
     pub cordoned: bool,
-    /// Its log directories, if it told.
+    /// Its log directories, if it reported them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<Disk>,
     /// How many replicas it holds of each topic that the login may not describe.
@@ -95,7 +95,7 @@ pub struct Partition {
     /// Its topic's `min.insync.replicas`, where known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_isr: Option<usize>,
-    /// How much each replica in `out_of_sync` holds so far, where its broker told.
+    /// How much each replica in `out_of_sync` holds so far, where its broker reported it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copied_bytes: Vec<(BrokerId, u64)>,
 }

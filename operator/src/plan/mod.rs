@@ -28,7 +28,7 @@ use self::{
     own::Goal,
     recorder::{Recorder, has_rates_left},
     status::Reporter,
-    store::Store,
+    store::ConfigMapStore,
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
@@ -92,7 +92,7 @@ pub enum Scaling {
 pub struct Plans {
     plan_loop: PlanLoop,
     node_settings: NodeSettings,
-    store: Store,
+    store: ConfigMapStore,
     reporter: Reporter,
     unreachable_since: Option<Instant>,
     is_moving: bool,
@@ -106,7 +106,7 @@ impl Default for Plans {
             // Other clusters must not wait while a large one is balanced.
             plan_loop: PlanLoop::with_runner(|plan| tokio::task::block_in_place(plan)),
             node_settings: NodeSettings::default(),
-            store: Store::default(),
+            store: ConfigMapStore::default(),
             reporter: Reporter::default(),
             unreachable_since: None,
             is_moving: false,
@@ -273,8 +273,9 @@ impl Plans {
                 ),
             ),
         };
-        let lasting = since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
-        if lasting {
+        let is_persistent =
+            since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
+        if is_persistent {
             self.reporter
                 .report_all(input.context, &input.plans, &Progress::Stalled(cause))
                 .await?;
@@ -288,7 +289,7 @@ impl Plans {
         Ok(PlanOutput {
             scaling: Scaling::Working(format!("Waiting for the brokers: {why}")),
             observed: Err(why),
-            requeue: if lasting { AT_REST } else { WHILE_UNREACHABLE },
+            requeue: if is_persistent { AT_REST } else { WHILE_UNREACHABLE },
         })
     }
 
@@ -310,7 +311,7 @@ impl Plans {
                 context.events.warning(cluster, "MovesAbandoned", message);
             }
         } else if let (Ok((admin, seen)), Some(_)) = (&observed, &cluster.spec.attach) {
-            self.take_back(input, admin, seen).await?;
+            self.undo_moves(input, admin, seen).await?;
         }
         without_cluster(context, &input.plans).await?;
         let requeue = if self.is_moving { WHILE_UNREACHABLE / 2 } else { AT_REST };
@@ -319,7 +320,7 @@ impl Plans {
 
     /// Cancels our moves and lifts our throttles. That adds nothing to undo, so the record is kept
     /// in memory: its ConfigMap, and the right to read it, may be deleted already.
-    async fn take_back(
+    async fn undo_moves(
         &mut self,
         input: &PlanInput<'_>,
         admin: &Admin,

@@ -1,4 +1,4 @@
-//! Tells each broker its node, so that the controller keeps new replicas and voters apart.
+//! Sets each broker's `broker.node`, so that the controller keeps new replicas and voters apart.
 
 use std::time::{Duration, Instant};
 

@@ -10,7 +10,7 @@ use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
 use kube::{Api, ResourceExt, api::PostParams};
 use serde::{Deserialize, Serialize};
 
-use super::{PlanInput, Scaling, store::Stored};
+use super::{PlanInput, Scaling, store::StoredState};
 use crate::{
     context::{Context, MANAGER},
     owned::{self, Ownership},
@@ -34,7 +34,7 @@ pub(super) struct Goal {
 }
 
 impl Goal {
-    pub fn new(input: &PlanInput, observed: &Observed, stored: &mut Stored) -> Self {
+    pub fn new(input: &PlanInput, observed: &Observed, stored: &mut StoredState) -> Self {
         let snapshot = &observed.snapshot;
         let known = snapshot.brokers.iter().map(|broker| broker.id);
         let staying = match input.cluster.spec.attach {
@@ -135,7 +135,7 @@ impl Goal {
         &self,
         report: Option<&PlanReport>,
         observed: &Observed,
-        stored: &mut Stored,
+        stored: &mut StoredState,
     ) -> Scaling {
         let report = match (&self.obstacle, report) {
             (Some(obstacle), _) => return obstacle.clone(),

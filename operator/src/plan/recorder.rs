@@ -10,14 +10,14 @@ use super::{
     PlanInput, Scaling,
     orphan::Origin,
     own::{self, Goal},
-    store::{Store, Stored},
+    store::{ConfigMapStore, StoredState},
 };
 
 /// Stores one pass's decision. The last three fields are set even if the write fails.
 pub(super) struct Recorder<'a> {
     pub input: &'a PlanInput<'a>,
-    pub store: &'a mut Store,
-    pub stored: Stored,
+    pub store: &'a mut ConfigMapStore,
+    pub stored: StoredState,
     pub goal: Goal,
     /// Whether a move or a throttle of ours may be in force.
     pub is_moving: &'a mut bool,
@@ -35,7 +35,7 @@ impl RecordStore for Recorder<'_> {
 
     async fn save(&mut self, decision: &Decision, observed: &Observed) -> anyhow::Result<()> {
         let (context, cluster) = (self.input.context, self.input.cluster);
-        let mut stored = Stored { record: decision.record.clone(), ..self.stored.clone() };
+        let mut stored = StoredState { record: decision.record.clone(), ..self.stored.clone() };
         let reports = || self.input.plans.iter().zip(&decision.plans);
         let own = reports().find(|(plan, _)| own::is_own(cluster, plan)).map(|(_, report)| report);
         self.scaling = self.goal.scaling(own, observed, &mut stored);

@@ -73,7 +73,7 @@ pub(super) fn stays_ready(cluster: &KafkaCluster, plan: &PartitionPlan) -> bool 
     is_ready(plan) && cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some())
 }
 
-/// Whether it has done its work, so that neither the cluster nor its status is its business.
+/// Whether it has done its work, so that it neither changes the cluster nor updates its status.
 pub(super) fn is_finished(plan: &PartitionPlan) -> bool {
     plan.spec.mode == PlanMode::Once && is_ready(plan)
 }

@@ -1,4 +1,4 @@
-//! Writes plans' statuses: news at once, figures now and then, and nothing while all is still.
+//! Writes plans' statuses: a change of state at once, figures now and then, and else nothing.
 
 use std::{
     collections::HashMap,
@@ -32,7 +32,7 @@ const CLUSTER_MAY_FOLLOW: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Reporter(HashMap<String, Instant>);
 
-struct Update<'a> {
+struct StatusUpdate<'a> {
     plan: &'a PartitionPlan,
     progress: Progress,
     status: PartitionPlanStatus,
@@ -52,8 +52,8 @@ pub async fn without_cluster(
         let cause = Cause::new(Reason::ClusterNotFound.as_str(), message);
         let age = plan.creation_timestamp().map(|at| now.duration_since(at.0).unsigned_abs());
         match age.is_some_and(|age| age < CLUSTER_MAY_FOLLOW) {
-            true => Update::without_figures(plan, Progress::Progressing(cause), now),
-            false => Update::without_figures(plan, Progress::Stalled(cause), now),
+            true => StatusUpdate::without_figures(plan, Progress::Progressing(cause), now),
+            false => StatusUpdate::without_figures(plan, Progress::Stalled(cause), now),
         }
     });
     Reporter::default().write(context, updates.collect()).await?;
@@ -69,11 +69,11 @@ impl Reporter {
     ) -> anyhow::Result<()> {
         let now = Timestamp::now();
         let updates =
-            plans.iter().zip(reports).map(|(plan, report)| Update::new(plan, report, now));
+            plans.iter().zip(reports).map(|(plan, report)| StatusUpdate::new(plan, report, now));
         self.write(context, updates.collect()).await
     }
 
-    /// Says the same of every plan, when the cluster can't be judged.
+    /// Gives every plan the same `progress`, when the cluster can't be evaluated.
     pub async fn report_all(
         &mut self,
         context: &Context,
@@ -83,7 +83,7 @@ impl Reporter {
         self.report_unseen(context, plans, progress, |_| false).await
     }
 
-    /// The same, but a plan that `stays_ready` only stops vouching for its partitions.
+    /// The same, but a plan that `stays_ready` remains ready, with its partitions' conditions unknown.
     pub async fn report_unseen(
         &mut self,
         context: &Context,
@@ -93,8 +93,8 @@ impl Reporter {
     ) -> anyhow::Result<()> {
         let now = Timestamp::now();
         let updates = plans.iter().map(|plan| match stays_ready(plan) {
-            true => Update::still_ready(plan, progress.cause(), now),
-            false => Update::without_figures(plan, progress.clone(), now),
+            true => StatusUpdate::still_ready(plan, progress.cause(), now),
+            false => StatusUpdate::without_figures(plan, progress.clone(), now),
         });
         self.write(context, updates.collect()).await
     }
@@ -103,7 +103,7 @@ impl Reporter {
     async fn write(
         &mut self,
         context: &Context,
-        mut updates: Vec<Update<'_>>,
+        mut updates: Vec<StatusUpdate<'_>>,
     ) -> anyhow::Result<()> {
         self.0.retain(|_, at| at.elapsed() < FIGURES_AT_REST);
         updates.retain(|update| {
@@ -117,7 +117,7 @@ impl Reporter {
     }
 }
 
-impl<'a> Update<'a> {
+impl<'a> StatusUpdate<'a> {
     fn new(plan: &'a PartitionPlan, report: &PlanReport, now: Timestamp) -> Self {
         let cause = Cause::new(report.reason(), &report.message);
         let progress = match report.state {
@@ -126,7 +126,7 @@ impl<'a> Update<'a> {
             State::Held(_) => Progress::Held(cause),
             State::Stalled(_) => Progress::Stalled(cause),
         };
-        let leaders = match &report.misled {
+        let leaders = match &report.without_preferred_leader {
             None => Cause::new("FirstReplicasLead", "Every partition is led by its first replica"),
             Some(partitions) => Cause::new(
                 "OthersLead",
@@ -141,7 +141,7 @@ impl<'a> Update<'a> {
             observed_generation: plan.metadata.generation,
             conditions: conditions(plan, &progress, now)
                 .safety(Some(&report.safety), progress.cause())
-                .set(LEADERS_BALANCED, Some(report.misled.is_none()), &leaders)
+                .set(LEADERS_BALANCED, Some(report.without_preferred_leader.is_none()), &leaders)
                 .build(),
             partitions: Some(PartitionCounts {
                 total: signed(counts.total()),
@@ -200,7 +200,7 @@ impl<'a> Update<'a> {
             Some(old) => (old, &self.status),
             None => return Some(Duration::ZERO),
         };
-        if gist(old).ne(gist(new)) {
+        if key_fields(old).ne(key_fields(new)) {
             return Some(Duration::ZERO);
         }
         let is_unwell =
@@ -248,8 +248,10 @@ fn conditions<'a>(plan: &'a PartitionPlan, progress: &Progress, now: Timestamp) 
     Conditions::new(previous, plan.metadata.generation, now).progress(progress)
 }
 
-/// What scripts wait for, as opposed to what people read.
-fn gist(status: &PartitionPlanStatus) -> impl Iterator<Item = (&str, &str, &str, Option<i64>)> {
+/// The fields that scripts wait for. A change to one is written at once.
+fn key_fields(
+    status: &PartitionPlanStatus,
+) -> impl Iterator<Item = (&str, &str, &str, Option<i64>)> {
     (status.conditions.iter()).map(|c| (&*c.type_, &*c.status, &*c.reason, c.observed_generation))
 }
 
@@ -311,7 +313,7 @@ mod tests {
             time_remaining: (moving > 0).then_some(Duration::from_secs(6)),
             throttle: None,
             moves: vec![in_flight; moving],
-            misled: None,
+            without_preferred_leader: None,
         }
     }
 
@@ -324,9 +326,9 @@ mod tests {
     ) -> Option<Duration> {
         let mut plan = PartitionPlan::new("orders", Default::default());
         (plan.spec.mode, plan.metadata.generation) = (mode, Some(1));
-        plan.status = Some(Update::new(&plan, first, Timestamp::UNIX_EPOCH).status);
+        plan.status = Some(StatusUpdate::new(&plan, first, Timestamp::UNIX_EPOCH).status);
         plan.metadata.generation = Some(1 + i64::from(edited));
-        Update::new(&plan, next, Timestamp::now()).pause()
+        StatusUpdate::new(&plan, next, Timestamp::now()).pause()
     }
 
     #[test]
@@ -352,13 +354,13 @@ mod tests {
     fn a_finished_once_plan_stays_ready_whatever_happens_but_vouches_only_for_what_is_seen() {
         let (mut plan, now) = (PartitionPlan::new("orders", Default::default()), Timestamp::now());
         plan.spec.mode = PlanMode::Once;
-        plan.status = Some(Update::new(&plan, &report(State::Ready, 0), now).status);
+        plan.status = Some(StatusUpdate::new(&plan, &report(State::Ready, 0), now).status);
         let mut refusing = report(State::Ready, 0);
         refusing.safety.available.holds = Some(false);
         let lost = Progress::Stalled(Cause::new("ClusterNotFound", ""));
         for (update, reason, available) in [
-            (Update::new(&plan, &refusing, now), "WritesRefused", "False"),
-            (Update::without_figures(&plan, lost, now), "InPlace", "Unknown"),
+            (StatusUpdate::new(&plan, &refusing, now), "WritesRefused", "False"),
+            (StatusUpdate::without_figures(&plan, lost, now), "InPlace", "Unknown"),
         ] {
             let find = |kind| condition::find(&update.status.conditions, kind).unwrap();
             assert_eq!((&*find(READY).status, &*find(READY).reason), ("True", reason));
@@ -373,7 +375,7 @@ mod tests {
     fn the_columns_show_what_is_in_place_and_what_is_left() {
         let plan = PartitionPlan::new("orders", Default::default());
         let moving = report(State::Progressing(Reason::Moving), 310 << 20);
-        let summary = Update::new(&plan, &moving, Timestamp::now()).status.summary.unwrap();
+        let summary = StatusUpdate::new(&plan, &moving, Timestamp::now()).status.summary.unwrap();
         assert_eq!(
             (&*summary.in_place, summary.left.as_deref(), summary.eta.as_deref()),
             ("5/6", Some("310MiB"), Some("6s"))

@@ -21,7 +21,7 @@ const KEY: &str = "record.json";
 /// All that the ConfigMap holds. The record carries the format's version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Stored {
+pub(super) struct StoredState {
     pub record: Record,
     /// The Kafka cluster that this is about.
     pub cluster_id: Option<String>,
@@ -36,14 +36,14 @@ pub(super) struct Stored {
 
 /// The ConfigMap as last read or written.
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct ConfigMapStore {
     known: Option<Known>,
     /// Whether a write has failed since, so that the ConfigMap must be read again.
     in_doubt: bool,
 }
 
 struct Known {
-    stored: Stored,
+    stored: StoredState,
     /// `None` if the ConfigMap doesn't exist.
     version: Option<String>,
     /// It must be written even if its content is to stay.
@@ -52,18 +52,18 @@ struct Known {
     is_owned: bool,
 }
 
-impl Store {
+impl ConfigMapStore {
     /// The stored state. The inner error says what a person must put right first.
     pub async fn load(
         &mut self,
         context: &Context,
         cluster: &KafkaCluster,
         observed: &Observed,
-    ) -> anyhow::Result<Result<Stored, String>> {
+    ) -> anyhow::Result<Result<StoredState, String>> {
         if self.known.is_none() || self.in_doubt {
             let found = api(context, cluster).get_opt(&name(cluster)).await;
             let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
-            if let Err(message) = self.take_in(cluster, found) {
+            if let Err(message) = self.cache(cluster, found) {
                 return Ok(Err(message));
             }
         }
@@ -80,13 +80,13 @@ impl Store {
                 );
                 context.events.warning(cluster, "MovesAbandoned", &message);
             }
-            return Ok(Ok(Stored { cluster_id, ..Stored::default() }));
+            return Ok(Ok(StoredState { cluster_id, ..StoredState::default() }));
         }
         Ok(Ok(stored))
     }
 
-    /// A ConfigMap that is gone takes nothing with it: the moves that it listed still run.
-    fn take_in(&mut self, cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<(), String> {
+    /// Caches what was read. If the ConfigMap is gone, the cached record stays: its moves still run.
+    fn cache(&mut self, cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<(), String> {
         let mut found = read(cluster, map)?;
         if let Some(known) = self.known.take().filter(|_| found.version.is_none()) {
             found.stored = known.stored;
@@ -95,7 +95,7 @@ impl Store {
         Ok(())
     }
 
-    /// Makes the next load do without the API server if it can. No step followed a failed write.
+    /// Makes the next load use the cache even after a failed write, which no step followed.
     pub fn trust_memory(&mut self) {
         self.in_doubt = false;
     }
@@ -105,10 +105,10 @@ impl Store {
         &mut self,
         context: &Context,
         cluster: &KafkaCluster,
-        stored: Stored,
+        stored: StoredState,
         has_leftovers: bool,
     ) -> anyhow::Result<()> {
-        let is_owned = goes_with(cluster, has_leftovers);
+        let is_owned = is_deleted_with(cluster, has_leftovers);
         let differs =
             |known: &&Known| known.stale || known.is_owned != is_owned || known.stored != stored;
         let Some(known) = self.known.as_ref().filter(differs) else { return Ok(()) };
@@ -157,7 +157,7 @@ impl Store {
     }
 
     /// Makes later loads return this, without writing it.
-    pub fn keep_in_memory(&mut self, stored: Stored) {
+    pub fn keep_in_memory(&mut self, stored: StoredState) {
         if let Some(known) = &mut self.known {
             (known.stored, known.stale) = (stored, true);
         }
@@ -165,7 +165,7 @@ impl Store {
 }
 
 /// What is stored for a cluster, with no intent to write it. What can't be read counts as nothing.
-pub(super) async fn peek(client: &Client, cluster: &KafkaCluster) -> anyhow::Result<Stored> {
+pub(super) async fn peek(client: &Client, cluster: &KafkaCluster) -> anyhow::Result<StoredState> {
     let api = Api::namespaced(client.clone(), &cluster.namespace().unwrap_or_default());
     let found = api.get_opt(&name(cluster)).await;
     let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
@@ -175,7 +175,7 @@ pub(super) async fn peek(client: &Client, cluster: &KafkaCluster) -> anyhow::Res
 fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String> {
     let Some(map) = map else {
         return Ok(Known {
-            stored: Stored::default(),
+            stored: StoredState::default(),
             version: None,
             stale: true,
             is_owned: false,
@@ -200,9 +200,9 @@ fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String>
     Ok(Known { stored, version: map.resource_version(), stale, is_owned })
 }
 
-/// The record stays, for the cluster's successor, if moves or throttles can: on the claims, or on
-/// brokers that run elsewhere.
-fn goes_with(cluster: &KafkaCluster, has_leftovers: bool) -> bool {
+/// Whether the ConfigMap is deleted with its cluster. It must stay for a successor if moves or
+/// throttles can outlive the cluster: on kept claims, or on attached brokers.
+fn is_deleted_with(cluster: &KafkaCluster, has_leftovers: bool) -> bool {
     match cluster.spec.attach {
         Some(_) => !has_leftovers,
         None => cluster.spec.storage.as_ref().is_some_and(|storage| storage.delete_claims),
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn someone_elses_config_map_or_a_newer_record_is_never_overwritten() {
-        let ours = serde_json::to_string(&Stored::default()).unwrap();
+        let ours = serde_json::to_string(&StoredState::default()).unwrap();
         assert_eq!(problem(true, &ours), None);
         assert!(problem(false, &ours).unwrap().contains("is not this cluster's"));
         let newer = ours.replace(r#""format":1"#, r#""format":2"#);
@@ -245,11 +245,11 @@ mod tests {
     #[test]
     fn the_record_outlives_its_config_map_and_is_written_again() {
         let cluster = KafkaCluster::new("demo", Default::default());
-        let stored = Stored { seniority: vec!["a-plan".into()], ..Stored::default() };
+        let stored = StoredState { seniority: vec!["a-plan".into()], ..StoredState::default() };
         let version = Some("7".into());
         let known = Known { stored: stored.clone(), version, stale: false, is_owned: false };
-        let mut store = Store { known: Some(known), in_doubt: true };
-        store.take_in(&cluster, None).unwrap();
+        let mut store = ConfigMapStore { known: Some(known), in_doubt: true };
+        store.cache(&cluster, None).unwrap();
         let known = store.known.unwrap();
         assert_eq!((known.stored, known.version, known.stale), (stored, None, true));
     }

@@ -8,7 +8,7 @@ use evenkeel_planner::{BrokerId, Partition, Snapshot};
 use serde::Serialize;
 
 use crate::args::Global;
-use crate::connect::Live;
+use crate::connect::LiveCluster;
 use crate::input;
 use crate::output::{self, count};
 
@@ -43,7 +43,7 @@ struct Election {
 }
 
 pub async fn run(global: &Global, args: &Args) -> Result<()> {
-    let live = Live::connect(global).await?;
+    let live = LiveCluster::connect(global).await?;
     let snapshot = live.observe().await?.snapshot;
     let wanting: Vec<&Partition> =
         chosen(&snapshot, args)?.iter().filter(|p| !args.is_content(p)).collect();
@@ -145,7 +145,7 @@ pub fn survivors(snapshot: &Snapshot, partition: &Partition) -> String {
 }
 
 /// Waits until the brokers show the new leaders, so that what is printed is so.
-async fn settle(live: &Live, args: &Args, mut pending: Vec<&mut Election>) -> Result<()> {
+async fn settle(live: &LiveCluster, args: &Args, mut pending: Vec<&mut Election>) -> Result<()> {
     let deadline = Instant::now() + SETTLING;
     while !pending.is_empty() && Instant::now() < deadline {
         let observed = live.observe().await?;

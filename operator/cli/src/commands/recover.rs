@@ -12,12 +12,12 @@ use serde_json::json;
 
 use super::elect::survivors;
 use crate::args::Global;
-use crate::connect::Live;
+use crate::connect::LiveCluster;
 use crate::output::{self, count};
 use crate::{input, kubernetes};
 
 /// A resting operator looks at a large cluster every 30 s, and takes up to three passes.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
         show_lost_cluster(&client, &cluster, id).await;
     }
     if !loss.partitions.is_empty() {
-        show_partitions(&Live::connect(global).await?.observe().await?.snapshot, loss);
+        show_partitions(&LiveCluster::connect(global).await?.observe().await?.snapshot, loss);
     }
     if !loss.records.is_empty() {
         show_records(loss);
@@ -144,7 +144,7 @@ fn show_records(loss: &DataLoss) {
 }
 
 async fn wait_for_the_operator(client: &Client, name: &str, accepted: &DataLoss) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let cluster: KafkaCluster = kubernetes::get(client, name).await?;
         match loss_of(&cluster) {

@@ -9,12 +9,12 @@ use evenkeel_crds::{MoveStatus, PartitionPlan};
 use kube::Api;
 
 use crate::args::Global;
-use crate::progress::{Display, Move, Progress};
+use crate::progress::{MoveProgress, PlanProgress, ProgressDisplay};
 use crate::{kubernetes, output};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// How long the API server may be away.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub async fn run(global: &Global, Args { plan: name }: &Args) -> Result<()> {
     let client = kubernetes::client(global).await?;
     let mut plan: PartitionPlan = kubernetes::get(&client, name).await?;
     let plans = Api::default_namespaced(client);
-    let mut display = Display::new(global.output);
+    let mut display = ProgressDisplay::new(global.output);
     let mut sizes = BTreeMap::new();
     let mut read_at = Instant::now();
     loop {
@@ -50,7 +50,7 @@ pub async fn run(global: &Global, Args { plan: name }: &Args) -> Result<()> {
         match plans.get_opt(name).await.map_err(kubernetes::plain) {
             Ok(Some(newer)) => (plan, read_at) = (newer, Instant::now()),
             Ok(None) => bail!("plan {name} was deleted, which cancels its moves"),
-            Err(_) if read_at.elapsed() < PATIENCE => {}
+            Err(_) if read_at.elapsed() < TIMEOUT => {}
             Err(error) => bail!(
                 "can't read plan {name} any more; its moves go on: {}",
                 output::describe(&error)
@@ -59,8 +59,8 @@ pub async fn run(global: &Global, Args { plan: name }: &Args) -> Result<()> {
     }
 }
 
-/// A status tells only what is left of a move, so `sizes` keeps the most that was seen.
-fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> Progress {
+/// A status gives only what is left of a move, so `sizes` keeps the most that was seen.
+fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> PlanProgress {
     let current = plan
         .status
         .as_ref()
@@ -69,10 +69,10 @@ fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> P
         current.and_then(|status| Some((status, condition::find(&status.conditions, READY)?)))
     else {
         let message = "The operator has not looked at this generation yet; if this lasts, check that it runs.";
-        return Progress {
+        return PlanProgress {
             reason: "Waiting".into(),
             message: message.into(),
-            ..Progress::default()
+            ..PlanProgress::default()
         };
     };
     let earlier_sizes = std::mem::take(sizes);
@@ -82,10 +82,10 @@ fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> P
             ((topic.clone(), partition), running.bytes_remaining.unsigned_abs());
         let bytes_total = bytes_remaining.max(earlier_sizes.get(&key).copied().unwrap_or(0));
         sizes.insert(key, bytes_total);
-        Move { topic, partition, from, to, bytes_total, bytes_remaining, reason }
+        MoveProgress { topic, partition, from, to, bytes_total, bytes_remaining, reason }
     };
     let counts = status.partitions.unwrap_or_default();
-    Progress {
+    PlanProgress {
         reason: ready.reason.clone(),
         message: ready.message.clone(),
         in_place: counts.in_place.unsigned_abs(),

@@ -1,6 +1,6 @@
 //! A placement being worked on, with the totals that the steps keep asking for.
 
-use super::model::{BYTES, Level, Lists, Model, Part, VACANT, Weight};
+use super::model::{BYTES, Level, Lists, Model, PartitionModel, VACANT, Weight};
 
 pub(super) struct Layout<'m> {
     pub model: &'m Model<'m>,
@@ -31,7 +31,7 @@ impl<'m> Layout<'m> {
     }
 
     /// Puts `to` in the place of `from`. Either may be [`VACANT`].
-    pub fn replace(&mut self, part: &Part, from: usize, to: usize) {
+    pub fn replace(&mut self, part: &PartitionModel, from: usize, to: usize) {
         let place = self.lists.places_mut(part).iter_mut().find(|place| **place == from);
         *place.expect("only a replica that exists is replaced") = to;
         self.count(part, from, -1);
@@ -44,7 +44,7 @@ impl<'m> Layout<'m> {
 
     /// Whether the partition's replica on `from` could be on `to` instead, in no fewer racks and on
     /// no fewer hosts.
-    pub fn may_move(&self, part: &Part, from: usize, to: usize) -> bool {
+    pub fn may_move(&self, part: &PartitionModel, from: usize, to: usize) -> bool {
         let keeps_span = |level| {
             let place = |broker: usize| self.model.nodes[broker].place(level);
             let others_at =
@@ -59,14 +59,14 @@ impl<'m> Layout<'m> {
     }
 
     /// How many of the partition's other replicas are in the broker's rack, or on its host.
-    pub fn neighbours(&self, part: &Part, broker: usize, level: Level) -> usize {
+    pub fn neighbours(&self, part: &PartitionModel, broker: usize, level: Level) -> usize {
         let place = |broker: usize| self.model.nodes[broker].place(level);
         self.lists.brokers(part).filter(|&b| b != broker && place(b) == place(broker)).count()
     }
 
     /// Whether the partition may change for the sake of racks and balance. Kafka refuses any list
     /// that names a cordoned broker, even one that holds the replica already.
-    pub fn is_free(&self, part: &Part) -> bool {
+    pub fn is_free(&self, part: &PartitionModel) -> bool {
         let is_cordoned = |broker: usize| self.model.nodes[broker].cordoned;
         part.may_balance && !part.busy && !self.lists.brokers(part).any(is_cordoned)
     }
@@ -85,7 +85,7 @@ impl<'m> Layout<'m> {
         counts
     }
 
-    fn count(&mut self, part: &Part, broker: usize, sign: i32) {
+    fn count(&mut self, part: &PartitionModel, broker: usize, sign: i32) {
         if broker == VACANT {
             return;
         }

@@ -3,26 +3,28 @@
 use std::collections::VecDeque;
 
 use super::layout::Layout;
-use super::model::{Part, VACANT};
+use super::model::{PartitionModel, VACANT};
 use super::repair::breaks_its_shape;
 use super::shares::{Band, Shares};
 
 /// Leaves the order alone if every broker is within half the tolerance.
 pub(super) fn run(layout: &mut Layout, goal: &Shares) {
-    let mut seats = Seats::new(layout, goal);
+    let mut preferred = PreferredLeaders::new(layout, goal);
     let nodes = &layout.model.nodes;
-    if (0..nodes.len()).all(|b| !nodes[b].open || seats.bands[b].miss(seats.counts[b]) == 0.0) {
+    if (0..nodes.len())
+        .all(|b| !nodes[b].open || preferred.bands[b].miss(preferred.counts[b]) == 0.0)
+    {
         return;
     }
     // A partition that moves anyway changes its leader at no extra disturbance.
-    let is_moving = |part: &Part| layout.lists.places(part) != layout.origin.places(part);
-    seats.hand_over_directly(is_moving, 2);
-    seats.hand_over_directly(|_| true, 2);
-    seats.hand_over_directly(|_| true, 1);
-    seats.hand_over_directly(|_| true, i32::MIN);
-    seats.hand_over_in_chains();
+    let is_moving = |part: &PartitionModel| layout.lists.places(part) != layout.origin.places(part);
+    preferred.transfer_directly(is_moving, 2);
+    preferred.transfer_directly(|_| true, 2);
+    preferred.transfer_directly(|_| true, 1);
+    preferred.transfer_directly(|_| true, i32::MIN);
+    preferred.transfer_in_chains();
 
-    let leaders = seats.leaders;
+    let leaders = preferred.leaders;
     for (part, leader) in layout.model.parts.iter().zip(leaders).filter(|(_, l)| *l != VACANT) {
         let places = layout.lists.places_mut(part);
         if let Some(at) = places.iter().position(|&broker| broker == leader) {
@@ -31,7 +33,7 @@ pub(super) fn run(layout: &mut Layout, goal: &Shares) {
     }
 }
 
-struct Seats<'a> {
+struct PreferredLeaders<'a> {
     layout: &'a Layout<'a>,
     shares: &'a [f64],
     bands: Vec<Band>,
@@ -42,7 +44,7 @@ struct Seats<'a> {
     by_topic: Vec<i32>,
 }
 
-impl<'a> Seats<'a> {
+impl<'a> PreferredLeaders<'a> {
     fn new(layout: &'a Layout, goal: &'a Shares) -> Self {
         let model = layout.model;
         let mut by_topic = vec![0; model.topic_count * model.nodes.len()];
@@ -82,7 +84,7 @@ impl<'a> Seats<'a> {
         self.layout.model.parts[index].topic * self.counts.len() + broker
     }
 
-    fn hand_over(&mut self, index: usize, to: usize) {
+    fn transfer(&mut self, index: usize, to: usize) {
         for (broker, change) in [(self.leaders[index], -1), (to, 1)] {
             let slot = self.topic_slot(index, broker);
             self.by_topic[slot] += change;
@@ -91,8 +93,9 @@ impl<'a> Seats<'a> {
         self.leaders[index] = to;
     }
 
-    /// From brokers over their share to brokers under it that lead `topic_gap` fewer of the topic.
-    fn hand_over_directly(&mut self, is_wanted: impl Fn(&Part) -> bool, topic_gap: i32) {
+    /// Transfers leaderships from brokers over their share to brokers under it that lead at least
+    /// `topic_gap` fewer partitions of the topic.
+    fn transfer_directly(&mut self, is_wanted: impl Fn(&PartitionModel) -> bool, topic_gap: i32) {
         for (index, part) in self.layout.model.parts.iter().enumerate() {
             let from = self.leaders[index];
             if from == VACANT || self.surplus(from) <= 0.0 || !is_wanted(part) {
@@ -104,14 +107,14 @@ impl<'a> Seats<'a> {
                 .filter(|&to| leads(from) - leads(to) >= topic_gap)
                 .min_by(|&a, &b| self.surplus(a).total_cmp(&self.surplus(b)));
             if let Some(to) = neediest {
-                self.hand_over(index, to);
+                self.transfer(index, to);
             }
         }
     }
 
     /// Where two brokers share no partition, others pass a leader along. These are the augmenting
     /// paths of a flow, so if any order puts every broker in its band, this finds one.
-    fn hand_over_in_chains(&mut self) {
+    fn transfer_in_chains(&mut self) {
         let brokers = self.counts.len();
         // The partitions that one broker could hand to another; stale ones are dropped when met.
         let mut links = vec![Vec::new(); brokers * brokers];
@@ -121,7 +124,7 @@ impl<'a> Seats<'a> {
         for edge in [|band: &Band| band.high, |band: &Band| band.low] {
             while let Some(chain) = self.find_chain(&mut links, edge) {
                 for (index, to) in chain {
-                    self.hand_over(index, to);
+                    self.transfer(index, to);
                     self.link(&mut links, index);
                 }
             }
@@ -134,7 +137,7 @@ impl<'a> Seats<'a> {
         }
     }
 
-    /// The fewest handovers from a broker above `edge` to one below it.
+    /// The fewest transfers from a broker above `edge` to one below it.
     fn find_chain(
         &self,
         links: &mut [Vec<usize>],

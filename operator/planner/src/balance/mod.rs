@@ -1,6 +1,6 @@
 //! Computes where replicas should be, so that every broker carries its fair share.
 //!
-//! One pass has four steps, each in a module of its own:
+//! One round has four steps, each in a module of its own:
 //!
 //! 1. `shares` works out what each broker should carry, given racks, disks and what may not move.
 //! 2. `repair` makes the changes that the rules force: drains, replication factors, racks, nodes.
@@ -13,20 +13,21 @@ mod layout;
 mod leaders;
 mod model;
 mod notes;
-mod pour;
 mod repair;
 mod report;
 mod search;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod water_filling;
 
 use std::collections::BTreeSet;
 
 use self::layout::Layout;
 use self::model::Model;
 pub use self::report::{
-    Assessment, Blocked, BrokerLoad, Cause, Change, Load, Measure, Outlier, Proposal, format_bytes,
+    Assessment, BlockReason, Blocked, BrokerLoad, Change, Load, Measure, Outlier, Proposal,
+    format_bytes,
 };
 use self::shares::Shares;
 use crate::snapshot::{BrokerId, Snapshot};
@@ -34,8 +35,8 @@ use crate::snapshot::{BrokerId, Snapshot};
 /// How far a broker may be from its fair share, unless the user says otherwise.
 pub const DEFAULT_TOLERANCE_PERCENT: u32 = 10;
 
-/// A safety net: passes end by themselves, since each one that is kept must gain something.
-const MAX_PASSES: usize = 8;
+/// A safety net. Rounds end by themselves, since a round is kept only if it gains something.
+const MAX_ROUNDS: usize = 8;
 
 /// What the balancer may and must do.
 #[derive(Clone, Debug)]
@@ -91,10 +92,10 @@ pub fn balance(snapshot: &Snapshot, constraints: &Constraints) -> Proposal {
     let ideal = Shares::ideal(&model);
     let before = report::assess(&model, &ideal, &Layout::new(&model, model.observed.clone()));
 
-    // Passes repeat until one changes nothing. Planning the result again is that very pass, so it
-    // changes nothing either, even where the tolerance is out of reach.
+    // Rounds repeat until one changes nothing. So balancing the result again changes nothing
+    // either, even where the tolerance is out of reach.
     let mut blocked = Vec::new();
-    for _ in 0..MAX_PASSES {
+    for _ in 0..MAX_ROUNDS {
         let repairs = repair::run(&mut layout);
         blocked = repairs.blocked;
         let evened = model.parts.iter().any(|part| part.may_balance)
@@ -123,7 +124,8 @@ pub fn assess(snapshot: &Snapshot, tolerance_percent: u32) -> Assessment {
     report::assess(&model, &Shares::ideal(&model), &Layout::new(&model, model.observed.clone()))
 }
 
-/// Returns whether its work was kept.
+/// Moves replicas and leaders toward their fair shares. Returns false, with `layout` unchanged, if
+/// that is not needed or gains too little.
 fn even_out(layout: &mut Layout, was_repaired: bool) -> bool {
     let goal = Shares::reachable(layout, |part| repair::breaks_its_shape(layout, part));
     if !was_repaired && goal.tolerates(layout) {

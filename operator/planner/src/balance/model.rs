@@ -19,9 +19,9 @@ pub(super) const VACANT: usize = usize::MAX;
 
 pub(super) struct Model<'a> {
     /// In order of id. Everywhere else a broker is an index into this.
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Vec<BrokerModel<'a>>,
     /// In order of name.
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<PartitionModel<'a>>,
     /// The brokers of each rack. Those without a rack share one, as in Kafka.
     pub racks: Vec<Vec<usize>>,
     /// How many machines the brokers run on. One that names none has a machine of its own.
@@ -37,7 +37,7 @@ pub(super) struct Model<'a> {
     pub tolerance: f64,
 }
 
-pub(super) struct Node<'a> {
+pub(super) struct BrokerModel<'a> {
     pub id: BrokerId,
     pub rack: usize,
     pub rack_name: Option<&'a str>,
@@ -56,7 +56,7 @@ pub(super) struct Node<'a> {
     pub disk_limit: f64,
 }
 
-pub(super) struct Part<'a> {
+pub(super) struct PartitionModel<'a> {
     pub source: &'a Partition,
     /// Its place in the snapshot.
     pub index: usize,
@@ -93,7 +93,7 @@ pub(super) enum Level {
     Host,
 }
 
-impl Node<'_> {
+impl BrokerModel<'_> {
     /// Its rack, or its host.
     pub fn place(&self, level: Level) -> usize {
         match level {
@@ -108,19 +108,19 @@ impl Node<'_> {
 pub(super) struct Lists(Vec<usize>);
 
 impl Lists {
-    pub fn places(&self, part: &Part) -> &[usize] {
+    pub fn places(&self, part: &PartitionModel) -> &[usize] {
         &self.0[part.offset..part.offset + part.room]
     }
 
-    pub fn places_mut(&mut self, part: &Part) -> &mut [usize] {
+    pub fn places_mut(&mut self, part: &PartitionModel) -> &mut [usize] {
         &mut self.0[part.offset..part.offset + part.room]
     }
 
-    pub fn brokers(&self, part: &Part) -> impl Iterator<Item = usize> + Clone + use<'_> {
+    pub fn brokers(&self, part: &PartitionModel) -> impl Iterator<Item = usize> + Clone + use<'_> {
         self.places(part).iter().copied().filter(|&broker| broker != VACANT)
     }
 
-    pub fn holds(&self, part: &Part, broker: usize) -> bool {
+    pub fn holds(&self, part: &PartitionModel, broker: usize) -> bool {
         self.places(part).contains(&broker)
     }
 }
@@ -169,7 +169,8 @@ impl<'a> Model<'a> {
     }
 
     fn add_domain(&mut self, only: &[BrokerId]) -> usize {
-        let allowed = |node: &Node| !node.draining && (only.is_empty() || only.contains(&node.id));
+        let allowed =
+            |node: &BrokerModel| !node.draining && (only.is_empty() || only.contains(&node.id));
         let keeps = self.nodes.iter().map(allowed).collect();
         let takes: Vec<bool> = self.nodes.iter().map(|node| node.open && allowed(node)).collect();
         let takers = || self.nodes.iter().filter(|node| node.open && allowed(node));
@@ -200,7 +201,7 @@ impl<'a> Model<'a> {
             lists.0.extend(list);
             lists.0.resize(offset + room, VACANT);
         }
-        self.parts.push(Part {
+        self.parts.push(PartitionModel {
             source,
             index,
             topic: self.topic_count - 1,
@@ -252,7 +253,7 @@ fn shape(rule: Rule) -> Shape {
 fn nodes_and_racks<'a>(
     snapshot: &'a Snapshot,
     constraints: &Constraints,
-) -> (Vec<Node<'a>>, Vec<Vec<usize>>) {
+) -> (Vec<BrokerModel<'a>>, Vec<Vec<usize>>) {
     let listed: BTreeMap<BrokerId, &Broker> = snapshot.brokers.iter().map(|b| (b.id, b)).collect();
     let mut ids: BTreeSet<BrokerId> = listed.keys().copied().collect();
     ids.extend(snapshot.partitions.iter().flat_map(|partition| &partition.replicas));
@@ -282,7 +283,7 @@ fn nodes_and_racks<'a>(
         let draining = constraints.drain.contains(&id);
         let cordoned = broker.is_some_and(|broker| broker.cordoned);
         let open = !(down || failed || cordoned || draining);
-        nodes.push(Node {
+        nodes.push(BrokerModel {
             id,
             rack,
             rack_name,

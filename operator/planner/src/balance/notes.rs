@@ -1,7 +1,7 @@
 //! Says why a cluster is still uneven after the balancer has done what it can.
 
 use super::layout::Layout;
-use super::model::{BYTES, Level, Model, Part, RATE, REPLICAS};
+use super::model::{BYTES, Level, Model, PartitionModel, RATE, REPLICAS};
 use super::repair;
 use super::report::{self, Assessment, Measure, Outlier, format_bytes};
 use super::shares::Shares;
@@ -81,8 +81,9 @@ fn full_disks(layout: &Layout) -> Option<String> {
 }
 
 fn too_narrow(layout: &Layout, level: Level, noun: &str) -> Option<String> {
-    let is_narrow =
-        |part: &&Part| layout.is_free(part) && repair::could_span_more(layout, part, level);
+    let is_narrow = |part: &&PartitionModel| {
+        layout.is_free(part) && repair::could_span_more(layout, part, level)
+    };
     let mut narrow = layout.model.parts.iter().filter(is_narrow);
     let first = narrow.next()?.source.key();
     let others = match narrow.count() {
@@ -114,9 +115,10 @@ fn cause(layout: &Layout, outlier: &Outlier) -> String {
         Measure::WriteRate => RATE,
         Measure::Replicas | Measure::Leaders => REPLICAS,
     };
-    let load =
-        |parts: &mut dyn Iterator<Item = &Part>| parts.map(|p| p.weight[measure]).sum::<f64>();
-    let is_fixed = |part: &&Part| !layout.is_free(part);
+    let load = |parts: &mut dyn Iterator<Item = &PartitionModel>| {
+        parts.map(|p| p.weight[measure]).sum::<f64>()
+    };
+    let is_fixed = |part: &&PartitionModel| !layout.is_free(part);
     if load(&mut model.parts.iter().filter(is_fixed)) > load(&mut model.parts.iter()) / 20.0 {
         return "too much of the load is placed exactly, moving, or outside the plan's topics"
             .into();

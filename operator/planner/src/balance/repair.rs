@@ -1,8 +1,8 @@
 //! The changes that the rules force, made with the fewest copies.
 
 use super::layout::Layout;
-use super::model::{BYTES, Level, Part, VACANT, Weight};
-use super::report::{Blocked, Cause};
+use super::model::{BYTES, Level, PartitionModel, VACANT, Weight};
+use super::report::{BlockReason, Blocked};
 use super::shares::Shares;
 
 /// How much a topic's own replicas on a broker count against it, beyond their load.
@@ -40,8 +40,9 @@ pub(super) fn run(layout: &mut Layout) -> Repairs {
     }
 
     let typical = typical_share(goal);
-    let heft = |part: &Part| (0..3).map(|m| (part.weight[m] / typical[m]).powi(2)).sum::<f64>();
-    broken.sort_by(|a, b| heft(b.0).total_cmp(&heft(a.0)));
+    let size =
+        |part: &PartitionModel| (0..3).map(|m| (part.weight[m] / typical[m]).powi(2)).sum::<f64>();
+    broken.sort_by(|a, b| size(b.0).total_cmp(&size(a.0)));
     let mut changed = false;
     for (part, may_share_host) in broken {
         if fill(layout, goal, part, may_share_host) {
@@ -49,9 +50,9 @@ pub(super) fn run(layout: &mut Layout) -> Repairs {
             continue;
         }
         restore(layout, part);
-        // Too few racks or hosts alone stalls nothing: the notes tell of it.
+        // Too few racks or hosts alone stalls nothing: the notes report it.
         if breaks_its_shape(layout, part) {
-            blocked.push(Blocked { index: part.index, cause: Cause::NotEnoughDisk });
+            blocked.push(Blocked { index: part.index, cause: BlockReason::NotEnoughDisk });
         }
     }
     Repairs { changed, blocked }
@@ -59,7 +60,7 @@ pub(super) fn run(layout: &mut Layout) -> Repairs {
 
 /// Whether the partition could be in more racks, or on more hosts, than it is once its empty places
 /// are filled.
-pub(super) fn could_span_more(layout: &Layout, part: &Part, level: Level) -> bool {
+pub(super) fn could_span_more(layout: &Layout, part: &PartitionModel, level: Level) -> bool {
     let (model, brokers) = (layout.model, layout.lists.brokers(part));
     let domain = &model.domains[part.domain];
     let span = model.span(level, brokers.clone());
@@ -71,34 +72,34 @@ pub(super) fn could_span_more(layout: &Layout, part: &Part, level: Level) -> boo
             > empty_places
 }
 
-fn obstacle(layout: &Layout, part: &Part) -> Option<Cause> {
+fn obstacle(layout: &Layout, part: &PartitionModel) -> Option<BlockReason> {
     let (model, mut brokers) = (layout.model, layout.lists.brokers(part));
     if part.pinned {
         let draining = brokers.find(|&broker| model.nodes[broker].draining);
-        return draining.map(|broker| Cause::Pinned { broker: model.nodes[broker].id });
+        return draining.map(|broker| BlockReason::Pinned { broker: model.nodes[broker].id });
     }
     let domain = &model.domains[part.domain];
     let usable = domain.takers + brokers.filter(|&b| domain.keeps[b] && !domain.takes[b]).count();
     let needed = part.replication_factor;
-    (part.may_repair && usable < needed).then_some(Cause::TooFewBrokers { needed, usable })
+    (part.may_repair && usable < needed).then_some(BlockReason::TooFewBrokers { needed, usable })
 }
 
 /// Whether it has the wrong number of replicas, or one where it may not be.
-pub(super) fn breaks_its_shape(layout: &Layout, part: &Part) -> bool {
+pub(super) fn breaks_its_shape(layout: &Layout, part: &PartitionModel) -> bool {
     let (domain, mut brokers) = (&layout.model.domains[part.domain], layout.lists.brokers(part));
     brokers.clone().count() != part.replication_factor || brokers.any(|b| !domain.keeps[b])
 }
 
-fn is_broken(layout: &Layout, part: &Part) -> bool {
+fn is_broken(layout: &Layout, part: &PartitionModel) -> bool {
     breaks_its_shape(layout, part) || must_span_more(layout, part)
 }
 
-fn must_span_more(layout: &Layout, part: &Part) -> bool {
+fn must_span_more(layout: &Layout, part: &PartitionModel) -> bool {
     layout.is_free(part)
         && [Level::Rack, Level::Host].into_iter().any(|level| could_span_more(layout, part, level))
 }
 
-fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
+fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &PartitionModel) {
     let model = layout.model;
     let misplaced = layout.lists.brokers(part).filter(|&b| !model.domains[part.domain].keeps[b]);
     for broker in misplaced.collect::<Vec<_>>() {
@@ -114,7 +115,7 @@ fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &Part) {
 
 /// The replica to drop: one that shares its host, else its rack, else one that is behind, else a
 /// busy follower.
-fn least_needed(layout: &Layout, goal: &Shares, part: &Part) -> Option<usize> {
+fn least_needed(layout: &Layout, goal: &Shares, part: &PartitionModel) -> Option<usize> {
     let (nodes, brokers) = (&layout.model.nodes, layout.lists.brokers(part));
     let rank = |broker: usize| {
         let node = &nodes[broker];
@@ -127,7 +128,7 @@ fn least_needed(layout: &Layout, goal: &Shares, part: &Part) -> Option<usize> {
     brokers.clone().max_by(|&a, &b| rank(a).cmp(&rank(b)).then(load(a).total_cmp(&load(b))))
 }
 
-fn fill(layout: &mut Layout, goal: &Shares, part: &Part, may_share_host: bool) -> bool {
+fn fill(layout: &mut Layout, goal: &Shares, part: &PartitionModel, may_share_host: bool) -> bool {
     let model = layout.model;
     let domain = &model.domains[part.domain];
     while layout.lists.brokers(part).count() < part.replication_factor {
@@ -161,7 +162,7 @@ fn fill(layout: &mut Layout, goal: &Shares, part: &Part, may_share_host: bool) -
     true
 }
 
-fn restore(layout: &mut Layout, part: &Part) {
+fn restore(layout: &mut Layout, part: &PartitionModel) {
     for broker in layout.lists.brokers(part).collect::<Vec<_>>() {
         layout.replace(part, broker, VACANT);
     }
@@ -171,7 +172,7 @@ fn restore(layout: &mut Layout, part: &Part) {
 }
 
 /// How much one more replica of the partition would add to the broker's squared unevenness.
-fn crowding(layout: &Layout, goal: &Shares, part: &Part, broker: usize) -> f64 {
+fn crowding(layout: &Layout, goal: &Shares, part: &PartitionModel, broker: usize) -> f64 {
     let siblings = TOPIC_WEIGHT * f64::from(layout.topic_replicas(part.topic, broker));
     let by_measure = goal.weight(part).into_iter().enumerate().map(|(measure, weight)| {
         let surplus = layout.loads[broker][measure] - goal.loads[broker][measure];

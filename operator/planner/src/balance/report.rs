@@ -41,12 +41,12 @@ pub struct Blocked {
     /// The partition's place in the snapshot.
     pub index: usize,
     /// Why not.
-    pub cause: Cause,
+    pub cause: BlockReason,
 }
 
 /// Why a partition can't obey its rule. Displays as what follows the partition's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum BlockReason {
     /// Too few brokers are allowed, up and staying.
     #[error("needs {needed} replicas, but only {usable} brokers can hold one")]
     TooFewBrokers {
@@ -214,7 +214,7 @@ pub fn format_bytes(bytes: u64) -> String {
 
 pub(super) fn assess(model: &Model, ideal: &Shares, layout: &Layout) -> Assessment {
     let leaders = layout.leader_counts();
-    // Pouring leaves noise in the last digits.
+    // Water-filling leaves noise in the last digits.
     let load = |actual: f64, fair: f64| Load {
         actual: actual.round() as u64,
         fair: (fair.max(0.0) * 1e3).round() / 1e3,

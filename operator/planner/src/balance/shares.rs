@@ -1,8 +1,8 @@
 //! Each broker's fair share: the most even load that the rules allow, if replicas were divisible.
 
 use super::layout::Layout;
-use super::model::{BYTES, Model, Part, RATE, REPLICAS, Weight};
-use super::pour::Classes;
+use super::model::{BYTES, Model, PartitionModel, RATE, REPLICAS, Weight};
+use super::water_filling::Classes;
 
 /// A difference under this is within any tolerance, so that a nearly idle cluster stays still.
 const NEGLIGIBLE: Weight = [1024.0 * 1024.0, 1.0, 1024.0];
@@ -17,7 +17,7 @@ pub(super) struct Shares {
     tolerance: f64,
 }
 
-/// The loads that pass as even.
+/// The range of loads around a fair share that counts as even.
 #[derive(Clone, Copy)]
 pub(super) struct Band {
     pub low: f64,
@@ -56,9 +56,9 @@ impl Shares {
     }
 
     /// The shares to aim for, given also the replicas that can't move and those that fit nowhere.
-    pub fn reachable(layout: &Layout, is_stuck: impl Fn(&Part) -> bool) -> Self {
+    pub fn reachable(layout: &Layout, is_stuck: impl Fn(&PartitionModel) -> bool) -> Self {
         let model = layout.model;
-        let stays = |part: &Part, broker: usize| {
+        let stays = |part: &PartitionModel, broker: usize| {
             let may_stay = model.domains[part.domain].keeps[broker];
             !part.may_repair
                 || is_stuck(part)
@@ -95,7 +95,7 @@ impl Shares {
     }
 
     /// What one of the partition's replicas counts for.
-    pub fn weight(&self, part: &Part) -> Weight {
+    pub fn weight(&self, part: &PartitionModel) -> Weight {
         [BYTES, REPLICAS, RATE].map(|measure| part.weight[measure].min(self.ceiling[measure]))
     }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Pass, Survey, Want,
+    Engine, Evaluation, WantedReplicas,
     problem::Problem,
-    track::{Phase, Tracked},
+    track::{MovePhase, TrackedMove},
 };
 use crate::{
     Broker, BrokerId, Mode, Partition, Reason, Step,
@@ -15,36 +15,42 @@ use crate::{
 
 /// The most moves in the record. With the longest topic names, that is well under the 1 MiB that a
 /// Kubernetes object may take.
-const MOST_TRACKED: usize = 800;
+const MAX_TRACKED: usize = 800;
 
-/// The most of them that copy nothing, since each is followed by an election.
-const MOST_INSTANT: usize = 100;
+/// The most moves in one pass that copy nothing. Each is followed by an election.
+const MAX_INSTANT: usize = 100;
 
 /// Kafka's throttle is too coarse for rates below this.
 pub(super) const TINY_THROTTLE: u64 = 1 << 20;
 
-impl Pass<'_> {
-    /// Returns the partitions whose move could start, oldest plan first. Blames what can't.
-    pub(super) fn admit(&mut self, survey: &mut Survey, dry_run: Option<usize>) -> Vec<usize> {
-        let mut wanted: Vec<_> = (survey.wants.iter())
+impl Engine<'_> {
+    /// Returns the partitions whose move could start, oldest plan first. Adds a problem for each
+    /// move that can't.
+    pub(super) fn admit(
+        &mut self,
+        evaluation: &mut Evaluation,
+        dry_run: Option<usize>,
+    ) -> Vec<usize> {
+        let mut wanted: Vec<_> = (evaluation.wants.iter())
             .filter(|(at, want)| {
                 let partition = &self.snapshot.partitions[**at];
                 let acts = self.desired.plans[want.plan].mode.acts();
                 dry_run.map_or(acts, |plan| plan == want.plan)
                     && partition.replicas != want.replicas
                     && !partition.is_moving()
-                    && self.tracked.get(at).is_none_or(|tracked| tracked.phase == Phase::Over)
+                    && self.tracked.get(at).is_none_or(|tracked| tracked.phase == MovePhase::Over)
             })
             .collect();
         wanted.sort_by_key(|(_, want)| want.plan);
 
-        let mut disks = Disks::new(self);
+        let mut disks = DiskSpace::new(self);
         let (mut admitted, mut short) = (Vec::new(), Vec::new());
         for (&at, want) in wanted {
             let partition = &self.snapshot.partitions[at];
-            let planned_min_isr = survey.claims.min_isr(&partition.topic).map(|claim| claim.value);
+            let planned_min_isr =
+                evaluation.claims.min_isr(&partition.topic).map(|claim| claim.value);
             if let Some(problem) = self.obstacle(partition, want, planned_min_isr) {
-                survey.tallies[want.plan].blame(words::name(partition), problem);
+                evaluation.tallies[want.plan].add_problem(words::name(partition), problem);
             } else if self.min_isr_floor(partition, &want.replicas) > want.replicas.len() {
                 // The plan lowers the minimum too, and that comes first.
             } else if let Some(broker) = disks.reserve(partition, &want.replicas) {
@@ -59,8 +65,8 @@ impl Pass<'_> {
                     "broker {broker} lacks the disk space; grow its disk, free some, or choose \
                      another broker"
                 );
-                let problem = Problem::lasting(Reason::NotEnoughDisk, text);
-                survey.tallies[plan].blame(words::name(partition), problem);
+                let problem = Problem::persistent(Reason::NotEnoughDisk, text);
+                evaluation.tallies[plan].add_problem(words::name(partition), problem);
             }
         }
         admitted
@@ -69,7 +75,7 @@ impl Pass<'_> {
     pub(super) fn obstacle(
         &self,
         partition: &Partition,
-        want: &Want,
+        want: &WantedReplicas,
         planned_min_isr: Option<usize>,
     ) -> Option<Problem> {
         let adding = || want.replicas.iter().copied().filter(|id| !partition.replicas.contains(id));
@@ -81,13 +87,13 @@ impl Pass<'_> {
             let text = format!(
                 "the disk of broker {id} is full; grow it, free some, or choose another broker"
             );
-            return Some(Problem::lasting(Reason::NotEnoughDisk, text));
+            return Some(Problem::persistent(Reason::NotEnoughDisk, text));
         }
         if let Some(id) = adding().find(|id| self.desired.leaving.contains(id)) {
             let text = format!(
                 "broker {id} is leaving the cluster; choose another broker, or keep that one"
             );
-            return Some(Problem::lasting(Reason::Conflict, text));
+            return Some(Problem::persistent(Reason::Conflict, text));
         }
         let is_cordoned = |id: &&BrokerId| self.snapshot.broker(**id).is_some_and(|b| b.cordoned);
         if let Some(id) = want.replicas.iter().find(is_cordoned) {
@@ -95,7 +101,7 @@ impl Pass<'_> {
                 "broker {id} is cordoned, so no change may name it; choose another broker, or keep \
                  that one in the cluster"
             );
-            return Some(Problem::lasting(Reason::Conflict, text));
+            return Some(Problem::persistent(Reason::Conflict, text));
         }
         let floor = match planned_min_isr {
             Some(planned) if want.replicas.len() < partition.replicas.len() => planned,
@@ -107,7 +113,7 @@ impl Pass<'_> {
                  topic's config, or keep more replicas",
                 words::count(want.replicas.len(), "replica")
             );
-            return Some(Problem::lasting(Reason::BelowMinIsr, text));
+            return Some(Problem::persistent(Reason::BelowMinIsr, text));
         }
         if partition.leader.is_none() {
             return Some(Problem::leaderless(&partition.replicas));
@@ -122,15 +128,15 @@ impl Pass<'_> {
                  or keep other replicas",
                 words::brokers(lagging())
             );
-            return Some(Problem::passing(Reason::BelowMinIsr, text));
+            return Some(Problem::transient(Reason::BelowMinIsr, text));
         }
         if !self.observed.topics.contains_key(&partition.topic) {
             return Some(Problem::unread_settings());
         }
-        // Its throttle couldn't be set, so the move would run flat out.
+        // A broker that doesn't answer can't be given its throttle rate, so it would copy at full speed.
         let copying = partition.leader.filter(|_| adding().next().is_some()).into_iter();
-        let mute = copying.chain(adding()).find(|id| !self.observed.rates.contains_key(id));
-        mute.map(|id| absent(id).unwrap_or_else(|| Problem::silent(id)))
+        let silent = copying.chain(adding()).find(|id| !self.observed.rates.contains_key(id));
+        silent.map(|id| absent(id).unwrap_or_else(|| Problem::silent(id)))
     }
 
     /// The fewest replicas that a partition may shrink to.
@@ -141,22 +147,22 @@ impl Pass<'_> {
         chosen.filter(|_| shrinks && !self.shrinks_with_cluster(&partition.topic)).unwrap_or(1)
     }
 
-    pub(super) fn start_moves(&mut self, survey: &mut Survey, admitted: &[usize]) {
+    pub(super) fn start_moves(&mut self, evaluation: &mut Evaluation, admitted: &[usize]) {
         let mut slots = Slots::new(self);
         let mut started = BTreeMap::<usize, Few>::new();
         for &at in admitted.iter().filter(|_| !self.desired.suspend) {
-            let (partition, want) = (&self.snapshot.partitions[at], &survey.wants[&at]);
+            let (partition, want) = (&self.snapshot.partitions[at], &evaluation.wants[&at]);
             let step =
                 Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
-            let turn = self.memory.turn(&step, self.tag(want.plan), self.now);
-            let tally = &mut survey.tallies[want.plan];
-            if turn.keeps_being_undone {
-                tally.blame(words::name(partition), Problem::undone("this placement"));
+            let retry = self.memory.retry_state(&step, self.tag(want.plan), self.now);
+            let tally = &mut evaluation.tallies[want.plan];
+            if retry.keeps_being_undone {
+                tally.add_problem(words::name(partition), Problem::undone("this placement"));
                 continue;
             }
-            if let Some(failure) = &turn.failure {
+            if let Some(failure) = &retry.failure {
                 let problem = Problem::failed("start the move", failure, Reason::Refused);
-                tally.blame(words::name(partition), problem);
+                tally.add_problem(words::name(partition), problem);
             }
             let entry = Move {
                 key: partition.key(),
@@ -164,26 +170,26 @@ impl Pass<'_> {
                 from: partition.replicas.clone(),
                 to: want.replicas.clone(),
             };
-            if !turn.due
+            if !retry.due
                 || self.is_disputed(partition)
-                || self.tracked.len() >= MOST_TRACKED
+                || self.tracked.len() >= MAX_TRACKED
                 || !slots.take(&entry, partition, self)
             {
                 continue;
             }
             let line = format_args!("{} from {:?} to {:?}", entry.key, entry.from, entry.to);
             started.entry(want.plan).or_default().add(line);
-            let (plan, phase) = (Some(want.plan), Phase::Running);
-            self.tracked.insert(at, Tracked { entry, plan, phase, problem: None });
+            let (plan, phase) = (Some(want.plan), MovePhase::Running);
+            self.tracked.insert(at, TrackedMove { entry, plan, phase, problem: None });
             self.steps.push(step);
         }
         for (plan, moves) in started {
-            self.tell(Some(plan), false, "MovesStarted", format!("Moving {moves}"));
+            self.emit(Some(plan), false, "MovesStarted", format!("Moving {moves}"));
         }
-        self.tell_of_cancels();
+        self.emit_cancel_events();
     }
 
-    fn tell_of_cancels(&mut self) {
+    fn emit_cancel_events(&mut self) {
         let mut cancelled = BTreeMap::<Option<usize>, Few>::new();
         for step in &self.steps {
             if let Step::Cancel { partition } = step
@@ -195,11 +201,11 @@ impl Pass<'_> {
             }
         }
         for (plan, moves) in cancelled {
-            self.tell(plan, false, "MovesCancelled", format!("Taking back {moves}"));
+            self.emit(plan, false, "MovesCancelled", format!("Taking back {moves}"));
         }
     }
 
-    /// Warns once for each revision of a plan that moves data at a rate that is probably a slip.
+    /// Warns once for each revision of a plan that moves data at a rate that is probably a typo.
     pub(super) fn warn_of_tiny_throttle(&mut self, plan: usize) {
         let Some(rate) = self.desired.throttle.filter(|&rate| rate < TINY_THROTTLE) else { return };
         if self.desired.plans[plan].mode != Mode::DryRun
@@ -209,7 +215,7 @@ impl Pass<'_> {
                 "The throttle is {rate} bytes a second, so moves will crawl; for megabytes, write \
                  it like 50Mi"
             );
-            self.tell(Some(plan), true, "TinyThrottle", message);
+            self.emit(Some(plan), true, "TinyThrottle", message);
         }
     }
 }
@@ -221,17 +227,17 @@ struct Slots {
 }
 
 impl Slots {
-    fn new(pass: &Pass) -> Self {
+    fn new(engine: &Engine) -> Self {
         let mut slots = Self { taken: BTreeMap::new(), instant: 0 };
-        for (&at, tracked) in &pass.tracked {
-            let (partition, entry) = (&pass.snapshot.partitions[at], &tracked.entry);
+        for (&at, tracked) in &engine.tracked {
+            let (partition, entry) = (&engine.snapshot.partitions[at], &tracked.entry);
             // A move that waits for a dead broker must not hold up the moves of the living.
-            let copying = |id| pass.snapshot.is_up(id) && !partition.is_in_sync(id);
-            if matches!(tracked.phase, Phase::Running | Phase::Undoing)
+            let copying = |id| engine.snapshot.is_up(id) && !partition.is_in_sync(id);
+            if matches!(tracked.phase, MovePhase::Running | MovePhase::Undoing)
                 && partition.leader.is_some()
                 && entry.adding().any(copying)
             {
-                for id in participants(entry, partition, pass) {
+                for id in participants(entry, partition, engine) {
                     *slots.taken.entry(id).or_default() += 1;
                 }
             }
@@ -239,13 +245,14 @@ impl Slots {
         slots
     }
 
-    fn take(&mut self, entry: &Move, partition: &Partition, pass: &Pass) -> bool {
+    fn take(&mut self, entry: &Move, partition: &Partition, engine: &Engine) -> bool {
         if !entry.copies() {
             self.instant += 1;
-            return self.instant <= MOST_INSTANT;
+            return self.instant <= MAX_INSTANT;
         }
-        let brokers = participants(entry, partition, pass);
-        let has_room = |id| self.taken.get(id).copied().unwrap_or(0) < pass.desired.max_per_broker;
+        let brokers = participants(entry, partition, engine);
+        let has_room =
+            |id| self.taken.get(id).copied().unwrap_or(0) < engine.desired.max_per_broker;
         let free = brokers.iter().all(has_room);
         for id in brokers.into_iter().filter(|_| free) {
             *self.taken.entry(id).or_default() += 1;
@@ -255,26 +262,26 @@ impl Slots {
 }
 
 /// The live brokers that gain, lose or serve the replica.
-fn participants(entry: &Move, partition: &Partition, pass: &Pass) -> Vec<BrokerId> {
+fn participants(entry: &Move, partition: &Partition, engine: &Engine) -> Vec<BrokerId> {
     let mut brokers: Vec<_> =
         entry.adding().chain(entry.removing()).chain(partition.leader).collect();
-    brokers.retain(|&id| pass.snapshot.is_up(id));
+    brokers.retain(|&id| engine.snapshot.is_up(id));
     brokers.sort_unstable();
     brokers.dedup();
     brokers
 }
 
-/// The room on each broker that tells, less what moves will take.
-struct Disks {
+/// The free space of each broker that reports it, less what moves will take.
+struct DiskSpace {
     room: BTreeMap<BrokerId, u64>,
     freeing: BTreeMap<BrokerId, u64>,
 }
 
-impl Disks {
-    fn new(pass: &Pass) -> Self {
-        let room = pass.snapshot.brokers.iter().filter_map(|b| Some((b.id, usable_bytes(b)?)));
+impl DiskSpace {
+    fn new(engine: &Engine) -> Self {
+        let room = engine.snapshot.brokers.iter().filter_map(|b| Some((b.id, usable_bytes(b)?)));
         let mut disks = Self { room: room.collect(), freeing: BTreeMap::new() };
-        for partition in pass.snapshot.partitions.iter().filter(|p| p.is_moving()) {
+        for partition in engine.snapshot.partitions.iter().filter(|p| p.is_moving()) {
             for &id in &partition.adding {
                 disks.consume(id, partition.bytes_missing_on(id));
             }

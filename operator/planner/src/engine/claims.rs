@@ -1,4 +1,4 @@
-//! Who decides what: each thing belongs to the oldest plan that names it.
+//! Which plan decides what: a topic's setting or placement belongs to the oldest plan that names it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,49 +10,49 @@ use crate::{BrokerId, MIN_INSYNC_REPLICAS, Plan, Reason, Snapshot, Topic};
 
 /// A value, and the index of the plan that decides it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Claim<T> {
+pub(super) struct PlanClaim<T> {
     pub plan: usize,
     pub value: T,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct TopicClaims<'a> {
-    pub partitions: Option<Claim<usize>>,
-    pub factor: Option<Claim<usize>>,
-    pub only: Option<Claim<&'a BTreeSet<BrokerId>>>,
-    pub config: BTreeMap<&'a str, Option<Claim<&'a str>>>,
+    pub partitions: Option<PlanClaim<usize>>,
+    pub factor: Option<PlanClaim<usize>>,
+    pub only: Option<PlanClaim<&'a BTreeSet<BrokerId>>>,
+    pub config: BTreeMap<&'a str, Option<PlanClaim<&'a str>>>,
     /// By partition index, whether or not the partition exists.
-    pub exact: BTreeMap<i32, Claim<&'a [BrokerId]>>,
+    pub exact: BTreeMap<i32, PlanClaim<&'a [BrokerId]>>,
     pub balancer: Option<usize>,
 }
 
 /// The claims on each topic that some plan names or balances.
 #[derive(Debug, Default)]
-pub(super) struct Claims<'a>(BTreeMap<&'a str, TopicClaims<'a>>);
+pub(super) struct PlanClaims<'a>(BTreeMap<&'a str, TopicClaims<'a>>);
 
-impl<'a> Claims<'a> {
-    /// Settles the claims of the plans at `members`, and blames those that lose.
+impl<'a> PlanClaims<'a> {
+    /// Settles the claims of the plans at `active`, and adds a conflict to those that lose.
     pub fn settle(
         plans: &'a [Plan],
-        members: &[usize],
+        active: &[usize],
         snapshot: &'a Snapshot,
         tallies: &mut [Tally],
     ) -> Self {
         let mut claims = Self::default();
-        for &index in members {
+        for &index in active {
             for topic in &plans[index].topics {
                 claims.on(&topic.name).claim_topic(topic, index, plans, &mut tallies[index]);
             }
             for (key, replicas) in &plans[index].placements {
-                let claim = Claim { plan: index, value: replicas.as_slice() };
+                let claim = PlanClaim { plan: index, value: replicas.as_slice() };
                 if let Err((what, owner)) = claims.on(&key.topic).claim_exact(key.partition, claim)
                 {
-                    tallies[index].blame(key, Problem::owned_by(what, &plans[owner].name));
+                    tallies[index].add_problem(key, Problem::owned_by(what, &plans[owner].name));
                 }
             }
         }
         let mut balancers: Vec<_> =
-            members.iter().filter_map(|&at| Some((at, plans[at].balance.as_ref()?))).collect();
+            active.iter().filter_map(|&at| Some((at, plans[at].balance.as_ref()?))).collect();
         balancers.sort_by_key(|(_, balance)| balance.yields);
         for (index, balance) in balancers {
             for (topic, _) in topics(snapshot).filter(|(topic, _)| balance.covers(topic)) {
@@ -62,7 +62,7 @@ impl<'a> Claims<'a> {
                         "the older plan {} balances this too; narrow balance.topics in one of the two",
                         plans[owner].name
                     );
-                    tallies[index].blame(topic, Problem::lasting(Reason::Conflict, text));
+                    tallies[index].add_problem(topic, Problem::persistent(Reason::Conflict, text));
                 }
             }
         }
@@ -74,9 +74,9 @@ impl<'a> Claims<'a> {
     }
 
     /// The `min.insync.replicas` that some plan gives a topic.
-    pub fn min_isr(&self, topic: &str) -> Option<Claim<usize>> {
-        let Claim { plan, value } = (*self.get(topic)?.config.get(MIN_INSYNC_REPLICAS)?)?;
-        Some(Claim { plan, value: value.trim().parse().ok()? })
+    pub fn min_isr(&self, topic: &str) -> Option<PlanClaim<usize>> {
+        let PlanClaim { plan, value } = (*self.get(topic)?.config.get(MIN_INSYNC_REPLICAS)?)?;
+        Some(PlanClaim { plan, value: value.trim().parse().ok()? })
     }
 
     fn on(&mut self, topic: &'a str) -> &mut TopicClaims<'a> {
@@ -88,7 +88,7 @@ impl<'a> TopicClaims<'a> {
     fn claim_topic(&mut self, topic: &'a Topic, plan: usize, plans: &[Plan], tally: &mut Tally) {
         let mut lost = |what: &str, owner: Option<usize>| {
             if let Some(owner) = owner {
-                tally.blame(&topic.name, Problem::owned_by(what, &plans[owner].name));
+                tally.add_problem(&topic.name, Problem::owned_by(what, &plans[owner].name));
             }
         };
         if let Some(count) = topic.partitions {
@@ -113,7 +113,7 @@ impl<'a> TopicClaims<'a> {
     fn claim_exact(
         &mut self,
         partition: i32,
-        claim: Claim<&'a [BrokerId]>,
+        claim: PlanClaim<&'a [BrokerId]>,
     ) -> Result<(), (&'static str, usize)> {
         if let Some(owner) = self.exact.get(&partition) {
             return Err(("its replicas", owner.plan));
@@ -141,7 +141,7 @@ impl<'a> TopicClaims<'a> {
         factor.map(|claim| claim.plan).or(only.map(|claim| claim.plan))
     }
 
-    /// Whether the plan has a say in where the topic's unplaced partitions go.
+    /// Whether the plan has a rule about where the topic's unplaced partitions go.
     pub fn is_governed_by(&self, plan: usize) -> bool {
         [self.factor.map(|claim| claim.plan), self.only.map(|claim| claim.plan), self.balancer]
             .contains(&Some(plan))
@@ -149,8 +149,12 @@ impl<'a> TopicClaims<'a> {
 }
 
 /// Claims a value. Returns the plan that already holds a different one.
-fn take<T: PartialEq + Copy>(slot: &mut Option<Claim<T>>, plan: usize, value: T) -> Option<usize> {
-    let held = slot.get_or_insert(Claim { plan, value });
+fn take<T: PartialEq + Copy>(
+    slot: &mut Option<PlanClaim<T>>,
+    plan: usize,
+    value: T,
+) -> Option<usize> {
+    let held = slot.get_or_insert(PlanClaim { plan, value });
     (held.value != value).then_some(held.plan)
 }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    GRACE, Pass, Survey,
+    Engine, Evaluation, GRACE,
     claims::{obeys, topics},
     problem::Problem,
     tally::Tally,
-    track::Phase,
+    track::MovePhase,
 };
 use crate::{
     Balance, BrokerId, Mode, MoveReport, Partition, Reason, Topic, hidden_from_drain, words,
@@ -25,24 +25,24 @@ struct Covered<'a> {
     balanced: bool,
 }
 
-impl<'a> Pass<'a> {
-    pub(super) fn count(&mut self, survey: &mut Survey<'a>, plan: usize) {
-        let mut tally = std::mem::take(&mut survey.tallies[plan]);
-        self.count_missing(survey, plan, &mut tally);
+impl<'a> Engine<'a> {
+    pub(super) fn count(&mut self, evaluation: &mut Evaluation<'a>, plan: usize) {
+        let mut tally = std::mem::take(&mut evaluation.tallies[plan]);
+        self.count_missing(evaluation, plan, &mut tally);
         self.count_hidden(plan, &mut tally);
-        tally.lowered = self.lowered_min_isr(survey, plan);
+        tally.lowered = self.lowered_min_isr(evaluation, plan);
         for covered in self.coverage(plan) {
             if !self.count_own_move(covered.at, plan, &mut tally) {
-                self.count_partition(survey, covered, plan, &mut tally);
+                self.count_partition(evaluation, covered, plan, &mut tally);
             }
         }
         if !self.desired.plans[plan].ready {
-            self.observed.silent.keys().for_each(|&id| tally.blame_all(Problem::silent(id)));
+            self.observed.silent.keys().for_each(|&id| tally.add_plan_problem(Problem::silent(id)));
         }
         if let Some(failure) = self.memory.throttle_failure.as_ref().filter(|_| tally.tracked > 0) {
-            tally.blame_all(Problem::failed("change a throttle", failure, Reason::Refused));
+            tally.add_plan_problem(Problem::failed("change a throttle", failure, Reason::Refused));
         }
-        survey.tallies[plan] = tally;
+        evaluation.tallies[plan] = tally;
     }
 
     /// The partitions that a plan is about, of those that exist.
@@ -54,14 +54,14 @@ impl<'a> Pass<'a> {
     fn count_hidden(&self, index: usize, tally: &mut Tally) {
         let plan = &self.desired.plans[index];
         for entry in self.hidden_moves().filter(|entry| entry.plan == plan.id) {
-            tally.blame(&entry.key, Problem::missing_topic(&entry.key.topic, self.snapshot));
+            tally.add_problem(&entry.key, Problem::missing_topic(&entry.key.topic, self.snapshot));
         }
-        // A topic that is named in full is either seen, or blamed as missing.
+        // A topic that is named in full is either seen, or reported as missing.
         let has_prefix = |balance: &&Balance| balance.topics.iter().any(|it| it.ends_with('*'));
         let Some(balance) = plan.balance.as_ref().filter(has_prefix) else { return };
         for &id in balance.exclude_brokers.union(&self.desired.leaving) {
             if let Some(text) = hidden_from_drain(self.snapshot, id, |name| balance.covers(name)) {
-                tally.blame_all(Problem::lasting(Reason::NotAuthorized, text));
+                tally.add_plan_problem(Problem::persistent(Reason::NotAuthorized, text));
             }
         }
     }
@@ -100,33 +100,34 @@ impl<'a> Pass<'a> {
     }
 
     /// Exact placements, and topics named for balancing, that have nothing to apply to.
-    fn count_missing(&self, survey: &Survey, index: usize, tally: &mut Tally) {
+    fn count_missing(&self, evaluation: &Evaluation, index: usize, tally: &mut Tally) {
         let plan = &self.desired.plans[index];
         for (key, _) in &plan.placements {
             if self.snapshot.position(&key.topic, key.partition).is_some() {
                 continue;
             }
             let existing = self.snapshot.topic_range(&key.topic).len();
-            let planned = survey.claims.get(&key.topic).and_then(|claims| claims.partitions);
+            let planned = evaluation.claims.get(&key.topic).and_then(|claims| claims.partitions);
             let coming = planned.filter(|claim| claim.value as i64 > i64::from(key.partition));
             tally.counts.waiting += usize::from(coming.is_none_or(|claim| claim.plan != index));
             match existing.max(planned.map_or(0, |claim| claim.value)) {
                 _ if coming.is_some() => {}
-                0 => tally.blame(key, Problem::missing_topic(&key.topic, self.snapshot)),
+                0 => tally.add_problem(key, Problem::missing_topic(&key.topic, self.snapshot)),
                 count => {
                     let text = format!(
                         "the topic has {}, numbered from 0; correct the number, or raise \
                          partitions under topics",
                         words::count(count, "partition")
                     );
-                    tally.blame(key, Problem::lasting(Reason::UnknownPartition, text));
+                    tally.add_problem(key, Problem::persistent(Reason::UnknownPartition, text));
                 }
             }
         }
         for name in plan.balance.iter().flat_map(|balance| &balance.topics) {
-            let planned = survey.claims.get(name).is_some_and(|claims| claims.partitions.is_some());
+            let planned =
+                evaluation.claims.get(name).is_some_and(|claims| claims.partitions.is_some());
             if !name.ends_with('*') && !planned && self.snapshot.topic_range(name).is_empty() {
-                tally.blame(name, Problem::missing_topic(name, self.snapshot));
+                tally.add_problem(name, Problem::missing_topic(name, self.snapshot));
             }
         }
     }
@@ -140,21 +141,21 @@ impl<'a> Pass<'a> {
         let (partition, entry) = (&self.snapshot.partitions[at], &tracked.entry);
         tally.tracked += 1;
         if let Some(problem) = &tracked.problem {
-            tally.blame(&entry.key, problem.clone());
+            tally.add_problem(&entry.key, problem.clone());
         }
         let mut report = match tracked.phase {
-            Phase::Over => return false,
-            Phase::Settling => {
+            MovePhase::Over => return false,
+            MovePhase::Settling => {
                 tally.counts.in_place += 1;
                 tally.settling.add(&entry.key);
                 self.await_agreement(partition, tally);
                 return true;
             }
-            Phase::Running => {
+            MovePhase::Running => {
                 tally.throttled |= entry.copies();
-                weigh(partition, &entry.from, &entry.to, tally)
+                tally_move(partition, &entry.from, &entry.to, tally)
             }
-            Phase::Undoing => {
+            MovePhase::Undoing => {
                 tally.cancelling.add(&entry.key);
                 describe(partition, &entry.from, &entry.to)
             }
@@ -168,23 +169,23 @@ impl<'a> Pass<'a> {
 
     fn count_partition(
         &mut self,
-        survey: &Survey,
+        evaluation: &Evaluation,
         covered: Covered,
         plan: usize,
         tally: &mut Tally,
     ) {
         let partition = &self.snapshot.partitions[covered.at];
-        let want = survey.wants.get(&covered.at).filter(|want| want.plan == plan);
+        let want = evaluation.wants.get(&covered.at).filter(|want| want.plan == plan);
         let goal = covered.placement.or(want.map(|want| want.replicas.as_slice()));
         let barred = self.barred_holder(partition, covered, plan).filter(|_| goal.is_none());
         let tracked = self.tracked.get(&covered.at);
         // While another plan's move may have taken effect, metadata that matches may be too old.
         let in_flux = partition.is_moving()
-            || tracked.is_some_and(|t| matches!(t.phase, Phase::Running | Phase::Undoing));
+            || tracked.is_some_and(|t| matches!(t.phase, MovePhase::Running | MovePhase::Undoing));
         let satisfied = match (goal, covered.topic) {
             (Some(goal), _) => partition.replicas == goal && !in_flux,
             (None, Some(topic)) => {
-                let running = tracked.filter(|tracked| tracked.phase == Phase::Running);
+                let running = tracked.filter(|tracked| tracked.phase == MovePhase::Running);
                 let headed = running.map_or_else(|| partition.target(), |t| t.entry.to.clone());
                 barred.is_none() && obeys(&headed, topic)
             }
@@ -196,7 +197,7 @@ impl<'a> Pass<'a> {
         }
         if satisfied {
             tally.counts.in_place += 1;
-            return self.settle(partition, covered, plan, tally);
+            return self.check_settled(partition, covered, plan, tally);
         }
         if foreign {
             tally.counts.moving += 1;
@@ -204,10 +205,12 @@ impl<'a> Pass<'a> {
         }
         tally.counts.waiting += 1;
         if let Some(goal) = goal {
-            let report = weigh(partition, &partition.original(), goal, tally);
+            let report = tally_move(partition, &partition.original(), goal, tally);
             tally.moves.extend((self.desired.plans[plan].mode == Mode::DryRun).then_some(report));
-        } else if let Some(problem) = barred.and_then(|id| self.why_kept(survey, covered.at, id)) {
-            tally.blame(words::name(partition), problem);
+        } else if let Some(problem) =
+            barred.and_then(|id| self.why_kept(evaluation, covered.at, id))
+        {
+            tally.add_problem(words::name(partition), problem);
         }
     }
 
@@ -226,8 +229,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Why another plan, whose partition this is, doesn't take it off a broker.
-    fn why_kept(&self, survey: &Survey, at: usize, broker: BrokerId) -> Option<Problem> {
-        let want = survey.wants.get(&at)?;
+    fn why_kept(&self, evaluation: &Evaluation, at: usize, broker: BrokerId) -> Option<Problem> {
+        let want = evaluation.wants.get(&at)?;
         let other = &self.desired.plans[want.plan];
         let text = if want.replicas.contains(&broker) {
             format!(
@@ -244,7 +247,7 @@ impl<'a> Pass<'a> {
         } else {
             return None;
         };
-        Some(Problem::lasting(Reason::Conflict, text))
+        Some(Problem::persistent(Reason::Conflict, text))
     }
 
     fn count_foreign_move(&self, partition: &Partition, blocks: bool, tally: &mut Tally) {
@@ -253,7 +256,7 @@ impl<'a> Pass<'a> {
         if blocks && idle >= GRACE {
             let text = "a move that another tool started is not advancing; let it finish, or cancel \
                         it with that tool";
-            tally.blame(&report.partition, Problem::lasting(Reason::Conflict, text));
+            tally.add_problem(&report.partition, Problem::persistent(Reason::Conflict, text));
         }
         report.since_progress = Some(idle);
         report.reason =
@@ -261,8 +264,15 @@ impl<'a> Pass<'a> {
         tally.moves.push(report);
     }
 
-    /// What a partition that is in place must also be before its plan is first called ready.
-    fn settle(&mut self, partition: &Partition, covered: Covered, plan: usize, tally: &mut Tally) {
+    /// Checks what else a partition that is in place needs before its plan is first ready: the brokers'
+    /// agreement, a full ISR and its preferred leader.
+    fn check_settled(
+        &mut self,
+        partition: &Partition,
+        covered: Covered,
+        plan: usize,
+        tally: &mut Tally,
+    ) {
         let name = || words::name(partition);
         let asked_for = covered.placement.is_some() || covered.topic.is_some();
         if !self.desired.plans[plan].ready && asked_for && self.await_agreement(partition, tally) {
@@ -273,7 +283,7 @@ impl<'a> Pass<'a> {
         }
         if partition.leader.is_none() {
             tally.settling.add(name());
-            return tally.blame(name(), Problem::leaderless(&partition.replicas));
+            return tally.add_problem(name(), Problem::leaderless(&partition.replicas));
         }
         let Some(replicas) = covered.placement else { return };
         let led_by_first = partition.leader == Some(replicas[0]);
@@ -282,26 +292,26 @@ impl<'a> Pass<'a> {
         }
         let down = replicas.iter().find(|&&id| !self.snapshot.is_up(id));
         if let Some(&id) = down {
-            tally.blame(name(), Problem::broker_down(id));
+            tally.add_problem(name(), Problem::broker_down(id));
         } else if let Some(&id) =
             partition.out_of_sync.iter().find(|&&id| !self.snapshot.takes_writes(id))
         {
-            tally.blame(name(), Problem::disk_failed(id));
+            tally.add_problem(name(), Problem::disk_failed(id));
         }
         if !led_by_first
             && self.desired.plans[plan].mode.acts()
             && let Some(problem) = self.elect(partition, plan)
         {
-            tally.blame(name(), problem);
+            tally.add_problem(name(), problem);
         }
     }
 
-    /// Whether the brokers disagree about the partition. Blames that if it lasts.
+    /// Whether the brokers disagree about the partition. Adds a problem if that lasts.
     fn await_agreement(&mut self, partition: &Partition, tally: &mut Tally) -> bool {
         let disputed = self.is_disputed(partition);
         let timer = ("disputed", &partition.topic, partition.partition);
         if disputed && self.memory.age(timer, self.now) >= USUAL_DISPUTE {
-            tally.blame(words::name(partition), Problem::disputed());
+            tally.add_problem(words::name(partition), Problem::disputed());
         }
         disputed
     }
@@ -321,7 +331,7 @@ fn describe(partition: &Partition, from: &[BrokerId], to: &[BrokerId]) -> MoveRe
 }
 
 /// Describes a move, and adds what it has yet to copy to the tally.
-fn weigh(
+fn tally_move(
     partition: &Partition,
     from: &[BrokerId],
     to: &[BrokerId],

@@ -3,28 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Pass, Survey, Want,
-    claims::{Claims, TopicClaims, topics},
+    Engine, Evaluation, WantedReplicas,
+    claims::{PlanClaims, TopicClaims, topics},
     problem::Problem,
     targets::{Computed, Target},
 };
 use crate::{
     BrokerId, Mode, Partition, Reason, Snapshot,
-    balance::{self, Cause, Constraints, Proposal, Rule, Shape},
+    balance::{self, BlockReason, Constraints, Proposal, Rule, Shape},
     record::Move,
 };
 
 /// What the placements of one topic must obey.
-struct Limits {
+struct TopicLimits {
     factor: Option<usize>,
     only: Vec<BrokerId>,
     barred: BTreeSet<BrokerId>,
 }
 
 /// A computation under way.
-struct Draft<'p, 'a> {
-    pass: &'p Pass<'a>,
-    claims: &'p Claims<'a>,
+struct PlacementDraft<'p, 'a> {
+    engine: &'p Engine<'a>,
+    claims: &'p PlanClaims<'a>,
     /// The cluster as it will be once all that is decided so far has happened.
     future: Snapshot,
     decided: Vec<bool>,
@@ -33,38 +33,38 @@ struct Draft<'p, 'a> {
 
 /// `moves` are the record's, and `lost` the brokers that have been down for long.
 pub(super) fn compute<'a>(
-    pass: &Pass<'a>,
-    survey: &Survey<'a>,
-    members: &[usize],
+    engine: &Engine<'a>,
+    evaluation: &Evaluation<'a>,
+    active: &[usize],
     moves: &BTreeMap<usize, &Move>,
     lost: &BTreeSet<BrokerId>,
 ) -> Computed {
-    let mut draft = Draft::new(pass, survey);
+    let mut draft = PlacementDraft::new(engine, evaluation);
     draft.keep_moves_that_fit(moves, lost);
     draft.repair();
-    members.iter().for_each(|&plan| draft.balance(plan));
+    active.iter().for_each(|&plan| draft.balance(plan));
     draft.result
 }
 
-impl<'p, 'a> Draft<'p, 'a> {
-    fn new(pass: &'p Pass<'a>, survey: &'p Survey<'a>) -> Self {
+impl<'p, 'a> PlacementDraft<'p, 'a> {
+    fn new(engine: &'p Engine<'a>, evaluation: &'p Evaluation<'a>) -> Self {
         let mut draft = Self {
-            pass,
-            claims: &survey.claims,
-            future: pass.snapshot.clone(),
-            decided: vec![false; pass.snapshot.partitions.len()],
+            engine,
+            claims: &evaluation.claims,
+            future: engine.snapshot.clone(),
+            decided: vec![false; engine.snapshot.partitions.len()],
             result: Computed {
-                at: pass.now,
+                at: engine.now,
                 assumptions: 0,
                 targets: BTreeMap::new(),
                 problems: Vec::new(),
                 notes: Vec::new(),
                 postponed: Vec::new(),
-                blind: !pass.observed.silent.is_empty(),
+                lacks_sizes: !engine.observed.silent.is_empty(),
                 drifting_since: None,
             },
         };
-        for (&at, want) in &survey.wants {
+        for (&at, want) in &evaluation.wants {
             draft.assume(at, &want.replicas);
             draft.decided[at] = true;
         }
@@ -82,7 +82,7 @@ impl<'p, 'a> Draft<'p, 'a> {
         let from = self.future.partitions[at].target();
         self.assume(at, &replicas);
         self.decided[at] = true;
-        self.result.targets.insert(at, Target { from, want: Want { plan, replicas } });
+        self.result.targets.insert(at, Target { from, want: WantedReplicas { plan, replicas } });
     }
 
     fn give_up(&mut self, at: usize, plan: usize, problem: Problem) {
@@ -96,20 +96,20 @@ impl<'p, 'a> Draft<'p, 'a> {
             if self.decided[at] {
                 continue;
             }
-            let partition = &self.pass.snapshot.partitions[at];
+            let partition = &self.engine.snapshot.partitions[at];
             let arrived = !partition.is_moving() && partition.replicas == entry.to;
             self.assume(at, if arrived { &entry.to } else { &entry.from });
             let (Some(plan), Some(claims)) =
-                (self.pass.plan_with_id(&entry.plan), self.claims.get(&entry.key.topic))
+                (self.engine.plan_with_id(&entry.plan), self.claims.get(&entry.key.topic))
             else {
                 continue;
             };
-            let barred = self.pass.barred(claims);
+            let barred = self.engine.barred(claims);
             let keeps_factor = claims.factor.is_some()
                 || entry.to.len() == entry.from.len()
-                || self.pass.shrinks_with_cluster(&entry.key.topic);
+                || self.engine.shrinks_with_cluster(&entry.key.topic);
             let fits = claims.is_governed_by(plan)
-                && self.pass.desired.plans[plan].mode != Mode::Cancel
+                && self.engine.desired.plans[plan].mode != Mode::Cancel
                 && claims.broken_by(&entry.to).is_none()
                 && keeps_factor
                 && !entry.to.iter().any(|id| barred.contains(id))
@@ -120,18 +120,18 @@ impl<'p, 'a> Draft<'p, 'a> {
         }
     }
 
-    fn limits(&self, claims: &TopicClaims) -> Limits {
-        Limits {
+    fn limits(&self, claims: &TopicClaims) -> TopicLimits {
+        TopicLimits {
             factor: claims.factor.map(|factor| factor.value),
             only: claims.only.into_iter().flat_map(|only| only.value).copied().collect(),
-            barred: self.pass.barred(claims),
+            barred: self.engine.barred(claims),
         }
     }
 
     /// Makes the changes that replication factors and `onlyBrokers` force, for all plans at once.
     fn repair(&mut self) {
         let mut broken = Vec::new();
-        for (topic, range) in topics(self.pass.snapshot) {
+        for (topic, range) in topics(self.engine.snapshot) {
             let Some(claims) = self.claims.get(topic) else { continue };
             if claims.factor.is_none() && claims.only.is_none() {
                 continue;
@@ -144,7 +144,7 @@ impl<'p, 'a> Draft<'p, 'a> {
                     continue;
                 };
                 let factor = limits.factor.unwrap_or(held.len());
-                match self.pass.shortage(factor, &limits.only, &limits.barred, &held) {
+                match self.engine.shortage(factor, &limits.only, &limits.barred, &held) {
                     Some(problem) => self.give_up(at, plan, problem),
                     None => owners.push((at, plan)),
                 }
@@ -167,7 +167,7 @@ impl<'p, 'a> Draft<'p, 'a> {
                 owner.insert(at, plan);
             }
         }
-        let drain = self.pass.desired.leaving.clone();
+        let drain = self.engine.desired.leaving.clone();
         let tolerance_percent = balance::DEFAULT_TOLERANCE_PERCENT;
         let constraints = Constraints { rules, drain, tolerance_percent };
         self.adopt(balance::balance(&self.future, &constraints), |at| owner.get(&at).copied());
@@ -175,24 +175,24 @@ impl<'p, 'a> Draft<'p, 'a> {
 
     /// Drains and evens out the topics that one plan balances.
     fn balance(&mut self, plan: usize) {
-        let pass = self.pass;
-        let Some(balance) = &pass.desired.plans[plan].balance else { return };
+        let engine = self.engine;
+        let Some(balance) = &engine.desired.plans[plan].balance else { return };
         let drain: BTreeSet<_> =
-            balance.exclude_brokers.union(&pass.desired.leaving).copied().collect();
+            balance.exclude_brokers.union(&engine.desired.leaving).copied().collect();
         let absent = balance.tolerance_percent.and_then(|_| self.absent_broker(&drain));
         let tolerance = balance.tolerance_percent.filter(|_| absent.is_none());
         self.result.postponed.extend(absent.is_some().then_some(plan));
-        if !pass.milestones[plan].reached || pass.milestones[plan].balancing {
+        if !engine.milestones[plan].reached || engine.milestones[plan].balancing {
             self.result.problems.extend(absent.map(|problem| (plan, None, problem)));
         }
 
         let unknown =
-            balance.exclude_brokers.iter().filter(|&&id| pass.snapshot.broker(id).is_none());
+            balance.exclude_brokers.iter().filter(|&&id| engine.snapshot.broker(id).is_none());
         let note = |id| (plan, format!("The excluded broker {id} is not in the cluster"));
         self.result.notes.extend(unknown.map(note));
 
         let claims = self.claims;
-        let mine: Vec<_> = topics(pass.snapshot)
+        let mine: Vec<_> = topics(engine.snapshot)
             .filter_map(|(topic, range)| Some((claims.get(topic)?, range)))
             .filter(|(claims, _)| claims.balancer == Some(plan))
             .map(|(claims, range)| (self.limits(claims), range))
@@ -211,15 +211,15 @@ impl<'p, 'a> Draft<'p, 'a> {
             }
         }
         let mut tolerance_percent = tolerance.unwrap_or(balance::DEFAULT_TOLERANCE_PERCENT);
-        if pass.milestones[plan].balancing {
+        if engine.milestones[plan].balancing {
             tolerance_percent = tolerance_percent.div_ceil(2);
         }
         let constraints = Constraints { rules, drain, tolerance_percent };
-        let is_at_rest = pass.milestones[plan].reached && !pass.milestones[plan].balancing;
+        let is_at_rest = engine.milestones[plan].reached && !engine.milestones[plan].balancing;
         let proposal = (is_at_rest.then(|| self.at_rest_but_for_nodes(&constraints)).flatten())
             .unwrap_or_else(|| balance::balance(&self.future, &constraints));
         let notes = self.adopt(proposal, |_| Some(plan));
-        if tolerance.is_some() && !pass.milestones[plan].balancing {
+        if tolerance.is_some() && !engine.milestones[plan].balancing {
             let notes = notes.into_iter().map(|note| (plan, format!("Balance is limited: {note}")));
             self.result.notes.extend(notes);
         }
@@ -228,12 +228,12 @@ impl<'p, 'a> Draft<'p, 'a> {
     /// A proposal of no change, if only shared nodes call for one. Pods change nodes, and an upgrade
     /// makes nodes known, without anyone having asked for data to move.
     fn at_rest_but_for_nodes(&self, constraints: &Constraints) -> Option<Proposal> {
-        let is_doubled = |partition: &Partition| {
+        let shares_a_node = |partition: &Partition| {
             let node = |&id: &BrokerId| self.future.broker(id)?.node.as_ref();
             let mut seen = BTreeSet::new();
             !partition.replicas.iter().filter_map(node).all(|node| seen.insert(node))
         };
-        if !self.future.partitions.iter().any(is_doubled) {
+        if !self.future.partitions.iter().any(shares_a_node) {
             return None;
         }
         let mut apart = self.future.clone();
@@ -241,28 +241,32 @@ impl<'p, 'a> Draft<'p, 'a> {
         Some(balance::balance(&apart, constraints)).filter(|proposal| proposal.changes.is_empty())
     }
 
-    fn shape<'l>(&self, partition: &Partition, limits: &'l Limits) -> Result<Shape<'l>, Problem> {
+    fn shape<'l>(
+        &self,
+        partition: &Partition,
+        limits: &'l TopicLimits,
+    ) -> Result<Shape<'l>, Problem> {
         let mut shape = Shape { replication_factor: limits.factor, only_brokers: &limits.only };
         if !partition.replicas.iter().any(|id| limits.barred.contains(id)) {
             return Ok(shape);
         }
         let held = partition.target();
-        if limits.factor.is_none() && self.pass.shrinks_with_cluster(&partition.topic) {
-            shape.replication_factor = Some(held.len().min(self.pass.desired.expected.len()));
+        if limits.factor.is_none() && self.engine.shrinks_with_cluster(&partition.topic) {
+            shape.replication_factor = Some(held.len().min(self.engine.desired.expected.len()));
         }
         let factor = shape.replication_factor.unwrap_or(held.len());
-        self.pass.shortage(factor, &limits.only, &limits.barred, &held).map_or(Ok(shape), Err)
+        self.engine.shortage(factor, &limits.only, &limits.barred, &held).map_or(Ok(shape), Err)
     }
 
     /// Balancing around a broker that is about to come would move the same data twice.
     fn absent_broker(&self, drain: &BTreeSet<BrokerId>) -> Option<Problem> {
-        let (snapshot, expected) = (&self.future, &self.pass.desired.expected);
+        let (snapshot, expected) = (&self.future, &self.engine.desired.expected);
         let holds = |id: BrokerId| snapshot.partitions.iter().any(|p| p.replicas.contains(&id));
         let down = snapshot.brokers.iter().filter(|b| b.down && holds(b.id)).map(|b| b.id);
         let late = expected.iter().copied().filter(|&id| !snapshot.is_up(id));
         let Some(id) = down.chain(late).find(|id| !drain.contains(id)) else {
             // The sizes of what it alone holds are unknown.
-            let silent = self.pass.observed.silent.keys().next().map(|&id| Problem::silent(id));
+            let silent = self.engine.observed.silent.keys().next().map(|&id| Problem::silent(id));
             let failed = snapshot.brokers.iter().find(|b| b.has_failed() && !drain.contains(&b.id));
             return silent.or(failed.map(|broker| Problem::disk_failed(broker.id)));
         };
@@ -270,7 +274,7 @@ impl<'p, 'a> Draft<'p, 'a> {
             "balancing waits for broker {id}, which is not running; bring it up, or drain it by \
              retire or balance.excludeBrokers"
         );
-        Some(Problem::passing(Reason::BrokerDown, text))
+        Some(Problem::transient(Reason::BrokerDown, text))
     }
 
     fn adopt(&mut self, proposal: Proposal, owner: impl Fn(usize) -> Option<usize>) -> Vec<String> {
@@ -281,11 +285,11 @@ impl<'p, 'a> Draft<'p, 'a> {
         }
         for blocked in proposal.blocked {
             let (reason, advice) = match blocked.cause {
-                Cause::NotEnoughDisk => (Reason::NotEnoughDisk, "add brokers or disk space"),
+                BlockReason::NotEnoughDisk => (Reason::NotEnoughDisk, "add brokers or disk space"),
                 _ => (Reason::NotEnoughBrokers, "add brokers, or lower the replication factor"),
             };
             if let Some(plan) = owner(blocked.index) {
-                let problem = Problem::lasting(reason, format!("{}; {advice}", blocked.cause));
+                let problem = Problem::persistent(reason, format!("{}; {advice}", blocked.cause));
                 self.give_up(blocked.index, plan, problem);
             }
         }

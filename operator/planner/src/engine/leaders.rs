@@ -1,17 +1,17 @@
-//! Gives leadership back to first replicas when a broker is over the imbalance limit.
+//! Elects preferred leaders (KIP-460) when a broker is over the imbalance limit.
 
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
 };
 
-use super::Pass;
+use super::Engine;
 use crate::{BrokerId, Partition, PartitionKey, Step, health::leader_imbalance, words};
 
 /// The most elections in one pass. Each holds its partition's writes for a moment.
 const BATCH: usize = 100;
-/// A requested check is made this often while it finds leaders astray: an election may fail, or a
-/// first replica may still be catching up.
+/// A requested check is made up to this many times while preferred replicas don't lead: an election
+/// may fail, or a replica may still be catching up.
 const TRIES: u32 = 4;
 const BETWEEN_TRIES: Duration = Duration::from_secs(5);
 
@@ -25,7 +25,7 @@ pub(super) struct Rebalance {
     queue: VecDeque<PartitionKey>,
 }
 
-impl Pass<'_> {
+impl Engine<'_> {
     pub(super) fn rebalance_leaders(&mut self) {
         let Some(policy) = self.desired.leader_rebalance.filter(|_| !self.desired.suspend) else {
             self.memory.rebalance = Rebalance::default();
@@ -35,8 +35,8 @@ impl Pass<'_> {
         if requested || self.next_leader_check() == Some(Duration::ZERO) {
             let tries = if requested { TRIES } else { self.memory.rebalance.tries_left };
             self.check_leaders(if tries > 0 { 0 } else { policy.imbalance_percent });
-            let is_astray = |p: &Partition| p.leader != p.replicas.first().copied();
-            if self.snapshot.partitions.iter().any(is_astray) {
+            let lacks_preferred_leader = |p: &Partition| p.leader != p.replicas.first().copied();
+            if self.snapshot.partitions.iter().any(lacks_preferred_leader) {
                 self.memory.rebalance.tries_left = tries.saturating_sub(1);
             }
         }
@@ -61,7 +61,7 @@ impl Pass<'_> {
         if !queue.is_empty() {
             let partitions: words::Few = queue.iter().collect();
             let message = format!("Giving leadership of {partitions} back to the first replica");
-            self.tell(None, false, "RebalancingLeaders", message);
+            self.emit(None, false, "RebalancingLeaders", message);
         }
         self.memory.rebalance =
             Rebalance { last_check: Some(self.now), queue, ..Rebalance::default() };

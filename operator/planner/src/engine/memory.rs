@@ -6,60 +6,62 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{LAG, leaders::Rebalance, min_isr::Lowered, progress::Progress, targets::Computed};
+use super::{
+    LAG, leaders::Rebalance, min_isr::Lowered, progress::ProgressMeter, targets::Computed,
+};
 use crate::{BrokerId, Failure, FailureKind, Step, Throttle};
 
 /// How often a change is made, the first time included, before we conclude that it is being undone.
-const MOST_REPEATS: u32 = 4;
+const MAX_REPEATS: u32 = 4;
 /// How long a change that keeps being undone is left alone.
-const TRUCE: Duration = Duration::from_secs(300);
+const BACK_OFF_WHEN_UNDONE: Duration = Duration::from_secs(300);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
-const RETRY_PASSING: Duration = Duration::from_millis(200);
+const RETRY_TRANSIENT: Duration = Duration::from_millis(200);
 const RETRY_REFUSED: Duration = Duration::from_secs(10);
 
 /// Clocks, caches and the answers to recent steps. Losing it costs some time, and nothing else.
 #[derive(Debug, Default)]
 pub struct Memory {
-    /// Since when something has held in every pass, and whether this pass has seen it.
+    /// For each timed condition, by hash: since when it has held, and whether this pass checked it.
     timers: HashMap<u64, (Instant, bool)>,
     attempts: HashMap<Step, Attempt>,
-    /// The last lists that the cluster gave a definite answer to, with no write since.
+    /// Each topic's throttled replicas as last written, once the cluster has accepted or refused them.
     pub(super) answered_lists: HashMap<String, Throttle>,
-    /// The same for rates.
+    /// The same for each broker's throttle rates.
     pub(super) answered_rates: HashMap<BrokerId, Throttle>,
     /// When another tool's throttled move last ran on each broker.
     pub(super) foreign_throttles: HashMap<BrokerId, Instant>,
-    /// What each revision of a plan has lowered, or is about to.
+    /// The minimum ISRs that each revision of a plan has lowered, or is about to.
     pub(super) lowered: HashMap<u64, Lowered>,
     pub(super) throttle_failure: Option<Failure>,
     pub(super) last_change: Option<Instant>,
     pub(super) last_failure: Option<Instant>,
-    /// By the id of the dry run that they are for, or `None` for the real ones.
+    /// Computed placements, by the id of their dry run, or under `None` for the plans that act.
     pub(super) computed: BTreeMap<Option<String>, Computed>,
-    pub(super) progress: Progress,
+    pub(super) progress: ProgressMeter,
     pub(super) rebalance: Rebalance,
 }
 
 #[derive(Debug)]
 struct Attempt {
-    /// Who asks: another revision of a plan starts afresh.
+    /// The revision of the plan that asks for the step. Another revision starts afresh.
     tag: u64,
     last: Option<(Instant, Result<(), Failure>)>,
     times_accepted: u32,
-    /// This pass has asked about it, so an outcome may be about to be learnt.
+    /// This pass has considered the step, so its result may yet arrive.
     asked: bool,
 }
 
-/// What the past says about sending a step now.
+/// Whether a step may be sent now, given its earlier attempts.
 #[derive(Debug, Default)]
-pub(super) struct Turn {
+pub(super) struct RetryState {
     pub due: bool,
     pub failure: Option<Failure>,
     pub keeps_being_undone: bool,
 }
 
 impl Memory {
-    /// Takes note of what came of each step of a decision.
+    /// Records the result of each step of a decision.
     pub fn learn(&mut self, steps: &[Step], results: &[Result<(), Failure>], now: Instant) {
         self.throttle_failure = None;
         for (step, result) in steps.iter().zip(results) {
@@ -94,14 +96,14 @@ impl Memory {
         self.rebalance.requested = true;
     }
 
-    /// For how long every pass has asked about `what`.
+    /// How long the condition `what` has held. A pass that doesn't call this resets the timer.
     pub(super) fn age(&mut self, what: impl Hash, now: Instant) -> Duration {
         let (since, seen) = self.timers.entry(hash(what)).or_insert((now, true));
         *seen = true;
         now.saturating_duration_since(*since)
     }
 
-    /// Whether the last pass didn't ask about `what`, nor this one so far.
+    /// Whether the condition `what` has only now begun to hold. Starts its timer.
     pub(super) fn is_new(&mut self, what: impl Hash + Copy, now: Instant) -> bool {
         let known = self.timers.contains_key(&hash(what));
         self.age(what, now);
@@ -112,7 +114,7 @@ impl Memory {
         self.timers.remove(&hash(what));
     }
 
-    pub(super) fn turn(&mut self, step: &Step, tag: u64, now: Instant) -> Turn {
+    pub(super) fn retry_state(&mut self, step: &Step, tag: u64, now: Instant) -> RetryState {
         let fresh = Attempt { tag, last: None, times_accepted: 0, asked: true };
         let attempt = match self.attempts.get_mut(step) {
             Some(attempt) if attempt.tag == tag => attempt,
@@ -120,19 +122,19 @@ impl Memory {
         };
         attempt.asked = true;
         let Some((at, result)) = &attempt.last else {
-            return Turn { due: true, ..Turn::default() };
+            return RetryState { due: true, ..RetryState::default() };
         };
         let age = now.saturating_duration_since(*at);
         let pause = match result {
             Ok(()) => LAG,
-            Err(Failure { kind: FailureKind::Passing, .. }) => RETRY_PASSING,
+            Err(Failure { kind: FailureKind::Passing, .. }) => RETRY_TRANSIENT,
             Err(_) => RETRY_REFUSED,
         };
-        Turn {
+        RetryState {
             due: age >= pause,
             failure: result.clone().err(),
-            keeps_being_undone: attempt.times_accepted >= MOST_REPEATS
-                && (LAG..TRUCE).contains(&age),
+            keeps_being_undone: attempt.times_accepted >= MAX_REPEATS
+                && (LAG..BACK_OFF_WHEN_UNDONE).contains(&age),
         }
     }
 
@@ -148,7 +150,7 @@ impl Memory {
         matches!(last, Some((_, Err(failure))) if failure.kind != FailureKind::Passing)
     }
 
-    /// Forgets what the last pass didn't ask about.
+    /// Drops the timers that this pass didn't check, and the attempts that are long past.
     pub(super) fn sweep(&mut self, now: Instant) {
         self.timers.retain(|_, (_, seen)| std::mem::take(seen));
         self.attempts.retain(|_, attempt| {

@@ -1,27 +1,30 @@
-//! Tells of a plan that lets fewer copies acknowledge a write than before.
+//! Warns of a plan that lets fewer copies acknowledge a write than before.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Pass, Survey};
+use super::{Engine, Evaluation};
 use crate::{Partition, words::Few};
 
 /// Topics, by their minimum ISR before and after.
 pub(super) type Lowered = BTreeMap<(usize, usize), BTreeSet<String>>;
 
-impl Pass<'_> {
+impl Engine<'_> {
     /// What the plan has yet to lower, by a topic's config or by leaving it fewer replicas.
-    pub(super) fn lowered_min_isr(&self, survey: &Survey, plan: usize) -> Lowered {
+    pub(super) fn lowered_min_isr(&self, evaluation: &Evaluation, plan: usize) -> Lowered {
         let configured = (self.desired.plans[plan].topics.iter())
-            .filter(|topic| survey.claims.min_isr(&topic.name).is_some_and(|it| it.plan == plan))
+            .filter(|topic| {
+                evaluation.claims.min_isr(&topic.name).is_some_and(|it| it.plan == plan)
+            })
             .flat_map(|topic| self.snapshot.topic_range(&topic.name));
-        let placed = survey.wants.iter().filter(|(_, want)| want.plan == plan).map(|(at, _)| *at);
+        let placed =
+            evaluation.wants.iter().filter(|(_, want)| want.plan == plan).map(|(at, _)| *at);
         let mut lowered = Lowered::new();
         for at in configured.chain(placed) {
             let partition = &self.snapshot.partitions[at];
-            let want = survey.wants.get(&at).filter(|want| want.plan == plan);
+            let want = evaluation.wants.get(&at).filter(|want| want.plan == plan);
             let factor = want.map_or(partition.replication_factor(), |want| want.replicas.len());
             let before = partition.required_isr();
-            let after = self.min_isr_after(survey, partition, factor);
+            let after = self.min_isr_after(evaluation, partition, factor);
             if partition.min_isr.is_some() && (1..before).contains(&after) {
                 lowered.entry((before, after)).or_default().insert(partition.topic.clone());
             }
@@ -29,8 +32,13 @@ impl Pass<'_> {
         lowered
     }
 
-    fn min_isr_after(&self, survey: &Survey, partition: &Partition, factor: usize) -> usize {
-        let planned = survey.claims.min_isr(&partition.topic).map(|claim| claim.value);
+    fn min_isr_after(
+        &self,
+        evaluation: &Evaluation,
+        partition: &Partition,
+        factor: usize,
+    ) -> usize {
+        let planned = evaluation.claims.min_isr(&partition.topic).map(|claim| claim.value);
         let chosen = self.observed.topics.get(&partition.topic).and_then(|it| it.chosen_min_isr);
         match planned.or(chosen) {
             Some(set) if self.shrinks_with_cluster(&partition.topic) => set.min(factor),
@@ -44,16 +52,16 @@ impl Pass<'_> {
 
     /// Warns before anything is lowered, and returns the words for the plan's message. They stay for
     /// this revision, since a change of config is over before anyone could read them.
-    pub(super) fn tell_of_min_isr(&mut self, plan: usize, mut lowered: Lowered) -> Option<String> {
+    pub(super) fn warn_of_min_isr(&mut self, plan: usize, mut lowered: Lowered) -> Option<String> {
         if self.desired.plans[plan].mode.acts() {
-            let told = self.memory.lowered.entry(self.tag(plan)).or_default();
-            let before = told.clone();
+            let reported = self.memory.lowered.entry(self.tag(plan)).or_default();
+            let before = reported.clone();
             for (change, topics) in lowered {
-                told.entry(change).or_default().extend(topics);
+                reported.entry(change).or_default().extend(topics);
             }
-            lowered = told.clone();
+            lowered = reported.clone();
             if lowered != before {
-                self.tell(Some(plan), true, "LoweringMinIsr", describe(&lowered));
+                self.emit(Some(plan), true, "LoweringMinIsr", describe(&lowered));
             }
         }
         (!lowered.is_empty()).then(|| describe(&lowered))

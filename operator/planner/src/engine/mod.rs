@@ -1,6 +1,6 @@
 //! Decides which steps come next.
 //!
-//! A caller repeats one pass, and may die between any two of its calls:
+//! The plan loop of `evenkeel-admin` repeats one pass, and may die between any two of its calls:
 //!
 //! 1. Observe the cluster.
 //! 2. Call [`decide`].
@@ -34,16 +34,16 @@ use std::{
 use evenkeel_placement::Candidate;
 
 pub use self::memory::Memory;
-use self::{claims::Claims, tally::Tally, track::Tracked};
+use self::{claims::PlanClaims, tally::Tally, track::TrackedMove};
 use crate::{
     BrokerId, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record, Snapshot, State,
     Step, record::Milestones,
 };
 
-/// How long a cause that tends to pass is waited for, before it stalls a plan.
+/// How long a transient problem may last before it stalls a plan.
 pub const GRACE: Duration = Duration::from_secs(60);
 
-/// How far behind the controller the metadata of all live brokers at once is assumed to be at most.
+/// The longest that every live broker's metadata is assumed to lag the controller's.
 const LAG: Duration = Duration::from_secs(2);
 
 /// The outcome of one pass.
@@ -69,42 +69,46 @@ pub fn decide(
     memory: &mut Memory,
     now: Instant,
 ) -> Decision {
-    let mut pass = Pass::new(desired, observed, record, memory, now);
+    let mut engine = Engine::new(desired, observed, record, memory, now);
     let all = 0..desired.plans.len();
-    let (dry_runs, members): (Vec<_>, Vec<_>) = all
-        .filter(|&plan| !pass.is_finished(plan))
+    let (dry_runs, active): (Vec<_>, Vec<_>) = all
+        .filter(|&plan| !engine.is_finished(plan))
         .partition(|&plan| desired.plans[plan].mode == Mode::DryRun);
 
-    pass.watch_progress();
-    let mut survey = pass.survey(&members, None);
-    pass.follow_moves(&survey);
-    let admitted = pass.admit(&mut survey, None);
-    pass.start_moves(&mut survey, &admitted);
-    let mut next = pass.throttle();
-    for &plan in &members {
-        pass.adjust_topics(&mut survey, plan);
-        pass.count(&mut survey, plan);
+    engine.watch_progress();
+    let mut evaluation = engine.evaluate(&active, None);
+    engine.follow_moves(&evaluation);
+    let admitted = engine.admit(&mut evaluation, None);
+    engine.start_moves(&mut evaluation, &admitted);
+    let mut next = engine.throttle();
+    for &plan in &active {
+        engine.adjust_topics(&mut evaluation, plan);
+        engine.count(&mut evaluation, plan);
     }
     for &plan in &dry_runs {
-        survey.tallies[plan] = pass.rehearse(&members, plan);
+        evaluation.tallies[plan] = engine.dry_run(&active, plan);
     }
-    pass.rebalance_leaders();
+    engine.rebalance_leaders();
 
-    let plans: Vec<_> =
-        survey.tallies.into_iter().enumerate().map(|(at, tally)| pass.verdict(at, tally)).collect();
-    let again_in = pass.again_in(&plans);
-    let hidden = pass.hidden_moves().cloned();
-    next.moves = pass.tracked.into_values().map(|tracked| tracked.entry).chain(hidden).collect();
-    next.plans = std::iter::zip(&desired.plans, pass.milestones)
+    let plans: Vec<_> = evaluation
+        .tallies
+        .into_iter()
+        .enumerate()
+        .map(|(at, tally)| engine.verdict(at, tally))
+        .collect();
+    let again_in = engine.again_in(&plans);
+    let hidden = engine.hidden_moves().cloned();
+    next.moves = engine.tracked.into_values().map(|tracked| tracked.entry).chain(hidden).collect();
+    next.plans = std::iter::zip(&desired.plans, engine.milestones)
         .filter(|(_, milestones)| milestones.reached || milestones.balancing)
         .map(|(plan, milestones)| (plan.id.clone(), milestones))
         .collect();
     let is_dry_run = |id: &String| dry_runs.iter().any(|&plan| desired.plans[plan].id == *id);
-    pass.memory.computed.retain(|dry_run, _| dry_run.as_ref().is_none_or(is_dry_run));
+    engine.memory.computed.retain(|dry_run, _| dry_run.as_ref().is_none_or(is_dry_run));
     let tags: Vec<_> = desired.plans.iter().map(tag_of).collect();
-    pass.memory.lowered.retain(|tag, _| tags.contains(tag));
-    pass.memory.sweep(now);
-    Decision { record: next, steps: pass.steps, plans, events: pass.events, again_in }
+    engine.memory.lowered.retain(|tag, _| tags.contains(tag));
+    engine.memory.sweep(now);
+    Decision { record: next, steps: engine.steps, plans, events: engine.events, again_in }
 }
 
 fn tag_of(plan: &Plan) -> u64 {
@@ -112,7 +116,7 @@ fn tag_of(plan: &Plan) -> u64 {
 }
 
 /// One call of [`decide`]. Plans are known by their index, partitions by their place in the snapshot.
-struct Pass<'a> {
+struct Engine<'a> {
     desired: &'a Desired,
     observed: &'a Observed,
     snapshot: &'a Snapshot,
@@ -120,7 +124,7 @@ struct Pass<'a> {
     memory: &'a mut Memory,
     now: Instant,
     milestones: Vec<Milestones>,
-    tracked: BTreeMap<usize, Tracked>,
+    tracked: BTreeMap<usize, TrackedMove>,
     /// What each broker holds, with the new partitions placed so far. Counted when first needed.
     candidates: Option<Vec<Candidate>>,
     steps: Vec<Step>,
@@ -128,21 +132,21 @@ struct Pass<'a> {
 }
 
 /// What a set of plans wants, taken together.
-struct Survey<'a> {
-    claims: Claims<'a>,
-    wants: BTreeMap<usize, Want>,
-    /// One for each plan, member of the set or not.
+struct Evaluation<'a> {
+    claims: PlanClaims<'a>,
+    wants: BTreeMap<usize, WantedReplicas>,
+    /// One for each plan, in the set or not.
     tallies: Vec<Tally>,
 }
 
 /// Where one partition should be, and which plan takes it there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Want {
+struct WantedReplicas {
     plan: usize,
     replicas: Vec<BrokerId>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Engine<'a> {
     fn new(
         desired: &'a Desired,
         observed: &'a Observed,
@@ -173,27 +177,28 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn survey(&mut self, members: &[usize], dry_run: Option<usize>) -> Survey<'a> {
+    fn evaluate(&mut self, active: &[usize], dry_run: Option<usize>) -> Evaluation<'a> {
         let plans = &self.desired.plans;
         let mut tallies: Vec<_> = plans.iter().map(|_| Tally::default()).collect();
-        let claims = Claims::settle(plans, members, self.snapshot, &mut tallies);
-        let mut survey = Survey { claims, wants: BTreeMap::new(), tallies };
-        self.find_targets(&mut survey, members, dry_run);
-        survey
+        let claims = PlanClaims::settle(plans, active, self.snapshot, &mut tallies);
+        let mut evaluation = Evaluation { claims, wants: BTreeMap::new(), tallies };
+        self.find_targets(&mut evaluation, active, dry_run);
+        evaluation
     }
 
-    /// What a dry run would meet if it were real, beside the plans that are.
-    fn rehearse(&mut self, members: &[usize], plan: usize) -> Tally {
-        let mut members = members.to_vec();
-        members.insert(members.partition_point(|&member| member < plan), plan);
-        let mut survey = self.survey(&members, Some(plan));
-        self.admit(&mut survey, Some(plan));
-        self.adjust_topics(&mut survey, plan);
-        self.count(&mut survey, plan);
-        survey.tallies.swap_remove(plan)
+    /// What a dry-run plan would do if it ran beside the `active` plans.
+    fn dry_run(&mut self, active: &[usize], plan: usize) -> Tally {
+        let mut active = active.to_vec();
+        active.insert(active.partition_point(|&member| member < plan), plan);
+        let mut evaluation = self.evaluate(&active, Some(plan));
+        self.admit(&mut evaluation, Some(plan));
+        self.adjust_topics(&mut evaluation, plan);
+        self.count(&mut evaluation, plan);
+        evaluation.tallies.swap_remove(plan)
     }
 
-    /// Soon after a change, since small moves end at once; then less and less often.
+    /// When the next pass is due: soon after a change, since small moves end at once, and then less
+    /// and less often.
     fn again_in(&self, plans: &[PlanReport]) -> Option<Duration> {
         const SOONEST: Duration = Duration::from_millis(25);
         const LATEST: Duration = Duration::from_secs(1);
@@ -219,7 +224,7 @@ impl<'a> Pass<'a> {
         self.desired.plans.iter().position(|plan| plan.id == id)
     }
 
-    /// Stands for this revision of a plan.
+    /// A hash of the plan's id and revision.
     fn tag(&self, plan: usize) -> u64 {
         tag_of(&self.desired.plans[plan])
     }
@@ -228,7 +233,7 @@ impl<'a> Pass<'a> {
         !self.observed.disputed.is_empty() && self.observed.disputed.contains(&partition.key())
     }
 
-    fn tell(&mut self, plan: Option<usize>, warning: bool, reason: &'static str, message: String) {
+    fn emit(&mut self, plan: Option<usize>, warning: bool, reason: &'static str, message: String) {
         let plan = plan.map(|plan| self.desired.plans[plan].id.clone());
         self.events.push(Event { plan, warning, reason, message });
     }

@@ -8,18 +8,18 @@ use crate::{BrokerId, Failure, FailureKind, Reason, Snapshot, words};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Problem {
     pub reason: Reason,
-    /// It tends to go by itself, so it gets a minute before it stalls a plan.
-    pub passing: bool,
+    /// It tends to clear by itself, so it stalls a plan only after a minute.
+    pub transient: bool,
     pub text: String,
 }
 
 impl Problem {
-    pub fn lasting(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, passing: false, text: text.into() }
+    pub fn persistent(reason: Reason, text: impl Into<String>) -> Self {
+        Self { reason, transient: false, text: text.into() }
     }
 
-    pub fn passing(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, passing: true, text: text.into() }
+    pub fn transient(reason: Reason, text: impl Into<String>) -> Self {
+        Self { reason, transient: true, text: text.into() }
     }
 
     /// Why a broker can't take a replica, if it doesn't run or its disk has failed.
@@ -38,7 +38,7 @@ impl Problem {
                     "broker {id} is not in the cluster, which has {known}; correct the plan, or \
                      add that broker"
                 );
-                Some(Self::lasting(Reason::UnknownBroker, text))
+                Some(Self::persistent(Reason::UnknownBroker, text))
             }
         }
     }
@@ -47,36 +47,36 @@ impl Problem {
         let text = format!(
             "the disk of broker {id} is full or has failed; mend it, or do without that broker"
         );
-        Self::passing(Reason::DiskFailed, text)
+        Self::transient(Reason::DiskFailed, text)
     }
 
     /// Why the snapshot lacks a topic.
     pub fn missing_topic(topic: &str, snapshot: &Snapshot) -> Self {
         if snapshot.is_hidden(topic) {
             let text = "this login may not describe the topic; grant it that permission";
-            return Self::lasting(Reason::NotAuthorized, text);
+            return Self::persistent(Reason::NotAuthorized, text);
         }
         let text = "the topic doesn't exist; correct its name, or list it under topics with \
                     partitions to create it";
-        Self::lasting(Reason::UnknownTopic, text)
+        Self::persistent(Reason::UnknownTopic, text)
     }
 
     pub fn broker_down(id: BrokerId) -> Self {
         let text =
             format!("broker {id} is down; bring it back, or change the plan to do without it");
-        Self::passing(Reason::BrokerDown, text)
+        Self::transient(Reason::BrokerDown, text)
     }
 
     pub fn not_joined(id: BrokerId) -> Self {
         let text =
             format!("broker {id} has not joined the cluster yet; see why it is not starting");
-        Self::passing(Reason::BrokerDown, text)
+        Self::transient(Reason::BrokerDown, text)
     }
 
     pub fn leaderless(replicas: &[BrokerId]) -> Self {
         let holders = words::brokers(replicas.iter().copied());
         let text = format!("there is no leader; bring back {holders}");
-        Self::passing(Reason::BrokerDown, text)
+        Self::transient(Reason::BrokerDown, text)
     }
 
     pub fn silent(id: BrokerId) -> Self {
@@ -84,24 +84,24 @@ impl Problem {
             "broker {id} counts as live but doesn't answer; check that its advertised address can \
              be reached from here"
         );
-        Self::passing(Reason::ClusterUnreachable, text)
+        Self::transient(Reason::ClusterUnreachable, text)
     }
 
     pub fn disputed() -> Self {
         let text = "the brokers' metadata doesn't agree yet; if this lasts, look for a broker that \
                     is cut off from the controller";
-        Self::passing(Reason::ClusterUnreachable, text)
+        Self::transient(Reason::ClusterUnreachable, text)
     }
 
     pub fn unread_settings() -> Self {
         let text = "the topic's settings could not be read; if this lasts, check that the login \
                     may describe its configs";
-        Self::passing(Reason::ClusterUnreachable, text)
+        Self::transient(Reason::ClusterUnreachable, text)
     }
 
     pub fn owned_by(what: &str, plan: &str) -> Self {
         let text = format!("the older plan {plan} sets {what}; remove it from one of the two");
-        Self::lasting(Reason::Conflict, text)
+        Self::persistent(Reason::Conflict, text)
     }
 
     pub fn undone(what: &str) -> Self {
@@ -109,7 +109,7 @@ impl Problem {
             "another tool keeps undoing {what}; stop that tool or change the plan, which otherwise \
              tries again every five minutes"
         );
-        Self::lasting(Reason::Conflict, text)
+        Self::persistent(Reason::Conflict, text)
     }
 
     /// A cluster refuses a cancel while the old replicas are behind, which no edit of a plan cures.
@@ -122,22 +122,22 @@ impl Problem {
             "the move is not cancelled, since the cluster refuses ({said}); bring back its old \
              replicas, or let it finish"
         );
-        Self::passing(Reason::BrokerDown, text)
+        Self::transient(Reason::BrokerDown, text)
     }
 
     /// `doing` completes "could not …". `refusal` is the reason if the cluster said no.
     pub fn failed(doing: &str, failure: &Failure, refusal: Reason) -> Self {
         let said = failure.message.trim_end_matches('.');
         match failure.kind {
-            FailureKind::Passing => Self::passing(
+            FailureKind::Passing => Self::transient(
                 Reason::ClusterUnreachable,
                 format!("could not {doing} ({said}); trying again"),
             ),
-            FailureKind::Refused => Self::lasting(
+            FailureKind::Refused => Self::persistent(
                 refusal,
                 format!("the cluster refuses to {doing} ({said}); correct the plan"),
             ),
-            FailureKind::Denied => Self::lasting(
+            FailureKind::Denied => Self::persistent(
                 Reason::NotAuthorized,
                 format!("this login may not {doing} ({said}); grant it that permission"),
             ),

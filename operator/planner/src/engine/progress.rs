@@ -1,20 +1,20 @@
-//! Whether moves gain, how fast, and why not.
+//! Measures whether moves catch up with their leaders and how fast, and says why one is stuck.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
-use super::{GRACE, Pass, admit::TINY_THROTTLE, problem::Problem, tally::Tally};
+use super::{Engine, GRACE, admit::TINY_THROTTLE, problem::Problem, tally::Tally};
 use crate::{BrokerId, Partition, PartitionKey, Reason};
 
-/// The span over which a plan's speed is measured, and the least that says anything.
+/// The span over which a plan's speed is measured, and the shortest that gives an estimate.
 const SPEED_WINDOW: Duration = Duration::from_secs(30);
 const LEAST_SPEED_WINDOW: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
-pub(super) struct Progress {
-    moves: HashMap<PartitionKey, Mark>,
+pub(super) struct ProgressMeter {
+    moves: HashMap<PartitionKey, CopyProgress>,
     /// When a move onto each broker last gained.
     arrivals: BTreeMap<BrokerId, Instant>,
     /// Bytes remaining over time, for each plan revision that has any.
@@ -22,18 +22,18 @@ pub(super) struct Progress {
 }
 
 #[derive(Debug)]
-struct Mark {
+struct CopyProgress {
     to: Vec<BrokerId>,
     gained_at: Instant,
     /// What the new replicas lacked, and held, at `measured_at`.
     missing: u64,
     copied: u64,
     measured_at: Instant,
-    /// They have grown since `gained_at`, though no faster than the leader.
+    /// The new replicas have grown since `gained_at`, though no faster than the leader.
     outrun: bool,
 }
 
-impl Mark {
+impl CopyProgress {
     fn update(&mut self, missing: u64, copied: u64, now: Instant) {
         let since = now.saturating_duration_since(self.measured_at);
         // A stuck move is judged over longer spans, so that jitter doesn't pass for recovery.
@@ -51,11 +51,11 @@ impl Mark {
     }
 }
 
-impl Progress {
+impl ProgressMeter {
     /// How long ago a running move last gained.
     pub fn idle(&self, key: &PartitionKey, now: Instant) -> Duration {
-        let mark = self.moves.get(key);
-        mark.map_or(Duration::ZERO, |mark| now.saturating_duration_since(mark.gained_at))
+        let copy = self.moves.get(key);
+        copy.map_or(Duration::ZERO, |copy| now.saturating_duration_since(copy.gained_at))
     }
 
     /// Bytes a second by which a plan's remainder has lately shrunk.
@@ -70,7 +70,7 @@ impl Progress {
     }
 }
 
-impl Pass<'_> {
+impl Engine<'_> {
     /// Looks at every running move, other tools' too.
     pub(super) fn watch_progress(&mut self) {
         let (progress, now) = (&mut self.memory.progress, self.now);
@@ -79,14 +79,20 @@ impl Pass<'_> {
             let (key, to) = (partition.key(), partition.target());
             let missing = to.iter().map(|&id| partition.bytes_missing_on(id)).sum();
             let copied = partition.copied_bytes.iter().map(|(_, bytes)| bytes).sum();
-            let fresh =
-                Mark { to, gained_at: now, missing, copied, measured_at: now, outrun: false };
-            let mut mark = before.remove(&key).filter(|mark| mark.to == fresh.to).unwrap_or(fresh);
-            mark.update(missing, copied, now);
-            if mark.gained_at == now {
+            let fresh = CopyProgress {
+                to,
+                gained_at: now,
+                missing,
+                copied,
+                measured_at: now,
+                outrun: false,
+            };
+            let mut copy = before.remove(&key).filter(|copy| copy.to == fresh.to).unwrap_or(fresh);
+            copy.update(missing, copied, now);
+            if copy.gained_at == now {
                 progress.arrivals.extend(partition.adding.iter().map(|&id| (id, now)));
             }
-            progress.moves.insert(key, mark);
+            progress.moves.insert(key, copy);
         }
         progress.history.retain(|_, history| {
             history.back().is_some_and(|(at, _)| now.saturating_duration_since(*at) <= SPEED_WINDOW)
@@ -110,8 +116,8 @@ impl Pass<'_> {
         // Moves onto one broker share its throttle, and may well take turns.
         let progress = &self.memory.progress;
         let recent = |at: &Instant| self.now.saturating_duration_since(*at) < GRACE;
-        let mark = progress.moves.get(&partition.key())?;
-        if recent(&mark.gained_at)
+        let copy = progress.moves.get(&partition.key())?;
+        if recent(&copy.gained_at)
             || lagging.iter().filter_map(|id| progress.arrivals.get(id)).any(recent)
         {
             return None;
@@ -125,27 +131,27 @@ impl Pass<'_> {
                 "broker {id} has run out of disk space; grow its disk, free some, or choose another \
                  broker"
             );
-            return Some(Problem::lasting(Reason::NotEnoughDisk, text));
+            return Some(Problem::persistent(Reason::NotEnoughDisk, text));
         }
         let too_low = |&rate: &u64| {
-            mark.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
+            copy.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
         };
         Some(match self.desired.throttle.filter(too_low) {
-            Some(rate) => Problem::lasting(
+            Some(rate) => Problem::persistent(
                 Reason::ThrottleTooLow,
                 format!(
                     "at {rate} bytes a second the copy has not gained on the producers for a \
                      minute; raise moves.throttle, or lower moves.maxPerBroker"
                 ),
             ),
-            None => Problem::lasting(
+            None => Problem::persistent(
                 Reason::NoProgress,
                 "the move has not advanced for a minute; see the logs of its brokers, or cancel it",
             ),
         })
     }
 
-    /// By the speed of late, but no sooner than the throttle lets the busiest broker finish.
+    /// Estimates from the recent speed, but never less than the busiest broker needs at the throttle.
     pub(super) fn time_remaining(&mut self, plan: usize, tally: &Tally) -> Option<Duration> {
         let remaining: u64 = tally.inbound.values().sum();
         if remaining == 0 {

@@ -30,12 +30,12 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn blame(&mut self, subject: impl Display, problem: Problem) {
+    pub fn add_problem(&mut self, subject: impl Display, problem: Problem) {
         self.problems.entry(problem).or_default().add(subject);
     }
 
     /// Notes a problem of the plan as a whole.
-    pub fn blame_all(&mut self, problem: Problem) {
+    pub fn add_plan_problem(&mut self, problem: Problem) {
         self.problems.entry(problem).or_default();
     }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    GRACE, Pass, Survey, Want,
+    Engine, Evaluation, GRACE, WantedReplicas,
     claims::{TopicClaims, topics},
     draft,
     memory::hash,
@@ -24,11 +24,12 @@ const RECHECK: Duration = Duration::from_secs(15);
 /// How long a change of load alone must keep calling for moves before they start.
 const LASTING_DRIFT: Duration = Duration::from_secs(30);
 
-/// Placements that plans leave to us.
+/// The placements that plans leave open, as they were computed.
 #[derive(Debug)]
 pub(super) struct Computed {
     pub at: Instant,
-    /// Stands for the plans and brokers, and for where every partition is headed.
+    /// A hash of the plans, the brokers and where every partition is headed. If it changes, the
+    /// placements are computed again.
     pub assumptions: u64,
     pub targets: BTreeMap<usize, Target>,
     /// By plan, with the partition if it is about one.
@@ -37,7 +38,7 @@ pub(super) struct Computed {
     /// The plans whose balancing waits for a broker.
     pub postponed: Vec<usize>,
     /// A broker didn't answer, so sizes were missing.
-    pub blind: bool,
+    pub lacks_sizes: bool,
     /// Since when every recheck has called for moves that are not yet among `targets`.
     pub drifting_since: Option<Instant>,
 }
@@ -53,47 +54,49 @@ impl Computed {
 #[derive(Debug)]
 pub(super) struct Target {
     pub from: Vec<BrokerId>,
-    pub want: Want,
+    pub want: WantedReplicas,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Engine<'a> {
     pub(super) fn find_targets(
         &mut self,
-        survey: &mut Survey<'a>,
-        members: &[usize],
+        evaluation: &mut Evaluation<'a>,
+        active: &[usize],
         dry_run: Option<usize>,
     ) {
         for (topic, range) in topics(self.snapshot) {
-            let exact = survey.claims.get(topic).into_iter().flat_map(|claims| &claims.exact);
+            let exact = evaluation.claims.get(topic).into_iter().flat_map(|claims| &claims.exact);
             for (&index, claim) in exact {
                 let partitions = &self.snapshot.partitions[range.clone()];
                 if let Ok(at) = partitions.binary_search_by_key(&index, |p| p.partition) {
-                    let want = Want { plan: claim.plan, replicas: claim.value.to_vec() };
-                    survey.wants.insert(range.start + at, want);
+                    let want = WantedReplicas { plan: claim.plan, replicas: claim.value.to_vec() };
+                    evaluation.wants.insert(range.start + at, want);
                 }
             }
         }
         let key = dry_run.map(|plan| self.desired.plans[plan].id.clone());
         let computed = self.memory.computed.remove(&key);
-        let computed = self.refresh(computed, survey, members);
-        for &plan in members.iter().filter(|_| dry_run.is_none()) {
+        let computed = self.refresh(computed, evaluation, active);
+        for &plan in active.iter().filter(|_| dry_run.is_none()) {
             let (spec, milestones) = (&self.desired.plans[plan], &mut self.milestones[plan]);
             milestones.balancing = spec.balance.is_some()
                 && spec.mode.acts()
                 && computed.occupies(plan, milestones.balancing);
         }
-        survey.wants.extend(computed.targets.iter().map(|(&at, target)| (at, target.want.clone())));
+        evaluation
+            .wants
+            .extend(computed.targets.iter().map(|(&at, target)| (at, target.want.clone())));
         for (plan, at, problem) in &computed.problems {
-            let tally = &mut survey.tallies[*plan];
+            let tally = &mut evaluation.tallies[*plan];
             match at {
                 Some(at) => {
-                    tally.blame(words::name(&self.snapshot.partitions[*at]), problem.clone())
+                    tally.add_problem(words::name(&self.snapshot.partitions[*at]), problem.clone())
                 }
-                None => tally.blame_all(problem.clone()),
+                None => tally.add_plan_problem(problem.clone()),
             }
         }
         for (plan, note) in &computed.notes {
-            survey.tallies[*plan].notes.push(note.clone());
+            evaluation.tallies[*plan].notes.push(note.clone());
         }
         self.memory.computed.insert(key, computed);
     }
@@ -101,8 +104,8 @@ impl<'a> Pass<'a> {
     fn refresh(
         &mut self,
         old: Option<Computed>,
-        survey: &Survey<'a>,
-        members: &[usize],
+        evaluation: &Evaluation<'a>,
+        active: &[usize],
     ) -> Computed {
         let down =
             self.snapshot.brokers.iter().filter(|broker| broker.down).map(|broker| broker.id);
@@ -113,25 +116,27 @@ impl<'a> Pass<'a> {
                 Some((self.snapshot.position(&entry.key.topic, entry.key.partition)?, entry))
             })
             .collect();
-        let setting = self.setting(members, &lost);
+        let plans_and_brokers = self.plans_and_brokers(active, &lost);
 
-        let compute = |pass: &Self| {
-            let mut new = draft::compute(pass, survey, members, &moves, &lost);
-            new.assumptions = pass.assumptions(setting, &survey.wants, &new.targets, &moves);
+        let compute = |engine: &Self| {
+            let mut new = draft::compute(engine, evaluation, active, &moves, &lost);
+            new.assumptions =
+                engine.assumptions(plans_and_brokers, &evaluation.wants, &new.targets, &moves);
             new
         };
         let holds = |old: &Computed| {
-            old.assumptions == self.assumptions(setting, &survey.wants, &old.targets, &moves)
-                && !(old.blind && self.observed.silent.is_empty())
+            old.assumptions
+                == self.assumptions(plans_and_brokers, &evaluation.wants, &old.targets, &moves)
+                && !(old.lacks_sizes && self.observed.silent.is_empty())
         };
         let Some(mut old) = old.filter(holds) else { return compute(self) };
         old.targets.retain(|at, target| {
             moves.contains_key(at) || self.snapshot.partitions[*at].replicas != target.want.replicas
         });
-        if !self.is_due_for_recheck(&old, members, &moves) {
+        if !self.is_due_for_recheck(&old, active, &moves) {
             return old;
         }
-        for &plan in members {
+        for &plan in active {
             let balancing = &mut self.milestones[plan].balancing;
             *balancing &= old.occupies(plan, *balancing);
         }
@@ -148,19 +153,19 @@ impl<'a> Pass<'a> {
     fn is_due_for_recheck(
         &self,
         old: &Computed,
-        members: &[usize],
+        active: &[usize],
         moves: &BTreeMap<usize, &Move>,
     ) -> bool {
         let balances = |&plan: &usize| self.desired.plans[plan].balance.is_some();
         self.now.saturating_duration_since(old.at) >= RECHECK
-            && (!old.problems.is_empty() || members.iter().any(balances))
+            && (!old.problems.is_empty() || active.iter().any(balances))
             && !old.targets.keys().any(|at| moves.contains_key(at))
             && self.observed.silent.is_empty()
     }
 
-    fn setting(&self, members: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {
+    fn plans_and_brokers(&self, active: &[usize], lost: &BTreeSet<BrokerId>) -> u64 {
         let plan = |&at: &usize| (at, self.tag(at), &self.desired.plans[at].balance);
-        let plans: Vec<_> = members.iter().map(plan).collect();
+        let plans: Vec<_> = active.iter().map(plan).collect();
         let brokers: Vec<_> = (self.snapshot.brokers.iter())
             .map(|b| (b.id, &b.rack, &b.node, b.down, b.cordoned, b.has_failed(), b.is_full()))
             .collect();
@@ -169,13 +174,13 @@ impl<'a> Pass<'a> {
 
     fn assumptions(
         &self,
-        setting: u64,
-        exact: &BTreeMap<usize, Want>,
+        plans_and_brokers: u64,
+        exact: &BTreeMap<usize, WantedReplicas>,
         targets: &BTreeMap<usize, Target>,
         moves: &BTreeMap<usize, &Move>,
     ) -> u64 {
         let mut hasher = DefaultHasher::new();
-        setting.hash(&mut hasher);
+        plans_and_brokers.hash(&mut hasher);
         for (at, partition) in self.snapshot.partitions.iter().enumerate() {
             (&partition.topic, partition.partition).hash(&mut hasher);
             match (targets.get(&at), moves.get(&at)) {
@@ -216,7 +221,7 @@ impl<'a> Pass<'a> {
     ) -> Option<Problem> {
         let (snapshot, expected) = (self.snapshot, &self.desired.expected);
         let trouble = |id: BrokerId| Problem::with_broker(id, snapshot, expected);
-        if let Some(unknown) = only.iter().filter_map(|&id| trouble(id)).find(|p| !p.passing) {
+        if let Some(unknown) = only.iter().filter_map(|&id| trouble(id)).find(|p| !p.transient) {
             return Some(unknown);
         }
         let known = snapshot.brokers.iter().filter(|b| !b.cordoned || held.contains(&b.id));
@@ -230,7 +235,7 @@ impl<'a> Pass<'a> {
                  allow or add more brokers",
                 words::brokers(allowed)
             );
-            return Some(Problem::lasting(Reason::NotEnoughBrokers, text));
+            return Some(Problem::persistent(Reason::NotEnoughBrokers, text));
         }
         let absent = || allowed.iter().filter(|id| !held.contains(id) && trouble(**id).is_some());
         let short = allowed.len() - absent().count() < factor;

@@ -1,14 +1,14 @@
-//! Keeps Kafka's four throttle settings in step with the moves, and puts back what was there.
+//! Keeps Kafka's four throttle settings (KIP-73) in step with the moves, and restores earlier values.
 //!
-//! Something leaves the record only once the write that lifts it has been answered and reads back.
-//! A read alone could be older than our write that set it.
+//! A throttle leaves the record only once the write that lifts it has been answered, and a read
+//! shows it lifted. A read alone could date from before the write that set it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::{Pass, track::Phase};
+use super::{Engine, track::MovePhase};
 use crate::{
     BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Record, Step, Throttle,
     record::{AddedEntries, Move},
@@ -17,14 +17,14 @@ use crate::{
 /// How long another tool is given to lift its rates once its moves have ended.
 const LIFTED_WITHIN: Duration = Duration::from_secs(10);
 
-impl Pass<'_> {
+impl Engine<'_> {
     /// Returns a record with the throttles filled in, and drops the moves that have none left.
     pub(super) fn throttle(&mut self) -> Record {
         let mut lists = BTreeMap::<String, AddedEntries>::new();
         let mut brokers = BTreeSet::new();
         for tracked in self.tracked.values().filter(|_| self.desired.throttle.is_some()) {
             let entry = &tracked.entry;
-            if matches!(tracked.phase, Phase::Running | Phase::Undoing) && entry.copies() {
+            if matches!(tracked.phase, MovePhase::Running | MovePhase::Undoing) && entry.copies() {
                 let lists = lists.entry(entry.key.topic.clone()).or_default();
                 lists.leader.extend(entry.from.iter().map(|&id| list_entry(entry, id)));
                 lists.follower.extend(entry.adding().map(|id| list_entry(entry, id)));
@@ -47,7 +47,8 @@ impl Pass<'_> {
             let rated = |id| next.earlier_rates.contains_key(&id) && !brokers.contains(&id);
             listed || involved().any(|id| rated(id) && self.observed.rates.contains_key(&id))
         };
-        self.tracked.retain(|_, tracked| tracked.phase != Phase::Over || lingers(&tracked.entry));
+        self.tracked
+            .retain(|_, tracked| tracked.phase != MovePhase::Over || lingers(&tracked.entry));
         self.memory.answered_lists.retain(|topic, _| next.throttled_topics.contains_key(topic));
         self.memory.answered_rates.retain(|id, _| next.earlier_rates.contains_key(id));
         next
@@ -105,7 +106,8 @@ impl Pass<'_> {
             {
                 *before = Throttle::default();
             }
-            // Recorded as the earlier rate, another tool's would be put back after it had lifted it.
+            // Another tool's rate must not be recorded as the earlier one: we would restore it after
+            // that tool had lifted it.
             let is_foreign =
                 self.memory.foreign_throttles.contains_key(&broker) && is_for_moves(current);
             let rates = if is_foreign && !earlier.contains_key(&broker) {

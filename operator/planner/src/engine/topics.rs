@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use evenkeel_placement::{Candidate, place};
 
-use super::{GRACE, Pass, Survey, claims::TopicClaims, problem::Problem, tally::Tally};
+use super::{Engine, Evaluation, GRACE, claims::TopicClaims, problem::Problem, tally::Tally};
 use crate::{
     BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Layout, Reason, Snapshot,
     Step, Topic, words,
@@ -13,11 +13,11 @@ use crate::{
 /// The replicas of a new topic under `onlyBrokers` with no factor, as brokers' own default has it.
 const USUAL_FACTOR: usize = 3;
 
-impl Pass<'_> {
-    pub(super) fn adjust_topics(&mut self, survey: &mut Survey, plan: usize) {
-        let tally = &mut survey.tallies[plan];
+impl Engine<'_> {
+    pub(super) fn adjust_topics(&mut self, evaluation: &mut Evaluation, plan: usize) {
+        let tally = &mut evaluation.tallies[plan];
         for topic in &self.desired.plans[plan].topics {
-            let Some(claims) = survey.claims.get(&topic.name) else { continue };
+            let Some(claims) = evaluation.claims.get(&topic.name) else { continue };
             let existing = self.snapshot.topic_range(&topic.name).len();
             let config = self.owned_config(topic, claims, plan, tally);
             tally.counts.waiting += topic.partitions.unwrap_or(0).saturating_sub(existing);
@@ -29,7 +29,7 @@ impl Pass<'_> {
                         self.change_topic(step, &topic.name, plan, tally);
                     }
                 }
-                Err(problem) => tally.blame(&topic.name, problem),
+                Err(problem) => tally.add_problem(&topic.name, problem),
             }
             if existing > 0 && !topic.config.is_empty() {
                 self.configure(topic, config, plan, tally);
@@ -48,7 +48,7 @@ impl Pass<'_> {
         config.retain(|name, _| {
             if [LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS].contains(&name.as_str()) {
                 let text = format!("{name} is set for each move as it runs; remove it from config");
-                tally.blame(&topic.name, Problem::lasting(Reason::InvalidConfig, text));
+                tally.add_problem(&topic.name, Problem::persistent(Reason::InvalidConfig, text));
                 return false;
             }
             let claim = claims.config.get(name.as_str()).copied().flatten();
@@ -75,7 +75,7 @@ impl Pass<'_> {
                 "it has {existing} partitions, and Kafka can't remove any; set partitions to \
                  {existing} or more"
             );
-            return Err(Problem::lasting(Reason::InvalidConfig, text));
+            return Err(Problem::persistent(Reason::InvalidConfig, text));
         }
         if total <= existing {
             return Ok(None);
@@ -148,7 +148,7 @@ impl Pass<'_> {
     ) {
         let Some(settings) = self.observed.topics.get(&topic.name) else {
             tally.updating.add(&topic.name);
-            return tally.blame(&topic.name, Problem::unread_settings());
+            return tally.add_problem(&topic.name, Problem::unread_settings());
         };
         let differs = |name: &String, value: &String| {
             !settings.overrides.get(name).is_some_and(|actual| means_the_same(actual, value))
@@ -179,18 +179,18 @@ impl Pass<'_> {
             }
             _ => ("create it", "CreatingTopic", format!("Creating {topic}")),
         };
-        let turn = self.memory.turn(&step, self.tag(plan), self.now);
-        if turn.keeps_being_undone {
-            return tally.blame(topic, Problem::undone("what the plan sets on this topic"));
+        let retry = self.memory.retry_state(&step, self.tag(plan), self.now);
+        if retry.keeps_being_undone {
+            return tally.add_problem(topic, Problem::undone("what the plan sets on this topic"));
         }
-        match &turn.failure {
+        match &retry.failure {
             Some(failure) => {
-                tally.blame(topic, Problem::failed(doing, failure, Reason::InvalidConfig))
+                tally.add_problem(topic, Problem::failed(doing, failure, Reason::InvalidConfig))
             }
-            None if turn.due => self.tell(Some(plan), false, reason, message),
+            None if retry.due => self.emit(Some(plan), false, reason, message),
             None => {}
         }
-        if turn.due {
+        if retry.due {
             self.steps.push(step);
         }
     }

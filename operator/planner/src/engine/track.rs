@@ -1,47 +1,47 @@
-//! Follows the moves in the record to their end, or takes them back.
+//! Follows the reassignments (KIP-455) in the record to their end, or cancels them.
 
-use super::{LAG, Pass, Survey, Want, problem::Problem};
+use super::{Engine, Evaluation, LAG, WantedReplicas, problem::Problem};
 use crate::{BrokerId, Mode, Partition, Reason, Step, record::Move, words};
 
 /// A move in the record, as this pass finds it.
 #[derive(Debug)]
-pub(super) struct Tracked {
+pub(super) struct TrackedMove {
     pub entry: Move,
     /// `None` once its plan is deleted.
     pub plan: Option<usize>,
-    pub phase: Phase,
+    pub phase: MovePhase,
     pub problem: Option<Problem>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    /// It runs, or may.
+pub(super) enum MovePhase {
+    /// The move runs, or may have been started.
     Running,
-    /// It runs, or may, but is being taken back.
+    /// The same, but it is being cancelled.
     Undoing,
-    /// The replicas are right, and the leader is next.
+    /// The replicas are in place, and the preferred leader is yet to be elected.
     Settling,
     /// Only its throttle may be left.
     Over,
 }
 
 /// A phase with what holds it up. `None` means that the move is no longer ours to follow.
-type Finding = Option<(Phase, Option<Problem>)>;
+type Finding = Option<(MovePhase, Option<Problem>)>;
 
-impl<'a> Pass<'a> {
+impl<'a> Engine<'a> {
     /// The moves in the record whose topic the login may no longer describe. They may well run on.
     pub(super) fn hidden_moves(&self) -> impl Iterator<Item = &'a Move> + use<'a> {
         let snapshot = self.snapshot;
         self.record.moves.iter().filter(|entry| snapshot.is_hidden(&entry.key.topic))
     }
 
-    pub(super) fn follow_moves(&mut self, survey: &Survey) {
+    pub(super) fn follow_moves(&mut self, evaluation: &Evaluation) {
         for entry in &self.record.moves {
             let Some(at) = self.snapshot.position(&entry.key.topic, entry.key.partition) else {
                 continue;
             };
             let partition = &self.snapshot.partitions[at];
-            let want = survey.wants.get(&at);
+            let want = evaluation.wants.get(&at);
             let mut entry = entry.clone();
             // A redirected move keeps its old target in the record until the cluster shows the new.
             if let Some(want) = want
@@ -57,10 +57,10 @@ impl<'a> Pass<'a> {
             let plan = taker.or_else(|| self.plan_with_id(&entry.plan));
             let paused = plan.is_some_and(|plan| self.desired.plans[plan].mode == Mode::Pause);
 
-            let way_out =
-                want.filter(|want| !paused && self.may_redirect(&entry, partition, want, survey));
+            let way_out = want
+                .filter(|want| !paused && self.may_redirect(&entry, partition, want, evaluation));
             let finding = if let Some(want) = way_out {
-                Some((Phase::Running, self.redirect(partition, want)))
+                Some((MovePhase::Running, self.redirect(partition, want)))
             } else if partition.is_moving() {
                 self.follow_running(&entry, partition, plan, taker.is_some() || paused)
             } else if partition.replicas == entry.to && !self.was_just_cancelled(&entry) {
@@ -73,7 +73,7 @@ impl<'a> Pass<'a> {
                 if let Some(plan) = plan {
                     entry.plan.clone_from(&self.desired.plans[plan].id);
                 }
-                self.tracked.insert(at, Tracked { entry, plan, phase, problem });
+                self.tracked.insert(at, TrackedMove { entry, plan, phase, problem });
             }
         }
     }
@@ -89,27 +89,28 @@ impl<'a> Pass<'a> {
             return None;
         }
         if wanted {
-            // The usual advice, to do without the dead broker, needs a cancel.
+            // The usual advice is to do without the dead broker, which fails if the move can't be
+            // cancelled.
             let is_trapped =
-                partition.leader.is_some() && !self.dead_newcomers(partition).is_empty();
+                partition.leader.is_some() && !self.dead_adding_brokers(partition).is_empty();
             let problem = match self.why_not_cancel(partition).filter(|_| is_trapped) {
-                Some(text) => Some(Problem::passing(Reason::BrokerDown, text)),
+                Some(text) => Some(Problem::transient(Reason::BrokerDown, text)),
                 None => self.why_stuck(partition),
             };
-            return Some((Phase::Running, problem));
+            return Some((MovePhase::Running, problem));
         }
         if let Some(text) = self.why_not_cancel(partition) {
             if self.memory.is_new(("withheld", &entry.key), self.now) {
-                self.tell(plan, true, "CancelWithheld", format!("{}: {text}", entry.key));
+                self.emit(plan, true, "CancelWithheld", format!("{}: {text}", entry.key));
             }
-            return Some((Phase::Undoing, Some(Problem::passing(Reason::BrokerDown, text))));
+            return Some((MovePhase::Undoing, Some(Problem::transient(Reason::BrokerDown, text))));
         }
         let step = Step::Cancel { partition: entry.key.clone() };
-        let turn = self.memory.turn(&step, 0, self.now);
-        if turn.due && !self.is_disputed(partition) {
+        let retry = self.memory.retry_state(&step, 0, self.now);
+        if retry.due && !self.is_disputed(partition) {
             self.steps.push(step);
         }
-        Some((Phase::Undoing, turn.failure.as_ref().map(Problem::failed_cancel)))
+        Some((MovePhase::Undoing, retry.failure.as_ref().map(Problem::failed_cancel)))
     }
 
     /// Whether a move that can neither finish nor go back may be sent straight on to `want`. It
@@ -118,17 +119,17 @@ impl<'a> Pass<'a> {
         &self,
         entry: &Move,
         partition: &Partition,
-        want: &Want,
-        survey: &Survey,
+        want: &WantedReplicas,
+        evaluation: &Evaluation,
     ) -> bool {
         let is_sound = |&id: &BrokerId| {
             self.snapshot.is_up(id)
                 && (partition.is_in_sync(id) || !partition.replicas.contains(&id))
         };
-        let planned_min_isr = survey.claims.min_isr(&partition.topic).map(|claim| claim.value);
+        let planned_min_isr = evaluation.claims.min_isr(&partition.topic).map(|claim| claim.value);
         partition.target() == entry.to
             && want.replicas != entry.to
-            && !self.dead_newcomers(partition).is_empty()
+            && !self.dead_adding_brokers(partition).is_empty()
             && self.why_not_cancel(partition).is_some()
             && self.desired.plans[want.plan].mode.acts()
             && !self.desired.suspend
@@ -137,16 +138,16 @@ impl<'a> Pass<'a> {
             && self.obstacle(partition, want, planned_min_isr).is_none()
     }
 
-    fn redirect(&mut self, partition: &Partition, want: &Want) -> Option<Problem> {
+    fn redirect(&mut self, partition: &Partition, want: &WantedReplicas) -> Option<Problem> {
         let step = Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
-        let turn = self.memory.turn(&step, self.tag(want.plan), self.now);
-        if turn.due && !self.is_disputed(partition) {
+        let retry = self.memory.retry_state(&step, self.tag(want.plan), self.now);
+        if retry.due && !self.is_disputed(partition) {
             self.steps.push(step);
         }
-        turn.failure.map(|failure| Problem::failed("redirect the move", &failure, Reason::Refused))
+        retry.failure.map(|failure| Problem::failed("redirect the move", &failure, Reason::Refused))
     }
 
-    /// Going back must not leave acknowledged records on fewer brokers than they were promised.
+    /// A cancel must not leave acknowledged records on fewer brokers than the minimum ISR.
     /// Apache Kafka checks only that one is left, and no broker checks under unclean election.
     fn why_not_cancel(&self, partition: &Partition) -> Option<String> {
         let is_safe = |id: &BrokerId| partition.is_in_sync(*id) && self.snapshot.is_sound(*id);
@@ -160,7 +161,7 @@ impl<'a> Pass<'a> {
         } else {
             return None;
         };
-        let (old, dead) = (words::brokers(behind), self.dead_newcomers(partition));
+        let (old, dead) = (words::brokers(behind), self.dead_adding_brokers(partition));
         if dead.is_empty() {
             return Some(format!(
                 "the move is not cancelled, since {cause} in sync; bring back {old}, or let it finish"
@@ -181,18 +182,18 @@ impl<'a> Pass<'a> {
     }
 
     /// The brokers that a running move adds, and that don't run.
-    fn dead_newcomers(&self, partition: &Partition) -> Vec<BrokerId> {
+    fn dead_adding_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
         partition.adding.iter().copied().filter(|&id| !self.snapshot.is_up(id)).collect()
     }
 
-    /// Elects the first replica on behalf of `plan`, if there is one that still cares.
+    /// Elects the first replica on behalf of `plan`, unless that plan is gone or cancelled.
     fn follow_arrived(
         &mut self,
         partition: &Partition,
         plan: Option<usize>,
-    ) -> (Phase, Option<Problem>) {
+    ) -> (MovePhase, Option<Problem>) {
         if self.is_disputed(partition) {
-            return (Phase::Settling, None);
+            return (MovePhase::Settling, None);
         }
         let cares = |&plan: &usize| {
             matches!(self.desired.plans[plan].mode, Mode::Keep | Mode::Once | Mode::Pause)
@@ -205,9 +206,9 @@ impl<'a> Pass<'a> {
                     && self.snapshot.takes_writes(first)
                     && !self.desired.leaving.contains(&first) =>
             {
-                (Phase::Settling, self.elect(partition, plan))
+                (MovePhase::Settling, self.elect(partition, plan))
             }
-            _ => (Phase::Over, None),
+            _ => (MovePhase::Over, None),
         }
     }
 
@@ -219,15 +220,15 @@ impl<'a> Pass<'a> {
             return None;
         }
         let unsure = self.is_disputed(partition) || self.memory.may_not_show_yet(&start, self.now);
-        let phase = if wanted { Phase::Running } else { Phase::Undoing };
+        let phase = if wanted { MovePhase::Running } else { MovePhase::Undoing };
         if !wanted && partition.replicas == entry.from {
-            return Some((if unsure { phase } else { Phase::Over }, None));
+            return Some((if unsure { phase } else { MovePhase::Over }, None));
         }
         let same_brokers = partition.replicas.len() == entry.from.len()
             && entry.from.iter().all(|id| partition.replicas.contains(id));
-        let astray = ("astray", &entry.key);
-        let long_astray = self.memory.age(astray, self.now) >= LAG;
-        if !wanted && same_brokers && (self.was_just_cancelled(entry) || long_astray) {
+        let diverged = ("diverged", &entry.key);
+        let long_diverged = self.memory.age(diverged, self.now) >= LAG;
+        if !wanted && same_brokers && (self.was_just_cancelled(entry) || long_diverged) {
             // Kafka's cancel leaves the replicas in the order of the move.
             let step =
                 Step::Reassign { partition: entry.key.clone(), replicas: entry.from.clone() };
@@ -235,17 +236,17 @@ impl<'a> Pass<'a> {
             if self.memory.was_refused(&step) {
                 return None;
             }
-            let turn = self.memory.turn(&step, 0, self.now);
-            if turn.due && !self.is_disputed(partition) {
+            let retry = self.memory.retry_state(&step, 0, self.now);
+            if retry.due && !self.is_disputed(partition) {
                 self.steps.push(step);
             }
             let failed = |failure| Problem::failed("restore the order", &failure, Reason::Refused);
-            return Some((phase, turn.failure.map(failed)));
+            return Some((phase, retry.failure.map(failed)));
         }
-        if unsure || !long_astray {
+        if unsure || !long_diverged {
             return Some((phase, None));
         }
-        self.memory.reset(astray);
+        self.memory.reset(diverged);
         None
     }
 
@@ -259,12 +260,12 @@ impl<'a> Pass<'a> {
             return None;
         }
         let step = Step::Elect { partition: partition.key() };
-        let turn = self.memory.turn(&step, self.tag(plan), self.now);
-        if turn.due && self.has_room_for_election() {
+        let retry = self.memory.retry_state(&step, self.tag(plan), self.now);
+        if retry.due && self.has_room_for_election() {
             self.steps.push(step);
         }
         let failed =
             |failure| Problem::failed("elect the first replica", &failure, Reason::Refused);
-        turn.failure.map(failed)
+        retry.failure.map(failed)
     }
 }

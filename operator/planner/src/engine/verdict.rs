@@ -1,30 +1,32 @@
 //! Sums a plan's tally up in one state and one message.
 
-use super::{GRACE, Pass, problem::Problem, tally::Tally};
+use super::{Engine, GRACE, problem::Problem, tally::Tally};
 use crate::{
     BrokerId, Counts, Mode, Partition, PlanReport, Reason, Safety, State, hidden_topics,
     words::{self, Few},
 };
 
-const MOST_MOVES_SHOWN: usize = 100;
-const MOST_PROBLEMS_SHOWN: usize = 3;
+const MAX_MOVES_SHOWN: usize = 100;
+const MAX_PROBLEMS_SHOWN: usize = 3;
 
-impl Pass<'_> {
+impl Engine<'_> {
     pub(super) fn verdict(&mut self, plan: usize, mut tally: Tally) -> PlanReport {
         let partitions = self.partitions_of(plan);
         if self.is_finished(plan) {
             tally.counts = Counts { in_place: partitions.len(), ..Counts::default() };
         }
         let safety = Safety::of(self.observed, &partitions, self.hidden_from(plan).as_deref());
-        let (state, mut message) = self.judge(plan, &tally);
+        let (state, mut message) = self.state_and_message(plan, &tally);
         if state == State::Ready && safety.available.holds == Some(false) {
             message += &format!(". Writes are refused by {}", safety.available.message);
         }
-        if let Some(warning) = self.tell_of_min_isr(plan, std::mem::take(&mut tally.lowered)) {
+        if let Some(warning) = self.warn_of_min_isr(plan, std::mem::take(&mut tally.lowered)) {
             message += &format!(". {warning}");
         }
-        let is_misled = |p: &&&Partition| p.leader != p.replicas.first().copied() && !p.is_moving();
-        let misled: Few = partitions.iter().filter(is_misled).map(|p| words::name(p)).collect();
+        let lacks_preferred_leader =
+            |p: &&&Partition| p.leader != p.replicas.first().copied() && !p.is_moving();
+        let without_preferred_leader: Few =
+            partitions.iter().filter(lacks_preferred_leader).map(|p| words::name(p)).collect();
         self.milestones[plan].reached |= state == State::Ready;
         if tally.throttled {
             self.warn_of_tiny_throttle(plan);
@@ -32,7 +34,7 @@ impl Pass<'_> {
         let advances = matches!(state, State::Progressing(_) | State::Held(Reason::DryRun));
         let time_remaining = self.time_remaining(plan, &tally).filter(|_| advances);
         tally.moves.sort_by_key(|report| report.reason.is_none());
-        tally.moves.truncate(MOST_MOVES_SHOWN);
+        tally.moves.truncate(MAX_MOVES_SHOWN);
         PlanReport {
             state,
             message,
@@ -40,13 +42,13 @@ impl Pass<'_> {
             bytes_remaining: tally.inbound.values().sum(),
             time_remaining,
             throttle: self.desired.throttle.filter(|_| tally.throttled),
-            misled: misled.if_any().map(Few::to_string),
+            without_preferred_leader: without_preferred_leader.if_any().map(Few::to_string),
             moves: tally.moves,
             safety,
         }
     }
 
-    /// Says so if the plan covers a topic that the login may not describe.
+    /// A message if the plan covers a topic that the login may not describe.
     fn hidden_from(&self, plan: usize) -> Option<String> {
         let plan = &self.desired.plans[plan];
         let why = hidden_topics(self.snapshot)?;
@@ -57,28 +59,28 @@ impl Pass<'_> {
         (balances || named.any(|name| self.snapshot.is_hidden(name))).then_some(why)
     }
 
-    fn judge(&mut self, plan: usize, tally: &Tally) -> (State, String) {
+    fn state_and_message(&mut self, plan: usize, tally: &Tally) -> (State, String) {
         if tally.is_done() {
             let all = words::count(tally.counts.in_place, "partition");
-            let notes = tally.notes.iter().take(MOST_PROBLEMS_SHOWN);
+            let notes = tally.notes.iter().take(MAX_PROBLEMS_SHOWN);
             let notes: String = notes.map(|note| format!(". {note}")).collect();
             return (State::Ready, format!("{all} in place{notes}"));
         }
         let id = &self.desired.plans[plan].id;
-        let (passing, lasting): (Vec<_>, Vec<_>) =
+        let (transient, persistent): (Vec<_>, Vec<_>) =
             tally.problems.iter().partition(|(problem, _)| {
-                problem.passing && self.memory.age((id, problem), self.now) < GRACE
+                problem.transient && self.memory.age((id, problem), self.now) < GRACE
             });
-        if let Some((first, _)) = lasting.first() {
-            return (State::Stalled(first.reason), list(&lasting));
+        if let Some((first, _)) = persistent.first() {
+            return (State::Stalled(first.reason), list(&persistent));
         }
         let (state, message) = self.activity(plan, tally);
-        match passing.first() {
+        match transient.first() {
             Some((first, _)) if !matches!(state, State::Held(_)) => {
                 // A request that is being retried is part of the work, while there is other work.
                 let working = tally.tracked > 0 || !tally.updating.is_empty();
                 let retrying = first.reason == Reason::ClusterUnreachable && working;
-                (if retrying { state } else { State::Progressing(first.reason) }, list(&passing))
+                (if retrying { state } else { State::Progressing(first.reason) }, list(&transient))
             }
             _ => (state, message + &self.disk_caveat(tally)),
         }
@@ -120,7 +122,7 @@ impl Pass<'_> {
         (State::Progressing(Reason::Moving), message)
     }
 
-    /// Says so if replicas go to a broker that doesn't tell how much room it has.
+    /// A remark if replicas go to a broker that doesn't report its free space.
     fn disk_caveat(&self, tally: &Tally) -> String {
         let is_unmeasured = |id: &BrokerId| {
             let answered = self.observed.rates.contains_key(id);
@@ -146,10 +148,10 @@ fn changes(tally: &Tally, partitions: &str) -> String {
 }
 
 fn list(problems: &[(&Problem, &Few)]) -> String {
-    let lines = problems.iter().take(MOST_PROBLEMS_SHOWN).map(|(problem, subjects)| {
+    let lines = problems.iter().take(MAX_PROBLEMS_SHOWN).map(|(problem, subjects)| {
         subjects.if_any().map_or_else(|| problem.text.clone(), |s| format!("{s}: {}", problem.text))
     });
-    let more = problems.len().checked_sub(MOST_PROBLEMS_SHOWN).filter(|&more| more > 0);
+    let more = problems.len().checked_sub(MAX_PROBLEMS_SHOWN).filter(|&more| more > 0);
     let more = more.map(|more| format!("And {}", words::count(more, "more problem")));
     lines.chain(more).collect::<Vec<_>>().join(". ")
 }

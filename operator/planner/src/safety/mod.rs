@@ -12,7 +12,7 @@ use crate::{
 
 /// With fewer replicas or racks than this, nobody expects writes to outlast the loss of one.
 const REDUNDANT: usize = 3;
-const MOST_WEAKNESSES_SHOWN: usize = 3;
+const MAX_WEAKNESSES_SHOWN: usize = 3;
 
 /// Three conditions of a set of partitions: a cluster's, or a plan's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +149,7 @@ impl<'a> Check<'a> {
                 brokers.extend(culprits);
             }
         }
-        let partitions = found.into_iter().take(MOST_WEAKNESSES_SHOWN).map(|(weakness, found)| {
+        let partitions = found.into_iter().take(MAX_WEAKNESSES_SHOWN).map(|(weakness, found)| {
             let (names, brokers) = (found.0, words::brokers(found.1));
             let text = match weakness {
                 Weakness::OutOfSync => {
@@ -196,7 +196,7 @@ impl<'a> Check<'a> {
         ))
     }
 
-    /// The single failure that leaves fewer than `needed` of the `fit`, and the brokers to blame.
+    /// The single failure that leaves fewer than `needed` of the `fit`, and the brokers involved.
     fn weakness(
         &self,
         fit: &[BrokerId],
@@ -239,7 +239,7 @@ impl Weakness<'_> {
     }
 }
 
-/// The reason of the first fault, and the words of all.
+/// A verdict with the first fault's reason, and every fault's message.
 fn sum_up(faults: impl Iterator<Item = (&'static str, String)>) -> Option<Verdict> {
     let (reasons, sentences): (Vec<_>, Vec<_>) = faults.unzip();
     Some(Verdict::no(reasons.first()?, sentences.join(". ")))

@@ -11,27 +11,28 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 const FORMAT: u32 = 1;
-/// Stands for no file, so that applying the last one again starts afresh.
+/// The digest of no file, so that applying the last file again starts afresh.
 const FINISHED: u64 = 0;
 
 /// One cluster's unfinished `apply`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct JournalEntry {
     format: u32,
-    /// Of what the file asks for, so that it is known again under any name.
+    /// A hash of what the file asks for, so that it is recognised under any name.
     pub digest: u64,
     /// What messages call the file.
     pub file: String,
     /// Where the placement from before was saved, if any was to change.
-    pub way_back: Option<PathBuf>,
+    #[serde(rename = "wayBack")]
+    pub rollback: Option<PathBuf>,
     /// The moves and throttles that may have to be undone.
     pub record: Record,
 }
 
-impl Entry {
-    pub fn new(digest: u64, file: String, way_back: Option<PathBuf>, record: Record) -> Self {
-        Self { format: FORMAT, digest, file, way_back, record }
+impl JournalEntry {
+    pub fn new(digest: u64, file: String, rollback: Option<PathBuf>, record: Record) -> Self {
+        Self { format: FORMAT, digest, file, rollback, record }
     }
 
     /// What is kept of a finished `apply` while a broker that has its rate is down.
@@ -44,7 +45,7 @@ impl Entry {
     }
 }
 
-/// The place of one cluster's entry, which only one process holds at a time.
+/// The file with one cluster's entry, locked so that one process uses it at a time.
 pub struct Journal {
     path: PathBuf,
     _lock: File,
@@ -82,7 +83,7 @@ impl Journal {
         &self.path
     }
 
-    pub fn read(&self) -> Result<Option<Entry>> {
+    pub fn read(&self) -> Result<Option<JournalEntry>> {
         let unreadable = || {
             format!(
                 "can't read {}, which lists the throttles of an unfinished `apply`",
@@ -93,12 +94,12 @@ impl Journal {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             outcome => outcome.with_context(unreadable)?,
         };
-        let entry: Entry = serde_json::from_slice(&bytes).with_context(unreadable)?;
+        let entry: JournalEntry = serde_json::from_slice(&bytes).with_context(unreadable)?;
         ensure!(entry.format == FORMAT, "{} needs a newer kubectl-evenkeel", self.path.display());
         Ok(Some(entry))
     }
 
-    pub fn write(&self, entry: &Entry) -> Result<()> {
+    pub fn write(&self, entry: &JournalEntry) -> Result<()> {
         let bytes = serde_json::to_vec(entry)?;
         let replace = || {
             let draft = NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
@@ -120,7 +121,7 @@ impl Journal {
 /// The running `apply`'s entry, as the plan loop's store.
 pub struct JournalStore {
     pub journal: Journal,
-    pub entry: Entry,
+    pub entry: JournalEntry,
 }
 
 impl RecordStore for JournalStore {
@@ -139,9 +140,9 @@ impl RecordStore for JournalStore {
     }
 }
 
-/// Writes `STEM.rollback.json`, or else `STEM.rollback-2.json` and so on: an earlier way back is
-/// never overwritten.
-pub fn save_way_back(stem: &Path, json: &str) -> io::Result<PathBuf> {
+/// Writes `STEM.rollback.json`, or else `STEM.rollback-2.json` and so on: an earlier rollback
+/// file is never overwritten.
+pub fn save_rollback(stem: &Path, json: &str) -> io::Result<PathBuf> {
     let mut number = 1;
     loop {
         let suffix = if number == 1 { String::new() } else { format!("-{number}") };
@@ -171,10 +172,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_earlier_way_back_is_never_overwritten() {
+    fn an_earlier_rollback_file_is_never_overwritten() {
         let directory = tempfile::tempdir().unwrap();
         let stem = directory.path().join("move.v2");
-        let [first, second] = ["1", "2"].map(|json| save_way_back(&stem, json).unwrap());
+        let [first, second] = ["1", "2"].map(|json| save_rollback(&stem, json).unwrap());
         assert_eq!(second, directory.path().join("move.v2.rollback-2.json"));
         assert_eq!(fs::read_to_string(first).unwrap(), "1\n");
     }

@@ -15,11 +15,11 @@ use evenkeel_planner::{
     decide,
 };
 
-use self::journal::{Entry, Journal, JournalStore};
+use self::journal::{Journal, JournalEntry, JournalStore};
 use super::status::throttles;
 use crate::args::Global;
-use crate::connect::Live;
-use crate::progress::{Display, Move, Progress};
+use crate::connect::LiveCluster;
+use crate::progress::{MoveProgress, PlanProgress, ProgressDisplay};
 use crate::{input, manifest, output};
 
 /// Bars are redrawn at least this often.
@@ -51,7 +51,7 @@ pub struct Args {
 
 pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let spec = args.spec()?;
-    let live = Live::connect(global).await?;
+    let live = LiveCluster::connect(global).await?;
     if spec.balance.is_some() {
         live.admin.observe_with_rates(RATE_WINDOW).await.map_err(|error| live.explain(&error))?;
     }
@@ -76,7 +76,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         desired,
         store: JournalStore { journal, entry },
         plan_loop: PlanLoop::default(),
-        display: Display::new(global.output),
+        display: ProgressDisplay::new(global.output),
     };
     tokio::select! {
         outcome = run.follow() => outcome.map(|()| ExitCode::SUCCESS),
@@ -103,13 +103,13 @@ impl Args {
     }
 }
 
-/// Resumes the journal's entry, or saves the way back and starts a new one.
+/// Resumes the journal's entry, or saves a rollback file and starts a new one.
 fn begin(
     journal: &Journal,
     args: &Args,
     spec: &PartitionPlanSpec,
     observed: &Observed,
-) -> Result<Option<Entry>> {
+) -> Result<Option<JournalEntry>> {
     let (earlier, digest) = (journal.read()?, wanted::digest(spec)?);
     let Some(file) = args.file.as_deref().filter(|_| spec.mode == PlanMode::Once) else {
         return Ok(earlier);
@@ -128,24 +128,24 @@ fn begin(
         ));
     }
 
-    let before = wanted::way_back(spec, &observed.snapshot);
-    let way_back = (!before.is_empty())
-        .then(|| save_way_back(file, &manifest::reassignment_json(&before)?))
+    let before = wanted::rollback(spec, &observed.snapshot);
+    let rollback = (!before.is_empty())
+        .then(|| save_rollback(file, &manifest::reassignment_json(&before)?))
         .transpose()?;
-    if let Some(path) = &way_back {
+    if let Some(path) = &rollback {
         output::note(format_args!("saved the way back in {}", path.display()));
     }
     let record = earlier.map_or_else(Record::default, |earlier| earlier.record);
-    let entry = Entry::new(digest, input::name(file), way_back, record);
+    let entry = JournalEntry::new(digest, input::name(file), rollback, record);
     journal.write(&entry)?;
     Ok(Some(entry))
 }
 
-/// Beside the file if that can be done, and else in the working directory.
-fn save_way_back(file: &Path, json: &str) -> Result<PathBuf> {
+/// Saves the rollback file beside `file` if it can, and else in the working directory.
+fn save_rollback(file: &Path, json: &str) -> Result<PathBuf> {
     let is_plain_file = !input::is_stdin(file) && file.is_file() && !file.starts_with("/dev");
-    let beside = is_plain_file.then(|| journal::save_way_back(&file.with_extension(""), json).ok());
-    (beside.flatten().map_or_else(|| journal::save_way_back(Path::new("evenkeel"), json), Ok))
+    let beside = is_plain_file.then(|| journal::save_rollback(&file.with_extension(""), json).ok());
+    (beside.flatten().map_or_else(|| journal::save_rollback(Path::new("evenkeel"), json), Ok))
         .context("nothing was moved, because the way back can't be saved; run this in a directory that you can write to")
 }
 
@@ -167,11 +167,11 @@ fn dry_run(global: &Global, desired: &Desired, observed: &Observed) -> Result<Ex
 }
 
 struct Run {
-    live: Live,
+    live: LiveCluster,
     desired: Desired,
     store: JournalStore,
     plan_loop: PlanLoop,
-    display: Display,
+    display: ProgressDisplay,
 }
 
 impl Run {
@@ -196,7 +196,7 @@ impl Run {
                 State::Ready | State::Held(_) if is_at_rest => {
                     return self.finish(report, &observed);
                 }
-                // What is not stuck is seen to its end first.
+                // A stalled plan ends `apply` only once the moves that can finish have finished.
                 State::Stalled(reason)
                     if decision.steps.is_empty() && !is_moving && !is_electing =>
                 {
@@ -234,7 +234,7 @@ impl Run {
         }
     }
 
-    /// Only a broker that runs takes its own settings.
+    /// Kafka changes a broker's settings only while that broker runs.
     fn warn_of_rates_left(&self) {
         for id in self.store.entry.record.throttled_brokers() {
             self.display.tell(format_args!(
@@ -257,14 +257,14 @@ impl Run {
                 "Running moves were taken back, and throttles lifted; finished moves stay".into();
         }
         self.display.finish(&progress)?;
-        if let Some(path) = &self.store.entry.way_back {
+        if let Some(path) = &self.store.entry.rollback {
             output::note(format_args!("to go back, apply {}", path.display()));
         }
         let idle = throttles::idle(observed);
         if !idle.is_empty() {
             output::note(format_args!("these are not this apply's:\n{}", output::first_few(&idle)));
         }
-        // A paused plan goes on later, with the same way back.
+        // A paused plan goes on later, with the same rollback file.
         if report.state == State::Held(Reason::Paused) {
             Ok(())
         } else if self.store.entry.record.throttled_brokers().next().is_some() {
@@ -275,8 +275,8 @@ impl Run {
     }
 }
 
-fn progress(report: &PlanReport) -> Progress {
-    let moves = report.moves.iter().cloned().map(|running| Move {
+fn progress(report: &PlanReport) -> PlanProgress {
+    let moves = report.moves.iter().cloned().map(|running| MoveProgress {
         topic: running.partition.topic,
         partition: running.partition.partition,
         from: running.from,
@@ -285,7 +285,7 @@ fn progress(report: &PlanReport) -> Progress {
         bytes_remaining: running.bytes_remaining,
         reason: running.reason,
     });
-    Progress {
+    PlanProgress {
         reason: report.reason().into(),
         message: report.message.clone(),
         in_place: report.partitions.in_place as u64,

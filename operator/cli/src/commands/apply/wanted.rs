@@ -1,4 +1,4 @@
-//! What a file asks for, in the engine's terms and beside what the cluster has.
+//! What a file asks for, in the planner's terms, and checked against the cluster.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ pub fn desired(
     })
 }
 
-/// A file with a slip in it, or one for another cluster, is refused before any of it is done.
+/// A file with a mistake in it, or one for another cluster, is refused before any of it is done.
 pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     let mut problems = BTreeSet::new();
     for Placement { topic, partition, replicas } in &spec.partitions {
@@ -62,8 +62,8 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-/// Where the partitions are now that the file may change.
-pub fn way_back(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
+/// The current placement of each partition that the file may change.
+pub fn rollback(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
     let balance = spec.balance.as_ref().map(Balance::from);
     let may_change = |partition: &&Partition| {
         let key = (&partition.topic, partition.partition);

@@ -153,7 +153,7 @@ pub fn hot_partitions(snapshot: &Snapshot) -> Vec<String> {
     hot.collect()
 }
 
-/// The place of the largest value and the mean of the others, if it dwarfs them.
+/// The index of the largest value and the mean of the others, if it dwarfs them.
 fn standout(values: &[u64], notable: u64) -> Option<(usize, u64)> {
     let (at, &most) = values.iter().enumerate().max_by_key(|&(_, value)| value)?;
     let others = values.iter().copied().fold(0, u64::saturating_add) - most;
@@ -163,13 +163,13 @@ fn standout(values: &[u64], notable: u64) -> Option<(usize, u64)> {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_admin::Member;
+    use evenkeel_admin::GroupMember;
 
     use super::*;
 
     fn group(state: &str) -> GroupLag {
         let key = |partition| PartitionKey::new("orders", partition);
-        let member = |id: &str, partitions: &[i32]| Member {
+        let member = |id: &str, partitions: &[i32]| GroupMember {
             id: id.into(),
             host: "/10.0.0.1".into(),
             partitions: partitions.iter().copied().map(key).collect(),

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::groups::GroupLag;
 use crate::args::{Global, RateWindow};
-use crate::connect::Live;
+use crate::connect::LiveCluster;
 use crate::{connect, output, table};
 
 /// The default of `leaderRebalance.imbalancePercent`.
@@ -77,7 +77,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     let status = if global.snapshot.is_some() {
         Status::of(&connect::look(global, &args.window).await?, Vec::new())
     } else {
-        let live = Live::connect(global).await?;
+        let live = LiveCluster::connect(global).await?;
         let observed = connect::look_at(&live, &args.window).await?;
         let lost_records = live.admin.lost_records().await.unwrap_or_else(|error| {
             output::tell(format_args!("warning: can't read lost.records: {error}"));
@@ -94,7 +94,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
 }
 
 /// The brokers are worth showing even where the groups can't be read.
-async fn group_lags(live: &Live, observed: &Observed) -> Vec<GroupLag> {
+async fn group_lags(live: &LiveCluster, observed: &Observed) -> Vec<GroupLag> {
     let groups = live.admin.groups().await.unwrap_or_else(|error| {
         output::tell(format_args!("warning: can't read the consumer groups: {error}"));
         Vec::new()

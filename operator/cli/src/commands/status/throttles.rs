@@ -5,7 +5,7 @@ use evenkeel_planner::{
     LEADER_THROTTLED_REPLICAS, Observed, Partition, Throttle,
 };
 
-/// They may be meant to stay, so they are only named.
+/// Such throttles may be meant to stay, so they are reported and never lifted.
 pub fn idle(observed: &Observed) -> Vec<String> {
     if observed.snapshot.partitions.iter().any(Partition::is_moving) {
         return Vec::new();

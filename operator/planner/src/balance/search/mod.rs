@@ -1,100 +1,104 @@
 //! Moves replicas until every broker's bytes, replica count and write rate are in their bands.
 //!
-//! It is a local search that lowers one number: the brokers' squared misses, plus a price on the
-//! bytes copied. A byte is cheap while its receiver still lacks bytes, and dear beyond that. When
-//! no move or swap pays, the misses that remain count double and the search goes on, so it buys
-//! dear bytes only when nothing else helps, and the most useful first. Only the end result is ever
-//! carried out, so moving a replica a second time is free, and moving it home is a refund.
+//! It is a local search over exchanges between two brokers: a move of one replica, or a swap of two.
+//! It lowers the sum of the brokers' penalties and a price on the bytes copied. The price is low
+//! while the receiver lacks bytes, and high beyond that. When no exchange gains anything, the
+//! remaining penalties are doubled, so the high price is paid only when nothing else helps. Only the
+//! end result is carried out: a replica's second move is free, and its return to a broker that has
+//! the data (a *home*) saves the copy.
 
-mod gauge;
-mod ledger;
-mod shift;
-mod trade;
+mod delta;
+mod exchange;
+mod penalty;
+mod state;
 
-use self::ledger::{Ledger, Terms};
-use self::trade::Effort;
+use self::exchange::Neighbourhood;
+use self::state::{Search, Stage};
 use super::layout::Layout;
 use super::shares::Shares;
 
-/// How many brokers of its own rack, and of others, a broker first tries to trade with.
+/// How many brokers of its own rack, and of others, a broker first tries exchanges with.
 const FIRST_PARTNERS: usize = 3;
 
-/// Trades that take less than this off a broker's squared miss call for a greater effort.
+/// If an exchange removes less than this part of a broker's penalty, a wider kind is tried.
 const MIN_PROGRESS: f64 = 0.05;
 
 pub(super) fn run(layout: &mut Layout, goal: &Shares) {
-    let mut ledger = Ledger::new(layout, goal);
-    if ledger.has_moved_replicas() {
+    let mut search = Search::new(layout, goal);
+    if search.has_moved_replicas() {
         // A drain should copy nothing else, if placing its own replicas well is enough.
-        ledger.set_terms(Terms::Free);
-        descend(&mut ledger, 8);
+        search.begin_stage(Stage::NoNewCopies);
+        descend(&mut search, 8);
     }
-    ledger.set_terms(Terms::Priced);
-    descend(&mut ledger, 28);
+    search.begin_stage(Stage::Priced);
+    descend(&mut search, 28);
 
-    ledger.set_terms(Terms::Refund);
-    ledger.return_unneeded();
-    while ledger.is_over_lower_bound() && ledger.has_budget() && swap_for_refunds(&mut ledger) {
-        ledger.return_unneeded();
+    search.begin_stage(Stage::FewerCopies);
+    search.return_unneeded();
+    while search.is_over_lower_bound() && search.has_budget() && swap_to_copy_less(&mut search) {
+        search.return_unneeded();
     }
 }
 
 /// Searches until every broker is in its bands, or else goes back to the best placement seen.
-fn descend(ledger: &mut Ledger, max_doublings: usize) {
-    let (mut least_miss, mut best) = (ledger.total_miss(), ledger.mark());
+fn descend(search: &mut Search, max_doublings: usize) {
+    let (mut least_miss, mut best) = (search.total_miss(), search.mark());
     for doublings in 0..=max_doublings {
-        trade_until_stuck(ledger, FIRST_PARTNERS + doublings);
-        let miss = ledger.total_miss();
+        exchange_until_stuck(search, FIRST_PARTNERS + doublings);
+        let miss = search.total_miss();
         if miss == 0.0 {
             return;
         }
         // Later placements cost more, so they must be clearly better.
         if miss < least_miss * 0.98 {
-            (least_miss, best) = (miss, ledger.mark());
+            (least_miss, best) = (miss, search.mark());
         }
-        if !ledger.has_budget() {
+        if !search.has_budget() {
             break;
         }
-        ledger.double_the_misses();
+        search.double_penalties();
     }
-    ledger.undo_to(best);
+    search.undo_to(best);
 }
 
-/// Gives the brokers that miss a band turns, so that none takes all the best replicas.
-fn trade_until_stuck(ledger: &mut Ledger, partners: usize) {
-    let mut efforts = vec![Some(Effort::SpreadingMoves); ledger.broker_count()];
+/// The brokers outside their bands take turns, so that none gets all the best replicas.
+fn exchange_until_stuck(search: &mut Search, partners: usize) {
+    let mut neighbourhoods = vec![Some(Neighbourhood::SpreadingMoves); search.broker_count()];
     loop {
-        let mut missing = ledger.brokers_that_miss();
-        missing.retain(|&broker| efforts[broker].is_some());
-        if missing.is_empty() || !ledger.has_budget() {
+        let mut missing = search.brokers_that_miss();
+        missing.retain(|&broker| neighbourhoods[broker].is_some());
+        if missing.is_empty() || !search.has_budget() {
             return;
         }
         for broker in missing {
-            let Some(effort) = efforts[broker].filter(|_| ledger.misses(broker)) else { continue };
-            let mut partners = ledger.partners(broker, partners).into_iter();
-            let enough = ledger.strain(broker) * (1.0 - MIN_PROGRESS);
+            let Some(neighbourhood) = neighbourhoods[broker].filter(|_| search.misses(broker))
+            else {
+                continue;
+            };
+            let mut partners = search.partners(broker, partners).into_iter();
+            let enough = search.penalty(broker) * (1.0 - MIN_PROGRESS);
             let helped = partners.any(|partner| {
-                trade::attempt(ledger, broker, partner, effort)
-                    && (ledger.strain(broker) <= enough || !ledger.misses(broker))
+                exchange::attempt(search, broker, partner, neighbourhood)
+                    && (search.penalty(broker) <= enough || !search.misses(broker))
             });
-            efforts[broker] = match (effort, helped) {
-                (_, true) => Some(Effort::SpreadingMoves),
-                (Effort::SpreadingMoves, false) => Some(Effort::AnyMoves),
-                (Effort::AnyMoves, false) => Some(Effort::Swaps),
-                (Effort::Swaps, false) => None,
+            neighbourhoods[broker] = match (neighbourhood, helped) {
+                (_, true) => Some(Neighbourhood::SpreadingMoves),
+                (Neighbourhood::SpreadingMoves, false) => Some(Neighbourhood::AnyMoves),
+                (Neighbourhood::AnyMoves, false) => Some(Neighbourhood::Swaps),
+                (Neighbourhood::Swaps, false) => None,
             };
         }
     }
 }
 
-fn swap_for_refunds(ledger: &mut Ledger) -> bool {
-    let copied_before = ledger.copied();
-    for broker in 0..ledger.broker_count() {
-        for home in ledger.homes_of_copies(broker) {
-            if ledger.is_over_lower_bound() {
-                trade::attempt(ledger, broker, home, Effort::Swaps);
+fn swap_to_copy_less(search: &mut Search) -> bool {
+    let copied_before = search.copied();
+    for broker in 0..search.broker_count() {
+        for home in search.homes_of_copies(broker) {
+            if search.is_over_lower_bound() {
+                exchange::attempt(search, broker, home, Neighbourhood::Swaps);
             }
         }
     }
-    ledger.copied() < copied_before * 0.9999
+    search.copied() < copied_before * 0.9999
 }

@@ -176,7 +176,10 @@ fn a_drain_that_the_rules_forbid_names_each_partition_and_leaves_it_whole() {
     let causes: Vec<_> = proposal.blocked.iter().map(|b| (b.index, b.cause)).collect();
     assert_eq!(
         causes,
-        [(0, Cause::TooFewBrokers { needed: 3, usable: 2 }), (1, Cause::Pinned { broker: 2 })]
+        [
+            (0, BlockReason::TooFewBrokers { needed: 3, usable: 2 }),
+            (1, BlockReason::Pinned { broker: 2 })
+        ]
     );
     assert_eq!(proposal.changes.iter().map(|change| change.index).collect::<Vec<_>>(), [2]);
 }
@@ -187,7 +190,9 @@ fn a_drain_stops_where_disks_are_full() {
     snapshot.brokers[1].capacity_bytes = Some(10 * GIB);
     let proposal = balance(&snapshot, &draining(&snapshot, [0]));
     assert_eq!(replica_counts(&proposal.after), [2, 8]);
-    assert!(proposal.blocked.iter().map(|blocked| blocked.cause).eq([Cause::NotEnoughDisk; 2]));
+    assert!(
+        proposal.blocked.iter().map(|blocked| blocked.cause).eq([BlockReason::NotEnoughDisk; 2])
+    );
 }
 
 #[test]

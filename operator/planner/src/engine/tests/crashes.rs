@@ -1,4 +1,4 @@
-//! Seeded stories in which plans change, brokers die, calls are lost, metadata lags, and the
+//! Seeded scenarios in which plans change, brokers die, calls are lost, metadata lags, and the
 //! operator dies between any two calls.
 
 use rand::{Rng, SeedableRng, seq::SliceRandom};
@@ -9,7 +9,7 @@ use super::*;
 const BROKERS: BrokerId = 5;
 const PARTITIONS: i32 = 4;
 
-struct Story {
+struct Scenario {
     world: World,
     rng: ChaCha8Rng,
     /// The cluster as the last pass saw it, which lagging metadata still shows.
@@ -26,7 +26,7 @@ fn sorted(replicas: &[BrokerId]) -> Vec<BrokerId> {
     replicas
 }
 
-impl Story {
+impl Scenario {
     fn new(seed: u64) -> Self {
         let mut world = World::new(BROKERS);
         world.kafka.add("orders", striped(PARTITIONS, 2, BROKERS), 8 * MIB);
@@ -155,15 +155,15 @@ fn check_ready(world: &World, decision: &Decision) {
     }
 }
 
-fn tell(seed: u64) {
-    let mut story = Story::new(seed);
-    let before = (story.world.kafka.configs.clone(), story.world.kafka.rates.clone());
+fn run(seed: u64) {
+    let mut scenario = Scenario::new(seed);
+    let before = (scenario.world.kafka.configs.clone(), scenario.world.kafka.rates.clone());
     for _ in 0..150 {
-        story.something_happens();
-        story.troubled_pass();
-        story.check_replica_sets();
+        scenario.something_happens();
+        scenario.troubled_pass();
+        scenario.check_replica_sets();
     }
-    let world = &mut story.world;
+    let world = &mut scenario.world;
     (0..BROKERS).for_each(|id| world.kafka.revive(id));
     world.desired.plans.retain(|plan| plan.name != "q");
     world.edit("p").mode = Mode::Keep;
@@ -175,15 +175,16 @@ fn tell(seed: u64) {
         );
     }
     assert_eq!((&world.kafka.configs, &world.kafka.rates), (&before.0, &before.1));
-    assert!(story.meddling || world.kafka.bytes_copied_unthrottled == 0, "a move ran flat out");
+    assert!(scenario.meddling || world.kafka.bytes_copied_unthrottled == 0, "a move ran flat out");
 }
 
-/// `STORIES=100000` tells more, and `STORY=7` only that one.
+/// `SCENARIOS=100000` runs more, and `SCENARIO=7` only that one.
 #[test]
 fn whatever_happens_the_plans_are_met_and_the_throttles_restored() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("STORY").map_or(0..number("STORIES").unwrap_or(40), |seed| seed..seed + 1);
+    let seeds =
+        number("SCENARIO").map_or(0..number("SCENARIOS").unwrap_or(40), |seed| seed..seed + 1);
     for seed in seeds {
-        assert!(std::panic::catch_unwind(|| tell(seed)).is_ok(), "STORY={seed} failed");
+        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "SCENARIO={seed} failed");
     }
 }

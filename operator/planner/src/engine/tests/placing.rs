@@ -328,7 +328,7 @@ fn five_brokers_of_which_the_last_was_away() -> World {
 #[test]
 fn leadership_returns_at_the_next_check() {
     let mut world = five_brokers_of_which_the_last_was_away();
-    assert_eq!(world.report("p").misled.as_deref(), Some("orders-4"));
+    assert_eq!(world.report("p").without_preferred_leader.as_deref(), Some("orders-4"));
     world.run_for(105);
     assert_eq!(world.steps, [Step::Elect { partition: key(4) }]);
     assert_eq!(

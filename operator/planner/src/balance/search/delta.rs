@@ -1,11 +1,11 @@
-//! What changes hands in a trade.
+//! The load that an exchange takes from one broker to another.
 
 use super::super::layout::Layout;
 use super::super::model::{BYTES, Weight};
 use super::super::shares::Shares;
 
 /// A replica that may move. It repeats what the model and the layout know, because looking that up
-/// misses the cache, and a broker's replicas are weighed thousands of times.
+/// misses the cache, and a broker's replicas are evaluated thousands of times.
 #[derive(Clone, Copy)]
 pub(super) struct Replica {
     pub part: usize,
@@ -37,8 +37,8 @@ impl Replica {
         self.homes & 1 << (broker % 64) != 0
     }
 
-    pub fn shift(&self, becomes_copy: bool) -> Shift {
-        Shift {
+    pub fn delta(&self, becomes_copy: bool) -> Delta {
+        Delta {
             weight: self.weight,
             bytes: self.bytes,
             copied: [-self.bytes * f64::from(self.is_copy), self.bytes * f64::from(becomes_copy)],
@@ -47,9 +47,9 @@ impl Replica {
     }
 }
 
-/// What a move or a swap shifts from one broker, the giver, to another, the taker.
+/// What a move or a swap takes from one broker, the giver, to another, the taker.
 #[derive(Clone, Copy)]
-pub(super) struct Shift {
+pub(super) struct Delta {
     pub weight: Weight,
     /// Real bytes, where `weight` has a ceiling.
     pub bytes: f64,
@@ -59,7 +59,7 @@ pub(super) struct Shift {
     pub copies: i32,
 }
 
-impl Shift {
+impl Delta {
     /// This, and `back` in the other direction.
     pub fn against(&self, back: &Self) -> Self {
         Self {

@@ -1,11 +1,12 @@
 //! Spreads divisible load over brokers as evenly as racks, hosts and limits allow.
 //!
-//! Partitions that obey the same rules form a class. A class is poured over its brokers like water,
-//! within each rack's bounds. Pouring each class again in turn converges on the most even total.
+//! Partitions that obey the same rules form a class. A class's load is divided by water-filling:
+//! the least loaded brokers rise to one common level, within each rack's bounds. Dividing each
+//! class again in turn converges on the most even total.
 
 use std::collections::BTreeMap;
 
-use super::model::{Level, Lists, Model, Part};
+use super::model::{Level, Lists, Model, PartitionModel};
 
 const MAX_ROUNDS: usize = 60;
 
@@ -33,27 +34,27 @@ struct Class {
     free: usize,
 }
 
-/// `copies` times `weight`, of which a broker takes no more than `weight`.
-struct Pour {
+/// The load of one class: `copies` times `weight`, of which one broker takes at most `weight`.
+struct Demand {
     weight: f64,
     copies: f64,
-    basins: Vec<Basin>,
+    racks: Vec<RackBounds>,
 }
 
-/// Brokers that together take between `fewest` and `most` copies.
-struct Basin {
+/// The brokers of one rack or host, which together take between `fewest` and `most` copies.
+struct RackBounds {
     brokers: Vec<usize>,
     fewest: f64,
     most: f64,
     /// The same brokers by host, where hosts have bounds of their own.
-    hosts: Vec<Basin>,
+    hosts: Vec<RackBounds>,
 }
 
 impl<'m> Classes<'m> {
     pub fn new(
         model: &'m Model,
         lists: &Lists,
-        stays: impl Fn(&Part, usize) -> bool,
+        stays: impl Fn(&PartitionModel, usize) -> bool,
         is_closed: impl Fn(usize) -> bool,
     ) -> Self {
         let brokers = model.nodes.len();
@@ -94,35 +95,35 @@ impl<'m> Classes<'m> {
     /// Each broker's share of the replicas' weight. It passes its limit only if all else is full.
     pub fn share_replicas(&self, weigh: impl Fn(usize) -> f64, limits: &[f64]) -> Vec<f64> {
         let total = |parts: &Vec<usize>| parts.iter().map(|&part| weigh(part)).sum();
-        let pours = self.movable.iter().map(|(class, parts)| self.pour(class, total(parts)));
-        settle(self.fixed.iter().map(total).collect(), &pours.collect::<Vec<_>>(), limits)
+        let demands = self.movable.iter().map(|(class, parts)| self.demand(class, total(parts)));
+        water_fill(self.fixed.iter().map(total).collect(), &demands.collect::<Vec<_>>(), limits)
     }
 
     /// Each broker's share of the leaders, which no rack rule binds.
     pub fn share_leaders(&self, limits: &[f64]) -> Vec<f64> {
-        let pours = self.takers.iter().zip(&self.movable_leaders).map(|(brokers, &weight)| {
-            let basin =
-                Basin { brokers: brokers.clone(), fewest: 0.0, most: 1.0, hosts: Vec::new() };
-            Pour { weight, copies: 1.0, basins: vec![basin] }
+        let demands = self.takers.iter().zip(&self.movable_leaders).map(|(brokers, &weight)| {
+            let bounds =
+                RackBounds { brokers: brokers.clone(), fewest: 0.0, most: 1.0, hosts: Vec::new() };
+            Demand { weight, copies: 1.0, racks: vec![bounds] }
         });
-        settle(self.fixed_leaders.clone(), &pours.collect::<Vec<_>>(), limits)
+        water_fill(self.fixed_leaders.clone(), &demands.collect::<Vec<_>>(), limits)
     }
 
-    fn pour(&self, class: &Class, weight: f64) -> Pour {
-        let (mut racks, racks_to_spare) = self.basins(class, Level::Rack);
+    fn demand(&self, class: &Class, weight: f64) -> Demand {
+        let (mut racks, racks_to_spare) = self.rack_bounds(class, Level::Rack);
         if !racks_to_spare && self.model.shares_hosts() {
-            let rack_of = |basin: &Basin| self.model.nodes[basin.brokers[0]].rack;
-            for host in self.basins(class, Level::Host).0 {
+            let rack_of = |bounds: &RackBounds| self.model.nodes[bounds.brokers[0]].rack;
+            for host in self.rack_bounds(class, Level::Host).0 {
                 let rack = racks.partition_point(|rack| rack_of(rack) < rack_of(&host));
                 racks[rack].hosts.push(host);
             }
         }
-        Pour { weight, copies: class.free as f64, basins: racks }
+        Demand { weight, copies: class.free as f64, racks }
     }
 
-    /// The racks or hosts in order, and whether there are some to spare. If so, none gets a second
-    /// replica. With too few, each gets at least one.
-    fn basins(&self, class: &Class, level: Level) -> (Vec<Basin>, bool) {
+    /// The bounds of each rack or host in order, and whether there are enough for one replica each.
+    /// If so, none gets a second replica. If not, each gets at least one.
+    fn rack_bounds(&self, class: &Class, level: Level) -> (Vec<RackBounds>, bool) {
         let place_of = |broker: usize| self.model.nodes[broker].place(level);
         let mut places: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for &broker in self.takers[class.domain].iter().filter(|b| !class.fixed.contains(b)) {
@@ -130,73 +131,82 @@ impl<'m> Classes<'m> {
         }
         let is_unused = |place: usize| class.fixed.iter().all(|&broker| place_of(broker) != place);
         let to_spare = places.keys().filter(|&&place| is_unused(place)).count() >= class.free;
-        let basins = places.into_iter().map(|(place, brokers)| {
+        let all = places.into_iter().map(|(place, brokers)| {
             let one_if_unused = f64::from(is_unused(place));
             let (fewest, most) = match to_spare {
                 true => (0.0, one_if_unused),
                 false => (one_if_unused, brokers.len() as f64),
             };
-            Basin { brokers, fewest, most, hosts: Vec::new() }
+            RackBounds { brokers, fewest, most, hosts: Vec::new() }
         });
-        (basins.collect(), to_spare)
+        (all.collect(), to_spare)
     }
 }
 
-/// Adds the pours to `loads`.
-fn settle(mut loads: Vec<f64>, pours: &[Pour], limits: &[f64]) -> Vec<f64> {
-    let brim = loads.iter().sum::<f64>() + pours.iter().map(|p| p.weight * p.copies).sum::<f64>();
-    let mut poured = vec![vec![0.0; loads.len()]; pours.len()];
-    for _ in 0..if pours.len() > 1 { MAX_ROUNDS } else { 1 } {
-        let mut stirred: f64 = 0.0;
-        for (pour, poured) in pours.iter().zip(&mut poured).filter(|(pour, _)| pour.weight > 0.0) {
-            // Levels above the brim stand for overflowing the limits.
+/// Divides the demands among the brokers, and returns `loads` with them added.
+fn water_fill(mut loads: Vec<f64>, demands: &[Demand], limits: &[f64]) -> Vec<f64> {
+    let total_load =
+        loads.iter().sum::<f64>() + demands.iter().map(|p| p.weight * p.copies).sum::<f64>();
+    let mut assigned = vec![vec![0.0; loads.len()]; demands.len()];
+    for _ in 0..if demands.len() > 1 { MAX_ROUNDS } else { 1 } {
+        let mut largest_change: f64 = 0.0;
+        for (demand, assigned) in
+            demands.iter().zip(&mut assigned).filter(|(demand, _)| demand.weight > 0.0)
+        {
+            // A level above the total load means that brokers exceed their limits.
             let takes = |broker: usize, level: f64| {
-                let height = level.min(brim).min(limits[broker]) + (level - brim).max(0.0);
-                (height - (loads[broker] - poured[broker])).clamp(0.0, pour.weight)
+                let height =
+                    level.min(total_load).min(limits[broker]) + (level - total_load).max(0.0);
+                (height - (loads[broker] - assigned[broker])).clamp(0.0, demand.weight)
             };
-            for (broker, amount) in pour.amounts(takes, 2.0 * brim) {
-                stirred = stirred.max((amount - poured[broker]).abs());
-                loads[broker] += amount - poured[broker];
-                poured[broker] = amount;
+            for (broker, amount) in demand.amounts(takes, 2.0 * total_load) {
+                largest_change = largest_change.max((amount - assigned[broker]).abs());
+                loads[broker] += amount - assigned[broker];
+                assigned[broker] = amount;
             }
         }
-        if stirred <= brim * 1e-10 {
+        if largest_change <= total_load * 1e-10 {
             break;
         }
     }
     loads
 }
 
-impl Pour {
-    /// Divides the pour, given what a broker takes when filled to a level.
+impl Demand {
+    /// Divides the demand, given what a broker takes when filled to a level.
     fn amounts(&self, takes: impl Fn(usize, f64) -> f64, top: f64) -> Vec<(usize, f64)> {
         let level = level_for(self.copies * self.weight, top, |level| {
-            self.basins.iter().map(|basin| self.bounded(basin, level, &takes)).sum()
+            self.racks.iter().map(|bounds| self.bounded(bounds, level, &takes)).sum()
         });
         let mut amounts = Vec::new();
-        let mut basins: Vec<_> = self.basins.iter().rev().map(|basin| (basin, level)).collect();
-        while let Some((basin, level)) = basins.pop() {
-            let volume = self.bounded(basin, level, &takes);
-            let level = level_for(volume, top, |level| self.unbounded(basin, level, &takes));
-            if basin.hosts.is_empty() {
-                amounts.extend(basin.brokers.iter().map(|&broker| (broker, takes(broker, level))));
+        let mut pending: Vec<_> = self.racks.iter().rev().map(|bounds| (bounds, level)).collect();
+        while let Some((bounds, level)) = pending.pop() {
+            let volume = self.bounded(bounds, level, &takes);
+            let level = level_for(volume, top, |level| self.unbounded(bounds, level, &takes));
+            if bounds.hosts.is_empty() {
+                amounts.extend(bounds.brokers.iter().map(|&broker| (broker, takes(broker, level))));
             }
-            basins.extend(basin.hosts.iter().map(|host| (host, level)));
+            pending.extend(bounds.hosts.iter().map(|host| (host, level)));
         }
         amounts
     }
 
-    /// What a basin takes when filled to a level.
-    fn bounded(&self, basin: &Basin, level: f64, takes: &impl Fn(usize, f64) -> f64) -> f64 {
-        self.unbounded(basin, level, takes)
-            .clamp(basin.fewest * self.weight, basin.most * self.weight)
+    /// What a rack or host takes when filled to a level.
+    fn bounded(&self, bounds: &RackBounds, level: f64, takes: &impl Fn(usize, f64) -> f64) -> f64 {
+        self.unbounded(bounds, level, takes)
+            .clamp(bounds.fewest * self.weight, bounds.most * self.weight)
     }
 
-    /// The same, but for its own bounds.
-    fn unbounded(&self, basin: &Basin, level: f64, takes: &impl Fn(usize, f64) -> f64) -> f64 {
-        match basin.hosts.is_empty() {
-            true => basin.brokers.iter().map(|&broker| takes(broker, level)).sum(),
-            false => basin.hosts.iter().map(|host| self.bounded(host, level, takes)).sum(),
+    /// What a rack or host would take at a level if it had no bounds of its own.
+    fn unbounded(
+        &self,
+        bounds: &RackBounds,
+        level: f64,
+        takes: &impl Fn(usize, f64) -> f64,
+    ) -> f64 {
+        match bounds.hosts.is_empty() {
+            true => bounds.brokers.iter().map(|&broker| takes(broker, level)).sum(),
+            false => bounds.hosts.iter().map(|host| self.bounded(host, level, takes)).sum(),
         }
     }
 }
