@@ -1,19 +1,23 @@
 //! Observes a Kafka cluster into a snapshot, and carries out steps on it.
 //!
 //! It uses only requests that Apache Kafka 2.4 and later answer, so the same code drives Evenkeel's
-//! brokers and an attached cluster. Every call is bounded in time.
+//! brokers and an attached cluster. Every call is bounded in time. The only clock is tokio's and no
+//! thread is started, so the simulation can run [`PlanLoop`] in virtual time.
 
 mod access;
 mod apply;
 mod brokers;
+mod client_properties;
 mod configs;
 mod error;
 mod features;
 mod groups;
 mod hidden;
+mod key_store;
 mod losses;
 mod observe;
 mod offsets;
+mod plan_loop;
 mod pool;
 mod view;
 
@@ -26,10 +30,12 @@ use parking_lot::Mutex;
 
 pub use self::{
     access::{Grant, Operation, Resource},
+    client_properties::{ClientPropertiesError, read_client_properties},
     configs::{ConfigEntry, ConfigSource},
     error::Error,
     features::FormatLevels,
-    groups::{Group, Member},
+    groups::{Group, GroupMember},
+    plan_loop::{PassError, PlanLoop, RecordStore, RunPlanner},
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 

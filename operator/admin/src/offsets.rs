@@ -1,10 +1,6 @@
 //! Samples each partition's offsets now and then, for its write rate.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use evenkeel_planner::{BrokerId, Observed, Partition, PartitionKey, WriteRates};
 use futures::future::join_all;
@@ -12,6 +8,7 @@ use kafka_protocol::messages::{
     self, ListOffsetsRequest,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
+use tokio::time::Instant;
 
 use crate::{Admin, Error, configs::topic_name};
 
@@ -57,7 +54,7 @@ impl Admin {
             }
             let asking: Vec<_> = led.iter().map(|(&id, led)| self.offsets(id, led)).collect();
             let offsets = join_all(asking).await.into_iter().flatten().flatten();
-            self.sampler.lock().rates.sample(&observed.snapshot, offsets, now);
+            self.sampler.lock().rates.sample(&observed.snapshot, offsets, now.into_std());
         }
         self.sampler.lock().rates.fill(&mut observed.snapshot);
     }
@@ -92,9 +89,9 @@ impl Admin {
         let request = ListOffsetsRequest::default()
             .with_replica_id(messages::BrokerId(-1))
             .with_topics(topics.collect());
-        let answer = self.pool.ask(&self.pool.node(leader).await?, &request).await?;
+        let response = self.pool.ask(&self.pool.node(leader).await?, &request).await?;
         let mut offsets = BTreeMap::new();
-        for topic in &answer.topics {
+        for topic in &response.topics {
             for p in topic.partitions.iter().filter(|p| p.error_code == 0 && p.offset >= 0) {
                 offsets.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), p.offset);
             }

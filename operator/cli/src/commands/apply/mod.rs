@@ -1,4 +1,4 @@
-//! `apply`: runs the operator's engine from this process, with its record in a file.
+//! `apply`: runs the operator's plan loop from this process, with its record in a file.
 
 mod journal;
 mod wanted;
@@ -8,17 +8,18 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use evenkeel_admin::{PassError, PlanLoop};
 use evenkeel_crds::{PartitionPlanSpec, PlanMode, Throttle};
 use evenkeel_planner::{
     Decision, Desired, FailureKind, GRACE, Memory, Observed, PlanReport, Reason, Record, State,
     decide,
 };
 
-use self::journal::{Entry, Journal};
+use self::journal::{Journal, JournalEntry, JournalStore};
 use super::status::throttles;
 use crate::args::Global;
-use crate::connect::Live;
-use crate::progress::{Display, Move, Progress};
+use crate::connect::LiveCluster;
+use crate::progress::{MoveProgress, PlanProgress, ProgressDisplay};
 use crate::{input, manifest, output};
 
 /// Bars are redrawn at least this often.
@@ -50,7 +51,7 @@ pub struct Args {
 
 pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let spec = args.spec()?;
-    let live = Live::connect(global).await?;
+    let live = LiveCluster::connect(global).await?;
     if spec.balance.is_some() {
         live.admin.observe_with_rates(RATE_WINDOW).await.map_err(|error| live.explain(&error))?;
     }
@@ -73,13 +74,12 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let run = Run {
         live,
         desired,
-        journal,
-        entry,
-        memory: Memory::default(),
-        display: Display::new(global.output),
+        store: JournalStore { journal, entry },
+        plan_loop: PlanLoop::default(),
+        display: ProgressDisplay::new(global.output),
     };
     tokio::select! {
-        outcome = run.follow(observed) => outcome.map(|()| ExitCode::SUCCESS),
+        outcome = run.follow() => outcome.map(|()| ExitCode::SUCCESS),
         _ = tokio::signal::ctrl_c() => {
             output::tell(format_args!("\nInterrupted. {UNFINISHED}"));
             Ok(ExitCode::from(130))
@@ -103,13 +103,13 @@ impl Args {
     }
 }
 
-/// Resumes the journal's entry, or saves the way back and starts a new one.
+/// Resumes the journal's entry, or saves a rollback file and starts a new one.
 fn begin(
     journal: &Journal,
     args: &Args,
     spec: &PartitionPlanSpec,
     observed: &Observed,
-) -> Result<Option<Entry>> {
+) -> Result<Option<JournalEntry>> {
     let (earlier, digest) = (journal.read()?, wanted::digest(spec)?);
     let Some(file) = args.file.as_deref().filter(|_| spec.mode == PlanMode::Once) else {
         return Ok(earlier);
@@ -128,24 +128,24 @@ fn begin(
         ));
     }
 
-    let before = wanted::way_back(spec, &observed.snapshot);
-    let way_back = (!before.is_empty())
-        .then(|| save_way_back(file, &manifest::reassignment_json(&before)?))
+    let before = wanted::rollback(spec, &observed.snapshot);
+    let rollback = (!before.is_empty())
+        .then(|| save_rollback(file, &manifest::reassignment_json(&before)?))
         .transpose()?;
-    if let Some(path) = &way_back {
+    if let Some(path) = &rollback {
         output::note(format_args!("saved the way back in {}", path.display()));
     }
     let record = earlier.map_or_else(Record::default, |earlier| earlier.record);
-    let entry = Entry::new(digest, input::name(file), way_back, record);
+    let entry = JournalEntry::new(digest, input::name(file), rollback, record);
     journal.write(&entry)?;
     Ok(Some(entry))
 }
 
-/// Beside the file if that can be done, and else in the working directory.
-fn save_way_back(file: &Path, json: &str) -> Result<PathBuf> {
+/// Saves the rollback file beside `file` if it can, and else in the working directory.
+fn save_rollback(file: &Path, json: &str) -> Result<PathBuf> {
     let is_plain_file = !input::is_stdin(file) && file.is_file() && !file.starts_with("/dev");
-    let beside = is_plain_file.then(|| journal::save_way_back(&file.with_extension(""), json).ok());
-    (beside.flatten().map_or_else(|| journal::save_way_back(Path::new("evenkeel"), json), Ok))
+    let beside = is_plain_file.then(|| journal::save_rollback(&file.with_extension(""), json).ok());
+    (beside.flatten().map_or_else(|| journal::save_rollback(Path::new("evenkeel"), json), Ok))
         .context("nothing was moved, because the way back can't be saved; run this in a directory that you can write to")
 }
 
@@ -167,34 +167,36 @@ fn dry_run(global: &Global, desired: &Desired, observed: &Observed) -> Result<Ex
 }
 
 struct Run {
-    live: Live,
+    live: LiveCluster,
     desired: Desired,
-    journal: Journal,
-    entry: Entry,
-    memory: Memory,
-    display: Display,
+    store: JournalStore,
+    plan_loop: PlanLoop,
+    display: ProgressDisplay,
 }
 
 impl Run {
-    async fn follow(mut self, mut observed: Observed) -> Result<()> {
+    async fn follow(mut self) -> Result<()> {
         let mut last_moving = Instant::now();
         loop {
-            let decision = self.pass(&observed).await?;
+            let (observed, decision) = self.pass().await?;
+            for event in decision.events.iter().filter(|event| event.warning) {
+                self.display.tell(format_args!("warning: {}", event.message));
+            }
             let report = &decision.plans[0];
-            let has_leftovers = self.entry.record.has_work_to_undo(&observed.snapshot);
+            let has_leftovers = decision.record.has_work_to_undo(&observed.snapshot);
             let is_at_rest = decision.steps.is_empty() && !has_leftovers;
             let is_moving = report.moves.iter().any(|running| running.reason.is_none());
             if is_moving {
                 last_moving = Instant::now();
             }
             // An election may itself be what is stuck, so it is not awaited for ever.
-            let is_electing = self.entry.record.awaits_election(&observed.snapshot)
+            let is_electing = decision.record.awaits_election(&observed.snapshot)
                 && last_moving.elapsed() < GRACE;
             match report.state {
                 State::Ready | State::Held(_) if is_at_rest => {
                     return self.finish(report, &observed);
                 }
-                // What is not stuck is seen to its end first.
+                // A stalled plan ends `apply` only once the moves that can finish have finished.
                 State::Stalled(reason)
                     if decision.steps.is_empty() && !is_moving && !is_electing =>
                 {
@@ -212,47 +214,34 @@ impl Run {
                 _ => self.display.update(&progress(report))?,
             }
             tokio::time::sleep(decision.again_in.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
-            observed = self.observe().await?;
         }
     }
 
-    async fn pass(&mut self, observed: &Observed) -> Result<Decision> {
-        let decision =
-            decide(&self.desired, observed, &self.entry.record, &mut self.memory, Instant::now());
-        if decision.record != self.entry.record {
-            self.entry.record = decision.record.clone();
-            self.journal.write(&self.entry)?;
-        }
-        for event in decision.events.iter().filter(|event| event.warning) {
-            self.display.tell(format_args!("warning: {}", event.message));
-        }
-        let outcomes = self.live.admin.apply(&decision.steps).await;
-        self.memory.learn(&decision.steps, &outcomes, Instant::now());
-        Ok(decision)
-    }
-
-    /// Outlasts an election or a restart.
-    async fn observe(&self) -> Result<Observed> {
+    /// Retries for as long as an election or a restart may take.
+    async fn pass(&mut self) -> Result<(Observed, Decision)> {
         let deadline = Instant::now() + GRACE;
         loop {
-            match self.live.admin.observe(&self.desired.config_names()).await {
-                Ok(observed) => return Ok(observed),
-                Err(error) if error.kind() == FailureKind::Passing && Instant::now() < deadline => {
-                    tokio::time::sleep(LONGEST_PAUSE).await;
-                }
-                Err(error) => bail!("{}\n{UNFINISHED}", self.live.explain(&error)),
+            match self.plan_loop.pass(&self.live.admin, &self.desired, &mut self.store).await {
+                Ok(passed) => return Ok(passed),
+                Err(PassError::Store(error)) => return Err(error),
+                Err(PassError::Observe(error)) => ensure!(
+                    error.kind() == FailureKind::Passing && Instant::now() < deadline,
+                    "{}\n{UNFINISHED}",
+                    self.live.explain(&error)
+                ),
             }
+            tokio::time::sleep(LONGEST_PAUSE).await;
         }
     }
 
-    /// Only a broker that runs takes its own settings.
+    /// Kafka changes a broker's settings only while that broker runs.
     fn warn_of_rates_left(&self) {
-        for id in self.entry.record.throttled_brokers() {
+        for id in self.store.entry.record.throttled_brokers() {
             self.display.tell(format_args!(
                 "warning: broker {id} is down or has no disk, and keeps its throttle rates. Once it is back, \
                  `kubectl evenkeel apply --cancel` or the next `apply` on this machine lifts them. \
                  If it is gone for good, delete {}",
-                self.journal.path().display()
+                self.store.journal.path().display()
             ));
         }
     }
@@ -268,26 +257,26 @@ impl Run {
                 "Running moves were taken back, and throttles lifted; finished moves stay".into();
         }
         self.display.finish(&progress)?;
-        if let Some(path) = &self.entry.way_back {
+        if let Some(path) = &self.store.entry.rollback {
             output::note(format_args!("to go back, apply {}", path.display()));
         }
         let idle = throttles::idle(observed);
         if !idle.is_empty() {
             output::note(format_args!("these are not this apply's:\n{}", output::first_few(&idle)));
         }
-        // A paused plan goes on later, with the same way back.
+        // A paused plan goes on later, with the same rollback file.
         if report.state == State::Held(Reason::Paused) {
             Ok(())
-        } else if self.entry.record.throttled_brokers().next().is_some() {
-            self.journal.write(&self.entry.finished())
+        } else if self.store.entry.record.throttled_brokers().next().is_some() {
+            self.store.journal.write(&self.store.entry.finished())
         } else {
-            self.journal.remove()
+            self.store.journal.remove()
         }
     }
 }
 
-fn progress(report: &PlanReport) -> Progress {
-    let moves = report.moves.iter().cloned().map(|running| Move {
+fn progress(report: &PlanReport) -> PlanProgress {
+    let moves = report.moves.iter().cloned().map(|running| MoveProgress {
         topic: running.partition.topic,
         partition: running.partition.partition,
         from: running.from,
@@ -296,7 +285,7 @@ fn progress(report: &PlanReport) -> Progress {
         bytes_remaining: running.bytes_remaining,
         reason: running.reason,
     });
-    Progress {
+    PlanProgress {
         reason: report.reason().into(),
         message: report.message.clone(),
         in_place: report.partitions.in_place as u64,

@@ -1,10 +1,10 @@
-//! What a file asks for, in the engine's terms and beside what the cluster has.
+//! What a file asks for, in the planner's terms, and checked against the cluster.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode, Throttle};
-use evenkeel_planner::{Balance, Desired, Mode, Partition, PartitionKey, Plan, Snapshot, Topic};
+use evenkeel_crds::{PartitionPlanSpec, Placement, Throttle};
+use evenkeel_planner::{Balance, Desired, Mode, Partition, Plan, Snapshot};
 
 use crate::{manifest, output};
 
@@ -19,22 +19,11 @@ pub fn desired(
     throttle: Throttle,
     max_per_broker: usize,
 ) -> Result<Desired> {
-    let placement = |p: &Placement| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone());
-    let plan = Plan {
-        id: "apply".into(),
-        name: "apply".into(),
-        revision: digest(spec)?,
-        ready: false,
-        mode: match spec.mode {
-            PlanMode::Keep | PlanMode::Once => Mode::Once,
-            PlanMode::DryRun => Mode::DryRun,
-            PlanMode::Pause => Mode::Pause,
-            PlanMode::Cancel => Mode::Cancel,
-        },
-        topics: spec.topics.iter().map(Topic::from).collect(),
-        placements: spec.partitions.iter().map(placement).collect(),
-        balance: balance(spec),
-    };
+    let mut plan =
+        Plan { id: "apply".into(), name: "apply".into(), revision: digest(spec)?, ..spec.into() };
+    if plan.mode == Mode::Keep {
+        plan.mode = Mode::Once;
+    }
     Ok(Desired {
         plans: vec![plan],
         throttle: throttle.bytes_per_second(),
@@ -43,16 +32,7 @@ pub fn desired(
     })
 }
 
-fn balance(spec: &PartitionPlanSpec) -> Option<Balance> {
-    spec.balance.as_ref().map(|balance| Balance {
-        topics: balance.topics.clone(),
-        exclude_brokers: balance.exclude_brokers.iter().copied().collect(),
-        tolerance_percent: Some(balance.tolerance_percent.unsigned_abs()),
-        yields: false,
-    })
-}
-
-/// A file with a slip in it, or one for another cluster, is refused before any of it is done.
+/// A file with a mistake in it, or one for another cluster, is refused before any of it is done.
 pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     let mut problems = BTreeSet::new();
     for Placement { topic, partition, replicas } in &spec.partitions {
@@ -82,9 +62,9 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-/// Where the partitions are now that the file may change.
-pub fn way_back(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
-    let balance = balance(spec);
+/// The current placement of each partition that the file may change.
+pub fn rollback(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement> {
+    let balance = spec.balance.as_ref().map(Balance::from);
     let may_change = |partition: &&Partition| {
         let key = (&partition.topic, partition.partition);
         match spec.partitions.binary_search_by_key(&key, |p| (&p.topic, p.partition)) {
