@@ -6,32 +6,31 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arc_swap::Guard;
 use evenkeel_metadata::BrokerConfig;
+use evenkeel_quorum::Control;
 use rustix::process::{Resource, getrlimit};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Gate;
-use crate::control::Control;
+use crate::counts::{COUNTS, RequestDurations};
+use crate::fetch_sessions::FetchSessions;
 use crate::groups::{self, GroupShards, MemberMemory};
-use crate::handlers::fetch::Sessions;
 use crate::memory::{Charge, LIMITS, Limits, Memory};
-use crate::metrics::COUNTS;
-use crate::producer_ids::ProducerIds;
 use crate::replicas::Replicas;
 use crate::settings::Settings;
-use crate::transactions::Coordinators;
+use crate::transactions::TransactionCoordinator;
 
 /// A running broker.
 pub struct Broker {
     pub settings: Arc<Settings>,
     pub control: Control,
     pub replicas: Arc<Replicas>,
-    pub groups: GroupShards,
+    pub groups: Arc<GroupShards>,
     pub member_memory: MemberMemory,
-    pub transactions: Coordinators,
-    pub gate: Gate,
+    pub transactions: Arc<TransactionCoordinator>,
+    pub gate: Arc<Gate>,
     pub memory: Memory,
-    pub fetch_sessions: Sessions,
-    pub producer_ids: ProducerIds,
+    pub fetch_sessions: FetchSessions,
+    pub request_durations: RequestDurations,
     /// Cancelled once every leadership has been handed over, and connections should end.
     pub stopping: CancellationToken,
     client_connections: AtomicUsize,
@@ -40,18 +39,28 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(settings: Arc<Settings>, control: Control, replicas: Arc<Replicas>) -> Arc<Self> {
+    pub fn new(
+        settings: Arc<Settings>,
+        control: Control,
+        replicas: Arc<Replicas>,
+        request_durations: RequestDurations,
+    ) -> Arc<Self> {
+        let groups = groups::shards(replicas.clone());
         Arc::new(Self {
-            gate: Gate::new(&settings),
-            groups: groups::shards(replicas.clone()),
+            gate: Gate::new(settings.clone(), control.clone()),
             member_memory: MemberMemory::default(),
-            transactions: Coordinators::new(replicas.clone(), &control),
+            transactions: TransactionCoordinator::new(
+                replicas.clone(),
+                control.clone(),
+                groups.clone(),
+            ),
+            groups,
             memory: Memory::new(replicas.config().queued_max_request_bytes),
             settings,
             control,
             replicas,
-            fetch_sessions: Sessions::default(),
-            producer_ids: ProducerIds::default(),
+            fetch_sessions: FetchSessions::default(),
+            request_durations,
             stopping: CancellationToken::new(),
             client_connections: AtomicUsize::new(0),
             client_descriptors: (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2)

@@ -4,33 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_metadata::{Address, BrokerInfo};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::access::{Meter, Rights};
 use crate::broker::Broker;
 use crate::memory::Share;
-
-/// The listener that a connection came in on. Answers name brokers by their address on the same one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listener {
-    Client,
-    /// Like `Client` in all but its addresses.
-    External,
-    Internal,
-}
-
-impl Listener {
-    /// Where a broker has this listener.
-    pub fn address_of(self, broker: &BrokerInfo) -> Option<&Address> {
-        match self {
-            Self::Client => Some(&broker.registration.client_address),
-            Self::External => broker.registration.external_address.as_ref(),
-            Self::Internal => broker.registration.internal_address.as_ref(),
-        }
-    }
-}
+use crate::settings::Listener;
 
 /// One request's circumstances.
 #[derive(Clone)]

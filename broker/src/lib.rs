@@ -1,26 +1,28 @@
 //! A replicated log that speaks Kafka's protocol.
+//!
+//! `server` builds the parts of a broker, and hands each the others that it uses. Only requests see
+//! the whole `Broker`. A test keeps these modules free of import cycles.
 
 mod access;
 mod broker;
 mod call;
 mod clock;
-pub mod control;
-pub mod data_dir;
-mod disk;
+mod counts;
+mod fetch_sessions;
 mod groups;
 mod handlers;
-mod http;
 mod maintenance;
 mod memory;
 mod metrics;
 mod net;
-mod producer_ids;
-mod raft;
+mod outgoing;
+mod process;
 mod replicas;
 mod server;
-pub mod settings;
+mod settings;
 mod shards;
 mod transactions;
 
-pub use raft::recover_quorum;
-pub use server::run;
+pub use process::{recover_quorum, run};
+pub use server::serve;
+pub use settings::{Flags, Settings};

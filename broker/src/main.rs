@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use evenkeel_broker::settings::{Flags, Settings};
+use evenkeel_broker::{Flags, Settings};
 use tracing_subscriber::EnvFilter;
 
 /// The code that clap, too, exits with.

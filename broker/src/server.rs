@@ -4,86 +4,77 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_log::OsDisk;
-use futures::FutureExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{JoinSet, block_in_place};
+use evenkeel_disk::{DataDir, Volume};
+use evenkeel_host::ListenSocket;
+use evenkeel_metadata::Registration;
+use evenkeel_peer::Peers;
+use evenkeel_quorum::{Control, ControlConfig};
+use futures::{FutureExt, Stream, StreamExt};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
-use crate::call::Listener;
-use crate::control::Control;
-use crate::data_dir::DataDir;
-use crate::disk::DiskMonitor;
-use crate::memory::{LIMITS, limit_arenas};
-use crate::replicas::{Keeper, Replicas, a_log_is_missing};
-use crate::settings::Settings;
-use crate::{http, net};
+use crate::counts::RequestDurations;
+use crate::memory::LIMITS;
+use crate::replicas::{ReplicaManager, Replicas, a_log_is_missing};
+use crate::settings::{Listener, Settings};
+use crate::{handlers, maintenance, net};
 
 /// After the handover, clients get this long to hear where their partitions went.
 const REDIRECT_TIME: Duration = Duration::from_millis(100);
 /// The longest wait for connections to send the answers that they owe.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
-/// More open segment files than this gain nothing.
-const MOST_OPEN_LOG_FILES: u64 = 16_384;
 
-/// Runs a broker until SIGTERM or SIGINT, or until it can't go on.
-pub fn run(settings: Settings) -> anyhow::Result<()> {
-    limit_arenas();
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if let Some(threads) = LIMITS.threads() {
-        runtime.worker_threads(threads);
-    }
-    let runtime = runtime.enable_all().thread_name("broker").build()?;
-    let result = runtime.block_on(serve(Arc::new(settings)));
-    // What still runs, such as removing a deleted log, is safe to cut off.
-    runtime.shutdown_background();
-    result
-}
-
-async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
-    let mut signals = StopSignals::new()?;
+/// Runs a broker on `volume` until the first of `signals`, or until it can't go on. A second signal
+/// cuts the handover short.
+pub async fn serve(
+    settings: Settings,
+    volume: Arc<Volume>,
+    mut signals: impl Stream<Item = ()> + Unpin,
+) -> anyhow::Result<()> {
+    let settings = Arc::new(settings);
     // Before the data directory, whose mark of a clean stop is gone once it has been opened.
     let sockets = Sockets::bind(&settings).await?;
-    let dir = Arc::new(open_data_dir(&settings)?);
+    let dir = Arc::new(open_data_dir(&settings, volume)?);
+    dir.volume().monitor(net::hang_up_on_clients).context("can't watch the disk")?;
 
-    let disk = OsDisk::new(descriptors_for_logs()).waiting_by(|call| block_in_place(call));
-    let monitor = DiskMonitor::start(Arc::new(disk), dir.path(), net::hang_up_on_clients)
-        .context("can't watch the disk")?;
-    let replicas = Replicas::new(&settings, monitor.clone());
-    let (control, updates) =
-        Control::start(settings.clone(), dir.clone(), monitor, Arc::new(replicas.clone()))?;
+    let address = settings.internal_advertise.as_ref().map(ToString::to_string);
+    let peers =
+        Peers::new(dir.clone(), address, settings.cluster_id.clone(), settings.peer_security());
+    let replicas = Replicas::new(&settings, dir.volume().clone(), peers.clone());
+    let config = control_config(&settings, &dir, &peers);
+    let (control, updates) = Control::start(config, dir.clone(), peers, replicas.clone()).await?;
     let close_logs = CancellationToken::new();
-    let keeper = Keeper::new(replicas.clone(), settings.clone(), dir.clone());
-    let mut keeper = tokio::spawn(keeper.run(control.clone(), updates, close_logs.clone()));
-    let broker = Broker::new(settings, control.clone(), replicas);
+    let manager = ReplicaManager::new(replicas.clone(), settings.config.clone(), &dir);
+    let mut manager = tokio::spawn(manager.run(control.clone(), updates, close_logs.clone()));
+
+    let durations = RequestDurations::new(handlers::SERVED.iter().map(|(key, _)| *key));
+    let broker = Broker::new(settings, control.clone(), replicas.clone(), durations);
     let mut tasks = sockets.serve(&broker);
     tasks.spawn(announce(broker.clone()));
-    tasks.spawn(crate::access::run(broker.clone()));
-    tasks.spawn(crate::groups::run(broker.clone()));
-    tasks.spawn(crate::transactions::run(broker.clone()));
-    tasks.spawn(crate::maintenance::run(broker.clone()));
+    tasks.spawn(broker.gate.clone().run());
+    tasks.spawn(broker.groups.clone().follow_metadata());
+    tasks.spawn(broker.transactions.clone().run());
+    tasks.spawn(maintenance::run(replicas));
 
     let outcome = tokio::select! {
-        () = signals.next() => Ok(()),
+        _ = signals.next() => Ok(()),
         error = control.failed() => Err(error),
-        ended = &mut keeper => anyhow::bail!("the replicas' keeper ended: {ended:?}"),
+        ended = &mut manager => anyhow::bail!("the replica manager ended: {ended:?}"),
     };
     if outcome.is_ok() {
         tracing::info!("stopping: handing over leaderships");
         tokio::select! {
             () = hand_over(&broker) => {}
-            () = signals.next() => tracing::warn!("told again: stopping without a handover"),
+            _ = signals.next() => tracing::warn!("told again: stopping without a handover"),
         }
     }
     broker.stopping.cancel();
     drain(&broker).await;
 
     close_logs.cancel();
-    if let (Ok(true), Some(epoch)) = (keeper.await, control.broker_epoch()) {
+    if let (Ok(true), Some(epoch)) = (manager.await, control.broker_epoch()) {
         dir.mark_clean(epoch).context("can't mark the data directory as cleanly stopped")?;
     }
     control.stop().await;
@@ -91,14 +82,32 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     outcome
 }
 
-fn open_data_dir(settings: &Settings) -> anyhow::Result<DataDir> {
-    let mut dir = DataDir::open(settings)?;
+fn open_data_dir(settings: &Settings, volume: Arc<Volume>) -> anyhow::Result<DataDir> {
+    let mut dir = DataDir::open(volume, settings.node_id, settings.cluster_id.as_deref())?;
     // The replica would come back empty, and still count as holding every committed record.
-    if dir.clean_since().is_some() && a_log_is_missing(dir.path()).context("can't list the logs")? {
+    if dir.clean_since().is_some()
+        && a_log_is_missing(dir.volume()).context("can't list the logs")?
+    {
         tracing::warn!("a partition's folder is gone; this broker must catch up as after a crash");
-        dir.distrust();
+        dir.mark_unclean();
     }
     Ok(dir)
+}
+
+fn control_config(settings: &Settings, dir: &DataDir, peers: &Peers) -> ControlConfig {
+    let registration = Registration {
+        id: settings.node_id,
+        disk: dir.disk_id(),
+        incarnation: peers.hello().incarnation,
+        rack: settings.rack.clone(),
+        client_address: settings.advertise.clone(),
+        external_address: settings.external_advertise.clone(),
+        internal_address: settings.internal_advertise.clone(),
+        format_level: settings.format_level,
+        clean_since: dir.clean_since(),
+    };
+    let first_peers = settings.peers.iter().map(ToString::to_string).collect();
+    ControlConfig { registration, first_peers, static_config: settings.config.clone() }
 }
 
 async fn announce(broker: Arc<Broker>) {
@@ -127,19 +136,11 @@ async fn drain(broker: &Broker) {
     }
 }
 
-/// Raises the limit on open files as far as allowed, and leaves most of it to connections.
-fn descriptors_for_logs() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (allowed / 3).clamp(16, MOST_OPEN_LOG_FILES) as usize
-}
-
 struct Sockets {
-    client: TcpListener,
-    external: Option<TcpListener>,
-    internal: Option<TcpListener>,
-    http: Option<TcpListener>,
+    client: ListenSocket,
+    external: Option<ListenSocket>,
+    internal: Option<ListenSocket>,
+    http: Option<ListenSocket>,
 }
 
 impl Sockets {
@@ -169,29 +170,8 @@ impl Sockets {
             tasks.spawn(net::accept_forever(broker.clone(), socket, Listener::Internal));
         }
         if let Some(socket) = self.http {
-            tasks.spawn(http::serve(broker.clone(), socket));
+            tasks.spawn(net::serve_http(broker.clone(), socket));
         }
         tasks
-    }
-}
-
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
     }
 }

@@ -13,7 +13,6 @@ use crate::producers::{AbortedTransaction, Producers};
 use crate::segment::Summary;
 
 pub(crate) const FILE: &str = "checkpoint";
-pub(crate) const DRAFT_FILE: &str = "checkpoint.draft";
 const FORMAT_VERSION: u16 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -128,7 +128,7 @@ impl Folder {
         extension: &str,
     ) -> io::Result<Arc<dyn File>> {
         let (size, draft) = (source.size()?, self.dir.join(format!("{extension}.draft")));
-        self.disk.admit(&self.dir, size.saturating_sub(position))?;
+        self.disk.admit(size.saturating_sub(position), disk::Reserve::Whole)?;
         let copy = self.disk.create(&draft)?;
         let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         let mut buffer = vec![0; COPY_BYTES];

@@ -12,9 +12,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use evenkeel_host::Socket;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep};
 
@@ -82,7 +82,7 @@ impl Admission {
 /// for too many bytes.
 #[derive(Debug)]
 pub struct HttpSocket {
-    socket: TcpStream,
+    socket: Socket,
     admission: Admission,
     max_idle: Duration,
     deadline: Pin<Box<Sleep>>,
@@ -91,9 +91,9 @@ pub struct HttpSocket {
 
 impl HttpSocket {
     /// Only bytes that are written put off `max_idle`, so a request can't trickle in for ever.
-    pub fn new(socket: TcpStream, admission: Admission, max_idle: Duration) -> Self {
+    pub fn new(socket: impl Into<Socket>, admission: Admission, max_idle: Duration) -> Self {
         let deadline = Box::pin(sleep(max_idle));
-        Self { socket, admission, max_idle, deadline, unanswered_bytes: 0 }
+        Self { socket: socket.into(), admission, max_idle, deadline, unanswered_bytes: 0 }
     }
 
     fn check(&mut self, cx: &mut Context<'_>) -> io::Result<()> {

@@ -7,7 +7,6 @@ pub mod admission;
 pub mod client;
 mod codec;
 mod frame;
-pub mod peer;
 pub mod properties;
 pub mod sasl;
 pub mod scram;

@@ -7,7 +7,6 @@ use std::num::NonZeroU32;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::{digest, hmac, pbkdf2};
-use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use crate::Secret;
@@ -22,7 +21,7 @@ const MAX_CLIENT_ITERATIONS: u32 = 250_000;
 const SALT_BYTES: usize = 24;
 
 /// The hash function of a SCRAM mechanism.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Algorithm {
     Sha256,
     Sha512,
@@ -73,7 +72,7 @@ pub enum LoginError {
 }
 
 /// What a server stores for one user and algorithm. It isn't enough to log in with.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
     pub salt: Vec<u8>,
     pub iterations: u32,

@@ -1,42 +1,42 @@
 //! A TCP connection, with or without TLS.
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use evenkeel_host::{Socket, delegate_read, delegate_write};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::{TcpStream, tcp};
+use tokio::net::tcp;
 use tokio_rustls::TlsStream;
-
-/// How much of a file is in memory at once when it can't go out by `sendfile`.
-const COPY_CHUNK_BYTES: usize = 64 * 1024;
 
 /// A connection, dialled or accepted. Flush after writing: TLS buffers.
 #[derive(Debug)]
 pub enum Stream {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
 }
 
 /// The reading side of a [`Stream`].
 #[derive(Debug)]
 pub enum ReadHalf {
-    Plain(tcp::OwnedReadHalf),
-    Tls(tokio::io::ReadHalf<Box<TlsStream<TcpStream>>>),
+    Direct(tcp::OwnedReadHalf),
+    /// Its bytes pass through buffers of this process, as under TLS.
+    Buffered(tokio::io::ReadHalf<Stream>),
 }
 
 /// The writing side of a [`Stream`]. Its own methods leave nothing unflushed; none is cancel-safe.
 #[derive(Debug)]
 pub enum WriteHalf {
-    Plain(tcp::OwnedWriteHalf),
-    Tls(tokio::io::WriteHalf<Box<TlsStream<TcpStream>>>),
+    Direct(tcp::OwnedWriteHalf),
+    Buffered(tokio::io::WriteHalf<Stream>),
 }
 
 impl Stream {
     /// Wraps a socket without TLS, and turns Nagle's algorithm off.
-    pub fn plain(socket: TcpStream) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
+    pub fn plain(socket: impl Into<Socket>) -> io::Result<Self> {
+        let socket = socket.into();
+        socket.set_nodelay()?;
         Ok(Self::Plain(socket))
     }
 
@@ -45,26 +45,31 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
-    /// The socket underneath, for its addresses and options.
-    pub fn socket(&self) -> &TcpStream {
+    /// The socket underneath, for its options.
+    pub fn socket(&self) -> &Socket {
         match self {
             Self::Plain(socket) => socket,
             Self::Tls(tls) => tls.get_ref().0,
         }
     }
 
-    /// Splits into halves for separate tasks. Only those of a TLS stream share a lock.
-    pub fn into_split(self) -> (ReadHalf, WriteHalf) {
-        match self {
-            Self::Plain(socket) => {
-                let (read, write) = socket.into_split();
-                (ReadHalf::Plain(read), WriteHalf::Plain(write))
-            }
-            Self::Tls(tls) => {
-                let (read, write) = tokio::io::split(tls);
-                (ReadHalf::Tls(read), WriteHalf::Tls(write))
-            }
+    /// A value that only the two ends of this TLS session have (RFC 5705); zeros without TLS.
+    pub fn channel_binding(&self, label: &[u8]) -> Result<[u8; 32], rustls::Error> {
+        let Self::Tls(tls) = self else { return Ok([0; 32]) };
+        match &**tls {
+            TlsStream::Client(tls) => tls.get_ref().1.export_keying_material([0; 32], label, None),
+            TlsStream::Server(tls) => tls.get_ref().1.export_keying_material([0; 32], label, None),
         }
+    }
+
+    /// Splits into halves for separate tasks. Only buffered ones share a lock.
+    pub fn into_split(self) -> (ReadHalf, WriteHalf) {
+        if let Self::Plain(Socket::Tcp(socket)) = self {
+            let (read, write) = socket.into_split();
+            return (ReadHalf::Direct(read), WriteHalf::Direct(write));
+        }
+        let (read, write) = tokio::io::split(self);
+        (ReadHalf::Buffered(read), WriteHalf::Buffered(write))
     }
 }
 
@@ -74,55 +79,30 @@ impl WriteHalf {
     /// The kernel holds it back for up to 200 ms, so at least one more byte must follow at once.
     pub async fn write_more(&mut self, header: &[u8]) -> io::Result<()> {
         #[cfg(target_os = "linux")]
-        if let Self::Plain(half) = self {
+        if let Self::Direct(half) = self {
             return linux::send_more(half.as_ref(), header).await;
         }
         self.write_all(header).await?;
         self.flush().await
     }
 
-    /// Sends `len` bytes of `file` from `position`, leaving the file's cursor alone.
+    /// Sends `len` bytes of `file` from `position` by `sendfile`. Returns `false`, having sent
+    /// nothing, if this connection needs them copied through memory.
     ///
     /// Fails with `UnexpectedEof` if the file is shorter. Pages that aren't cached are read on
     /// the calling thread.
     pub async fn send_file(
         &mut self,
-        file: impl AsFd,
-        position: u64,
-        len: usize,
-    ) -> io::Result<()> {
-        #[cfg(target_os = "linux")]
-        if let Self::Plain(half) = self {
-            return linux::send_file(half.as_ref(), file.as_fd(), position, len).await;
-        }
-        self.copy_file(file.as_fd(), position, len).await
-    }
-
-    async fn copy_file(
-        &mut self,
         file: BorrowedFd<'_>,
         position: u64,
         len: usize,
-    ) -> io::Result<()> {
-        let mut chunk = vec![0; len.min(COPY_CHUNK_BYTES)];
-        let mut sent = 0;
-        while sent < len {
-            let wanted = chunk.len().min(len - sent);
-            let read = rustix::io::retry_on_intr(|| {
-                rustix::io::pread(file, &mut chunk[..wanted], position + sent as u64)
-            })?;
-            if read == 0 {
-                return Err(file_too_short());
-            }
-            self.write_all(&chunk[..read]).await?;
-            sent += read;
+    ) -> io::Result<bool> {
+        #[cfg(target_os = "linux")]
+        if let Self::Direct(half) = self {
+            return linux::send_file(half.as_ref(), file, position, len).await.map(|()| true);
         }
-        self.flush().await
+        Ok(false)
     }
-}
-
-fn file_too_short() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the file ended before the range being sent")
 }
 
 #[cfg(target_os = "linux")]
@@ -154,7 +134,7 @@ mod linux {
         while len > 0 {
             let mut send = || rustix::fs::sendfile(socket, file, Some(&mut position), len);
             match socket.async_io(Interest::WRITABLE, || Ok(retry_on_intr(&mut send)?)).await? {
-                0 => return Err(super::file_too_short()),
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 sent => len -= sent,
             }
         }
@@ -162,64 +142,7 @@ mod linux {
     }
 }
 
-macro_rules! delegate {
-    ($this:expr, $method:ident($($argument:expr),*)) => {
-        match $this.get_mut() {
-            Self::Plain(inner) => Pin::new(inner).$method($($argument),*),
-            Self::Tls(inner) => Pin::new(inner).$method($($argument),*),
-        }
-    };
-}
-
-macro_rules! impl_read {
-    ($type:ty) => {
-        impl AsyncRead for $type {
-            fn poll_read(
-                self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                buf: &mut ReadBuf<'_>,
-            ) -> Poll<io::Result<()>> {
-                delegate!(self, poll_read(cx, buf))
-            }
-        }
-    };
-}
-
-macro_rules! impl_write {
-    ($type:ty) => {
-        impl AsyncWrite for $type {
-            fn poll_write(
-                self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                buf: &[u8],
-            ) -> Poll<io::Result<usize>> {
-                delegate!(self, poll_write(cx, buf))
-            }
-
-            fn poll_write_vectored(
-                self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                bufs: &[IoSlice<'_>],
-            ) -> Poll<io::Result<usize>> {
-                delegate!(self, poll_write_vectored(cx, bufs))
-            }
-
-            fn is_write_vectored(&self) -> bool {
-                true
-            }
-
-            fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                delegate!(self, poll_flush(cx))
-            }
-
-            fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                delegate!(self, poll_shutdown(cx))
-            }
-        }
-    };
-}
-
-impl_read!(Stream);
-impl_read!(ReadHalf);
-impl_write!(Stream);
-impl_write!(WriteHalf);
+delegate_read!(Stream: Plain | Tls);
+delegate_write!(Stream: Plain | Tls);
+delegate_read!(ReadHalf: Direct | Buffered);
+delegate_write!(WriteHalf: Direct | Buffered);

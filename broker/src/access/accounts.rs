@@ -7,7 +7,7 @@ use evenkeel_metadata::access::{self, Access, Mechanism};
 use evenkeel_protocol::Secret;
 use evenkeel_protocol::scram::{Algorithm, Credential};
 
-use crate::call::Listener;
+use crate::settings::Listener;
 use crate::settings::Settings;
 
 /// The user that the operator logs in as, with the cluster secret as its password.

@@ -14,14 +14,14 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
+use super::Gate;
 use super::accounts::decoy;
-use crate::broker::Broker;
-use crate::call::Listener;
+use crate::settings::Listener;
 use crate::settings::LoginMode;
 
 /// One connection's login.
 pub struct Login {
-    broker: Arc<Broker>,
+    gate: Arc<Gate>,
     listener: Listener,
     /// `None` where no login is offered.
     session: Option<ServerSession>,
@@ -33,22 +33,20 @@ pub struct Login {
 }
 
 impl Login {
-    pub(super) fn new(broker: Arc<Broker>, listener: Listener, is_tls: bool) -> Self {
+    pub(super) fn new(gate: Arc<Gate>, listener: Listener, is_tls: bool) -> Self {
         let mode = match listener {
-            Listener::Internal => {
-                broker.settings.cluster_secret.as_ref().map(|_| LoginMode::Require)
-            }
-            _ => broker.settings.logins.as_ref().map(|logins| logins.mode),
+            Listener::Internal => gate.settings.cluster_secret.as_ref().map(|_| LoginMode::Require),
+            _ => gate.settings.logins.as_ref().map(|logins| logins.mode),
         };
         let offered = if is_tls { Mechanism::ALL } else { Mechanism::SCRAM };
         // This key makes decoys only while the cluster has no users, so it need not be secret.
-        let decoy_key = || broker.control.state().cluster_id().unwrap_or_default().into();
+        let decoy_key = || gate.control.state().cluster_id().unwrap_or_default().into();
         Self {
             session: mode.map(|_| ServerSession::new(offered, decoy_key())),
             is_excused: mode != Some(LoginMode::Require),
             is_plain: false,
             tested: Vec::new(),
-            broker,
+            gate,
             listener,
         }
     }
@@ -83,7 +81,7 @@ impl Login {
 
     /// Whether the credential that it logged in with has been deleted or replaced.
     pub(super) fn is_revoked(&self, access: &Access) -> bool {
-        let accounts = &self.broker.gate.accounts;
+        let accounts = &self.gate.accounts;
         self.user().is_some()
             && self.tested.iter().any(|(user, algorithm, credential)| {
                 accounts.find(self.listener, access, user, *algorithm).as_ref() != Some(credential)
@@ -142,9 +140,9 @@ impl Login {
         &mut self,
         step: impl FnOnce(&mut ServerSession, Lookup<'_>) -> T,
     ) -> Option<T> {
-        let (session, gate) = (self.session.as_mut()?, &self.broker.gate);
+        let (session, gate) = (self.session.as_mut()?, &self.gate);
         let turn = if self.is_plain { gate.salting.acquire().await.ok() } else { None };
-        let state = self.broker.control.state();
+        let state = self.gate.control.state();
         let (listener, tested) = (self.listener, RefCell::new(&mut self.tested));
         let lookup = |user: &str, algorithm: Algorithm| {
             // Made for every user, so that the time taken tells nothing.
@@ -154,7 +152,7 @@ impl Login {
             real.or(decoy)
         };
         Some(match turn {
-            Some(_) => tokio::task::block_in_place(|| step(session, &lookup)),
+            Some(_) => evenkeel_host::block_in_place(|| step(session, &lookup)),
             None => step(session, &lookup),
         })
     }

@@ -2,61 +2,65 @@
 
 mod accounts;
 mod login;
-mod pass;
+mod permit;
 mod rights;
 mod throttle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_quorum::Control;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{MissedTickBehavior, interval};
 
 use self::accounts::Accounts;
 pub use self::accounts::{algorithm_of, is_built_in};
-pub use self::pass::Pass;
+pub use self::permit::Permit;
 pub use self::rights::Rights;
 use self::throttle::Buckets;
 pub use self::throttle::Meter;
-use crate::broker::Broker;
 use crate::settings::Settings;
 
 const PASSWORD_POLL: Duration = Duration::from_secs(1);
 
 /// What all connections of a broker share.
 pub struct Gate {
+    settings: Arc<Settings>,
+    control: Control,
     accounts: Accounts,
     buckets: Buckets,
-    /// Rings when users, ACLs, quotas or the admin's password have changed.
+    /// Notified when users, ACLs, quotas or the admin's password have changed.
     news: watch::Sender<()>,
     /// PLAIN passwords are salted one at a time, so that strangers can't take every core.
     salting: Semaphore,
 }
 
 impl Gate {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            accounts: Accounts::new(settings),
+    pub fn new(settings: Arc<Settings>, control: Control) -> Arc<Self> {
+        Arc::new(Self {
+            accounts: Accounts::new(&settings),
+            settings,
+            control,
             buckets: Buckets::default(),
             news: watch::Sender::new(()),
             salting: Semaphore::new(1),
-        }
+        })
+    }
+
+    /// Wakes connections that are idle or waiting when their access may have changed.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(follow_metadata(&self), follow_password_file(&self));
     }
 }
 
-/// Wakes connections that are idle or waiting when their access may have changed.
-pub async fn run(broker: Arc<Broker>) {
-    tokio::join!(follow_metadata(&broker), follow_password_file(&broker));
-}
-
-async fn follow_metadata(broker: &Broker) {
-    let mut states = broker.control.watch();
+async fn follow_metadata(gate: &Gate) {
+    let mut states = gate.control.watch();
     let mut known = Arc::default();
     loop {
         let access = states.borrow_and_update().access().clone();
         if !Arc::ptr_eq(&access, &known) {
             known = access;
-            broker.gate.news.send_replace(());
+            gate.news.send_replace(());
         }
         if states.changed().await.is_err() {
             return;
@@ -64,22 +68,22 @@ async fn follow_metadata(broker: &Broker) {
     }
 }
 
-async fn follow_password_file(broker: &Broker) {
-    let Some(logins) = &broker.settings.logins else { return };
+async fn follow_password_file(gate: &Gate) {
+    let Some(logins) = &gate.settings.logins else { return };
     let mut ticks = interval(PASSWORD_POLL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut was_readable = true;
     loop {
         ticks.tick().await;
         let settings = logins.clone();
-        let Ok(read) = tokio::task::spawn_blocking(move || settings.read_password()).await else {
+        let Ok(read) = evenkeel_host::spawn_blocking(move || settings.read_password()).await else {
             return;
         };
         let is_readable = read.is_ok();
-        match read.map(|password| broker.gate.accounts.set_admin_password(password)) {
+        match read.map(|password| gate.accounts.set_admin_password(password)) {
             Ok(true) => {
                 tracing::info!("the admin's password has changed");
-                broker.gate.news.send_replace(());
+                gate.news.send_replace(());
             }
             Err(error) if was_readable => tracing::warn!("the old password stays: {error:#}"),
             _ => {}

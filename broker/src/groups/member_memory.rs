@@ -1,8 +1,9 @@
 //! Keeps the members of all groups on this broker within their share of its memory.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::GroupShards;
 use crate::memory::LIMITS;

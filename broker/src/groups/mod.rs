@@ -9,7 +9,6 @@ use evenkeel_metadata::{BrokerConfig, CONSUMER_OFFSETS_TOPIC};
 
 pub use member_memory::MemberMemory;
 
-use crate::broker::Broker;
 use crate::memory::LIMITS;
 use crate::replicas::Replicas;
 use crate::shards::Shards;
@@ -17,15 +16,10 @@ use crate::shards::Shards;
 /// One for each partition of `__consumer_offsets` that is led here.
 pub type GroupShards = Shards<Groups>;
 
-pub fn shards(replicas: Arc<Replicas>) -> GroupShards {
+pub fn shards(replicas: Arc<Replicas>) -> Arc<GroupShards> {
     Shards::new(CONSUMER_OFFSETS_TOPIC, replicas, |broker| {
         Groups::new(config(broker), rand::random())
     })
-}
-
-/// Keeps the coordinators in step with the metadata.
-pub async fn run(broker: Arc<Broker>) {
-    broker.groups.follow_metadata().await;
 }
 
 fn config(broker: &BrokerConfig) -> Config {

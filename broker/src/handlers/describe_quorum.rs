@@ -1,6 +1,6 @@
 //! DescribeQuorum: who votes on the metadata, and how far each broker's copy reaches.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use evenkeel_metadata::ClusterState;
 use evenkeel_metadata::access::{Operation, Resource};
@@ -12,7 +12,7 @@ use kafka_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::call::Call;
-use crate::control::{Quorum, Standing};
+use evenkeel_quorum::{MemberStatus, QuorumStatus};
 
 /// Kafka's tools ask for the metadata log under this name, as partition 0.
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -49,9 +49,9 @@ pub async fn handle(call: Call, request: DescribeQuorumRequest) -> DescribeQuoru
     DescribeQuorumResponse::default().with_topics(topics.collect()).with_nodes(nodes)
 }
 
-fn describe(quorum: &Quorum, version: i16) -> PartitionData {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let replica = |it: &Standing| {
+fn describe(quorum: &QuorumStatus, version: i16) -> PartitionData {
+    let now = Duration::from_millis(evenkeel_host::unix_ms() as u64);
+    let replica = |it: &MemberStatus| {
         let heard_ms = it.silence.map_or(-1, |ago| now.saturating_sub(ago).as_millis() as i64);
         let caught_up = it.log_end >= Some(quorum.committed);
         ReplicaState::default()
@@ -71,7 +71,7 @@ fn describe(quorum: &Quorum, version: i16) -> PartitionData {
         .with_observers(replicas(false))
 }
 
-fn voter_nodes(quorum: &Quorum, state: &ClusterState) -> Vec<Node> {
+fn voter_nodes(quorum: &QuorumStatus, state: &ClusterState) -> Vec<Node> {
     let votes = |id| quorum.members.iter().any(|it| it.votes && it.member.node == id);
     let voters = state.brokers().filter(|broker| votes(broker.id()));
     let nodes = voters.map(|broker| {

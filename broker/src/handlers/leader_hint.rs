@@ -3,7 +3,7 @@
 use evenkeel_metadata::{Address, BrokerId, ClusterState, PartitionId};
 use kafka_protocol::ResponseError;
 
-use crate::call::Listener;
+use crate::settings::Listener;
 
 /// A partition's leader, and how to reach it.
 #[derive(Clone, Copy)]

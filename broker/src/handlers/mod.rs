@@ -10,12 +10,12 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 
 use crate::call::Call;
-use crate::net::Outgoing;
+use crate::outgoing::Outgoing;
 
 mod admin;
 mod api_versions;
 mod describe_quorum;
-pub mod fetch;
+mod fetch;
 mod groups;
 mod leader_hint;
 mod offsets;
@@ -24,7 +24,7 @@ mod storage;
 mod transactions;
 
 /// A response frame in the making. Nothing happens until it is polled.
-pub type Answer = BoxFuture<'static, Result<Outgoing, CodecError>>;
+pub type PendingResponse = BoxFuture<'static, Result<Outgoing, CodecError>>;
 
 /// Lists the served APIs with their versions, and routes each to its handler.
 macro_rules! apis {
@@ -35,7 +35,7 @@ macro_rules! apis {
             &[$((ApiKey::$special, $special_versions),)* $((ApiKey::$key, $versions),)*];
 
         /// Decodes a request that passed [`check_served`], other than a Produce or a login's.
-        pub fn start(call: Call, header: &RequestHeader, body: Bytes) -> Result<Answer, CodecError> {
+        pub fn start(call: Call, header: &RequestHeader, body: Bytes) -> Result<PendingResponse, CodecError> {
             let id = header.correlation_id;
             match header.api_key {
                 ApiKey::ApiVersions => {
@@ -133,7 +133,7 @@ fn run<R, F>(
     correlation_id: i32,
     body: Bytes,
     handler: fn(Call, R) -> F,
-) -> Result<Answer, CodecError>
+) -> Result<PendingResponse, CodecError>
 where
     R: Request,
     F: Future<Output = R::Response> + Send + 'static,

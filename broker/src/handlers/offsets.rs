@@ -1,5 +1,6 @@
 //! ListOffsets and OffsetForLeaderEpoch.
 
+use evenkeel_host::spawn_blocking;
 use evenkeel_log::TimedOffset;
 use evenkeel_metadata::ClusterState;
 use evenkeel_metadata::access::{Operation, Resource};
@@ -18,7 +19,6 @@ use kafka_protocol::messages::{
 };
 use rustc_hash::FxHashMap;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 
 use super::fetch::isolation;
 use crate::call::Call;
@@ -143,8 +143,8 @@ fn search(
             return Err(ResponseError::OffsetNotAvailable);
         }
         Query::Latest => return untimed(end, replica.leader_epoch()),
-        Query::MaxTimestamp => replica.tend_log(|log| log.offset_of_max_time(end)),
-        Query::AtOrAfter(timestamp) => replica.tend_log(|log| log.offset_for_time(timestamp, end)),
+        Query::MaxTimestamp => replica.with_log(|log| log.offset_of_max_time(end)),
+        Query::AtOrAfter(timestamp) => replica.with_log(|log| log.offset_for_time(timestamp, end)),
     };
     match found {
         Ok(None) if !end_is_certain => Err(ResponseError::OffsetNotAvailable),

@@ -9,7 +9,7 @@ use evenkeel_log::{BatchError, CheckedBatch, Rules};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId, Topic};
 use evenkeel_protocol::{decode_request, encode_response};
-use evenkeel_replication::{Acks, Ticket};
+use evenkeel_replication::{Acks, PendingWrite};
 use futures::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
@@ -19,13 +19,13 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use tokio::time::Instant;
 
-use super::Answer;
+use super::PendingResponse;
 use super::leader_hint::LeaderHint;
-use super::transactions::writes::Passes;
+use super::transactions::writes::Guards;
 use crate::call::Call;
 use crate::clock;
+use crate::counts::COUNTS;
 use crate::memory::LIMITS;
-use crate::metrics::COUNTS;
 use crate::replicas::Partition;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
@@ -36,7 +36,7 @@ const TURN: Duration = Duration::from_millis(2);
 /// A batch that is in the log.
 struct Written {
     partition: Arc<Partition>,
-    ticket: Ticket,
+    ticket: PendingWrite,
     log_start: i64,
     log_append_time: Option<i64>,
 }
@@ -63,16 +63,20 @@ type Appends = Vec<(TopicName, Vec<(i32, Result<Written, Refusal>)>)>;
 /// Appends a request's batches, and returns the answer to wait for, unless `acks` is 0.
 ///
 /// An error closes the connection, which is also how a producer that gets no answers learns of one.
-pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<Option<Answer>> {
+pub async fn start(
+    call: Call,
+    correlation_id: i32,
+    body: Bytes,
+) -> io::Result<Option<PendingResponse>> {
     let throttle_time_ms = call.charge(body.len());
     let request: ProduceRequest = decode_request(body, call.version)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
     let (acks, deadline) = (request.acks, clock::deadline_after(request.timeout_ms));
     let cluster = call.broker.control.state();
     // The connection's next request waits for this too, so writes stay in their order.
-    let passes = match request.transactional_id {
-        Some(_) => Box::pin(Passes::get(&call, &cluster, &request)).await,
-        None => Passes::default(),
+    let guards = match request.transactional_id {
+        Some(_) => Box::pin(Guards::get(&call, &cluster, &request)).await,
+        None => Guards::default(),
     };
     let mut appends = Appends::with_capacity(request.topic_data.len());
     let in_transaction = (request.transactional_id.as_ref())
@@ -86,7 +90,7 @@ pub async fn start(call: Call, correlation_id: i32, body: Bytes) -> io::Result<O
             });
         let mut results = Vec::with_capacity(data.partition_data.len());
         for batch in &data.partition_data {
-            let result = append(&call, &cluster, topic, batch, &passes, acks, deadline).await;
+            let result = append(&call, &cluster, topic, batch, &guards, acks, deadline).await;
             results.push((batch.index, result));
             if turn_began.elapsed() >= TURN {
                 tokio::task::yield_now().await;
@@ -124,7 +128,7 @@ async fn append(
     cluster: &ClusterState,
     topic: Result<&Topic, ResponseError>,
     data: &PartitionProduceData,
-    passes: &Passes,
+    guards: &Guards,
     acks: i16,
     deadline: Instant,
 ) -> Result<Written, Refusal> {
@@ -154,14 +158,14 @@ async fn append(
     let batch = check(call, data.records.as_deref().unwrap_or_default(), &rules)
         .await
         .map_err(|error| Refusal::because(error.code(), error))?;
-    let pass = (batch.header().is_transactional())
-        .then(|| passes.of(call.version, partition.id, batch.header()))
+    let guard = (batch.header().is_transactional())
+        .then(|| guards.of(call.version, partition.id, batch.header()))
         .transpose()
         .map_err(|(error, why)| Refusal::because(error.code(), why))?;
     let ticket = partition
-        .write(deadline, |replica| match &pass {
+        .write(deadline, |replica| match &guard {
             None => replica.write(&batch, acks, clock::now()),
-            Some(pass) => replica.write_in_transaction(&batch, pass, clock::now()),
+            Some(guard) => replica.write_in_transaction(&batch, guard, clock::now()),
         })
         .await
         .map_err(|error| Refusal::because(error.code(), error))?;

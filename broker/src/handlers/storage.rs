@@ -33,7 +33,7 @@ use crate::{clock, maintenance};
 
 /// The offset by which DeleteRecords means the high watermark.
 const HIGH_WATERMARK: i64 = -1;
-/// Followers save their new start within a second or so, and nothing rings when they report it.
+/// Followers save their new start within a second or so, and their reports notify nobody.
 const FOLLOWER_POLL: Duration = Duration::from_millis(25);
 /// How long DescribeLogDirs waits for the logs that the metadata has just placed here.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
@@ -100,7 +100,7 @@ async fn advance(
             HIGH_WATERMARK => replica.high_watermark(),
             _ => return Err(ResponseError::OffsetOutOfRange),
         };
-        replica.tend_log(|log| log.advance_start(offset));
+        replica.with_log(|log| log.advance_start(offset));
         Ok(offset)
     })??;
     Ok((partition, offset))
@@ -114,9 +114,8 @@ async fn wait_for_replicas(
     offset: i64,
     deadline: Instant,
 ) -> Result<i64, ResponseError> {
-    let shared = partition.clone();
     // If this fails, so does the write-back that follows, and that says why.
-    let _ = maintenance::blocking(move || maintenance::checkpoint(&shared)).await;
+    let _ = tokio::spawn(maintenance::checkpoint(partition.clone())).await;
     loop {
         let cluster = broker.control.state();
         let placement =
@@ -151,7 +150,7 @@ pub async fn describe_log_dirs(
     let path = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.clone());
     let result = DescribeLogDirsResult::default()
         .with_log_dir(StrBytes::from_string(path.display().to_string()));
-    let Some((space, is_full)) = replicas.monitor().space() else {
+    let Some((space, is_full)) = replicas.volume.usage() else {
         let failed = result.with_error_code(ResponseError::KafkaStorageError.code());
         return DescribeLogDirsResponse::default().with_results(vec![failed]);
     };

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use evenkeel_log::CompactionLimits;
 use evenkeel_replication::Replica;
+use tokio::task::consume_budget;
 use tokio::time::{Instant, sleep};
 
-use super::{blocking, checkpoint, complain, tend};
-use crate::broker::Broker;
+use super::{checkpoint, log_failure, with_log};
 use crate::clock;
 use crate::memory::LIMITS;
-use crate::replicas::Partition;
+use crate::replicas::{Partition, Replicas};
 
 /// What a key costs compaction at worst, while its table grows.
 const BYTES_PER_KEY: usize = 90;
@@ -21,17 +21,13 @@ const SHORTEST_REST: Duration = Duration::from_millis(10);
 /// A rest is taken in steps of this, so that a shorter setting needn't wait for the old one to end.
 const LONGEST_NAP: Duration = Duration::from_secs(1);
 
-pub(super) async fn expire_forever(broker: Arc<Broker>) {
+pub(super) async fn expire_forever(replicas: Arc<Replicas>) {
     loop {
-        let partitions = broker.replicas.all();
-        let _ = blocking(move || {
-            for partition in &partitions {
-                complain(partition, "apply retention", expire(partition));
-            }
-            Ok(())
-        })
-        .await;
-        let interval = broker.config().retention_check_interval;
+        for partition in replicas.all() {
+            log_failure(&partition, "apply retention", expire(&partition));
+            consume_budget().await;
+        }
+        let interval = replicas.config().retention_check_interval;
         sleep(interval.max(SHORTEST_REST)).await;
     }
 }
@@ -40,28 +36,30 @@ pub(super) async fn expire_forever(broker: Arc<Broker>) {
 pub(super) fn expire(partition: &Arc<Partition>) -> io::Result<()> {
     let expire = |replica: &mut Replica| {
         let high_watermark = replica.high_watermark();
-        replica.tend_log(|log| log.expire(high_watermark, clock::now().unix_ms))
+        replica.with_log(|log| log.expire(high_watermark, clock::now().unix_ms))
     };
     partition.with(expire).unwrap_or(Ok(()))
 }
 
 /// Compacts one log at a time, so that one setting bounds the memory.
-pub(super) async fn compact_forever(broker: Arc<Broker>) {
+pub(super) async fn compact_forever(replicas: Arc<Replicas>) {
     loop {
-        let mut partitions = broker.replicas.all();
+        let mut partitions = replicas.all();
         partitions.retain(|partition| partition.configs().log.compact);
-        let key_bytes = broker.config().cleaner_dedupe_buffer_bytes;
+        let key_bytes = replicas.config().cleaner_dedupe_buffer_bytes;
         let max_keys = key_bytes.min(LIMITS.compaction_key_bytes()) / BYTES_PER_KEY;
-        let passes = blocking(move || {
-            let pass =
-                |p: &&Arc<Partition>| complain(p, "compact", compact(p, max_keys)) == Some(true);
-            Ok(partitions.iter().filter(pass).count())
-        });
-        if passes.await.unwrap_or(0) > 0 {
+        let mut has_advanced = false;
+        for partition in &partitions {
+            has_advanced |=
+                log_failure(partition, "compact", compact(partition, max_keys).await) == Some(true);
+            consume_budget().await;
+        }
+        drop(partitions);
+        if has_advanced {
             continue;
         }
         let began = Instant::now();
-        let rest = || broker.config().cleaner_backoff.max(SHORTEST_REST);
+        let rest = || replicas.config().cleaner_backoff.max(SHORTEST_REST);
         while let Some(left) = rest().checked_sub(began.elapsed()) {
             sleep(left.min(LONGEST_NAP)).await;
         }
@@ -69,11 +67,11 @@ pub(super) async fn compact_forever(broker: Arc<Broker>) {
 }
 
 /// Makes one pass if one is due, and says whether it got anywhere.
-fn compact(partition: &Arc<Partition>, max_keys: usize) -> io::Result<bool> {
+async fn compact(partition: &Arc<Partition>, max_keys: usize) -> io::Result<bool> {
     // It rolls an old segment, without which an idle log would never be compacted to its end.
     expire(partition)?;
-    if tend(partition, |log| log.needs_checkpoint())? {
-        checkpoint(partition)?;
+    if with_log(partition, |log| log.needs_checkpoint())? {
+        checkpoint(partition.clone()).await?;
     }
     let begin = |replica: &mut Replica| {
         let limits = CompactionLimits {
@@ -82,18 +80,23 @@ fn compact(partition: &Arc<Partition>, max_keys: usize) -> io::Result<bool> {
             max_keys,
         };
         let before = replica.log().compacted_offset();
-        replica.tend_log(|log| log.compaction_job(limits, clock::now().unix_ms)).zip(Some(before))
+        replica.with_log(|log| log.compaction_job(limits, clock::now().unix_ms)).zip(Some(before))
     };
     let Ok(Some((mut job, before))) = partition.with(begin) else { return Ok(false) };
     loop {
-        job.run();
-        if !tend(partition, |log| log.finish_compaction(&mut job))?? {
+        let run = move || {
+            job.run();
+            Ok(job)
+        };
+        job = partition.volume().sync_elsewhere(run).await?;
+        if !with_log(partition, |log| log.finish_compaction(&mut job))?? {
             break;
         }
     }
     drop(job);
-    checkpoint(partition)?;
-    let (after, size_bytes) = tend(partition, |log| (log.compacted_offset(), log.size_bytes()))?;
+    checkpoint(partition.clone()).await?;
+    let (after, size_bytes) =
+        with_log(partition, |log| (log.compacted_offset(), log.size_bytes()))?;
     let (topic, index) = (&partition.topic, partition.id.index);
     tracing::debug!(%topic, partition = index, below_offset = after, size_bytes, "compacted");
     Ok(after > before)

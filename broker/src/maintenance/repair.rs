@@ -1,4 +1,4 @@
-//! Mending damaged segments with other replicas' batches, and giving ours to them.
+//! Repairing damaged segments with other replicas' batches, and giving ours to them.
 
 use std::io;
 use std::ops::Range;
@@ -6,36 +6,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_log::{Found, Log, Repair};
+use evenkeel_log::{Log, Repair, RepairData};
 use evenkeel_metadata::{BrokerId, PartitionId};
-use evenkeel_protocol::Stream;
-use evenkeel_protocol::peer::{self, Channel};
+use evenkeel_peer::{Channel, Inbound, Links, Rpc};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{blocking, checkpoint, complain, tend};
-use crate::broker::Broker;
-use crate::replicas::Partition;
+use super::{checkpoint, log_failure, with_log};
+use crate::replicas::{Partition, Replicas};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Each try copies the segment, so one that failed is not repeated at once.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-const DONATION_BYTES: usize = 4 << 20;
+const RESPONSE_BYTES: usize = 4 << 20;
 
-/// The one message that a connection on [`Channel::Repair`] carries to the donor.
+/// Asks a source replica for its batches from `offset` on.
 #[derive(Serialize, Deserialize)]
-struct Ask {
-    donor: BrokerId,
+struct RepairRequest {
+    source: BrokerId,
     partition: PartitionId,
     offset: i64,
 }
 
+impl Rpc for RepairRequest {
+    type Response = RepairResponse;
+    const CHANNEL: Channel = Channel::Repair;
+    const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+}
+
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum RepairResponse {
     Batches(Bytes),
     NothingBelow(i64),
     /// The replica is not open, or its disk failed. It may yet have the records.
@@ -43,80 +46,92 @@ enum Answer {
 }
 
 /// The repairs under way, one task for each replica. They end when this is dropped.
-#[derive(Default)]
 pub(super) struct Repairs {
     tasks: JoinSet<()>,
+    repairer: Arc<Repairer>,
+}
+
+struct Repairer {
+    replicas: Arc<Replicas>,
+    links: Links<RepairRequest>,
     running: Running,
 }
 
-type Running = Arc<Mutex<FxHashMap<PartitionId, Arc<Partition>>>>;
+type Running = Mutex<FxHashMap<PartitionId, Arc<Partition>>>;
 
 impl Repairs {
-    /// Mends all of a replica's damage, unless that is being done.
-    pub fn start(&mut self, broker: &Arc<Broker>, partition: &Arc<Partition>) {
+    pub fn new(replicas: Arc<Replicas>) -> Self {
+        let (links, running) = (Links::new(replicas.peers.clone()), Running::default());
+        Self { tasks: JoinSet::new(), repairer: Arc::new(Repairer { replicas, links, running }) }
+    }
+
+    /// Repairs all of a replica's damage, unless that is being done.
+    pub fn start(&mut self, partition: &Arc<Partition>) {
         while self.tasks.try_join_next().is_some() {}
-        let known = self.running.lock().insert(partition.id, partition.clone());
+        let known = self.repairer.running.lock().insert(partition.id, partition.clone());
         if known.is_none() {
-            self.tasks.spawn(mend_all(broker.clone(), partition.id, self.running.clone()));
+            self.tasks.spawn(repair_all(self.repairer.clone(), partition.id));
         }
     }
 }
 
-async fn mend_all(broker: Arc<Broker>, id: PartitionId, running: Running) {
-    while let Some(partition) = still_damaged(id, &running) {
-        let result = mend_one(&broker, &partition).await;
+async fn repair_all(repairer: Arc<Repairer>, id: PartitionId) {
+    while let Some(partition) = still_damaged(id, &repairer.running) {
+        let result = repair_one(&repairer, &partition).await;
         let was_overtaken = result.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::Interrupted);
-        if complain(&partition, "mend a damaged segment", result).is_none() {
+        if log_failure(&partition, "repair a damaged segment", result).is_none() {
             sleep(if was_overtaken { RETRY_INTERVAL } else { REST_AFTER_FAILURE }).await;
         }
     }
 }
 
-/// Looks and signs off under one lock, so that damage found just then starts a new task.
+/// Checks and unlists under one lock, so that damage found just then starts a new task.
 fn still_damaged(id: PartitionId, running: &Running) -> Option<Arc<Partition>> {
     let mut running = running.lock();
     let partition = running.remove(&id)?;
-    tend(&partition, Log::damage).ok()??;
+    with_log(&partition, Log::damage).ok()??;
     running.insert(id, partition.clone());
     Some(partition)
 }
 
-async fn mend_one(broker: &Broker, partition: &Arc<Partition>) -> io::Result<()> {
-    let shared = partition.clone();
-    let job = blocking(move || match tend(&shared, Log::repair_job)?? {
-        Some(job) => Ok(job),
+async fn repair_one(repairer: &Repairer, partition: &Arc<Partition>) -> io::Result<()> {
+    let mut job = match with_log(partition, Log::repair_job)?? {
+        Some(job) => job,
         None => {
-            checkpoint(&shared)?;
-            tend(&shared, Log::repair_job)??.ok_or(io::ErrorKind::Interrupted.into())
+            checkpoint(partition.clone()).await?;
+            with_log(partition, Log::repair_job)??.ok_or(io::ErrorKind::Interrupted)?
         }
-    });
-    let (mut job, mut lost) = (job.await?, Vec::new());
+    };
+    let mut lost = Vec::new();
     loop {
         let missing;
-        (missing, job) = blocking(move || Ok((job.missing()?, job))).await?;
+        (missing, job) =
+            partition.volume().sync_elsewhere(move || Ok((job.missing()?, job))).await?;
         let Some(missing) = missing else { break };
-        job = fill(broker, partition, job, missing, &mut lost).await?;
+        job = fill(repairer, partition, job, missing, &mut lost).await?;
     }
     let shared = partition.clone();
-    blocking(move || match tend(&shared, |log| log.finish_repair(&mut job))?? {
-        true => Ok(()),
-        false => Err(io::ErrorKind::Interrupted.into()),
-    })
-    .await?;
+    partition
+        .volume()
+        .sync_elsewhere(move || match with_log(&shared, |log| log.finish_repair(&mut job))?? {
+            true => Ok(()),
+            false => Err(io::ErrorKind::Interrupted.into()),
+        })
+        .await?;
     let (topic, index) = (&partition.topic, partition.id.index);
     if lost.is_empty() {
-        tracing::info!(%topic, partition = index, "mended a damaged segment");
+        tracing::info!(%topic, partition = index, "repaired a damaged segment");
     }
     for offsets in lost {
         let cause = "no replica has these damaged records, so consumers will skip them";
-        broker.replicas.losses.report(partition, offsets, cause);
+        repairer.replicas.losses.report(partition, offsets, cause);
     }
     Ok(())
 }
 
 /// Settles the first of the missing offsets. It gives none up while a replica has yet to answer.
 async fn fill(
-    broker: &Broker,
+    Repairer { replicas, links, .. }: &Repairer,
     partition: &Arc<Partition>,
     mut job: Repair,
     missing: Range<i64>,
@@ -125,34 +140,33 @@ async fn fill(
     let mut has_warned = false;
     loop {
         let (offset, damage) =
-            tend(partition, |log| (missing.start.max(log.start_offset()), log.damage()))?;
+            with_log(partition, |log| (missing.start.max(log.start_offset()), log.damage()))?;
         if offset >= missing.end || damage.is_none() {
             job.skip(missing.end);
             return Ok(job);
         }
         let (mut nothing_below, mut silent) = (missing.end, Vec::new());
-        let replicas = broker.control.state().partition(partition.id).map(|p| p.replicas.to_vec());
-        for donor in replicas.ok_or(io::ErrorKind::Interrupted)? {
-            if donor == broker.settings.node_id {
+        let sources = replicas.state().partition(partition.id).map(|p| p.replicas.to_vec());
+        for source in sources.ok_or(io::ErrorKind::Interrupted)? {
+            if source == replicas.me {
                 continue;
             }
-            match timeout(
-                ANSWER_TIMEOUT,
-                ask(broker, Ask { donor, partition: partition.id, offset }),
-            )
-            .await
-            {
-                Ok(Ok(Answer::Batches(bytes))) => {
+            let request = RepairRequest { source, partition: partition.id, offset };
+            match links.call_broker(source, request).await {
+                Ok(RepairResponse::Batches(bytes)) => {
                     let helped;
-                    (helped, job) = blocking(move || Ok((job.supply(&bytes)?, job))).await?;
+                    (helped, job) = partition
+                        .volume()
+                        .sync_elsewhere(move || Ok((job.supply(&bytes)?, job)))
+                        .await?;
                     if helped {
                         return Ok(job);
                     }
                 }
-                Ok(Ok(Answer::NothingBelow(end))) => {
+                Ok(RepairResponse::NothingBelow(end)) => {
                     nothing_below = end.clamp(offset + 1, nothing_below)
                 }
-                _ => silent.push(donor),
+                _ => silent.push(source),
             }
         }
         if silent.is_empty() {
@@ -163,7 +177,7 @@ async fn fill(
         if !std::mem::replace(&mut has_warned, true) {
             tracing::warn!(
                 topic = %partition.topic, partition = partition.id.index, offset, brokers = ?silent,
-                "mending a damaged segment waits for these brokers; if they are gone for good, \
+                "repairing a damaged segment waits for these brokers; if they are gone for good, \
                  remove them from the partition's replicas"
             );
         }
@@ -171,38 +185,24 @@ async fn fill(
     }
 }
 
-async fn ask(broker: &Broker, ask: Ask) -> io::Result<Answer> {
-    let address =
-        broker.control.state().broker(ask.donor).and_then(|donor| {
-            donor.registration.internal_address.as_ref().map(ToString::to_string)
-        });
-    let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let level = broker.control.state().format_level();
-    let dialled = peer::dial(&address, Channel::Repair, level, &broker.replicas.security).await;
-    let mut stream = dialled.map_err(io::Error::other)?;
-    peer::send(&mut stream, &ask).await?;
-    peer::receive(&mut stream, i32::MAX as usize).await
-}
-
-/// Answers another broker that is mending a segment.
-pub async fn donate(broker: &Broker, mut stream: Stream) -> io::Result<()> {
-    let ask: Ask = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, 64)).await??;
-    let answer = match broker.replicas.get(ask.partition) {
-        Some(partition) if ask.donor == broker.settings.node_id => {
-            blocking(move || look_up(&partition, ask.offset)).await.unwrap_or(Answer::Unavailable)
-        }
-        _ => Answer::Unavailable,
+/// Answers another broker that is repairing its segments, until its connection ends.
+pub async fn serve_repairs(replicas: Arc<Replicas>, inbound: Inbound) -> io::Result<()> {
+    let handle = |request: RepairRequest| {
+        let partition = replicas.get(request.partition).filter(|_| request.source == replicas.me);
+        let found =
+            evenkeel_host::spawn_blocking(move || look_up(&partition?, request.offset).ok());
+        async { found.await.ok().flatten().unwrap_or(RepairResponse::Unavailable) }
     };
-    timeout(ANSWER_TIMEOUT, peer::send(&mut stream, &answer)).await?
+    inbound.serve(handle).await
 }
 
-fn look_up(partition: &Arc<Partition>, offset: i64) -> io::Result<Answer> {
+fn look_up(partition: &Arc<Partition>, offset: i64) -> io::Result<RepairResponse> {
     let (job, start_offset) =
-        tend(partition, |log| (log.donation_job(offset), log.start_offset()))?;
-    Ok(match job?.map(|job| job.run(DONATION_BYTES)).transpose()? {
-        Some(Found::Batches(bytes)) => Answer::Batches(bytes.into()),
-        Some(Found::NothingBelow(offset)) => Answer::NothingBelow(offset),
-        None if offset < start_offset => Answer::NothingBelow(start_offset),
-        None => Answer::NothingBelow(i64::MAX),
+        with_log(partition, |log| (log.repair_read_job(offset), log.start_offset()))?;
+    Ok(match job?.map(|job| job.run(RESPONSE_BYTES)).transpose()? {
+        Some(RepairData::Batches(bytes)) => RepairResponse::Batches(bytes.into()),
+        Some(RepairData::NothingBelow(offset)) => RepairResponse::NothingBelow(offset),
+        None if offset < start_offset => RepairResponse::NothingBelow(start_offset),
+        None => RepairResponse::NothingBelow(i64::MAX),
     })
 }

@@ -1,4 +1,4 @@
-//! Reading every stored record again, slowly, to find damage while other replicas can still mend it.
+//! Reading every stored record again, slowly, to find damage while other replicas can still repair it.
 
 use std::io;
 use std::sync::Arc;
@@ -7,9 +7,8 @@ use std::time::Duration;
 use rand::seq::SliceRandom;
 use tokio::time::sleep;
 
-use super::{blocking, complain, tend};
-use crate::broker::Broker;
-use crate::replicas::Partition;
+use super::{log_failure, with_log};
+use crate::replicas::{Partition, Replicas};
 
 /// A broker that has just started has better uses for its disk.
 const FIRST_ROUND_AFTER: Duration = Duration::from_secs(60);
@@ -18,40 +17,42 @@ const STEP_BYTES: u64 = 1 << 20;
 /// How often a scrub that is turned off looks whether it still is.
 const OFF_NAP: Duration = Duration::from_secs(1);
 
-pub(super) async fn scrub_forever(broker: Arc<Broker>) {
-    let interval = broker.config().scrub_interval;
+pub(super) async fn scrub_forever(replicas: Arc<Replicas>) {
+    let interval = replicas.config().scrub_interval;
     sleep(interval.min(FIRST_ROUND_AFTER)).await;
     loop {
-        let mut partitions = broker.replicas.all();
+        let mut partitions = replicas.all();
         // So that a broker that restarts often doesn't check the same few each time.
         partitions.shuffle(&mut rand::rng());
         for partition in partitions {
-            complain(&partition, "check a log", scrub(&broker, &partition).await);
+            log_failure(&partition, "check a log", scrub(&replicas, &partition).await);
         }
         sleep(interval).await;
     }
 }
 
-async fn scrub(broker: &Broker, partition: &Arc<Partition>) -> io::Result<()> {
+async fn scrub(replicas: &Replicas, partition: &Arc<Partition>) -> io::Result<()> {
     // A log may grow faster than it is checked, so what comes later waits for the next round.
-    let (mut offset, end_offset) = tend(partition, |log| (log.start_offset(), log.end_offset()))?;
+    let (mut offset, end_offset) =
+        with_log(partition, |log| (log.start_offset(), log.end_offset()))?;
     while offset < end_offset {
-        let Some(mut job) = tend(partition, |log| log.scrub_job(offset))? else { break };
+        let Some(mut job) = with_log(partition, |log| log.scrub_job(offset))? else { break };
         loop {
-            let rate = broker.config().scrub_bytes_per_second;
+            let rate = replicas.config().scrub_bytes_per_second;
             if rate == 0 {
                 sleep(OFF_NAP).await;
                 continue;
             }
             let step_bytes = STEP_BYTES.min(rate);
             let checked;
-            (checked, job) = blocking(move || Ok((job.run(step_bytes)?, job))).await?;
+            (checked, job) =
+                partition.volume().sync_elsewhere(move || Ok((job.run(step_bytes)?, job))).await?;
             if checked == 0 {
                 break;
             }
             sleep(Duration::from_secs_f64(checked.max(step_bytes) as f64 / rate as f64)).await;
         }
-        offset = tend(partition, |log| log.finish_scrub(job))?;
+        offset = with_log(partition, |log| log.finish_scrub(job))?;
     }
     Ok(())
 }

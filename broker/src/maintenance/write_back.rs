@@ -4,15 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_log::Log;
+use evenkeel_log::{FlushJob, Log};
 use evenkeel_replication::Replica;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::repair::Repairs;
-use super::{blocking, complain, tend};
-use crate::broker::Broker;
-use crate::replicas::Partition;
+use super::{log_failure, with_log};
+use crate::replicas::{Partition, Replicas};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A log that has changed gets a checkpoint within this many sweeps, each log at its own turn.
@@ -26,41 +25,42 @@ const SYNCS_AT_ONCE: usize = 8;
 /// A smaller `flush.ms` counts as this.
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Flushes a log, saves its checkpoint, and removes the segments that it has discarded. It blocks.
-pub fn checkpoint(partition: &Arc<Partition>) -> io::Result<()> {
+/// Flushes a log, saves its checkpoint, and removes the segments that it has discarded.
+pub async fn checkpoint(partition: Arc<Partition>) -> io::Result<()> {
+    let partition = &partition;
     // Records that are all deleted still take up room, until their segment is closed.
     let is_hidden = |log: &mut Log| log.start_offset() == log.end_offset() && log.size_bytes() > 0;
-    if tend(partition, is_hidden)? {
-        complain(partition, "close a segment", super::cleanup::expire(partition));
+    if with_log(partition, is_hidden)? {
+        log_failure(partition, "close a segment", super::cleanup::expire(partition));
     }
     let high_watermark = partition.read(|replica| replica.high_watermark()).unwrap_or(0);
-    let job = tend(partition, |log| {
+    let job = with_log(partition, |log| {
         log.forget_decided_transactions(high_watermark);
         log.checkpoint_job()
     });
-    let Some(flushed) = job?.map(|job| job.run()) else { return Ok(()) };
-    tend(partition, |log| log.finish_flush(flushed))??;
+    let Some(job) = job? else { return Ok(()) };
+    run(partition, job).await?;
     // Little but compaction reads a follower's older records, so leaders get that memory.
-    let aged = tend(partition, Log::take_aged)?;
+    let aged = with_log(partition, Log::take_aged)?;
     if !partition.configs().log.compact && partition.read(Replica::is_leader) == Ok(false) {
-        aged.evict();
+        evenkeel_host::spawn_blocking(|| aged.evict());
     }
     Ok(())
 }
 
-/// Looks at the logs that have changed: saves those that are due, and has damaged ones mended.
-pub(super) async fn save_forever(broker: Arc<Broker>) {
-    let mut repairs = Repairs::default();
+/// Looks at the logs that have changed: saves those that are due, and has damaged ones repaired.
+pub(super) async fn save_forever(replicas: Arc<Replicas>) {
+    let mut repairs = Repairs::new(replicas.clone());
     for sweep in 1.. {
-        let mut due = broker.replicas.take_unsaved();
+        let mut due = replicas.take_unsaved();
         due.retain(|partition| {
             let turn = (partition.id.topic.as_u128() as u32 as u64) + partition.id.index as u64;
             let has_turn = turn % SWEEPS_PER_TURN == sweep % SWEEPS_PER_TURN;
             // This lists it again, for as long as it has unsaved changes.
-            let look = tend(partition, |log| (is_due(log, has_turn), log.is_suspect()));
+            let look = with_log(partition, |log| (is_due(log, has_turn), log.is_suspect()));
             let (is_due, is_suspect) = look.unwrap_or_default();
             if is_suspect {
-                repairs.start(&broker, partition);
+                repairs.start(partition);
             }
             is_due
         });
@@ -75,7 +75,7 @@ async fn keep_up_with(busy: &[Arc<Partition>], until: Instant) {
     while !busy.is_empty() && Instant::now() + BUSY_INTERVAL < until {
         // One at a time: each fills the disk's queue, and an append may wait for its own log's sync.
         for partition in busy.iter().filter(|it| has_much_unsaved(it)) {
-            attempt(partition.clone(), "save a checkpoint", checkpoint).await;
+            log_failure(partition, "save a checkpoint", checkpoint(partition.clone()).await);
         }
         sleep(BUSY_INTERVAL).await;
     }
@@ -95,8 +95,8 @@ fn is_due(log: &Log, has_turn: bool) -> bool {
 }
 
 /// Flushes the logs that have a `flush.ms`, that often.
-pub(super) async fn flush_forever(broker: Arc<Broker>) {
-    let mut applied = broker.replicas.applied();
+pub(super) async fn flush_forever(replicas: Arc<Replicas>) {
+    let mut applied = replicas.applied();
     loop {
         applied.mark_unchanged();
         let start = Instant::now();
@@ -104,7 +104,7 @@ pub(super) async fn flush_forever(broker: Arc<Broker>) {
             let interval = Duration::from_millis(partition.configs().topic.flush_ms? as u64);
             Some((partition, interval.max(SHORTEST_FLUSH_INTERVAL), start))
         };
-        let mut timers: Vec<_> = broker.replicas.all().into_iter().filter_map(schedule).collect();
+        let mut timers: Vec<_> = replicas.all().into_iter().filter_map(schedule).collect();
         // The list costs a look at every replica, so it serves for a sweep at least.
         while start.elapsed() < SWEEP_INTERVAL || !applied.has_changed().unwrap_or(false) {
             let (now, mut due) = (Instant::now(), Vec::new());
@@ -122,26 +122,23 @@ pub(super) async fn flush_forever(broker: Arc<Broker>) {
     }
 }
 
-fn flush(partition: &Arc<Partition>) -> io::Result<()> {
-    let Some(flushed) = tend(partition, Log::flush_job)?.map(|job| job.run()) else {
-        return Ok(());
-    };
-    tend(partition, |log| log.finish_flush(flushed))?
+async fn flush(partition: Arc<Partition>) -> io::Result<()> {
+    let Some(job) = with_log(&partition, Log::flush_job)? else { return Ok(()) };
+    run(&partition, job).await
 }
 
-async fn for_each(
+async fn run(partition: &Arc<Partition>, job: FlushJob) -> io::Result<()> {
+    let flushed = partition.volume().sync_elsewhere(|| Ok(job.run())).await?;
+    with_log(partition, |log| log.finish_flush(flushed))?
+}
+
+async fn for_each<F: Future<Output = io::Result<()>>>(
     partitions: Vec<Arc<Partition>>,
-    chore: &'static str,
-    work: fn(&Arc<Partition>) -> io::Result<()>,
+    what: &'static str,
+    work: fn(Arc<Partition>) -> F,
 ) {
-    let each = |partition| attempt(partition, chore, work);
+    let each = |partition: Arc<Partition>| async move {
+        log_failure(&partition, what, work(partition.clone()).await);
+    };
     stream::iter(partitions).for_each_concurrent(SYNCS_AT_ONCE, each).await;
-}
-
-async fn attempt(
-    partition: Arc<Partition>,
-    chore: &'static str,
-    work: fn(&Arc<Partition>) -> io::Result<()>,
-) {
-    let _ = blocking(move || Ok(complain(&partition, chore, work(&partition)))).await;
 }

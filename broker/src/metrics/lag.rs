@@ -2,33 +2,20 @@
 //! scrape asks the leaders where those end.
 
 use std::cmp::Reverse;
-use std::io;
-use std::time::Duration;
 
-use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
-use evenkeel_protocol::Stream;
-use evenkeel_protocol::peer::{self, Channel};
-use futures::future::join_all;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::time::timeout;
+use rustc_hash::FxHashSet;
 
 use crate::broker::Broker;
 
 /// Clients choose how many groups there are and what they are called, but not the size of the page.
 const MOST_SERIES: usize = 1000;
 const MAX_GROUP_ID_BYTES: usize = 255;
-/// Well within the ten seconds that Prometheus gives a scrape.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
-/// High watermarks.
-type Ends = Vec<(PartitionId, i64)>;
 
 pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
-    if broker.replicas.monitor().is_hung() {
+    if broker.replicas.volume.is_hung() {
         return;
     }
     let (cluster, shards) = (broker.control.state(), broker.groups.all());
@@ -42,7 +29,7 @@ pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
             }
         });
     }
-    let ends = ask_leaders(broker, &cluster, wanted).await;
+    let ends = broker.replicas.ask_high_watermarks(&cluster, wanted).await;
     let mut worst = Worst::default();
     for shard in &shards {
         let _ = shard.peek(|groups, _| {
@@ -93,57 +80,6 @@ impl Worst {
         let help = "Records after a group's committed offsets, over a topic's partitions";
         registry.register("group_lag_records", help, family);
     }
-}
-
-async fn ask_leaders(
-    broker: &Broker,
-    cluster: &ClusterState,
-    wanted: FxHashSet<PartitionId>,
-) -> FxHashMap<PartitionId, i64> {
-    let mut led = FxHashMap::<BrokerId, Vec<PartitionId>>::default();
-    for id in wanted {
-        if let Some(leader) = cluster.partition(id).and_then(|partition| partition.leader) {
-            led.entry(leader).or_default().push(id);
-        }
-    }
-    let mut asking = Vec::new();
-    for (leader, partitions) in led {
-        asking.push(timeout(ANSWER_TIMEOUT, ask(broker, cluster, leader, partitions)));
-    }
-    join_all(asking).await.into_iter().filter_map(|answer| answer.ok()?).flatten().collect()
-}
-
-async fn ask(
-    broker: &Broker,
-    cluster: &ClusterState,
-    leader: BrokerId,
-    partitions: Vec<PartitionId>,
-) -> Option<Ends> {
-    if leader == broker.settings.node_id {
-        return Some(ends_here(broker, partitions));
-    }
-    let address = cluster.broker(leader)?.registration.internal_address.as_ref()?.to_string();
-    let level = cluster.format_level();
-    let mut stream =
-        peer::dial(&address, Channel::Ends, level, &broker.replicas.security).await.ok()?;
-    peer::send(&mut stream, &partitions).await.ok()?;
-    peer::receive(&mut stream, MAX_MESSAGE_BYTES).await.ok()
-}
-
-/// Answers the one question that a connection on [`Channel::Ends`] carries.
-pub async fn tell_ends(broker: &Broker, mut stream: Stream) -> io::Result<()> {
-    let wanted = timeout(ANSWER_TIMEOUT, peer::receive(&mut stream, MAX_MESSAGE_BYTES)).await??;
-    let ends = ends_here(broker, wanted);
-    timeout(ANSWER_TIMEOUT, peer::send(&mut stream, &ends)).await?
-}
-
-fn ends_here(broker: &Broker, partitions: Vec<PartitionId>) -> Ends {
-    let end = |id| {
-        let partition = broker.replicas.get(id)?;
-        let end = partition.read(|it| it.knows_all_commits().then(|| it.high_watermark()));
-        Some((id, end.ok()??))
-    };
-    partitions.into_iter().filter_map(end).collect()
 }
 
 #[cfg(test)]

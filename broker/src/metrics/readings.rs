@@ -39,7 +39,7 @@ pub(super) fn register_process(registry: &mut Registry) {
 
 fn clients(broker: &Broker) -> [Reading; 7] {
     let memory = &broker.memory;
-    let is_hung = broker.replicas.monitor().is_hung();
+    let is_hung = broker.replicas.volume.is_hung();
     let shards = if is_hung { Vec::new() } else { broker.transactions.shards.all() };
     let ids = shards.iter().filter_map(|shard| shard.peek(|it, _| it.counted_ids()).ok());
     [
@@ -103,8 +103,8 @@ fn partitions(broker: &Broker) -> [Reading; 7] {
 }
 
 fn disk(broker: &Broker) -> Vec<Reading> {
-    let monitor = broker.replicas.monitor();
-    let space = monitor.space();
+    let volume = &broker.replicas.volume;
+    let space = volume.usage();
     let mut readings = vec![
         (
             "stray_replicas",
@@ -114,7 +114,7 @@ fn disk(broker: &Broker) -> Vec<Reading> {
         (
             "disk_failed",
             "1 while the data directory's disk returns errors or hangs",
-            monitor.health().failure.is_some().into(),
+            volume.health().failure.is_some().into(),
         ),
         (
             "disk_full",
@@ -132,7 +132,7 @@ fn disk(broker: &Broker) -> Vec<Reading> {
 }
 
 fn logs(broker: &Broker) -> Vec<Reading> {
-    if broker.replicas.monitor().is_hung() {
+    if broker.replicas.volume.is_hung() {
         return Vec::new();
     }
     let (mut log_bytes, mut damaged) = (0, 0);
@@ -146,7 +146,7 @@ fn logs(broker: &Broker) -> Vec<Reading> {
         ("log_bytes", "The size of all replicas on this broker", log_bytes),
         (
             "damaged_replicas",
-            "Replicas on this broker with a damaged segment that is yet to be mended",
+            "Replicas on this broker with a damaged segment that is yet to be repaired",
             damaged,
         ),
     ]

@@ -21,25 +21,26 @@ use kafka_protocol::messages::ApiKey;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Outgoing;
 use super::hang_up::{self, Writer};
 use super::requests::{Request, Requests, STALL_LIMIT};
-use crate::access::Pass;
+use crate::access::Permit;
 use crate::broker::Broker;
-use crate::call::{Call, Listener};
-use crate::handlers::{self, Answer, produce};
-use crate::metrics::COUNTS;
+use crate::call::Call;
+use crate::counts::RequestDurations;
+use crate::handlers::{self, PendingResponse, produce};
+use crate::outgoing::Outgoing;
+use crate::settings::Listener;
 
 /// Writes that may await their replicas before the connection stops reading.
 const MAX_UNANSWERED: usize = 256;
 /// Slows the guessing of passwords.
 const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(100);
 /// How long a connection that is ending may take over the answers that it owes.
-const FAREWELL: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 struct Owed {
-    answer: Answer,
+    answer: PendingResponse,
     api: ApiKey,
     since: Instant,
 }
@@ -50,7 +51,7 @@ struct Connection {
     peer_address: SocketAddr,
     requests: Requests,
     writer: Writer,
-    pass: Pass,
+    permit: Permit,
     on_login: Option<oneshot::Sender<()>>,
     unanswered: VecDeque<Owed>,
     /// Whether the last of `unanswered` must end before another request starts.
@@ -70,10 +71,11 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     broker.replicas.opened().await;
     let max_idle = broker.config().connections_max_idle.unwrap_or(FOREVER).min(FOREVER);
-    let pass = Pass::new(broker.clone(), listener, peer_address, stream.is_tls());
+    let permit =
+        Permit::new(broker.gate.clone(), listener, peer_address, stream.is_tls(), max_idle);
     let (reader, writer) = hang_up::split(stream);
     let mut connection = Connection {
-        pass,
+        permit,
         on_login,
         requests: Requests::new(broker.clone(), reader),
         broker: broker.clone(),
@@ -88,7 +90,7 @@ pub(super) async fn serve(
     connection.lift_limit_after_login();
     let ended = connection.run().await;
     // The client may have sent its last requests and hung up. They still take effect.
-    let _ = timeout(FAREWELL, connection.answer_all()).await;
+    let _ = timeout(DRAIN_TIMEOUT, connection.answer_all()).await;
     ended
 }
 
@@ -100,12 +102,12 @@ impl Connection {
         let mut last_active = Instant::now();
         // Reading one frame ahead shows a hang-up even while a request is parked.
         let mut next: Option<Request> = None;
-        let mut alarm = self.pass.alarm();
-        while !self.pass.login.has_failed() {
+        let mut alarm = self.permit.alarm();
+        while !self.permit.login.has_failed() {
             // A Fetch that is parked must bring a removed user nothing more.
-            self.pass.check().inspect_err(|_| self.unanswered.clear())?;
+            self.permit.check().inspect_err(|_| self.unanswered.clear())?;
             self.paused_until.take_if(|until| *until <= Instant::now());
-            let muted_until = self.pass.muted_until().max(self.paused_until);
+            let muted_until = self.permit.muted_until().max(self.paused_until);
             let (may_start, unanswered) = (self.may_start(), self.unanswered.len());
             if may_start && muted_until.is_none() {
                 // What arrived together is answered together.
@@ -122,7 +124,7 @@ impl Connection {
             let may_read = next.is_none() && muted_until.is_none();
             tokio::select! {
                 biased;
-                first = next_answer(&mut self.unanswered) => {
+                first = next_answer(&mut self.unanswered, &self.broker.request_durations) => {
                     self.answer_all_that_are_ready(first?).await?;
                     last_active = Instant::now();
                 }
@@ -131,7 +133,7 @@ impl Connection {
                     next = Some(request);
                 }
                 () = &mut stopping => return Ok(()),
-                () = &mut alarm, if self.pass.needs_alarm() => alarm = self.pass.alarm(),
+                () = &mut alarm, if self.permit.needs_alarm() => alarm = self.permit.alarm(),
                 () = sleep_until_some(muted_until) => last_active = Instant::now(),
                 () = &mut idle, if self.unanswered.is_empty() => {
                     if last_active.elapsed() >= self.max_idle {
@@ -141,7 +143,7 @@ impl Connection {
                 }
             }
         }
-        Err(self.pass.login.failure())
+        Err(self.permit.login.failure())
     }
 
     fn may_start(&self) -> bool {
@@ -149,14 +151,14 @@ impl Connection {
     }
 
     async fn start(&mut self, Request { frame, share }: Request) -> io::Result<()> {
-        if self.pass.login.expects_raw_token() {
-            let answer = self.pass.login.answer_raw_token(&frame).await;
+        if self.permit.login.expects_raw_token() {
+            let answer = self.permit.login.answer_raw_token(&frame).await;
             self.answer_login(ApiKey::SaslAuthenticate, answer);
             return Ok(());
         }
         let (header, body) = parse_request(frame).map_err(invalid)?;
         handlers::check_served(&header).map_err(invalid)?;
-        let (rights, meter) = self.pass.terms(&header);
+        let (rights, meter) = self.permit.terms(&header);
         let call = Call {
             broker: self.broker.clone(),
             version: header.version,
@@ -171,10 +173,10 @@ impl Connection {
         let owe = |answer| Owed { answer, api, since };
         match api {
             ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
-                let answer = self.pass.login.answer(&header, body).await;
+                let answer = self.permit.login.answer(&header, body).await;
                 self.answer_login(api, answer.map_err(invalid)?);
             }
-            key if key != ApiKey::ApiVersions && !self.pass.login.is_complete() => {
+            key if key != ApiKey::ApiVersions && !self.permit.login.is_complete() => {
                 let message = format!("{key:?} came before a login, which this listener requires");
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
             }
@@ -193,7 +195,7 @@ impl Connection {
     }
 
     fn answer_login(&mut self, api: ApiKey, frame: Bytes) {
-        let delay = self.pass.login.has_failed().then(|| sleep(FAILED_LOGIN_DELAY));
+        let delay = self.permit.login.has_failed().then(|| sleep(FAILED_LOGIN_DELAY));
         let answer = OptionFuture::from(delay).map(|_| Ok(frame.into())).boxed();
         self.unanswered.push_back(Owed { answer, api, since: Instant::now() });
         self.blocked = true;
@@ -201,16 +203,18 @@ impl Connection {
     }
 
     fn lift_limit_after_login(&mut self) {
-        if self.pass.login.is_complete() {
+        if self.permit.login.is_complete() {
             self.requests.trust(self.listener != Listener::Internal);
         }
-        if let Some(on_login) = self.on_login.take_if(|_| self.pass.login.user().is_some()) {
+        if let Some(on_login) = self.on_login.take_if(|_| self.permit.login.user().is_some()) {
             let _ = on_login.send(());
         }
     }
 
     async fn answer_all_that_are_ready(&mut self, mut answers: Outgoing) -> io::Result<()> {
-        while let Some(next) = next_answer(&mut self.unanswered).now_or_never() {
+        while let Some(next) =
+            next_answer(&mut self.unanswered, &self.broker.request_durations).now_or_never()
+        {
             answers.append(next?);
         }
         let pause = answers.pause;
@@ -256,7 +260,7 @@ impl Connection {
 
     async fn answer_all(&mut self) -> io::Result<()> {
         while !self.unanswered.is_empty() {
-            let first = next_answer(&mut self.unanswered).await?;
+            let first = next_answer(&mut self.unanswered, &self.broker.request_durations).await?;
             self.answer_all_that_are_ready(first).await?;
         }
         Ok(())
@@ -264,11 +268,14 @@ impl Connection {
 }
 
 /// Takes the oldest answer once it is ready. Never ready while none is owed.
-fn next_answer(unanswered: &mut VecDeque<Owed>) -> impl Future<Output = io::Result<Outgoing>> {
+fn next_answer(
+    unanswered: &mut VecDeque<Owed>,
+    durations: &RequestDurations,
+) -> impl Future<Output = io::Result<Outgoing>> {
     poll_fn(|cx| {
         let Some(oldest) = unanswered.front_mut() else { return Poll::Pending };
         let answer: Result<Outgoing, CodecError> = std::task::ready!(oldest.answer.poll_unpin(cx));
-        COUNTS.note_request(oldest.api, oldest.since.elapsed());
+        durations.observe(oldest.api, oldest.since.elapsed());
         unanswered.pop_front();
         if answer.is_err() {
             // Nothing may be sent after a hole.

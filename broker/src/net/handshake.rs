@@ -3,10 +3,10 @@
 use std::io;
 use std::time::Duration;
 
+use evenkeel_host::Socket;
+use evenkeel_peer::TlsStage;
 use evenkeel_protocol::Stream;
-use evenkeel_protocol::peer::TlsStage;
 use evenkeel_protocol::tls::begins_handshake;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::broker::Broker;
@@ -14,7 +14,7 @@ use crate::settings::LoginMode;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn open(broker: &Broker, socket: TcpStream) -> io::Result<Stream> {
+pub(super) async fn open(broker: &Broker, mut socket: Socket) -> io::Result<Stream> {
     let Some(tls) = &broker.settings.tls else { return Stream::plain(socket) };
     let is_required = tls.stage == TlsStage::Require;
     // A plaintext client may stay silent for as long as it could before there was TLS.
@@ -23,7 +23,7 @@ pub(super) async fn open(broker: &Broker, socket: TcpStream) -> io::Result<Strea
     let must_log_in =
         broker.settings.logins.as_ref().is_some_and(|logins| logins.mode == LoginMode::Require);
     let silence = if is_required || must_log_in { limit } else { max_idle };
-    let is_tls = timeout(silence, begins_handshake(&socket)).await??;
+    let is_tls = timeout(silence, begins_handshake(&mut socket)).await??;
     if !is_tls && !is_required {
         return Stream::plain(socket);
     }

@@ -13,21 +13,23 @@ static SOCKETS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
 /// The writing half of a connection that [`hang_up_on_clients`] can end.
 pub(super) struct Writer {
-    socket: RawFd,
+    socket: Option<RawFd>,
     /// It keeps the socket open, so it must not be replaced.
     pub half: WriteHalf,
 }
 
 pub(super) fn split(stream: Stream) -> (ReadHalf, Writer) {
-    let socket = stream.socket().as_raw_fd();
+    let socket = stream.socket().tcp().map(AsRawFd::as_raw_fd);
     let (reader, half) = stream.into_split();
-    SOCKETS.lock().insert(socket);
+    SOCKETS.lock().extend(socket);
     (reader, Writer { socket, half })
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        SOCKETS.lock().remove(&self.socket);
+        if let Some(socket) = &self.socket {
+            SOCKETS.lock().remove(socket);
+        }
     }
 }
 

@@ -4,21 +4,21 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use evenkeel_host::ListenSocket;
 use evenkeel_metadata::BrokerConfig;
 use evenkeel_protocol::admission::{ConnectionLimit, HttpSocket, MAX_HTTP_IDLE};
-use tokio::net::TcpListener;
 
 use super::listener::{accept, admit, connection_limit};
 
 /// For [`axum::serve`].
 pub struct HttpListener {
-    socket: TcpListener,
+    socket: ListenSocket,
     limit: ConnectionLimit,
     max_idle: Duration,
 }
 
 impl HttpListener {
-    pub fn new(socket: TcpListener, config: &BrokerConfig) -> Self {
+    pub fn new(socket: ListenSocket, config: &BrokerConfig) -> Self {
         let max_idle = config.connections_max_idle.unwrap_or(MAX_HTTP_IDLE).min(MAX_HTTP_IDLE);
         Self { socket, limit: connection_limit(), max_idle }
     }
@@ -29,11 +29,11 @@ impl axum::serve::Listener for HttpListener {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (HttpSocket, SocketAddr) {
-        let (socket, from) = accept(&self.socket).await;
+        let (socket, from) = accept(&mut self.socket).await;
         (HttpSocket::new(socket, admit(&self.limit, from), self.max_idle), from)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
+        self.socket.local_address()
     }
 }

@@ -7,39 +7,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_host::{ListenSocket, Socket};
 use evenkeel_metadata::Address;
+use evenkeel_peer::Channel;
 use evenkeel_protocol::admission::{Admission, ConnectionLimit};
-use evenkeel_protocol::peer::{self, Channel, Protocol};
 use futures::TryFutureExt;
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::{connection, handshake};
 use crate::broker::Broker;
-use crate::call::Listener;
+use crate::counts::COUNTS;
 use crate::memory::LIMITS;
-use crate::metrics::COUNTS;
-use crate::replicas;
+use crate::settings::Listener;
+use crate::{maintenance, replicas};
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Accepting fails while descriptors are short, and would otherwise spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Opens a listening socket. `flag` names it in the error.
-pub async fn bind(address: &Address, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address.to_string())
+pub async fn bind(address: &Address, flag: &str) -> anyhow::Result<ListenSocket> {
+    ListenSocket::bind(&address.to_string())
         .await
         .with_context(|| format!("can't listen on {address} ({flag})"))
 }
 
 /// Serves `socket` until the future is dropped.
-pub async fn accept_forever(broker: Arc<Broker>, socket: TcpListener, listener: Listener) {
+pub async fn accept_forever(broker: Arc<Broker>, mut socket: ListenSocket, listener: Listener) {
     let (strangers, operators) = (connection_limit(), Arc::new(connection_limit()));
     loop {
-        let (socket, from) = accept(&socket).await;
+        let (socket, from) = accept(&mut socket).await;
         let broker = broker.clone();
         if listener == Listener::Internal {
             let admission = admit(&strangers, from);
@@ -50,7 +50,7 @@ pub async fn accept_forever(broker: Arc<Broker>, socket: TcpListener, listener: 
     }
 }
 
-pub(super) async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
+pub(super) async fn accept(socket: &mut ListenSocket) -> (Socket, SocketAddr) {
     loop {
         match socket.accept().await {
             Ok(accepted) => return accepted,
@@ -82,15 +82,17 @@ fn spawn(from: SocketAddr, serving: impl Future<Output = io::Result<()>> + Send 
 
 async fn serve_client(
     broker: Arc<Broker>,
-    socket: TcpStream,
+    socket: Socket,
     from: SocketAddr,
     listener: Listener,
 ) -> io::Result<()> {
     // Before the handshake, which costs memory and time too.
     let _admitted = broker.admit()?;
-    if let Some(bytes) = LIMITS.socket_buffer_bytes(broker.client_connections()) {
-        sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
-        sockopt::set_socket_send_buffer_size(&socket, bytes)?;
+    if let Some((socket, bytes)) =
+        socket.tcp().zip(LIMITS.socket_buffer_bytes(broker.client_connections()))
+    {
+        sockopt::set_socket_recv_buffer_size(socket, bytes)?;
+        sockopt::set_socket_send_buffer_size(socket, bytes)?;
     }
     let stream = handshake::open(&broker, socket).await?;
     connection::serve(broker.clone(), stream, from, listener, None).await
@@ -99,31 +101,33 @@ async fn serve_client(
 /// A connection to the internal port keeps its `admission` until it proves the cluster secret.
 async fn route(
     broker: Arc<Broker>,
-    mut socket: TcpStream,
+    mut socket: Socket,
     from: SocketAddr,
     mut admission: Admission,
     operators: Arc<ConnectionLimit>,
 ) -> io::Result<()> {
-    let classifying = timeout(FIRST_BYTE_TIMEOUT, peer::classify(&mut socket));
-    let Protocol::Peer(channel) = admission.unless_evicted(classifying).await??? else {
+    let classifying = timeout(FIRST_BYTE_TIMEOUT, evenkeel_peer::classify(&mut socket));
+    let Some(channel) = admission.unless_evicted(classifying).await??? else {
         return serve_operator(broker, socket, from, admission, &operators).await;
     };
-    let security = &broker.replicas.security;
-    let open = async |mut admission: Admission, socket| {
-        io::Result::Ok(admission.unless_evicted(peer::accept(socket, security)).await??)
+    let replicas = broker.replicas.clone();
+    let accept = async |socket, admission| {
+        let accepted = broker.replicas.peers.accept(channel, socket, admission).await?;
+        accepted.ok_or_else(|| io::Error::other("it meant another broker or cluster"))
     };
     match channel {
+        Channel::Raft | Channel::Control => broker.control.serve(channel, socket, admission).await,
         Channel::Replication => {
-            replicas::serve_follower(broker.replicas.clone(), open(admission, socket).await?).await
+            replicas::serve_follower(replicas, accept(socket, admission).await?.stream).await
         }
         Channel::Repair => {
-            crate::maintenance::donate(&broker, open(admission, socket).await?).await
+            maintenance::serve_repairs(replicas, accept(socket, admission).await?).await
         }
-        Channel::Ends => crate::metrics::tell_ends(&broker, open(admission, socket).await?).await,
-        Channel::Transactions => crate::transactions::serve(broker, socket, admission).await,
-        Channel::Raft | Channel::Control => {
-            broker.control.accept(channel, socket.into_std()?, admission);
-            Ok(())
+        Channel::HighWatermarks => {
+            replicas.serve_high_watermarks(accept(socket, admission).await?).await
+        }
+        Channel::Transactions => {
+            broker.transactions.clone().serve(accept(socket, admission).await?).await
         }
     }
 }
@@ -131,7 +135,7 @@ async fn route(
 /// Serves Kafka's protocol on the internal port. A login moves the connection to `operators`.
 async fn serve_operator(
     broker: Arc<Broker>,
-    socket: TcpStream,
+    socket: Socket,
     from: SocketAddr,
     mut admission: Admission,
     operators: &ConnectionLimit,

@@ -75,7 +75,7 @@ impl Requests {
     /// Reads a stranger's requests, until [`Self::trust`].
     pub fn new(broker: Arc<Broker>, source: ReadHalf) -> Self {
         Self {
-            is_tls: matches!(source, ReadHalf::Tls(_)),
+            is_tls: matches!(source, ReadHalf::Buffered(_)),
             frames: FrameReader::new(source, MAX_FRAME_BEFORE_LOGIN.min(broker.allowance())),
             broker,
             takes_shares: false,

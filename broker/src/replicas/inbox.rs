@@ -14,15 +14,15 @@ pub type PartitionQueue = IndexSet<PartitionId, FxBuildHasher>;
 /// Partitions that changed since one task last looked.
 #[derive(Default)]
 pub struct Inbox {
-    state: Mutex<State>,
-    bell: Notify,
+    state: Mutex<Changed>,
+    notify: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct Changed {
     changed: PartitionQueue,
-    has_rung: bool,
-    looks_soon: bool,
+    has_notified: bool,
+    has_timer: bool,
 }
 
 impl Inbox {
@@ -30,36 +30,36 @@ impl Inbox {
         self.insert(id, true);
     }
 
-    /// Adds a change that can wait for a look that has been promised.
-    pub fn add_unhurried(&self, id: PartitionId) {
+    /// Like [`Self::add`], but does not wake the task if it has set a timer for its next drain.
+    pub fn add_lazily(&self, id: PartitionId) {
         self.insert(id, false);
     }
 
     fn insert(&self, id: PartitionId, is_urgent: bool) {
-        let rings = {
+        let notifies = {
             let mut state = self.state.lock();
             state.changed.insert(id);
-            (is_urgent || !state.looks_soon) && !mem::replace(&mut state.has_rung, true)
+            (is_urgent || !state.has_timer) && !mem::replace(&mut state.has_notified, true)
         };
-        if rings {
-            self.bell.notify_one();
+        if notifies {
+            self.notify.notify_one();
         }
     }
 
-    /// Says that the task will drain this soon, by a timer of its own.
-    pub fn promise_a_look(&self) {
-        self.state.lock().looks_soon = true;
+    /// Notes that the task has set a timer for its next drain.
+    pub fn note_timer(&self) {
+        self.state.lock().has_timer = true;
     }
 
     /// Returns once something has been added since the last wait. Cancel-safe.
     pub async fn wait(&self) {
-        self.bell.notified().await;
+        self.notify.notified().await;
     }
 
     /// Moves all that changed to the back of `queue`.
     pub fn drain_into(&self, queue: &mut PartitionQueue) {
-        let State { changed, has_rung, looks_soon } = &mut *self.state.lock();
-        (*has_rung, *looks_soon) = (false, false);
+        let Changed { changed, has_notified, has_timer } = &mut *self.state.lock();
+        (*has_notified, *has_timer) = (false, false);
         if queue.is_empty() {
             mem::swap(changed, queue);
         } else {

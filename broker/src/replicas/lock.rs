@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use evenkeel_host::block_in_place;
 use parking_lot::MutexGuard;
-use tokio::task::block_in_place;
 
 /// Longer than a holder takes unless it waits for the device.
 const PATIENCE: Duration = Duration::from_millis(1);

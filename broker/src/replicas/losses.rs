@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Partition;
-use crate::control::Control;
-use crate::metrics::COUNTS;
+use crate::counts::COUNTS;
+use evenkeel_quorum::Control;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);

@@ -1,30 +1,28 @@
 //! This broker's replicas, and the tasks that keep them in step with their peers.
 
-mod ahead;
-mod feed;
-mod fetcher;
 mod flush;
+mod high_watermarks;
 mod inbox;
-mod keeper;
+mod leader_offsets;
 mod lock;
 mod losses;
-mod marks;
-mod messages;
+mod manager;
 mod opening;
-mod overlap;
 mod partition;
 mod polls;
+mod sessions;
 mod strays;
 mod throttle;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-use evenkeel_log::Disk;
+use evenkeel_disk::Volume;
 use evenkeel_metadata::{BrokerConfig, BrokerId, ClusterState, LogReport, PartitionId};
-use evenkeel_protocol::peer::PeerSecurity;
+use evenkeel_peer::{Links, Peers};
+use evenkeel_quorum::LogReports;
 use evenkeel_replication::Replica;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -32,16 +30,14 @@ use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-pub use feed::serve_follower;
-pub use keeper::Keeper;
+pub use high_watermarks::a_log_is_missing;
 pub use lock::DiskMutex;
-pub use marks::a_log_is_missing;
+pub use manager::ReplicaManager;
 pub use partition::Partition;
+pub use sessions::serve_follower;
 
-use crate::control::LogReports;
-use crate::disk::DiskMonitor;
 use crate::settings::Settings;
 use throttle::Throttle;
 
@@ -50,12 +46,13 @@ const APPLY_WAIT: Duration = Duration::from_secs(2);
 
 /// The replicas on this broker.
 pub struct Replicas {
-    me: BrokerId,
-    pub security: PeerSecurity,
+    pub me: BrokerId,
+    pub peers: Arc<Peers>,
+    pub volume: Arc<Volume>,
     pub losses: losses::Losses,
     /// How many logs in the data directory are set aside.
     pub strays: AtomicU64,
-    pub disk: Arc<dyn Disk>,
+    leader_links: Links<leader_offsets::HighWatermarksRequest>,
     partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
     /// The metadata that every replica has taken in. `None` until the logs are open.
     applied: watch::Sender<Option<Arc<ClusterState>>>,
@@ -66,19 +63,20 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// None yet: a [`Keeper`] opens them as the metadata says.
-    pub fn new(settings: &Settings, monitor: Arc<DiskMonitor>) -> Arc<Self> {
+    /// None yet: a [`ReplicaManager`] opens them as the metadata says.
+    pub fn new(settings: &Settings, volume: Arc<Volume>, peers: Arc<Peers>) -> Arc<Self> {
         let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
         Arc::new(Self {
             me: settings.node_id,
-            disk: monitor.disk(),
-            security: settings.peer_security(),
+            leader_links: Links::new(peers.clone()),
+            peers,
+            volume: volume.clone(),
             losses: <_>::default(),
             strays: <_>::default(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),
-            shared: Arc::new(partition::Shared::new(monitor)),
+            shared: Arc::new(partition::Shared::new(volume)),
             leader_throttle: Mutex::new(Throttle::new(Instant::now())),
             follower_throttle: Mutex::new(Throttle::new(Instant::now())),
         })
@@ -87,11 +85,6 @@ impl Replicas {
     /// This broker's configs, dynamic ones included.
     pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
         self.config.load()
-    }
-
-    /// What is thought of the disk that they are on.
-    pub fn monitor(&self) -> &DiskMonitor {
-        &self.shared.monitor
     }
 
     /// The replica of a partition, if it is open here.
@@ -121,7 +114,7 @@ impl Replicas {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         let current = self.get(id).filter(|p| p.epoch() >= placement.partition_epoch);
-        if self.monitor().is_hung() {
+        if self.volume.is_hung() {
             // It may never take in more metadata, so it may no longer lead whatever it believes.
             return current.filter(|p| !p.is_stuck()).ok_or(ResponseError::NotLeaderOrFollower);
         }
@@ -167,22 +160,21 @@ impl Replicas {
     }
 }
 
-impl LogReports for Arc<Replicas> {
+impl LogReports for Replicas {
     fn report(
-        &self,
+        self: Arc<Self>,
         at_least_version: u64,
         partitions: Vec<PartitionId>,
     ) -> BoxFuture<'static, Vec<(PartitionId, LogReport)>> {
-        let this = self.clone();
         async move {
-            this.caught_up(at_least_version).await;
+            self.caught_up(at_least_version).await;
             if partitions.is_empty() {
                 return Vec::new();
             }
-            let report = move |id| Some((id, this.get(id)?.read(Replica::report).ok()?));
+            let report = move |id| Some((id, self.get(id)?.read(Replica::report).ok()?));
             // This runs on Raft's thread, and a replica's lock may be held by a call that hangs.
             let reports = move || partitions.into_iter().filter_map(report).collect();
-            tokio::task::spawn_blocking(reports).await.unwrap_or_default()
+            evenkeel_host::spawn_blocking(reports).await.unwrap_or_default()
         }
         .boxed()
     }

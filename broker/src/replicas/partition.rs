@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
+use evenkeel_disk::Volume;
 use evenkeel_log::{AppendError, FlushJob, Log, LogConfig};
 use evenkeel_metadata::{PartitionId, TopicConfig};
-use evenkeel_replication::{Replica, Standing, Ticket, Vitals, WriteError};
+use evenkeel_replication::{PendingWrite, Replica, ReplicaRole, ReplicaStatus, WriteError};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -17,7 +19,6 @@ use super::flush;
 use super::inbox::Inbox;
 use super::lock::DiskMutex;
 use super::polls::Polls;
-use crate::disk::DiskMonitor;
 
 /// The configs of one topic on this broker. Its partitions share them.
 #[derive(Debug)]
@@ -28,7 +29,9 @@ pub struct Configs {
 
 /// What all of a broker's partitions report to.
 pub(super) struct Shared {
-    pub monitor: Arc<DiskMonitor>,
+    pub volume: Arc<Volume>,
+    /// For timers, which the threads that sync lack.
+    pub runtime: Handle,
     pub polls: Polls,
     /// Whether a high watermark moved since they were last saved.
     pub marks_moved: AtomicBool,
@@ -37,9 +40,9 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(monitor: Arc<DiskMonitor>) -> Self {
+    pub fn new(volume: Arc<Volume>) -> Self {
         let (polls, marks_moved, unsaved) = Default::default();
-        Self { monitor, polls, marks_moved, unsaved }
+        Self { volume, runtime: Handle::current(), polls, marks_moved, unsaved }
     }
 }
 
@@ -50,7 +53,7 @@ pub struct Partition {
     configs: ArcSwap<Configs>,
     /// The partition epoch that the replica has reached, readable without the lock.
     epoch: AtomicI32,
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     inner: DiskMutex<Inner>,
 }
 
@@ -94,6 +97,11 @@ impl Partition {
         self.configs.load()
     }
 
+    /// The disk that it is on.
+    pub fn volume(&self) -> &Volume {
+        &self.shared.volume
+    }
+
     /// Looks at the replica. Fails if it is no longer on this broker.
     pub fn read<R>(&self, look: impl FnOnce(&Replica) -> R) -> Result<R, ResponseError> {
         self.inner.lock().replica.as_ref().map(look).ok_or(ResponseError::NotLeaderOrFollower)
@@ -106,10 +114,10 @@ impl Partition {
     ) -> Result<R, ResponseError> {
         let mut inner = self.inner.lock();
         let replica = inner.replica.as_mut().ok_or(ResponseError::NotLeaderOrFollower)?;
-        let before = replica.vitals();
+        let before = replica.status();
         let result = work(replica);
         let (after, poll_ms, wants_flush) =
-            (replica.vitals(), replica.next_poll_ms(), replica.wants_flush());
+            (replica.status(), replica.next_poll_ms(), replica.wants_flush());
 
         if replica.log().has_unsaved_changes()
             && !std::mem::replace(&mut inner.listed_as_unsaved, true)
@@ -136,18 +144,18 @@ impl Partition {
     pub async fn write(
         self: &Arc<Self>,
         deadline: Instant,
-        append: impl Fn(&mut Replica) -> Result<Ticket, WriteError>,
-    ) -> Result<Ticket, WriteError> {
-        let monitor = &self.shared.monitor;
+        append: impl Fn(&mut Replica) -> Result<PendingWrite, WriteError>,
+    ) -> Result<PendingWrite, WriteError> {
+        let volume = &self.shared.volume;
         let storage_error = |cause| AppendError::from(io::Error::other(cause)).into();
-        if monitor.is_hung() {
+        if volume.is_hung() {
             // Even a retry that appends nothing would wait for the sync of its first copy.
             return Err(storage_error("the disk hangs"));
         }
         let attempt = || match self.with(&append) {
             Ok(Err(WriteError::HandingOver)) => None,
             // The other replicas left for the same reason, or one of them would lead.
-            Ok(Err(WriteError::NotEnoughReplicas { .. })) if monitor.health().room.is_full() => {
+            Ok(Err(WriteError::NotEnoughReplicas { .. })) if volume.health().room.is_full() => {
                 Some(Err(storage_error("the disk is full")))
             }
             other => Some(other.unwrap_or(Err(WriteError::NotLeader))),
@@ -158,7 +166,7 @@ impl Partition {
     /// Waits until a write may be acknowledged.
     pub async fn outcome(
         self: &Arc<Self>,
-        ticket: &Ticket,
+        ticket: &PendingWrite,
         deadline: Instant,
     ) -> Result<(), ResponseError> {
         let check =
@@ -167,7 +175,7 @@ impl Partition {
         outcome.unwrap_or(Err(ResponseError::RequestTimedOut))
     }
 
-    /// Runs `check` until it has a result: again whenever a [`Self::watch`] of `high_watermark` rings.
+    /// Runs `check` until it has a result: again whenever a [`Self::watch`] of `high_watermark` fires.
     pub async fn until<R>(
         self: &Arc<Self>,
         high_watermark: i64,
@@ -177,21 +185,21 @@ impl Partition {
         if let Some(result) = check() {
             return Some(result);
         }
-        let bell = Arc::new(Notify::new());
-        let _watch = self.watch(high_watermark, &bell);
+        let notify = Arc::new(Notify::new());
+        let _watch = self.watch(high_watermark, &notify);
         loop {
             if let Some(result) = check() {
                 return Some(result);
             }
-            timeout_at(deadline, bell.notified()).await.ok()?;
+            timeout_at(deadline, notify.notified()).await.ok()?;
         }
     }
 
-    /// Rings `bell` whenever the high watermark moves to `high_watermark` or beyond, and when the
+    /// Wakes `notify` whenever the high watermark moves to `high_watermark` or beyond, and when the
     /// replica's role, placement, start or synced end changes.
-    pub fn watch(self: &Arc<Self>, high_watermark: i64, bell: &Arc<Notify>) -> Watch {
-        self.inner.lock().waiters.push((high_watermark, bell.clone()));
-        Watch { partition: self.clone(), bell: bell.clone() }
+    pub fn watch(self: &Arc<Self>, high_watermark: i64, notify: &Arc<Notify>) -> Watch {
+        self.inner.lock().waiters.push((high_watermark, notify.clone()));
+        Watch { partition: self.clone(), notify: notify.clone() }
     }
 
     /// Whether a call to the disk holds its lock.
@@ -208,7 +216,7 @@ impl Partition {
         self.configs.store(configs);
         let _ = self.with(|replica| {
             replica.set_max_lag_ms(max_lag_ms);
-            replica.tend_log(|log| log.set_config(log_config));
+            replica.with_log(|log| log.set_config(log_config));
         });
         // Its throttles may have changed.
         self.inner.lock().tell_sessions(self.id, Inbox::add);
@@ -238,29 +246,29 @@ impl Partition {
     /// Takes the replica away, and tells all who wait.
     pub(super) fn take(&self) -> Option<Replica> {
         let mut inner = self.inner.lock();
-        inner.waiters.iter().for_each(|(_, bell)| bell.notify_one());
+        inner.waiters.iter().for_each(|(_, notify)| notify.notify_one());
         inner.tell_sessions(self.id, Inbox::add);
         inner.replica.take()
     }
 
-    fn announce(&self, inner: &mut Inner, before: &Vitals, after: &Vitals) {
+    fn announce(&self, inner: &mut Inner, before: &ReplicaStatus, after: &ReplicaStatus) {
         self.epoch.store(after.partition_epoch, Ordering::Release);
         // Followers are not told how far their leader has synced.
-        let leads = matches!(after.standing, Standing::Leader { .. });
+        let leads = matches!(after.role, ReplicaRole::Leader { .. });
         let safe_end = if leads { after.safe_end } else { before.safe_end };
         let is_news =
-            *after != Vitals { high_watermark: after.high_watermark, safe_end, ..*before };
-        inner.tell_sessions(self.id, if is_news { Inbox::add } else { Inbox::add_unhurried });
+            *after != ReplicaStatus { high_watermark: after.high_watermark, safe_end, ..*before };
+        inner.tell_sessions(self.id, if is_news { Inbox::add } else { Inbox::add_lazily });
 
         let committed = after.high_watermark != before.high_watermark;
         if committed && !self.shared.marks_moved.load(Ordering::Relaxed) {
             self.shared.marks_moved.store(true, Ordering::Relaxed);
         }
-        let rare = |v: &Vitals| (v.standing, v.partition_epoch, v.log_start, v.synced_end);
+        let rare = |v: &ReplicaStatus| (v.role, v.partition_epoch, v.log_start, v.synced_end);
         let concerns_all = rare(before) != rare(after);
-        for (wanted, bell) in &inner.waiters {
+        for (wanted, notify) in &inner.waiters {
             if concerns_all || committed && *wanted <= after.high_watermark {
-                bell.notify_one();
+                notify.notify_one();
             }
         }
     }
@@ -269,7 +277,7 @@ impl Partition {
     pub(super) fn begin_flush(&self) -> Option<FlushJob> {
         let Inner { replica, flushing, .. } = &mut *self.inner.lock();
         let wanted = replica.as_mut().filter(|replica| replica.wants_flush());
-        let job = wanted.and_then(|replica| replica.tend_log(Log::flush_job));
+        let job = wanted.and_then(|replica| replica.with_log(Log::flush_job));
         *flushing = job.is_some();
         job
     }
@@ -290,16 +298,18 @@ impl Inner {
     }
 }
 
-/// Keeps a bell on a partition until it is dropped.
+/// Keeps a waiter on a partition until it is dropped.
 pub struct Watch {
     partition: Arc<Partition>,
-    bell: Arc<Notify>,
+    notify: Arc<Notify>,
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         let waiters = &mut self.partition.inner.lock().waiters;
-        if let Some(index) = waiters.iter().position(|(_, bell)| Arc::ptr_eq(bell, &self.bell)) {
+        if let Some(index) =
+            waiters.iter().position(|(_, notify)| Arc::ptr_eq(notify, &self.notify))
+        {
             waiters.swap_remove(index);
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::timeout_at;
 
 use super::Replicas;
 use crate::clock;
-use crate::control::Control;
+use evenkeel_quorum::Control;
 
 /// A leader repeats a change that hasn't landed, so nothing is gained by waiting longer.
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -20,7 +20,7 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Polls {
     booked: Mutex<BTreeSet<(u64, PartitionId)>>,
-    bell: Notify,
+    notify: Notify,
 }
 
 impl Polls {
@@ -31,7 +31,7 @@ impl Polls {
             booked.remove(&(earlier, id));
         }
         if booked.first().is_none_or(|&(soonest, _)| at_ms < soonest) {
-            self.bell.notify_one();
+            self.notify.notify_one();
         }
         booked.insert((at_ms, id));
     }
@@ -50,9 +50,9 @@ impl Polls {
             match soonest {
                 _ if !due.is_empty() => return due,
                 Some(at_ms) => {
-                    drop(timeout_at(clock::instant_at(at_ms), self.bell.notified()).await)
+                    drop(timeout_at(clock::instant_at(at_ms), self.notify.notified()).await)
                 }
-                None => self.bell.notified().await,
+                None => self.notify.notified().await,
             }
         }
     }

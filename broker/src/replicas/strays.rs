@@ -4,10 +4,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use evenkeel_host::overlap;
 use evenkeel_log::{Disk, Removal};
 use evenkeel_metadata::{BrokerId, ClusterState, Fate, PartitionId, TopicId};
-
-use super::overlap::overlap;
 
 /// Why a replica meets [`Fate::SetAside`].
 pub(super) const UNACCOUNTED: &str =

@@ -1,6 +1,8 @@
-//! A broker's budget for copying replicas, in one direction.
+//! A broker's budget for copying replicas, in one direction (KIP-73).
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// A transfer takes this much of a second's budget, and any credit. Writes may queue behind it.
 const CHUNK_SECONDS: f64 = 0.005;

@@ -2,6 +2,7 @@
 
 mod address;
 mod flags;
+mod listener;
 mod logins;
 mod properties;
 #[cfg(test)]
@@ -11,11 +12,12 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use evenkeel_metadata::{Address, BrokerId, StaticConfig};
+use evenkeel_metadata::{Address, BrokerId, FormatLevel, NEWEST_FORMAT_LEVEL, StaticConfig};
+use evenkeel_peer::PeerSecurity;
 use evenkeel_protocol::Secret;
-use evenkeel_protocol::peer::PeerSecurity;
 
 pub use flags::Flags;
+pub use listener::Listener;
 pub use logins::{LoginMode, Logins};
 pub use tls::Tls;
 
@@ -49,6 +51,8 @@ pub struct Settings {
     pub config: StaticConfig,
     /// Without surrounding whitespace.
     pub cluster_secret: Option<Secret>,
+    /// The newest that this broker offers its cluster. A simulation lowers it, to play an upgrade.
+    pub format_level: FormatLevel,
 }
 
 impl Settings {
@@ -92,6 +96,7 @@ impl Settings {
             cluster_secret: (flags.cluster_secret_file.as_deref())
                 .map(|path| read_secret("--cluster-secret-file", path))
                 .transpose()?,
+            format_level: NEWEST_FORMAT_LEVEL,
         };
         settings.check()?;
         Ok(settings)

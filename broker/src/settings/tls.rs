@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use evenkeel_metadata::Address;
-use evenkeel_protocol::peer::{PeerTls, TlsStage};
+use evenkeel_peer::{PeerTls, TlsStage};
 use evenkeel_protocol::tls::{ClientTls, ServerTls};
 
 const TLS: &str = "TLS";

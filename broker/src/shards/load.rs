@@ -20,7 +20,7 @@ pub(super) fn replay<M: Machine>(
 ) -> anyhow::Result<()> {
     while !offsets.is_empty() {
         let slice = partition.with(|replica| {
-            replica.tend_log(|log| log.read(offsets.start, offsets.end, READ_BYTES, true))
+            replica.with_log(|log| log.read(offsets.start, offsets.end, READ_BYTES, true))
         })??;
         let slice = slice.with_context(|| format!("the log ends at offset {}", offsets.start))?;
         for batch in batches(&slice.to_vec()?) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use evenkeel_coordinator::{Batch, Machine, Ticket};
+use evenkeel_coordinator::{Machine, WaiterId, WriteBatch};
 use evenkeel_log::{BatchBuilder, CheckedBatch, Compression};
 use evenkeel_replication::{self as replication, Acks, Replica, WriteError};
 use kafka_protocol::ResponseError;
@@ -19,13 +19,13 @@ pub(super) struct Loaded<M: Machine> {
     pub machine: M,
     /// When the shard's task wakes by itself.
     pub alarm_ms: Option<u64>,
-    parked: FxHashMap<Ticket, oneshot::Sender<Held<M::Reply>>>,
+    parked: FxHashMap<WaiterId, oneshot::Sender<Held<M::Reply>>>,
     tickets_made: u64,
     /// Batches that wait for a handover to end.
     unwritten: VecDeque<CheckedBatch<'static>>,
-    uncommitted: VecDeque<replication::Ticket>,
+    uncommitted: VecDeque<replication::PendingWrite>,
     /// Each with how many batches must be committed before it.
-    errands: VecDeque<(u64, M::Errand)>,
+    effects: VecDeque<(u64, M::Effect)>,
     batches_made: u64,
     batches_committed: watch::Sender<u64>,
 }
@@ -57,16 +57,16 @@ impl<M: Machine> Loaded<M> {
             tickets_made: 0,
             unwritten: VecDeque::new(),
             uncommitted: VecDeque::new(),
-            errands: VecDeque::new(),
+            effects: VecDeque::new(),
             batches_made: 0,
             batches_committed: watch::Sender::new(0),
         }
     }
 
     /// A ticket for the machine, and where its reply will arrive.
-    pub fn park(&mut self) -> (Ticket, oneshot::Receiver<Held<M::Reply>>) {
+    pub fn park(&mut self) -> (WaiterId, oneshot::Receiver<Held<M::Reply>>) {
         self.tickets_made += 1;
-        let (ticket, (sender, receiver)) = (Ticket(self.tickets_made), oneshot::channel());
+        let (ticket, (sender, receiver)) = (WaiterId(self.tickets_made), oneshot::channel());
         self.parked.insert(ticket, sender);
         (ticket, receiver)
     }
@@ -81,7 +81,7 @@ impl<M: Machine> Loaded<M> {
         let outbox = std::mem::take(self.machine.outbox());
         self.batches_made += outbox.batches.len() as u64;
         self.unwritten.extend(outbox.batches.iter().map(|batch| build(batch, unix_ms)));
-        self.errands.extend(outbox.errands.into_iter().map(|errand| (self.batches_made, errand)));
+        self.effects.extend(outbox.effects.into_iter().map(|effect| (self.batches_made, effect)));
         for (ticket, reply) in outbox.replies {
             if let Some(sender) = self.parked.remove(&ticket) {
                 // Its client may have hung up.
@@ -90,11 +90,11 @@ impl<M: Machine> Loaded<M> {
         }
     }
 
-    /// The errands whose batches are committed.
-    pub fn take_errands(&mut self) -> Vec<M::Errand> {
+    /// The effects whose batches are committed.
+    pub fn take_effects(&mut self) -> Vec<M::Effect> {
         let committed = *self.batches_committed.borrow();
-        let due = self.errands.partition_point(|(needed, _)| *needed <= committed);
-        self.errands.drain(..due).map(|(_, errand)| errand).collect()
+        let due = self.effects.partition_point(|(needed, _)| *needed <= committed);
+        self.effects.drain(..due).map(|(_, effect)| effect).collect()
     }
 
     /// Checks that the log has every batch so far, so that it can judge a producer's next one.
@@ -103,18 +103,18 @@ impl<M: Machine> Loaded<M> {
     }
 
     /// Counts a batch that was appended directly, after [`Self::check_written`].
-    pub fn note_written(&mut self, ticket: replication::Ticket) {
+    pub fn note_written(&mut self, ticket: replication::PendingWrite) {
         self.batches_made += 1;
         self.uncommitted.push_back(ticket);
     }
 
     /// Appends what can be, and notes what has been committed. After an error, drop this.
-    pub fn advance(&mut self, partition: &Arc<Partition>, reign: i32) -> anyhow::Result<()> {
+    pub fn advance(&mut self, partition: &Arc<Partition>, epoch: i32) -> anyhow::Result<()> {
         if self.unwritten.is_empty() && self.uncommitted.is_empty() {
             return Ok(());
         }
         let outcome = partition.with(|replica| {
-            let appended = self.append(replica, reign);
+            let appended = self.append(replica, epoch);
             self.settle(replica)?;
             Ok(appended?)
         });
@@ -124,8 +124,8 @@ impl<M: Machine> Loaded<M> {
         outcome?
     }
 
-    fn append(&mut self, replica: &mut Replica, reign: i32) -> Result<(), WriteError> {
-        if replica.reign() != Some(reign) {
+    fn append(&mut self, replica: &mut Replica, epoch: i32) -> Result<(), WriteError> {
+        if replica.first_leader_epoch() != Some(epoch) {
             return Err(WriteError::NotLeader);
         }
         while let Some(batch) = self.unwritten.front() {
@@ -147,7 +147,7 @@ impl<M: Machine> Loaded<M> {
     }
 }
 
-fn build(batch: &Batch, unix_ms: i64) -> CheckedBatch<'static> {
+fn build(batch: &WriteBatch, unix_ms: i64) -> CheckedBatch<'static> {
     let mut builder = BatchBuilder::new(Compression::None);
     if let Some(producer) = batch.transaction {
         builder = builder.producer(producer.id, producer.epoch, -1).transactional();

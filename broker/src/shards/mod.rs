@@ -19,7 +19,7 @@ use crate::clock;
 use crate::replicas::{DiskMutex, Partition, Replicas};
 
 /// What a machine wants done, with the shard that it came from.
-pub type Errand<M> = (Arc<Shard<M>>, <M as Machine>::Errand);
+pub type DueEffect<M> = (Arc<Shard<M>>, <M as Machine>::Effect);
 
 /// The coordinators of one internal topic.
 pub struct Shards<M: Machine> {
@@ -27,8 +27,8 @@ pub struct Shards<M: Machine> {
     create: fn(&BrokerConfig) -> M,
     replicas: Arc<Replicas>,
     shards: DiskMutex<FxHashMap<PartitionId, Arc<Shard<M>>>>,
-    errands: mpsc::UnboundedSender<Errand<M>>,
-    due_errands: tokio::sync::Mutex<mpsc::UnboundedReceiver<Errand<M>>>,
+    effects: mpsc::UnboundedSender<DueEffect<M>>,
+    due_effects: tokio::sync::Mutex<mpsc::UnboundedReceiver<DueEffect<M>>>,
 }
 
 impl<M: Machine> Shards<M> {
@@ -37,22 +37,22 @@ impl<M: Machine> Shards<M> {
         topic: &'static str,
         replicas: Arc<Replicas>,
         create: fn(&BrokerConfig) -> M,
-    ) -> Self {
-        let (errands, due_errands) = mpsc::unbounded_channel();
-        let (shards, due_errands) = (DiskMutex::default(), tokio::sync::Mutex::new(due_errands));
-        Self { topic, create, replicas, shards, errands, due_errands }
+    ) -> Arc<Self> {
+        let (effects, due_effects) = mpsc::unbounded_channel();
+        let (shards, due_effects) = (DiskMutex::default(), tokio::sync::Mutex::new(due_effects));
+        Arc::new(Self { topic, create, replicas, shards, effects, due_effects })
     }
 
-    /// The next errand whose records are committed.
-    pub async fn next_errand(&self) -> Errand<M> {
-        self.due_errands.lock().await.recv().await.expect("this holds a sender")
+    /// The next effect whose records are committed.
+    pub async fn next_effect(&self) -> DueEffect<M> {
+        self.due_effects.lock().await.recv().await.expect("this holds a sender")
     }
 
     /// Loads partitions as they come to be led here, and tells them of new metadata. Never returns.
-    pub async fn follow_metadata(&self) {
+    pub async fn follow_metadata(self: Arc<Self>) {
         let mut applied = self.replicas.applied();
         loop {
-            self.shards.lock().retain(|_, shard| shard.reigns());
+            self.shards.lock().retain(|_, shard| shard.is_current());
             self.all().iter().for_each(|shard| shard.metadata_changed());
             if applied.changed().await.is_err() {
                 return;
@@ -67,7 +67,7 @@ impl<M: Machine> Shards<M> {
         key: &str,
     ) -> Result<Arc<Shard<M>>, ResponseError> {
         let topic = cluster.topic_named(self.topic).ok_or(ResponseError::NotCoordinator)?;
-        if self.replicas.monitor().is_hung() {
+        if self.replicas.volume.is_hung() {
             return Err(ResponseError::NotCoordinator);
         }
         let partition = self.replicas.find(cluster, home_of(topic, key)).await;
@@ -88,16 +88,16 @@ impl<M: Machine> Shards<M> {
 
     fn of(&self, partition: Arc<Partition>) -> Option<Arc<Shard<M>>> {
         let mut shards = self.shards.lock();
-        if let Some(shard) = shards.get(&partition.id).filter(|shard| shard.reigns()) {
+        if let Some(shard) = shards.get(&partition.id).filter(|shard| shard.is_current()) {
             return Some(shard.clone());
         }
-        let (id, reign) = (partition.id, partition.read(Replica::reign).ok()??);
+        let (id, epoch) = (partition.id, partition.read(Replica::first_leader_epoch).ok()??);
         let shard = Shard::start(
             self.replicas.clone(),
             partition,
-            reign,
+            epoch,
             self.create,
-            self.errands.clone(),
+            self.effects.clone(),
         );
         shards.insert(id, shard.clone());
         Some(shard)

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_coordinator::{Context, Machine, Ticket};
+use evenkeel_coordinator::{Context, Machine, WaiterId};
+use evenkeel_host::spawn_blocking;
 use evenkeel_log::Marker;
 use evenkeel_metadata::BrokerConfig;
-use evenkeel_replication::{Dispatch, Pass, Replica, WriteError};
+use evenkeel_replication::{MarkerOrigin, Replica, VerificationGuard, WriteError};
 use kafka_protocol::ResponseError;
 use tokio::sync::{Notify, mpsc};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::loaded::{Held, Loaded};
-use super::{Errand, context, load};
+use super::{DueEffect, context, load};
 use crate::clock;
 use crate::replicas::{DiskMutex, Partition, Replicas};
 
@@ -26,27 +26,27 @@ const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 pub struct Shard<M: Machine> {
     replicas: Arc<Replicas>,
     partition: Arc<Partition>,
-    reign: i32,
-    /// `None` while loading, and once the reign is over.
+    epoch: i32,
+    /// `None` while loading, and once its leadership is over.
     loaded: DiskMutex<Option<Loaded<M>>>,
     /// Wakes the shard's task.
-    bell: Arc<Notify>,
+    notify: Arc<Notify>,
     /// Wakes requests when a load ends.
     load_ended: Notify,
-    errands: mpsc::UnboundedSender<Errand<M>>,
+    effects: mpsc::UnboundedSender<DueEffect<M>>,
 }
 
 impl<M: Machine> Shard<M> {
     pub(super) fn start(
         replicas: Arc<Replicas>,
         partition: Arc<Partition>,
-        reign: i32,
+        epoch: i32,
         create: fn(&BrokerConfig) -> M,
-        errands: mpsc::UnboundedSender<Errand<M>>,
+        effects: mpsc::UnboundedSender<DueEffect<M>>,
     ) -> Arc<Self> {
-        let (loaded, bell, load_ended) = Default::default();
+        let (loaded, notify, load_ended) = Default::default();
         let shard =
-            Arc::new(Self { replicas, partition, reign, loaded, bell, load_ended, errands });
+            Arc::new(Self { replicas, partition, epoch, loaded, notify, load_ended, effects });
         tokio::spawn(shard.clone().run(create));
         shard
     }
@@ -77,7 +77,7 @@ impl<M: Machine> Shard<M> {
     /// Like [`Self::write`], for a request that the machine answers later, through its outbox.
     pub async fn park(
         &self,
-        work: impl FnOnce(&mut M, Context<'_>, Ticket),
+        work: impl FnOnce(&mut M, Context<'_>, WaiterId),
     ) -> Result<M::Reply, ResponseError> {
         self.check_writable()?;
         self.wait_for_load().await;
@@ -89,10 +89,10 @@ impl<M: Machine> Shard<M> {
         self.release(reply?.await.map_err(|_| ResponseError::NotCoordinator)?).await
     }
 
-    /// Like [`Self::write`], for records that are part of the transaction which `pass` is for.
+    /// Like [`Self::write`], for records that are part of the transaction which `guard` is for.
     pub async fn write_in_transaction<R>(
         &self,
-        pass: &Pass,
+        guard: &VerificationGuard,
         work: impl FnOnce(&mut M, Context<'_>) -> R,
     ) -> Result<R, ResponseError> {
         self.check_writable()?;
@@ -101,7 +101,7 @@ impl<M: Machine> Shard<M> {
             // Markers too are written under this lock, so none can come before the append.
             loaded.check_written()?;
             self.partition
-                .read(|replica| replica.check_pass(pass))?
+                .read(|replica| replica.check_guard(guard))?
                 .map_err(WriteError::into_response)?;
             let answer = work(&mut loaded.machine, cx);
             loaded.collect(cx.unix_ms);
@@ -114,14 +114,14 @@ impl<M: Machine> Shard<M> {
     pub async fn mark(
         &self,
         marker: Marker,
-        dispatch: Option<Dispatch>,
+        origin: Option<MarkerOrigin>,
     ) -> Result<(), ResponseError> {
         self.wait_for_load().await;
         let held = self.work(|loaded, _| {
             loaded.check_written()?;
             let ticket = self
                 .partition
-                .with(|replica| replica.write_marker(marker, dispatch, clock::now()))?
+                .with(|replica| replica.write_marker(marker, origin, clock::now()))?
                 .map_err(WriteError::into_response)?;
             if !ticket.appended.duplicate {
                 loaded.machine.handle_marker(marker.producer_id, marker.commit);
@@ -137,8 +137,8 @@ impl<M: Machine> Shard<M> {
     }
 
     /// The coordinator's epoch: higher than that of any before it.
-    pub fn reign(&self) -> i32 {
-        self.reign
+    pub fn epoch(&self) -> i32 {
+        self.epoch
     }
 
     /// Answers at once, perhaps from changes that will never be committed.
@@ -146,8 +146,8 @@ impl<M: Machine> Shard<M> {
         self.work(|loaded, cx| work(&mut loaded.machine, cx))
     }
 
-    pub(super) fn reigns(&self) -> bool {
-        self.partition.read(Replica::reign) == Ok(Some(self.reign))
+    pub(super) fn is_current(&self) -> bool {
+        self.partition.read(Replica::first_leader_epoch) == Ok(Some(self.epoch))
     }
 
     pub(super) fn metadata_changed(&self) {
@@ -170,7 +170,7 @@ impl<M: Machine> Shard<M> {
 
     async fn wait_for_load(&self) {
         let ended = self.load_ended.notified();
-        if self.loaded.lock().is_none() && self.reigns() {
+        if self.loaded.lock().is_none() && self.is_current() {
             let _ = timeout(LOAD_WAIT, ended).await;
         }
     }
@@ -180,7 +180,7 @@ impl<M: Machine> Shard<M> {
         work: impl FnOnce(&mut Loaded<M>, Context<'_>) -> R,
     ) -> Result<R, ResponseError> {
         let mut slot = self.loaded.lock();
-        if !self.reigns() {
+        if !self.is_current() {
             return Err(ResponseError::NotCoordinator);
         }
         let loaded = slot.as_mut().ok_or(ResponseError::CoordinatorLoadInProgress)?;
@@ -189,36 +189,36 @@ impl<M: Machine> Shard<M> {
         let cx = context(&cluster);
         let result = work(loaded, cx);
         loaded.collect(cx.unix_ms);
-        if let Err(error) = loaded.advance(&self.partition, self.reign) {
+        if let Err(error) = loaded.advance(&self.partition, self.epoch) {
             self.report("can't write a coordinator's records", &error);
             *slot = None;
-            self.bell.notify_one();
+            self.notify.notify_one();
         } else if let Some(due_ms) = loaded.machine.next_timeout_ms()
             && loaded.alarm_ms.is_none_or(|alarm_ms| due_ms < alarm_ms)
         {
             loaded.alarm_ms = Some(due_ms);
-            self.bell.notify_one();
+            self.notify.notify_one();
         }
         Ok(result)
     }
 
     fn report(&self, what: &str, error: &anyhow::Error) {
-        if self.reigns() {
+        if self.is_current() {
             let (topic, partition) = (&*self.partition.topic, self.partition.id.index);
             tracing::error!(topic, partition, "{what}; loading its partition again: {error:#}");
         }
     }
 
     async fn run(self: Arc<Self>, create: fn(&BrokerConfig) -> M) {
-        let _watch = self.partition.watch(0, &self.bell);
-        while self.reigns() {
+        let _watch = self.partition.watch(0, &self.notify);
+        while self.is_current() {
             match self.load(create).await {
                 Ok(()) => self.serve().await,
                 Err(error) => self.report("can't start a coordinator", &error),
             }
             if let Some(mut loaded) = self.loaded.lock().take() {
-                // What was committed before the reign ended can still be acknowledged.
-                let _ = loaded.advance(&self.partition, self.reign);
+                // What was committed before its leadership ended can still be acknowledged.
+                let _ = loaded.advance(&self.partition, self.epoch);
             }
             self.load_ended.notify_waiters();
             sleep(RELOAD_PAUSE).await;
@@ -227,24 +227,24 @@ impl<M: Machine> Shard<M> {
 
     async fn load(&self, create: fn(&BrokerConfig) -> M) -> anyhow::Result<()> {
         let mut machine = create(&self.replicas.config());
-        let vitals = self.partition.read(Replica::vitals)?;
-        let offsets = vitals.log_start..vitals.log_end;
+        let status = self.partition.read(Replica::status)?;
+        let offsets = status.log_start..status.log_end;
         if !offsets.is_empty() {
             let partition = self.partition.clone();
             let replay = move || load::replay(&partition, offsets, &mut machine).map(|()| machine);
             machine = spawn_blocking(replay).await??;
         }
-        while self.partition.read(Replica::high_watermark)? < vitals.log_end && self.reigns() {
-            self.bell.notified().await;
+        while self.partition.read(Replica::high_watermark)? < status.log_end && self.is_current() {
+            self.notify.notified().await;
         }
         // Older metadata may lack a topic that the last coordinator took offsets for.
         let id = self.partition.id;
-        let knows_this_reign = |cluster: &Option<Arc<evenkeel_metadata::ClusterState>>| {
+        let knows_this_epoch = |cluster: &Option<Arc<evenkeel_metadata::ClusterState>>| {
             let placement = cluster.as_ref().and_then(|cluster| cluster.partition(id));
-            placement.is_some_and(|it| it.partition_epoch >= vitals.partition_epoch)
-                || !self.reigns()
+            placement.is_some_and(|it| it.partition_epoch >= status.partition_epoch)
+                || !self.is_current()
         };
-        self.replicas.applied().wait_for(knows_this_reign).await?;
+        self.replicas.applied().wait_for(knows_this_epoch).await?;
 
         let mut slot = self.loaded.lock();
         machine.start(context(&self.replicas.state()));
@@ -253,24 +253,24 @@ impl<M: Machine> Shard<M> {
         Ok(())
     }
 
-    /// Follows commits, runs timers and hands out errands, until the machine is dropped or the reign is over.
+    /// Follows commits, runs timers and hands out effects, until the machine is dropped or its leadership is over.
     async fn serve(self: &Arc<Self>) {
-        let tend = |loaded: &mut Loaded<M>, cx: Context<'_>| {
+        let on_wake = |loaded: &mut Loaded<M>, cx: Context<'_>| {
             if loaded.machine.next_timeout_ms().is_some_and(|due_ms| due_ms <= cx.monotonic_ms) {
                 loaded.machine.handle_timeouts(cx);
             }
             loaded.alarm_ms = loaded.machine.next_timeout_ms();
             loaded.alarm_ms
         };
-        while let Ok(alarm_ms) = self.work(tend) {
-            let due = self.loaded.lock().as_mut().map(Loaded::take_errands);
-            for errand in due.unwrap_or_default() {
+        while let Ok(alarm_ms) = self.work(on_wake) {
+            let due = self.loaded.lock().as_mut().map(Loaded::take_effects);
+            for effect in due.unwrap_or_default() {
                 // Nobody listens once the broker is stopping.
-                let _ = self.errands.send((self.clone(), errand));
+                let _ = self.effects.send((self.clone(), effect));
             }
             match alarm_ms {
-                Some(ms) => drop(timeout_at(clock::instant_at(ms), self.bell.notified()).await),
-                None => self.bell.notified().await,
+                Some(ms) => drop(timeout_at(clock::instant_at(ms), self.notify.notified()).await),
+                None => self.notify.notified().await,
             }
         }
     }

@@ -1,112 +1,118 @@
 //! The transaction coordinators of this broker, and what they and partitions' leaders ask each other.
 
-mod enrolment;
 mod markers;
-mod peer;
+mod producer_ids;
+mod rpc;
+mod verification;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_coordinator::transactions::{Config, Setback, Transactions};
+use evenkeel_coordinator::transactions::{Config, Transactions, TxnError};
 use evenkeel_coordinator::{Context, partition_for};
 use evenkeel_metadata::{BrokerConfig, TRANSACTION_STATE_TOPIC};
+use evenkeel_peer::Links;
+use evenkeel_quorum::Control;
 use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-pub use enrolment::{Claim, Write, passes};
-pub use markers::write_here;
-pub use peer::serve;
+pub use verification::{Claim, Write};
 
-use crate::broker::Broker;
-use crate::control::Control;
+use self::producer_ids::ProducerIds;
+use crate::groups::GroupShards;
 use crate::memory::LIMITS;
-use crate::raft::peers::Links;
 use crate::replicas::Replicas;
 use crate::shards::{Shard, Shards};
 
 /// Most markers are written sooner, and a client that is told to try again would take longer.
 const ENDING_WAIT: Duration = Duration::from_millis(500);
-/// Transactional ids share these, so that one's end wakes few that wait for another.
-const BELLS: usize = 256;
+/// Transactional ids share this many notifiers, so that one's end wakes few that wait for another.
+const END_NOTIFIERS: usize = 256;
 
-/// One for each partition of `__transaction_state` that is led here.
-pub struct Coordinators {
-    pub shards: Shards<Transactions>,
-    links: Links<peer::Question>,
+/// This broker's part in transactions (KIP-98): as their coordinator, and as a partition's leader.
+pub struct TransactionCoordinator {
+    /// One for each partition of `__transaction_state` that is led here.
+    pub shards: Arc<Shards<Transactions>>,
+    replicas: Arc<Replicas>,
+    control: Control,
+    /// Markers for `__consumer_offsets` go through these.
+    groups: Arc<GroupShards>,
+    producer_ids: ProducerIds,
+    links: Links<rpc::TransactionRequest>,
     ended: Vec<Notify>,
 }
 
-impl Coordinators {
-    pub fn new(replicas: Arc<Replicas>, control: &Control) -> Self {
+impl TransactionCoordinator {
+    pub fn new(replicas: Arc<Replicas>, control: Control, groups: Arc<GroupShards>) -> Arc<Self> {
         let create = |broker: &BrokerConfig| Transactions::new(config(broker));
-        Self {
-            shards: Shards::new(TRANSACTION_STATE_TOPIC, replicas, create),
-            links: Links::new(control.peers()),
-            ended: (0..BELLS).map(|_| Notify::new()).collect(),
-        }
+        Arc::new(Self {
+            shards: Shards::new(TRANSACTION_STATE_TOPIC, replicas.clone(), create),
+            links: Links::new(replicas.peers.clone()),
+            replicas,
+            control,
+            groups,
+            producer_ids: ProducerIds::default(),
+            ended: (0..END_NOTIFIERS).map(|_| Notify::new()).collect(),
+        })
     }
 
-    /// Rings when a transaction of this id has ended.
-    fn bell(&self, id: &str) -> &Notify {
-        &self.ended[partition_for(id, BELLS) as usize]
-    }
-}
-
-/// Keeps the coordinators in step with the metadata, and has their markers written.
-pub async fn run(broker: Arc<Broker>) {
-    let shards = &broker.transactions.shards;
-    let deliver = async {
-        loop {
-            let (shard, ending) = shards.next_errand().await;
-            tokio::spawn(markers::deliver(broker.clone(), shard, ending));
-        }
-    };
-    tokio::select! {
-        () = shards.follow_metadata() => {}
-        () = deliver => {}
-    }
-}
-
-/// The coordinator of a transactional id, if it is on this broker.
-pub async fn shard_of(
-    broker: &Broker,
-    id: &str,
-) -> Result<Arc<Shard<Transactions>>, ResponseError> {
-    if id.is_empty() {
-        return Err(ResponseError::InvalidRequest);
-    }
-    broker.transactions.shards.find(&broker.control.state(), id).await
-}
-
-/// Runs a request about a transactional id, again if it needs a new producer id or must wait for
-/// the last transaction's markers. It also gives the coordinator's epoch.
-pub async fn coordinate<R>(
-    broker: &Broker,
-    id: &str,
-    request: impl Fn(&mut Transactions, Context<'_>, Option<i64>) -> Result<R, Setback>,
-) -> Result<(R, i32), ResponseError> {
-    let shard = shard_of(broker, id).await?;
-    let deadline = Instant::now() + ENDING_WAIT;
-    let mut fresh_id = None;
-    loop {
-        let ended = broker.transactions.bell(id).notified();
-        match shard.write(|machine, cx| request(machine, cx, fresh_id)).await? {
-            Ok(answer) => return Ok((answer, shard.reign())),
-            Err(Setback::Refused(error)) => return Err(error),
-            Err(Setback::Ending) => {
-                let waited = timeout_at(deadline, ended).await;
-                waited.map_err(|_| ResponseError::ConcurrentTransactions)?;
+    /// Keeps the shards in step with the metadata, and has their markers written.
+    pub async fn run(self: Arc<Self>) {
+        let deliver = async {
+            loop {
+                let (shard, ending) = self.shards.next_effect().await;
+                tokio::spawn(self.clone().deliver_markers(shard, ending));
             }
-            Err(Setback::NeedsProducerId) => fresh_id = Some(new_producer_id(broker).await?),
+        };
+        tokio::select! {
+            () = self.shards.clone().follow_metadata() => {}
+            () = deliver => {}
         }
     }
-}
 
-/// A producer id that has never been used.
-pub async fn new_producer_id(broker: &Broker) -> Result<i64, ResponseError> {
-    let id = broker.producer_ids.next(broker.settings.node_id, &broker.control).await;
-    id.ok_or(ResponseError::CoordinatorLoadInProgress)
+    /// Notified when a transaction of this id has ended.
+    fn on_end(&self, id: &str) -> &Notify {
+        &self.ended[partition_for(id, END_NOTIFIERS) as usize]
+    }
+
+    /// The coordinator of a transactional id, if it is on this broker.
+    pub async fn shard_of(&self, id: &str) -> Result<Arc<Shard<Transactions>>, ResponseError> {
+        if id.is_empty() {
+            return Err(ResponseError::InvalidRequest);
+        }
+        self.shards.find(&self.control.state(), id).await
+    }
+
+    /// Runs a request about a transactional id, again if it needs a new producer id or must wait for
+    /// the last transaction's markers. It also gives the coordinator's epoch.
+    pub async fn coordinate<R>(
+        &self,
+        id: &str,
+        request: impl Fn(&mut Transactions, Context<'_>, Option<i64>) -> Result<R, TxnError>,
+    ) -> Result<(R, i32), ResponseError> {
+        let shard = self.shard_of(id).await?;
+        let deadline = Instant::now() + ENDING_WAIT;
+        let mut fresh_id = None;
+        loop {
+            let ended = self.on_end(id).notified();
+            match shard.write(|machine, cx| request(machine, cx, fresh_id)).await? {
+                Ok(answer) => return Ok((answer, shard.epoch())),
+                Err(TxnError::Refused(error)) => return Err(error),
+                Err(TxnError::MarkersPending) => {
+                    let waited = timeout_at(deadline, ended).await;
+                    waited.map_err(|_| ResponseError::ConcurrentTransactions)?;
+                }
+                Err(TxnError::NeedsProducerId) => fresh_id = Some(self.new_producer_id().await?),
+            }
+        }
+    }
+
+    /// A producer id that has never been used.
+    pub async fn new_producer_id(&self) -> Result<i64, ResponseError> {
+        let id = self.producer_ids.next(self.replicas.me, &self.control).await;
+        id.ok_or(ResponseError::CoordinatorLoadInProgress)
+    }
 }
 
 /// The most transactional ids in one partition.

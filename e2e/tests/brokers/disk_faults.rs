@@ -38,7 +38,7 @@ async fn the_scrub_finds_rot_on_a_leader_or_a_follower_and_a_replica_mends_it() 
     write_values(&client, &[0, 1]).await?;
     for broker in [0, 1] {
         let sound = rot(&cluster, broker)?;
-        cluster.wait_for_log(broker, "mended a damaged segment").await?;
+        cluster.wait_for_log(broker, "repaired a damaged segment").await?;
         assert_eq!(std::fs::read(&files(&cluster, broker, "t", ".log")?[0])?, sound);
     }
     assert_eq!(client.produce("t", 0, &["fourth"]).await?, 3);

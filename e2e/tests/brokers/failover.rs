@@ -57,7 +57,12 @@ async fn sigterm_hands_over_the_partitions_and_then_the_controllers_seat() -> Re
     cluster.stop(controller).await?;
     write_goes_on_without(&client, controller).await?;
     assert_ne!(client.quorum().await?.leader, controller);
-    assert!(cluster.broker(controller).log().contains("handing over the controller's seat"));
+    assert!(
+        cluster
+            .broker(controller)
+            .log()
+            .contains("transferring the leadership of the metadata quorum")
+    );
 
     cluster.start(controller).await?;
     client.wait_until_in_sync("orders").await?;

@@ -49,12 +49,12 @@ async fn a_cluster_forms_once_all_first_peers_are_up_and_they_become_its_voters(
     cluster.spawn(1)?;
     let refused = format!("{}: connection refused", cluster.broker(2).internal_address());
     cluster.wait_for_log(0, &refused).await?;
-    assert!(!cluster.broker(0).log().contains("founded"));
+    assert!(!cluster.broker(0).log().contains("bootstrapped"));
 
     cluster.start(2).await?;
     assert_eq!(cluster.client().quorum().await?.voters, [0, 1, 2]);
     let id = cluster_id(&Client::new(&cluster.broker(2).address())).await?;
-    cluster.wait_for_log(0, &format!("founded cluster {id}")).await
+    cluster.wait_for_log(0, &format!("bootstrapped cluster {id}")).await
 }
 
 #[tokio::test]
@@ -177,7 +177,7 @@ async fn first_peers_that_all_lost_their_disks_found_nothing_while_another_broke
     (0..3).try_for_each(|peer| cluster.spawn(peer))?;
     eventually("the first peer says why it waits", async || {
         let log = cluster.broker(0).log();
-        assert_eq!(log.matches("founded cluster").count(), 1, "it founded another");
+        assert_eq!(log.matches("bootstrapped cluster").count(), 1, "it founded another");
         ensure!(log.contains(&format!("broker {survivor} belongs to cluster {id}")));
         Ok(())
     })

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Disk, Entry, File, Space};
+use super::{Disk, Entry, File, Reserve, Space};
 
 /// A disk in memory. Clones share it.
 ///
@@ -99,6 +99,11 @@ impl MemoryDisk {
     /// Limits the bytes that all files may hold together.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.limits.faults.lock().capacity_bytes = bytes;
+    }
+
+    /// Has [`Disk::admit`] keep this much free.
+    pub fn set_reserve(&self, bytes: Option<u64>) {
+        self.limits.faults.lock().reserve_bytes = bytes;
     }
 
     /// Lets `skip` more changes or syncs succeed, and fails the one after.
@@ -250,24 +255,9 @@ impl Disk for MemoryDisk {
     }
 
     /// Unless a reserve is set there is none, so that writes meet the end of the disk halfway.
-    fn admit(&self, _path: &Path, bytes: u64) -> io::Result<()> {
+    fn admit(&self, bytes: u64, keep: Reserve) -> io::Result<()> {
         let reserve = self.limits.faults.lock().reserve_bytes;
-        self.check_room(reserve.map(|reserve| reserve + bytes))
-    }
-
-    fn admit_into_reserve(&self, _path: &Path, bytes: u64, quarters: u64) -> io::Result<()> {
-        let reserve = self.limits.faults.lock().reserve_bytes;
-        self.check_room(reserve.map(|reserve| reserve / 4 * quarters + bytes))
-    }
-
-    fn set_reserve(&self, bytes: Option<u64>) {
-        self.limits.faults.lock().reserve_bytes = bytes;
-    }
-}
-
-impl MemoryDisk {
-    fn check_room(&self, needed: Option<u64>) -> io::Result<()> {
-        if needed.is_some_and(|needed| self.limits.space().usable_bytes < needed) {
+        if reserve.is_some_and(|it| self.limits.space().usable_bytes < keep.of(it) + bytes) {
             return Err(ErrorKind::StorageFull.into());
         }
         Ok(())

@@ -1,6 +1,5 @@
 //! The file system, behind a trait so that tests and the simulation can cut its power.
 
-mod activity;
 mod memory;
 mod os;
 
@@ -10,9 +9,8 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use activity::{Activity, Calls, Wait, is_fault};
 pub use memory::MemoryDisk;
-pub use os::OsDisk;
+pub use os::{OsDisk, is_fault};
 
 /// The directories and files that logs live in.
 ///
@@ -36,19 +34,40 @@ pub trait Disk: Debug + Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// The room on the file system that holds `path`.
     fn space(&self, path: &Path) -> io::Result<Space>;
-    /// Fails with [`io::ErrorKind::StorageFull`] if `bytes` of new records would eat into the
-    /// reserve that is kept for metadata.
-    fn admit(&self, path: &Path, bytes: u64) -> io::Result<()>;
-    /// Like [`Disk::admit`], but only this many quarters of the reserve must stay free.
-    fn admit_into_reserve(&self, path: &Path, bytes: u64, quarters: u64) -> io::Result<()>;
-    /// Sets the reserve, or for `None` lets the disk choose. The next [`Disk::admit`] measures anew.
-    fn set_reserve(&self, bytes: Option<u64>);
+    /// Fails with [`io::ErrorKind::StorageFull`] unless `bytes` of new records would leave `keep` of
+    /// the reserve free. A bare file system has no reserve.
+    fn admit(&self, _bytes: u64, _keep: Reserve) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A share, in quarters, of the free space that is kept for metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reserve {
+    /// What producers' records leave free.
+    Whole = 4,
+    /// What compaction leaves, since it needs room to make room.
+    ThreeQuarters = 3,
+    /// What the internal topics leave.
+    Half = 2,
+}
+
+impl Reserve {
+    /// This share of a reserve of `bytes`.
+    pub fn of(self, bytes: u64) -> u64 {
+        bytes / 4 * self as u64
+    }
 }
 
 /// An open file. It stays valid when its name is removed or replaced.
 pub trait File: Debug + Send + Sync {
     /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+    /// Reads as far as the page cache has the bytes, and says how many that was. `None` if the file
+    /// system can't tell.
+    fn read_cached(&self, _buffer: &mut [u8], _position: u64) -> Option<usize> {
+        None
+    }
     /// Writes all of `parts`. After a failure, some of the bytes may have been written.
     fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()>;
     /// The length in bytes.
@@ -57,6 +76,12 @@ pub trait File: Debug + Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes the contents durable.
     fn sync(&self) -> io::Result<()>;
+    /// Takes the lock that keeps other processes out, until the file closes. `false` if one has it.
+    fn try_lock(&self) -> io::Result<bool> {
+        Ok(true)
+    }
+    /// Claims blocks for a range, if the file system can, without changing the file's length.
+    fn preallocate(&self, _position: u64, _len: u64) {}
     /// Hints that a range will be read soon.
     fn prefetch(&self, _position: u64, _len: u64) {}
     /// Hints that a range won't be read soon.
@@ -86,7 +111,8 @@ pub struct Space {
     pub usable_bytes: u64,
 }
 
-pub(crate) fn read_all(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
+/// A file's contents; `None` if it doesn't exist.
+pub fn read_all(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
     let Some(file) = if_present(disk.open(path))? else { return Ok(None) };
     let mut bytes = vec![0; file.size()? as usize];
     file.read_at(&mut bytes, 0)?;
@@ -99,8 +125,16 @@ pub(crate) fn write_new(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Resul
     Ok(file)
 }
 
+/// Durably gives `path` new contents. A crash leaves the old ones or the new, never a mixture.
+pub fn replace(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
+    write_new(disk, &draft, bytes)?.sync()?;
+    disk.rename(&draft, path)?;
+    path.parent().map_or(Ok(()), |dir| disk.sync_dir(dir))
+}
+
 /// Turns "no such file" into `None`.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

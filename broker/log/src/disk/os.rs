@@ -1,124 +1,59 @@
-//! The real file system, with a bounded number of files kept open.
+//! The operating system's files.
 
-use std::collections::VecDeque;
-use std::fs;
+use std::fs::{self, TryLockError};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-use rustix::fs::Advice;
+use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use super::activity::{Activity, Kind, Wait};
 use super::{Disk, Entry, File, Space, if_present};
 
-/// Unless it is set, the reserve is a tenth of the file system, up to this.
-const MAX_RESERVE_BYTES: u64 = 128 << 20;
-/// How much may be appended before the free space is looked at again.
-const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
-
-/// The operating system's files.
-///
-/// Logs hold weak handles and this holds the strong ones, so using an open file takes no shared lock,
-/// and a file closes once it has been evicted and its last reader is done.
+/// The real file system. Its errors name their paths.
 #[derive(Debug)]
-pub struct OsDisk {
-    max_open_files: usize,
-    activity: Arc<Activity>,
-    open: Mutex<VecDeque<Arc<OsFile>>>,
-    reserve_bytes: Mutex<Option<u64>>,
-    allowance_bytes: AtomicU64,
-}
+pub struct OsDisk;
 
 #[derive(Debug)]
 struct OsFile {
     file: fs::File,
     path: PathBuf,
-    /// Earns the file a second chance at eviction.
-    used: AtomicBool,
-    activity: Arc<Activity>,
 }
 
-impl OsDisk {
-    /// A disk that keeps at most `max_open_files` open, besides those in use.
-    pub fn new(max_open_files: usize) -> Self {
-        Self {
-            max_open_files,
-            activity: Arc::new(Activity::new(|call| call())),
-            open: Mutex::default(),
-            reserve_bytes: Mutex::default(),
-            allowance_bytes: AtomicU64::new(0),
-        }
-    }
-
-    /// Passes every call but a cached read through `wait`. An async caller can then hand its
-    /// thread's other work elsewhere, since even a write to the page cache may wait without end.
-    pub fn waiting_by(self, wait: Wait) -> Self {
-        Self { activity: Arc::new(Activity::new(wait)), ..self }
-    }
-
-    /// What has been asked of this disk.
-    pub fn activity(&self) -> &Activity {
-        &self.activity
-    }
-
-    /// The free space below which new records are refused.
-    pub fn reserve(&self, space: Space) -> u64 {
-        self.reserve_bytes.lock().unwrap_or(MAX_RESERVE_BYTES.min(space.total_bytes / 10))
-    }
-
-    fn keep(&self, path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
-        let file = self.activity.run(if create { Kind::Change } else { Kind::Read }, || {
-            fs::File::options().read(true).write(true).create(create).truncate(create).open(path)
-        });
-        let file = file.map_err(|error| at(path, error))?;
-        let file = Arc::new(OsFile {
-            file,
-            path: path.to_owned(),
-            used: AtomicBool::new(false),
-            activity: self.activity.clone(),
-        });
-        let mut open = self.open.lock();
-        let mut evicted = None;
-        if open.len() >= self.max_open_files {
-            for _ in 0..open.len() {
-                if !open[0].used.swap(false, Relaxed) {
-                    break;
-                }
-                open.rotate_left(1);
-            }
-            evicted = open.pop_front();
-        }
-        open.push_back(file.clone());
-        drop(open);
-        drop(evicted);
-        Ok(file)
-    }
-
-    /// Lets go of the files at or under `path`, since an open file keeps its blocks. Closing one
-    /// can be slow, so the caller drops them outside the lock.
-    fn release(&self, path: &Path) -> Vec<Arc<OsFile>> {
-        let prefix = path.as_os_str().as_encoded_bytes();
-        let mut released = Vec::new();
-        self.open.lock().retain(|file| {
-            let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(prefix);
-            let inside = matches!(rest, Some([] | [b'/', ..]));
-            if inside {
-                released.push(file.clone());
-            }
-            !inside
-        });
-        released
-    }
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {error}", path.display())]
+struct PathError {
+    path: PathBuf,
+    error: io::Error,
 }
 
-fn at(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+fn at<T>(path: &Path, result: io::Result<T>) -> io::Result<T> {
+    result.map_err(|error| io::Error::new(error.kind(), PathError { path: path.into(), error }))
+}
+
+/// Whether the device or its file system is to blame for an error, rather than one file.
+pub fn is_fault(error: &io::Error) -> bool {
+    const FAULTS: [Errno; 7] = [
+        Errno::IO,
+        Errno::ROFS,
+        Errno::NODEV,
+        Errno::NXIO,
+        Errno::STALE,
+        Errno::NOTCONN,
+        Errno::UCLEAN,
+    ];
+    let wrapped = error.get_ref().and_then(|inner| inner.downcast_ref::<PathError>());
+    let errno = Errno::from_io_error(wrapped.map_or(error, |it| &it.error));
+    errno.is_some_and(|errno| FAULTS.contains(&errno))
+}
+
+fn open(path: &Path, create: bool) -> io::Result<Arc<dyn File>> {
+    let file =
+        fs::File::options().read(true).write(true).create(create).truncate(create).open(path);
+    Ok(Arc::new(OsFile { file: at(path, file)?, path: path.into() }))
 }
 
 fn list(dir: &Path) -> io::Result<Vec<Entry>> {
@@ -133,133 +68,84 @@ fn list(dir: &Path) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// What is left for records after `bytes` of them, if `reserve` stays free.
-fn spare(space: Space, reserve: u64, bytes: u64) -> io::Result<u64> {
-    space.usable_bytes.checked_sub(reserve.saturating_add(bytes)).ok_or_else(|| {
-        let message = format!(
-            "the disk is full: {} bytes are free, and {reserve} are reserved for metadata",
-            space.usable_bytes
-        );
-        io::Error::new(io::ErrorKind::StorageFull, message)
-    })
-}
-
 impl Disk for OsDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.activity
-            .run(Kind::Change, || fs::create_dir_all(path))
-            .map_err(|error| at(path, error))
+        at(path, fs::create_dir_all(path))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
-        self.activity.run(Kind::Read, || list(dir)).map_err(|error| at(dir, error))
+        at(dir, list(dir))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.keep(path, false)
+        open(path, false)
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.keep(path, true)
+        open(path, true)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let _released = (self.release(from), self.release(to));
-        self.activity.run(Kind::Change, || fs::rename(from, to)).map_err(|error| at(from, error))
+        at(from, fs::rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        drop(self.release(path));
-        let remove =
-            || if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-        self.activity.run(Kind::Change, remove).map_err(|error| at(path, error))
+        at(path, if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.activity
-            .run(Kind::Sync, || fs::File::open(dir)?.sync_all())
-            .map_err(|error| at(dir, error))
+        at(dir, fs::File::open(dir).and_then(|dir| dir.sync_all()))
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {
-        let stat = rustix::fs::statvfs(path).map_err(|error| at(path, error.into()))?;
+        let stat = at(path, rustix::fs::statvfs(path).map_err(Into::into))?;
         Ok(Space {
             total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
             usable_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
         })
     }
-
-    fn admit(&self, path: &Path, bytes: u64) -> io::Result<()> {
-        self.activity.check_admitting()?;
-        let spend = |left: u64| left.checked_sub(bytes);
-        if self.allowance_bytes.fetch_update(Relaxed, Relaxed, spend).is_ok() {
-            return Ok(());
-        }
-        let space = self.space(path)?;
-        let spare = spare(space, self.reserve(space), bytes);
-        // Half, because files grow by whole blocks and indexes grow too.
-        let allowance = spare.as_ref().map_or(0, |spare| spare / 2);
-        self.allowance_bytes.store(allowance.min(MAX_ALLOWANCE_BYTES), Relaxed);
-        spare.map(drop)
-    }
-
-    fn admit_into_reserve(&self, path: &Path, bytes: u64, quarters: u64) -> io::Result<()> {
-        self.activity.check_admitting()?;
-        let space = self.space(path)?;
-        spare(space, self.reserve(space) / 4 * quarters, bytes).map(drop)
-    }
-
-    fn set_reserve(&self, bytes: Option<u64>) {
-        *self.reserve_bytes.lock() = bytes;
-        self.allowance_bytes.store(0, Relaxed);
-    }
 }
 
 impl OsFile {
-    fn touch(&self) -> &fs::File {
-        self.used.store(true, Relaxed);
-        &self.file
-    }
-
     fn advise(&self, position: u64, len: u64, advice: Advice) {
         if let Some(len) = NonZeroU64::new(len) {
             // Only a hint: a read that follows reports any error.
             let _ = rustix::fs::fadvise(&self.file, position, Some(len), advice);
         }
     }
+
+    fn read_without_waiting(&self, buffer: &mut [u8], position: u64) -> Result<usize, Errno> {
+        let whole = &mut [IoSliceMut::new(buffer)];
+        rustix::io::preadv2(&self.file, whole, position, ReadWriteFlags::NOWAIT)
+    }
 }
 
 impl File for OsFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let (file, whole) = (self.touch(), &mut [IoSliceMut::new(buffer)]);
-        let cached = match rustix::io::preadv2(file, whole, position, ReadWriteFlags::NOWAIT) {
-            Ok(count) if count == buffer.len() => return Ok(()),
-            Ok(count) => count,
-            Err(Errno::AGAIN) => 0,
-            // This file system can't tell, or has an error to report.
-            Err(_) => return file.read_exact_at(buffer, position),
-        };
-        let rest = || file.read_exact_at(&mut buffer[cached..], position + cached as u64);
-        self.activity.run(Kind::Read, rest)
+        self.file.read_exact_at(buffer, position)
+    }
+
+    fn read_cached(&self, buffer: &mut [u8], position: u64) -> Option<usize> {
+        match self.read_without_waiting(buffer, position) {
+            Err(Errno::AGAIN) => Some(0),
+            other => other.ok(),
+        }
     }
 
     fn write_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
-        let write = || {
-            while !parts.is_empty() {
-                match rustix::io::pwritev(self.touch(), parts, position) {
-                    Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                    Ok(written) => {
-                        position += written as u64;
-                        IoSlice::advance_slices(&mut parts, written);
-                    }
-                    Err(Errno::INTR) => {}
-                    Err(error) => return Err(error.into()),
+        while !parts.is_empty() {
+            match rustix::io::pwritev(&self.file, parts, position) {
+                Ok(0) => return at(&self.path, Err(io::ErrorKind::WriteZero.into())),
+                Ok(written) => {
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut parts, written);
                 }
+                Err(Errno::INTR) => {}
+                Err(error) => return at(&self.path, Err(error.into())),
             }
-            Ok(())
-        };
-        self.activity.run(Kind::Change, write).map_err(|error| at(&self.path, error))
+        }
+        Ok(())
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -267,15 +153,23 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.activity
-            .run(Kind::Change, || self.file.set_len(size))
-            .map_err(|error| at(&self.path, error))
+        at(&self.path, self.file.set_len(size))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.activity
-            .run(Kind::Sync, || self.file.sync_data())
-            .map_err(|error| at(&self.path, error))
+        at(&self.path, self.file.sync_data())
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        match self.file.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn preallocate(&self, position: u64, len: u64) {
+        let _ = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, position, len);
     }
 
     fn prefetch(&self, position: u64, len: u64) {
@@ -287,12 +181,10 @@ impl File for OsFile {
     }
 
     fn is_cached(&self, position: u64) -> bool {
-        let mut byte = [0];
-        let buffers = &mut [IoSliceMut::new(&mut byte)];
-        rustix::io::preadv2(&self.file, buffers, position, ReadWriteFlags::NOWAIT).is_ok()
+        self.read_without_waiting(&mut [0], position).is_ok()
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.touch().as_fd())
+        Some(self.file.as_fd())
     }
 }

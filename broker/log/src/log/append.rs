@@ -128,13 +128,9 @@ impl Log {
     fn write(&mut self, parts: &mut [IoSlice<'_>], end_offset: i64, now_ms: i64) -> io::Result<()> {
         let bytes = parts.iter().map(|part| part.len() as u64).sum();
         self.settle()?;
-        let (disk, dir) = (&self.folder.disk, &self.folder.dir);
-        match disk.admit(dir, bytes) {
-            Err(error) if self.config.uses_reserve && disk::is_full(&error) => {
-                disk.admit_into_reserve(dir, bytes, 2)?;
-            }
-            admitted => admitted?,
-        }
+        let keep =
+            if self.config.uses_reserve { disk::Reserve::Half } else { disk::Reserve::Whole };
+        self.folder.disk.admit(bytes, keep)?;
         let active = self.active();
         if active.size() + bytes > self.config.segment_bytes.min(i32::MAX as u32).into()
             || end_offset - active.base_offset() > i32::MAX.into()

@@ -68,7 +68,7 @@ impl DraftSegment {
     fn write(&mut self) -> io::Result<()> {
         let (folder, bytes) = (&self.lease.folder, self.buffer.len() as u64);
         // Compaction is what frees a disk that compacted logs have filled.
-        folder.disk.admit_into_reserve(&folder.dir, bytes, 3)?;
+        folder.disk.admit(bytes, crate::disk::Reserve::ThreeQuarters)?;
         self.file.write_at(&mut [IoSlice::new(&self.buffer)], self.segment.size() - bytes)?;
         self.buffer.clear();
         Ok(())

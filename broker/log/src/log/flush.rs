@@ -292,11 +292,7 @@ impl FlushJob {
     }
 
     fn commit(&self, bytes: &[u8]) -> io::Result<()> {
-        let Folder { disk, dir, .. } = &*self.folder;
-        let draft = dir.join(checkpoint::DRAFT_FILE);
-        disk::write_new(&**disk, &draft, bytes)?.sync()?;
-        disk.rename(&draft, &dir.join(checkpoint::FILE))?;
-        disk.sync_dir(dir)
+        disk::replace(&*self.folder.disk, &self.folder.dir.join(checkpoint::FILE), bytes)
     }
 
     fn collect_garbage(&self) -> io::Result<()> {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use evenkeel_host::Socket;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::{Request, VersionRange};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 
 use crate::sasl::Mechanism;
 use crate::tls::ClientTls;
@@ -78,10 +78,11 @@ impl Connection {
 
     /// Like [`connect`](Self::connect), over a socket that leads to `address` through a tunnel.
     pub async fn connect_over(
-        socket: TcpStream,
+        socket: impl Into<Socket>,
         address: &str,
         config: &ClientConfig,
     ) -> Result<Self, Error> {
+        let socket = socket.into();
         let connecting =
             Box::pin(async { Self::over(socket, address, config).await?.greet(config).await });
         within(config.timeout, address, connecting).await
@@ -91,7 +92,7 @@ impl Connection {
     /// versions; [`send_at`](Self::send_at) works.
     pub async fn connect_raw(address: &str, config: &ClientConfig) -> Result<Self, Error> {
         let opening = async {
-            let socket = TcpStream::connect(address)
+            let socket = evenkeel_host::connect(address)
                 .await
                 .map_err(|cause| Error::Connect { address: address.to_owned(), cause })?;
             Self::over(socket, address, config).await
@@ -108,7 +109,7 @@ impl Connection {
         Ok(self)
     }
 
-    async fn over(socket: TcpStream, address: &str, config: &ClientConfig) -> Result<Self, Error> {
+    async fn over(socket: Socket, address: &str, config: &ClientConfig) -> Result<Self, Error> {
         let stream = match &config.tls {
             Some(tls) => tls.connect(address, socket).await,
             None => Stream::plain(socket),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
+use evenkeel_host::Socket;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::certificate::X509Certificate;
 
@@ -85,8 +85,9 @@ impl ServerTls {
     }
 
     /// Shakes hands as the server. The caller bounds the wait.
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        socket.set_nodelay(true)?;
+    pub async fn accept(&self, socket: impl Into<Socket>) -> io::Result<Stream> {
+        let socket = socket.into();
+        socket.set_nodelay()?;
         let acceptor = TlsAcceptor::from(Arc::clone(&self.0.get(Instant::now()).config));
         let stream = Box::pin(acceptor.accept(socket)).await?;
         Ok(Stream::Tls(Box::new(stream.into())))
@@ -94,12 +95,8 @@ impl ServerTls {
 }
 
 /// Waits for an accepted socket's first byte, leaves it unread, and says whether it is TLS.
-pub async fn begins_handshake(socket: &TcpStream) -> io::Result<bool> {
-    let mut first = [0];
-    match socket.peek(&mut first).await? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(first == [HANDSHAKE_RECORD]),
-    }
+pub async fn begins_handshake(socket: &mut Socket) -> io::Result<bool> {
+    Ok(socket.peek().await? == HANDSHAKE_RECORD)
 }
 
 /// Whom a client trusts, and its own certificate if it has one. Cheap to clone.
@@ -138,8 +135,9 @@ impl ClientTls {
     }
 
     /// Shakes hands with the server that was dialled as `host:port`. The caller bounds the wait.
-    pub async fn connect(&self, address: &str, socket: TcpStream) -> io::Result<Stream> {
-        socket.set_nodelay(true)?;
+    pub async fn connect(&self, address: &str, socket: impl Into<Socket>) -> io::Result<Stream> {
+        let socket = socket.into();
+        socket.set_nodelay()?;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let name =
             ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {

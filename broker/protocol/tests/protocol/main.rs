@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod client;
-mod peer;
 mod properties;
 mod sasl;
 mod stream;

@@ -1,4 +1,5 @@
 use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use evenkeel_protocol::Stream;
@@ -24,11 +25,15 @@ async fn headers_and_file_ranges_larger_than_the_socket_buffer_arrive_in_order()
     file.write_all(&contents).unwrap();
     for tls in [false, true] {
         let (mut client, server) = stream_pair(tls).await;
-        assert!(server.is_tls() == tls && server.socket().nodelay().unwrap());
+        assert!(server.is_tls() == tls && server.socket().tcp().unwrap().nodelay().unwrap());
         let (_read, mut write) = server.into_split();
         let sending = async {
             write.write_more(b"head").await?;
-            write.send_file(&file, 7, contents.len() - 10).await?;
+            let is_sent = write.send_file(file.as_fd(), 7, contents.len() - 10).await?;
+            assert_eq!(is_sent, !tls);
+            if tls {
+                write.write_all(&contents[7..contents.len() - 3]).await?;
+            }
             write.write_all(&[&contents[..], b"tail"].concat()).await?;
             write.shutdown().await
         };
@@ -44,11 +49,9 @@ async fn headers_and_file_ranges_larger_than_the_socket_buffer_arrive_in_order()
 async fn a_file_that_was_truncated_fails_the_send() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(b"short").unwrap();
-    for tls in [false, true] {
-        let (_client, server) = stream_pair(tls).await;
-        let error = server.into_split().1.send_file(&file, 0, 100).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
-    }
+    let (_client, server) = stream_pair(false).await;
+    let error = server.into_split().1.send_file(file.as_fd(), 0, 100).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    DEFAULT_TIMEOUT, Errand, Outcome, code, invalid_request, merge, message, permit, split,
+    DEFAULT_TIMEOUT, Forwarder, Outcome, code, invalid_request, merge, message, permit, split,
     state_that, text, unexpected,
 };
 use crate::call::Call;
@@ -31,8 +31,8 @@ pub async fn create(call: Call, request: CreateAclsRequest) -> CreateAclsRespons
     let permitted = permit(&call, Operation::Alter, Resource::Cluster);
     let acls =
         request.creations.iter().map(|it| permitted.clone().and_then(|()| acl(it))).collect();
-    let errand = Errand::within(&call, DEFAULT_TIMEOUT);
-    let outcomes = errand.ask_checked(acls, Request::CreateAcls).await;
+    let forwarder = Forwarder::within(&call, DEFAULT_TIMEOUT);
+    let outcomes = forwarder.ask_checked(acls, Request::CreateAcls).await;
     if call.broker.settings.logins.is_none() && outcomes.iter().any(Result::is_ok) {
         tracing::warn!("ACLs were stored, but bind nobody here without --admin-password-file");
     }
@@ -99,7 +99,7 @@ pub async fn delete(call: Call, request: DeleteAclsRequest) -> DeleteAclsRespons
     let (checks, filters) = split(filters.collect());
     let answers = match filters.is_empty() {
         true => Ok(Reply::DeletedAcls(Vec::new())),
-        false => Errand::within(&call, DEFAULT_TIMEOUT).ask(Request::DeleteAcls(filters)).await,
+        false => Forwarder::within(&call, DEFAULT_TIMEOUT).ask(Request::DeleteAcls(filters)).await,
     };
     let answers = answers.and_then(|reply| match reply {
         Reply::DeletedAcls(picked) => Ok(picked.into_iter().map(Ok).collect()),

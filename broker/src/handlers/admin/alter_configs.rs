@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::describe_configs::resource;
-use super::{DEFAULT_TIMEOUT, Errand, Outcome, code, invalid_request, message};
+use super::{DEFAULT_TIMEOUT, Forwarder, Outcome, code, invalid_request, message};
 use crate::call::Call;
 
 const SET: i8 = 0;
@@ -78,7 +78,7 @@ async fn alter(
         false => change(call, it, replace),
     });
     let checked = checked.collect();
-    let outcomes = Errand::within(call, DEFAULT_TIMEOUT)
+    let outcomes = Forwarder::within(call, DEFAULT_TIMEOUT)
         .ask_checked(checked, |resources| Request::AlterConfigs { resources, validate_only })
         .await;
     asked.into_iter().zip(outcomes).collect()

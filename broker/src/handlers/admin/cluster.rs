@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    DEFAULT_TIMEOUT, Errand, cluster_operations, code, controller_id, message, permit, text,
+    DEFAULT_TIMEOUT, Forwarder, cluster_operations, code, controller_id, message, permit, text,
 };
 use crate::call::Call;
 
@@ -56,9 +56,9 @@ pub async fn describe(call: Call, request: DescribeClusterRequest) -> DescribeCl
 }
 
 pub async fn unregister(call: Call, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
-    let errand = Errand::within(&call, DEFAULT_TIMEOUT);
+    let forwarder = Forwarder::within(&call, DEFAULT_TIMEOUT);
     let outcome = match permit(&call, Operation::Alter, Resource::Cluster) {
-        Ok(()) => errand.ask(Request::Unregister(request.broker_id.0)).await,
+        Ok(()) => forwarder.ask(Request::Unregister(request.broker_id.0)).await,
         Err(denial) => Err(denial),
     };
     UnregisterBrokerResponse::default()

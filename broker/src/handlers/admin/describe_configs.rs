@@ -1,7 +1,7 @@
 //! DescribeConfigs.
 
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_metadata::config::{Described, Kind, Layers, Overrides};
+use evenkeel_metadata::config::{Described, Layers, Overrides, ValueType};
 use evenkeel_metadata::{ClusterState, ConfigResource};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -123,14 +123,14 @@ fn row(
         .with_documentation(with_doc.then(|| text(config.doc)))
 }
 
-fn type_code(kind: Option<Kind>) -> i8 {
+fn type_code(kind: Option<ValueType>) -> i8 {
     match kind {
-        Some(Kind::Bool) => 1,
-        Some(Kind::OneOf(_) | Kind::Name) | None => 2,
-        Some(Kind::Int(_)) => 3,
-        Some(Kind::Short(_)) => 4,
-        Some(Kind::Long(_)) => 5,
-        Some(Kind::Ratio) => 6,
-        Some(Kind::ListOf(_) | Kind::Replicas | Kind::Offsets) => 7,
+        Some(ValueType::Bool) => 1,
+        Some(ValueType::OneOf(_) | ValueType::Name) | None => 2,
+        Some(ValueType::Int(_)) => 3,
+        Some(ValueType::Short(_)) => 4,
+        Some(ValueType::Long(_)) => 5,
+        Some(ValueType::Ratio) => 6,
+        Some(ValueType::ListOf(_) | ValueType::Replicas | ValueType::Offsets) => 7,
     }
 }

@@ -7,18 +7,18 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
-use super::{Errand, Outcome, code, invalid_request, message, permit, timed_out, topic_name};
+use super::{Forwarder, Outcome, code, invalid_request, message, permit, timed_out, topic_name};
 use crate::call::Call;
 
 pub async fn handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    let errand = Errand::new(&call, request.timeout_ms);
+    let forwarder = Forwarder::new(&call, request.timeout_ms);
     let election = match request.election_type {
         0 => Ok(Election::Preferred),
         1 => Ok(Election::Unclean),
         other => Err(invalid_request(format!("There is no election type {other}."))),
     };
     let ready = match permit(&call, Operation::Alter, Resource::Cluster).and(election) {
-        Ok(election) => errand.fresh_state().await.map(|state| (election, state)),
+        Ok(election) => forwarder.fresh_state().await.map(|state| (election, state)),
         Err(refusal) => Err(refusal),
     };
     let everything = request.topic_partitions.is_none();
@@ -27,7 +27,7 @@ pub async fn handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersRes
         Err(_) => Vec::new(),
     });
     let outcomes = match &ready {
-        Ok((election, state)) => elect(&errand, state, *election, &asked).await,
+        Ok((election, state)) => elect(&forwarder, state, *election, &asked).await,
         Err(refusal) => {
             asked.iter().flat_map(|it| &it.partitions).map(|_| Err(refusal.clone())).collect()
         }
@@ -66,7 +66,7 @@ fn all_in_need(state: &ClusterState, election: Election) -> Vec<TopicPartitions>
 
 /// One outcome for each partition asked for, in order.
 async fn elect(
-    errand: &Errand<'_>,
+    forwarder: &Forwarder<'_>,
     state: &ClusterState,
     election: Election,
     asked: &[TopicPartitions],
@@ -81,12 +81,12 @@ async fn elect(
         }));
     }
     let request = |partitions| Request::ElectLeaders { election, partitions };
-    let answers = errand.ask_checked(ids.clone(), request).await;
+    let answers = forwarder.ask_checked(ids.clone(), request).await;
     let begun: Vec<_> = answers.into_iter().zip(ids).map(|(answer, id)| answer.and(id)).collect();
     let all_ended = |state: &ClusterState| {
         begun.iter().flatten().all(|&id| ending(state, election, id).is_some())
     };
-    let state = errand.wait_for(all_ended).await;
+    let state = forwarder.wait_for(all_ended).await;
     let ended = |id| {
         ending(&state, election, id)
             .unwrap_or_else(|| Err(timed_out("The election is still going on.")))

@@ -11,7 +11,7 @@ use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
 use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
-use super::{Errand, Outcome, code, distinct, invalid_request, message, permit};
+use super::{Forwarder, Outcome, code, distinct, invalid_request, message, permit};
 use crate::call::Call;
 
 /// An upgrade, a safe downgrade and an unsafe one.
@@ -59,12 +59,12 @@ async fn decide(call: &Call, request: &UpdateFeaturesRequest) -> Outcome {
         }
     }
     let Some(level) = format_level else { return Ok(()) };
-    let errand = Errand::new(call, request.timeout_ms);
+    let forwarder = Forwarder::new(call, request.timeout_ms);
     // Checked here too, because a controller of the release before could not read the request.
-    let state = errand.fresh_state().await?;
+    let state = forwarder.fresh_state().await?;
     state.check_finalization(level)?;
     if level > state.format_level() {
-        errand.ask(Request::Finalize { level, validate_only: request.validate_only }).await?;
+        forwarder.ask(Request::Finalize { level, validate_only: request.validate_only }).await?;
     }
     Ok(())
 }

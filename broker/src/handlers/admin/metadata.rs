@@ -17,7 +17,7 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
 use super::{
-    CATCH_UP_TIMEOUT, Errand, cluster_operations, controller_id, distinct, is_listed,
+    CATCH_UP_TIMEOUT, Forwarder, cluster_operations, controller_id, distinct, is_listed,
     no_such_topic, permit_creation, state_that, text, to_wire, topic_name, topics,
 };
 use crate::call::Call;
@@ -36,7 +36,7 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     // A broker is unfenced just after it starts to serve, and should not answer without itself.
     let me = call.broker.settings.node_id;
     let is_up = |state: &ClusterState| state.broker(me).is_some_and(|it| !it.fenced || it.stopping);
-    Errand::within(&call, CATCH_UP_TIMEOUT).wait_for(is_up).await;
+    Forwarder::within(&call, CATCH_UP_TIMEOUT).wait_for(is_up).await;
 
     let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let (state, mut topics) = match wanted {
@@ -108,8 +108,9 @@ async fn by_name(call: &Call, names: Vec<TopicName>, may_create: bool) -> Found 
 
 pub(super) async fn auto_create(call: &Call, names: &[&TopicName]) {
     let new = names.iter().map(|name| Ok(NewTopic::with_defaults(Uuid::new_v4(), name.as_str())));
-    let errand = Errand::within(call, AUTO_CREATE_TIMEOUT);
-    for (name, outcome) in names.iter().zip(topics::create_all(&errand, new.collect(), false).await)
+    let forwarder = Forwarder::within(call, AUTO_CREATE_TIMEOUT);
+    for (name, outcome) in
+        names.iter().zip(topics::create_all(&forwarder, new.collect(), false).await)
     {
         match outcome {
             Ok(_) => tracing::info!(topic = name.as_str(), "created a topic on first use"),

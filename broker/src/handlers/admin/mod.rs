@@ -37,12 +37,12 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
 type Outcome<T = ()> = Result<T, ApiError>;
 
 /// One request's dealings with the controller, which share a deadline.
-struct Errand<'a> {
+struct Forwarder<'a> {
     call: &'a Call,
     deadline: Instant,
 }
 
-impl<'a> Errand<'a> {
+impl<'a> Forwarder<'a> {
     /// Older clients send a timeout of 0 and expect the change to be made all the same.
     fn new(call: &'a Call, timeout_ms: i32) -> Self {
         let timeout = match timeout_ms {

@@ -16,8 +16,8 @@ use kafka_protocol::messages::{
 };
 
 use super::{
-    DEFAULT_TIMEOUT, Errand, Outcome, code, distinct, invalid_request, message, permit, state_that,
-    text,
+    DEFAULT_TIMEOUT, Forwarder, Outcome, code, distinct, invalid_request, message, permit,
+    state_that, text,
 };
 use crate::call::Call;
 
@@ -118,7 +118,7 @@ pub async fn alter(call: Call, request: AlterClientQuotasRequest) -> AlterClient
         Ok(QuotaChange { entity: entity(entry)?, rates: rates(&entry.ops)? })
     });
     let (changes, validate_only) = (changes.collect(), request.validate_only);
-    let outcomes = Errand::within(&call, DEFAULT_TIMEOUT)
+    let outcomes = Forwarder::within(&call, DEFAULT_TIMEOUT)
         .ask_checked(changes, |changes| Request::AlterQuotas { changes, validate_only })
         .await;
     let entries = asked.into_iter().zip(outcomes).map(|((entry, _), outcome)| {

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::{Errand, code, from_wire, message, permit, to_wire, topic_name};
+use super::{Forwarder, code, from_wire, message, permit, to_wire, topic_name};
 use crate::call::Call;
 
 /// Kafka drops a leader at once where no replica must catch up. Ours hands over first, and the
@@ -35,9 +35,9 @@ pub async fn alter(
     });
     let allow_replication_factor_change = request.allow_replication_factor_change;
     let reassign = Request::Reassign { moves: moves.collect(), allow_replication_factor_change };
-    let errand = Errand::new(&call, request.timeout_ms);
+    let forwarder = Forwarder::new(&call, request.timeout_ms);
     let outcome = match permit(&call, Operation::Alter, Resource::Cluster) {
-        Ok(()) => errand.ask_each(reassign).await,
+        Ok(()) => forwarder.ask_each(reassign).await,
         Err(denial) => Err(denial),
     };
 
@@ -47,7 +47,7 @@ pub async fn alter(
             asked().filter_map(|(t, p)| state.partition_named(&t.name, p.partition_index));
         outcome.is_err() || !partitions.map(|(_, partition)| partition).any(hands_over)
     };
-    Errand::within(&call, HANDOVER_TIMEOUT.min(errand.time_left())).wait_for(settled).await;
+    Forwarder::within(&call, HANDOVER_TIMEOUT.min(forwarder.time_left())).wait_for(settled).await;
 
     let response = AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(allow_replication_factor_change)
@@ -79,7 +79,7 @@ pub async fn list(
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     let outcome = match permit(&call, Operation::Describe, Resource::Cluster) {
-        Ok(()) => Errand::new(&call, request.timeout_ms).fresh_state().await,
+        Ok(()) => Forwarder::new(&call, request.timeout_ms).fresh_state().await,
         Err(denial) => Err(denial),
     };
     let response = ListPartitionReassignmentsResponse::default()

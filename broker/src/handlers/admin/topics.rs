@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use super::describe_configs::topic_configs;
 use super::{
-    Errand, Outcome, code, distinct, from_wire, invalid_request, merge, message, permit,
+    Forwarder, Outcome, code, distinct, from_wire, invalid_request, merge, message, permit,
     permit_creation, split, text, topic_name, unexpected,
 };
 use crate::call::Call;
@@ -38,8 +38,8 @@ pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
                 .map(|()| new_topic(topic))
         })
         .collect();
-    let errand = Errand::new(&call, request.timeout_ms);
-    let outcomes = create_all(&errand, new.clone(), request.validate_only).await;
+    let forwarder = Forwarder::new(&call, request.timeout_ms);
+    let outcomes = create_all(&forwarder, new.clone(), request.validate_only).await;
     let state = call.broker.control.state();
     let results = asked.into_iter().zip(new).zip(outcomes).map(|(((topic, _), new), outcome)| {
         let row = match (new, &outcome) {
@@ -55,7 +55,7 @@ pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
 
 /// Creates the topics that passed their checks, once the cluster has formed.
 pub(super) async fn create_all(
-    errand: &Errand<'_>,
+    forwarder: &Forwarder<'_>,
     topics: Vec<Outcome<NewTopic>>,
     validate_only: bool,
 ) -> Vec<Outcome<CreatedTopic>> {
@@ -63,10 +63,10 @@ pub(super) async fn create_all(
     if topics.is_empty() {
         return merge(checks, Ok(Vec::new()));
     }
-    let state = errand.wait_for(ClusterState::is_formed).await;
+    let state = forwarder.wait_for(ClusterState::is_formed).await;
     let answers = match state.check_formed() {
         Err(forming) => Err(ApiError { error: ResponseError::RequestTimedOut, ..forming }),
-        Ok(()) => match errand.ask(Request::CreateTopics { topics, validate_only }).await {
+        Ok(()) => match forwarder.ask(Request::CreateTopics { topics, validate_only }).await {
             Ok(Reply::Created(outcomes)) => Ok(outcomes),
             Ok(other) => Err(unexpected(&other)),
             Err(refusal) => Err(refusal),
@@ -134,7 +134,7 @@ pub async fn add_partitions(
         })
     });
     let (new, validate_only) = (new.collect(), request.validate_only);
-    let outcomes = Errand::new(&call, request.timeout_ms)
+    let outcomes = Forwarder::new(&call, request.timeout_ms)
         .ask_checked(new, |topics| Request::CreatePartitions { topics, validate_only })
         .await;
     let results = asked.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
@@ -153,8 +153,8 @@ pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsRes
         .map(|name| DeleteTopicState::default().with_name(Some(name)));
     let asked =
         distinct(named.chain(request.topics).collect(), |it| (it.name.clone(), it.topic_id));
-    let errand = Errand::new(&call, request.timeout_ms);
-    let state = errand.fresh_state().await;
+    let forwarder = Forwarder::new(&call, request.timeout_ms);
+    let state = forwarder.fresh_state().await;
     let resolved = asked.into_iter().map(|(topic, repeated)| {
         let row = DeletableTopicResult::default().with_name(topic.name);
         let mut row = row.with_topic_id(topic.topic_id);
@@ -166,7 +166,8 @@ pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsRes
     let resolved = distinct(resolved.collect(), |(row, _)| (row.name.clone(), row.topic_id));
     let (mut rows, ids): (Vec<_>, Vec<_>) =
         resolved.into_iter().map(|((row, id), repeated)| (row, once(repeated).and(id))).unzip();
-    for (row, outcome) in rows.iter_mut().zip(errand.ask_checked(ids, Request::DeleteTopics).await)
+    for (row, outcome) in
+        rows.iter_mut().zip(forwarder.ask_checked(ids, Request::DeleteTopics).await)
     {
         row.error_code = code(&outcome);
         row.error_message = message(&outcome);

@@ -16,7 +16,9 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 
-use super::{DEFAULT_TIMEOUT, Errand, Outcome, code, distinct, message, permit, state_that, text};
+use super::{
+    DEFAULT_TIMEOUT, Forwarder, Outcome, code, distinct, message, permit, state_that, text,
+};
 use crate::access::{algorithm_of, is_built_in};
 use crate::call::Call;
 
@@ -74,7 +76,7 @@ pub async fn alter(
         permitted.clone().and(once(*repeated)).and_then(|()| change(user, *mechanism, *new))
     });
     let (changes, decoy_key) = (changes.collect(), DecoyKey(rand::random()));
-    let outcomes = Errand::within(&call, DEFAULT_TIMEOUT)
+    let outcomes = Forwarder::within(&call, DEFAULT_TIMEOUT)
         .ask_checked(changes, |changes| Request::AlterCredentials { changes, decoy_key })
         .await;
     let results = asked.into_iter().zip(outcomes).map(|(((user, ..), _), outcome)| {

@@ -1,13 +1,14 @@
 //! The Fetch response, versions 4 to 17. It is written by hand so that records stay in their files.
 
 use bytes::BufMut;
+use integer_encoding::VarInt;
 use kafka_protocol::ResponseError;
 
-use super::read::{Found, Marks, Read};
-use super::session::{Key, TopicKey};
+use super::read::{Fetched, Read};
 use crate::call::Call;
+use crate::fetch_sessions::{Key, LogOffsets, TopicKey};
 use crate::handlers::leader_hint::LeaderHint;
-use crate::net::Outgoing;
+use crate::outgoing::Outgoing;
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 const FIRST_HINT_VERSION: i16 = 16;
@@ -28,7 +29,7 @@ pub(super) fn response(
     correlation_id: i32,
     session_id: i32,
     throttle_time_ms: i32,
-    news: Vec<(Key, Found)>,
+    news: Vec<(Key, Fetched)>,
 ) -> Outgoing {
     let cluster = call.broker.control.state();
     let mut writer = Writer::begin(call.version, correlation_id, 0, session_id, throttle_time_ms);
@@ -91,7 +92,7 @@ impl Writer {
         read: Option<Read>,
         leader: Option<LeaderHint<'_>>,
     ) {
-        let unknown = Marks { high_watermark: -1, last_stable: -1, log_start: -1 };
+        let unknown = LogOffsets { high_watermark: -1, last_stable: -1, log_start: -1 };
         let marks = read.as_ref().map_or(unknown, |read| read.marks);
         let read = read.unwrap_or_default();
         let bytes = self.out.bytes();
@@ -186,11 +187,9 @@ impl Writer {
         }
     }
 
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.out.bytes().put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.out.bytes().put_u8(value as u8);
+    fn varint(&mut self, value: usize) {
+        let mut encoded = [0; 10];
+        let len = value.encode_var(&mut encoded);
+        self.out.bytes().put_slice(&encoded[..len]);
     }
 }

@@ -2,7 +2,6 @@
 
 mod encode;
 mod read;
-mod session;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,14 +14,12 @@ use kafka_protocol::messages::FetchRequest;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-pub use session::Sessions;
-
-use super::Answer;
+use super::PendingResponse;
 use crate::call::Call;
 use crate::clock;
-use crate::metrics::COUNTS;
-use crate::net::Outgoing;
-use read::{Found, Reader};
+use crate::counts::COUNTS;
+use crate::outgoing::Outgoing;
+use read::{FetchReader, Fetched};
 
 /// What a long poll holds for each partition, besides its session.
 const PARKED_BYTES_PER_PARTITION: usize = 160;
@@ -32,7 +29,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long one waits that there is no memory to send records to.
 const WITHHELD_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) fn start(call: Call, correlation_id: i32, body: Bytes) -> Result<Answer, CodecError> {
+pub(super) fn start(
+    call: Call,
+    correlation_id: i32,
+    body: Bytes,
+) -> Result<PendingResponse, CodecError> {
     let request: FetchRequest = decode_request(body, call.version)?;
     Ok(async move { Ok(answer(call, correlation_id, request).await) }.boxed())
 }
@@ -52,7 +53,7 @@ async fn answer(mut call: Call, correlation_id: i32, request: FetchRequest) -> O
     };
     let deadline = clock::deadline_after(request.max_wait_ms);
     let min_bytes = request.min_bytes.max(0) as usize;
-    let reader = Reader::new(&call, &request, &session).await;
+    let reader = FetchReader::new(&call, &request, &session).await;
     // Both hold the request's share of memory, which others may be waiting for.
     drop(request);
     call.client_id = Default::default();
@@ -70,13 +71,13 @@ async fn answer(mut call: Call, correlation_id: i32, request: FetchRequest) -> O
         }
     }
     if bytes_of(&found) > call.broker.allowance() && memory.withholds_records() {
-        found.iter_mut().for_each(Found::withhold_records);
+        found.iter_mut().for_each(Fetched::withhold_records);
         pause = WITHHELD_PAUSE;
     }
 
     let bytes = bytes_of(&found);
     COUNTS.consumed_bytes.inc_by(bytes as u64);
-    let news = session.take_news(found);
+    let news = read::take_news(&mut session, found);
     let slots = call.broker.config().max_fetch_sessions;
     let session_id = call.broker.fetch_sessions.check_in(session, slots);
     let mut answer = encode::response(&call, correlation_id, session_id, call.charge(bytes), news);
@@ -85,11 +86,11 @@ async fn answer(mut call: Call, correlation_id: i32, request: FetchRequest) -> O
 }
 
 /// Reads every partition, again and again until there is enough or time is up.
-async fn poll(reader: &Reader, min_bytes: usize, deadline: Instant) -> Vec<Found> {
-    let bell = Arc::new(Notify::new());
+async fn poll(reader: &FetchReader, min_bytes: usize, deadline: Instant) -> Vec<Fetched> {
+    let notify = Arc::new(Notify::new());
     let _watches: Vec<_> = reader
         .partitions()
-        .map(|(partition, offset)| partition.watch(offset.saturating_add(1), &bell))
+        .map(|(partition, offset)| partition.watch(offset.saturating_add(1), &notify))
         .collect();
     loop {
         let found = reader.read();
@@ -97,14 +98,14 @@ async fn poll(reader: &Reader, min_bytes: usize, deadline: Instant) -> Vec<Found
             return found;
         }
         drop(found);
-        let _ = timeout_at(deadline, bell.notified()).await;
+        let _ = timeout_at(deadline, notify.notified()).await;
     }
 }
 
-fn is_final(found: &[Found], min_bytes: usize) -> bool {
-    bytes_of(found) >= min_bytes || found.iter().any(Found::is_urgent) || found.is_empty()
+fn is_final(found: &[Fetched], min_bytes: usize) -> bool {
+    bytes_of(found) >= min_bytes || found.iter().any(Fetched::is_urgent) || found.is_empty()
 }
 
-fn bytes_of(found: &[Found]) -> usize {
-    found.iter().map(Found::bytes).sum()
+fn bytes_of(found: &[Fetched]) -> usize {
+    found.iter().map(Fetched::bytes).sum()
 }

@@ -5,33 +5,26 @@ use std::sync::Arc;
 use evenkeel_log::{AbortedTransaction, ReadError, Slice};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{BrokerId, ClusterState, PartitionId, Topic};
-use evenkeel_replication::{Isolation, Replica, Standing};
+use evenkeel_replication::{Isolation, Replica, ReplicaRole};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 
-use super::session::{Session, TopicKey, Want};
 use crate::call::Call;
+use crate::fetch_sessions::{Key, LogOffsets, Session, TopicKey, Want};
 use crate::replicas::Partition;
 
 const FIRST_FOLLOWER_VERSION: i16 = 11;
 
 /// What one partition had.
-pub(super) struct Found {
+pub(super) struct Fetched {
     /// `None` for an unknown topic.
     pub id: Option<PartitionId>,
     pub result: Result<Read, ResponseError>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Marks {
-    pub high_watermark: i64,
-    pub last_stable: i64,
-    pub log_start: i64,
-}
-
 #[derive(Default)]
 pub(super) struct Read {
-    pub marks: Marks,
+    pub marks: LogOffsets,
     pub records: Option<Slice>,
     /// Present for `read_committed`.
     pub aborted: Option<Vec<AbortedTransaction>>,
@@ -43,7 +36,7 @@ pub(super) struct Read {
     cut_short: bool,
 }
 
-impl Found {
+impl Fetched {
     pub fn bytes(&self) -> usize {
         self.result
             .as_ref()
@@ -68,6 +61,25 @@ impl Found {
     }
 }
 
+/// Picks what the consumer hasn't heard yet from `found`, which has an entry for each want.
+/// Partitions that had records go to the back, so that a size limit starves none.
+pub(super) fn take_news(session: &mut Session, found: Vec<Fetched>) -> Vec<(Key, Fetched)> {
+    let (mut news, mut served) = (Vec::new(), Vec::new());
+    let mut found = found.into_iter();
+    session.wants.retain(|key, want| {
+        let Some(found) = found.next() else { return true };
+        let marks = found.result.as_ref().ok().map(|read| read.marks);
+        let has_records = found.bytes() > 0;
+        let is_news = has_records || found.is_urgent() || marks != want.told;
+        want.told = marks;
+        news.extend(is_news.then(|| (key.clone(), found)));
+        served.extend(has_records.then(|| (key.clone(), *want)));
+        !has_records
+    });
+    session.wants.extend(served);
+    news
+}
+
 struct Source {
     id: Option<PartitionId>,
     partition: Result<Arc<Partition>, ResponseError>,
@@ -75,7 +87,7 @@ struct Source {
 }
 
 /// A request's partitions, found once for all its passes.
-pub(super) struct Reader {
+pub(super) struct FetchReader {
     cluster: Arc<ClusterState>,
     sources: Vec<Source>,
     isolation: Isolation,
@@ -85,7 +97,7 @@ pub(super) struct Reader {
     other_rack: Option<String>,
 }
 
-impl Reader {
+impl FetchReader {
     pub async fn new(call: &Call, request: &FetchRequest, session: &Session) -> Self {
         let broker = &call.broker;
         let cluster = broker.control.state();
@@ -129,14 +141,14 @@ impl Reader {
             .filter_map(|source| Some((source.partition.as_ref().ok()?, source.want.offset)))
     }
 
-    pub fn read(&self) -> Vec<Found> {
+    pub fn read(&self) -> Vec<Fetched> {
         let mut taken = 0;
         let read_source = |source: &Source| {
             let partition = source.partition.as_ref().map_err(|error| *error);
             let result = partition.and_then(|p| {
                 p.with(|replica| self.read_replica(p.id, replica, source.want, taken))?
             });
-            let found = Found { id: source.id, result };
+            let found = Fetched { id: source.id, result };
             taken += found.bytes();
             found
         };
@@ -150,13 +162,13 @@ impl Reader {
         want: Want,
         taken: usize,
     ) -> Result<Read, ResponseError> {
-        match replica.standing() {
-            Standing::Follower { in_sync: true, .. } if self.reads_from_followers => {
+        match replica.role() {
+            ReplicaRole::Follower { in_sync: true, .. } if self.reads_from_followers => {
                 replica.check_epoch(want.leader_epoch)?
             }
             _ => replica.check_leader(want.leader_epoch)?,
         }
-        let marks = Marks {
+        let marks = LogOffsets {
             high_watermark: replica.high_watermark(),
             last_stable: replica.readable_end(Isolation::Committed),
             log_start: replica.log().start_offset(),

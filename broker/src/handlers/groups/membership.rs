@@ -1,7 +1,7 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
 use evenkeel_coordinator::Context;
-use evenkeel_coordinator::groups::{Caller, Groups, Reply, refuse_heartbeat, refuse_join};
+use evenkeel_coordinator::groups::{Caller, GroupResponse, Groups, refuse_heartbeat, refuse_join};
 use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -36,8 +36,8 @@ pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
         shard.park(join).await
     };
     let mut response = match reply.await {
-        Ok(Reply::Join(response)) => response,
-        Ok(Reply::Sync(_)) => unreachable!("a join gets a join's answer"),
+        Ok(GroupResponse::Join(response)) => response,
+        Ok(GroupResponse::Sync(_)) => unreachable!("a join gets a join's answer"),
         Err(error) => refuse_join(&member_id, error),
     };
     if response.error_code != 0 && version >= FIRST_NULL_PROTOCOL_VERSION {
@@ -57,8 +57,8 @@ pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
         shard.park(move |groups, cx, ticket| groups.sync(cx, &request, ticket)).await
     };
     let error = match reply.await {
-        Ok(Reply::Sync(response)) => return response,
-        Ok(Reply::Join(_)) => unreachable!("a sync gets a sync's answer"),
+        Ok(GroupResponse::Sync(response)) => return response,
+        Ok(GroupResponse::Join(_)) => unreachable!("a sync gets a sync's answer"),
         // Clients don't expect this code here, and the unfinished generation is lost anyway.
         Err(ResponseError::CoordinatorLoadInProgress) => ResponseError::RebalanceInProgress,
         Err(error) => error,

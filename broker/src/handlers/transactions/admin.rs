@@ -17,7 +17,6 @@ use kafka_protocol::messages::{
 
 use super::{Outcome, code};
 use crate::call::Call;
-use crate::transactions::{shard_of, write_here};
 
 pub async fn list(call: Call, request: ListTransactionsRequest) -> ListTransactionsResponse {
     let response = ListTransactionsResponse::default();
@@ -60,7 +59,7 @@ pub async fn describe(
 
 async fn describe_one(call: &Call, id: &str) -> Outcome<TransactionState> {
     call.require(Operation::Describe, Resource::TransactionalId(id))?;
-    let shard = shard_of(&call.broker, id).await?;
+    let shard = call.broker.transactions.shard_of(id).await?;
     let mut state = shard.read(|machine, _| machine.describe(id)).await??;
     state.topics.retain(|it| call.may(Operation::Describe, Resource::Topic(&it.topic)));
     Ok(state)
@@ -101,5 +100,8 @@ async fn write_marker(call: &Call, wanted: &WritableTxnMarker, topic: &str, inde
         return Err(ResponseError::InvalidRequest);
     }
     let id = call.broker.control.state().partition_named(topic, index).map(|(id, _)| id);
-    write_here(&call.broker, id.ok_or(ResponseError::UnknownTopicOrPartition)?, marker, None).await
+    call.broker
+        .transactions
+        .write_marker(id.ok_or(ResponseError::UnknownTopicOrPartition)?, marker, None)
+        .await
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 use super::Outcome;
 use crate::call::Call;
 use crate::handlers::groups::offsets::{state_for_commit, take_refused_commits};
-use crate::transactions::{Claim, Write, passes};
+use crate::transactions::{Claim, Write};
 
 const FIRST_LOADING_VERSION: i16 = 2;
 const FIRST_ABORTABLE_VERSION: i16 = 4;
@@ -47,8 +47,8 @@ async fn store(
     let broker = &call.broker;
     let shard = broker.groups.find(&broker.control.state(), &offsets.group_id).await?;
     let write = [Write { partition: shard.partition().clone(), sequence: None }];
-    let pass = passes(broker, claim, &write).await.remove(0)?;
-    let response = shard.write_in_transaction(&pass, |groups, cx| {
+    let guard = broker.transactions.verify(claim, &write).await.remove(0)?;
+    let response = shard.write_in_transaction(&guard, |groups, cx| {
         groups.commit_in_transaction(cx, claim.producer, offsets)
     });
     response.await

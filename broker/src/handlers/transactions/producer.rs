@@ -16,11 +16,11 @@ use kafka_protocol::messages::{
 
 use super::{Outcome, code};
 use crate::call::Call;
+use crate::counts::COUNTS;
 use crate::handlers::admin::find_coordinator::state_with;
 use crate::handlers::admin::state_that;
-use crate::metrics::COUNTS;
 use crate::shards::home_of;
-use crate::transactions::{coordinate, max_ids, new_producer_id};
+use crate::transactions::max_ids;
 
 /// The first versions that know PRODUCER_FENCED: of InitProducerId, and of the other three.
 const FIRST_FENCED_INIT_VERSION: i16 = 4;
@@ -49,9 +49,9 @@ async fn identity(call: &Call, request: &InitProducerIdRequest) -> Outcome<Produ
         (id, epoch) => Some(Producer { id, epoch }),
     };
     let Some(id) = &request.transactional_id else {
-        return Ok(Producer { id: new_producer_id(&call.broker).await?, epoch: 0 });
+        return Ok(Producer { id: call.broker.transactions.new_producer_id().await?, epoch: 0 });
     };
-    let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
+    let outcome = call.broker.transactions.coordinate(id, |machine, cx, fresh_id| {
         machine.init(cx, id, request.transaction_timeout_ms, held, fresh_id)
     });
     let outcome = outcome.await;
@@ -144,9 +144,10 @@ async fn add(
     if partitions.iter().any(|&(topic, index)| applied.partition_named(topic, index).is_none()) {
         call.broker.replicas.caught_up(cluster.version()).await;
     }
-    let outcome = coordinate(&call.broker, id, |machine, cx, _| {
-        machine.add(cx, id, producer, Protocol::V1, partitions)
-    });
+    let outcome = call
+        .broker
+        .transactions
+        .coordinate(id, |machine, cx, _| machine.add(cx, id, producer, Protocol::V1, partitions));
     as_known(outcome.await.map(drop), call.version >= FIRST_FENCED_VERSION)
 }
 
@@ -157,7 +158,7 @@ pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
     }
     let producer = Producer { id: *request.producer_id, epoch: request.producer_epoch };
     let protocol = if call.version >= FIRST_V2_END_VERSION { Protocol::V2 } else { Protocol::V1 };
-    let outcome = coordinate(&call.broker, id, |machine, cx, fresh_id| {
+    let outcome = call.broker.transactions.coordinate(id, |machine, cx, fresh_id| {
         machine.end(cx, id, producer, protocol, request.committed, fresh_id)
     });
     let response = EndTxnResponse::default();

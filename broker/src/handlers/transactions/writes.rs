@@ -7,25 +7,25 @@ use evenkeel_coordinator::transactions::Protocol;
 use evenkeel_log::batch::Header;
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId};
-use evenkeel_replication::Pass;
+use evenkeel_replication::VerificationGuard;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 
 use super::Outcome;
 use crate::call::Call;
-use crate::transactions::{Claim, Write, passes};
+use crate::transactions::{Claim, Write};
 
 const FIRST_ABORTABLE_VERSION: i16 = 11;
 const FIRST_V2_VERSION: i16 = 12;
 
-/// A request's passes, which are all for one producer.
+/// A request's guards, which are all for one producer.
 #[derive(Default)]
-pub struct Passes {
+pub struct Guards {
     producer: Option<Producer>,
-    by_partition: BTreeMap<PartitionId, Outcome<Pass>>,
+    by_partition: BTreeMap<PartitionId, Outcome<VerificationGuard>>,
 }
 
-impl Passes {
+impl Guards {
     /// Checks a request's transactional batches with their coordinator. Batches that are wrong in
     /// other ways are left for the append to refuse.
     pub async fn get(call: &Call, cluster: &ClusterState, request: &ProduceRequest) -> Self {
@@ -52,18 +52,18 @@ impl Passes {
         let Some(producer) = producer else { return Self::default() };
         let protocol = if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 };
         let claim = Claim { transactional_id, producer, protocol };
-        let passes = passes(&call.broker, claim, &writes).await;
-        let by_partition = writes.iter().map(|write| write.partition.id).zip(passes).collect();
+        let guards = call.broker.transactions.verify(claim, &writes).await;
+        let by_partition = writes.iter().map(|write| write.partition.id).zip(guards).collect();
         Self { producer: Some(producer), by_partition }
     }
 
-    /// The pass for a transactional batch, or an error that this version of Produce knows, and why.
+    /// The guard for a transactional batch, or an error that this version of Produce knows, and why.
     pub fn of(
         &self,
         version: i16,
         partition: PartitionId,
         header: Header<'_>,
-    ) -> Result<Pass, (ResponseError, &'static str)> {
+    ) -> Result<VerificationGuard, (ResponseError, &'static str)> {
         use ResponseError::*;
         const NOT_ADDED: &str = "The partition was not added to the transaction.";
         const STILL_ENDING: &str = "The last transaction is still ending.";
@@ -74,8 +74,8 @@ impl Passes {
         if producer != producer_of(header) {
             return Err((InvalidProducerIdMapping, "The request has batches of two producers."));
         }
-        let pass = self.by_partition.get(&partition).copied();
-        pass.unwrap_or(Err(NotLeaderOrFollower)).map_err(|error| match error {
+        let guard = self.by_partition.get(&partition).copied();
+        guard.unwrap_or(Err(NotLeaderOrFollower)).map_err(|error| match error {
             TransactionAbortable if version < FIRST_ABORTABLE_VERSION => {
                 (InvalidTxnState, NOT_ADDED)
             }
