@@ -25,7 +25,7 @@ pub use config::LogConfig;
 pub use data_dir::{
     Removal, StoredLog, count_strays, delete_log, list_logs, set_aside, unfinished_removals,
 };
-pub use disk::{Disk, MemoryDisk, OsDisk};
+pub use disk::{Disk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
 pub use log::{
     Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, Log, Repair, RepairData,

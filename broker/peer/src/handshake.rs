@@ -141,7 +141,7 @@ impl From<HandshakeError> for io::Error {
     fn from(error: HandshakeError) -> Self {
         match error {
             HandshakeError::Io(error) => error,
-            error if error.is_mismatch() => Self::new(io::ErrorKind::PermissionDenied, error),
+            error if error.is_mismatch() => Self::new(io::ErrorKind::PermissionDenied, format!("refused a broker: {error}")),
             error => Self::other(error),
         }
     }

@@ -1,83 +1,150 @@
-//! Runs seeds of the simulation, or replays one.
+//! Whole brokers, as they ship, on a simulated network, disks and clocks.
+//!
+//! This crate has faults, workloads and a checker, and no logic of the broker's. Everything runs on
+//! one thread, and follows from the seed.
+
+mod audit;
+mod client;
+mod entropy;
+mod faults;
+mod history;
+mod machine;
+mod network;
+mod process;
+mod random_run;
+mod runner;
+mod scenarios;
+mod topics;
+mod trace;
+mod workloads;
+mod world;
 
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use clap::Parser;
-use evenkeel_sim::{Summary, Violation, run_seed};
+use clap::{Args, Parser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Runs the broker's metadata, replication and log code under random faults
+use runner::Runner;
+use world::World;
+
+const MOST_MEMORY_BYTES: u64 = 4 << 30;
+/// A broker's limits on connections follow from it, so it is the same on every machine.
+const OPEN_FILES: u64 = 1024;
+const STACK_BYTES: usize = 64 << 20;
+
+/// Runs whole brokers on a simulated network, disks and clocks
 #[derive(Parser)]
-struct Arguments {
-    /// How many seeds to run
-    #[arg(long, default_value_t = 1000)]
-    seeds: u64,
+enum Command {
+    /// Play random clusters, workloads and faults
+    Seeds {
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        #[arg(long, default_value_t = u64::MAX, required_unless_present = "minutes")]
+        count: u64,
+        /// Start no seed after this long
+        #[arg(long)]
+        minutes: Option<u64>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Play the known ways to lose data, step by step
+    Scenarios {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Play one seed or scenario, and print its log (RUST_LOG=debug for more)
+    Replay {
+        seed_or_scenario: String,
+        /// Print only how it ended
+        #[arg(long)]
+        quiet: bool,
+    },
+}
 
-    /// The first of them
-    #[arg(long, default_value_t = 0)]
-    first: u64,
-
-    /// Run this seed alone, and print every event
-    #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "first"])]
-    replay: Option<u64>,
+#[derive(Args)]
+struct Options {
+    /// How many to run at once [default: one for each core]
+    #[arg(long)]
+    jobs: Option<usize>,
+    /// Go on after a failure
+    #[arg(long)]
+    keep_going: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, first, replay } = Arguments::parse();
-    let outcome = match replay {
-        Some(seed) => run_seed(seed, true).map(|summary| vec![summary]),
-        None => run_on_all_cores(first, first.saturating_add(seeds)),
-    };
-    match outcome {
-        Ok(runs) => {
-            let total = |field: fn(&Summary) -> u64| runs.iter().map(field).sum::<u64>();
-            println!(
-                "{} seeds kept every promise: {} events, {} records acknowledged, {} of {} transactions committed, {} of {} partitions excused, {} unclean elections",
-                runs.len(),
-                total(|run| run.events),
-                total(|run| run.acknowledged),
-                total(|run| run.commits),
-                total(|run| run.transactions),
-                total(|run| run.excused),
-                total(|run| run.partitions),
-                total(|run| run.unclean_elections),
-            );
-            ExitCode::SUCCESS
+    match Command::parse() {
+        Command::Seeds { first, count, minutes, options } => run_all(
+            (first..first.saturating_add(count)).map(|seed| seed.to_string()),
+            minutes,
+            &options,
+        ),
+        Command::Scenarios { options } => {
+            run_all(scenarios::all().map(|(name, _)| name.to_owned()), None, &options)
         }
-        Err(violation) => {
-            eprintln!(
-                "{violation}\nreplay it with: cargo run -p evenkeel-sim -- --replay {}",
-                violation.seed
-            );
-            ExitCode::FAILURE
-        }
+        Command::Replay { seed_or_scenario, quiet } => replay(&seed_or_scenario, !quiet),
     }
 }
 
-/// Stops at a violation, and returns that of the lowest seed.
-fn run_on_all_cores(first: u64, end: u64) -> Result<Vec<Summary>, Violation> {
-    let next = AtomicU64::new(first);
-    let work = || -> Result<Vec<Summary>, Violation> {
-        let seeds = std::iter::from_fn(|| {
-            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&seed| seed < end)
-        });
-        let run = |seed| {
-            let panicked = |_| Err(Violation { seed, at_ms: 0, what: "it panicked".into() });
-            std::panic::catch_unwind(|| run_seed(seed, false)).unwrap_or_else(panicked)
-        };
-        seeds.map(run).collect::<Result<_, _>>().inspect_err(|_| next.store(end, Ordering::Relaxed))
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let results: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().map(|thread| thread.join().expect("panics are caught")).collect()
-    });
-    match results
-        .iter()
-        .filter_map(|result| result.as_ref().err())
-        .min_by_key(|violation| violation.seed)
-    {
-        Some(violation) => Err(violation.clone()),
-        None => Ok(results.into_iter().flatten().flatten().collect()),
+fn run_all(
+    runs: impl Iterator<Item = String> + Send,
+    minutes: Option<u64>,
+    options: &Options,
+) -> ExitCode {
+    let jobs =
+        options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let deadline = minutes.map(|minutes| Instant::now() + Duration::from_secs(60 * minutes));
+    let results = Runner { jobs, keeps_going: options.keep_going, deadline }.run(runs);
+    let totals =
+        Vec::from_iter(results.totals.iter().map(|(what, count)| format!("{count} {what}")));
+    println!("{} passed: {}", results.passed, totals.join(", "));
+    let Some(first) = results.failures.values().next() else { return ExitCode::SUCCESS };
+    println!(
+        "{} failed; the first: cargo run -p evenkeel-sim -- replay {first}",
+        results.failures.len()
+    );
+    ExitCode::FAILURE
+}
+
+fn replay(name: &str, prints: bool) -> ExitCode {
+    let (seed, scenario) = (name.parse().ok(), scenarios::all().find(|(known, _)| *known == name));
+    if seed.is_none() && scenario.is_none() {
+        eprintln!("error: {name} is neither a seed nor a scenario");
+        return ExitCode::from(2);
     }
+    for (resource, most) in [
+        (Resource::Data, MOST_MEMORY_BYTES),
+        (Resource::Nofile, OPEN_FILES),
+    ] {
+        setrlimit(resource, Rlimit { current: Some(most), ..getrlimit(resource) }).ok();
+    }
+    let seed = seed.unwrap_or(0);
+    entropy::seed(seed);
+    let play = move || {
+        trace::start(prints);
+        let world = scenario.map_or_else(|| random_run::run(seed), |(_, play)| play());
+        summarize(&world);
+        // Its brokers are still running.
+        std::process::exit(0)
+    };
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(play).expect("a thread can be started");
+    trace::watch_for_spins()
+}
+
+fn summarize(world: &World) {
+    let history = world.history.borrow();
+    let counts = [
+        ("simulated seconds", world.now_ms as usize / 1000),
+        ("faults", trace::count("world: fault: ")),
+        ("records acknowledged", history.ledgers.values().map(|it| it.acknowledged()).sum()),
+        ("offsets committed", history.commits.values().map(|it| it.acknowledged()).sum()),
+        ("transactions committed", history.transactions.committed()),
+        ("placements planned", trace::count("the plan places")),
+        ("segments repaired", trace::count("repaired a damaged segment")),
+        ("snapshots installed", trace::count("installed a snapshot")),
+        ("partitions", history.ledgers.len()),
+        ("partitions excused", history.ledgers.values().filter(|it| it.is_excused).count()),
+    ];
+    counts.iter().for_each(|(what, count)| println!("{count} {what}"));
+    println!("digest {:016x}", world.network().digest());
 }

@@ -60,8 +60,8 @@ pub(super) async fn compact_forever(replicas: Arc<Replicas>) {
         }
         let began = Instant::now();
         let rest = || replicas.config().cleaner_backoff.max(SHORTEST_REST);
-        while let Some(left) = rest().checked_sub(began.elapsed()) {
-            sleep(left.min(LONGEST_NAP)).await;
+        while began.elapsed() < rest() {
+            sleep(rest().saturating_sub(began.elapsed()).min(LONGEST_NAP)).await;
         }
     }
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel_log::batch::{Batch, HEADER_BYTES};
-use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Log, LogConfig, MemoryDisk, Rules};
+use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Log, LogConfig, Rules};
+use evenkeel_sim_disk::MemoryDisk;
 
 const NOW_MS: i64 = 1_000_000;
 const CODEC: u8 = 0x07;

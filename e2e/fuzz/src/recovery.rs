@@ -6,9 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel_log::batch::{Header, batches};
-use evenkeel_log::{
-    BatchBuilder, CheckedBatch, Compression, Disk, Log, LogConfig, Marker, MemoryDisk,
-};
+use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Disk, Log, LogConfig, Marker};
+use evenkeel_sim_disk::MemoryDisk;
 
 use super::batches::seal;
 

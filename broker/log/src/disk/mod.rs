@@ -1,6 +1,5 @@
 //! The file system, behind a trait so that tests and the simulation can cut its power.
 
-mod memory;
 mod os;
 
 use std::fmt::Debug;
@@ -9,7 +8,6 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use memory::MemoryDisk;
 pub use os::{OsDisk, is_fault};
 
 /// The directories and files that logs live in.

@@ -55,10 +55,8 @@ impl Aged {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
-    use crate::{BatchBuilder, Compression, LogConfig, MemoryDisk};
+    use crate::{BatchBuilder, Compression, LogConfig, OsDisk};
 
     const MIB: u64 = 1 << 20;
 
@@ -85,8 +83,9 @@ mod tests {
     #[test]
     fn records_age_once_they_are_flushed_and_far_from_the_end() {
         let config = LogConfig { segment_bytes: 10 << 20, ..LogConfig::default() };
-        let disk = Arc::new(MemoryDisk::new());
-        let mut log = Log::open(disk, Path::new("/data/orders-0"), [7; 16], config, false).unwrap();
+        let (disk, root) = (Arc::new(OsDisk), tempfile::tempdir().unwrap());
+        let mut log =
+            Log::open(disk, &root.path().join("orders-0"), [7; 16], config, false).unwrap();
         append_mebibytes(&mut log, 5);
         flush(&mut log);
         assert_eq!(take_aged(&mut log), []);

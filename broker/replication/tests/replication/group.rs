@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel_log::batch::batches;
-use evenkeel_log::{BatchBuilder, Compression, Log, LogConfig, MemoryDisk};
+use evenkeel_log::{BatchBuilder, Compression, Log, LogConfig};
 use evenkeel_metadata::{
     Address, BrokerId, BrokerInfo, ClusterState, Entry, MetadataRecord, Partition, PartitionChange,
     PartitionId, Registration,
@@ -12,6 +12,7 @@ use evenkeel_metadata::{
 use evenkeel_replication::{
     Acks, Follower, Isolation, Now, PendingWrite, Position, Replica, Served, WriteError,
 };
+use evenkeel_sim_disk::MemoryDisk;
 
 pub const MAX_LAG_MS: u64 = 30_000;
 pub const BROKER_EPOCH: i64 = 1;

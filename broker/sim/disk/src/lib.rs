@@ -1,14 +1,23 @@
 //! A deterministic disk in memory that can be filled, broken, wiped and cut off from power.
 
-use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, IoSlice};
-use std::path::{Component, Path};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+mod dice;
+mod file;
+mod limits;
+mod tree;
 
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_log::disk::{Disk, Entry, File, Reserve, Space};
 use parking_lot::Mutex;
 
-use super::{Disk, Entry, File, Reserve, Space};
+use dice::Dice;
+use file::{Contents, MemoryFile};
+use limits::Limits;
+use tree::{Directory, Node, Relink};
 
 /// A disk in memory. Clones share it.
 ///
@@ -18,64 +27,12 @@ use super::{Disk, Entry, File, Reserve, Space};
 ///   torn, leaving holes of zeros; of each directory's unsynced changes only the first few survive.
 /// - [`MemoryDisk::set_capacity`], [`MemoryDisk::fail_once`] and [`MemoryDisk::fail_from`]: a write
 ///   that fails leaves a part of its bytes behind.
+/// - [`MemoryDisk::fail_device_from`]: as on Linux, what a failed sync could not write stays readable,
+///   and no later sync writes it.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryDisk {
     root: Arc<Mutex<Directory>>,
     limits: Arc<Limits>,
-}
-
-#[derive(Debug, Default)]
-struct Limits {
-    faults: Mutex<Faults>,
-    used_bytes: AtomicU64,
-    read_bytes: AtomicU64,
-}
-
-#[derive(Debug, Default)]
-struct Faults {
-    operations: u64,
-    failing: std::ops::Range<u64>,
-    capacity_bytes: Option<u64>,
-    reserve_bytes: Option<u64>,
-}
-
-#[derive(Clone, Debug)]
-enum Node {
-    File(Arc<MemoryFile>),
-    Directory(Arc<Mutex<Directory>>),
-}
-
-#[derive(Debug, Default)]
-struct Directory {
-    entries: BTreeMap<String, Node>,
-    synced: BTreeMap<String, Node>,
-    unsynced: Vec<Relink>,
-}
-
-/// One atomic change to a directory.
-#[derive(Debug)]
-struct Relink {
-    remove: Option<String>,
-    add: Option<(String, Node)>,
-}
-
-#[derive(Debug)]
-struct MemoryFile {
-    limits: Weak<Limits>,
-    contents: Mutex<Contents>,
-}
-
-#[derive(Debug, Default)]
-struct Contents {
-    bytes: Vec<u8>,
-    synced: Vec<u8>,
-    unsynced: Vec<Change>,
-}
-
-#[derive(Debug)]
-enum Change {
-    Write(usize, Vec<u8>),
-    Resize(usize),
 }
 
 impl MemoryDisk {
@@ -94,6 +51,60 @@ impl MemoryDisk {
     pub fn wipe(&self) {
         *self.root.lock() = Directory::default();
         self.recount();
+    }
+
+    /// A copy of what a power cut, as `seed` decides it, would leave.
+    pub fn copy(&self, seed: u64) -> Self {
+        let copy = Self::new();
+        copy.restore(self);
+        copy.power_cut(seed);
+        copy
+    }
+
+    /// Replaces all contents with those of `source`.
+    pub fn restore(&self, source: &Self) {
+        let root = source.root.lock().duplicate(&self.limits, &mut BTreeMap::new());
+        *self.root.lock() = root;
+        self.recount();
+    }
+
+    /// The names in a directory that every power cut leaves there.
+    pub fn list_durable(&self, dir: &Path) -> Vec<String> {
+        match self.durable(dir) {
+            Some(Node::Directory(directory)) => directory.lock().synced.keys().cloned().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// A file's contents as of its last sync, if its name too survives every power cut.
+    pub fn read_durable(&self, path: &Path) -> Option<Vec<u8>> {
+        let Node::File(file) = self.durable(path)? else { return None };
+        Some(file.contents.lock().synced.clone())
+    }
+
+    /// Inverts a byte of a file, on the disk and in the cache, as no write could.
+    pub fn flip_byte(&self, path: &Path, position: usize) {
+        let Some(Node::File(file)) = self.durable(path) else { return };
+        let Contents { bytes, synced, .. } = &mut *file.contents.lock();
+        [bytes, synced]
+            .into_iter()
+            .filter_map(|it| it.get_mut(position))
+            .for_each(|byte| *byte ^= 0xff);
+    }
+
+    fn durable(&self, path: &Path) -> Option<Node> {
+        let mut names = path.iter().filter_map(|name| name.to_str()).filter(|name| *name != "/");
+        names.try_fold(Node::Directory(self.root.clone()), |node, name| match node {
+            Node::Directory(directory) => directory.lock().synced.get(name).cloned(),
+            Node::File(_) => None,
+        })
+    }
+
+    /// Lets another program's files take all but `free_bytes`, or with `None` removes them.
+    pub fn fill(&self, free_bytes: Option<u64>) {
+        self.limits.faults.lock().foreign_bytes = 0;
+        let taken = free_bytes.map(|free| self.limits.space().usable_bytes.saturating_sub(free));
+        self.limits.faults.lock().foreign_bytes = taken.unwrap_or(0);
     }
 
     /// Limits the bytes that all files may hold together.
@@ -118,9 +129,23 @@ impl MemoryDisk {
         faults.failing = faults.operations + skip..u64::MAX;
     }
 
+    /// Like [`MemoryDisk::fail_from`], with the error of a broken device.
+    pub fn fail_device_from(&self, skip: u64) {
+        self.fail_from(skip);
+        self.limits.faults.lock().is_device_fault = true;
+    }
+
+    /// Runs `work` while no change reaches the disk, as none does from a process that is killed.
+    pub fn detached(&self, work: impl FnOnce()) {
+        self.limits.is_detached.store(true, Relaxed);
+        work();
+        self.limits.is_detached.store(false, Relaxed);
+    }
+
     /// Stops failing, and says whether the planned failure was reached.
     pub fn heal(&self) -> bool {
         let mut faults = self.limits.faults.lock();
+        faults.is_device_fault = false;
         let failing = std::mem::take(&mut faults.failing);
         !failing.is_empty() && faults.operations > failing.start
     }
@@ -163,25 +188,6 @@ impl MemoryDisk {
     fn parent(&self, path: &Path) -> io::Result<(Arc<Mutex<Directory>>, String)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
         Ok((self.directory(parent, false)?, name.to_string_lossy().into_owned()))
-    }
-}
-
-impl Limits {
-    fn operate(&self) -> io::Result<()> {
-        let mut faults = self.faults.lock();
-        faults.operations += 1;
-        if faults.failing.contains(&(faults.operations - 1)) {
-            return Err(io::Error::other("injected disk failure"));
-        }
-        Ok(())
-    }
-
-    fn space(&self) -> Space {
-        let total_bytes = self.faults.lock().capacity_bytes.unwrap_or(1 << 50);
-        Space {
-            total_bytes,
-            usable_bytes: total_bytes.saturating_sub(self.used_bytes.load(Relaxed)),
-        }
     }
 }
 
@@ -261,165 +267,5 @@ impl Disk for MemoryDisk {
             return Err(ErrorKind::StorageFull.into());
         }
         Ok(())
-    }
-}
-
-impl Node {
-    fn size(&self) -> u64 {
-        match self {
-            Self::File(file) => file.contents.lock().bytes.len() as u64,
-            Self::Directory(directory) => directory.lock().size(),
-        }
-    }
-}
-
-impl Relink {
-    fn apply(&self, entries: &mut BTreeMap<String, Node>) {
-        if let Some(name) = &self.remove {
-            entries.remove(name);
-        }
-        entries.extend(self.add.clone());
-    }
-}
-
-impl Directory {
-    fn relink(&mut self, relink: Relink) {
-        relink.apply(&mut self.entries);
-        self.unsynced.push(relink);
-    }
-
-    fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|relink| relink.apply(&mut self.synced));
-    }
-
-    fn size(&self) -> u64 {
-        self.entries.values().map(Node::size).sum()
-    }
-
-    fn power_cut(&mut self, dice: &mut Dice) {
-        self.unsynced.truncate(dice.survivors(self.unsynced.len()));
-        self.sync();
-        self.entries = self.synced.clone();
-        for node in self.entries.values() {
-            match node {
-                Node::File(file) => file.contents.lock().power_cut(dice),
-                Node::Directory(directory) => directory.lock().power_cut(dice),
-            }
-        }
-    }
-}
-
-impl Change {
-    fn apply(&self, bytes: &mut Vec<u8>) {
-        match self {
-            Self::Resize(size) => bytes.resize(*size, 0),
-            Self::Write(position, new) => {
-                let end = position + new.len();
-                bytes.resize(bytes.len().max(end), 0);
-                bytes[*position..end].copy_from_slice(new);
-            }
-        }
-    }
-}
-
-impl Contents {
-    fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|change| change.apply(&mut self.synced));
-    }
-
-    fn power_cut(&mut self, dice: &mut Dice) {
-        let whole = dice.survivors(self.unsynced.len());
-        let scattered = dice.below(2) == 0;
-        let mut index = 0;
-        self.unsynced.retain_mut(|change| {
-            index += 1;
-            if let (true, Change::Write(_, bytes)) = (index == whole + 1, change) {
-                bytes.truncate(dice.below(bytes.len() + 1));
-                return true;
-            }
-            index <= whole || (scattered && dice.below(2) == 0)
-        });
-        self.sync();
-        self.bytes.clone_from(&self.synced);
-    }
-}
-
-impl MemoryFile {
-    fn limits(&self) -> io::Result<Arc<Limits>> {
-        self.limits.upgrade().ok_or_else(|| io::Error::other("the disk is gone"))
-    }
-
-    fn change(&self, limits: &Limits, change: Change) {
-        let mut contents = self.contents.lock();
-        let before = contents.bytes.len() as u64;
-        change.apply(&mut contents.bytes);
-        contents.unsynced.push(change);
-        let used = limits.used_bytes.load(Relaxed) + contents.bytes.len() as u64;
-        limits.used_bytes.store(used.saturating_sub(before), Relaxed);
-    }
-}
-
-impl File for MemoryFile {
-    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let range = position as usize..position as usize + buffer.len();
-        buffer.copy_from_slice(
-            self.contents.lock().bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?,
-        );
-        self.limits()?.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
-        Ok(())
-    }
-
-    fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
-        let limits = self.limits()?;
-        let mut bytes = Vec::new();
-        parts.iter().for_each(|part| bytes.extend_from_slice(part));
-        let room = (self.size()? + limits.space().usable_bytes).saturating_sub(position) as usize;
-        let mut result = limits.operate();
-        if result.is_err() {
-            bytes.truncate(room.min(bytes.len() / 2));
-        } else if bytes.len() > room {
-            bytes.truncate(room);
-            result = Err(ErrorKind::StorageFull.into());
-        }
-        self.change(&limits, Change::Write(position as usize, bytes));
-        result
-    }
-
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.contents.lock().bytes.len() as u64)
-    }
-
-    fn truncate(&self, size: u64) -> io::Result<()> {
-        let limits = self.limits()?;
-        limits.operate()?;
-        self.change(&limits, Change::Resize(size as usize));
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.limits()?.operate()?;
-        self.contents.lock().sync();
-        Ok(())
-    }
-}
-
-/// SplitMix64: a seed must replay the same cut with every version of every dependency.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
-    }
-
-    /// How many of `count` unsynced changes survive; often none or all.
-    fn survivors(&mut self, count: usize) -> usize {
-        match self.below(4) {
-            0 => 0,
-            1 => count,
-            _ => self.below(count + 1),
-        }
     }
 }
