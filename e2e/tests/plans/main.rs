@@ -38,6 +38,7 @@ async fn run_scenarios(flavor: Flavor) -> Result<()> {
         topics::what_cannot_be_done_is_named_and_recovers,
         topics::disks_sizes_and_write_rates_are_observed,
         moves::an_edit_changes_brokers_order_and_factor_and_loses_nothing,
+        moves::no_step_is_taken_unless_the_record_is_stored,
         moves::throttles_hold_a_move_come_back_if_removed_and_restore_what_was_there,
         moves::a_cancel_an_edit_or_a_deletion_starts_from_the_old_replicas,
         moves::a_foreign_move_is_left_to_finish_and_then_put_right,

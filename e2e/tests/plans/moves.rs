@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use evenkeel_admin::{PassError, PlanLoop, RecordStore};
 use evenkeel_e2e::{eventually, values};
 use evenkeel_planner::{
-    Balance, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, Mode, Reason, State, Step, Throttle,
+    Balance, Decision, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
+    LEADER_THROTTLED_REPLICAS, Mode, Observed, Reason, Record, State, Step, Throttle,
 };
 
 use crate::rig::{BRISK, CRAWL, HEAVY_BYTES, Rig};
@@ -41,6 +42,33 @@ pub async fn an_edit_changes_brokers_order_and_factor_and_loses_nothing(
         rig.write("orders", partition, b"after").await?;
         assert_eq!(values(&rig.client.read_all("orders", partition).await?), ["before", "after"]);
     }
+    Ok(())
+}
+
+/// Fails to store any decision that has steps.
+struct BrokenStore(Record);
+
+impl RecordStore for BrokenStore {
+    type Error = ();
+
+    fn record(&self) -> &Record {
+        &self.0
+    }
+
+    async fn save(&mut self, decision: &Decision, _: &Observed) -> Result<(), ()> {
+        decision.steps.is_empty().then_some(()).ok_or(())
+    }
+}
+
+pub async fn no_step_is_taken_unless_the_record_is_stored(rig: &mut Rig) -> Result<()> {
+    rig.heavy_topic("unrecorded", &[&[0]]).await?;
+    rig.place("unrecorded", 0, &[1]);
+    rig.desired.throttle = CRAWL;
+    let mut store = BrokenStore(Record::default());
+    let passed = PlanLoop::default().pass(&rig.admin, &rig.desired, &mut store).await;
+    ensure!(matches!(passed, Err(PassError::Store(()))), "{passed:?}");
+    ensure!(rig.client.reassignments().await?.is_empty(), "a move was started");
+    assert_eq!(rig.throttles().await?, BTreeMap::new());
     Ok(())
 }
 
