@@ -11,6 +11,7 @@ mod gate;
 mod health;
 mod hidden;
 mod observed;
+pub mod pods;
 mod rates;
 mod record;
 mod report;
