@@ -1,6 +1,10 @@
 //! The operator's copy of the resources, which includes its own latest writes.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Debug},
+    sync::Arc,
+};
 
 use evenkeel_crds::{KafkaCluster, KafkaClusterStatus, PartitionPlan, PartitionPlanStatus};
 use k8s_openapi::NamespaceResourceScope;
@@ -8,19 +12,14 @@ use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::context::Context;
-
 /// Names an object of a known kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// The namespace that it is in.
     pub namespace: String,
-    /// Its name there.
     pub name: String,
 }
 
 impl Key {
-    /// The key of `object`.
     pub fn of(object: &impl Resource) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
@@ -32,16 +31,22 @@ impl fmt::Display for Key {
     }
 }
 
-/// One of Evenkeel's two resources.
-pub trait Managed:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + fmt::Debug
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
+/// A kind of object that lives in a namespace.
+pub trait Namespaced:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
 {
+}
+
+impl<K> Namespaced for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned
+{
+}
+
+/// One of Evenkeel's two resources.
+pub trait Managed: Namespaced + Send + Sync + 'static {
     /// What the operator reports on it.
     type Status: Serialize + PartialEq + Sync;
 
@@ -52,7 +57,7 @@ pub trait Managed:
     fn cluster(&self) -> Key;
 
     /// Where objects of this kind are kept.
-    fn cache(context: &Context) -> &Cache<Self>;
+    fn cache(caches: &Caches) -> &Cache<Self>;
 }
 
 impl Managed for KafkaCluster {
@@ -66,8 +71,8 @@ impl Managed for KafkaCluster {
         Key::of(self)
     }
 
-    fn cache(context: &Context) -> &Cache<Self> {
-        &context.clusters
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.clusters
     }
 }
 
@@ -82,9 +87,16 @@ impl Managed for PartitionPlan {
         Key { name: self.spec.cluster.clone(), ..Key::of(self) }
     }
 
-    fn cache(context: &Context) -> &Cache<Self> {
-        &context.plans
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.plans
     }
+}
+
+/// Every watched resource.
+#[derive(Default)]
+pub struct Caches {
+    pub clusters: Cache<KafkaCluster>,
+    pub plans: Cache<PartitionPlan>,
 }
 
 /// The newest known version of each object of one kind.
@@ -97,7 +109,6 @@ impl<K> Default for Cache<K> {
 }
 
 impl<K: Managed> Cache<K> {
-    /// The object with this key.
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.0.lock().get(key).cloned()
     }

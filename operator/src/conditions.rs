@@ -1,9 +1,11 @@
 //! Builds the conditions of a status.
 
+use std::time::Duration;
+
 use evenkeel_crds::condition::{
     self, AVAILABLE, Condition, FAULT_TOLERANT, PROGRESSING, READY, REPLICATED, STALLED,
 };
-use evenkeel_planner::{Safety, Verdict};
+use evenkeel_planner::{GRACE, Safety, Verdict};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 /// The API server refuses longer notes in Events, and nobody reads longer conditions.
@@ -12,14 +14,11 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// A CamelCase reason, and a sentence that says what, where, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
-    /// For programs.
     pub reason: String,
-    /// For people.
     pub message: String,
 }
 
 impl Cause {
-    /// Pairs a reason with its message.
     pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }
     }
@@ -27,7 +26,7 @@ impl Cause {
 
 /// Which one of `Ready`, `Progressing` and `Stalled` is true.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum ReadyState {
     /// The spec is met.
     Ready(Cause),
     /// The operator is working toward the spec.
@@ -38,8 +37,20 @@ pub enum Progress {
     Held(Cause),
 }
 
-impl Progress {
-    /// Why it is so.
+impl ReadyState {
+    pub fn progressing(reason: &str, message: impl Into<String>) -> Self {
+        Self::Progressing(Cause::new(reason, message))
+    }
+
+    pub fn stalled(reason: &str, message: impl Into<String>) -> Self {
+        Self::Stalled(Cause::new(reason, message))
+    }
+
+    /// A fault that tends to pass: `Progressing` as `doing` for a minute, then `Stalled` as `fault`.
+    pub fn transient(age: Duration, doing: &str, fault: &str, message: String) -> Self {
+        if age < GRACE { Self::progressing(doing, message) } else { Self::stalled(fault, message) }
+    }
+
     pub fn cause(&self) -> &Cause {
         let (Self::Ready(cause)
         | Self::Progressing(cause)
@@ -58,19 +69,18 @@ pub struct Conditions<'a> {
 }
 
 impl<'a> Conditions<'a> {
-    /// Starts an empty list.
     pub fn new(previous: &'a [Condition], generation: Option<i64>, now: Timestamp) -> Self {
         Self { previous, generation, now: whole_seconds(now), next: Vec::new() }
     }
 
     /// Adds `Ready`, `Progressing` and `Stalled`.
-    pub fn progress(self, progress: &Progress) -> Self {
+    pub fn progress(self, progress: &ReadyState) -> Self {
         let cause = progress.cause();
         let brief = Cause::new(&cause.reason, "");
         let only_if = |holds: bool| if holds { cause } else { &brief };
-        let progressing = matches!(progress, Progress::Progressing(_));
-        let stalled = matches!(progress, Progress::Stalled(_));
-        self.set(READY, Some(matches!(progress, Progress::Ready(_))), cause)
+        let progressing = matches!(progress, ReadyState::Progressing(_));
+        let stalled = matches!(progress, ReadyState::Stalled(_));
+        self.set(READY, Some(matches!(progress, ReadyState::Ready(_))), cause)
             .set(PROGRESSING, Some(progressing), only_if(progressing))
             .set(STALLED, Some(stalled), only_if(stalled))
     }
@@ -107,7 +117,6 @@ impl<'a> Conditions<'a> {
         self
     }
 
-    /// The finished list.
     pub fn build(self) -> Vec<Condition> {
         self.next
     }
@@ -116,6 +125,14 @@ impl<'a> Conditions<'a> {
 /// The time as the API server stores it, so that a status compares equal to its stored copy.
 pub fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+/// What was being done and what went wrong, without the dump that `kube` adds to an API error.
+pub fn describe_failure(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => format!("{error}: {}", status.message),
+        _ => format!("{error:#}"),
+    }
 }
 
 /// Cuts a message that is too long for a condition or an Event.
@@ -130,7 +147,7 @@ pub fn shorten(message: &str) -> String {
 mod tests {
     use super::*;
 
-    fn at(second: i64, previous: &[Condition], progress: &Progress) -> Vec<Condition> {
+    fn at(second: i64, previous: &[Condition], progress: &ReadyState) -> Vec<Condition> {
         Conditions::new(previous, Some(1), Timestamp::new(second, 5).unwrap())
             .progress(progress)
             .build()
@@ -138,8 +155,8 @@ mod tests {
 
     #[test]
     fn only_a_changed_status_gets_a_new_transition_time() {
-        let moving = at(10, &[], &Progress::Progressing(Cause::new("Moving", "")));
-        let stalled = at(20, &moving, &Progress::Stalled(Cause::new("BrokerDown", "")));
+        let moving = at(10, &[], &ReadyState::Progressing(Cause::new("Moving", "")));
+        let stalled = at(20, &moving, &ReadyState::Stalled(Cause::new("BrokerDown", "")));
         let seen: Vec<_> = stalled
             .iter()
             .map(|c| (&*c.type_, &*c.status, c.last_transition_time.0.as_millisecond()))

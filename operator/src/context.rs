@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -11,31 +10,22 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    cache::{Cache, Managed},
+    cache::{Caches, Managed},
     events::Events,
     metrics::Metrics,
+    owned::MANAGER,
 };
-
-/// The name under which the operator owns fields and reports Events.
-pub const MANAGER: &str = "evenkeel-operator";
 
 /// Shared by all workers.
 pub struct Context {
-    /// The Kubernetes API.
     pub client: Client,
-    /// Every watched KafkaCluster.
-    pub clusters: Cache<KafkaCluster>,
-    /// Every watched PartitionPlan.
-    pub plans: Cache<PartitionPlan>,
-    /// Where Events go.
+    pub caches: Caches,
     pub events: Events,
-    /// What `/metrics` serves.
     pub metrics: Arc<Metrics>,
-    /// What the operator's flags decide for every cluster.
     pub defaults: Defaults,
 }
 
-/// What a KafkaCluster doesn't say.
+/// What the operator's flags decide for every cluster.
 #[derive(Clone, Debug)]
 pub struct Defaults {
     /// The image for new clusters that name none.
@@ -55,14 +45,7 @@ impl Context {
         defaults: Defaults,
     ) -> Self {
         let events = Events::start(client.clone(), identity);
-        Self {
-            client,
-            clusters: Cache::default(),
-            plans: Cache::default(),
-            events,
-            metrics,
-            defaults,
-        }
+        Self { client, caches: Caches::default(), events, metrics, defaults }
     }
 
     /// Replaces an object's status, unless it is the same or the object is gone.
@@ -83,21 +66,12 @@ impl Context {
             "status": status,
         }));
         let params = PatchParams::apply(MANAGER).force();
-        let written = self.api_of(object).patch_status(&name, &params, &patch).await;
-        self.remember(written)
-            .with_context(|| format!("writing the status of {} {name}", K::kind(&())))
-    }
-
-    fn api_of<K: Managed>(&self, object: &K) -> Api<K> {
-        Api::namespaced(self.client.clone(), &object.namespace().unwrap_or_default())
-    }
-
-    fn remember<K: Managed>(&self, written: kube::Result<K>) -> kube::Result<()> {
-        match written {
-            Ok(object) => K::cache(self).remember(object),
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            Err(error) => return Err(error),
+        let api =
+            Api::<K>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
+        match api.patch_status(&name, &params, &patch).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            written => (written.map(|object| K::cache(&self.caches).remember(object)))
+                .with_context(|| format!("writing the status of {} {name}", K::kind(&()))),
         }
-        Ok(())
     }
 }

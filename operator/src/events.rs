@@ -13,11 +13,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
     jiff::Timestamp,
 };
-use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::{conditions::shorten, context::MANAGER};
+use crate::{cache::Namespaced, conditions::shorten, owned::MANAGER};
 
 /// A warning that still holds is said again after this long.
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
@@ -47,14 +47,14 @@ impl Events {
     }
 
     /// Records a step that was taken. Call it once for each.
-    pub fn normal<K: Resource<DynamicType = ()>>(&self, object: &K, reason: &str, message: &str) {
+    pub fn normal<K: Namespaced>(&self, object: &K, reason: &str, message: &str) {
         let (namespace, name) = (object.namespace(), object.name_any());
         tracing::info!(kind = &*K::kind(&()), namespace, name, reason, "{message}");
         self.send(object, "Normal", reason, message);
     }
 
     /// Records a problem. It may be called on every pass: repeats are dropped for ten minutes.
-    pub fn warning<K: Resource<DynamicType = ()>>(&self, object: &K, reason: &str, message: &str) {
+    pub fn warning<K: Namespaced>(&self, object: &K, reason: &str, message: &str) {
         let mut warned = self.warned.lock();
         warned.retain(|_, at| at.elapsed() < REPEAT_AFTER);
         let key = (object.uid(), shorten(&format!("{reason} {message}")));
@@ -67,13 +67,7 @@ impl Events {
         self.send(object, "Warning", reason, message);
     }
 
-    fn send<K: Resource<DynamicType = ()>>(
-        &self,
-        object: &K,
-        kind: &str,
-        reason: &str,
-        message: &str,
-    ) {
+    fn send<K: Namespaced>(&self, object: &K, kind: &str, reason: &str, message: &str) {
         let event = Event {
             metadata: ObjectMeta {
                 generate_name: Some(format!("{}-", object.name_any())),
@@ -91,10 +85,7 @@ impl Events {
             ..Default::default()
         };
         if self.queue.try_send(event).is_err() {
-            tracing::debug!(
-                reason,
-                "an Event was dropped, because the API server is not keeping up"
-            );
+            tracing::debug!(reason, "an Event was dropped: the API server is not keeping up");
         }
     }
 }

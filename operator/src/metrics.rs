@@ -17,9 +17,9 @@ use prometheus_client::{
 
 use crate::cache::Key;
 
-/// What one pass over a cluster found.
+/// The statuses that one pass over a cluster left.
 #[derive(Default)]
-pub struct Report {
+pub struct Statuses {
     /// The cluster's status, unless the cluster is missing.
     pub cluster: Option<KafkaClusterStatus>,
     /// The status of each of its plans, by name.
@@ -65,12 +65,12 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Records a finished pass.
-    pub fn record_pass(&self, cluster: &Key, took: Duration, failed: bool, report: Report) {
+    pub fn record_pass(&self, cluster: &Key, took: Duration, failed: bool, statuses: Statuses) {
         self.pass_duration.observe(took.as_secs_f64());
         let mut clusters = self.clusters.0.lock();
         let series = clusters.entry(cluster.clone()).or_default();
         series.errors += u64::from(failed);
-        series.samples = samples(report);
+        series.samples = samples(statuses);
     }
 
     /// Ends the series of a cluster that is gone.
@@ -100,64 +100,42 @@ fn resident_bytes() -> Option<i64> {
     Some(kibibytes.trim().parse::<i64>().ok()? * 1024)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Metric {
-    name: &'static str,
-    help: &'static str,
-}
-
-const fn metric(name: &'static str, help: &'static str) -> Metric {
-    Metric { name, help }
-}
+/// A gauge's name and help text.
+type Metric = (&'static str, &'static str);
 
 const CLUSTER_CONDITION: Metric =
-    metric("evenkeel_cluster_condition", "Whether a KafkaCluster's condition is true.");
+    ("evenkeel_cluster_condition", "Whether a KafkaCluster's condition is true.");
 const IMBALANCE: Metric =
-    metric("evenkeel_cluster_leader_imbalance_percent", "A broker's leader imbalance.");
+    ("evenkeel_cluster_leader_imbalance_percent", "A broker's leader imbalance.");
 const PLAN_CONDITION: Metric =
-    metric("evenkeel_plan_condition", "Whether a PartitionPlan's condition is true.");
-const PLAN_PARTITIONS: Metric =
-    metric("evenkeel_plan_partitions", "A plan's partitions, by state.");
+    ("evenkeel_plan_condition", "Whether a PartitionPlan's condition is true.");
+const PLAN_PARTITIONS: Metric = ("evenkeel_plan_partitions", "A plan's partitions, by state.");
 const PLAN_BYTES: Metric =
-    metric("evenkeel_plan_remaining_bytes", "What a plan's moves still have to copy.");
+    ("evenkeel_plan_remaining_bytes", "What a plan's moves still have to copy.");
 const GAUGES: [Metric; 5] =
     [CLUSTER_CONDITION, IMBALANCE, PLAN_CONDITION, PLAN_PARTITIONS, PLAN_BYTES];
 
 type Labels = Vec<(&'static str, String)>;
 type Sample = (Metric, Labels, i64);
 
-fn samples(report: Report) -> Vec<Sample> {
-    let conditions = |metric, labels: &Labels, conditions: Vec<Condition>| -> Vec<Sample> {
-        let sample = |c: Condition| {
-            (
-                metric,
-                [labels.clone(), vec![("condition", c.type_)]].concat(),
-                (c.status == "True").into(),
-            )
-        };
-        conditions.into_iter().map(sample).collect()
+fn samples(statuses: Statuses) -> Vec<Sample> {
+    let with = |labels: &[_], key, value: &str| [labels, &[(key, value.to_owned())]].concat();
+    let condition = |metric, labels: &[_], it: &Condition| {
+        (metric, with(labels, "condition", &it.type_), (it.status == "True").into())
     };
-    let cluster = report.cluster.unwrap_or_default();
-    let mut samples = conditions(CLUSTER_CONDITION, &Vec::new(), cluster.conditions);
+    let (cluster, mut samples) = (statuses.cluster.unwrap_or_default(), Vec::new());
+    samples.extend(cluster.conditions.iter().map(|it| condition(CLUSTER_CONDITION, &[], it)));
     for broker in cluster.brokers {
-        samples.push((
-            IMBALANCE,
-            vec![("broker", broker.id.to_string())],
-            broker.imbalance_percent.into(),
-        ));
+        let labels = vec![("broker", broker.id.to_string())];
+        samples.push((IMBALANCE, labels, broker.imbalance_percent.into()));
     }
-    for (name, plan) in report.plans {
-        let labels = vec![("plan", name)];
-        samples.extend(conditions(PLAN_CONDITION, &labels, plan.conditions));
-        let counts = plan.partitions.unwrap_or_default();
+    for (name, plan) in statuses.plans {
+        let (labels, counts) = (vec![("plan", name)], plan.partitions.unwrap_or_default());
+        samples.extend(plan.conditions.iter().map(|it| condition(PLAN_CONDITION, &labels, it)));
         for (state, count) in
             [("in_place", counts.in_place), ("moving", counts.moving), ("waiting", counts.waiting)]
         {
-            samples.push((
-                PLAN_PARTITIONS,
-                [labels.clone(), vec![("state", state.to_owned())]].concat(),
-                count,
-            ));
+            samples.push((PLAN_PARTITIONS, with(&labels, "state", state), count));
         }
         samples.push((PLAN_BYTES, labels, plan.bytes_remaining.unwrap_or(0)));
     }
@@ -179,11 +157,9 @@ impl Collector for Clusters {
         let clusters = self.0.lock();
         // Prometheus sets `namespace` to the operator's own, and often `cluster` to Kubernetes'.
         let labels = |key: &Key, more: &[(&'static str, String)]| {
-            [
-                &[("kafka_namespace", key.namespace.clone()), ("kafka_cluster", key.name.clone())],
-                more,
-            ]
-            .concat()
+            let own =
+                [("kafka_namespace", key.namespace.clone()), ("kafka_cluster", key.name.clone())];
+            [&own, more].concat()
         };
         let (name, help) =
             ("evenkeel_operator_reconcile_errors", "Passes over a cluster that failed.");
@@ -195,7 +171,7 @@ impl Collector for Clusters {
         }
         for gauge in GAUGES {
             let mut family =
-                encoder.encode_descriptor(gauge.name, gauge.help, None, MetricType::Gauge)?;
+                encoder.encode_descriptor(gauge.0, gauge.1, None, MetricType::Gauge)?;
             for (key, series) in clusters.iter() {
                 for (_, more, value) in series.samples.iter().filter(|sample| sample.0 == gauge) {
                     family.encode_family(&labels(key, more))?.encode_gauge(value)?;
@@ -215,12 +191,12 @@ mod tests {
         let (metrics, demo) =
             (Metrics::default(), Key { namespace: "shop".into(), name: "demo".into() });
         let plan = PartitionPlanStatus { bytes_remaining: Some(7), ..Default::default() };
-        let report = Report { cluster: None, plans: vec![("orders".into(), plan)] };
-        metrics.record_pass(&demo, Duration::ZERO, true, report);
+        let statuses = Statuses { cluster: None, plans: vec![("orders".into(), plan)] };
+        metrics.record_pass(&demo, Duration::ZERO, true, statuses);
         let bytes = r#"evenkeel_plan_remaining_bytes{kafka_namespace="shop",kafka_cluster="demo",plan="orders"} 7"#;
         assert!(metrics.encode().contains(bytes), "{}", metrics.encode());
 
-        metrics.record_pass(&demo, Duration::ZERO, true, Report::default());
+        metrics.record_pass(&demo, Duration::ZERO, true, Statuses::default());
         assert!(!metrics.encode().contains("orders"));
         assert!(
             metrics

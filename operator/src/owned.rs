@@ -6,7 +6,8 @@ use evenkeel_crds::KafkaCluster;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
 
-use crate::context::MANAGER;
+/// The name under which the operator owns fields and reports Events.
+pub const MANAGER: &str = "evenkeel-operator";
 
 /// The label that names an object's KafkaCluster.
 pub const CLUSTER_LABEL: &str = "evenkeel.dev/cluster";
@@ -50,7 +51,7 @@ pub fn metadata(cluster: &KafkaCluster, name: String) -> ObjectMeta {
 pub enum Ownership {
     /// This cluster's.
     Ours,
-    /// Made for a cluster of this name, and left behind on purpose. It may be taken up.
+    /// Made for a cluster of this name, and left behind on purpose. It may be adopted.
     Orphan,
     /// An earlier cluster's of this name, which the garbage collector is about to delete.
     Predecessor,

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    fmt::Debug,
     pin::pin,
     sync::Arc,
 };
@@ -11,12 +10,11 @@ use anyhow::anyhow;
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use futures::{Stream, StreamExt};
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::core::v1::{PersistentVolumeClaim, Pod, Service},
     jiff::Timestamp,
 };
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
     core::{
         DeserializeGuard, PartialObjectMeta, PartialObjectMetaExt, error_boundary::InvalidObject,
@@ -26,15 +24,14 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    cache::{Key, Managed},
-    conditions::{Cause, Conditions, Progress},
-    context::{Context, MANAGER},
-    owned::{CLUSTER_LABEL, MANAGED_BY_LABEL},
+    cache::{Key, Managed, Namespaced},
+    conditions::{Conditions, ReadyState},
+    context::Context,
+    owned::{CLUSTER_LABEL, MANAGED_BY_LABEL, MANAGER},
     plan,
     worker::{self, Wakeup},
 };
@@ -122,7 +119,7 @@ struct Watch {
 impl Watch {
     /// Keeps the cache of one resource current.
     async fn resources<K: Managed>(self) {
-        let cache = K::cache(&self.context);
+        let cache = K::cache(&self.context.caches);
         let mut events = pin!(self.events::<DeserializeGuard<K>>(watcher::Config::default()));
         let (mut listed, mut first_list) = (BTreeSet::new(), true);
         while let Some(event) = events.next().await {
@@ -155,7 +152,7 @@ impl Watch {
     }
 
     async fn take_in<K: Managed>(&self, object: DeserializeGuard<K>) -> Vec<Key> {
-        let (cache, key) = (K::cache(&self.context), Key::of(&object));
+        let (cache, key) = (K::cache(&self.context.caches), Key::of(&object));
         match object.0 {
             Ok(object) => cache.observe(object),
             Err(invalid) => {
@@ -167,7 +164,7 @@ impl Watch {
         }
     }
 
-    /// The schema admits only what can be read, so this takes CRDs of another version.
+    /// Only CRDs of another version let in a resource that can't be read.
     async fn report_unreadable<K: Managed>(
         &self,
         key: &Key,
@@ -181,14 +178,14 @@ impl Watch {
         self.context.events.warning(&object, "InvalidConfig", &message);
         let api =
             Api::<DeserializeGuard<K>>::namespaced(self.context.client.clone(), &key.namespace);
-        let (params, meta) = (PatchParams::default(), &object.metadata);
+        let meta = &object.metadata;
         // A fixed time makes a repeat of this write change nothing, so it raises no further event.
         let time = meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
-        let stalled = Progress::Stalled(Cause::new("InvalidConfig", message));
+        let stalled = ReadyState::stalled("InvalidConfig", message);
         let conditions = Conditions::new(&[], meta.generation, time).progress(&stalled).build();
         let status =
             json!({"status": {"observedGeneration": meta.generation, "conditions": conditions}});
-        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..params };
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
         api.patch_status(&key.name, &params, &Patch::Merge(status)).await.map(drop)
     }
 
@@ -201,15 +198,7 @@ impl Watch {
 
     /// Tells workers when to read their objects again. Nothing is kept here, so no decision about a
     /// pod or a claim is ever made from a lagging copy.
-    async fn objects<K>(self)
-    where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-            + Clone
-            + Debug
-            + DeserializeOwned
-            + Send
-            + 'static,
-    {
+    async fn objects<K: Namespaced + Send + 'static>(self) {
         let config = watcher::Config::default()
             .labels(&format!("{CLUSTER_LABEL},{MANAGED_BY_LABEL}={MANAGER}"));
         let mut events = pin!(self.events::<PartialObjectMeta<K>>(config));
@@ -224,12 +213,7 @@ impl Watch {
 
     fn events<K>(&self, config: watcher::Config) -> impl Stream<Item = Event<K>> + use<K>
     where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-            + Clone
-            + Debug
-            + DeserializeOwned
-            + Send
-            + 'static,
+        K: Namespaced + Send + 'static,
     {
         let client = self.context.client.clone();
         let api = match &self.namespace {

@@ -8,9 +8,9 @@ use std::{
 
 use evenkeel_admin::{Admin, Error};
 use evenkeel_crds::{Config, KafkaCluster};
-use evenkeel_planner::FailureKind;
+use evenkeel_planner::{BrokerId, FailureKind};
 
-use super::facts::View;
+use super::api::ClusterApi;
 
 /// Someone may have changed a setting with `kafka-configs`.
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -18,13 +18,13 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// The dynamic settings that the operator manages. Defaults that others set are left alone.
 #[derive(Default)]
 pub struct DynamicConfig {
-    last: Option<Checked>,
+    last: Option<AppliedConfig>,
     /// The keys on the claims. Like the defaults themselves, and unlike the status, they outlast the
     /// KafkaCluster.
     pub recorded: BTreeSet<String>,
 }
 
-struct Checked {
+struct AppliedConfig {
     at: Instant,
     generation: Option<i64>,
     keys: BTreeSet<String>,
@@ -32,85 +32,76 @@ struct Checked {
 }
 
 impl DynamicConfig {
-    /// Their keys; from the status, until this process has asked a broker.
+    /// The keys that are set as dynamic defaults; from the status, until this process has asked a broker.
     pub fn keys(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
-        match &self.last {
-            Some(checked) => checked.keys.clone(),
-            None => {
-                cluster.status.iter().flat_map(|status| status.dynamic_config.clone()).collect()
-            }
-        }
+        let reported = cluster.status.iter().flat_map(|status| status.dynamic_config.clone());
+        self.last.as_ref().map_or_else(|| reported.collect(), |last| last.keys.clone())
     }
 
     /// Whether [`Self::keys`] covers this generation of the spec.
     pub fn is_known(&self, cluster: &KafkaCluster) -> bool {
-        self.checked(cluster).is_some()
+        self.applied(cluster).is_some()
     }
 
     /// What the claims must list before [`Self::apply`] runs: every key that is, or may become, set.
     pub fn to_record(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
-        let is_applied = self.checked(cluster).is_some_and(|checked| checked.refusal.is_none());
+        let is_applied = self.applied(cluster).is_some_and(|applied| applied.refusal.is_none());
         let earlier = self.recorded.iter().filter(|_| !is_applied);
         earlier.chain(cluster.spec.config.keys()).cloned().chain(self.keys(cluster)).collect()
     }
 
     /// Why the brokers refused this generation's values, if they did.
     pub fn refusal(&self, cluster: &KafkaCluster) -> Option<&str> {
-        self.checked(cluster)?.refusal.as_deref()
+        self.applied(cluster)?.refusal.as_deref()
     }
 
-    /// Has the next [`Self::apply`] ask the brokers, which may have founded a new cluster.
+    /// Has the next [`Self::apply`] ask the brokers, which may have bootstrapped a new cluster.
     pub fn expire(&mut self) {
         self.last = None;
     }
 
-    fn checked(&self, cluster: &KafkaCluster) -> Option<&Checked> {
-        self.last.as_ref().filter(|checked| checked.generation == cluster.metadata.generation)
+    fn applied(&self, cluster: &KafkaCluster) -> Option<&AppliedConfig> {
+        self.last.as_ref().filter(|applied| applied.generation == cluster.metadata.generation)
     }
 
-    /// Makes the brokers' defaults match the spec, and returns the keys that it changed.
+    /// Makes the brokers' defaults match the spec.
     pub async fn apply(
         &mut self,
+        api: ClusterApi<'_>,
         admin: &Admin,
-        view: &View,
-        cluster: &KafkaCluster,
-    ) -> Result<Vec<String>, Error> {
-        if self.checked(cluster).is_some_and(|checked| checked.at.elapsed() < CHECK_AGAIN_AFTER) {
-            return Ok(Vec::new());
+        controller: Option<BrokerId>,
+    ) -> Result<(), Error> {
+        let cluster = api.cluster;
+        if self.applied(cluster).is_some_and(|applied| applied.at.elapsed() < CHECK_AGAIN_AFTER) {
+            return Ok(());
         }
         let (config, managed) = (&cluster.spec.config, &self.keys(cluster) | &self.recorded);
-        let mut checked = Checked {
-            at: Instant::now(),
-            generation: cluster.metadata.generation,
-            keys: BTreeSet::new(),
-            refusal: None,
-        };
-        let mut changed = Vec::new();
+        let (mut keys, mut refusal) = (BTreeSet::new(), None);
         if !config.is_empty() || !managed.is_empty() {
-            let described =
-                admin.broker_configs(Some(view.controller.ok_or(Error::NoBrokers)?)).await?;
+            let described = admin.broker_configs(Some(controller.ok_or(Error::NoBrokers)?)).await?;
             let is_dynamic =
                 |key: &&String| described.get(*key).is_some_and(|entry| !entry.read_only);
-            checked.keys = config.keys().filter(is_dynamic).cloned().collect();
-            let current = admin
-                .broker_configs(None)
-                .await?
-                .into_iter()
-                .map(|(key, entry)| (key, entry.value));
-            let changes = changes(config, &checked.keys, &managed, &current.collect());
+            keys = config.keys().filter(is_dynamic).cloned().collect();
+            let current = admin.broker_configs(None).await?.into_iter();
+            let current = current.map(|(key, entry)| (key, entry.value));
+            let changes = changes(config, &keys, &managed, &current.collect());
             if !changes.is_empty() {
                 match admin.alter_broker_configs(None, &changes).await {
-                    Ok(()) => changed.extend(changes.into_keys()),
+                    Ok(()) => {
+                        let changed = Vec::from_iter(changes.into_keys()).join(", ");
+                        api.event("ConfigApplied", &format!("Changed {changed} with no restart."));
+                    }
                     Err(error) if error.kind() == FailureKind::Refused => {
-                        checked.keys.extend(self.keys(cluster));
-                        checked.refusal = Some(error.to_string());
+                        keys.extend(self.keys(cluster));
+                        refusal = Some(error.to_string());
                     }
                     Err(error) => return Err(error),
                 }
             }
         }
-        self.last = Some(checked);
-        Ok(changed)
+        let generation = cluster.metadata.generation;
+        self.last = Some(AppliedConfig { at: Instant::now(), generation, keys, refusal });
+        Ok(())
     }
 }
 
@@ -129,22 +120,12 @@ fn changes(
     all.filter(|(key, wanted)| *wanted != current.get(key).cloned().flatten()).collect()
 }
 
-/// The settings for a new pod's file. The first pods get all, having no broker to ask.
-pub fn for_file(config: &Config, dynamic: &BTreeSet<String>) -> Config {
-    config
-        .iter()
-        .filter(|(key, _)| !dynamic.contains(*key))
-        .map(|(k, v)| (k.clone(), v.clone()))
-        .collect()
-}
-
 /// Whether a broker that started with `file` runs with anything but `wanted`. A dynamic default
 /// overrides its file, but can't take a setting out of it.
 pub fn needs_restart(file: &Config, wanted: &Config, dynamic: &BTreeSet<String>) -> bool {
     let is_overridden = |key: &String| wanted.contains_key(key) && dynamic.contains(key);
-    file.keys()
-        .chain(wanted.keys())
-        .any(|key| !is_overridden(key) && file.get(key) != wanted.get(key))
+    let mut keys = file.keys().chain(wanted.keys());
+    keys.any(|key| !is_overridden(key) && file.get(key) != wanted.get(key))
 }
 
 #[cfg(test)]

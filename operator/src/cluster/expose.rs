@@ -1,4 +1,4 @@
-//! The way in from outside the pod network: a Service for each broker, and one to bootstrap from.
+//! Access from outside the pod network: a Service for each broker, and one to bootstrap from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,15 +13,12 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    names::{self, CLIENT_PORT},
-    objects::{Objects, describe, typed},
-    pod::broker_labels,
-    provision::Provision,
+    api::{describe, typed},
+    names::{self, CLIENT_PORT, broker_labels},
+    objects::Objects,
+    provisioner::Provisioner,
 };
-use crate::{
-    conditions::{Cause, Progress},
-    owned,
-};
+use crate::{conditions::ReadyState, owned};
 
 /// The name of the port in pods and Services. A pod that lacks it gets no traffic from outside.
 pub const PORT_NAME: &str = "kafka-external";
@@ -38,9 +35,9 @@ const NODE: &str = "{node}";
 
 /// Where a Service is reached from outside, as `HOST:PORT`. The host may be [`NODE`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint(pub String);
+pub struct ExternalEndpoint(pub String);
 
-impl Endpoint {
+impl ExternalEndpoint {
     /// `None` until a load balancer has its address.
     fn of(service: &Service) -> Option<Self> {
         let spec = service.spec.as_ref()?;
@@ -86,10 +83,10 @@ pub fn endpoint(
     cluster: &KafkaCluster,
     objects: &Objects,
     id: Option<BrokerId>,
-) -> Option<Endpoint> {
+) -> Option<ExternalEndpoint> {
     cluster.spec.expose.as_ref()?;
     let name = names::external_service(cluster, id);
-    Endpoint::of(objects.services.iter().find(|service| service.name_any() == name)?)
+    ExternalEndpoint::of(objects.services.iter().find(|service| service.name_any() == name)?)
 }
 
 /// The addresses that brokers tell clients outside.
@@ -105,44 +102,36 @@ pub fn bootstrap_addresses(cluster: &KafkaCluster, objects: &Objects) -> BTreeSe
 
 /// Makes the Services of `brokers` match `expose`, and deletes the others.
 pub async fn provide(
-    provision: &mut Provision<'_>,
+    provisioner: &mut Provisioner<'_>,
     services: &mut Vec<Service>,
     brokers: &BTreeSet<BrokerId>,
     expose: Option<&Expose>,
 ) -> anyhow::Result<()> {
-    let (kubernetes, cluster) = (provision.kubernetes, provision.kubernetes.cluster);
-    let wanted: Vec<_> = match expose {
-        Some(expose) => brokers
-            .iter()
-            .copied()
-            .map(Some)
-            .chain([None])
-            .map(|id| service(cluster, expose, id))
-            .collect(),
-        None => Vec::new(),
-    };
+    let api = provisioner.api;
+    let ids = brokers.iter().copied().map(Some).chain([None]);
+    let wanted: Vec<_> = ids.filter_map(|id| Some(service(api.cluster, expose?, id))).collect();
     let is_unwanted = |found: &mut Service| {
         found.annotations().contains_key(USERS_KEYS)
             && !wanted.iter().any(|service| service.name_any() == found.name_any())
     };
     for service in services.extract_if(.., is_unwanted).collect::<Vec<_>>() {
-        kubernetes.delete(&service).await?;
+        api.delete(&service).await?;
     }
     for wanted in wanted {
         let name = wanted.name_any();
         let Some(found) = services.iter_mut().find(|found| found.name_any() == name) else {
-            services.extend(provision.create(&wanted).await?);
+            services.extend(provisioner.create(&wanted).await?);
             continue;
         };
-        provision.adopt(found).await?;
+        provisioner.adopt(found).await?;
         let Some(patch) = patch(found, &wanted) else { continue };
-        match kubernetes.patch(found, patch).await {
+        match api.patch(found, patch).await {
             Err(kube::Error::Api(status)) if status.is_invalid() || status.is_forbidden() => {
                 let message = format!(
                     "Kubernetes refuses to change Service {name}; correct spec.expose. {}",
                     status.message
                 );
-                provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+                provisioner.stall("InvalidConfig", message);
             }
             other => other.with_context(|| format!("updating {}", describe(&wanted)))?,
         }
@@ -151,9 +140,9 @@ pub async fn provide(
 }
 
 /// What to report while a Service waits for its load balancer.
-pub fn progress(objects: &Objects, now: Timestamp) -> Option<Progress> {
+pub fn progress(objects: &Objects, now: Timestamp) -> Option<ReadyState> {
     let pending = objects.services.iter().find(|service| {
-        service.annotations().contains_key(USERS_KEYS) && Endpoint::of(service).is_none()
+        service.annotations().contains_key(USERS_KEYS) && ExternalEndpoint::of(service).is_none()
     })?;
     let name = pending.name_any();
     let message = format!(
@@ -162,8 +151,8 @@ pub fn progress(objects: &Objects, now: Timestamp) -> Option<Progress> {
     );
     let is_late = pending.creation_timestamp().is_some_and(|made| now > made.0 + PROVISIONING);
     Some(match is_late {
-        true => Progress::Stalled(Cause::new("NoExternalAddress", message)),
-        false => Progress::Progressing(Cause::new("Exposing", message)),
+        true => ReadyState::stalled("NoExternalAddress", message),
+        false => ReadyState::progressing("Exposing", message),
     })
 }
 
@@ -225,9 +214,9 @@ mod tests {
     #[test]
     fn a_load_balancer_has_no_endpoint_until_it_has_an_address() {
         let mut service = service_for("type: LoadBalancer");
-        assert_eq!(Endpoint::of(&service), None);
+        assert_eq!(ExternalEndpoint::of(&service), None);
         service.status = typed(json!({"loadBalancer": {"ingress": [{"ip": "fd00::1"}]}}));
-        let address = Endpoint::of(&service).unwrap().address("unused");
+        let address = ExternalEndpoint::of(&service).unwrap().address("unused");
         assert_eq!((&*address, host_of(&address)), ("[fd00::1]:9092", "fd00::1"));
     }
 

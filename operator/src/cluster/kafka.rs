@@ -1,16 +1,14 @@
-//! Connects to a cluster's brokers, and sums up what they say.
+//! Connects to a cluster's brokers.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::Context as _;
 use evenkeel_admin::Admin;
 use evenkeel_crds::Attach;
-use evenkeel_planner::{Observed, may_stop};
 use evenkeel_protocol::{
     client::{ClientConfig, Login},
     sasl::Mechanism,
@@ -20,11 +18,13 @@ use evenkeel_protocol::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{
-    facts::{Member, View},
-    names::PROPERTIES_KEY,
-    objects::Kubernetes,
+    api::ClusterApi,
+    broker_pods::BrokerPods,
+    names::{self, INTERNAL_PORT, PROPERTIES_KEY},
+    pod_state::broker_status,
+    security::{Protection, TlsStep},
 };
-use crate::context::MANAGER;
+use crate::owned::MANAGER;
 
 /// The user whose password is the cluster secret.
 const CLUSTER_USER: &str = "evenkeel-cluster";
@@ -34,7 +34,7 @@ const REREAD_SECRET_AFTER: Duration = Duration::from_secs(10);
 type Files = BTreeMap<String, ByteString>;
 
 #[derive(PartialEq)]
-enum Credentials {
+enum ClientAuth {
     None,
     /// The cluster secret, and the CAs if the brokers are dialled by TLS.
     ClusterSecret(String, Option<String>),
@@ -42,52 +42,57 @@ enum Credentials {
     Properties(String, Files),
 }
 
-/// The way to the brokers that the operator runs.
-pub struct Access {
-    pub addresses: Vec<String>,
-    pub secret: String,
-    pub trust: Option<String>,
-}
-
 /// An admin client that is kept for as long as its addresses and credentials stay the same.
 #[derive(Default)]
 pub struct Connector {
-    current: Option<(Vec<String>, Credentials, Arc<Admin>)>,
+    current: Option<(Vec<String>, ClientAuth, Arc<Admin>)>,
     secret_read: Option<(Instant, Option<i64>)>,
 }
 
 impl Connector {
-    /// For brokers that the operator runs.
-    pub fn with_secret(&mut self, access: Access) -> Result<Arc<Admin>, String> {
-        self.connect(access.addresses, Credentials::ClusterSecret(access.secret, access.trust))
+    /// For the internal listeners of brokers that the operator runs. The error says why none can answer.
+    pub fn connect_to_pods(
+        &mut self,
+        api: ClusterApi,
+        pods: &BrokerPods,
+    ) -> Result<Arc<Admin>, String> {
+        let trust = match Protection::least(&pods.protections).tls >= TlsStep::Dial {
+            true => Some(pods.credentials.trust.clone().ok_or("their CA is not known")?),
+            false => None,
+        };
+        let formed = pods.objects.cluster_id().is_some();
+        // Not a ready pod: an application beside the broker may be waiting for its user to be made.
+        let may_answer = pods.objects.pods.iter().any(|(id, pod)| {
+            pods.brokers.get(id).is_some_and(|broker| broker.pod.runs_broker())
+                && (formed || broker_status(pod).is_some_and(|broker| broker.ready))
+        });
+        let secret = pods.secret.clone().filter(|_| may_answer).ok_or("no broker is ready yet")?;
+        let address = |id| names::broker_address(api.cluster, api.domain(), id, INTERNAL_PORT);
+        let addresses = pods.peers().into_iter().map(address).collect();
+        self.connect(addresses, ClientAuth::ClusterSecret(secret, trust))
     }
 
     /// For an attached cluster. The inner error says what is wrong with the user's Secret.
     pub async fn attach(
         &mut self,
-        kubernetes: Kubernetes<'_>,
+        api: ClusterApi<'_>,
         attach: &Attach,
     ) -> anyhow::Result<Result<Arc<Admin>, String>> {
         let addresses =
             attach.bootstrap_servers.split(',').map(|address| address.trim().to_owned()).collect();
-        let (name, generation) = (&attach.secret_name, kubernetes.cluster.metadata.generation);
+        let (name, generation) = (&attach.secret_name, api.cluster.metadata.generation);
         if name.is_empty() {
-            return Ok(self.connect(addresses, Credentials::None));
+            return Ok(self.connect(addresses, ClientAuth::None));
         }
         // The Secret may go with the cluster, or just before it, and moves are still to be taken back.
-        let is_deleted = kubernetes.cluster.metadata.deletion_timestamp.is_some();
+        let is_deleted = api.cluster.metadata.deletion_timestamp.is_some();
         let is_fresh = (self.secret_read).is_some_and(|(at, read_for)| {
             read_for == generation && at.elapsed() < REREAD_SECRET_AFTER
         });
         if let Some((.., admin)) = self.current.as_ref().filter(|_| is_deleted || is_fresh) {
             return Ok(Ok(admin.clone()));
         }
-        let secret = kubernetes
-            .api::<Secret>()
-            .get_opt(name)
-            .await
-            .with_context(|| format!("reading Secret {name}"))?;
-        let Some(secret) = secret else {
+        let Some(secret) = api.get::<Secret>(name).await? else {
             self.secret_read = None;
             return Ok(Err(format!(
                 "Secret {name} does not exist; create it, with the key {PROPERTIES_KEY}"
@@ -96,32 +101,26 @@ impl Connector {
         self.secret_read = Some((Instant::now(), generation));
         Ok(self.connect(
             addresses,
-            Credentials::Properties(name.clone(), secret.data.unwrap_or_default()),
+            ClientAuth::Properties(name.clone(), secret.data.unwrap_or_default()),
         ))
     }
 
-    fn connect(
-        &mut self,
-        addresses: Vec<String>,
-        credentials: Credentials,
-    ) -> Result<Arc<Admin>, String> {
-        self.current.take_if(|(old, old_credentials, _)| {
-            (&*old, &*old_credentials) != (&addresses, &credentials)
-        });
+    fn connect(&mut self, addresses: Vec<String>, auth: ClientAuth) -> Result<Arc<Admin>, String> {
+        self.current.take_if(|old| old.0 != addresses || old.1 != auth);
         if let Some((.., admin)) = &self.current {
             return Ok(admin.clone());
         }
-        let admin = Arc::new(Admin::new(addresses.clone(), Arc::new(client_config(&credentials)?)));
-        self.current = Some((addresses, credentials, admin.clone()));
+        let admin = Arc::new(Admin::new(addresses.clone(), Arc::new(client_config(&auth)?)));
+        self.current = Some((addresses, auth, admin.clone()));
         Ok(admin)
     }
 }
 
-fn client_config(credentials: &Credentials) -> Result<ClientConfig, String> {
+fn client_config(auth: &ClientAuth) -> Result<ClientConfig, String> {
     let plain = ClientConfig { client_id: MANAGER.to_owned(), ..Default::default() };
-    match credentials {
-        Credentials::None => Ok(plain),
-        Credentials::ClusterSecret(secret, trust) => {
+    match auth {
+        ClientAuth::None => Ok(plain),
+        ClientAuth::ClusterSecret(secret, trust) => {
             let tls = trust.as_ref().map(|pem| ClientTls::from_ca_pem(pem.as_bytes()));
             let (mechanism, user) = (Mechanism::Scram(Algorithm::Sha256), CLUSTER_USER.to_owned());
             Ok(ClientConfig {
@@ -130,7 +129,7 @@ fn client_config(credentials: &Credentials) -> Result<ClientConfig, String> {
                 ..plain
             })
         }
-        Credentials::Properties(name, files) => {
+        ClientAuth::Properties(name, files) => {
             let properties = files
                 .get(PROPERTIES_KEY)
                 .ok_or(format!("Secret {name} has no key {PROPERTIES_KEY}"))?;
@@ -146,28 +145,6 @@ fn file_in(files: &Files, path: &str) -> io::Result<Vec<u8>> {
     let missing =
         || io::Error::new(io::ErrorKind::NotFound, format!("the Secret has no key {key}"));
     files.get(key).map(|file| file.0.clone()).ok_or_else(missing)
-}
-
-/// Asks the gate about each broker.
-pub fn view(observed: &Observed) -> View {
-    let quorum = observed.quorum.as_ref();
-    let snapshot = &observed.snapshot;
-    let members = snapshot.brokers.iter().map(|broker| {
-        let gate = may_stop(observed, quorum, broker.id);
-        (broker.id, Member { up: !broker.down, replicas: snapshot.replicas_on(broker.id), gate })
-    });
-    View {
-        brokers: members.collect(),
-        controller: quorum.and_then(|quorum| quorum.leader).or(observed.controller),
-        voters: quorum.map(|quorum| quorum.voters.iter().map(|voter| voter.id).collect()),
-        agreed: observed.is_agreed(),
-    }
-}
-
-/// A view of this moment, for a step that can't be taken back.
-pub async fn look_again(admin: &Admin) -> anyhow::Result<View> {
-    let observed = admin.observe(&BTreeSet::new()).await.context("looking at the brokers again")?;
-    Ok(view(&observed))
 }
 
 #[cfg(test)]

@@ -1,25 +1,20 @@
 //! Reports lost records as `DataLost`, and goes on once a person has accepted that very loss.
 
-use std::collections::BTreeSet;
-
 use anyhow::Context as _;
 use evenkeel_admin::{Admin, Error};
 use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster};
-use evenkeel_planner::{BrokerId, FailureKind, Observed, PartitionKey};
+use evenkeel_planner::{FailureKind, Observed, PartitionKey};
 use kube::ResourceExt;
 
-use super::names;
-use crate::{
-    conditions::{Cause, Progress},
-    events::Events,
-};
+use super::{broker_pods::BrokerPods, names, pass::ClusterPass};
+use crate::conditions::ReadyState;
 
-/// Bounds the status. The rest become the next loss.
+/// The most partitions that the status lists. The rest are reported as the next loss.
 const MOST_PARTITIONS: usize = 2000;
 
 /// What a pass knows of the cluster's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
+enum Evidence {
     /// No claim is left of the cluster with this id.
     NoClaims(String),
     /// What the brokers say. Both may be empty.
@@ -29,19 +24,49 @@ pub enum Found {
 }
 
 /// The loss that the status reports.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Loss {
-    #[default]
     None,
     Unaccepted(DataLoss),
     /// It stays in the status until all that it calls for is done, so the operator may die meanwhile.
     Accepted(DataLoss),
 }
 
-impl Found {
+/// Reports what is lost or about to be, ahead of any other finding, and acts on an acceptance.
+pub async fn reconcile(
+    pass: &mut ClusterPass<'_>,
+    pods: &mut BrokerPods,
+    kafka: Option<(&Admin, &Observed)>,
+) -> Loss {
+    let cluster = pass.api.cluster;
+    let found = match (pods.lost_cluster(cluster).filter(|_| pass.runs_pods()), kafka) {
+        (Some(id), _) => Evidence::NoClaims(id.to_owned()),
+        (None, Some((admin, observed))) => Evidence::ask(admin, observed).await,
+        (None, None) => Evidence::Unknown,
+    };
+    let loss = Loss::decide(cluster, &found, rand::random());
+    let mut obstacle = None;
+    if let (Loss::Accepted(_), Some((admin, _))) = (&loss, kafka) {
+        obstacle = found.recover(admin).await.err().map(|error| format!("{error:#}"));
+    }
+    if loss.starts_afresh() {
+        pods.invalidate();
+    }
+    let reported = cluster.status.as_ref().and_then(|status| status.data_loss.as_ref());
+    if let Some(ended) = reported.filter(|_| loss.status().is_none())
+        && cluster.annotations().get(ACCEPT_DATA_LOSS) == Some(&ended.id)
+    {
+        pass.api.warn("DataLossAccepted", &format!("Accepted: {}", describe(ended)));
+    }
+    let findings = loss.progress(cluster, obstacle).into_iter().chain(deleted_claims(pods));
+    pass.findings.splice(..0, findings);
+    loss
+}
+
+impl Evidence {
     /// Asks the brokers. An attached cluster may not offer, or allow, these requests.
-    pub async fn ask(admin: &Admin, observed: &Observed) -> Self {
-        // In this order, since an election turns the first into the second.
+    async fn ask(admin: &Admin, observed: &Observed) -> Self {
+        // Partitions first, since an unclean election turns a leaderless partition into lost records.
         let partitions = admin.awaiting_unclean_election(&observed.snapshot).await;
         match (or_none(partitions), or_none(admin.lost_records().await)) {
             (Ok(mut partitions), Ok(records)) => {
@@ -56,7 +81,7 @@ impl Found {
     }
 
     /// Elects leaders for the partitions, or clears the records.
-    pub async fn recover(&self, admin: &Admin) -> anyhow::Result<()> {
+    async fn recover(&self, admin: &Admin) -> anyhow::Result<()> {
         let Self::Brokers { partitions, records } = self else { return Ok(()) };
         if !records.is_empty() {
             admin.clear_lost_records(records).await.context("clearing lost.records")?;
@@ -70,6 +95,7 @@ impl Found {
     }
 }
 
+/// Takes a request that the brokers refuse or lack to mean that nothing is lost.
 fn or_none<T>(result: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
     result.or_else(|error| match error.kind() {
         FailureKind::Passing => Err(error),
@@ -79,16 +105,16 @@ fn or_none<T>(result: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
 
 impl Loss {
     /// Compares what was found with what the status reports. Any other loss gets `new_id`.
-    pub fn decide(cluster: &KafkaCluster, found: &Found, new_id: u64) -> Self {
+    fn decide(cluster: &KafkaCluster, found: &Evidence, new_id: u64) -> Self {
         let reported = cluster.status.as_ref().and_then(|status| status.data_loss.as_ref());
         let mut now = DataLoss::default();
         match found {
-            Found::NoClaims(id) => now.cluster_id = Some(id.clone()),
-            Found::Brokers { partitions, records } => {
+            Evidence::NoClaims(id) => now.cluster_id = Some(id.clone()),
+            Evidence::Brokers { partitions, records } => {
                 now.partitions = partitions.iter().map(ToString::to_string).collect();
                 now.records.clone_from(records);
             }
-            Found::Unknown => {
+            Evidence::Unknown => {
                 now = reported.filter(|it| it.cluster_id.is_none()).cloned().unwrap_or_default();
             }
         }
@@ -122,18 +148,8 @@ impl Loss {
         }
     }
 
-    /// Records an Event once a loss that was accepted has left the status.
-    pub fn announce_end(&self, events: &Events, cluster: &KafkaCluster) {
-        let reported = cluster.status.as_ref().and_then(|status| status.data_loss.as_ref());
-        if let Some(old) = reported.filter(|_| self.status().is_none())
-            && cluster.annotations().get(ACCEPT_DATA_LOSS) == Some(&old.id)
-        {
-            events.warning(cluster, "DataLossAccepted", &format!("Accepted: {}", describe(old)));
-        }
-    }
-
     /// The finding. `obstacle` is why an accepted loss could not be recovered from.
-    pub fn progress(&self, cluster: &KafkaCluster, obstacle: Option<String>) -> Option<Progress> {
+    fn progress(&self, cluster: &KafkaCluster, obstacle: Option<String>) -> Option<ReadyState> {
         let loss = self.status()?;
         let next = match (self, obstacle) {
             (Self::Accepted(_), Some(why)) => format!("That is accepted, and waits for {why}"),
@@ -143,21 +159,19 @@ impl Loss {
                 cluster.name_any()
             ),
         };
-        Some(Progress::Stalled(Cause::new("DataLost", format!("{} {next}", describe(&loss)))))
+        Some(ReadyState::stalled("DataLost", format!("{} {next}", describe(&loss))))
     }
 }
 
 /// Whether `now` is only what is left of `accepted`, and what its elections have lost.
 fn covers(accepted: &DataLoss, now: &DataLoss) -> bool {
+    // `lost.records` lists `TOPIC-PARTITION:OFFSET`, and ends in `+N` if N more did not fit.
     let left_out = |item: &String| item.strip_prefix('+')?.parse::<usize>().ok();
+    let unlisted = accepted.records.iter().find_map(left_out).unwrap_or(0);
     let is_accepted = |item: &String| match item.rsplit_once(':') {
         _ if accepted.records.contains(item) => true,
         Some((partition, _)) => accepted.partitions.iter().any(|it| it == partition),
-        None => left_out(item).is_some_and(|count| {
-            count
-                <= accepted.records.iter().find_map(left_out).unwrap_or(0)
-                    + accepted.partitions.len()
-        }),
+        None => left_out(item).is_some_and(|count| count <= unlisted + accepted.partitions.len()),
     };
     accepted.cluster_id == now.cluster_id
         && now.partitions.iter().all(|partition| accepted.partitions.contains(partition))
@@ -183,15 +197,17 @@ fn describe(loss: &DataLoss) -> String {
     sentences.join(" ")
 }
 
-/// The warning while deleted claims are held only by the pods of these brokers.
-pub fn deleted_claims(brokers: BTreeSet<BrokerId>) -> Option<Progress> {
+/// The warning while deleted claims are held only by the pods of brokers that stay.
+fn deleted_claims(pods: &BrokerPods) -> Option<ReadyState> {
+    let mut brokers = pods.membership.staying.clone();
+    brokers.retain(|id| pods.brokers[id].pod_holds_deleted_claim());
     let message = format!(
         "Deleted claims hold the data of {}, and each goes when its pod next stops. To move the \
          data to new brokers first, list those ids in spec.retire. If other brokers hold all of it, \
          delete one pod at a time instead, and wait for Replicated after each.",
         names::list_brokers(brokers.iter().copied())
     );
-    (!brokers.is_empty()).then(|| Progress::Stalled(Cause::new("ClaimDeleted", message)))
+    (!brokers.is_empty()).then(|| ReadyState::stalled("ClaimDeleted", message))
 }
 
 #[cfg(test)]
@@ -206,25 +222,25 @@ mod tests {
             Self(KafkaCluster::new("demo", Default::default()), 0)
         }
 
-        fn pass(&mut self, found: &Found) -> Loss {
+        fn pass(&mut self, found: &Evidence) -> Loss {
             self.1 += 1;
             let loss = Loss::decide(&self.0, found, self.1);
             self.0.status.get_or_insert_default().data_loss = loss.status();
             loss
         }
 
-        fn accept(&mut self, found: &Found) {
+        fn accept(&mut self, found: &Evidence) {
             let id = self.pass(found).status().unwrap().id;
             self.0.annotations_mut().insert(ACCEPT_DATA_LOSS.into(), id);
         }
 
-        fn is_accepted(&mut self, found: &Found) -> bool {
+        fn is_accepted(&mut self, found: &Evidence) -> bool {
             matches!(self.pass(found), Loss::Accepted(_))
         }
     }
 
-    fn brokers(partitions: &[i32], records: &[&str]) -> Found {
-        Found::Brokers {
+    fn brokers(partitions: &[i32], records: &[&str]) -> Evidence {
+        Evidence::Brokers {
             partitions: partitions.iter().map(|index| PartitionKey::new("a", *index)).collect(),
             records: records.iter().map(|item| (*item).to_owned()).collect(),
         }
@@ -233,15 +249,16 @@ mod tests {
     #[test]
     fn a_loss_is_reported_until_it_is_accepted_even_while_the_brokers_are_silent() {
         let (mut scene, found) = (Scene::new(), brokers(&[], &["a-0:7"]));
-        assert_eq!(scene.pass(&Found::Unknown), Loss::None);
+        assert_eq!(scene.pass(&Evidence::Unknown), Loss::None);
         let first = scene.pass(&found);
         assert!(matches!(first, Loss::Unaccepted(_)));
-        assert_eq!([scene.pass(&Found::Unknown), scene.pass(&found)], [first.clone(), first]);
+        assert_eq!([scene.pass(&Evidence::Unknown), scene.pass(&found)], [first.clone(), first]);
     }
 
     #[test]
     fn an_acceptance_does_not_hold_for_the_same_loss_a_second_time() {
-        for found in [Found::NoClaims("x".into()), brokers(&[0], &[]), brokers(&[], &["a-0:7"])] {
+        for found in [Evidence::NoClaims("x".into()), brokers(&[0], &[]), brokers(&[], &["a-0:7"])]
+        {
             let mut scene = Scene::new();
             scene.accept(&found);
             assert!(scene.is_accepted(&found));
@@ -257,7 +274,7 @@ mod tests {
             brokers(&[0], &["a-5:6"]),
             brokers(&[0], &["a-5:7", "a-10:0"]),
             brokers(&[], &["+2"]),
-            Found::NoClaims("x".into()),
+            Evidence::NoClaims("x".into()),
         ] {
             let mut scene = Scene::new();
             scene.accept(&brokers(&[0], &["a-5:7"]));
@@ -275,10 +292,10 @@ mod tests {
 
     #[test]
     fn a_new_cluster_starts_only_on_acceptance_and_restored_claims_end_the_loss() {
-        let (mut scene, gone) = (Scene::new(), Found::NoClaims("x".into()));
+        let (mut scene, gone) = (Scene::new(), Evidence::NoClaims("x".into()));
         assert!(!scene.pass(&gone).starts_afresh());
         scene.accept(&gone);
-        assert_eq!(scene.pass(&Found::Unknown), Loss::None);
+        assert_eq!(scene.pass(&Evidence::Unknown), Loss::None);
         assert!(!scene.pass(&gone).starts_afresh());
         scene.accept(&gone);
         assert!(scene.pass(&gone).starts_afresh());

@@ -1,5 +1,7 @@
 //! The names, ports, labels and annotations of a cluster's objects.
 
+use std::collections::BTreeMap;
+
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::BrokerId;
 use kube::ResourceExt;
@@ -57,6 +59,13 @@ pub fn broker(cluster: &KafkaCluster, id: BrokerId) -> String {
     format!("{}-{id}", cluster.name_any())
 }
 
+/// The labels of a broker's pod and claim.
+pub fn broker_labels(cluster: &KafkaCluster, id: BrokerId) -> BTreeMap<String, String> {
+    let mut labels = crate::owned::labels(&cluster.name_any());
+    labels.insert(BROKER_LABEL.to_owned(), id.to_string());
+    labels
+}
+
 /// The headless Service that gives each broker its name in DNS.
 pub fn headless_service(cluster: &KafkaCluster) -> String {
     format!("{}-brokers", cluster.name_any())
@@ -104,7 +113,7 @@ pub fn broker_address(cluster: &KafkaCluster, domain: &str, id: BrokerId, port: 
 }
 
 /// Every broker's name as one pattern, and the short names by which pods reach the cluster.
-pub fn other_hosts(cluster: &KafkaCluster, domain: &str) -> Vec<String> {
+pub fn aliases(cluster: &KafkaCluster, domain: &str) -> Vec<String> {
     let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
     let mut hosts = vec![
         format!("*.{}", service_host(cluster, &headless_service(cluster), domain)),

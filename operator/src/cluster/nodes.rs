@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context as _;
-use evenkeel_planner::{BrokerId, Observed};
+use evenkeel_planner::{BrokerId, Observed, pods::PodState};
 use futures::future::try_join_all;
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
@@ -14,13 +14,8 @@ use k8s_openapi::{
 };
 use kube::{Api, Client};
 
-use super::{
-    facts::Brokers,
-    fleet::Fleet,
-    names,
-    pod_state::{PodState, node_of},
-};
-use crate::conditions::{Cause, Progress};
+use super::{broker_pods::BrokerPods, names, pod_state::node_of};
+use crate::conditions::ReadyState;
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 /// A kubelet renews its Lease four times within the Lease's duration.
@@ -39,44 +34,43 @@ enum NodeState {
 
 /// A broker whose pod is bound to a node.
 #[derive(Clone, Copy)]
-struct Resident {
+struct HostedBroker {
     id: BrokerId,
     pod_is_ready: bool,
-    state: BrokerState,
+    state: Liveness,
 }
 
 /// What the cluster says of a broker.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum BrokerState {
+enum Liveness {
     Answers,
     /// It doesn't answer, but has not been seen to be fenced.
     Silent,
     Fenced,
 }
 
-/// The node of each broker that has had one.
-pub fn of(brokers: &Brokers) -> BTreeMap<BrokerId, String> {
-    brokers.iter().filter_map(|(id, broker)| Some((*id, broker.node.clone()?))).collect()
+pub async fn get(client: &Client, name: &str) -> anyhow::Result<Option<Node>> {
+    Api::all(client.clone()).get_opt(name).await.with_context(|| format!("reading node {name}"))
 }
 
 /// Names each dead node with its brokers. It asks Kubernetes only about nodes with a broker in trouble.
 pub async fn progress(
     client: &Client,
-    fleet: &Fleet,
+    pods: &BrokerPods,
     observed: Option<&Observed>,
-) -> anyhow::Result<Option<Progress>> {
-    let mut nodes = BTreeMap::<&str, Vec<Resident>>::new();
-    for (&id, pod) in &fleet.objects.pods {
+) -> anyhow::Result<Option<ReadyState>> {
+    let mut nodes = BTreeMap::<&str, Vec<HostedBroker>>::new();
+    for (&id, pod) in &pods.objects.pods {
         let Some(node) = node_of(pod) else { continue };
-        let pod_is_ready = fleet.brokers.get(&id).is_some_and(|it| it.pod == PodState::Ready);
+        let pod_is_ready = pods.brokers.get(&id).is_some_and(|it| it.pod == PodState::Ready);
         let state = match observed {
-            Some(seen) if !seen.snapshot.is_up(id) => BrokerState::Fenced,
-            Some(seen) if !seen.silent.contains_key(&id) => BrokerState::Answers,
-            _ => BrokerState::Silent,
+            Some(seen) if !seen.snapshot.is_up(id) => Liveness::Fenced,
+            Some(seen) if !seen.silent.contains_key(&id) => Liveness::Answers,
+            _ => Liveness::Silent,
         };
-        nodes.entry(node).or_default().push(Resident { id, pod_is_ready, state });
+        nodes.entry(node).or_default().push(HostedBroker { id, pod_is_ready, state });
     }
-    let is_well = |it: &Resident| it.pod_is_ready && it.state == BrokerState::Answers;
+    let is_well = |it: &HostedBroker| it.pod_is_ready && it.state == Liveness::Answers;
     nodes.retain(|_, brokers| !brokers.iter().all(is_well));
     let states = try_join_all(nodes.keys().map(|name| read(client, name))).await?;
     let found =
@@ -85,12 +79,10 @@ pub async fn progress(
 }
 
 async fn read(client: &Client, name: &str) -> anyhow::Result<NodeState> {
-    let nodes = Api::<Node>::all(client.clone());
     let leases = Api::<Lease>::namespaced(client.clone(), LEASE_NAMESPACE);
-    let (node, lease) = tokio::join!(nodes.get_opt(name), leases.get_opt(name));
-    let node = node.with_context(|| format!("reading node {name}"))?;
+    let (node, lease) = tokio::join!(get(client, name), leases.get_opt(name));
     // The Lease only makes the news come sooner, so a Role that leaves it out is no error.
-    Ok(state(node.as_ref(), lease.ok().flatten().as_ref(), Timestamp::now()))
+    Ok(state(node?.as_ref(), lease.ok().flatten().as_ref(), Timestamp::now()))
 }
 
 fn state(node: Option<&Node>, lease: Option<&Lease>, now: Timestamp) -> NodeState {
@@ -108,19 +100,19 @@ fn state(node: Option<&Node>, lease: Option<&Lease>, now: Timestamp) -> NodeStat
 }
 
 fn judge<'a>(
-    nodes: impl Iterator<Item = (&'a str, NodeState, &'a [Resident])>,
-) -> Option<Progress> {
+    nodes: impl Iterator<Item = (&'a str, NodeState, &'a [HostedBroker])>,
+) -> Option<ReadyState> {
     let (mut dead, mut suspect) = (Vec::new(), Vec::new());
-    for (name, state, residents) in nodes {
-        let brokers = names::list_brokers(residents.iter().map(|it| it.id));
-        // A kubelet that runs would have noticed. A late Lease alone may be a clock that is off.
-        let is_unnoticed = residents.iter().any(|it| it.pod_is_ready)
-            && residents.iter().all(|it| it.state != BrokerState::Answers);
-        let all_fenced = residents.iter().all(|it| it.state == BrokerState::Fenced);
+    for (name, state, hosted) in nodes {
+        let brokers = names::list_brokers(hosted.iter().map(|it| it.id));
+        // A late Lease alone may be a clock that is off. But a kubelet that runs would not go on
+        // calling a pod ready whose broker doesn't answer.
+        let is_unnoticed = hosted.iter().any(|it| it.pod_is_ready)
+            && hosted.iter().all(|it| it.state != Liveness::Answers);
+        let all_fenced = hosted.iter().all(|it| it.state == Liveness::Fenced);
         match state {
             NodeState::Deleted => dead.push(format!("Node {name} is deleted, with {brokers}.")),
-            NodeState::NotReady => dead.push(format!("Node {name} is down, with {brokers}.")),
-            NodeState::Quiet if is_unnoticed => {
+            _ if state == NodeState::NotReady || (state == NodeState::Quiet && is_unnoticed) => {
                 dead.push(format!("Node {name} is down, with {brokers}."));
             }
             _ if is_unnoticed && all_fenced => {
@@ -134,10 +126,9 @@ fn judge<'a>(
         let advice = "Bring it back. If it is gone for good, delete the Node, and replace or retire \
                       its brokers.";
         let message = format!("{} {advice}", [dead, suspect].concat().join(" "));
-        return Some(Progress::Stalled(Cause::new("NodeDown", message)));
+        return Some(ReadyState::stalled("NodeDown", message));
     }
-    (!suspect.is_empty())
-        .then(|| Progress::Progressing(Cause::new("BrokerDown", suspect.join(" "))))
+    (!suspect.is_empty()).then(|| ReadyState::progressing("BrokerDown", suspect.join(" ")))
 }
 
 #[cfg(test)]
@@ -145,24 +136,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cluster::objects::typed;
+    use crate::cluster::api::typed;
 
-    fn judged(state: NodeState, answers: [bool; 2]) -> Option<Progress> {
-        let resident = |id, answers| {
-            let state = if answers { BrokerState::Answers } else { BrokerState::Fenced };
-            Resident { id, pod_is_ready: true, state }
+    fn judged(state: NodeState, answers: [bool; 2]) -> Option<ReadyState> {
+        let hosted = |id, answers| {
+            let state = if answers { Liveness::Answers } else { Liveness::Fenced };
+            HostedBroker { id, pod_is_ready: true, state }
         };
-        judge([("n2", state, &[resident(1, answers[0]), resident(3, answers[1])][..])].into_iter())
+        judge([("n2", state, &[hosted(1, answers[0]), hosted(3, answers[1])][..])].into_iter())
     }
 
     #[test]
     fn a_dead_node_is_named_with_all_its_brokers_from_first_to_last() {
-        let Some(Progress::Progressing(first)) = judged(NodeState::Ready, [false; 2]) else {
+        let Some(ReadyState::Progressing(first)) = judged(NodeState::Ready, [false; 2]) else {
             panic!("the node was not suspected");
         };
         assert_eq!(first.message, "Node n2 may be down: there is no answer from brokers 1, 3.");
         for state in [NodeState::Quiet, NodeState::NotReady, NodeState::Deleted] {
-            let Some(Progress::Stalled(cause)) = judged(state, [false; 2]) else {
+            let Some(ReadyState::Stalled(cause)) = judged(state, [false; 2]) else {
                 panic!("{state:?} did not stall");
             };
             assert!(
@@ -176,7 +167,7 @@ mod tests {
     fn a_late_lease_kills_no_node_whose_broker_answers_or_is_known_to_restart() {
         assert_eq!(judged(NodeState::Ready, [false, true]), None);
         assert_eq!(judged(NodeState::Quiet, [false, true]), None);
-        let restarting = Resident { id: 1, pod_is_ready: false, state: BrokerState::Fenced };
+        let restarting = HostedBroker { id: 1, pod_is_ready: false, state: Liveness::Fenced };
         assert_eq!(judge([("n2", NodeState::Quiet, &[restarting][..])].into_iter()), None);
     }
 

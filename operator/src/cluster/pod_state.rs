@@ -1,16 +1,18 @@
 //! Reads what Kubernetes says of a broker's pod.
 
-use std::time::Duration;
-
+use evenkeel_crds::Config;
+use evenkeel_planner::pods::PodState;
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod, PodCondition},
+    api::core::v1::{Container, ContainerStatus, Pod, PodCondition},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
 use kube::ResourceExt;
 
-use super::names::CONTAINER;
-use crate::conditions::Cause;
+use super::{
+    names::{self, CONTAINER},
+    security::Protection,
+};
 
 /// The broker's exit code when it refuses its settings.
 const BAD_SETTINGS_EXIT_CODE: i32 = 2;
@@ -18,84 +20,34 @@ const BAD_SETTINGS_EXIT_CODE: i32 = 2;
 const BAD_DISK: &str = "cannot use the data directory";
 
 /// Where a pod is in its life.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum PodState {
-    #[default]
-    Missing,
-    /// It has been deleted; `overdue` is the time since its grace period ended.
-    Terminating {
-        overdue: Duration,
-    },
-    /// It was evicted by its node or has ended, and will not run again.
-    Finished {
-        age: Duration,
-    },
-    /// No node has been found for it.
-    Unscheduled {
-        age: Duration,
-        why: String,
-    },
-    /// A container can't start, or keeps exiting.
-    Failing {
-        cause: Cause,
-        broker_running: bool,
-    },
-    /// It is starting or catching up, or its node has gone quiet.
-    Unready {
-        age: Duration,
-        broker_running: bool,
-    },
-    Ready,
-}
-
-impl PodState {
-    pub fn of(pod: &Pod, now: Timestamp) -> Self {
-        let since = |time: Option<&Time>| {
-            time.and_then(|time| now.duration_since(time.0).try_into().ok()).unwrap_or_default()
-        };
-        if let Some(deadline) = &pod.metadata.deletion_timestamp {
-            return Self::Terminating { overdue: since(Some(deadline)) };
-        }
-        let age = since(pod.metadata.creation_timestamp.as_ref());
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        if matches!(phase, Some("Failed" | "Succeeded")) {
-            return Self::Finished { age };
-        }
-        if node_of(pod).is_none() {
-            let why =
-                condition(pod, "PodScheduled").and_then(|condition| condition.message.clone());
-            return Self::Unscheduled { age, why: why.unwrap_or_default() };
-        }
-        let ready = condition(pod, "Ready");
-        if ready.is_some_and(|condition| condition.status == "True") {
-            return Self::Ready;
-        }
-        let broker_running = containers(pod).any(|container| {
-            container.name == CONTAINER
-                && container.state.as_ref().is_some_and(|state| state.running.is_some())
-        });
-        match containers(pod).find_map(|container| failure(&pod.name_any(), container)) {
-            Some(cause) => Self::Failing { cause, broker_running },
-            None => {
-                let changed = ready.and_then(|condition| condition.last_transition_time.as_ref());
-                Self::Unready { age: changed.map_or(age, |time| since(Some(time))), broker_running }
-            }
-        }
+pub fn of(pod: &Pod, now: Timestamp) -> PodState {
+    let since = |time: Option<&Time>| {
+        time.and_then(|time| now.duration_since(time.0).try_into().ok()).unwrap_or_default()
+    };
+    if let Some(deadline) = &pod.metadata.deletion_timestamp {
+        return PodState::Terminating(since(Some(deadline)));
     }
-
-    /// Whether there is a pod that has not been deleted.
-    pub fn is_present(&self) -> bool {
-        !matches!(self, Self::Missing | Self::Terminating { .. })
+    let age = since(pod.metadata.creation_timestamp.as_ref());
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    if matches!(phase, Some("Failed" | "Succeeded")) {
+        return PodState::Finished(age);
     }
-
-    /// Whether, as far as Kubernetes knows, a broker runs in a pod that is to stay.
-    pub fn runs_broker(&self) -> bool {
-        matches!(
-            self,
-            Self::Ready
-                | Self::Failing { broker_running: true, .. }
-                | Self::Unready { broker_running: true, .. }
-        )
+    if node_of(pod).is_none() {
+        let why = condition(pod, "PodScheduled").and_then(|condition| condition.message.clone());
+        return PodState::Unscheduled { age, why: why.unwrap_or_default() };
+    }
+    let ready = condition(pod, "Ready");
+    if ready.is_some_and(|condition| condition.status == "True") {
+        return PodState::Ready;
+    }
+    let broker_running =
+        broker_status(pod).is_some_and(|it| it.state.iter().any(|it| it.running.is_some()));
+    match containers(pod).find_map(|container| failure(&pod.name_any(), container)) {
+        Some((reason, message)) => PodState::Failing { reason, message, broker_running },
+        None => {
+            let changed = ready.and_then(|condition| condition.last_transition_time.as_ref());
+            PodState::Unready { age: changed.map_or(age, |time| since(Some(time))), broker_running }
+        }
     }
 }
 
@@ -108,18 +60,39 @@ fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
-/// Whether the broker is ready, though an application beside it may not be.
-pub fn has_ready_broker(pod: &Pod) -> bool {
-    containers(pod).any(|container| container.name == CONTAINER && container.ready)
+/// The broker's container, sidecar or not.
+pub fn broker_container(pod: &Pod) -> Option<&Container> {
+    let spec = pod.spec.as_ref()?;
+    let mut all = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    all.find(|container| container.name == CONTAINER)
 }
 
-/// The statuses of all its containers.
-pub fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+pub fn broker_args(pod: &Pod) -> &[String] {
+    broker_container(pod).and_then(|container| container.args.as_deref()).unwrap_or_default()
+}
+
+/// How far TLS and logins are on in a pod.
+pub fn protection_of(pod: &Pod) -> Protection {
+    Protection::in_args(broker_args(pod))
+}
+
+/// The settings that a pod was made with.
+pub fn config_of(pod: &Pod) -> Config {
+    let annotation = pod.annotations().get(names::CONFIG);
+    annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+pub fn broker_status(pod: &Pod) -> Option<&ContainerStatus> {
+    containers(pod).find(|container| container.name == CONTAINER)
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     let lists = pod.status.iter().flat_map(|s| [&s.init_container_statuses, &s.container_statuses]);
     lists.flatten().flatten()
 }
 
-fn failure(pod: &str, container: &ContainerStatus) -> Option<Cause> {
+/// The reason and the message, if a container can't start or keeps exiting.
+fn failure(pod: &str, container: &ContainerStatus) -> Option<(&'static str, String)> {
     let (name, state) = (&container.name, container.state.as_ref()?);
     let waiting = state.waiting.as_ref();
     let exit = match waiting.and_then(|waiting| waiting.reason.as_deref()) {
@@ -131,7 +104,7 @@ fn failure(pod: &str, container: &ContainerStatus) -> Option<Cause> {
                 "Container {name} of pod {pod} can't start with image {}; correct the spec. {reason}: {detail}",
                 container.image
             );
-            return Some(Cause::new("PodNotStarting", message));
+            return Some(("PodNotStarting", message));
         }
         None => state.terminated.as_ref().filter(|exit| exit.exit_code != 0)?,
     };
@@ -142,12 +115,12 @@ fn failure(pod: &str, container: &ContainerStatus) -> Option<Cause> {
     if name == CONTAINER && last_lines.last().is_some_and(|line| line.contains(BAD_DISK)) {
         let message =
             format!("The broker in pod {pod} can't use its disk; mend or replace it. {said}");
-        return Some(Cause::new("DiskFailed", message));
+        return Some(("DiskFailed", message));
     }
     if name == CONTAINER && exit.exit_code == BAD_SETTINGS_EXIT_CODE {
         let message =
             format!("The broker in pod {pod} refuses its settings; correct spec.config. {said}");
-        return Some(Cause::new("InvalidConfig", message));
+        return Some(("InvalidConfig", message));
     }
     // One exit is a restart. The kubelet tries again at once, and that usually works.
     (container.restart_count > 0).then(|| {
@@ -156,24 +129,25 @@ fn failure(pod: &str, container: &ContainerStatus) -> Option<Cause> {
             "Container {name} of pod {pod} keeps exiting ({reason}, code {}); see `kubectl logs {pod} -c {name}`. {said}",
             exit.exit_code
         );
-        Cause::new("PodNotStarting", message)
+        ("PodNotStarting", message)
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::conditions::Cause;
     use serde_json::{Value, json};
 
     fn state(list: &str, mut container: Value) -> PodState {
         container["name"] = CONTAINER.into();
         let pod = json!({"metadata": {"name": "demo-0"}, "spec": {"nodeName": "n"}, "status": {list: [container]}});
-        PodState::of(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH)
+        of(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH)
     }
 
     fn cause(container: Value) -> Option<Cause> {
         match state("containerStatuses", container) {
-            PodState::Failing { cause, .. } => Some(cause),
+            PodState::Failing { reason, message, .. } => Some(Cause::new(reason, message)),
             _ => None,
         }
     }

@@ -1,120 +1,163 @@
-//! Decides what a KafkaCluster's status says, and when it is worth writing.
+//! Builds a KafkaCluster's status, and writes it when that is worth it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use evenkeel_crds::{
     BrokerStatus, KafkaCluster, KafkaClusterStatus,
-    condition::{self, Condition, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
+    condition::{self, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
 };
-use evenkeel_planner::{BrokerHealth, BrokerId, GRACE, Health};
+use evenkeel_planner::{
+    BrokerHealth, BrokerId, Health, Observed,
+    pods::{ClaimState, PodState},
+};
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::{
-    facts::{Broker, ClaimState, View},
-    names,
-    pod_state::PodState,
+    api::ClusterApi,
+    broker_pods::BrokerPods,
+    expose, names,
+    objects::requested_size,
+    pass::ClusterPass,
+    security::{Protection, Security, TlsStep},
 };
-use crate::conditions::{Cause, Conditions, Progress};
+use crate::{
+    conditions::{Cause, Conditions, ReadyState, describe_failure},
+    owned,
+};
 
 const FIGURES_WHILE_BUSY: Duration = Duration::from_secs(2);
 const FIGURES_AT_REST: Duration = Duration::from_secs(120);
 
-/// A fault that tends to pass is `Progressing`, as `doing`, for its first minute.
-pub fn passing(age: Duration, doing: &str, fault: &str, message: String) -> Progress {
-    if age < GRACE {
-        Progress::Progressing(Cause::new(doing, message))
-    } else {
-        Progress::Stalled(Cause::new(fault, message))
+#[derive(Default)]
+pub struct StatusWriter {
+    written: Option<Instant>,
+    failing_since: Option<Instant>,
+}
+
+impl StatusWriter {
+    /// Adds the pass's findings as conditions, and returns whether the cluster is `Progressing`.
+    /// Without `health`, the conditions that depend on the brokers are `Unknown`.
+    pub async fn write(
+        &mut self,
+        pass: &mut ClusterPass<'_>,
+        mut status: KafkaClusterStatus,
+        health: Option<&Health>,
+    ) -> anyhow::Result<bool> {
+        let (api, cluster) = (pass.api, pass.api.cluster);
+        self.failing_since.take_if(|_| pass.failure.is_none());
+        if let Some(error) = &pass.failure {
+            let age = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+            let message = format!("The operator keeps trying: {}", describe_failure(error));
+            pass.findings.push(ReadyState::transient(age, "Retrying", "CallFailing", message));
+        }
+        let ready = match cluster.spec.attach {
+            Some(_) => "The brokers answer.",
+            None => "Every broker matches the spec, and is ready.",
+        };
+        let progress = overall(std::mem::take(&mut pass.findings), ready);
+        let (old, generation) =
+            (cluster.status.clone().unwrap_or_default(), cluster.metadata.generation);
+        let unknown = Cause::new("ClusterUnreachable", "The brokers can't be asked.");
+        status.observed_generation = generation;
+        status.conditions = Conditions::new(&old.conditions, generation, Timestamp::now())
+            .progress(&progress)
+            .safety(health.map(|health| &health.safety), &unknown)
+            .verdict(LEADERS_BALANCED, health.map(|health| &health.leaders_balanced), &unknown)
+            .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown)
+            .build();
+        if is_worth_writing(&old, &status, self.written.map_or(Duration::MAX, |at| at.elapsed())) {
+            api.context.write_status(cluster, &status).await?;
+            self.written = Some(Instant::now());
+            announce(api, &old, &status, &progress);
+        }
+        Ok(matches!(progress, ReadyState::Progressing(_)))
     }
 }
 
-/// What keeps a broker that should run from being ready, if anything does.
-pub fn broker_progress(
-    cluster: &KafkaCluster,
-    id: BrokerId,
-    broker: &Broker,
-    view: Option<&View>,
-) -> Option<Progress> {
-    let name = names::broker(cluster, id);
-    let starting = |message| Progress::Progressing(Cause::new("Starting", message));
-    let is_up = view.is_some_and(|view| view.is_up(id));
-    Some(match &broker.pod {
-        // A ready pod whose broker is fenced is about to turn unready, or to be heard from again.
-        PodState::Ready if view.is_some() && !is_up => {
-            starting(format!("Waiting for broker {id} to be seen live."))
-        }
-        PodState::Ready => return None,
-        PodState::Missing if broker.claim == ClaimState::Terminating => {
-            starting(format!("Waiting for the old claim {name} to go."))
-        }
-        PodState::Missing | PodState::Finished { .. } => starting(format!("Making pod {name}.")),
-        PodState::Terminating { overdue } if overdue.is_zero() => Progress::Progressing(
-            Cause::new("Restarting", format!("Waiting for pod {name} to stop.")),
-        ),
-        PodState::Terminating { overdue } => {
-            let message = format!(
-                "Pod {name} is not stopping, so its node may be down. If the node is gone for good, delete the Node."
-            );
-            passing(*overdue, "Restarting", "BrokerDown", message)
-        }
-        PodState::Unscheduled { age, why } => passing(
-            *age,
-            "Starting",
-            "PodNotStarting",
-            format!("Pod {name} has no node yet. {why}"),
-        ),
-        PodState::Failing { cause, .. } => Progress::Stalled(cause.clone()),
-        PodState::Unready { broker_running: true, .. } if is_up => {
-            Progress::Progressing(Cause::new(
-                "CatchingUp",
-                format!("Broker {id} is live, and pod {name} is not ready yet."),
-            ))
-        }
-        PodState::Unready { age, broker_running } => {
-            let fault = if *broker_running { "BrokerDown" } else { "PodNotStarting" };
-            passing(
-                *age,
-                "Starting",
-                fault,
-                format!("Pod {name} is not ready; see `kubectl describe pod {name}`."),
-            )
-        }
-    })
+/// Records an Event for what a newly written status has to tell.
+fn announce(api: ClusterApi, old: &KafkaClusterStatus, new: &KafkaClusterStatus, now: &ReadyState) {
+    if let Some(id) = old.cluster_id.as_ref().filter(|_| new.cluster_id != old.cluster_id) {
+        let message = format!(
+            "The brokers are no longer those of cluster {id}, and have none of its records."
+        );
+        api.warn("ClusterReplaced", &message);
+    }
+    let last = condition::find(&old.conditions, READY);
+    match now {
+        _ if last.is_some_and(|last| last.reason == now.cause().reason) => {}
+        ReadyState::Stalled(cause) => api.warn(&cause.reason, &cause.message),
+        ReadyState::Ready(cause) => api.event("Ready", &cause.message),
+        ReadyState::Progressing(_) | ReadyState::Held(_) => {}
+    }
 }
 
-/// The first of the gravest findings; with none, the cluster is ready.
-pub fn overall(findings: Vec<Progress>, ready: String) -> Progress {
-    let gravity = |progress: &Progress| match progress {
-        Progress::Stalled(_) => 0,
-        Progress::Progressing(_) => 1,
-        Progress::Held(_) => 2,
-        Progress::Ready(_) => 3,
+/// The first of the most severe findings; with none, the cluster is ready.
+fn overall(findings: Vec<ReadyState>, ready: &str) -> ReadyState {
+    let rank = |progress: &ReadyState| match progress {
+        ReadyState::Stalled(_) => 0,
+        ReadyState::Progressing(_) => 1,
+        ReadyState::Held(_) => 2,
+        ReadyState::Ready(_) => 3,
     };
-    findings
-        .into_iter()
-        .min_by_key(gravity)
-        .unwrap_or(Progress::Ready(Cause::new("Running", ready)))
+    findings.into_iter().min_by_key(rank).unwrap_or(ReadyState::Ready(Cause::new("Running", ready)))
 }
 
-/// All the conditions. Without `health`, those that depend on the brokers are `Unknown`.
-pub fn conditions(
+/// The status of a cluster that the operator runs, but for its conditions.
+pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> KafkaClusterStatus {
+    let cluster = api.cluster;
+    // A broker with a row returns even without pod and claim, so a leaving one loses its row first.
+    let listed = pods.brokers.iter().filter(|(id, broker)| {
+        let is_gone = broker.claim == ClaimState::Missing && !pods.registered.contains(id);
+        pods.membership.staying.contains(id) || !(is_gone || broker.is_stopping())
+    });
+    let brokers = listed.map(|(id, _)| row(cluster, *id, health)).collect();
+    let ready = pods.brokers.values().filter(|broker| broker.pod == PodState::Ready).count();
+    let largest =
+        pods.objects.claims.values().filter_map(requested_size).max_by_key(|(_, bytes)| *bytes);
+    let outside = Vec::from_iter(expose::bootstrap_addresses(cluster, &pods.objects));
+    let takes_tls = Protection::least(&pods.protections).tls != TlsStep::Off;
+    KafkaClusterStatus {
+        external_bootstrap_servers: Some(outside.join(",")).filter(|list| !list.is_empty()),
+        ca_certificate: pods.credentials.trust.clone().filter(|_| takes_tls),
+        users: pods.credentials.users(cluster).into_iter().collect(),
+        bootstrap_servers: Some(names::bootstrap_address(cluster, api.domain())),
+        cluster_id: pods.cluster_id(cluster),
+        auth: pods.security.map(Security::auth),
+        tls: pods.security.map(|security| security.tls),
+        image: Some(pods.pinned_image(api)),
+        dynamic_config: pods.dynamic.keys(cluster).into_iter().collect(),
+        storage_size: largest.map(|(size, _)| size.to_owned()),
+        broker_count: Some(pods.brokers.len() as i32),
+        ready_brokers: Some(format!("{ready}/{}", pods.brokers.len())),
+        selector: Some(owned::selector(&cluster.name_any())),
+        brokers,
+        ..Default::default()
+    }
+}
+
+/// The brokers of a cluster that runs elsewhere, as last seen.
+pub fn of_attached(
     cluster: &KafkaCluster,
-    progress: &Progress,
+    observed: Option<&Observed>,
     health: Option<&Health>,
-    now: Timestamp,
-) -> Vec<Condition> {
-    let previous = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let unknown = Cause::new("ClusterUnreachable", "The brokers can't be asked.");
-    Conditions::new(previous, cluster.metadata.generation, now)
-        .progress(progress)
-        .safety(health.map(|health| &health.safety), &unknown)
-        .verdict(LEADERS_BALANCED, health.map(|health| &health.leaders_balanced), &unknown)
-        .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown)
-        .build()
+) -> KafkaClusterStatus {
+    let mut status = cluster.status.clone().unwrap_or_default();
+    status.bootstrap_servers =
+        cluster.spec.attach.as_ref().map(|attach| attach.bootstrap_servers.clone());
+    if let Some(observed) = observed {
+        let brokers = &observed.snapshot.brokers;
+        let live = brokers.iter().filter(|broker| !broker.down).count();
+        status.cluster_id = observed.cluster_id.clone();
+        status.broker_count = Some(brokers.len() as i32);
+        status.ready_brokers = Some(format!("{live}/{}", brokers.len()));
+        status.brokers = brokers.iter().map(|broker| row(cluster, broker.id, health)).collect();
+    }
+    status
 }
 
 /// A broker's row: as the cluster describes it, or else as it last was.
-pub fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> BrokerStatus {
+fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> BrokerStatus {
     let last = cluster.status.iter().flat_map(|status| &status.brokers).find(|row| row.id == id);
     let last = last.cloned().unwrap_or(BrokerStatus { id, ..Default::default() });
     let figure = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
@@ -127,13 +170,12 @@ pub fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> Bro
         bytes: figure(broker.bytes),
         imbalance_percent: broker.imbalance_percent as i32,
     };
-    health
-        .and_then(|health| health.brokers.iter().find(|broker| broker.id == id))
-        .map_or(last.clone(), fresh)
+    let seen = health.and_then(|health| health.brokers.iter().find(|broker| broker.id == id));
+    seen.map_or(last.clone(), fresh)
 }
 
 /// Changes of state are written at once, and figures that drift only now and then.
-pub fn is_worth_writing(
+fn is_worth_writing(
     old: &KafkaClusterStatus,
     new: &KafkaClusterStatus,
     since_last: Duration,
@@ -160,58 +202,22 @@ pub fn is_worth_writing(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::facts::healthy;
-
-    fn progress(pod: PodState, view: Option<&View>) -> Option<Progress> {
-        broker_progress(
-            &KafkaCluster::new("demo", Default::default()),
-            0,
-            &Broker { pod, ..Broker::ready() },
-            view,
-        )
-    }
-
-    #[test]
-    fn a_pod_without_a_node_stalls_after_a_minute() {
-        let after =
-            |age| progress(PodState::Unscheduled { age, why: "no disk".into() }, None).unwrap();
-        assert!(matches!(after(GRACE / 2), Progress::Progressing(_)));
-        let message = "Pod demo-0 has no node yet. no disk";
-        assert_eq!(after(GRACE), Progress::Stalled(Cause::new("PodNotStarting", message)));
-    }
-
-    #[test]
-    fn catching_up_never_stalls_however_long_it_takes() {
-        let pod = PodState::Unready { age: GRACE * 100, broker_running: true };
-        assert!(matches!(
-            progress(pod.clone(), Some(&healthy(1).1)),
-            Some(Progress::Progressing(_))
-        ));
-        assert!(matches!(progress(pod, Some(&healthy(0).1)), Some(Progress::Stalled(_))));
-    }
-
-    #[test]
-    fn a_ready_pod_is_not_enough_while_its_broker_is_fenced() {
-        assert_eq!(progress(PodState::Ready, Some(&healthy(1).1)), None);
-        assert!(progress(PodState::Ready, Some(&healthy(0).1)).is_some());
-    }
 
     #[test]
     fn the_first_stall_is_reported_over_any_progress() {
         let cause = |reason| Cause::new(reason, "");
         let findings = vec![
-            Progress::Progressing(cause("A")),
-            Progress::Stalled(cause("B")),
-            Progress::Stalled(cause("C")),
+            ReadyState::Progressing(cause("A")),
+            ReadyState::Stalled(cause("B")),
+            ReadyState::Stalled(cause("C")),
         ];
-        assert_eq!(overall(findings, String::new()), Progress::Stalled(cause("B")));
+        assert_eq!(overall(findings, ""), ReadyState::Stalled(cause("B")));
     }
 
     #[test]
     fn growing_logs_alone_are_written_only_every_few_minutes() {
-        let cluster = KafkaCluster::new("demo", Default::default());
-        let conditions =
-            conditions(&cluster, &overall(Vec::new(), String::new()), None, Timestamp::UNIX_EPOCH);
+        let ready = overall(Vec::new(), "");
+        let conditions = Conditions::new(&[], None, Timestamp::UNIX_EPOCH).progress(&ready).build();
         let status = |bytes, leaders| KafkaClusterStatus {
             conditions: conditions.clone(),
             brokers: vec![BrokerStatus { bytes, leaders, ..Default::default() }],

@@ -35,9 +35,8 @@ pub use self::{
     status::without_cluster,
 };
 use crate::{
-    conditions::{Cause, Progress},
+    conditions::{Cause, ReadyState, describe_failure},
     context::Context,
-    worker::describe_failure,
 };
 
 /// How often a cluster is looked at while nothing happens, to notice what others do to it.
@@ -176,7 +175,7 @@ impl Plans {
             Ok(stored) => stored,
             Err(message) => {
                 let reason = Reason::Conflict.as_str();
-                let progress = Progress::Stalled(Cause::new(reason, &message));
+                let progress = ReadyState::Stalled(Cause::new(reason, &message));
                 self.reporter.report_all(context, &input.plans, &progress).await?;
                 let scaling = Scaling::Stalled { reason, message };
                 return Ok(PlanOutput { observed: Ok(observed), scaling, requeue: AT_REST });
@@ -227,7 +226,7 @@ impl Plans {
             Err(error) => error,
         };
         let message = format!("The operator keeps trying: {}", describe_failure(&error));
-        let progress = Progress::Progressing(Cause::new("Retrying", message));
+        let progress = ReadyState::Progressing(Cause::new("Retrying", message));
         self.reporter.report_all(context, plans, &progress).await?;
         Err(error)
     }
@@ -277,11 +276,11 @@ impl Plans {
             since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
         if is_persistent {
             self.reporter
-                .report_all(input.context, &input.plans, &Progress::Stalled(cause))
+                .report_all(input.context, &input.plans, &ReadyState::Stalled(cause))
                 .await?;
         } else {
             let stays_ready = |plan: &PartitionPlan| spec::stays_ready(input.cluster, plan);
-            let progress = Progress::Progressing(cause);
+            let progress = ReadyState::Progressing(cause);
             self.reporter
                 .report_unseen(input.context, &input.plans, &progress, stays_ready)
                 .await?;

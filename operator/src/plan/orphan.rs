@@ -13,7 +13,11 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::store;
-use crate::{cache::Key, context::MANAGER, owned, worker::describe_failure};
+use crate::{
+    cache::Key,
+    conditions::describe_failure,
+    owned::{self, MANAGER},
+};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{PlanInput, Scaling, store::StoredState};
 use crate::{
-    context::{Context, MANAGER},
-    owned::{self, Ownership},
+    context::Context,
+    owned::{self, MANAGER, Ownership},
 };
 
 /// The brokers of a cluster.

@@ -100,7 +100,7 @@ mod tests {
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
-    use crate::conditions::{Cause, Conditions, Progress};
+    use crate::conditions::{Cause, Conditions, ReadyState};
 
     fn plan(uid: &str, version: u32) -> Arc<PartitionPlan> {
         let mut plan = PartitionPlan::new(uid, Default::default());
@@ -113,7 +113,7 @@ mod tests {
     fn a_plan_does_not_stay_ready_for_a_cluster_that_was_never_seen() {
         let mut plan = PartitionPlan::new("orders", Default::default());
         plan.metadata.generation = Some(1);
-        let ready = Progress::Ready(Cause::new("InPlace", ""));
+        let ready = ReadyState::Ready(Cause::new("InPlace", ""));
         plan.status.get_or_insert_default().conditions =
             Conditions::new(&[], Some(1), Timestamp::UNIX_EPOCH).progress(&ready).build();
         let mut cluster = KafkaCluster::new("demo", Default::default());

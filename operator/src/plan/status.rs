@@ -17,7 +17,7 @@ use kube::ResourceExt;
 
 use super::spec;
 use crate::{
-    conditions::{Cause, Conditions, Progress, whole_seconds},
+    conditions::{Cause, Conditions, ReadyState, whole_seconds},
     context::Context,
 };
 
@@ -34,7 +34,7 @@ pub(super) struct Reporter(HashMap<String, Instant>);
 
 struct StatusUpdate<'a> {
     plan: &'a PartitionPlan,
-    progress: Progress,
+    progress: ReadyState,
     status: PartitionPlanStatus,
 }
 
@@ -52,8 +52,8 @@ pub async fn without_cluster(
         let cause = Cause::new(Reason::ClusterNotFound.as_str(), message);
         let age = plan.creation_timestamp().map(|at| now.duration_since(at.0).unsigned_abs());
         match age.is_some_and(|age| age < CLUSTER_MAY_FOLLOW) {
-            true => StatusUpdate::without_figures(plan, Progress::Progressing(cause), now),
-            false => StatusUpdate::without_figures(plan, Progress::Stalled(cause), now),
+            true => StatusUpdate::without_figures(plan, ReadyState::Progressing(cause), now),
+            false => StatusUpdate::without_figures(plan, ReadyState::Stalled(cause), now),
         }
     });
     Reporter::default().write(context, updates.collect()).await?;
@@ -78,7 +78,7 @@ impl Reporter {
         &mut self,
         context: &Context,
         plans: &[Arc<PartitionPlan>],
-        progress: &Progress,
+        progress: &ReadyState,
     ) -> anyhow::Result<()> {
         self.report_unseen(context, plans, progress, |_| false).await
     }
@@ -88,7 +88,7 @@ impl Reporter {
         &mut self,
         context: &Context,
         plans: &[Arc<PartitionPlan>],
-        progress: &Progress,
+        progress: &ReadyState,
         stays_ready: impl Fn(&PartitionPlan) -> bool,
     ) -> anyhow::Result<()> {
         let now = Timestamp::now();
@@ -121,10 +121,10 @@ impl<'a> StatusUpdate<'a> {
     fn new(plan: &'a PartitionPlan, report: &PlanReport, now: Timestamp) -> Self {
         let cause = Cause::new(report.reason(), &report.message);
         let progress = match report.state {
-            State::Ready => Progress::Ready(cause),
-            State::Progressing(_) => Progress::Progressing(cause),
-            State::Held(_) => Progress::Held(cause),
-            State::Stalled(_) => Progress::Stalled(cause),
+            State::Ready => ReadyState::Ready(cause),
+            State::Progressing(_) => ReadyState::Progressing(cause),
+            State::Held(_) => ReadyState::Held(cause),
+            State::Stalled(_) => ReadyState::Stalled(cause),
         };
         let leaders = match &report.without_preferred_leader {
             None => Cause::new("FirstReplicasLead", "Every partition is led by its first replica"),
@@ -162,7 +162,7 @@ impl<'a> StatusUpdate<'a> {
         Self { plan, progress, status }
     }
 
-    fn without_figures(plan: &'a PartitionPlan, progress: Progress, now: Timestamp) -> Self {
+    fn without_figures(plan: &'a PartitionPlan, progress: ReadyState, now: Timestamp) -> Self {
         if spec::is_finished(plan) {
             return Self::still_ready(plan, progress.cause(), now);
         }
@@ -182,7 +182,7 @@ impl<'a> StatusUpdate<'a> {
     fn still_ready(plan: &'a PartitionPlan, unknown: &Cause, now: Timestamp) -> Self {
         let message =
             format!("In place when last seen; writes may be refused. {}", unknown.message);
-        let progress = Progress::Ready(Cause::new("InPlace", message));
+        let progress = ReadyState::Ready(Cause::new("InPlace", message));
         let status = PartitionPlanStatus {
             conditions: conditions(plan, &progress, now)
                 .safety(None, unknown)
@@ -210,7 +210,7 @@ impl<'a> StatusUpdate<'a> {
         }
         let in_flight = self.plan.spec.mode != PlanMode::DryRun
             && !(old.moves.is_empty() && new.moves.is_empty());
-        let ready = matches!(self.progress, Progress::Ready(_));
+        let ready = matches!(self.progress, ReadyState::Ready(_));
         let reworded = (!ready || is_unwell) && old.conditions != new.conditions;
         let busy = old.partitions != new.partitions || reworded || (in_flight && !ready);
         Some(if busy || old.moves.len() != new.moves.len() {
@@ -230,11 +230,11 @@ impl<'a> StatusUpdate<'a> {
         });
         let available = condition::find(&self.status.conditions, AVAILABLE);
         match self.progress {
-            Progress::Stalled(_) => context.events.warning(self.plan, reason, message),
-            Progress::Ready(_) if news && available.is_some_and(|it| it.status == "False") => {
+            ReadyState::Stalled(_) => context.events.warning(self.plan, reason, message),
+            ReadyState::Ready(_) if news && available.is_some_and(|it| it.status == "False") => {
                 context.events.warning(self.plan, reason, message)
             }
-            Progress::Ready(_) | Progress::Held(_) if news => {
+            ReadyState::Ready(_) | ReadyState::Held(_) if news => {
                 context.events.normal(self.plan, reason, message)
             }
             _ => {}
@@ -243,7 +243,11 @@ impl<'a> StatusUpdate<'a> {
     }
 }
 
-fn conditions<'a>(plan: &'a PartitionPlan, progress: &Progress, now: Timestamp) -> Conditions<'a> {
+fn conditions<'a>(
+    plan: &'a PartitionPlan,
+    progress: &ReadyState,
+    now: Timestamp,
+) -> Conditions<'a> {
     let previous = plan.status.as_ref().map_or(&[][..], |status| &status.conditions);
     Conditions::new(previous, plan.metadata.generation, now).progress(progress)
 }
@@ -357,7 +361,7 @@ mod tests {
         plan.status = Some(StatusUpdate::new(&plan, &report(State::Ready, 0), now).status);
         let mut refusing = report(State::Ready, 0);
         refusing.safety.available.holds = Some(false);
-        let lost = Progress::Stalled(Cause::new("ClusterNotFound", ""));
+        let lost = ReadyState::Stalled(Cause::new("ClusterNotFound", ""));
         for (update, reason, available) in [
             (StatusUpdate::new(&plan, &refusing, now), "WritesRefused", "False"),
             (StatusUpdate::without_figures(&plan, lost, now), "InPlace", "Unknown"),

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{orphan::Origin, own::BrokerSet};
 use crate::{
-    context::{Context, MANAGER},
-    owned::{self, Ownership},
+    context::Context,
+    owned::{self, MANAGER, Ownership},
 };
 
 const KEY: &str = "record.json";

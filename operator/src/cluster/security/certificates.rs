@@ -11,7 +11,7 @@ const LEAF_DAYS: i64 = 90;
 const AUTHORITY_DAYS: i64 = 3650;
 
 /// How long the kubelets get to hand a changed Secret to every pod.
-const SPREADING: SignedDuration = SignedDuration::from_secs(60);
+const PROPAGATION: SignedDuration = SignedDuration::from_secs(60);
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
@@ -121,24 +121,24 @@ fn days(count: i64) -> SignedDuration {
 pub struct Mounted {
     pub bundle: Bundle,
     /// When a change was made that every pod must have before the next.
-    pub spreading_since: Option<Timestamp>,
+    pub propagating_since: Option<Timestamp>,
 }
 
 /// The next thing to mount on the way to `wanted`. Pods learn of it one by one, so a new CA comes
 /// in three changes: trust it too, present its certificate, and stop trusting the old one.
 pub fn stage(mounted: Option<Mounted>, wanted: Bundle, now: Timestamp) -> Mounted {
     let Some(old) = mounted.filter(|old| old.bundle.check(&[], now).is_ok()) else {
-        return Mounted { bundle: wanted, spreading_since: None };
+        return Mounted { bundle: wanted, propagating_since: None };
     };
     let trust = certificates_in(&[&wanted.trust, &old.bundle.trust]);
     if wanted.check_against(&old.bundle.trust, &[], now).is_err() {
-        Mounted { bundle: Bundle { trust, ..old.bundle }, spreading_since: Some(now) }
-    } else if old.spreading_since.is_some_and(|since| now < since + SPREADING) {
+        Mounted { bundle: Bundle { trust, ..old.bundle }, propagating_since: Some(now) }
+    } else if old.propagating_since.is_some_and(|since| now < since + PROPAGATION) {
         old
     } else if old.bundle.check_against(&wanted.trust, &[], now).is_err() {
-        Mounted { bundle: Bundle { trust, ..wanted }, spreading_since: Some(now) }
+        Mounted { bundle: Bundle { trust, ..wanted }, propagating_since: Some(now) }
     } else {
-        Mounted { bundle: wanted, spreading_since: None }
+        Mounted { bundle: wanted, propagating_since: None }
     }
 }
 

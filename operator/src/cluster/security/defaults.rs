@@ -10,10 +10,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 
 use super::steps::{LoginStep, Protection, TlsStep};
-use crate::{
-    cluster::names,
-    conditions::{Cause, Progress},
-};
+use crate::{cluster::names, conditions::ReadyState};
 
 /// Whether a cluster has logins and TLS, however far they are on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +62,22 @@ impl Security {
         }
     }
 
+    /// Where the spec wants every broker of a cluster that has `existing`.
+    pub fn protection(spec: &KafkaClusterSpec, existing: Option<Self>) -> Protection {
+        let security = Self::in_effect(spec, existing);
+        let tls = match security.tls {
+            false => TlsStep::Off,
+            true if spec.tls.as_ref().is_some_and(|tls| tls.allow_plaintext) => TlsStep::Dial,
+            true => TlsStep::Require,
+        };
+        let login = match security.scram {
+            false => LoginStep::Off,
+            true if spec.allow_anonymous => LoginStep::Optional,
+            true => LoginStep::Require,
+        };
+        Protection { tls, login }
+    }
+
     /// What the claims should say. Beside open pods, a switch counts only once a pod has begun it,
     /// so that undoing an edit that never took effect locks no client out.
     pub fn to_record(spec: &KafkaClusterSpec, existing: Option<Self>, has_pods: bool) -> Self {
@@ -87,12 +100,12 @@ impl Security {
 
     /// Refuses a spec that counts on logins which the cluster doesn't have. The CRD can't, when a
     /// KafkaCluster is made on the claims of an open one.
-    pub fn refusal(spec: &KafkaClusterSpec, existing: Option<Self>) -> Option<Progress> {
+    pub fn refusal(spec: &KafkaClusterSpec, existing: Option<Self>) -> Option<ReadyState> {
         let needs_logins = spec.expose.is_some() || !spec.users.is_empty() || spec.allow_anonymous;
         let message = "This cluster has no logins, which spec.users, allowAnonymous and expose \
                        count on. Write auth: SCRAM; or, to expose it to everyone, auth: None.";
         (needs_logins && spec.auth.is_none() && !Self::in_effect(spec, existing).scram)
-            .then(|| Progress::Stalled(Cause::new("InvalidConfig", message)))
+            .then(|| ReadyState::stalled("InvalidConfig", message))
     }
 }
 
@@ -101,7 +114,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::cluster::objects::typed;
+    use crate::cluster::api::typed;
 
     const OPEN: Security = Security { scram: false, tls: false };
     const CLOSED: Security = Security { scram: true, tls: true };

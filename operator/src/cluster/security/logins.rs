@@ -4,12 +4,9 @@ use k8s_openapi::api::core::v1::Secret;
 use rand::distr::{Alphanumeric, SampleString};
 
 use super::secrets::{OwnSecret, text};
-use crate::{
-    cluster::{
-        names::{CA_KEY, LIBRDKAFKA_KEY, PASSWORD_KEY, PROPERTIES_KEY},
-        provision::Provision,
-    },
-    conditions::{Cause, Progress},
+use crate::cluster::{
+    names::{CA_KEY, LIBRDKAFKA_KEY, PASSWORD_KEY, PROPERTIES_KEY},
+    provisioner::Provisioner,
 };
 
 /// Over 190 bits, of characters that need quoting nowhere.
@@ -17,7 +14,7 @@ const PASSWORD_LENGTH: usize = 32;
 
 /// What every client needs besides its login.
 #[derive(Clone, Copy)]
-pub struct Connection<'a> {
+pub struct ClientTarget<'a> {
     pub bootstrap: &'a str,
     /// The CAs, if clients are to use TLS.
     pub trust: Option<&'a str>,
@@ -25,13 +22,13 @@ pub struct Connection<'a> {
 
 /// Returns the Secret `name`, unless something stands in its way. A password that is there stays.
 pub async fn provide(
-    provision: &mut Provision<'_>,
+    provisioner: &mut Provisioner<'_>,
     name: String,
     user: &str,
-    connection: Connection<'_>,
+    target: ClientTarget<'_>,
 ) -> anyhow::Result<Option<Secret>> {
-    let Some(own) = OwnSecret::open(provision, name.clone()).await? else { return Ok(None) };
-    let stored = own.stored().map(|secret| text(secret, PASSWORD_KEY));
+    let Some(own) = OwnSecret::open(provisioner, name.clone()).await? else { return Ok(None) };
+    let stored = own.stored.as_ref().map(|secret| text(secret, PASSWORD_KEY));
     let password = stored
         .filter(|password| !password.is_empty())
         .unwrap_or_else(|| Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH));
@@ -40,22 +37,22 @@ pub async fn provide(
             "The password in Secret {name} may hold only ASCII without spaces, line breaks, \
              quotes and backslashes. Correct it, or delete the Secret for a new one."
         );
-        provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+        provisioner.stall("InvalidConfig", message);
         return Ok(None);
     }
     let mut keys = vec![
-        (PROPERTIES_KEY, client_properties(user, &password, connection)),
-        (LIBRDKAFKA_KEY, librdkafka_properties(user, &password, connection)),
+        (PROPERTIES_KEY, client_properties(user, &password, target)),
+        (LIBRDKAFKA_KEY, librdkafka_properties(user, &password, target)),
         ("username", user.to_owned()),
         (PASSWORD_KEY, password),
     ];
-    keys.extend(connection.trust.map(|trust| (CA_KEY, trust.to_owned())));
-    own.write(provision, keys).await
+    keys.extend(target.trust.map(|trust| (CA_KEY, trust.to_owned())));
+    own.write(provisioner, keys).await
 }
 
-/// It names no file, so it works wherever it is mounted or copied.
-fn client_properties(user: &str, password: &str, connection: Connection) -> String {
-    let Connection { bootstrap, trust } = connection;
+/// The file for Java's client. It names no other file, so it works wherever it is mounted or copied.
+fn client_properties(user: &str, password: &str, target: ClientTarget) -> String {
+    let ClientTarget { bootstrap, trust } = target;
     let protocol = if trust.is_some() { "SASL_SSL" } else { "SASL_PLAINTEXT" };
     let trust = trust.map(|pem| {
         let pem = pem.replace('\n', "\\n");
@@ -71,10 +68,10 @@ fn client_properties(user: &str, password: &str, connection: Connection) -> Stri
     )
 }
 
-/// It works in the folder where the Secret is unpacked. Before 2.0, librdkafka checks no host's name
-/// unless it is told to.
-fn librdkafka_properties(user: &str, password: &str, connection: Connection) -> String {
-    let security = match connection.trust {
+/// The file for librdkafka, which works in the folder where the Secret is unpacked. Before 2.0,
+/// librdkafka checks no host's name unless it is told to.
+fn librdkafka_properties(user: &str, password: &str, target: ClientTarget) -> String {
+    let security = match target.trust {
         Some(_) => format!(
             "SASL_SSL\nssl.ca.location={CA_KEY}\nssl.endpoint.identification.algorithm=https"
         ),
@@ -86,7 +83,7 @@ fn librdkafka_properties(user: &str, password: &str, connection: Connection) -> 
          sasl.mechanism=SCRAM-SHA-512\n\
          sasl.username={user}\n\
          sasl.password={password}\n",
-        connection.bootstrap
+        target.bootstrap
     )
 }
 
@@ -101,7 +98,8 @@ mod tests {
     fn the_file_gives_a_client_its_login_and_its_trust() {
         let ca = authority("demo", None, Timestamp::now()).unwrap();
         for trust in [None, Some(ca.trust.as_str())] {
-            let file = client_properties("shop", "a=b;#c", Connection { bootstrap: "k:1", trust });
+            let file =
+                client_properties("shop", "a=b;#c", ClientTarget { bootstrap: "k:1", trust });
             let config = evenkeel_admin::read_client_properties(file, |_| unreachable!()).unwrap();
             let login = config.sasl.unwrap();
             assert_eq!((&*login.user, login.password.expose()), ("shop", "a=b;#c"));

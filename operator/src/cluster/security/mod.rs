@@ -19,16 +19,16 @@ use kube::ResourceExt;
 
 pub use self::{
     defaults::Security,
-    steps::{Ladder, LoginStep, Protection, TlsStep},
+    steps::{LoginStep, Protection, StagedFlag, TlsStep},
     tls::Hosts,
     users::Users,
 };
 use self::{
-    logins::Connection,
+    logins::ClientTarget,
     users::{Password, Passwords},
 };
-use super::{names, provision::Provision};
-use crate::conditions::Progress;
+use super::{names, provisioner::Provisioner};
+use crate::{conditions::ReadyState, owned::Ownership};
 
 /// Secrets are not watched, so this is how long a renewed certificate or a new password may wait.
 const REREAD_AFTER: Duration = Duration::from_secs(10);
@@ -45,13 +45,13 @@ pub struct Credentials {
     has_admin: bool,
     /// The users that may have a Secret. `None` until the status has been consulted.
     users: Option<BTreeSet<String>>,
-    obstacles: Vec<Progress>,
-    read: Option<(Instant, Inputs)>,
+    obstacles: Vec<ReadyState>,
+    read: Option<(Instant, SecretInputs)>,
 }
 
 /// What the Secrets were written for.
 #[derive(PartialEq)]
-struct Inputs {
+struct SecretInputs {
     generation: Option<i64>,
     hosts: Hosts,
     claims: Vec<OwnerReference>,
@@ -67,38 +67,35 @@ impl Credentials {
     /// Makes and renews the Secrets that the spec, or a pod among `running`, needs.
     pub async fn provide(
         &mut self,
-        provision: &mut Provision<'_>,
+        provisioner: &mut Provisioner<'_>,
         running: &[Protection],
         existing: Option<Security>,
         hosts: Hosts,
-        bootstrap: &str,
     ) -> anyhow::Result<()> {
-        let cluster = provision.kubernetes.cluster;
+        let cluster = provisioner.api.cluster;
         let generation = cluster.metadata.generation;
-        let inputs = Inputs { generation, hosts, claims: provision.claims.to_vec() };
+        let inputs = SecretInputs { generation, hosts, claims: provisioner.claims.to_vec() };
         if self.are_stale() || self.read.as_ref().is_none_or(|(_, then)| *then != inputs) {
             self.read = None;
-            let mut round = Provision { obstacles: Vec::new(), ..*provision };
-            let has_secrets =
-                self.write(&mut round, running, existing, &inputs.hosts, bootstrap).await?;
+            let mut round = Provisioner { obstacles: Vec::new(), ..*provisioner };
+            let has_secrets = self.write(&mut round, running, existing, &inputs.hosts).await?;
             self.obstacles = round.obstacles;
             self.read = has_secrets.then(|| (Instant::now(), inputs));
         }
-        provision.obstacles.extend(self.obstacles.iter().cloned());
+        provisioner.obstacles.extend(self.obstacles.iter().cloned());
         Ok(())
     }
 
     /// Returns whether any Secret is in use.
     async fn write(
         &mut self,
-        provision: &mut Provision<'_>,
+        provisioner: &mut Provisioner<'_>,
         running: &[Protection],
         existing: Option<Security>,
         hosts: &Hosts,
-        bootstrap: &str,
     ) -> anyhow::Result<bool> {
-        let cluster = provision.kubernetes.cluster;
-        let wanted = Protection::wanted(&cluster.spec, existing);
+        let cluster = provisioner.api.cluster;
+        let wanted = Security::protection(&cluster.spec, existing);
         let runs_tls = running.iter().any(|pod| pod.tls != TlsStep::Off);
         let needs_tls = runs_tls || wanted.tls != TlsStep::Off;
         let needs_admin = running.iter().chain([&wanted]).any(|pod| pod.login != LoginStep::Off);
@@ -106,43 +103,47 @@ impl Credentials {
         // With every pod gone, the last good certificate still brings the brokers back.
         let in_use = runs_tls || (running.is_empty() && existing.is_some_and(|has| has.tls));
         let certificates = match needs_tls {
-            true => tls::provide(provision, hosts, in_use, wanted.tls != TlsStep::Off).await?,
+            true => tls::provide(provisioner, hosts, in_use, wanted.tls != TlsStep::Off).await?,
             false => None,
         };
         self.trust = certificates.as_ref().map(tls::trust_in);
         // A file that said plaintext, for want of a CA, would have clients send records in the clear.
         let trust = self.trust.clone().filter(|_| wanted.tls != TlsStep::Off);
-        let connection = (trust.is_some() || wanted.tls == TlsStep::Off)
-            .then_some(Connection { bootstrap, trust: trust.as_deref() });
-        let admin = match connection.filter(|_| needs_admin) {
-            Some(connection) => {
-                logins::provide(provision, names::admin(cluster), "admin", connection).await?
+        let bootstrap = &names::bootstrap_address(cluster, provisioner.api.domain());
+        let target = (trust.is_some() || wanted.tls == TlsStep::Off)
+            .then_some(ClientTarget { bootstrap, trust: trust.as_deref() });
+        let admin = match target.filter(|_| needs_admin) {
+            Some(target) => {
+                logins::provide(provisioner, names::admin(cluster), "admin", target).await?
             }
             None => None,
         };
         self.has_admin = admin.is_some();
         let mounted = certificates.iter().chain(&admin).filter_map(Secret::resource_version);
         self.mounted_version = mounted.collect::<Vec<_>>().join(",");
-        self.write_users(provision, connection).await?;
+        self.write_users(provisioner, target).await?;
         Ok(needs_tls || needs_admin)
     }
 
     async fn write_users(
         &mut self,
-        provision: &mut Provision<'_>,
-        connection: Option<Connection<'_>>,
+        provisioner: &mut Provisioner<'_>,
+        target: Option<ClientTarget<'_>>,
     ) -> anyhow::Result<()> {
-        let cluster = provision.kubernetes.cluster;
+        let (api, cluster) = (provisioner.api, provisioner.api.cluster);
         let wanted: BTreeSet<_> = cluster.spec.users.iter().map(|user| user.name.clone()).collect();
         self.passwords.retain(|user, _| wanted.contains(user));
         for gone in self.users(cluster).difference(&wanted) {
-            secrets::delete(provision, &names::user(cluster, gone)).await?;
+            let secret: Option<Secret> = api.get(&names::user(cluster, gone)).await?;
+            if let Some(secret) = secret.filter(|it| api.ownership(it) != Ownership::Foreign) {
+                api.delete(&secret).await?;
+            }
         }
         self.users = Some(wanted.clone());
-        let Some(connection) = connection else { return Ok(()) };
+        let Some(target) = target else { return Ok(()) };
         for user in wanted {
             let name = names::user(cluster, &user);
-            if let Some(secret) = logins::provide(provision, name, &user, connection).await? {
+            if let Some(secret) = logins::provide(provisioner, name, &user, target).await? {
                 let text = secrets::text(&secret, names::PASSWORD_KEY);
                 let salt = secret.uid().unwrap_or_default();
                 if cluster.spec.sidecar_user.as_ref() == Some(&user) {

@@ -3,22 +3,18 @@
 //! Brokers at neighbouring steps understand each other, so a switch is one roll for each step. The
 //! step comes from what the pods run, and is recorded nowhere else.
 
-use evenkeel_crds::KafkaClusterSpec;
-
-use super::defaults::Security;
-
 /// The values of one of the broker's flags, from off to fully on.
-pub trait Ladder: Copy + Ord + 'static {
+pub trait StagedFlag: Copy + Ord + 'static {
     const FLAG: &'static str;
     /// The first step is the absence of the flag.
     const STEPS: &'static [(Self, &'static str)];
 
-    fn height(self) -> usize {
+    fn index(self) -> usize {
         Self::STEPS.iter().take_while(|(step, _)| *step < self).count()
     }
 
     fn arg(self) -> String {
-        format!("{}={}", Self::FLAG, Self::STEPS[self.height()].1)
+        format!("{}={}", Self::FLAG, Self::STEPS[self.index()].1)
     }
 
     fn in_args(args: &[String]) -> Self {
@@ -28,11 +24,11 @@ pub trait Ladder: Copy + Ord + 'static {
 
     /// As near to `self` as a broker can be while it still understands all that run.
     fn approach(self, running: impl Iterator<Item = Self> + Clone) -> Self {
-        let heights = running.map(Self::height);
-        let (Some(lowest), Some(highest)) = (heights.clone().min(), heights.max()) else {
+        let indexes = running.map(Self::index);
+        let (Some(lowest), Some(highest)) = (indexes.clone().min(), indexes.max()) else {
             return self;
         };
-        Self::STEPS[self.height().max(highest.saturating_sub(1)).min(lowest + 1)].0
+        Self::STEPS[self.index().max(highest.saturating_sub(1)).min(lowest + 1)].0
     }
 }
 
@@ -47,7 +43,7 @@ pub enum TlsStep {
     Require,
 }
 
-impl Ladder for TlsStep {
+impl StagedFlag for TlsStep {
     const FLAG: &'static str = "--tls-mode";
     const STEPS: &'static [(Self, &'static str)] = &[
         (Self::Off, "off"),
@@ -66,7 +62,7 @@ pub enum LoginStep {
     Require,
 }
 
-impl Ladder for LoginStep {
+impl StagedFlag for LoginStep {
     const FLAG: &'static str = "--login-mode";
     const STEPS: &'static [(Self, &'static str)] =
         &[(Self::Off, "off"), (Self::Optional, "optional"), (Self::Require, "require")];
@@ -80,22 +76,6 @@ pub struct Protection {
 }
 
 impl Protection {
-    /// Where the spec wants every broker of a cluster that has `existing`.
-    pub fn wanted(spec: &KafkaClusterSpec, existing: Option<Security>) -> Self {
-        let security = Security::in_effect(spec, existing);
-        let tls = match security.tls {
-            false => TlsStep::Off,
-            true if spec.tls.as_ref().is_some_and(|tls| tls.allow_plaintext) => TlsStep::Dial,
-            true => TlsStep::Require,
-        };
-        let login = match security.scram {
-            false => LoginStep::Off,
-            true if spec.allow_anonymous => LoginStep::Optional,
-            true => LoginStep::Require,
-        };
-        Self { tls, login }
-    }
-
     pub fn in_args(args: &[String]) -> Self {
         Self { tls: TlsStep::in_args(args), login: LoginStep::in_args(args) }
     }

@@ -8,18 +8,18 @@ use kube::ResourceExt;
 
 use super::{
     certificates::{self, Bundle, Mounted, certificates_in},
-    secrets::{self, OwnSecret, text},
+    secrets::{OwnSecret, text},
 };
 use crate::{
     cluster::{
         names::{self, CA_KEY, CERTIFICATE_KEY, PRIVATE_KEY},
-        provision::Provision,
+        provisioner::Provisioner,
     },
-    conditions::{Cause, Progress},
+    conditions::ReadyState,
 };
 
 /// In the brokers' Secret while a change of CA is under way.
-const SPREADING_KEY: &str = "changed-at";
+const PROPAGATION_KEY: &str = "changed-at";
 
 /// The hosts that a certificate is for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Hosts {
     /// What clients are told to dial. A certificate without these gets a warning.
     pub clients: Vec<String>,
     /// What else the operator's own certificates cover.
-    pub courtesy: Vec<String>,
+    pub aliases: Vec<String>,
 }
 
 /// The CAs in the brokers' Secret.
@@ -49,84 +49,83 @@ fn keys_of(bundle: Bundle) -> Vec<(&'static str, String)> {
 /// Returns the brokers' Secret, if there is one fit to mount. `in_use` says that the brokers run
 /// with it, or last did. It is renewed only while TLS `is_wanted`.
 pub async fn provide(
-    provision: &mut Provision<'_>,
+    provisioner: &mut Provisioner<'_>,
     hosts: &Hosts,
     in_use: bool,
     is_wanted: bool,
 ) -> anyhow::Result<Option<Secret>> {
-    let (cluster, now) = (provision.kubernetes.cluster, Timestamp::now());
-    let Some(own) = OwnSecret::open(provision, names::certificates(cluster)).await? else {
+    let (cluster, now) = (provisioner.api.cluster, Timestamp::now());
+    let Some(own) = OwnSecret::open(provisioner, names::certificates(cluster)).await? else {
         return Ok(None);
     };
-    let current = own.stored().map(bundle_in);
+    let current = own.stored.as_ref().map(bundle_in);
     let wanted = match cluster.spec.tls.as_ref().map_or("", |tls| tls.secret_name.as_str()) {
         _ if !is_wanted => None,
-        "" => from_our_ca(provision, current.as_ref(), hosts, now).await?,
-        name => from_the_user(provision, name, hosts, now).await?,
+        "" => from_our_ca(provisioner, current.as_ref(), hosts, now).await?,
+        name => from_the_user(provisioner, name, hosts, now).await?,
     };
-    let in_use = own.stored().filter(|_| in_use);
+    let in_use = own.stored.as_ref().filter(|_| in_use);
     let Some(wanted) = wanted else { return Ok(in_use.cloned()) };
 
     let mounted = in_use.map(|secret| Mounted {
         bundle: bundle_in(secret),
-        spreading_since: text(secret, SPREADING_KEY).parse().ok(),
+        propagating_since: text(secret, PROPAGATION_KEY).parse().ok(),
     });
     let presented = mounted.as_ref().map(|mounted| mounted.bundle.chain.clone());
     let next = certificates::stage(mounted, wanted.clone(), now);
     let is_renewal = presented.is_some_and(|chain| chain != next.bundle.chain);
     if next.bundle.chain != wanted.chain {
         let message = "The brokers learn to trust a new CA before they present its certificate.";
-        provision.obstacles.push(Progress::Progressing(Cause::new("ChangingCa", message)));
+        provisioner.obstacles.push(ReadyState::progressing("ChangingCa", message));
     }
     let mut keys = keys_of(next.bundle);
-    keys.extend(next.spreading_since.map(|since| (SPREADING_KEY, since.to_string())));
-    let written = own.write(provision, keys).await?;
+    keys.extend(next.propagating_since.map(|since| (PROPAGATION_KEY, since.to_string())));
+    let written = own.write(provisioner, keys).await?;
     if is_renewal {
         let message = "The brokers take up a new certificate, with no restart.";
-        provision.events.normal(cluster, "CertificateRenewed", message);
+        provisioner.api.event("CertificateRenewed", message);
     }
     Ok(written)
 }
 
 async fn from_our_ca(
-    provision: &mut Provision<'_>,
+    provisioner: &mut Provisioner<'_>,
     current: Option<&Bundle>,
     hosts: &Hosts,
     now: Timestamp,
 ) -> anyhow::Result<Option<Bundle>> {
-    let cluster = provision.kubernetes.cluster;
-    let Some(own) = OwnSecret::open(provision, names::authority(cluster)).await? else {
+    let cluster = provisioner.api.cluster;
+    let Some(own) = OwnSecret::open(provisioner, names::authority(cluster)).await? else {
         return Ok(None);
     };
     let owner = cluster.name_any();
-    let authority = certificates::authority(&owner, own.stored().map(bundle_in), now)?;
-    if own.write(provision, keys_of(authority.clone())).await?.is_none() {
+    let authority = certificates::authority(&owner, own.stored.as_ref().map(bundle_in), now)?;
+    if own.write(provisioner, keys_of(authority.clone())).await?.is_none() {
         return Ok(None);
     }
-    // A pattern among the last covers the brokers, however many there come to be.
-    let covered = [&hosts.clients[..], &hosts.courtesy].concat();
+    // A wildcard among the aliases covers the brokers, however many there come to be.
+    let covered = [&hosts.clients[..], &hosts.aliases].concat();
     certificates::leaf(&owner, &authority, current, &covered, now).map(Some)
 }
 
 async fn from_the_user(
-    provision: &mut Provision<'_>,
+    provisioner: &mut Provisioner<'_>,
     name: &str,
     hosts: &Hosts,
     now: Timestamp,
 ) -> anyhow::Result<Option<Bundle>> {
-    let secret = secrets::read(provision, name).await?;
+    let secret = provisioner.api.get(name).await?;
     match usable(secret.as_ref(), &hosts.brokers, now) {
         Ok(bundle) => {
             if let Err(why) = bundle.check(&hosts.clients, now) {
                 let message = format!("In Secret {name}, {why}, so clients can't dial that.");
-                let cluster = provision.kubernetes.cluster;
-                provision.events.warning(cluster, "NameNotCovered", &message);
+                provisioner.api.warn("NameNotCovered", &message);
             }
             Ok(Some(bundle))
         }
         Err(why) => {
             let message = format!("Secret {name}, of spec.tls.secretName, can't be used: {why}.");
-            provision.obstacles.push(Progress::Stalled(Cause::new("InvalidConfig", message)));
+            provisioner.stall("InvalidConfig", message);
             Ok(None)
         }
     }

@@ -16,7 +16,7 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 const MARK: &str = "evenkeel.dev/managed-user";
 
-/// A password, and what its salts are made from for as long as its Secret lasts.
+/// A password, with a seed for its SCRAM salts that stays the same for as long as its Secret lasts.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Password {
     pub text: String,
@@ -72,7 +72,7 @@ impl Users {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Changes {
+struct AclChanges {
     /// Marks come first, so that no user has a grant without one.
     grant: Vec<Grant>,
     /// All but the marks.
@@ -80,7 +80,7 @@ struct Changes {
     removed: BTreeSet<String>,
 }
 
-fn changes(users: &[User], current: &BTreeSet<Grant>) -> Changes {
+fn changes(users: &[User], current: &BTreeSet<Grant>) -> AclChanges {
     let is_mark = |grant: &Grant| *grant == mark(&grant.user);
     let wanted: BTreeSet<_> = users.iter().flat_map(grants_of).collect();
     let ours: BTreeSet<_> =
@@ -89,7 +89,7 @@ fn changes(users: &[User], current: &BTreeSet<Grant>) -> Changes {
     let (marks, revoke): (Vec<_>, Vec<_>) = unwanted.cloned().partition(is_mark);
     let mut grant: Vec<_> = wanted.difference(current).cloned().collect();
     grant.sort_by_cached_key(|grant| !is_mark(grant));
-    Changes { grant, revoke, removed: marks.into_iter().map(|grant| grant.user).collect() }
+    AclChanges { grant, revoke, removed: marks.into_iter().map(|grant| grant.user).collect() }
 }
 
 fn mark(user: &str) -> Grant {
@@ -128,20 +128,20 @@ mod tests {
         let users = [reader("shop", "orders")];
         let first = changes(&users, &BTreeSet::new());
         assert_eq!(first.grant, [mark("shop"), read("shop", "orders")]);
-        assert_eq!(changes(&users, &first.grant.into_iter().collect()), Changes::default());
+        assert_eq!(changes(&users, &first.grant.into_iter().collect()), AclChanges::default());
     }
 
     #[test]
     fn a_user_may_do_only_what_the_spec_grants() {
         let current = [mark("shop"), read("shop", "orders"), read("shop", "*")].into();
         let found = changes(&[reader("shop", "orders")], &current);
-        assert_eq!(found, Changes { revoke: vec![read("shop", "*")], ..Default::default() });
+        assert_eq!(found, AclChanges { revoke: vec![read("shop", "*")], ..Default::default() });
     }
 
     #[test]
     fn a_user_who_left_the_spec_is_removed_and_one_who_was_never_in_it_stays() {
         let current = [mark("shop"), read("shop", "orders"), read("by-hand", "orders")].into();
         let (revoke, removed) = (vec![read("shop", "orders")], ["shop".to_owned()].into());
-        assert_eq!(changes(&[], &current), Changes { grant: Vec::new(), revoke, removed });
+        assert_eq!(changes(&[], &current), AclChanges { grant: Vec::new(), revoke, removed });
     }
 }

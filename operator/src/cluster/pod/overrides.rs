@@ -5,18 +5,18 @@ use k8s_openapi::api::core::v1::{Container, PodTemplateSpec, ResourceRequirement
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::names::CONTAINER;
+use crate::cluster::names::CONTAINER;
 
 /// The user's additions to each pod.
 #[derive(Debug)]
-pub struct Template {
+pub struct Overrides {
     /// The template without the broker's container.
     pub pod: PodTemplateSpec,
     /// What is merged into the broker's container.
     pub broker: Container,
 }
 
-impl Template {
+impl Overrides {
     /// The error names the field at fault.
     pub fn parse(spec: &KafkaClusterSpec) -> Result<Self, String> {
         let mut pod: PodTemplateSpec = strictly("spec.podTemplate", &spec.pod_template)?;
@@ -25,31 +25,20 @@ impl Template {
         let at = pod_spec.containers.iter().position(|container| container.name == CONTAINER);
         let mut broker = at.map(|at| pod_spec.containers.remove(at)).unwrap_or_default();
 
-        let volumes = pod_spec.volumes.iter().flatten();
+        let mut volumes = pod_spec.volumes.iter().flatten();
+        let mut init_containers = pod_spec.init_containers.iter().flatten();
+        let sets_command = broker.command.is_some() || broker.args.is_some();
+        let sets_restart_policy = pod_spec.restart_policy.as_ref().is_some_and(|it| it != "Always");
+        let has_our_volume = volumes.any(|volume| volume.name.starts_with("evenkeel-"));
+        let has_broker_init = init_containers.any(|container| container.name == CONTAINER);
         let refused = [
             (broker.image.is_some(), "the broker's image; use spec.image"),
             (broker.resources.is_some(), "the broker's resources; use spec.resources"),
-            (
-                broker.command.is_some() || broker.args.is_some(),
-                "the broker's command or args; use spec.config",
-            ),
+            (sets_command, "the broker's command or args; use spec.config"),
             (pod_spec.hostname.is_some() || pod_spec.subdomain.is_some(), "hostname or subdomain"),
-            (
-                pod_spec.restart_policy.as_ref().is_some_and(|policy| policy != "Always"),
-                "restartPolicy",
-            ),
-            (
-                volumes.into_iter().any(|v| v.name.starts_with("evenkeel-")),
-                "a volume whose name starts with evenkeel-",
-            ),
-            (
-                pod_spec
-                    .init_containers
-                    .iter()
-                    .flatten()
-                    .any(|container| container.name == CONTAINER),
-                "an init container named broker; list it under containers",
-            ),
+            (sets_restart_policy, "restartPolicy"),
+            (has_our_volume, "a volume whose name starts with evenkeel-"),
+            (has_broker_init, "an init container named broker; list it under containers"),
         ];
         if let Some((_, what)) = refused.iter().find(|(found, _)| *found) {
             return Err(format!("spec.podTemplate may not set {what}"));
@@ -74,6 +63,7 @@ fn strictly<T: DeserializeOwned + Serialize>(
     }
 }
 
+/// The path of the first field of `written` that `kept` lacks.
 fn dropped(written: &Value, kept: &Value) -> Option<String> {
     match written {
         Value::Object(fields) => {
@@ -83,10 +73,8 @@ fn dropped(written: &Value, kept: &Value) -> Option<String> {
                 Some(format!(".{name}{rest}"))
             })
         }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(at, item)| Some(format!("[{at}]{}", dropped(item, &kept[at])?))),
+        Value::Array(items) => (0..items.len())
+            .find_map(|at| Some(format!("[{at}]{}", dropped(&items[at], &kept[at])?))),
         _ => None,
     }
 }
@@ -95,8 +83,8 @@ fn dropped(written: &Value, kept: &Value) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn parse(spec: &str) -> Result<Template, String> {
-        Template::parse(&evenkeel_crds::yaml::from_str(spec).unwrap())
+    fn parse(spec: &str) -> Result<Overrides, String> {
+        Overrides::parse(&evenkeel_crds::yaml::from_str(spec).unwrap())
     }
 
     #[test]

@@ -5,13 +5,12 @@ use evenkeel_planner::BrokerId;
 use k8s_openapi::api::core::v1::{EnvVar, PodSpec};
 use serde_json::json;
 
-use super::{
+use super::config_map::RACK;
+use crate::cluster::{
+    api::typed,
     names::{self, CLIENT_PORT},
-    objects::typed,
 };
 
-/// A variable of the containers, and a key of the pod's ConfigMap, since it depends on the node.
-pub const RACK: &str = "EVENKEEL_RACK";
 const LOGIN_DIR: &str = "/etc/evenkeel/login";
 const LOGIN_VOLUME: &str = "evenkeel-login";
 

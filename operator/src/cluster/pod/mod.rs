@@ -1,0 +1,14 @@
+//! Builds a broker's pod, and the ConfigMap that it waits for.
+
+mod config_map;
+mod manifest;
+mod overrides;
+mod sidecar;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub use config_map::config_map;
+pub use manifest::manifest;
+pub use overrides::Overrides;
+pub use template::{PodTemplate, digest};

@@ -1,0 +1,90 @@
+//! What a cluster's pods are made from, and how a pod that exists differs from that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use evenkeel_crds::{Config, KafkaCluster};
+use evenkeel_planner::{BrokerId, pods::Drift};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{
+        config::needs_restart,
+        expose::ExternalEndpoint,
+        names::{self, INTERNAL_PORT},
+        pod_state::{broker_args, config_of, protection_of},
+        security::Protection,
+    },
+    context::Defaults,
+};
+
+pub struct PodTemplate<'a> {
+    pub cluster: &'a KafkaCluster,
+    pub defaults: &'a Defaults,
+    pub image: String,
+    /// The keys of `spec.config` that are set as dynamic defaults.
+    pub dynamic_keys: BTreeSet<String>,
+    pub peers: Vec<BrokerId>,
+    pub cluster_id: Option<String>,
+    pub ipv6: bool,
+    pub protection: Protection,
+    /// The brokers that listen for clients outside.
+    pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
+    /// Where the brokers run, or last ran.
+    pub nodes: BTreeMap<BrokerId, String>,
+}
+
+impl PodTemplate<'_> {
+    pub fn drift(&self, id: BrokerId, pod: &Pod) -> Drift {
+        let is_join_arg =
+            |it: &&String| it.starts_with("--peers=") || it.starts_with("--cluster-id=");
+        let (join_args, file) = (broker_args(pod).iter().filter(is_join_arg), config_of(pod));
+        Drift {
+            bootstrap: self.cluster_id.is_none() && join_args.ne(&self.join_args()),
+            protection: protection_of(pod) != self.protection,
+            spec: pod.annotations().get(names::REVISION) != Some(&self.revision())
+                || needs_restart(&file, &self.cluster.spec.config, &self.dynamic_keys)
+                || ExternalEndpoint::of_pod(pod).as_ref() != self.endpoints.get(&id),
+            file: file != self.file(),
+        }
+    }
+
+    /// The settings for the broker's file. The first pods get all, having no broker to ask.
+    pub fn file(&self) -> Config {
+        let all = self.cluster.spec.config.clone();
+        all.into_iter().filter(|(key, _)| !self.dynamic_keys.contains(key)).collect()
+    }
+
+    /// Digests what the user wrote, not the pod made of it, so that a new operator restarts nothing.
+    pub fn revision(&self) -> String {
+        let (spec, label) = (&self.cluster.spec, self.cluster.spec.effective_rack_label());
+        let always =
+            [json!(self.image), json!(label), json!(spec.resources), json!(spec.pod_template)];
+        // A newer field counts only where it is set, which keeps the revisions of older specs.
+        let newer = spec.sidecar_user.iter().map(|user| json!(user));
+        digest(&always.into_iter().chain(newer).collect())
+    }
+
+    /// The flags by which a broker bootstraps or joins the cluster.
+    pub fn join_args(&self) -> Vec<String> {
+        let peers: Vec<_> = self.peers.iter().map(|&id| self.address(id, INTERNAL_PORT)).collect();
+        let cluster_id = self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}"));
+        [format!("--peers={}", peers.join(","))].into_iter().chain(cluster_id).collect()
+    }
+
+    pub fn address(&self, id: BrokerId, port: i32) -> String {
+        names::broker_address(self.cluster, &self.defaults.cluster_domain, id, port)
+    }
+
+    pub fn any_address(&self) -> &'static str {
+        if self.ipv6 { "[::]" } else { "0.0.0.0" }
+    }
+}
+
+/// A short text that changes when `value` does.
+pub fn digest(value: &Value) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, value.to_string().as_bytes());
+    BASE64_URL_SAFE_NO_PAD.encode(&digest.as_ref()[..12])
+}

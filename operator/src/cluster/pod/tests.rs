@@ -1,0 +1,131 @@
+use std::collections::BTreeMap;
+
+use evenkeel_crds::KafkaCluster;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{config_map::CONFIG_FILE, *};
+use crate::{
+    cluster::{
+        names::CONTAINER,
+        pod_state::protection_of,
+        security::{LoginStep, Protection, Security, TlsStep},
+    },
+    context::Defaults,
+    owned,
+};
+
+fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
+    let cluster = KafkaCluster::new("demo", evenkeel_crds::yaml::from_str(spec).unwrap());
+    let defaults =
+        Defaults { image: "e:1".into(), image_pull_policy: None, cluster_domain: "k8s".into() };
+    check(PodTemplate {
+        cluster: &cluster,
+        defaults: &defaults,
+        image: "e:1".into(),
+        dynamic_keys: [].into(),
+        peers: vec![0, 1],
+        cluster_id: None,
+        ipv6: false,
+        protection: Security::protection(&cluster.spec, None),
+        endpoints: BTreeMap::new(),
+        nodes: BTreeMap::new(),
+    })
+}
+
+fn pod(spec: &str) -> Pod {
+    with_template(spec, |template| manifest(&template, 1, 7).unwrap())
+}
+
+#[test]
+fn with_containers_in_the_template_the_broker_is_their_sidecar() {
+    let spec =
+        pod("podTemplate: {spec: {containers: [{name: app}], initContainers: [{name: setup}]}}")
+            .spec
+            .unwrap();
+    let init = spec.init_containers.unwrap();
+    assert_eq!(
+        [&spec.containers[0].name, &init[0].name, &init[1].name],
+        ["app", "setup", CONTAINER]
+    );
+    assert_eq!(init[1].restart_policy.as_deref(), Some("Always"));
+}
+
+#[test]
+fn a_container_named_broker_adjusts_the_brokers_own() {
+    let spec =
+        pod("podTemplate: {spec: {containers: [{name: broker, env: [{name: A}]}]}}").spec.unwrap();
+    assert_eq!((spec.containers.len(), spec.init_containers), (1, None));
+    assert!(spec.containers[0].env.is_some() && spec.containers[0].command.is_some());
+}
+
+#[test]
+fn a_pod_tells_how_far_tls_and_logins_are_on_in_it() {
+    let found = |spec| protection_of(&pod(spec));
+    assert_eq!(found("{auth: None, tls: {enabled: false, secretName: x}}"), Protection::default());
+    assert_eq!(
+        found("{tls: {enabled: true, allowPlaintext: true}, auth: SCRAM}"),
+        Protection { tls: TlsStep::Dial, login: LoginStep::Require }
+    );
+}
+
+#[test]
+fn a_template_cannot_take_a_pod_out_of_its_cluster() {
+    let pod =
+        pod("podTemplate: {metadata: {name: x, labels: {evenkeel.dev/cluster: other, team: a}}}");
+    assert_eq!(
+        [&pod.name_any(), &pod.labels()[owned::CLUSTER_LABEL], &pod.labels()["team"]],
+        ["demo-1", "demo", "a"]
+    );
+}
+
+#[test]
+fn learning_the_cluster_id_or_scaling_is_no_new_revision() {
+    with_template("{}", |first| {
+        let pod = manifest(&first, 0, 0).unwrap();
+        let drift = |template: &PodTemplate| {
+            let drift = template.drift(0, &pod);
+            (drift.bootstrap, drift.spec)
+        };
+        assert_eq!(drift(&first), (false, false));
+        let scaled = PodTemplate { peers: vec![0, 1, 2], ..first };
+        assert_eq!(drift(&scaled), (true, false));
+        assert_eq!(drift(&PodTemplate { cluster_id: Some("id".into()), ..scaled }), (false, false));
+    });
+}
+
+#[test]
+fn a_pod_avoids_the_nodes_of_the_other_brokers_and_that_is_no_new_revision() {
+    with_template("{}", |first| {
+        let revision = first.revision();
+        let nodes = [(0, "a"), (1, "b"), (2, "a")].map(|(id, node)| (id, node.into())).into();
+        let later = PodTemplate { nodes, ..first };
+        let affinity =
+            json!(manifest(&later, 1, 0).unwrap().spec.unwrap().affinity)["nodeAffinity"].take();
+        assert_eq!(
+            affinity["preferredDuringSchedulingIgnoredDuringExecution"][0]["preference"],
+            json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a"]}]})
+        );
+        assert_eq!(later.revision(), revision);
+    });
+}
+
+#[test]
+fn the_revision_of_a_spec_never_changes_since_that_would_restart_every_broker() {
+    let spec = "{resources: {requests: {memory: 1Gi, cpu: 1}}, podTemplate: {spec: {b: 1, a: 2}}}";
+    assert_eq!(with_template(spec, |template| template.revision()), "YbHUqLZPadI---mH");
+}
+
+#[test]
+fn a_value_cannot_add_a_line_to_the_brokers_file() {
+    let pod = pod(r#"config: {compression.type: "a\nnode.id=7"}"#);
+    let map =
+        config_map(&KafkaCluster::new("demo", Default::default()), &pod, "x".into(), "zone-a");
+    let settings =
+        evenkeel_protocol::properties::parse(map.data.unwrap()[CONFIG_FILE].as_bytes()).unwrap();
+    let settings: Vec<_> =
+        settings.iter().map(|setting| (&*setting.key, &*setting.value)).collect();
+    let ours = [("broker.rack", "zone-a"), ("auto.leader.rebalance.enable", "false")];
+    assert_eq!(settings, [("compression.type", "a\nnode.id=7"), ours[0], ours[1]]);
+}

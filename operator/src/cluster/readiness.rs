@@ -1,0 +1,106 @@
+//! Says what keeps each broker from being ready.
+
+use evenkeel_crds::KafkaCluster;
+use evenkeel_planner::{
+    BrokerId,
+    pods::{ClaimState, Instance, PodState, View},
+};
+
+use super::{broker_pods::BrokerPods, names};
+use crate::conditions::ReadyState;
+
+/// A finding for each broker that is not ready. A leaving one matters only if it won't stop.
+pub fn unready(cluster: &KafkaCluster, pods: &BrokerPods, view: Option<&View>) -> Vec<ReadyState> {
+    let matter = pods.brokers.iter().filter(|(id, broker)| {
+        let is_stuck = matches!(broker.pod, PodState::Terminating(overdue) if !overdue.is_zero());
+        pods.membership.staying.contains(id) || (is_stuck && broker.is_stopping())
+    });
+    let progress =
+        |(id, broker): (&BrokerId, _)| of(&names::broker(cluster, *id), *id, broker, view);
+    matter.filter_map(progress).collect()
+}
+
+/// `name` is that of the broker's pod and claim.
+fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Option<ReadyState> {
+    let starting = |message| ReadyState::progressing("Starting", message);
+    let slow = |age, fault, message| ReadyState::transient(age, "Starting", fault, message);
+    let is_up = view.is_some_and(|view| view.is_up(id));
+    Some(match &broker.pod {
+        // A ready pod whose broker is fenced is about to turn unready, or to be heard from again.
+        PodState::Ready if view.is_some() && !is_up => {
+            starting(format!("Waiting for broker {id} to be seen live."))
+        }
+        PodState::Ready => return None,
+        PodState::Missing if broker.claim == ClaimState::Terminating => {
+            starting(format!("Waiting for the old claim {name} to go."))
+        }
+        PodState::Missing | PodState::Finished(_) => starting(format!("Making pod {name}.")),
+        PodState::Terminating(overdue) if overdue.is_zero() => {
+            ReadyState::progressing("Restarting", format!("Waiting for pod {name} to stop."))
+        }
+        PodState::Terminating(overdue) => {
+            let message = format!(
+                "Pod {name} is not stopping, so its node may be down. If the node is gone for good, delete the Node."
+            );
+            ReadyState::transient(*overdue, "Restarting", "BrokerDown", message)
+        }
+        PodState::Unscheduled { age, why } => {
+            slow(*age, "PodNotStarting", format!("Pod {name} has no node yet. {why}"))
+        }
+        PodState::Failing { reason, message, .. } => ReadyState::stalled(reason, message),
+        PodState::Unready { broker_running: true, .. } if is_up => {
+            let message = format!("Broker {id} is live, and pod {name} is not ready yet.");
+            ReadyState::progressing("CatchingUp", message)
+        }
+        PodState::Unready { age, broker_running } => {
+            let fault = if *broker_running { "BrokerDown" } else { "PodNotStarting" };
+            slow(
+                *age,
+                fault,
+                format!("Pod {name} is not ready; see `kubectl describe pod {name}`."),
+            )
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_planner::{Broker, GRACE, Observed};
+
+    use super::*;
+
+    fn view(is_up: bool) -> View {
+        let mut observed = Observed::default();
+        observed.snapshot.brokers.push(Broker { down: !is_up, ..Broker::default() });
+        View::of(&observed)
+    }
+
+    fn progress(pod: PodState, view: Option<&View>) -> Option<ReadyState> {
+        of("demo-0", 0, &Instance { pod, ..Instance::default() }, view)
+    }
+
+    #[test]
+    fn a_pod_without_a_node_stalls_after_a_minute() {
+        let after =
+            |age| progress(PodState::Unscheduled { age, why: "no disk".into() }, None).unwrap();
+        assert!(matches!(after(GRACE / 2), ReadyState::Progressing(_)));
+        let message = "Pod demo-0 has no node yet. no disk";
+        assert_eq!(after(GRACE), ReadyState::stalled("PodNotStarting", message));
+    }
+
+    #[test]
+    fn catching_up_never_stalls_however_long_it_takes() {
+        let pod = PodState::Unready { age: GRACE * 100, broker_running: true };
+        assert!(matches!(
+            progress(pod.clone(), Some(&view(true))),
+            Some(ReadyState::Progressing(_))
+        ));
+        assert!(matches!(progress(pod, Some(&view(false))), Some(ReadyState::Stalled(_))));
+    }
+
+    #[test]
+    fn a_ready_pod_is_not_enough_while_its_broker_is_fenced() {
+        assert_eq!(progress(PodState::Ready, Some(&view(true))), None);
+        assert!(progress(PodState::Ready, Some(&view(false))).is_some());
+    }
+}

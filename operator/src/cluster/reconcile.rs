@@ -1,0 +1,301 @@
+//! One pass over a KafkaCluster.
+//!
+//! It makes the objects that are missing, lets [`crate::plan`] observe the brokers and move replicas,
+//! then restarts or removes brokers as that observation allows, and writes the status.
+
+use std::{
+    collections::BTreeSet,
+    pin::pin,
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context as _;
+use evenkeel_admin::Admin;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
+use evenkeel_planner::{
+    BrokerId, Observed,
+    pods::{PodState, View},
+};
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::timeout;
+
+use super::{
+    api::ClusterApi,
+    broker_pods::BrokerPods,
+    claims,
+    executor::{Executor, History},
+    expose, format_level,
+    kafka::Connector,
+    loss, nodes,
+    pass::ClusterPass,
+    provision, readiness,
+    security::{LoginStep, Security, Users},
+    status::{self, StatusWriter},
+};
+use crate::{
+    conditions::{ReadyState, describe_failure},
+    context::Context,
+    plan::{self, PlanInput, PlanOutput, Plans, Scaling},
+};
+
+const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(500);
+/// Also the longest that the disruption budget lags behind the ISRs of a small cluster.
+const PAUSE_AT_REST: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How soon a lost pod is made again while brokers are slow to answer.
+const PROVISION_EVERY: Duration = Duration::from_millis(250);
+
+/// What is remembered of one KafkaCluster between passes.
+#[derive(Default)]
+pub struct Reconciler {
+    pub plans: Plans,
+    connector: Connector,
+    pods: BrokerPods,
+    history: History,
+    users: Users,
+    /// With the generation, since an edit may be the cure and gets a new minute.
+    unreachable_since: Option<(Instant, Option<i64>)>,
+    status: StatusWriter,
+}
+
+impl Reconciler {
+    /// For an attached cluster that was deleted during a move, before this process began.
+    pub fn winding_down() -> Self {
+        Self { plans: Plans::winding_down(), ..Self::default() }
+    }
+
+    /// Runs one pass, and returns how long the next can wait if nothing changes.
+    pub async fn pass(
+        &mut self,
+        context: &Context,
+        cluster: &KafkaCluster,
+        plans: Vec<Arc<PartitionPlan>>,
+        objects_changed: &AtomicBool,
+    ) -> anyhow::Result<Duration> {
+        let (started, api) = (Instant::now(), ClusterApi { context, cluster });
+        let mut pass = ClusterPass { api, objects_changed, findings: Vec::new(), failure: None };
+        let admin = match self.connect(&mut pass).await {
+            Ok(admin) => admin,
+            Err(error) => return self.report_unconnected(pass, plans, error).await,
+        };
+        let admin = admin.as_deref().map_err(String::clone);
+        if let Ok(admin) = admin {
+            admin.locate(self.pods.nodes());
+        }
+        let output = self.run_plans(&mut pass, plans, admin.clone()).await;
+        if pass.is_deleted() {
+            return Ok(output?.requeue);
+        }
+        let output = match pass.note(output) {
+            Some(output) => output,
+            None => only_observe(admin.clone()).await,
+        };
+
+        let mut observed = output.observed.as_ref().ok();
+        let claimed_id = self.pods.objects.cluster_id();
+        if let Some(message) = observed.and_then(|it| plan::wrong_cluster(claimed_id, it)) {
+            pass.stall("Conflict", message);
+            observed = None;
+        }
+        let imbalance = cluster.spec.leader_rebalance.imbalance_percent.unsigned_abs();
+        let tolerance = cluster.spec.balance.tolerance_percent.unsigned_abs();
+        let leaving = self.leaving(cluster);
+        let health =
+            observed.map(|it| evenkeel_planner::health(it, imbalance, tolerance, &leaving));
+        // Dead nodes and disks come before the trouble that they cause.
+        let dead = pass.note(nodes::progress(&context.client, &self.pods, observed).await);
+        pass.findings.extend(dead.flatten());
+        if let Some(health) = health.as_ref().filter(|health| !health.disk_faults.is_empty()) {
+            pass.stall("DiskFailed", format!("{}.", health.disk_faults.join(". ")));
+        }
+        let kafka = admin.ok().zip(observed);
+        let loss = loss::reconcile(&mut pass, &mut self.pods, kafka).await;
+        let (mut departures, mut format) = Default::default();
+        if pass.runs_pods() {
+            departures = self.reconcile_brokers(&mut pass, kafka).await;
+            format = format_level::reconcile(&mut pass, &self.pods.objects, kafka).await;
+        }
+        self.report_reach(&mut pass, &output.observed);
+        match output.scaling {
+            Scaling::Done => {}
+            Scaling::Working(text) => pass.findings.push(ReadyState::progressing("Scaling", text)),
+            Scaling::Stalled { reason, message } => pass.stall(reason, message),
+        }
+        // Last, because a leaving broker mostly waits for one of the above.
+        pass.findings.extend(departures);
+
+        let mut status = match cluster.spec.attach {
+            Some(_) => status::of_attached(cluster, observed, health.as_ref()),
+            None => status::of_pods(api, &self.pods, health.as_ref()),
+        };
+        status.data_loss = loss.status();
+        status.cluster_id.take_if(|_| loss.starts_afresh());
+        (status.format_level, status.pending_upgrade) = (format.level, format.pending);
+        let is_busy = self.status.write(&mut pass, status, health.as_ref()).await?;
+
+        // A large cluster is looked at less often, so that it takes a bounded share of the time.
+        let (least, share) = if is_busy { (PAUSE_WHILE_BUSY, 1) } else { (PAUSE_AT_REST, 10) };
+        let pause = (started.elapsed() * share).clamp(least, LONGEST_PAUSE).min(output.requeue);
+        pass.failure.map_or(Ok(pause), Err)
+    }
+
+    /// Makes the missing objects, and returns a client of the brokers or why there is none.
+    async fn connect(
+        &mut self,
+        pass: &mut ClusterPass<'_>,
+    ) -> anyhow::Result<Result<Arc<Admin>, String>> {
+        let api = pass.api;
+        if let Some(attach) = &api.cluster.spec.attach {
+            let admin = self.connector.attach(api, attach).await?;
+            return Ok(admin.inspect_err(|why| pass.stall("InvalidConfig", format!("{why}."))));
+        }
+        if pass.take_objects_changed() || !self.pods.is_current(api.cluster) || pass.is_deleted() {
+            self.pods.read(api).await?;
+            if pass.runs_pods() {
+                pass.note(provision::run(api, &mut self.pods).await);
+            }
+        }
+        self.pods.refresh(api.cluster);
+        Ok(self.connector.connect_to_pods(api, &self.pods))
+    }
+
+    /// What is known of pods and claims may be old or missing, so only the conditions change.
+    async fn report_unconnected(
+        &mut self,
+        mut pass: ClusterPass<'_>,
+        plans: Vec<Arc<PartitionPlan>>,
+        error: anyhow::Error,
+    ) -> anyhow::Result<Duration> {
+        let why = describe_failure(pass.failure.insert(error));
+        // `pass` keeps the first error, so those of the calls below would add nothing.
+        let _ = self.run_plans(&mut pass, plans, Err(why)).await;
+        if !pass.is_deleted() {
+            let status = pass.api.cluster.status.clone().unwrap_or_default();
+            let _ = self.status.write(&mut pass, status, None).await;
+        }
+        pass.failure.map_or(Ok(PAUSE_AT_REST), Err)
+    }
+
+    async fn run_plans(
+        &mut self,
+        pass: &mut ClusterPass<'_>,
+        plans: Vec<Arc<PartitionPlan>>,
+        admin: Result<&Admin, String>,
+    ) -> anyhow::Result<PlanOutput> {
+        let (ClusterApi { context, cluster }, brokers) = (pass.api, &self.pods.brokers);
+        let stopping = brokers.iter().filter(|(_, it)| matches!(it.pod, PodState::Terminating(_)));
+        let input = PlanInput {
+            context,
+            cluster,
+            plans,
+            admin,
+            claimed_id: self.pods.objects.cluster_id().map(str::to_owned),
+            expected: self.pods.membership.staying.clone(),
+            leaving: self.leaving(cluster),
+            stopping: stopping.map(|(id, _)| *id).collect(),
+        };
+        let mut running = pin!(self.plans.pass(input));
+        loop {
+            if let Ok(output) = timeout(PROVISION_EVERY, &mut running).await {
+                return output;
+            }
+            // The broker that is being waited for may be one whose pod waits for us.
+            if pass.runs_pods()
+                && pass.take_objects_changed()
+                && pass.note(self.pods.read(pass.api).await).is_some()
+            {
+                pass.note(provision::run(pass.api, &mut self.pods).await);
+            }
+        }
+    }
+
+    fn leaving(&self, cluster: &KafkaCluster) -> BTreeSet<BrokerId> {
+        match cluster.spec.attach {
+            Some(_) => cluster.spec.retire.iter().copied().collect(),
+            None => self.pods.membership.leaving.clone(),
+        }
+    }
+
+    /// Applies settings and users, restarts and removes brokers, and returns the leaving ones' states.
+    async fn reconcile_brokers(
+        &mut self,
+        pass: &mut ClusterPass<'_>,
+        kafka: Option<(&Admin, &Observed)>,
+    ) -> Vec<ReadyState> {
+        let (api, (admin, observed)) = (pass.api, kafka.unzip());
+        let view = observed.map(View::of);
+        if let Some((admin, view)) = admin.zip(view.as_ref()) {
+            // The brokers may have bootstrapped a new cluster, which has neither settings nor users.
+            if self.pods.objects.cluster_id().is_none() {
+                self.pods.dynamic.expire();
+                self.users = Users::default();
+            }
+            self.pods.registered = view.brokers.keys().copied().collect();
+            let applied = self.pods.dynamic.apply(api, admin, view.controller).await;
+            pass.note(applied.context("applying spec.config"));
+            pass.note(self.apply_users(api, admin).await.context("applying spec.users"));
+        }
+        if let Some(why) = self.pods.dynamic.refusal(api.cluster) {
+            pass.stall("InvalidConfig", format!("The brokers refuse spec.config: {why}"));
+        }
+        pass.findings.extend(self.pods.obstacles.iter().cloned());
+
+        let (pods, history, findings) = (&mut self.pods, &mut self.history, &mut pass.findings);
+        let executed = async {
+            if let Some(observed) = observed {
+                claims::record_cluster_id(api, pods, observed).await?;
+            }
+            let departures = Vec::new();
+            Executor { api, pods, history, admin, findings, departures }.run(view.clone()).await
+        };
+        let executed = executed.await;
+        let departures = pass.note(executed).unwrap_or_default();
+
+        let unready = readiness::unready(api.cluster, &self.pods, view.as_ref());
+        let is_whole = unready.is_empty() && view.is_some_and(|view| view.agreed);
+        if is_whole && self.history.take_restarted(&self.pods) {
+            self.plans.return_leaders();
+        }
+        pass.findings.extend(unready);
+        pass.findings.extend(expose::progress(&self.pods.objects, Timestamp::now()));
+        departures
+    }
+
+    /// Brokers keep users even while logins are off, so these are there before any is asked for.
+    async fn apply_users(&mut self, api: ClusterApi<'_>, admin: &Admin) -> anyhow::Result<()> {
+        let wanted = Security::protection(&api.cluster.spec, self.pods.security);
+        if self.pods.protections.iter().chain([&wanted]).all(|it| it.login == LoginStep::Off) {
+            return Ok(());
+        }
+        for user in self.users.apply(admin, api.cluster, &self.pods.credentials.passwords).await? {
+            let message = format!("User {user} has no password and no grants any more.");
+            api.event("UserRemoved", &message);
+            self.pods.credentials.discard(api.cluster, user);
+            self.pods.invalidate();
+        }
+        Ok(())
+    }
+
+    fn report_reach(&mut self, pass: &mut ClusterPass<'_>, observed: &Result<Observed, String>) {
+        let generation = pass.api.cluster.metadata.generation;
+        self.unreachable_since.take_if(|(_, then)| observed.is_ok() || *then != generation);
+        if let Err(why) = observed {
+            let age =
+                self.unreachable_since.get_or_insert((Instant::now(), generation)).0.elapsed();
+            let text = format!("The brokers can't be reached: {why}");
+            pass.findings.push(ReadyState::transient(
+                age,
+                "Connecting",
+                "ClusterUnreachable",
+                text,
+            ));
+        }
+    }
+}
+
+/// Stands in for a failed pass over the plans, so that pods are still reconciled.
+async fn only_observe(admin: Result<&Admin, String>) -> PlanOutput {
+    let observed = async { admin?.observe(&BTreeSet::new()).await.map_err(|it| it.to_string()) };
+    PlanOutput { observed: observed.await, scaling: Scaling::Done, requeue: PAUSE_AT_REST }
+}
