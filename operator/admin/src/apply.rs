@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use evenkeel_planner::{
     BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, Failure, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, Layout, PartitionKey, Step, Throttle,
+    LEADER_THROTTLED_REPLICAS, PartitionKey, Step, Throttle, TopicLayout,
 };
 use futures::future::join_all;
 use kafka_protocol::{
@@ -256,8 +256,8 @@ fn kind_and_records(step: &Step) -> (StepKind, usize) {
     match step {
         Step::CreateTopic { layout, config, .. } => {
             let partitions = match layout {
-                Layout::Counted { partitions, .. } => *partitions,
-                Layout::Exact(lists) => lists.len(),
+                TopicLayout::Counted { partitions, .. } => *partitions,
+                TopicLayout::Exact(lists) => lists.len(),
             };
             (StepKind::Create, 1 + partitions + config.len())
         }
@@ -302,19 +302,23 @@ fn result_of_each(
     keys.into_iter().map(outcome).collect()
 }
 
-fn new_topic(name: &str, layout: &Layout, config: &BTreeMap<String, String>) -> CreatableTopic {
+fn new_topic(
+    name: &str,
+    layout: &TopicLayout,
+    config: &BTreeMap<String, String>,
+) -> CreatableTopic {
     let configs = config.iter().map(|(name, value)| {
         CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
     });
     let topic =
         CreatableTopic::default().with_name(topic_name(name)).with_configs(configs.collect());
     match layout {
-        Layout::Counted { partitions, replication_factor } => topic
+        TopicLayout::Counted { partitions, replication_factor } => topic
             .with_num_partitions(i32::try_from(*partitions).unwrap_or(i32::MAX))
             .with_replication_factor(
                 replication_factor.map_or(-1, |n| n.try_into().unwrap_or(i16::MAX)),
             ),
-        Layout::Exact(lists) => {
+        TopicLayout::Exact(lists) => {
             let assignments = (0..).zip(lists).map(|(index, list)| {
                 CreatableReplicaAssignment::default()
                     .with_partition_index(index)

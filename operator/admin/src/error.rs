@@ -42,10 +42,10 @@ impl Error {
                 FailureKind::Refused
             }
             Self::Response { code: BrokerNotAvailable | ReassignmentInProgress, .. } => {
-                FailureKind::Passing
+                FailureKind::Transient
             }
             Self::Response { code, .. } if !code.is_retriable() => FailureKind::Refused,
-            _ => FailureKind::Passing,
+            _ => FailureKind::Transient,
         }
     }
 

@@ -189,7 +189,9 @@ impl Pool {
             let Some((node, outcome)) = finished else { return Err(error) };
             match outcome.and_then(|response| accept(&response).map(|()| response)) {
                 Ok(response) => return Ok((node, response)),
-                Err(next) if error.kind() == evenkeel_planner::FailureKind::Passing => error = next,
+                Err(next) if error.kind() == evenkeel_planner::FailureKind::Transient => {
+                    error = next
+                }
                 Err(_) => {}
             }
         }

@@ -34,4 +34,4 @@ pub use record::Record;
 pub use report::{Counts, Event, MoveReport, PlanReport, Reason, State};
 pub use safety::Safety;
 pub use snapshot::{Broker, BrokerId, Disk, Partition, PartitionKey, Snapshot};
-pub use step::{Failure, FailureKind, Layout, Step};
+pub use step::{Failure, FailureKind, Step, TopicLayout};

@@ -8,7 +8,7 @@ use crate::{BrokerId, PartitionKey, Throttle};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Create a topic.
-    CreateTopic { topic: String, layout: Layout, config: BTreeMap<String, String> },
+    CreateTopic { topic: String, layout: TopicLayout, config: BTreeMap<String, String> },
     /// Grow a topic to `total` partitions, the new ones on `replicas` if given.
     AddPartitions { topic: String, total: usize, replicas: Option<Vec<Vec<BrokerId>>> },
     /// Set some of a topic's settings.
@@ -41,7 +41,7 @@ impl Step {
 
 /// Where a new topic's replicas go.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Layout {
+pub enum TopicLayout {
     /// Where the controller puts them. Without a factor, it takes its default.
     Counted { partitions: usize, replication_factor: Option<usize> },
     /// On these brokers, by partition.
@@ -61,7 +61,7 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
     /// It may or may not have happened, and may well work next time.
-    Passing,
+    Transient,
     /// The cluster judged the request and said no.
     Refused,
     /// This login may not do it.

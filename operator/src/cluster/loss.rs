@@ -98,7 +98,7 @@ impl Evidence {
 /// Takes a request that the brokers refuse or lack to mean that nothing is lost.
 fn or_none<T>(result: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
     result.or_else(|error| match error.kind() {
-        FailureKind::Passing => Err(error),
+        FailureKind::Transient => Err(error),
         _ => Ok(Vec::new()),
     })
 }

@@ -65,7 +65,7 @@ impl Memory {
     pub fn learn(&mut self, steps: &[Step], results: &[Result<(), Failure>], now: Instant) {
         self.throttle_failure = None;
         for (step, result) in steps.iter().zip(results) {
-            let answered = !matches!(result, Err(Failure { kind: FailureKind::Passing, .. }));
+            let answered = !matches!(result, Err(Failure { kind: FailureKind::Transient, .. }));
             match step {
                 Step::ThrottleTopic { topic, lists } if answered => {
                     self.answered_lists.insert(topic.clone(), lists.clone());
@@ -127,7 +127,7 @@ impl Memory {
         let age = now.saturating_duration_since(*at);
         let pause = match result {
             Ok(()) => LAG,
-            Err(Failure { kind: FailureKind::Passing, .. }) => RETRY_TRANSIENT,
+            Err(Failure { kind: FailureKind::Transient, .. }) => RETRY_TRANSIENT,
             Err(_) => RETRY_REFUSED,
         };
         RetryState {
@@ -147,7 +147,7 @@ impl Memory {
 
     pub(super) fn was_refused(&self, step: &Step) -> bool {
         let last = self.attempts.get(step).and_then(|attempt| attempt.last.as_ref());
-        matches!(last, Some((_, Err(failure))) if failure.kind != FailureKind::Passing)
+        matches!(last, Some((_, Err(failure))) if failure.kind != FailureKind::Transient)
     }
 
     /// Drops the timers that this pass didn't check, and the attempts that are long past.

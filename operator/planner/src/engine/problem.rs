@@ -129,7 +129,7 @@ impl Problem {
     pub fn failed(doing: &str, failure: &Failure, refusal: Reason) -> Self {
         let said = failure.message.trim_end_matches('.');
         match failure.kind {
-            FailureKind::Passing => Self::transient(
+            FailureKind::Transient => Self::transient(
                 Reason::ClusterUnreachable,
                 format!("could not {doing} ({said}); trying again"),
             ),

@@ -6,8 +6,8 @@ use evenkeel_placement::{Candidate, place};
 
 use super::{Engine, Evaluation, GRACE, claims::TopicClaims, problem::Problem, tally::Tally};
 use crate::{
-    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Layout, Reason, Snapshot,
-    Step, Topic, words,
+    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Reason, Snapshot, Step,
+    Topic, TopicLayout, words,
 };
 
 /// The replicas of a new topic under `onlyBrokers` with no factor, as brokers' own default has it.
@@ -95,8 +95,8 @@ impl Engine<'_> {
         }
         let replication_factor = claims.factor.map(|claim| claim.value);
         let layout = match self.lay_out(claims, 0..total, None)? {
-            Some(replicas) => Layout::Exact(replicas),
-            None => Layout::Counted { partitions: total, replication_factor },
+            Some(replicas) => TopicLayout::Exact(replicas),
+            None => TopicLayout::Counted { partitions: total, replication_factor },
         };
         Ok(Some(Step::CreateTopic { topic: name, layout, config: config.clone() }))
     }

@@ -225,7 +225,7 @@ impl Run {
                 Ok(passed) => return Ok(passed),
                 Err(PassError::Store(error)) => return Err(error),
                 Err(PassError::Observe(error)) => ensure!(
-                    error.kind() == FailureKind::Passing && Instant::now() < deadline,
+                    error.kind() == FailureKind::Transient && Instant::now() < deadline,
                     "{}\n{UNFINISHED}",
                     self.live.explain(&error)
                 ),

@@ -106,7 +106,7 @@ impl Scenario {
         if calls_left > 0 {
             world.stored = serde_json::to_string(&decision.record).unwrap();
         }
-        let lost = Err(Failure { kind: FailureKind::Passing, message: "lost".into() });
+        let lost = Err(Failure { kind: FailureKind::Transient, message: "lost".into() });
         world.carry_out(&decision.steps, |kafka, step| {
             calls_left = calls_left.saturating_sub(1);
             if calls_left == 0 || rng.random_bool(0.03) {

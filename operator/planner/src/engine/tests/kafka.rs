@@ -29,7 +29,7 @@ fn refuse<T>(message: &str) -> Result<T, Failure> {
 }
 
 fn hiccup<T>(message: &str) -> Result<T, Failure> {
-    Err(Failure { kind: FailureKind::Passing, message: message.to_owned() })
+    Err(Failure { kind: FailureKind::Transient, message: message.to_owned() })
 }
 
 impl Kafka {
@@ -165,8 +165,8 @@ impl Kafka {
             Step::CreateTopic { topic, layout, config } => {
                 check_config(config)?;
                 let lists = match layout {
-                    Layout::Exact(lists) => lists.clone(),
-                    Layout::Counted { partitions, replication_factor } => {
+                    TopicLayout::Exact(lists) => lists.clone(),
+                    TopicLayout::Counted { partitions, replication_factor } => {
                         self.place(0..*partitions, replication_factor.unwrap_or(1))?
                     }
                 };
