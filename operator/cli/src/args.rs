@@ -1,53 +1,8 @@
-//! The command line. Doc comments here are its help.
+//! The options that commands share. Doc comments here are its help.
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum, ValueHint};
-
-use crate::commands::{apply, elect, import, plan, recover, snapshot, status, watch};
-
-const EXAMPLES: &str = "\
-Examples:
-  kubectl evenkeel status --cluster demo
-  kubectl evenkeel plan --cluster demo --remove-brokers 3 | kubectl apply -f -
-  kubectl evenkeel import reassignment.json --cluster demo | kubectl apply -f -
-  kubectl-evenkeel apply plan.yaml --bootstrap-server localhost:9092 --throttle 50Mi";
-
-/// Shows, plans and moves the replicas of an Evenkeel or Apache Kafka cluster.
-#[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub global: Global,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Draws each broker's load, and lists lagging replicas and why
-    Status(status::Args),
-    /// Prints the moves that balance the cluster, as a PartitionPlan; changes nothing
-    Plan(plan::Args),
-    /// Turns a reassignment file into a PartitionPlan; needs no connection
-    Import(import::Args),
-    /// Carries out a plan or a reassignment file without the operator; resumes if run again
-    Apply(apply::Args),
-    /// Follows a PartitionPlan in Kubernetes; exits 0 on Ready and 1 on Stalled
-    Watch(watch::Args),
-    /// Gives leadership back to the preferred replicas now
-    Elect(elect::Args),
-    /// After DataLost: shows what survives and what is lost, asks, and has the operator go on
-    Recover(recover::Args),
-    /// Prints the cluster's brokers and partitions, for --snapshot
-    Snapshot(snapshot::Args),
-    /// Prints a shell's completion script
-    #[command(alias = "completions")]
-    Completion {
-        /// The shell
-        shell: clap_complete::Shell,
-    },
-}
+use clap::{ValueEnum, ValueHint};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -122,15 +77,5 @@ pub fn address(text: &str) -> Result<String, String> {
             Ok(address.to_owned())
         }
         _ => Err("expected HOST:PORT, such as localhost:9092".into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn the_command_line_is_consistent() {
-        super::Args::command().debug_assert();
     }
 }

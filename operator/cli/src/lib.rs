@@ -1,6 +1,7 @@
 //! A kubectl plugin that shows, plans and moves a Kafka cluster's replicas.
 
 mod args;
+mod command_line;
 mod commands;
 mod connect;
 mod input;
@@ -16,18 +17,18 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::args::{Args, Command};
+use crate::command_line::{Command, CommandLine};
 
 /// Runs the command line. Exits with 1 on a failure, 2 on wrong usage, and 130 if interrupted.
 pub fn main() -> ExitCode {
-    run(Args::parse()).unwrap_or_else(|error| {
+    run(CommandLine::parse()).unwrap_or_else(|error| {
         output::tell(format_args!("error: {}", output::describe(&error)));
         ExitCode::FAILURE
     })
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(Args { command, global }: Args) -> Result<ExitCode> {
+async fn run(CommandLine { command, global }: CommandLine) -> Result<ExitCode> {
     match command {
         Command::Status(args) => commands::status::run(&global, &args).await?,
         Command::Plan(args) => commands::plan::run(&global, &args).await?,
@@ -39,7 +40,12 @@ async fn run(Args { command, global }: Args) -> Result<ExitCode> {
         Command::Snapshot(args) => commands::snapshot::run(&global, &args).await?,
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "kubectl-evenkeel", &mut script);
+            clap_complete::generate(
+                shell,
+                &mut CommandLine::command(),
+                "kubectl-evenkeel",
+                &mut script,
+            );
             output::print(String::from_utf8_lossy(&script).trim_end())?;
         }
     }

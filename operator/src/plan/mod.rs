@@ -4,22 +4,24 @@
 //! moves, even if the operator was away when it went.
 
 mod nodes;
+mod origin;
 mod orphan;
 mod own;
+mod pass;
 mod recorder;
 mod spec;
 mod status;
 mod store;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use evenkeel_admin::{Admin, PlanLoop};
-use evenkeel_crds::{KafkaCluster, PartitionPlan};
-use evenkeel_planner::{BrokerId, Desired, Event, FailureKind, GRACE, Observed, Reason};
+use evenkeel_crds::PartitionPlan;
+use evenkeel_planner::{Desired, Event, FailureKind, GRACE, Observed, Reason};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -32,6 +34,7 @@ use self::{
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
+    pass::{PlanInput, PlanOutput, Scaling},
     status::without_cluster,
 };
 use crate::{
@@ -45,47 +48,6 @@ const WHILE_UNREACHABLE: Duration = Duration::from_millis(500);
 
 /// The least time between two Events about one plan's moves, which start in nearly every pass.
 const EVENT_INTERVAL: Duration = Duration::from_secs(10);
-
-/// What one pass works from.
-pub struct PlanInput<'a> {
-    /// The API and Events.
-    pub context: &'a Context,
-    /// The cluster, also while it is being deleted.
-    pub cluster: &'a KafkaCluster,
-    /// Every plan that names it.
-    pub plans: Vec<Arc<PartitionPlan>>,
-    /// The way to its brokers, or why there is none.
-    pub admin: Result<&'a Admin, String>,
-    /// The Kafka cluster that the claims belong to, if they say.
-    pub claimed_id: Option<String>,
-    /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
-    pub expected: BTreeSet<BrokerId>,
-    /// The brokers to drain.
-    pub leaving: BTreeSet<BrokerId>,
-    /// The brokers about to be restarted.
-    pub stopping: BTreeSet<BrokerId>,
-}
-
-/// What one pass found.
-pub struct PlanOutput {
-    /// The cluster before this pass's steps, or why it couldn't be seen.
-    pub observed: Result<Observed, String>,
-    /// How far new brokers are filled and leaving ones drained.
-    pub scaling: Scaling,
-    /// When the next pass is due.
-    pub requeue: Duration,
-}
-
-/// The state of the moves that scaling calls for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scaling {
-    /// None is left.
-    Done,
-    /// They are under way, or wait.
-    Working(String),
-    /// They can't go on.
-    Stalled { reason: &'static str, message: String },
-}
 
 /// One cluster's plans, from pass to pass.
 pub struct Plans {

@@ -1,6 +1,6 @@
 //! The plan through which a cluster fills new brokers, drains leaving ones and stays balanced.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use evenkeel_crds::{
@@ -8,20 +8,15 @@ use evenkeel_crds::{
 };
 use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
 use kube::{Api, ResourceExt, api::PostParams};
-use serde::{Deserialize, Serialize};
 
-use super::{PlanInput, Scaling, store::StoredState};
+use super::{
+    pass::{PlanInput, Scaling},
+    store::{BrokerSet, StoredState},
+};
 use crate::{
     context::Context,
     owned::{self, MANAGER, Ownership},
 };
-
-/// The brokers of a cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct BrokerSet {
-    staying: BTreeSet<BrokerId>,
-    leaving: BTreeSet<BrokerId>,
-}
 
 /// What the cluster's own plan is for at present.
 pub(super) struct Goal {

@@ -7,9 +7,9 @@ use evenkeel_crds::PartitionPlan;
 use evenkeel_planner::{Decision, Observed, Record, State};
 
 use super::{
-    PlanInput, Scaling,
-    orphan::Origin,
+    origin::Origin,
     own::{self, Goal},
+    pass::{PlanInput, Scaling},
     store::{ConfigMapStore, StoredState},
 };
 

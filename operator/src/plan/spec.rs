@@ -14,8 +14,8 @@ use evenkeel_planner::{Desired, LeaderRebalance, Plan};
 use kube::ResourceExt;
 
 use super::{
-    PlanInput,
     own::{self, Goal},
+    pass::PlanInput,
 };
 
 pub(super) fn desired(input: &PlanInput, goal: &Goal) -> Desired {

@@ -1,8 +1,10 @@
 //! Keeps a cluster's record in a ConfigMap, by compare-and-set.
 
+use std::collections::BTreeSet;
+
 use anyhow::Context as _;
 use evenkeel_crds::KafkaCluster;
-use evenkeel_planner::{Observed, Record};
+use evenkeel_planner::{BrokerId, Observed, Record};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
@@ -10,7 +12,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{orphan::Origin, own::BrokerSet};
+use super::origin::Origin;
 use crate::{
     context::Context,
     owned::{self, MANAGER, Ownership},
@@ -32,6 +34,13 @@ pub(super) struct StoredState {
     /// Set while an attached cluster has something to undo.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+}
+
+/// The brokers of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct BrokerSet {
+    pub staying: BTreeSet<BrokerId>,
+    pub leaving: BTreeSet<BrokerId>,
 }
 
 /// The ConfigMap as last read or written.

@@ -1,0 +1,50 @@
+//! What a pass over a cluster's plans takes, and what it returns.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use evenkeel_admin::Admin;
+use evenkeel_crds::{KafkaCluster, PartitionPlan};
+use evenkeel_planner::{BrokerId, Observed};
+
+use crate::context::Context;
+
+/// What one pass works from.
+pub struct PlanInput<'a> {
+    /// The API and Events.
+    pub context: &'a Context,
+    /// The cluster, also while it is being deleted.
+    pub cluster: &'a KafkaCluster,
+    /// Every plan that names it.
+    pub plans: Vec<Arc<PartitionPlan>>,
+    /// The way to its brokers, or why there is none.
+    pub admin: Result<&'a Admin, String>,
+    /// The Kafka cluster that the claims belong to, if they say.
+    pub claimed_id: Option<String>,
+    /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
+    pub expected: BTreeSet<BrokerId>,
+    /// The brokers to drain.
+    pub leaving: BTreeSet<BrokerId>,
+    /// The brokers about to be restarted.
+    pub stopping: BTreeSet<BrokerId>,
+}
+
+/// What one pass found.
+pub struct PlanOutput {
+    /// The cluster before this pass's steps, or why it couldn't be seen.
+    pub observed: Result<Observed, String>,
+    /// How far new brokers are filled and leaving ones drained.
+    pub scaling: Scaling,
+    /// When the next pass is due.
+    pub requeue: Duration,
+}
+
+/// The state of the moves that scaling calls for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scaling {
+    /// None is left.
+    Done,
+    /// They are under way, or wait.
+    Working(String),
+    /// They can't go on.
+    Stalled { reason: &'static str, message: String },
+}
