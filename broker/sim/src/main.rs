@@ -112,10 +112,7 @@ fn replay(name: &str, prints: bool) -> ExitCode {
         eprintln!("error: {name} is neither a seed nor a scenario");
         return ExitCode::from(2);
     }
-    for (resource, most) in [
-        (Resource::Data, MOST_MEMORY_BYTES),
-        (Resource::Nofile, OPEN_FILES),
-    ] {
+    for (resource, most) in [(Resource::Data, MOST_MEMORY_BYTES), (Resource::Nofile, OPEN_FILES)] {
         setrlimit(resource, Rlimit { current: Some(most), ..getrlimit(resource) }).ok();
     }
     let seed = seed.unwrap_or(0);
@@ -127,7 +124,10 @@ fn replay(name: &str, prints: bool) -> ExitCode {
         // Its brokers are still running.
         std::process::exit(0)
     };
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(play).expect("a thread can be started");
+    std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(play)
+        .expect("a thread can be started");
     trace::watch_for_spins()
 }
 

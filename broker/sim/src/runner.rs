@@ -73,6 +73,8 @@ fn run_one(name: &str) -> Result<String, String> {
     match output.status.code() {
         Some(0) => Ok(text),
         Some(_) => Err(text),
-        None => Err(format!("an unknown time, with {}: it may have run out of memory", output.status)),
+        None => {
+            Err(format!("an unknown time, with {}: it may have run out of memory", output.status))
+        }
     }
 }

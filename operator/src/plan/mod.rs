@@ -4,22 +4,24 @@
 //! moves, even if the operator was away when it went.
 
 mod nodes;
+mod origin;
 mod orphan;
 mod own;
+mod pass;
 mod recorder;
 mod spec;
 mod status;
 mod store;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use evenkeel_admin::{Admin, PlanLoop};
-use evenkeel_crds::{KafkaCluster, PartitionPlan};
-use evenkeel_planner::{BrokerId, Desired, Event, FailureKind, GRACE, Observed, Reason};
+use evenkeel_crds::PartitionPlan;
+use evenkeel_planner::{Desired, Event, FailureKind, GRACE, Observed, Reason};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -32,12 +34,12 @@ use self::{
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
+    pass::{PlanInput, PlanOutput, Scaling},
     status::without_cluster,
 };
 use crate::{
-    conditions::{Cause, Progress},
+    conditions::{Cause, ReadyState, describe_failure},
     context::Context,
-    worker::describe_failure,
 };
 
 /// How often a cluster is looked at while nothing happens, to notice what others do to it.
@@ -46,47 +48,6 @@ const WHILE_UNREACHABLE: Duration = Duration::from_millis(500);
 
 /// The least time between two Events about one plan's moves, which start in nearly every pass.
 const EVENT_INTERVAL: Duration = Duration::from_secs(10);
-
-/// What one pass works from.
-pub struct PlanInput<'a> {
-    /// The API and Events.
-    pub context: &'a Context,
-    /// The cluster, also while it is being deleted.
-    pub cluster: &'a KafkaCluster,
-    /// Every plan that names it.
-    pub plans: Vec<Arc<PartitionPlan>>,
-    /// The way to its brokers, or why there is none.
-    pub admin: Result<&'a Admin, String>,
-    /// The Kafka cluster that the claims belong to, if they say.
-    pub claimed_id: Option<String>,
-    /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
-    pub expected: BTreeSet<BrokerId>,
-    /// The brokers to drain.
-    pub leaving: BTreeSet<BrokerId>,
-    /// The brokers about to be restarted.
-    pub stopping: BTreeSet<BrokerId>,
-}
-
-/// What one pass found.
-pub struct PlanOutput {
-    /// The cluster before this pass's steps, or why it couldn't be seen.
-    pub observed: Result<Observed, String>,
-    /// How far new brokers are filled and leaving ones drained.
-    pub scaling: Scaling,
-    /// When the next pass is due.
-    pub requeue: Duration,
-}
-
-/// The state of the moves that scaling calls for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scaling {
-    /// None is left.
-    Done,
-    /// They are under way, or wait.
-    Working(String),
-    /// They can't go on.
-    Stalled { reason: &'static str, message: String },
-}
 
 /// One cluster's plans, from pass to pass.
 pub struct Plans {
@@ -176,7 +137,7 @@ impl Plans {
             Ok(stored) => stored,
             Err(message) => {
                 let reason = Reason::Conflict.as_str();
-                let progress = Progress::Stalled(Cause::new(reason, &message));
+                let progress = ReadyState::Stalled(Cause::new(reason, &message));
                 self.reporter.report_all(context, &input.plans, &progress).await?;
                 let scaling = Scaling::Stalled { reason, message };
                 return Ok(PlanOutput { observed: Ok(observed), scaling, requeue: AT_REST });
@@ -227,7 +188,7 @@ impl Plans {
             Err(error) => error,
         };
         let message = format!("The operator keeps trying: {}", describe_failure(&error));
-        let progress = Progress::Progressing(Cause::new("Retrying", message));
+        let progress = ReadyState::Progressing(Cause::new("Retrying", message));
         self.reporter.report_all(context, plans, &progress).await?;
         Err(error)
     }
@@ -277,11 +238,11 @@ impl Plans {
             since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
         if is_persistent {
             self.reporter
-                .report_all(input.context, &input.plans, &Progress::Stalled(cause))
+                .report_all(input.context, &input.plans, &ReadyState::Stalled(cause))
                 .await?;
         } else {
             let stays_ready = |plan: &PartitionPlan| spec::stays_ready(input.cluster, plan);
-            let progress = Progress::Progressing(cause);
+            let progress = ReadyState::Progressing(cause);
             self.reporter
                 .report_unseen(input.context, &input.plans, &progress, stays_ready)
                 .await?;

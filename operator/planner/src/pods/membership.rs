@@ -2,21 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_planner::BrokerId;
+use super::facts::{Instances, Membership};
+use crate::BrokerId;
 
-use super::facts::{Brokers, Leaving};
-
-/// The brokers of a cluster, by their future.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Membership {
-    /// As many as the spec asks for, those still to be made included.
-    pub staying: BTreeSet<BrokerId>,
-    pub leaving: BTreeSet<BrokerId>,
-}
-
-pub fn decide(brokers: &Brokers, wanted: usize, retire: &[BrokerId]) -> Membership {
-    let must_leave =
-        |id: &BrokerId| retire.contains(id) || brokers[id].leaving == Some(Leaving::Stopping);
+/// Keeps `wanted` brokers. A new one takes the lowest id that is neither in use nor in `retire`.
+pub fn membership(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> Membership {
+    let must_leave = |id: &BrokerId| retire.contains(id) || brokers[id].is_stopping();
     let (mut leaving, mut staying): (BTreeSet<_>, BTreeSet<_>) =
         brokers.keys().copied().partition(must_leave);
     while staying.len() > wanted
@@ -33,7 +24,7 @@ pub fn decide(brokers: &Brokers, wanted: usize, retire: &[BrokerId]) -> Membersh
 /// One that is already draining, so that the choice holds; else one that never started, which
 /// undoes a scale-up that found no room; else one that shares its node, since the others then span
 /// as many nodes and racks as before. Among equals, the highest id in the fullest rack.
-fn next_to_leave(brokers: &Brokers, staying: &BTreeSet<BrokerId>) -> Option<BrokerId> {
+fn next_to_leave(brokers: &Instances, staying: &BTreeSet<BrokerId>) -> Option<BrokerId> {
     let mut rack_sizes = BTreeMap::<_, usize>::new();
     for id in staying {
         *rack_sizes.entry(&brokers[id].rack).or_default() += 1;
@@ -51,17 +42,17 @@ fn next_to_leave(brokers: &Brokers, staying: &BTreeSet<BrokerId>) -> Option<Brok
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::facts::Broker;
+    use crate::pods::{Instance, Leaving, tests::ready};
 
-    fn in_racks(racks: &[(BrokerId, &str)]) -> Brokers {
+    fn in_racks(racks: &[(BrokerId, &str)]) -> Instances {
         racks
             .iter()
-            .map(|&(id, rack)| (id, Broker { rack: Some(rack.into()), ..Broker::ready() }))
+            .map(|&(id, rack)| (id, Instance { rack: Some(rack.into()), ..ready() }))
             .collect()
     }
 
-    fn lists(brokers: &Brokers, wanted: usize, retire: &[BrokerId]) -> [Vec<BrokerId>; 2] {
-        let Membership { staying, leaving } = decide(brokers, wanted, retire);
+    fn lists(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> [Vec<BrokerId>; 2] {
+        let Membership { staying, leaving } = membership(brokers, wanted, retire);
         [staying, leaving].map(Vec::from_iter)
     }
 
@@ -97,9 +88,9 @@ mod tests {
             let place = |id: BrokerId| places[layout / places.len().pow(id as u32) % places.len()];
             let broker = |id| {
                 let (rack, node) = (Some(place(id)[..1].into()), Some(place(id).into()));
-                (id, Broker { rack, node, ..Broker::ready() })
+                (id, Instance { rack, node, ..ready() })
             };
-            let brokers: Brokers = (0..5).map(broker).collect();
+            let brokers: Instances = (0..5).map(broker).collect();
             let span = |ids: &[BrokerId], letters| {
                 BTreeSet::from_iter(ids.iter().map(|&id| &place(id)[..letters])).len()
             };
@@ -114,7 +105,7 @@ mod tests {
     #[test]
     fn a_broker_that_never_started_leaves_before_one_with_data() {
         let mut brokers = in_racks(&[(0, "a"), (1, "a")]);
-        brokers.insert(2, Broker::default());
+        brokers.insert(2, Instance::default());
         assert_eq!(lists(&brokers, 2, &[])[1], [2]);
     }
 
