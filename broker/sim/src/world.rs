@@ -64,6 +64,7 @@ impl World {
     pub fn new(layout: Layout) -> Self {
         let network = SharedNetwork::default();
         network.lock().latency_ms = 2 * layout.step_ms;
+        network.lock().window_bytes = 64 << 10;
         let hardware = |id| Hardware {
             id,
             network: network.clone(),

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use evenkeel_admin::Admin;
 use evenkeel_protocol::client::ClientConfig;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -12,10 +15,11 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, IncrementalAlterConfigsRequest,
+    AlterPartitionReassignmentsRequest, CreateTopicsRequest, DeleteTopicsRequest,
+    IncrementalAlterConfigsRequest,
 };
 
-use super::{Client, rest, text, topic};
+use super::{Client, TopicPartition, rest, text, topic};
 use crate::network::{CLIENT_PORT, HostId, address};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -70,6 +74,25 @@ impl Client {
         {
             rest(50..100).await;
         }
+    }
+
+    /// Asks once to move a partition, or with `None` to cancel its move.
+    pub async fn reassign(
+        &mut self,
+        partition: TopicPartition,
+        replicas: Option<Vec<HostId>>,
+    ) -> bool {
+        let replicas = replicas.map(|replicas| replicas.into_iter().map(Into::into).collect());
+        let wanted = ReassignablePartition::default()
+            .with_partition_index(partition.1)
+            .with_replicas(replicas);
+        let wanted = ReassignableTopic::default()
+            .with_name(topic(partition.0))
+            .with_partitions(vec![wanted]);
+        let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![wanted]);
+        let response = self.send(self.any_broker(), 0, &request).await;
+        response
+            .is_some_and(|it| it.error_code == 0 && it.responses[0].partitions[0].error_code == 0)
     }
 
     /// Asks `broker` once to change a topic's config. Returns whether it is known to have.

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, TopicNam
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::time::sleep;
 
-pub use records::{Fetched, Record, batch};
+pub use records::{Fetched, Record, batch, produce_request};
 
 use crate::history::SharedHistory;
 use crate::network::{CLIENT_PORT, HostId, address};

@@ -58,6 +58,24 @@ pub fn batch(
     builder.into_bytes()
 }
 
+pub fn produce_request(
+    partition: TopicPartition,
+    batch: &[u8],
+    acks: i16,
+    transactional_id: Option<&str>,
+) -> ProduceRequest {
+    let data = PartitionProduceData::default()
+        .with_index(partition.1)
+        .with_records(Some(batch.to_vec().into()));
+    let data =
+        TopicProduceData::default().with_name(topic(partition.0)).with_partition_data(vec![data]);
+    ProduceRequest::default()
+        .with_transactional_id(transactional_id.map(|id| TransactionalId(text(id))))
+        .with_acks(acks)
+        .with_timeout_ms(30_000)
+        .with_topic_data(vec![data])
+}
+
 impl Client {
     /// The batch's offset, or the broker's error code. `None` if no response came.
     pub async fn produce(
@@ -68,17 +86,7 @@ impl Client {
         acks: i16,
         transactional_id: Option<&str>,
     ) -> Option<Result<i64, i16>> {
-        let data = PartitionProduceData::default()
-            .with_index(partition.1)
-            .with_records(Some(batch.to_vec().into()));
-        let data = TopicProduceData::default()
-            .with_name(topic(partition.0))
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_transactional_id(transactional_id.map(|id| TransactionalId(text(id))))
-            .with_acks(acks)
-            .with_timeout_ms(30_000)
-            .with_topic_data(vec![data]);
+        let request = produce_request(partition, batch, acks, transactional_id);
         let response = self.send(broker, version, &request).await?;
         let answer = &response.responses[0].partition_responses[0];
         Some(if answer.error_code == 0 { Ok(answer.base_offset) } else { Err(answer.error_code) })

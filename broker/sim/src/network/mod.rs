@@ -39,6 +39,8 @@ pub struct Network {
     now_ms: u64,
     /// The most that an ordinary delivery takes.
     pub latency_ms: u64,
+    /// A writer waits while this much is unread.
+    pub window_bytes: usize,
     listeners: BTreeMap<SocketAddr, (HostId, UnboundedSender<Accepted>)>,
     /// A connection's two directions have the ids `2n` and `2n + 1`.
     pipes: BTreeMap<u64, Pipe>,

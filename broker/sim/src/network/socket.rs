@@ -10,8 +10,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{End, Pipe, Segment, SharedNetwork};
 
-/// A writer waits while this much is unread.
-const WINDOW_BYTES: usize = 256 << 10;
 /// How a broker's connection to another begins: these bytes, a version, and the channel.
 const PREAMBLE: &[u8] = b"EVKL";
 
@@ -84,18 +82,18 @@ impl AsyncWrite for Endpoint {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let (mut network, id) = (self.network.lock(), self.outbound);
+        let window_bytes = network.window_bytes;
         let Some(pipe) =
             network.pipes.get_mut(&id).filter(|it| it.has_writer && it.ended.is_none())
         else {
             return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
         };
-        if pipe.unread_bytes >= WINDOW_BYTES {
+        if pipe.unread_bytes >= window_bytes {
             pipe.writer = Some(cx.waker().clone());
             return Poll::Pending;
         }
         let mut bytes = Vec::new();
         bufs.iter().for_each(|buf| bytes.extend_from_slice(buf));
-        bytes.truncate(WINDOW_BYTES);
         if let Some(&[_version, channel]) = bytes.strip_prefix(PREAMBLE) {
             for id in [id, id ^ 1] {
                 network.pipes.entry(id).and_modify(|pipe| pipe.path.channel = Some(channel));
