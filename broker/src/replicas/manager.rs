@@ -44,8 +44,8 @@ pub struct ReplicaManager {
     /// The marks of the last run, for logs that are yet to be opened.
     saved_marks: HighWatermarks,
     unopened: BTreeSet<PartitionId>,
-    /// Whether a power cut might bring back a deleted log, one of the last run's too.
-    deletions_unsynced: bool,
+    /// The last save of the high watermarks. A slow disk must not hold up changes of role.
+    saving: JoinSet<()>,
     /// Whether a log has been opened or dropped since those that are set aside were last counted.
     strays_uncounted: bool,
 }
@@ -61,7 +61,7 @@ impl ReplicaManager {
             configs: FxHashMap::default(),
             sessions: FxHashMap::default(),
             unopened: BTreeSet::new(),
-            deletions_unsynced: true,
+            saving: JoinSet::new(),
             strays_uncounted: true,
         }
     }
@@ -92,6 +92,12 @@ impl ReplicaManager {
             }
         }
         tasks.abort_all();
+        if self.replicas.applied.borrow().is_none() {
+            return false;
+        }
+        self.sessions.clear();
+        self.saving.join_next().await;
+        save_marks(self.replicas.clone()).await;
         block_in_place(|| self.close())
     }
 
@@ -264,7 +270,7 @@ impl ReplicaManager {
         let partition = self.replicas.partitions.write().remove(&id)?;
         let replica = partition.take()?;
         self.change_session(&partition, ConnectionClass::of(replica.role()), None);
-        (self.deletions_unsynced, self.strays_uncounted) = (true, true);
+        self.strays_uncounted = true;
         let removal = if cluster.fate_of(id, self.replicas.me) == Fate::Delete {
             tracing::debug!(topic = %partition.topic, partition = id.index, "deleting a replica");
             replica.into_log().delete().map(Some)
@@ -276,7 +282,7 @@ impl ReplicaManager {
 
     /// Does the same for the logs that are not open.
     fn sweep(&mut self, cluster: &ClusterState) {
-        (self.deletions_unsynced, self.strays_uncounted) = (true, true);
+        self.strays_uncounted = true;
         match strays::sweep(&self.disk, self.replicas.volume.dir(), cluster, self.replicas.me) {
             Ok(removals) => run_in_background(removals),
             Err(error) => {
@@ -304,8 +310,10 @@ impl ReplicaManager {
             self.give_up_unopened(control);
         }
         self.count_strays();
-        if self.replicas.shared.marks_moved.swap(false, Ordering::Relaxed) {
-            block_in_place(|| self.save_marks());
+        self.saving.try_join_next();
+        if self.saving.is_empty() && self.replicas.shared.marks_moved.swap(false, Ordering::Relaxed)
+        {
+            self.saving.spawn(save_marks(self.replicas.clone()));
         }
     }
 
@@ -324,35 +332,24 @@ impl ReplicaManager {
         }
     }
 
-    fn save_marks(&mut self) {
-        let mark = |p: Arc<Partition>| Some((p.id, p.read(Replica::high_watermark).ok()?));
-        let marks = self.replicas.all().into_iter().filter_map(mark).collect();
-        if let Err(error) = self
-            .sync_deletions()
-            .and_then(|()| high_watermarks::save(&self.replicas.volume, &marks))
-        {
-            tracing::warn!(%error, "can't save the high watermarks");
-        }
-    }
-
-    /// A deleted log that came back must not meet the mark of the one that took its name.
-    fn sync_deletions(&mut self) -> io::Result<()> {
-        if self.deletions_unsynced {
-            self.disk.sync_dir(self.replicas.volume.dir())?;
-            self.deletions_unsynced = false;
-        }
-        Ok(())
-    }
-
     fn close(&mut self) -> bool {
-        if self.replicas.applied.borrow().is_none() {
-            return false;
-        }
-        self.sessions.clear();
-        self.save_marks();
         let partitions = mem::take(&mut *self.replicas.partitions.write());
         let logs = partitions.values().filter_map(|p| p.take()).map(Replica::into_log).collect();
         overlap(logs, close_log).into_iter().all(|closed| closed) && self.unopened.is_empty()
+    }
+}
+
+async fn save_marks(replicas: Arc<Replicas>) {
+    let volume = replicas.volume.clone();
+    let save = move || {
+        let mark = |p: Arc<Partition>| Some((p.id, p.read(Replica::high_watermark).ok()?));
+        let marks = replicas.all().into_iter().filter_map(mark).collect();
+        // Or a power cut could bring a deleted log back, to meet the mark of its successor.
+        replicas.volume.sync_dir(replicas.volume.dir())?;
+        high_watermarks::save(&replicas.volume, &marks)
+    };
+    if let Err(error) = volume.sync_elsewhere(save).await {
+        tracing::warn!(%error, "can't save the high watermarks");
     }
 }
 

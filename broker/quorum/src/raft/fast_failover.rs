@@ -68,7 +68,8 @@ impl RaftNode {
             self.detector.lock().handle_tick(leader);
             // The other voters learn of a death within moments, but not at the same one.
             for _ in 0..if is_gone { 5 } else { 1 } {
-                if is_gone {
+                // Two voters that ask each other at the same moment each leave it to the other.
+                if is_gone || self.may_campaign(leader) {
                     sleep(Duration::from_millis(rand::random_range(1..15))).await;
                 }
                 if self.may_campaign(leader)

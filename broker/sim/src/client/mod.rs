@@ -66,6 +66,8 @@ pub struct Client {
     pub timeout: Duration,
     connections: BTreeMap<HostId, Connection>,
     view: View,
+    /// As stock clients do, it never goes back to the leader of an earlier epoch (KIP-320).
+    leader_epochs: BTreeMap<TopicPartition, i32>,
     coordinators: BTreeMap<Coordinator, HostId>,
 }
 
@@ -84,8 +86,16 @@ pub async fn rest(ms: Range<u64>) {
 
 impl Client {
     pub fn new(brokers: Range<HostId>, history: SharedHistory) -> Self {
-        let (connections, view, coordinators) = Default::default();
-        Self { history, brokers, timeout: Duration::from_secs(2), connections, view, coordinators }
+        let (connections, view, leader_epochs, coordinators) = Default::default();
+        Self {
+            history,
+            brokers,
+            timeout: Duration::from_secs(2),
+            connections,
+            view,
+            leader_epochs,
+            coordinators,
+        }
     }
 
     /// `None` if no response came.
@@ -137,9 +147,12 @@ impl Client {
     /// A partition that has a leader, as it was last seen. That may be long out of date.
     pub async fn placement(&mut self, partition: TopicPartition) -> (HostId, Placement) {
         loop {
+            let newest = self.leader_epochs.entry(partition).or_default();
             if let Some(placement @ Placement { leader: Some(leader), .. }) =
                 self.view.of(partition)
+                && placement.leader_epoch >= *newest
             {
+                *newest = placement.leader_epoch;
                 return (*leader, placement.clone());
             }
             rest(5..50).await;
