@@ -71,6 +71,8 @@ pub(crate) struct Folder {
     pub dir: PathBuf,
     pub topic_id: [u8; 16],
     pub gate: Mutex<Gate>,
+    /// Held while a segment is synced. Of two syncs at once, only one would be told of a failure.
+    pub syncing: Mutex<()>,
     /// Damage that a reader found without holding the log's lock.
     pub reported: Mutex<Option<Report>>,
 }

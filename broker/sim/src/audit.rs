@@ -80,9 +80,10 @@ impl World {
 
 async fn whole_view(client: &mut Client) -> Option<View> {
     let view = client.view_of(client.brokers.start).await?;
-    let is_whole =
-        view.partitions.values().all(|it| it.leader.is_some() && it.isr.len() == it.replicas.len());
-    (is_whole && view.live_brokers.len() == client.brokers.len()).then_some(())?;
+    let mut partitions = view.partitions.iter();
+    let short = partitions.find(|(_, it)| it.leader.is_none() || it.isr.len() < it.replicas.len());
+    tracing::debug!(?short, ?view.live_brokers, "waiting for a whole cluster");
+    (short.is_none() && view.live_brokers.len() == client.brokers.len()).then_some(())?;
     for broker in client.brokers.clone().skip(1) {
         (client.view_of(broker).await? == view).then_some(())?;
     }

@@ -31,7 +31,10 @@ pub enum Fault {
     /// Stalls open connections, so that their messages arrive after their retries.
     Delay,
     Reset,
+    /// Every change fails, and the cache keeps what it had.
     DiskErrors,
+    /// Syncs fail, and the cache then takes their pages for written.
+    SyncErrors,
     DiskFull,
     DiskHangs,
     DiskSlow,
@@ -59,6 +62,7 @@ pub const FAULTS: &[Fault] = &[
     Delay,
     Reset,
     DiskErrors,
+    SyncErrors,
     DiskFull,
     DiskHangs,
     DiskSlow,
@@ -109,8 +113,11 @@ impl Nemesis {
             }
             Delay => world.network().detain(self.route(victim, other)),
             Reset => world.network().reset(self.route(victim, other)),
+            SyncErrors => {
+                world.machine(victim).may_fail = true;
+                world.machine(victim).disk.fail_syncs();
+            }
             DiskErrors => {
-                self.lose_cache(world);
                 world.machine(victim).may_fail = true;
                 world.machine(victim).disk.fail_device_from(self.random.random_range(0..10));
             }

@@ -1,13 +1,14 @@
 //! Making a log durable, and saving checkpoints.
 
 use std::borrow::Cow;
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 
 use super::{Files, Log};
 use crate::checkpoint::{self, Checkpoint};
-use crate::disk;
+use crate::disk::{self, File};
 use crate::folder::{self, FileKind, Folder, Handle, Name};
+use crate::scan::BULK_BYTES;
 
 /// How much of the log would survive a power cut.
 #[derive(Debug, Default)]
@@ -50,7 +51,8 @@ pub struct FlushJob {
     folder: Arc<Folder>,
     generation: u64,
     point: Point,
-    segments: Vec<Handle>,
+    /// Each with a position below which it is synced already.
+    segments: Vec<(Handle, u64)>,
     indexes: Vec<Handle>,
     sync_folder: bool,
     sync_root: bool,
@@ -72,7 +74,7 @@ pub struct Flushed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
-    /// The kernel may have dropped the pages that it could not write, so trying again proves nothing.
+    /// A sync failed, and so did [`write_again`].
     WritesLost,
     Begun,
     Flushed,
@@ -191,11 +193,14 @@ impl Log {
             self.durability;
         let unflushed = self.segments[self.segment_index(flushed.end_offset)..].iter();
         let unflushed = unflushed.filter(|s| s.size() > 0 && s.end().offset > flushed.end_offset);
+        let bytes = self.appended_bytes - flushed.appended_bytes;
         let mut job = FlushJob {
             folder: self.folder.clone(),
             generation,
             point: self.point(),
-            segments: unflushed.map(|segment| segment.file.clone()).collect(),
+            segments: unflushed
+                .map(|it| (it.file.clone(), it.size().saturating_sub(bytes)))
+                .collect(),
             indexes: Vec::new(),
             sync_folder: flushed.renames < renames || !rooted,
             sync_root: !rooted,
@@ -248,9 +253,14 @@ impl FlushJob {
     fn sync(&mut self, reached: &mut Stage) -> io::Result<()> {
         let (folder, disk) = (&*self.folder, &*self.folder.disk);
         // A file that is gone was discarded after the job was made.
-        for handle in &mut self.segments {
-            if let Some(file) = disk::if_present(handle.get(folder))? {
-                file.sync().inspect_err(|_| *reached = Stage::WritesLost)?;
+        for (handle, from) in &mut self.segments {
+            let Some(file) = disk::if_present(handle.get(folder))? else { continue };
+            let _alone = folder.syncing.lock();
+            if let Err(error) = file.sync() {
+                if write_again(folder, self.generation, &*file, *from).is_err() {
+                    *reached = Stage::WritesLost;
+                }
+                return Err(error);
             }
         }
         if self.sync_root {
@@ -306,4 +316,18 @@ impl FlushJob {
             }
         })
     }
+}
+
+/// Linux marks the pages that a sync could not write as clean, so the next sync would succeed without
+/// them. Writing them again, while they are still cached, makes them a part of that one.
+fn write_again(folder: &Folder, generation: u64, file: &dyn File, from: u64) -> io::Result<()> {
+    let (size, mut buffer) = (file.size()?, vec![0; BULK_BYTES]);
+    for position in (from..size).step_by(BULK_BYTES) {
+        // A truncation would put other bytes there.
+        let _gate = folder.enter(generation).ok_or(io::ErrorKind::Interrupted)?;
+        let chunk = &mut buffer[..BULK_BYTES.min((size - position) as usize)];
+        file.read_at(chunk, position)?;
+        file.write_at(&mut [IoSlice::new(chunk)], position)?;
+    }
+    Ok(())
 }

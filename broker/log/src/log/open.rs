@@ -60,6 +60,7 @@ impl Log {
                 dir: dir.to_owned(),
                 topic_id,
                 gate,
+                syncing: Default::default(),
                 reported,
             }),
             config,

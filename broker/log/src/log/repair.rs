@@ -110,10 +110,10 @@ impl Log {
 
     /// Puts the repaired segment in place. False if the log has changed under the job.
     pub fn finish_repair(&mut self, repair: &mut Repair) -> io::Result<bool> {
-        match &mut repair.draft {
-            Some(draft) if repair.sealed => self.swap_in(draft),
-            _ => Ok(false),
-        }
+        let Some(draft) = repair.draft.as_mut().filter(|_| repair.sealed) else { return Ok(false) };
+        // What a failed sync lost is durable only once the next flush has synced the rename.
+        self.durability.flushed.end_offset = self.flushed_offset();
+        self.swap_in(draft)
     }
 }
 

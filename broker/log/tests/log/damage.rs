@@ -243,11 +243,26 @@ fn a_wrong_or_missing_index_misleads_no_lookup() {
 }
 
 #[test]
-fn records_whose_sync_failed_are_written_anew() {
+fn what_a_failed_sync_left_unwritten_is_part_of_the_next() {
     let mut rig = Rig::new(small());
     rig.fill(3);
-    rig.disk.fail_once(0);
+    rig.disk.fail_syncs();
+    assert!(rig.flush().is_err() && rig.flush().is_err());
+    rig.disk.heal();
+    assert_eq!((rig.damage(), rig.flushed_offset()), (None, 0));
+    rig.flush().unwrap();
+    assert_eq!(rig.flushed_offset(), 3);
+    rig.power_cut(0);
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+}
+
+#[test]
+fn if_it_cannot_be_written_again_it_counts_as_damaged_until_it_is_repaired() {
+    let mut rig = Rig::new(small());
+    rig.fill(3);
+    rig.disk.fail_from(0);
     assert!(rig.flush().is_err());
+    rig.disk.heal();
     rig.flush().unwrap();
     assert_eq!(
         (rig.damage(), rig.flushed_offset()),
@@ -255,6 +270,7 @@ fn records_whose_sync_failed_are_written_anew() {
         "a second sync proves nothing"
     );
     repair(&mut rig, None).unwrap();
+    rig.flush().unwrap();
     assert_eq!(rig.flushed_offset(), 3);
     rig.power_cut(0);
     assert_eq!(rig.offsets(), [0, 1, 2]);

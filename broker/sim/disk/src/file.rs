@@ -8,7 +8,7 @@ use evenkeel_log::disk::File;
 use parking_lot::Mutex;
 
 use crate::dice::Dice;
-use crate::limits::{EIO, Limits};
+use crate::limits::Limits;
 
 #[derive(Debug)]
 pub struct MemoryFile {
@@ -123,12 +123,10 @@ impl File for MemoryFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let (result, mut contents) = (self.limits()?.operate(), self.contents.lock());
-        match &result {
-            Ok(()) => contents.sync(),
-            Err(error) if error.raw_os_error() == Some(EIO) => contents.forget_writes(),
-            Err(_) => {}
-        }
-        result
+        let (limits, mut contents) = (self.limits()?, self.contents.lock());
+        limits.operate()?;
+        limits.reach_device().inspect_err(|_| contents.forget_writes())?;
+        contents.sync();
+        Ok(())
     }
 }

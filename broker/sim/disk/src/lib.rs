@@ -27,7 +27,7 @@ use tree::{Directory, Node, Relink};
 ///   torn, leaving holes of zeros; of each directory's unsynced changes only the first few survive.
 /// - [`MemoryDisk::set_capacity`], [`MemoryDisk::fail_once`] and [`MemoryDisk::fail_from`]: a write
 ///   that fails leaves a part of its bytes behind.
-/// - [`MemoryDisk::fail_device_from`]: as on Linux, what a failed sync could not write stays readable,
+/// - [`MemoryDisk::fail_syncs`]: as on Linux, what a failed sync could not write stays readable,
 ///   and no later sync writes it.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryDisk {
@@ -135,6 +135,11 @@ impl MemoryDisk {
         self.limits.faults.lock().is_device_fault = true;
     }
 
+    /// Lets writes into the cache succeed, and fails every sync.
+    pub fn fail_syncs(&self) {
+        self.limits.faults.lock().fails_syncs = true;
+    }
+
     /// Runs `work` while no change reaches the disk, as none does from a process that is killed.
     pub fn detached(&self, work: impl FnOnce()) {
         self.limits.is_detached.store(true, Relaxed);
@@ -145,7 +150,7 @@ impl MemoryDisk {
     /// Stops failing, and says whether the planned failure was reached.
     pub fn heal(&self) -> bool {
         let mut faults = self.limits.faults.lock();
-        faults.is_device_fault = false;
+        (faults.is_device_fault, faults.fails_syncs) = (false, false);
         let failing = std::mem::take(&mut faults.failing);
         !failing.is_empty() && faults.operations > failing.start
     }
@@ -251,7 +256,7 @@ impl Disk for MemoryDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.limits.operate()?;
+        self.limits.operate().and_then(|()| self.limits.reach_device())?;
         self.directory(dir, false)?.lock().sync();
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use evenkeel_log::disk::Space;
 use parking_lot::Mutex;
 
-pub const EIO: i32 = 5;
+const EIO: i32 = 5;
 
 #[derive(Debug, Default)]
 pub struct Limits {
@@ -21,6 +21,7 @@ pub struct Faults {
     pub operations: u64,
     pub failing: std::ops::Range<u64>,
     pub is_device_fault: bool,
+    pub fails_syncs: bool,
     pub capacity_bytes: Option<u64>,
     pub foreign_bytes: u64,
     pub reserve_bytes: Option<u64>,
@@ -36,6 +37,10 @@ impl Limits {
             true => Err(io::Error::other("injected disk failure")),
             false => Ok(()),
         }
+    }
+
+    pub fn reach_device(&self) -> io::Result<()> {
+        if self.faults.lock().fails_syncs { Err(io::Error::from_raw_os_error(EIO)) } else { Ok(()) }
     }
 
     pub fn space(&self) -> Space {
