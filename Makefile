@@ -14,12 +14,12 @@ CHECKS := check-format check-scripts check-clients check-chart check-clippy
 TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak test-kube
 SOAK_SECONDS := 1800
 FUZZ_SECONDS := 600
-SEEDS := 1000
-PROFILE := dev
+SEEDS := 20
+SIM_MINUTES := 60
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
 
-.PHONY: help demo down test check tools build soak bench fuzz mutants $(CHECKS) $(TESTS)
+.PHONY: help demo down test check tools build soak bench fuzz seeds mutants $(CHECKS) $(TESTS)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,8 +50,12 @@ bench: ## Compare with Apache Kafka on a release build (BENCH='NAME FLAGS' for a
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=600, ONLY=TARGET for one)
 	@e2e/scripts/fuzz $(FUZZ_SECONDS) $(ONLY)
 
-mutants: ## Take each safety rule out in turn, and see the simulation notice
-	@e2e/scripts/mutants
+seeds: ## Run new seeds of the simulation, optimised (SIM_MINUTES=60)
+	cargo build --workspace --locked --bin evenkeel-sim --profile sim
+	$(TARGET)/sim/evenkeel-sim seeds --keep-going --minutes $(SIM_MINUTES) --first $$(date +%s)000
+
+mutants: ## Take each safety rule out in turn, and see the simulation notice (SEEDS=, ONLY=WORDS)
+	@e2e/scripts/mutants $(SEEDS) '$(ONLY)'
 
 tools: ## Install the programs and clients that the tests use
 	@for name in compiler shellcheck helm promtool kubectl network disks strace kcat kafka mirror key-tools java python go node; do $(TOOL) $$name; done
@@ -81,9 +85,11 @@ check-chart: ## helm lint, and promtool on the alerts and the dashboard
 test-crates: build ## Each crate's own tests
 	$(CARGO_TEST) --lib --bins --test fuzzed $$(e2e/scripts/crate-tests)
 
-test-sim: ## The simulation (SEEDS=1000, PROFILE=dev)
-	cargo build --workspace --locked --bin evenkeel-sim --profile $(PROFILE)
-	$(TARGET)/$(PROFILE:dev=debug)/evenkeel-sim --seeds $(SEEDS)
+test-sim: ## The simulation: its scenarios, SEEDS=20 fixed seeds, and as many that follow from the commit
+	cargo build --workspace --locked --bin evenkeel-sim
+	$(TARGET)/debug/evenkeel-sim scenarios
+	$(TARGET)/debug/evenkeel-sim seeds --count $(SEEDS)
+	$(TARGET)/debug/evenkeel-sim seeds --count $(SEEDS) --first $$((0x$$(git rev-parse --short=12 HEAD 2>/dev/null || echo $(SEEDS))))
 
 test-brokers: build ## Broker processes, through the raw protocol (ONLY=FILTER, as for the next three)
 	$(CARGO_TEST) --test brokers $(ONLY)
