@@ -4,6 +4,8 @@
 //! through this crate alone, and its files through a `Disk`, so that a simulation can run it whole.
 //! Tasks, timers and `tokio::time::Instant` need no such care: a simulation pauses the runtime.
 
+#![allow(clippy::disallowed_methods, reason = "this is the crate that the others use instead")]
+
 mod net;
 mod overlap;
 mod simulation;

@@ -52,6 +52,7 @@ pub fn count(text: &str) -> usize {
 }
 
 /// Watches the run from another thread, and ends it if its time stands still while it computes.
+#[allow(clippy::disallowed_methods, reason = "this thread is outside the simulation")]
 pub fn watch_for_spins() -> ! {
     let cpu_seconds = || clock_gettime(ClockId::ProcessCPUTime).tv_sec;
     let (mut place, mut since) = (*PLACE.lock(), cpu_seconds());
