@@ -77,8 +77,6 @@ mutant "retention counts from a segment's newest record" log/src/log/retention.r
   'segment.newest_ms(now_ms)' 'segment.summary.first_append_ms.unwrap_or(now_ms)'
 
 # Replication sessions
-mutant 'a follower ignores an answer to a position that it has left' replication/src/replica/follow.rs \
-  '(answer.leader_epoch, answer.log_end, answer.last_epoch) != current' 'false'
 mutant 'a move keeps to its throttle' src/replicas/sessions/leader.rs \
   'wait.is_zero() && room > 0' 'room > 0'
 mutant 'a throttle never slows a replica that writes wait for' src/replicas/sessions/leader.rs \

@@ -64,7 +64,7 @@ pub struct Flags {
     #[arg(value_parser = address::parse)]
     pub peers: Vec<Address>,
 
-    /// Join this cluster, and never found one
+    /// Join this cluster, and never bootstrap one
     #[arg(long, value_name = "ID", help_heading = CLUSTER)]
     pub cluster_id: Option<String>,
 

@@ -43,7 +43,7 @@ pub struct Settings {
     pub internal_advertise: Option<Address>,
     /// The internal addresses of the first brokers.
     pub peers: Vec<Address>,
-    /// The cluster to join. With it, the broker never founds one.
+    /// The cluster to join. With it, the broker never bootstraps one.
     pub cluster_id: Option<String>,
     pub http_listen: Option<Address>,
     pub tls: Option<Tls>,

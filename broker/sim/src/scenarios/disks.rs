@@ -32,6 +32,7 @@ fn writes_go_on(replicas: [HostId; 3], fault: impl FnOnce(&mut Machine)) -> Worl
         "writes stood still for {} ms",
         stage.now_ms - began_ms
     );
+    assert_eq!(crate::trace::count("no longer acting as the controller"), 1);
     stage.end_with(10)
 }
 

@@ -121,6 +121,8 @@ fn a_leader_waits_for_a_member_that_it_may_have_added() -> World {
     stage.until_isr(&[A, B, C]);
     stage.starve(&[C]);
     let attempt = stage.attempt(A);
+    // Longer than a leader waits for a follower that is only about to join.
+    stage.run_for(2500);
     assert_eq!((stage.log_end(B), stage.log_end(C), attempt.is_finished()), (1, 0, false));
     stage.end_with(1)
 }
