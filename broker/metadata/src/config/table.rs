@@ -131,11 +131,11 @@ pub static SETTINGS: &[Setting] = &[
     broker("leader.replication.throttled.rate", Long(0), NEVER, Dynamic)
         .doc("Bytes a second that a broker serves from throttled replicas."),
     broker("log.cleaner.backoff.ms", Long(0), Some("15000"), Dynamic)
-        .doc("The time between looks for a log to compact."),
+        .doc("The time between checks for a log to compact."),
     broker("log.cleaner.dedupe.buffer.size", Long(1), Some("134217728"), Dynamic)
         .doc("The most memory that compaction uses for keys."),
     broker("log.retention.check.interval.ms", Long(1), Some("300000"), Static)
-        .doc("The time between looks for segments to delete."),
+        .doc("The time between checks for segments to delete."),
     broker("log.scrub.bytes.per.second", Long(0), Some("8388608"), Dynamic)
         .doc("How fast stored records are read again to find damage. 0 turns that off."),
     broker("log.scrub.interval.ms", Long(1), Some("86400000"), Static)
@@ -162,7 +162,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("offsets.commit.timeout.ms", Int(1), Some("5000"), Static)
         .doc("How long a commit waits for its replicas."),
     broker("offsets.retention.check.interval.ms", Long(1), Some("600000"), Static)
-        .doc("The time between looks for expired offsets."),
+        .doc("The time between checks for expired offsets."),
     broker("offsets.retention.minutes", Int(1), Some("10080"), Static)
         .doc("How long an empty group's offsets are kept."),
     broker("offsets.topic.num.partitions", Int(1), Some("50"), Static)
@@ -184,7 +184,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("transaction.max.timeout.ms", Int(1), Some("900000"), Static)
         .doc("The longest `transaction.timeout.ms` that a producer may ask for."),
     broker("transaction.remove.expired.transaction.cleanup.interval.ms", Int(1), Some("3600000"), Static)
-        .doc("The time between looks for expired transactional ids."),
+        .doc("The time between checks for expired transactional ids."),
     broker("transaction.state.log.min.isr", Int(1), None, Static)
         .doc("`min.insync.replicas` of `__transaction_state`, when it is created. Unset: as for any topic."),
     broker("transaction.state.log.num.partitions", Int(1), Some("50"), Static)
