@@ -1,7 +1,8 @@
 //! Kafka settings as they are written in a resource.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use serde_json::Value;
 pub type Config = BTreeMap<String, ConfigValue>;
 
 /// A setting's value as Kafka takes it: text. Numbers, booleans and lists are read as their text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize)]
 pub struct ConfigValue(pub String);
 
 impl<'de> Deserialize<'de> for ConfigValue {
@@ -26,12 +27,6 @@ fn text(value: Value) -> String {
         // JSON would spell 1e9 as `1000000000.0`, which no integer setting takes.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         other => other.to_string(),
-    }
-}
-
-impl fmt::Display for ConfigValue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,11 +1,8 @@
 //! The operator's copy of the resources, which includes its own latest writes.
 
-use std::{
-    collections::BTreeMap,
-    fmt::{self, Debug},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
+use derive_more::Display;
 use evenkeel_crds::{KafkaCluster, KafkaClusterStatus, PartitionPlan, PartitionPlanStatus};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
@@ -13,7 +10,8 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Names an object of a known kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[display("{namespace}/{name}")]
 pub struct Key {
     pub namespace: String,
     pub name: String,
@@ -22,12 +20,6 @@ pub struct Key {
 impl Key {
     pub fn of(object: &impl Resource) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

@@ -19,8 +19,8 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
+    pub fn new(reason: impl ToString, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_string(), message: message.into() }
     }
 }
 
@@ -38,11 +38,11 @@ pub enum ReadyState {
 }
 
 impl ReadyState {
-    pub fn progressing(reason: &str, message: impl Into<String>) -> Self {
+    pub fn progressing(reason: impl ToString, message: impl Into<String>) -> Self {
         Self::Progressing(Cause::new(reason, message))
     }
 
-    pub fn stalled(reason: &str, message: impl Into<String>) -> Self {
+    pub fn stalled(reason: impl ToString, message: impl Into<String>) -> Self {
         Self::Stalled(Cause::new(reason, message))
     }
 

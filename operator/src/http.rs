@@ -23,25 +23,6 @@ use crate::metrics::Metrics;
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_CONNECTIONS: usize = 32;
 
-/// True once the API server has answered. A standby is ready too, or an upgrade would never end.
-#[derive(Clone, Default)]
-pub struct Readiness(Arc<AtomicBool>);
-
-impl Readiness {
-    /// Makes `/readyz` succeed from now on.
-    pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    fn status(&self) -> StatusCode {
-        if self.0.load(Ordering::Relaxed) {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-    }
-}
-
 /// A port that strangers can't fill so that probes fail.
 struct Limited(TcpListener, ConnectionLimit);
 
@@ -59,12 +40,17 @@ impl Listener for Limited {
     }
 }
 
-/// Serves until the process ends.
-pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Readiness) {
+/// Serves until the process ends. `ready` is to be true once the API server has answered. A standby
+/// is ready too, or an upgrade would never end.
+pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, ready: Arc<AtomicBool>) {
+    let readiness = async move || match ready.load(Ordering::Relaxed) {
+        true => StatusCode::OK,
+        false => StatusCode::SERVICE_UNAVAILABLE,
+    };
     let routes = Router::new()
         .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())))
         .route("/livez", get(async || StatusCode::OK))
-        .route("/readyz", get(async move || readiness.status()));
+        .route("/readyz", get(readiness));
     let listener = Limited(listener, ConnectionLimit::new(MAX_CONNECTIONS));
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!(%error, "the HTTP listener failed");

@@ -3,14 +3,17 @@
 use std::{
     io::IsTerminal,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::Context as _;
 use clap::{Parser, ValueEnum};
 use evenkeel_operator::{
     context::{Context, Defaults},
-    http::{self, Readiness},
+    http,
     lease::Lease,
     metrics::Metrics,
     watch,
@@ -82,7 +85,7 @@ async fn main() -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = connect(flags.context.clone()).await?;
-    let (metrics, readiness) = (Arc::new(Metrics::default()), Readiness::default());
+    let (metrics, ready) = (Arc::new(Metrics::default()), Arc::new(AtomicBool::new(false)));
     if let Some(port) = flags.http_port {
         let address = match flags.pod_ip {
             None => SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
@@ -91,7 +94,7 @@ async fn main() -> anyhow::Result<()> {
         };
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("listening on {address}"))?;
-        tokio::spawn(http::serve(listener, metrics.clone(), readiness.clone()));
+        tokio::spawn(http::serve(listener, metrics.clone(), ready.clone()));
     }
 
     let identity =
@@ -104,7 +107,7 @@ async fn main() -> anyhow::Result<()> {
     let mut lease = Lease::new(client.clone(), flags.lease_name, identity.clone());
     let work = async {
         loop {
-            lease.acquire(|| readiness.set()).await;
+            lease.acquire(|| ready.store(true, Ordering::Relaxed)).await;
             metrics.set_leader(true);
             let context =
                 Context::new(client.clone(), identity.clone(), metrics.clone(), defaults.clone());

@@ -1,8 +1,9 @@
 //! One partition's replicas and leader.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{BrokerId, TopicId};
@@ -89,41 +90,26 @@ pub(crate) fn without(list: &[BrokerId], others: &[BrokerId]) -> Vec<BrokerId> {
 }
 
 /// Why a partition has no leader.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
     /// The controller is asking these brokers for their logs.
+    #[display("is electing a leader from {}", list(_0, " and "))]
     Election(Vec<BrokerId>),
     /// These brokers hold every committed record, and all are down. One is enough.
+    #[display("waits for {}, which holds every committed record", list(_0, " or "))]
     AnyOf(Vec<BrokerId>),
     /// All that held every committed record stopped uncleanly. These are not back yet, and any of
     /// them may have the most complete log.
+    #[display(
+        "waits for {}, which may hold the most complete log after an unclean stop",
+        list(_0, " and ")
+    )]
     AllOf(Vec<BrokerId>),
     /// Every disk that was known to hold every committed record is gone.
+    #[display("waits for an unclean election: no replica is known to hold every committed record")]
     UncleanElection,
 }
 
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |ids: &[BrokerId], word| {
-            BTreeSet::from_iter(ids)
-                .iter()
-                .map(|id| format!("broker {id}"))
-                .collect::<Vec<_>>()
-                .join(word)
-        };
-        match self {
-            Self::Election(ids) => write!(f, "is electing a leader from {}", list(ids, " and ")),
-            Self::AnyOf(ids) => {
-                write!(f, "waits for {}, which holds every committed record", list(ids, " or "))
-            }
-            Self::AllOf(ids) => write!(
-                f,
-                "waits for {}, which may hold the most complete log after an unclean stop",
-                list(ids, " and ")
-            ),
-            Self::UncleanElection => f.write_str(
-                "waits for an unclean election: no replica is known to hold every committed record",
-            ),
-        }
-    }
+fn list(ids: &[BrokerId], word: &str) -> String {
+    BTreeSet::from_iter(ids).iter().map(|id| format!("broker {id}")).join(word)
 }

@@ -3,7 +3,7 @@
 //! Refusing connections past a limit would hand the port to whoever fills it. So a new connection
 //! always gets in, and evicts the oldest one of the address that has the most.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
@@ -13,6 +13,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use evenkeel_host::Socket;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
@@ -45,8 +46,7 @@ impl ConnectionLimit {
         admitted.push_back((address, sender));
         let is_over = admitted.len() > self.max;
         if is_over {
-            let mut counts = HashMap::<IpAddr, usize>::new();
-            admitted.iter().for_each(|(address, _)| *counts.entry(*address).or_default() += 1);
+            let counts = admitted.iter().counts_by(|(address, _)| *address);
             let most = counts.values().max();
             let oldest = admitted.iter().position(|(address, _)| counts.get(address) == most);
             admitted.remove(oldest.expect("some address has the most"));

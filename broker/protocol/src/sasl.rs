@@ -5,8 +5,9 @@
 //! [`ServerSession::expects_raw_token`]. After sending each answer, the caller closes the
 //! connection if [`ServerSession::has_failed`].
 
-use std::{fmt, mem};
+use std::mem;
 
+use derive_more::Display;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
@@ -16,7 +17,8 @@ use crate::Secret;
 use crate::scram::{self, Algorithm, Credential, LoginError};
 
 /// A way to log in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Display, PartialEq, Eq, Hash)]
+#[display("{}", self.name())]
 pub enum Mechanism {
     /// Sends the password itself: offer it only under TLS.
     Plain,
@@ -42,12 +44,6 @@ impl Mechanism {
     /// The mechanism of that name, if it is supported.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|mechanism| mechanism.name() == name)
-    }
-}
-
-impl fmt::Display for Mechanism {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

@@ -2,28 +2,18 @@
 
 use std::fmt;
 
+use derive_more::From;
 use ring::rand::{SecureRandom, SystemRandom};
 
 /// A password or a shared key. It has no `Display`, and its `Debug` hides it.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, From, PartialEq, Eq)]
+#[from(String, &str)]
 pub struct Secret(String);
 
 impl Secret {
     /// The text itself.
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl From<&str> for Secret {
-    fn from(text: &str) -> Self {
-        Self(text.to_owned())
     }
 }
 

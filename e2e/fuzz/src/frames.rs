@@ -99,7 +99,8 @@ macro_rules! requests {
     };
 }
 
-evenkeel_protocol::with_every_request!(requests);
+include!("../../../broker/protocol/src/codec/tests/every_request.rs");
+with_every_request!(requests);
 
 /// Every request at every version, and the most nested ones with something in their lists.
 pub fn seeds() -> Vec<Vec<u8>> {

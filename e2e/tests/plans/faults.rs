@@ -41,7 +41,7 @@ pub async fn leadership_returns_to_a_broker_that_was_away(rig: &mut Rig) -> Resu
         (leader(rig, "ring", 4), health_of(rig).brokers[0].imbalance_percent),
         (Some(0), 33)
     );
-    assert_eq!((rig.report().state, rig.report().reason()), (State::Ready, "InPlace"));
+    assert_eq!((rig.report().state, &*rig.report().reason()), (State::Ready, "InPlace"));
     for safety in [health_of(rig).safety, rig.report().safety.clone()] {
         let verdicts = [safety.available, safety.replicated, safety.fault_tolerant];
         assert_eq!(verdicts.map(|it| it.holds), [Some(true), Some(false), Some(false)]);

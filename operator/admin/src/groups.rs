@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use evenkeel_planner::{BrokerId, Partition, PartitionKey, Snapshot};
+use evenkeel_planner::{PartitionKey, Snapshot};
 use futures::future::{join_all, try_join_all};
+use itertools::Itertools;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
     OffsetFetchRequest, offset_fetch_request::OffsetFetchRequestGroup,
 };
 
-use crate::{Admin, Error, error::check, offsets::LATEST, pool::Endpoint};
+use crate::{
+    Admin, Error,
+    error::check,
+    offsets::{LATEST, by_leader},
+    pool::Endpoint,
+};
 
 const GROUPS_AT_ONCE: usize = 100;
 
@@ -43,19 +49,12 @@ impl Admin {
         self.pool.discover().await?;
         let nodes = self.pool.nodes();
         let all = try_join_all(nodes.iter().map(|node| self.groups_of(node))).await?;
-        let mut groups: Vec<Group> = all.into_iter().flatten().collect();
-        groups.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(groups)
+        Ok(all.into_iter().flatten().sorted_by(|a, b| a.name.cmp(&b.name)).collect())
     }
 
     /// The offset after the last committed record of each partition whose leader answers.
     pub async fn end_offsets(&self, snapshot: &Snapshot) -> BTreeMap<PartitionKey, i64> {
-        let mut led = BTreeMap::<BrokerId, Vec<&Partition>>::new();
-        for partition in &snapshot.partitions {
-            if let Some(leader) = partition.leader {
-                led.entry(leader).or_default().push(partition);
-            }
-        }
+        let led = by_leader(snapshot);
         let asking = led.iter().map(|(&leader, led)| self.offsets_at(LATEST, leader, led));
         join_all(asking).await.into_iter().flatten().flatten().collect()
     }

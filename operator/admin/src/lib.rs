@@ -42,19 +42,11 @@ use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 /// Opens connections. A [`ClientConfig`] dials addresses as they are; others may map them.
 pub trait Dial: Send + Sync {
     /// Connects and logs in to a broker at its advertised address, or to a bootstrap address.
-    fn dial<'a>(
-        &'a self,
-        broker: Option<BrokerId>,
-        address: &'a str,
-    ) -> BoxFuture<'a, Result<Connection, client::Error>>;
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Connection, client::Error>>;
 }
 
 impl Dial for ClientConfig {
-    fn dial<'a>(
-        &'a self,
-        _: Option<BrokerId>,
-        address: &'a str,
-    ) -> BoxFuture<'a, Result<Connection, client::Error>> {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Connection, client::Error>> {
         Box::pin(Connection::connect(address, self))
     }
 }
@@ -78,11 +70,5 @@ impl Admin {
     /// dead broker can't say, nor can one whose format level lacks that setting.
     pub fn locate(&self, nodes: BTreeMap<BrokerId, String>) {
         *self.nodes.lock() = nodes;
-    }
-}
-
-impl std::fmt::Debug for Admin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Admin").finish_non_exhaustive()
     }
 }

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use evenkeel_planner::{BrokerId, Observed, Partition, PartitionKey, WriteRates};
+use evenkeel_planner::{BrokerId, Observed, Partition, PartitionKey, Snapshot, WriteRates};
 use futures::future::join_all;
+use itertools::Itertools;
 use kafka_protocol::messages::{
     self, ListOffsetsRequest,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
@@ -41,17 +42,19 @@ impl Sampler {
     }
 }
 
+/// The partitions that each broker leads.
+pub(crate) fn by_leader(snapshot: &Snapshot) -> BTreeMap<BrokerId, Vec<&Partition>> {
+    let led = snapshot.partitions.iter().filter_map(|it| Some((it.leader?, it)));
+    led.into_group_map().into_iter().collect()
+}
+
 impl Admin {
     /// A leader that doesn't answer leaves its partitions' rates as they were.
     pub(crate) async fn add_write_rates(&self, observed: &mut Observed) {
         let now = Instant::now();
         if self.sampler.lock().take_turn(now) {
-            let mut led = BTreeMap::<BrokerId, Vec<&Partition>>::new();
-            for partition in &observed.snapshot.partitions {
-                if let Some(id) = partition.leader.filter(|id| observed.rates.contains_key(id)) {
-                    led.entry(id).or_default().push(partition);
-                }
-            }
+            let mut led = by_leader(&observed.snapshot);
+            led.retain(|id, _| observed.rates.contains_key(id));
             let asking: Vec<_> = led.iter().map(|(&id, led)| self.offsets(id, led)).collect();
             let offsets = join_all(asking).await.into_iter().flatten().flatten();
             self.sampler.lock().rates.sample(&observed.snapshot, offsets, now.into_std());

@@ -9,6 +9,7 @@ use std::{
 use evenkeel_planner::BrokerId;
 use evenkeel_protocol::client::{self, Connection};
 use futures::{StreamExt, stream::FuturesUnordered};
+use itertools::Itertools;
 use kafka_protocol::{
     messages::{MetadataRequest, MetadataResponse},
     protocol::Request,
@@ -89,9 +90,7 @@ impl Pool {
         let live = self.live.lock();
         let node =
             |(&id, address): (_, &String)| Endpoint { id: Some(id), address: address.clone() };
-        let mut nodes: Vec<_> = live.addresses.iter().map(node).collect();
-        nodes.sort_by_key(|node| node.id != live.preferred);
-        nodes
+        live.addresses.iter().map(node).sorted_by_key(|it| it.id != live.preferred).collect()
     }
 
     pub async fn node(&self, id: BrokerId) -> Result<Endpoint, Error> {
@@ -206,8 +205,7 @@ impl Pool {
         let (sender, receiver) = tokio::sync::oneshot::channel();
         let (dial, idle, target) = (Arc::clone(&self.dial), Arc::clone(&self.idle), node.clone());
         tokio::spawn(async move {
-            if let Ok(outcome) =
-                timeout(REQUEST_TIMEOUT, dial.dial(target.id, &target.address)).await
+            if let Ok(outcome) = timeout(REQUEST_TIMEOUT, dial.dial(&target.address)).await
                 && let Err(Ok(connection)) = sender.send(outcome)
             {
                 keep(&idle, &target, connection);

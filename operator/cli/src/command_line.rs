@@ -2,8 +2,8 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::args::Global;
-use crate::commands::{apply, elect, import, plan, recover, snapshot, status, watch};
+use crate::args::{Global, RateWindow};
+use crate::commands::{apply, elect, import, plan, recover, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +25,7 @@ pub struct CommandLine {
 #[derive(Subcommand)]
 pub enum Command {
     /// Draws each broker's load, and lists lagging replicas and why
-    Status(status::Args),
+    Status(RateWindow),
     /// Prints the moves that balance the cluster, as a PartitionPlan; changes nothing
     Plan(plan::Args),
     /// Turns a reassignment file into a PartitionPlan; needs no connection
@@ -39,7 +39,7 @@ pub enum Command {
     /// After DataLost: shows what survives and what is lost, asks, and has the operator go on
     Recover(recover::Args),
     /// Prints the cluster's brokers and partitions, for --snapshot
-    Snapshot(snapshot::Args),
+    Snapshot(RateWindow),
     /// Prints a shell's completion script
     #[command(alias = "completions")]
     Completion {

@@ -9,8 +9,6 @@ use evenkeel_admin::{Admin, Dial};
 use evenkeel_crds::{Attach, KafkaCluster, KafkaClusterStatus};
 use evenkeel_planner::BrokerId;
 use evenkeel_protocol::client::{self, ClientConfig, Connection, Login};
-use evenkeel_protocol::sasl::Mechanism;
-use evenkeel_protocol::scram::Algorithm;
 use evenkeel_protocol::tls::ClientTls;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -22,8 +20,6 @@ use crate::args::{self, Global};
 use crate::output;
 
 const INTERNAL_PORT: u16 = 9093;
-/// The user whose password is the cluster secret.
-const CLUSTER_USER: &str = "evenkeel-cluster";
 
 /// A client whose default namespace is the one to use.
 pub async fn client(global: &Global) -> Result<Client> {
@@ -93,11 +89,7 @@ pub async fn admin(client: &Client, name: &str) -> Result<Admin> {
     }
     let secret_name = format!("{name}-cluster-secret");
     let password = file(&get(client, &secret_name).await?, "secret").context(secret_name)?;
-    let login = Login {
-        mechanism: Mechanism::Scram(Algorithm::Sha256),
-        user: CLUSTER_USER.into(),
-        password: String::from_utf8(password)?.trim().into(),
-    };
+    let login = Login::with_cluster_secret(String::from_utf8(password)?.trim());
     let tls = status.ca_certificate.map(|pem| ClientTls::from_ca_pem(pem.as_bytes())).transpose();
     let tls = tls.with_context(|| format!("status.caCertificate of KafkaCluster {name}"))?;
     let forwards = PortForwards {
@@ -175,11 +167,7 @@ impl PortForwards {
 }
 
 impl Dial for PortForwards {
-    fn dial<'a>(
-        &'a self,
-        _: Option<BrokerId>,
-        address: &'a str,
-    ) -> BoxFuture<'a, Result<Connection, client::Error>> {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Connection, client::Error>> {
         Box::pin(async move {
             // A broker's host name begins with its pod's.
             let pod = address.split(['.', ':']).next().unwrap_or(address);

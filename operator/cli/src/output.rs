@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
+pub use evenkeel_planner::count;
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::args::Format;
@@ -54,14 +56,9 @@ pub fn can_draw(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
-/// `1 partition`, `2 partitions`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// `1, 2, 3`.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items.into_iter().join(", ")
 }
 
 /// One indented line for each of the first ten items, and one that counts the rest.

@@ -1,5 +1,7 @@
 //! Aligned columns and bar charts.
 
+use itertools::Itertools;
+
 use crate::output::harmless;
 
 /// Lines up the rows under their header. Columns before `first_number` are aligned left.
@@ -10,7 +12,7 @@ pub fn render(header: &[&str], rows: &[Vec<String>], first_number: usize) -> Str
         .map(|column| rows().map(|row| row[column].chars().count()).max().unwrap_or(0))
         .collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+        let mut cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
             let cell = harmless(cell).replace('\n', " ");
             if column < first_number {
                 format!("{cell:<width$}")
@@ -18,9 +20,9 @@ pub fn render(header: &[&str], rows: &[Vec<String>], first_number: usize) -> Str
                 format!("{cell:>width$}")
             }
         });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        cells.join("  ").trim_end().to_owned()
     };
-    rows().map(line).collect::<Vec<_>>().join("\n")
+    rows().map(line).join("\n")
 }
 
 /// A bar of `width` characters, to an eighth of one. Anything over zero shows.

@@ -35,3 +35,4 @@ pub use report::{Counts, Event, MoveReport, PlanReport, Reason, State};
 pub use safety::Safety;
 pub use snapshot::{Broker, BrokerId, Disk, Partition, PartitionKey, Snapshot};
 pub use step::{Failure, FailureKind, Step, TopicLayout};
+pub use words::count;

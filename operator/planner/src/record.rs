@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{BrokerId, PartitionKey, Snapshot, Throttle, snapshot::is_default};
@@ -116,8 +117,7 @@ impl Record {
             format!("{id} (leader {leader}, follower {follower})")
         });
         let lists = self.throttled_topics.iter().map(|(topic, added)| {
-            let entries: Vec<_> = added.leader.union(&added.follower).map(String::as_str).collect();
-            format!("{topic} ({})", entries.join(","))
+            format!("{topic} ({})", added.leader.union(&added.follower).join(","))
         });
         let moves = self.moves.iter().map(|entry| format!("{} (was {:?})", entry.key, entry.from));
         let tasks: [(&str, Vec<String>); 3] = [

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use derive_more::Display;
+
 use crate::{BrokerId, PartitionKey, Safety};
 
 /// How far the cluster is from one plan.
@@ -29,12 +31,12 @@ pub struct PlanReport {
 
 impl PlanReport {
     /// The state's name in a condition.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> String {
         match self.state {
-            State::Ready if self.safety.available.holds == Some(false) => "WritesRefused",
-            State::Ready => "InPlace",
+            State::Ready if self.safety.available.holds == Some(false) => "WritesRefused".into(),
+            State::Ready => "InPlace".into(),
             State::Progressing(reason) | State::Held(reason) | State::Stalled(reason) => {
-                reason.as_str()
+                reason.to_string()
             }
         }
     }
@@ -53,22 +55,9 @@ pub enum State {
     Stalled(Reason),
 }
 
-macro_rules! reasons {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Why a plan is not ready. Of several, the one listed first is reported.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Reason { $($(#[$doc])* $name,)* }
-
-        impl Reason {
-            /// Its name in a condition.
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$name => stringify!($name),)* }
-            }
-        }
-    };
-}
-
-reasons! {
+/// Why a plan is not ready. Of several, the one listed first is reported. Displays as its name.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
     /// The plan's cluster doesn't exist.
     ClusterNotFound,
     /// The login lacks a permission.

@@ -1,7 +1,8 @@
 //! A cluster's brokers and partitions at one moment. Its serde form is the snapshot file.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// A broker's `node.id`.
@@ -101,7 +102,8 @@ pub struct Partition {
 }
 
 /// Names a partition. Displays as Kafka does: `orders-0`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[display("{topic}-{partition}")]
 pub struct PartitionKey {
     /// The topic's name.
     pub topic: String,
@@ -241,12 +243,6 @@ impl PartitionKey {
     /// Names partition `partition` of `topic`.
     pub fn new(topic: impl Into<String>, partition: i32) -> Self {
         Self { topic: topic.into(), partition }
-    }
-}
-
-impl fmt::Display for PartitionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.partition)
     }
 }
 

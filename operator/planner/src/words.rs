@@ -55,7 +55,7 @@ pub(crate) fn name(partition: &Partition) -> impl Display {
 }
 
 /// `1 replica`, `2 replicas`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

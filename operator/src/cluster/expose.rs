@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context as _;
 use evenkeel_crds::{Expose, KafkaCluster, ServiceType};
 use evenkeel_planner::BrokerId;
+use itertools::Itertools;
 use k8s_openapi::{
     api::core::v1::{Node, Pod, Service},
     jiff::{SignedDuration, Timestamp},
@@ -159,8 +160,7 @@ pub fn progress(objects: &Objects, now: Timestamp) -> Option<ReadyState> {
 fn service(cluster: &KafkaCluster, expose: &Expose, id: Option<BrokerId>) -> Service {
     let mut metadata = owned::metadata(cluster, names::external_service(cluster, id));
     let mut annotations = expose.annotations.clone();
-    let keys: Vec<_> = expose.annotations.keys().map(String::as_str).collect();
-    annotations.insert(USERS_KEYS.to_owned(), keys.join(","));
+    annotations.insert(USERS_KEYS.to_owned(), expose.annotations.keys().join(","));
     metadata.annotations = Some(annotations);
     let selector =
         id.map_or_else(|| owned::labels(&cluster.name_any()), |id| broker_labels(cluster, id));

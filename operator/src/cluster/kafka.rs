@@ -11,8 +11,6 @@ use evenkeel_admin::Admin;
 use evenkeel_crds::Attach;
 use evenkeel_protocol::{
     client::{ClientConfig, Login},
-    sasl::Mechanism,
-    scram::Algorithm,
     tls::ClientTls,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -26,8 +24,6 @@ use super::{
 };
 use crate::owned::MANAGER;
 
-/// The user whose password is the cluster secret.
-const CLUSTER_USER: &str = "evenkeel-cluster";
 /// Secrets are not watched, since that would take a right to read them all.
 const REREAD_SECRET_AFTER: Duration = Duration::from_secs(10);
 
@@ -122,9 +118,8 @@ fn client_config(auth: &ClientAuth) -> Result<ClientConfig, String> {
         ClientAuth::None => Ok(plain),
         ClientAuth::ClusterSecret(secret, trust) => {
             let tls = trust.as_ref().map(|pem| ClientTls::from_ca_pem(pem.as_bytes()));
-            let (mechanism, user) = (Mechanism::Scram(Algorithm::Sha256), CLUSTER_USER.to_owned());
             Ok(ClientConfig {
-                sasl: Some(Login { mechanism, user, password: secret.as_str().into() }),
+                sasl: Some(Login::with_cluster_secret(secret)),
                 tls: tls.transpose().map_err(|error| format!("the brokers' CAs: {error}"))?,
                 ..plain
             })

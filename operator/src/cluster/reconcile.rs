@@ -36,7 +36,7 @@ use super::{
 use crate::{
     conditions::{ReadyState, describe_failure},
     context::Context,
-    plan::{self, PlanInput, PlanOutput, Plans, Scaling},
+    plan::{self, PlanInput, PlanOutput, Plans},
 };
 
 const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(500);
@@ -117,11 +117,7 @@ impl Reconciler {
             format = format_level::reconcile(&mut pass, &self.pods.objects, kafka).await;
         }
         self.report_reach(&mut pass, &output.observed);
-        match output.scaling {
-            Scaling::Done => {}
-            Scaling::Working(text) => pass.findings.push(ReadyState::progressing("Scaling", text)),
-            Scaling::Stalled { reason, message } => pass.stall(reason, message),
-        }
+        pass.findings.extend(output.scaling);
         // Last, because a leaving broker mostly waits for one of the above.
         pass.findings.extend(departures);
 
@@ -297,5 +293,5 @@ impl Reconciler {
 /// Stands in for a failed pass over the plans, so that pods are still reconciled.
 async fn only_observe(admin: Result<&Admin, String>) -> PlanOutput {
     let observed = async { admin?.observe(&BTreeSet::new()).await.map_err(|it| it.to_string()) };
-    PlanOutput { observed: observed.await, scaling: Scaling::Done, requeue: PAUSE_AT_REST }
+    PlanOutput { observed: observed.await, scaling: None, requeue: PAUSE_AT_REST }
 }

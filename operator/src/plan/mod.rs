@@ -34,7 +34,7 @@ use self::{
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
-    pass::{PlanInput, PlanOutput, Scaling},
+    pass::{PlanInput, PlanOutput},
     status::without_cluster,
 };
 use crate::{
@@ -136,10 +136,9 @@ impl Plans {
         let mut stored = match loaded {
             Ok(stored) => stored,
             Err(message) => {
-                let reason = Reason::Conflict.as_str();
-                let progress = ReadyState::Stalled(Cause::new(reason, &message));
+                let progress = ReadyState::stalled(Reason::Conflict, message);
                 self.reporter.report_all(context, &input.plans, &progress).await?;
-                let scaling = Scaling::Stalled { reason, message };
+                let scaling = Some(progress);
                 return Ok(PlanOutput { observed: Ok(observed), scaling, requeue: AT_REST });
             }
         };
@@ -156,19 +155,15 @@ impl Plans {
             stored,
             goal,
             is_moving: &mut self.is_moving,
-            scaling: Scaling::Done,
+            scaling: None,
             unmet: Vec::new(),
         };
         let decision = self.plan_loop.advance(admin, &desired, &observed, &mut recorder).await;
         let Recorder { scaling, unmet, .. } = recorder;
         // No step is taken without the record, and a plan that needs one must not stay `Ready`.
         let decision = self.or_report(context, &unmet, decision).await?;
-        let scaling = match (scaling, nodes_set) {
-            (Scaling::Done, Err(error)) => {
-                Scaling::Working(format!("Setting broker.node: {error}"))
-            }
-            (scaling, _) => scaling,
-        };
+        let unset = nodes_set.err().map(|error| format!("Setting broker.node: {error}"));
+        let scaling = scaling.or_else(|| own::working(unset?));
 
         decision.events.iter().for_each(|event| self.publish(&input, event));
         self.reporter.report(context, &input.plans, &decision.plans).await?;
@@ -188,7 +183,7 @@ impl Plans {
             Err(error) => error,
         };
         let message = format!("The operator keeps trying: {}", describe_failure(&error));
-        let progress = ReadyState::Progressing(Cause::new("Retrying", message));
+        let progress = ReadyState::progressing("Retrying", message);
         self.reporter.report_all(context, plans, &progress).await?;
         Err(error)
     }
@@ -222,13 +217,13 @@ impl Plans {
         let name = input.cluster.name_any();
         let cause = match denied {
             true => Cause::new(
-                Reason::NotAuthorized.as_str(),
+                Reason::NotAuthorized,
                 format!(
                     "Cluster {name} refuses the operator ({why}); correct its login or its ACLs"
                 ),
             ),
             false => Cause::new(
-                Reason::ClusterUnreachable.as_str(),
+                Reason::ClusterUnreachable,
                 format!(
                     "Cluster {name} can't be reached ({why}); see `kubectl describe ekc {name}`"
                 ),
@@ -236,19 +231,12 @@ impl Plans {
         };
         let is_persistent =
             since.elapsed() >= GRACE || (denied && input.cluster.spec.attach.is_some());
-        if is_persistent {
-            self.reporter
-                .report_all(input.context, &input.plans, &ReadyState::Stalled(cause))
-                .await?;
-        } else {
-            let stays_ready = |plan: &PartitionPlan| spec::stays_ready(input.cluster, plan);
-            let progress = ReadyState::Progressing(cause);
-            self.reporter
-                .report_unseen(input.context, &input.plans, &progress, stays_ready)
-                .await?;
-        }
+        let progress =
+            if is_persistent { ReadyState::Stalled(cause) } else { ReadyState::Progressing(cause) };
+        let stays_ready = |plan: &_| !is_persistent && spec::stays_ready(input.cluster, plan);
+        self.reporter.report_unseen(input.context, &input.plans, &progress, stays_ready).await?;
         Ok(PlanOutput {
-            scaling: Scaling::Working(format!("Waiting for the brokers: {why}")),
+            scaling: own::working(format!("Waiting for the brokers: {why}")),
             observed: Err(why),
             requeue: if is_persistent { AT_REST } else { WHILE_UNREACHABLE },
         })
@@ -276,7 +264,7 @@ impl Plans {
         }
         without_cluster(context, &input.plans).await?;
         let requeue = if self.is_moving { WHILE_UNREACHABLE / 2 } else { AT_REST };
-        Ok(PlanOutput { observed: observed.map(|(_, seen)| seen), scaling: Scaling::Done, requeue })
+        Ok(PlanOutput { observed: observed.map(|(_, seen)| seen), scaling: None, requeue })
     }
 
     /// Cancels our moves and lifts our throttles. That adds nothing to undo, so the record is kept

@@ -10,10 +10,11 @@ use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
 use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{
-    pass::{PlanInput, Scaling},
+    pass::PlanInput,
     store::{BrokerSet, StoredState},
 };
 use crate::{
+    conditions::ReadyState,
     context::Context,
     owned::{self, MANAGER, Ownership},
 };
@@ -25,7 +26,7 @@ pub(super) struct Goal {
     /// A broker has come, or begun to leave, since scaling's moves were last finished.
     rescaled: bool,
     /// What keeps the plan from being written, if anything.
-    pub obstacle: Option<Scaling>,
+    pub obstacle: Option<ReadyState>,
 }
 
 impl Goal {
@@ -85,7 +86,7 @@ impl Goal {
         context: &Context,
         cluster: &KafkaCluster,
         plans: &mut Vec<Arc<PartitionPlan>>,
-    ) -> anyhow::Result<Option<Scaling>> {
+    ) -> anyhow::Result<Option<ReadyState>> {
         let (name, spec) = (plan_name(cluster), self.spec(cluster));
         plans.retain(|plan| owned::ownership(cluster, &plan.metadata) != Ownership::Predecessor);
         let cached = plans.iter().find(|plan| is_own(cluster, plan));
@@ -109,14 +110,14 @@ impl Goal {
             Some((Ownership::Predecessor, _)) => {
                 let message =
                     format!("Waiting for an earlier cluster's PartitionPlan {name} to go");
-                return Ok(Some(Scaling::Working(message)));
+                return Ok(working(message));
             }
             Some((Ownership::Foreign, _)) => {
                 let message = format!(
                     "PartitionPlan {name} is not this cluster's, which needs that name to move \
                      replicas by itself; rename or delete it"
                 );
-                return Ok(Some(Scaling::Stalled { reason: Reason::Conflict.as_str(), message }));
+                return Ok(Some(ReadyState::stalled(Reason::Conflict, message)));
             }
         };
         let written = written.with_context(failed)?;
@@ -131,26 +132,31 @@ impl Goal {
         report: Option<&PlanReport>,
         observed: &Observed,
         stored: &mut StoredState,
-    ) -> Scaling {
+    ) -> Option<ReadyState> {
         let report = match (&self.obstacle, report) {
-            (Some(obstacle), _) => return obstacle.clone(),
+            (Some(obstacle), _) => return Some(obstacle.clone()),
             (None, Some(report)) if self.rescaled || !self.brokers.leaving.is_empty() => report,
-            _ => return Scaling::Done,
+            _ => return None,
         };
         let message = format!("The cluster's own plan: {}", report.message);
         let absent = self.brokers.staying.iter().find(|&&id| !observed.snapshot.is_up(id));
         match (report.state, absent) {
-            (State::Stalled(reason), _) => Scaling::Stalled { reason: reason.as_str(), message },
-            (State::Progressing(_) | State::Held(_), _) => Scaling::Working(message),
+            (State::Stalled(reason), _) => Some(ReadyState::stalled(reason, message)),
+            (State::Progressing(_) | State::Held(_), _) => working(message),
             (State::Ready, Some(id)) if self.rescaled => {
-                Scaling::Working(format!("Balancing waits for broker {id}"))
+                working(format!("Balancing waits for broker {id}"))
             }
             (State::Ready, _) => {
                 stored.scaled_for = Some(self.brokers.clone());
-                Scaling::Done
+                None
             }
         }
     }
+}
+
+/// Scaling's moves are under way, or wait.
+pub(super) fn working(message: String) -> Option<ReadyState> {
+    Some(ReadyState::progressing("Scaling", message))
 }
 
 pub(super) fn is_own(cluster: &KafkaCluster, plan: &PartitionPlan) -> bool {

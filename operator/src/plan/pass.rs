@@ -6,7 +6,7 @@ use evenkeel_admin::Admin;
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use evenkeel_planner::{BrokerId, Observed};
 
-use crate::context::Context;
+use crate::{conditions::ReadyState, context::Context};
 
 /// What one pass works from.
 pub struct PlanInput<'a> {
@@ -32,19 +32,8 @@ pub struct PlanInput<'a> {
 pub struct PlanOutput {
     /// The cluster before this pass's steps, or why it couldn't be seen.
     pub observed: Result<Observed, String>,
-    /// How far new brokers are filled and leaving ones drained.
-    pub scaling: Scaling,
+    /// How far new brokers are filled and leaving ones drained, unless that is done.
+    pub scaling: Option<ReadyState>,
     /// When the next pass is due.
     pub requeue: Duration,
-}
-
-/// The state of the moves that scaling calls for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scaling {
-    /// None is left.
-    Done,
-    /// They are under way, or wait.
-    Working(String),
-    /// They can't go on.
-    Stalled { reason: &'static str, message: String },
 }

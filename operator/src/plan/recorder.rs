@@ -9,9 +9,10 @@ use evenkeel_planner::{Decision, Observed, Record, State};
 use super::{
     origin::Origin,
     own::{self, Goal},
-    pass::{PlanInput, Scaling},
+    pass::PlanInput,
     store::{ConfigMapStore, StoredState},
 };
+use crate::conditions::ReadyState;
 
 /// Stores one pass's decision. The last three fields are set even if the write fails.
 pub(super) struct Recorder<'a> {
@@ -21,7 +22,7 @@ pub(super) struct Recorder<'a> {
     pub goal: Goal,
     /// Whether a move or a throttle of ours may be in force.
     pub is_moving: &'a mut bool,
-    pub scaling: Scaling,
+    pub scaling: Option<ReadyState>,
     /// The plans that are not ready.
     pub unmet: Vec<Arc<PartitionPlan>>,
 }

@@ -49,7 +49,7 @@ pub async fn without_cluster(
             "There is no KafkaCluster {} in this namespace; create it, or a plan that names another",
             plan.spec.cluster
         );
-        let cause = Cause::new(Reason::ClusterNotFound.as_str(), message);
+        let cause = Cause::new(Reason::ClusterNotFound, message);
         let age = plan.creation_timestamp().map(|at| now.duration_since(at.0).unsigned_abs());
         match age.is_some_and(|age| age < CLUSTER_MAY_FOLLOW) {
             true => StatusUpdate::without_figures(plan, ReadyState::Progressing(cause), now),

@@ -70,8 +70,7 @@ impl ConfigMapStore {
         observed: &Observed,
     ) -> anyhow::Result<Result<StoredState, String>> {
         if self.known.is_none() || self.in_doubt {
-            let found = api(context, cluster).get_opt(&name(cluster)).await;
-            let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
+            let found = fetch(&context.client, cluster).await?;
             if let Err(message) = self.cache(cluster, found) {
                 return Ok(Err(message));
             }
@@ -123,7 +122,7 @@ impl ConfigMapStore {
         let Some(known) = self.known.as_ref().filter(differs) else { return Ok(()) };
         // Whatever goes wrong from here on, the next pass reads it again.
         self.in_doubt = true;
-        let (api, name) = (api(context, cluster), name(cluster));
+        let (api, name) = (api(&context.client, cluster), name(cluster));
         let mut map = ConfigMap {
             metadata: owned::metadata(cluster, name.clone()),
             data: Some([(KEY.to_owned(), serde_json::to_string(&stored)?)].into()),
@@ -160,7 +159,7 @@ impl ConfigMapStore {
         };
         let unchanged = Preconditions { resource_version: Some(version), uid: None };
         let params = DeleteParams::default().preconditions(unchanged);
-        if let Err(error) = api(context, cluster).delete(&name(cluster), &params).await {
+        if let Err(error) = api(&context.client, cluster).delete(&name(cluster), &params).await {
             tracing::debug!(%error, "the record of a deleted cluster was not deleted");
         }
     }
@@ -175,10 +174,13 @@ impl ConfigMapStore {
 
 /// What is stored for a cluster, with no intent to write it. What can't be read counts as nothing.
 pub(super) async fn peek(client: &Client, cluster: &KafkaCluster) -> anyhow::Result<StoredState> {
-    let api = Api::namespaced(client.clone(), &cluster.namespace().unwrap_or_default());
-    let found = api.get_opt(&name(cluster)).await;
-    let found = found.with_context(|| format!("reading ConfigMap {}", name(cluster)))?;
+    let found = fetch(client, cluster).await?;
     Ok(read(cluster, found).map(|known| known.stored).unwrap_or_default())
+}
+
+async fn fetch(client: &Client, cluster: &KafkaCluster) -> anyhow::Result<Option<ConfigMap>> {
+    let found = api(client, cluster).get_opt(&name(cluster)).await;
+    found.with_context(|| format!("reading ConfigMap {}", name(cluster)))
 }
 
 fn read(cluster: &KafkaCluster, map: Option<ConfigMap>) -> Result<Known, String> {
@@ -226,8 +228,8 @@ pub(super) fn name_for(cluster: &str) -> String {
     format!("{cluster}-moves")
 }
 
-fn api(context: &Context, cluster: &KafkaCluster) -> Api<ConfigMap> {
-    Api::namespaced(context.client.clone(), &cluster.namespace().unwrap_or_default())
+fn api(client: &Client, cluster: &KafkaCluster) -> Api<ConfigMap> {
+    Api::namespaced(client.clone(), &cluster.namespace().unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ macro_rules! numbered {
         }
     };
 }
+pub(super) use numbered;
 
 numbered! {
     /// What a request does to a resource.

@@ -1,5 +1,6 @@
 //! Picking ACLs to list or delete.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::acl::WILDCARD;
@@ -58,9 +59,7 @@ impl Access {
             None => self.grants.iter().collect(),
         };
         let all = principals.into_iter().flat_map(|(principal, grants)| grants.acls(principal));
-        let mut picked: Vec<_> = all.filter(|acl| filter.picks(acl)).collect();
-        picked.sort_unstable();
-        picked
+        all.filter(|acl| filter.picks(acl)).sorted_unstable().collect()
     }
 
     /// How many ACLs [`Access::acls`] looks at.

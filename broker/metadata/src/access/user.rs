@@ -5,20 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Access;
+use super::acl::numbered;
 
-/// A SCRAM mechanism, with Kafka's number for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Mechanism {
-    Sha256 = 1,
-    Sha512 = 2,
+numbered! {
+    /// A SCRAM mechanism.
+    Mechanism { Sha256 = 1, Sha512 = 2 }
 }
 
 impl Mechanism {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
-
-    pub fn from_code(code: i8) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| *it as i8 == code)
-    }
 }
 
 /// What SCRAM stores of a password. It is enough to check one, and not enough to log in.

@@ -1,35 +1,36 @@
 //! What the controller did that someone on call should be able to find out.
 
-use std::fmt;
+use derive_more::Display;
 
 use crate::{BrokerId, DiskFault, FORMAT_FEATURE, FormatLevel, Wait};
 
 /// A committed decision that is worth a line in the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum Notice {
     /// A broker came back without a clean shutdown.
+    #[display("broker {_0} did not shut down cleanly, and must catch up again")]
     UncleanRestart(BrokerId),
     /// A broker came back on another disk.
+    #[display("broker {_0} has a new disk, and will refill")]
     Wiped(BrokerId),
     /// A broker was fenced without having asked for it.
-    Fenced {
-        broker: BrokerId,
-        cause: &'static str,
-    },
+    #[display("fenced broker {broker}: {cause}")]
+    Fenced { broker: BrokerId, cause: &'static str },
+    #[display("broker {_0} is up")]
     Unfenced(BrokerId),
     /// A broker's disk went bad, or with no fault, works again.
-    Disk {
-        broker: BrokerId,
-        fault: Option<DiskFault>,
-    },
+    #[display("the disk of broker {broker} {}", disk_news(*fault))]
+    Disk { broker: BrokerId, fault: Option<DiskFault> },
+    #[display("removed broker {_0} from the cluster")]
     Unregistered(BrokerId),
     /// These many partitions, such as `example`, have no leader for the same reason.
-    Waiting {
-        partitions: usize,
-        example: String,
-        wait: Wait,
-    },
+    #[display("{example}{} {wait}", and_others(partitions - 1))]
+    Waiting { partitions: usize, example: String, wait: Wait },
     /// Records from `log_end` on are lost, if the brokers that were `passed_over` had any.
+    #[display(
+        "unclean election: broker {leader} leads {partition}, and any records from offset \
+         {log_end} on that brokers {passed_over:?} held are lost"
+    )]
     UncleanElection {
         partition: String,
         leader: BrokerId,
@@ -37,22 +38,25 @@ pub enum Notice {
         passed_over: Vec<BrokerId>,
     },
     /// Every replica that held all records stopped uncleanly, and may not have synced them.
-    CachedWritesMayBeLost {
-        partition: String,
-        leader: BrokerId,
-        log_end: i64,
-    },
+    #[display(
+        "broker {leader} leads {partition}, and committed records from offset {log_end} on may be \
+         lost: it has write.caching, and every in-sync replica stopped uncleanly"
+    )]
+    CachedWritesMayBeLost { partition: String, leader: BrokerId, log_end: i64 },
     /// Every replica that held all records was restored from an older copy.
-    RestoredLeader {
-        partition: String,
-        leader: BrokerId,
-        log_end: i64,
-    },
+    #[display(
+        "broker {leader} leads {partition}, and committed records from offset {log_end} on may be \
+         lost: every in-sync replica was restored from an older copy"
+    )]
+    RestoredLeader { partition: String, leader: BrokerId, log_end: i64 },
     /// The format level was raised.
+    #[display("{} is finalized at {_0}", FORMAT_FEATURE)]
     Finalized(FormatLevel),
     /// Leadership of these many partitions is being given back to their preferred replicas.
+    #[display("giving {_0} partition(s) back to their preferred leaders")]
     Rebalancing(usize),
     /// One of Kafka's configs was set that does nothing here.
+    #[display("{_0} has no effect in Evenkeel")]
     ConfigWithoutEffect(String),
 }
 
@@ -80,48 +84,12 @@ impl Notice {
     }
 }
 
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::UncleanRestart(broker) => {
-                write!(f, "broker {broker} did not shut down cleanly, and must catch up again")
-            }
-            Self::Wiped(broker) => write!(f, "broker {broker} has a new disk, and will refill"),
-            Self::Fenced { broker, cause } => write!(f, "fenced broker {broker}: {cause}"),
-            Self::Unfenced(broker) => write!(f, "broker {broker} is up"),
-            Self::Disk { broker, fault: None } => {
-                write!(f, "the disk of broker {broker} works again")
-            }
-            Self::Disk { broker, fault: Some(fault) } => write!(
-                f,
-                "the disk of broker {broker} is {}, so it leaves each ISR that has a healthy replica",
-                if *fault == DiskFault::Full { "full" } else { "unusable" }
-            ),
-            Self::Unregistered(broker) => write!(f, "removed broker {broker} from the cluster"),
-            Self::Waiting { partitions: 1, example, wait } => write!(f, "{example} {wait}"),
-            Self::Waiting { partitions, example, wait } => {
-                write!(f, "{example}, like {} other partition(s), {wait}", partitions - 1)
-            }
-            Self::UncleanElection { partition, leader, log_end, passed_over } => write!(
-                f,
-                "unclean election: broker {leader} leads {partition}, and any records from offset \
-                 {log_end} on that brokers {passed_over:?} held are lost"
-            ),
-            Self::CachedWritesMayBeLost { partition, leader, log_end } => write!(
-                f,
-                "broker {leader} leads {partition}, and committed records from offset {log_end} on \
-                 may be lost: it has write.caching, and every in-sync replica stopped uncleanly"
-            ),
-            Self::RestoredLeader { partition, leader, log_end } => write!(
-                f,
-                "broker {leader} leads {partition}, and committed records from offset {log_end} on \
-                 may be lost: every in-sync replica was restored from an older copy"
-            ),
-            Self::Finalized(level) => write!(f, "{FORMAT_FEATURE} is finalized at {level}"),
-            Self::Rebalancing(partitions) => {
-                write!(f, "giving {partitions} partition(s) back to their preferred leaders")
-            }
-            Self::ConfigWithoutEffect(name) => write!(f, "{name} has no effect in Evenkeel"),
-        }
-    }
+fn disk_news(fault: Option<DiskFault>) -> String {
+    let Some(fault) = fault else { return "works again".to_owned() };
+    let state = if fault == DiskFault::Full { "full" } else { "unusable" };
+    format!("is {state}, so it leaves each ISR that has a healthy replica")
+}
+
+fn and_others(others: usize) -> String {
+    if others == 0 { String::new() } else { format!(", like {others} other partition(s),") }
 }

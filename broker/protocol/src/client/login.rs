@@ -1,6 +1,7 @@
 //! The client's side of a Kafka login.
 
 use bytes::Bytes;
+use itertools::Itertools;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
@@ -37,9 +38,8 @@ impl Connection {
             None => Ok(()),
             Some(ResponseError::IllegalSaslState) => Err(self.login_error(NO_LOGIN)),
             Some(ResponseError::UnsupportedSaslMechanism) => {
-                let offered: Vec<_> = response.mechanisms.iter().map(|m| m.as_str()).collect();
-                Err(self
-                    .login_error(format!("it offers [{}], not {mechanism}", offered.join(", "))))
+                let offered = response.mechanisms.iter().join(", ");
+                Err(self.login_error(format!("it offers [{offered}], not {mechanism}")))
             }
             Some(error) => Err(self.login_error(error)),
         }

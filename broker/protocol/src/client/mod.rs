@@ -12,6 +12,7 @@ use kafka_protocol::protocol::{Request, VersionRange};
 use tokio::io::AsyncWriteExt;
 
 use crate::sasl::Mechanism;
+use crate::scram::Algorithm;
 use crate::tls::ClientTls;
 use crate::{FrameReader, Secret, Stream, decode_response, encode_request};
 
@@ -50,6 +51,14 @@ pub struct Login {
     pub mechanism: Mechanism,
     pub user: String,
     pub password: Secret,
+}
+
+impl Login {
+    /// Logs in to Evenkeel's brokers as the user whose password is the cluster secret.
+    pub fn with_cluster_secret(secret: &str) -> Self {
+        let mechanism = Mechanism::Scram(Algorithm::Sha256);
+        Self { mechanism, user: "evenkeel-cluster".to_owned(), password: secret.into() }
+    }
 }
 
 /// A connection that knows the broker's versions and has logged in.

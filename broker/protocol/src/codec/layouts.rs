@@ -14,7 +14,6 @@ const I32: Field = Field::fixed(4);
 const I64: Field = Field::fixed(8);
 const F64: Field = Field::fixed(8);
 const UUID: Field = Field::fixed(16);
-const I8S: Field = Field::fixed_list(1);
 const I32S: Field = Field::fixed_list(4);
 const I64S: Field = Field::fixed_list(8);
 const STR: Field = Field::STRING;
@@ -206,11 +205,6 @@ pub(super) static LAYOUTS: &[Layout] = &[
         response: &[I32, list(&[I16, STR, I8, STR])],
     },
     Layout {
-        api: ApiKey::AlterReplicaLogDirs,
-        request: &[list(&[STR, list(&[STR, I32S])])],
-        response: &[I32, list(&[STR, list(&[I32, I16])])],
-    },
-    Layout {
         api: ApiKey::DescribeLogDirs,
         request: &[list(&[STR, I32S])],
         response: &[I32, I16.since(3), list(&[I16, STR, list(&[STR, list(&[I32, I64, I64,
@@ -329,40 +323,9 @@ pub(super) static LAYOUTS: &[Layout] = &[
             I32S])]), I8.since(1)]), I32])],
     },
     Layout {
-        api: ApiKey::ListConfigResources,
-        request: &[I8S.since(1)],
-        response: &[I32, I16, list(&[STR, I8.since(1)])],
-    },
-    Layout {
         api: ApiKey::DescribeTopicPartitions,
         request: &[list(&[STR]), I32, optional(&[STR, I32])],
         response: &[I32, list(&[I16, STR, UUID, BOOL, list(&[I16, I32, I32, I32, I32S, I32S,
             I32S, I32S, I32S]), I32]), optional(&[STR, I32])],
     },
 ];
-
-/// Calls a macro with the name of each request that has a layout, for the tests and the fuzzer.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! with_every_request {
-    ($then:ident) => {
-        $then! {
-            ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest
-            OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
-            LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest
-            SaslHandshakeRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
-            DeleteRecordsRequest InitProducerIdRequest OffsetForLeaderEpochRequest
-            AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest
-            TxnOffsetCommitRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
-            DescribeConfigsRequest AlterConfigsRequest AlterReplicaLogDirsRequest
-            DescribeLogDirsRequest SaslAuthenticateRequest CreatePartitionsRequest
-            DeleteGroupsRequest ElectLeadersRequest IncrementalAlterConfigsRequest
-            AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest OffsetDeleteRequest
-            DescribeClientQuotasRequest AlterClientQuotasRequest DescribeUserScramCredentialsRequest
-            AlterUserScramCredentialsRequest DescribeQuorumRequest UpdateFeaturesRequest
-            DescribeClusterRequest DescribeProducersRequest UnregisterBrokerRequest
-            DescribeTransactionsRequest ListTransactionsRequest ConsumerGroupHeartbeatRequest
-            ConsumerGroupDescribeRequest ListConfigResourcesRequest DescribeTopicPartitionsRequest
-        }
-    };
-}

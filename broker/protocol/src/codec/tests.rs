@@ -51,7 +51,8 @@ macro_rules! codecs {
     };
 }
 
-crate::with_every_request!(codecs);
+include!("tests/every_request.rs");
+with_every_request!(codecs);
 
 /// Writes a random message from a layout alone.
 struct Writer<'a> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::TlsError;
@@ -70,8 +71,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
 }
 
 fn names(paths: &[PathBuf]) -> String {
-    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-    names.join(" and ")
+    paths.iter().map(|path| path.display()).join(" and ")
 }
 
 #[cfg(test)]

@@ -15,8 +15,7 @@ pub(crate) mod text;
 mod transcript;
 mod yaml;
 
-use std::fmt;
-
+use derive_more::Display;
 use evenkeel_crds::PartitionPlanSpec;
 
 use self::placements::Collector;
@@ -56,7 +55,8 @@ pub struct Refusal {
 }
 
 /// A place in an input. Both numbers count from 1, and columns count characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+#[display("line {line}, column {column}")]
 pub struct Position {
     /// Its line.
     pub line: usize,
@@ -69,12 +69,6 @@ impl Position {
 
     fn refuse(self, cause: impl Into<String>) -> Refusal {
         Refusal { position: self, cause: cause.into() }
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}, column {}", self.line, self.column)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Says why a cluster is still uneven after the balancer has done what it can.
 
+use itertools::Itertools;
+
 use super::layout::Layout;
 use super::model::{BYTES, Level, Model, PartitionModel, RATE, REPLICAS};
 use super::repair;
@@ -23,12 +25,9 @@ pub(super) fn explain(layout: &Layout, ideal: &Shares, after: &Assessment) -> Ve
     let is_changed = model.parts.iter().any(|p| layout.lists.places(p) != model.start.places(p));
     let mut outliers = report::outliers(&after.brokers, ideal, if is_changed { 0.5 } else { 1.0 });
     let total = outliers.len();
-    let mut seen = Vec::new();
-    outliers.retain(|outlier| {
-        let is_first = !seen.contains(&outlier.measure);
-        seen.push(outlier.measure);
-        is_first || total <= MAX_OUTLIERS
-    });
+    if total > MAX_OUTLIERS {
+        outliers = outliers.into_iter().unique_by(|outlier| outlier.measure).collect();
+    }
     notes.extend(outliers.iter().map(|outlier| format!("{outlier}: {}", cause(layout, outlier))));
     if total > outliers.len() {
         notes.push(format!("{} more loads miss their share by less", total - outliers.len()));

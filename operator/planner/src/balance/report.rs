@@ -103,7 +103,7 @@ pub struct Load {
 }
 
 /// The four things that are evened out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Measure {
     /// The size of a broker's replicas.
     Bytes,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{
     Engine, Evaluation, WantedReplicas,
     problem::Problem,
@@ -263,12 +265,8 @@ impl Slots {
 
 /// The live brokers that gain, lose or serve the replica.
 fn participants(entry: &Move, partition: &Partition, engine: &Engine) -> Vec<BrokerId> {
-    let mut brokers: Vec<_> =
-        entry.adding().chain(entry.removing()).chain(partition.leader).collect();
-    brokers.retain(|&id| engine.snapshot.is_up(id));
-    brokers.sort_unstable();
-    brokers.dedup();
-    brokers
+    let brokers = entry.adding().chain(entry.removing()).chain(partition.leader);
+    brokers.filter(|&id| engine.snapshot.is_up(id)).sorted_unstable().dedup().collect()
 }
 
 /// The free space of each broker that reports it, less what moves will take.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::{
     Engine, Evaluation, WantedReplicas,
     claims::{PlanClaims, TopicClaims, topics},
@@ -230,8 +232,7 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
     fn at_rest_but_for_nodes(&self, constraints: &Constraints) -> Option<Proposal> {
         let shares_a_node = |partition: &Partition| {
             let node = |&id: &BrokerId| self.future.broker(id)?.node.as_ref();
-            let mut seen = BTreeSet::new();
-            !partition.replicas.iter().filter_map(node).all(|node| seen.insert(node))
+            !partition.replicas.iter().filter_map(node).all_unique()
         };
         if !self.future.partitions.iter().any(shares_a_node) {
             return None;

@@ -197,20 +197,12 @@ impl Engine<'_> {
 }
 
 fn candidates(snapshot: &Snapshot) -> Vec<Candidate> {
-    let mut candidates: BTreeMap<_, _> = (snapshot.brokers.iter())
-        .filter(|broker| snapshot.takes_writes(broker.id) && !broker.cordoned)
-        .map(|b| {
-            (
-                b.id,
-                Candidate {
-                    id: b.id,
-                    rack: b.rack.clone(),
-                    node: b.node.clone(),
-                    ..Candidate::default()
-                },
-            )
-        })
-        .collect();
+    let mut candidates = BTreeMap::new();
+    for broker in snapshot.brokers.iter().filter(|it| snapshot.takes_writes(it.id) && !it.cordoned)
+    {
+        let (id, rack, node) = (broker.id, broker.rack.clone(), broker.node.clone());
+        candidates.insert(id, Candidate { id, rack, node, ..Candidate::default() });
+    }
     for partition in &snapshot.partitions {
         for (position, id) in partition.replicas.iter().enumerate() {
             if let Some(candidate) = candidates.get_mut(id) {

@@ -1,7 +1,7 @@
 //! Follows the reassignments (KIP-455) in the record to their end, or cancels them.
 
 use super::{Engine, Evaluation, LAG, WantedReplicas, problem::Problem};
-use crate::{BrokerId, Mode, Partition, Reason, Step, record::Move, words};
+use crate::{BrokerId, Failure, Mode, Partition, Reason, Step, record::Move, words};
 
 /// A move in the record, as this pass finds it.
 #[derive(Debug)]
@@ -106,11 +106,8 @@ impl<'a> Engine<'a> {
             return Some((MovePhase::Undoing, Some(Problem::transient(Reason::BrokerDown, text))));
         }
         let step = Step::Cancel { partition: entry.key.clone() };
-        let retry = self.memory.retry_state(&step, 0, self.now);
-        if retry.due && !self.is_disputed(partition) {
-            self.steps.push(step);
-        }
-        Some((MovePhase::Undoing, retry.failure.as_ref().map(Problem::failed_cancel)))
+        let failure = self.attempt(step, 0, partition);
+        Some((MovePhase::Undoing, failure.as_ref().map(Problem::failed_cancel)))
     }
 
     /// Whether a move that can neither finish nor go back may be sent straight on to `want`. It
@@ -140,11 +137,17 @@ impl<'a> Engine<'a> {
 
     fn redirect(&mut self, partition: &Partition, want: &WantedReplicas) -> Option<Problem> {
         let step = Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
-        let retry = self.memory.retry_state(&step, self.tag(want.plan), self.now);
+        let failure = self.attempt(step, self.tag(want.plan), partition);
+        failure.map(|failure| Problem::failed("redirect the move", &failure, Reason::Refused))
+    }
+
+    /// Takes the step if it is due and the brokers agree on the partition. Returns its last failure.
+    fn attempt(&mut self, step: Step, tag: u64, partition: &Partition) -> Option<Failure> {
+        let retry = self.memory.retry_state(&step, tag, self.now);
         if retry.due && !self.is_disputed(partition) {
             self.steps.push(step);
         }
-        retry.failure.map(|failure| Problem::failed("redirect the move", &failure, Reason::Refused))
+        retry.failure
     }
 
     /// A cancel must not leave acknowledged records on fewer brokers than the minimum ISR.
@@ -236,12 +239,9 @@ impl<'a> Engine<'a> {
             if self.memory.was_refused(&step) {
                 return None;
             }
-            let retry = self.memory.retry_state(&step, 0, self.now);
-            if retry.due && !self.is_disputed(partition) {
-                self.steps.push(step);
-            }
+            let failure = self.attempt(step, 0, partition);
             let failed = |failure| Problem::failed("restore the order", &failure, Reason::Refused);
-            return Some((phase, retry.failure.map(failed)));
+            return Some((phase, failure.map(failed)));
         }
         if unsure || !long_diverged {
             return Some((phase, None));

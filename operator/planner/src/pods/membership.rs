@@ -1,6 +1,8 @@
 //! Decides which brokers stay, which leave, and which are new.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 
 use super::facts::{Instances, Membership};
 use crate::BrokerId;
@@ -25,10 +27,7 @@ pub fn membership(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> Me
 /// undoes a scale-up that found no room; else one that shares its node, since the others then span
 /// as many nodes and racks as before. Among equals, the highest id in the fullest rack.
 fn next_to_leave(brokers: &Instances, staying: &BTreeSet<BrokerId>) -> Option<BrokerId> {
-    let mut rack_sizes = BTreeMap::<_, usize>::new();
-    for id in staying {
-        *rack_sizes.entry(&brokers[id].rack).or_default() += 1;
-    }
+    let rack_sizes = staying.iter().counts_by(|id| &brokers[id].rack);
     staying.iter().copied().max_by_key(|id| {
         let broker = &brokers[id];
         let is_neighbour =

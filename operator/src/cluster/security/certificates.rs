@@ -1,6 +1,7 @@
 //! Decides which certificate the brokers present, and whom they trust meanwhile.
 
 use evenkeel_protocol::tls::{TlsError, check_certificate};
+use itertools::Itertools;
 use k8s_openapi::jiff::{SignedDuration, Timestamp, tz::Offset};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -42,8 +43,7 @@ pub fn certificates_in(texts: &[&str]) -> String {
     let sections = texts.iter().flat_map(|text| text.split(BEGIN).skip(1));
     let mut all = String::new();
     for (body, _) in sections.filter_map(|section| section.split_once(END)) {
-        let lines: Vec<_> = body.split_whitespace().collect();
-        let certificate = format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"));
+        let certificate = format!("{BEGIN}\n{}\n{END}\n", body.split_whitespace().join("\n"));
         if !all.contains(&certificate) {
             all.push_str(&certificate);
         }

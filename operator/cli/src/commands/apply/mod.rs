@@ -209,7 +209,7 @@ impl Run {
                     } else {
                         "Run the same command again once that is mended."
                     };
-                    bail!("stalled ({}): {}\n{advice}", reason.as_str(), report.message);
+                    bail!("stalled ({reason}): {}\n{advice}", report.message);
                 }
                 _ => self.display.update(&progress(report))?,
             }
@@ -252,7 +252,7 @@ impl Run {
         if self.desired.plans[0].placements.is_empty()
             && self.desired.plans[0].mode == evenkeel_planner::Mode::Cancel
         {
-            progress.reason = Reason::Cancelled.as_str().into();
+            progress.reason = Reason::Cancelled.to_string();
             progress.message =
                 "Running moves were taken back, and throttles lifted; finished moves stay".into();
         }
@@ -286,7 +286,7 @@ fn progress(report: &PlanReport) -> PlanProgress {
         reason: running.reason,
     });
     PlanProgress {
-        reason: report.reason().into(),
+        reason: report.reason(),
         message: report.message.clone(),
         in_place: report.partitions.in_place as u64,
         total: report.partitions.total() as u64,

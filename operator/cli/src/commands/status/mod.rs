@@ -19,12 +19,6 @@ use crate::{connect, output, table};
 const IMBALANCE_PERCENT: u32 = 10;
 const BAR_WIDTH: usize = 8;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    window: RateWindow,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Status {
@@ -73,12 +67,12 @@ struct LaggingReplica {
     reason: String,
 }
 
-pub async fn run(global: &Global, args: &Args) -> Result<()> {
+pub async fn run(global: &Global, window: &RateWindow) -> Result<()> {
     let status = if global.snapshot.is_some() {
-        Status::of(&connect::look(global, &args.window).await?, Vec::new())
+        Status::of(&connect::look(global, window).await?, Vec::new())
     } else {
         let live = LiveCluster::connect(global).await?;
-        let observed = connect::look_at(&live, &args.window).await?;
+        let observed = connect::look_at(&live, window).await?;
         let lost_records = live.admin.lost_records().await.unwrap_or_else(|error| {
             output::tell(format_args!("warning: can't read lost.records: {error}"));
             Vec::new()

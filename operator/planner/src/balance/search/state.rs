@@ -1,5 +1,7 @@
 //! The search's state: each broker's replicas and penalties, and what an exchange would gain.
 
+use itertools::Itertools;
+
 use super::super::layout::Layout;
 use super::super::model::{BYTES, Level, PartitionModel, REPLICAS, Weight};
 use super::super::repair::breaks_its_shape;
@@ -164,10 +166,8 @@ impl<'l, 'm> Search<'l, 'm> {
 
     /// The brokers that are outside a band, the furthest first.
     pub fn brokers_that_miss(&self) -> Vec<usize> {
-        let mut missing: Vec<usize> =
-            self.open.iter().copied().filter(|&b| self.misses(b)).collect();
-        missing.sort_by(|&a, &b| self.miss(b).total_cmp(&self.miss(a)));
-        missing
+        let missing = self.open.iter().copied().filter(|&b| self.misses(b));
+        missing.sorted_by(|&a, &b| self.miss(b).total_cmp(&self.miss(a))).collect()
     }
 
     pub fn double_penalties(&mut self) {
@@ -200,10 +200,7 @@ impl<'l, 'm> Search<'l, 'm> {
 
     /// The brokers that this one's new replicas come from.
     pub fn homes_of_copies(&self, broker: usize) -> Vec<usize> {
-        let mut homes: Vec<usize> = self.copies(broker).flat_map(|c| self.homes(c.part)).collect();
-        homes.sort_unstable();
-        homes.dedup();
-        homes
+        self.copies(broker).flat_map(|c| self.homes(c.part)).sorted_unstable().dedup().collect()
     }
 
     /// What moving the replica would change, if the rules allow it.
