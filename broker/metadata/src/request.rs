@@ -71,6 +71,22 @@ pub enum Request {
 }
 
 impl Request {
+    /// The registration that it speaks for, if any. The controller refuses all but the current one.
+    pub(crate) fn sender(&self) -> Option<(BrokerId, BrokerEpoch)> {
+        match *self {
+            Self::Heartbeat { broker, broker_epoch, .. }
+            | Self::Stop { broker, broker_epoch }
+            | Self::Stopped { broker, broker_epoch }
+            | Self::AlterPartitions { broker, broker_epoch, .. }
+            | Self::ReplicasDamaged { broker, broker_epoch, .. }
+            | Self::AllocateProducerIds { broker, broker_epoch }
+            | Self::SetStaticNode { broker, broker_epoch, .. }
+            | Self::RecordsLost { broker, broker_epoch, .. }
+            | Self::Disk { broker, broker_epoch, .. } => Some((broker, broker_epoch)),
+            _ => None,
+        }
+    }
+
     /// Whether it may be sent again when its outcome is unknown: if the first copy took effect,
     /// the second does no harm and its answer misleads nobody.
     pub fn is_safe_to_retry(&self) -> bool {

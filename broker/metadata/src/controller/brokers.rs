@@ -125,8 +125,7 @@ impl Controller {
         self.end_session(id);
     }
 
-    pub(super) fn stop(&mut self, id: BrokerId, epoch: BrokerEpoch) -> Result<Reply, ApiError> {
-        self.check_epoch(id, epoch)?;
+    pub(super) fn stop(&mut self, id: BrokerId) -> Reply {
         if self.change_broker(id, |broker| broker.stopping = true) {
             self.change_partitions_on(id, |partition, id| {
                 if partition.leader != Some(id) {
@@ -134,14 +133,13 @@ impl Controller {
                 }
             });
         }
-        Ok(Reply::Done)
+        Reply::Done
     }
 
-    pub(super) fn stopped(&mut self, id: BrokerId, epoch: BrokerEpoch) -> Result<Reply, ApiError> {
-        self.check_epoch(id, epoch)?;
+    pub(super) fn stopped(&mut self, id: BrokerId) -> Reply {
         self.change_broker(id, |broker| broker.stopping = true);
         self.fence(id);
-        Ok(Reply::Done)
+        Reply::Done
     }
 
     pub(super) fn unregister(&mut self, id: BrokerId) -> Result<Reply, ApiError> {
@@ -164,10 +162,8 @@ impl Controller {
     pub(super) fn replicas_damaged(
         &mut self,
         broker: BrokerId,
-        epoch: BrokerEpoch,
         partitions: Vec<PartitionId>,
-    ) -> Result<Reply, ApiError> {
-        self.check_epoch(broker, epoch)?;
+    ) -> Reply {
         for id in partitions {
             self.change(id, |partition| {
                 if partition.replicas.contains(&broker) {
@@ -177,16 +173,14 @@ impl Controller {
                 }
             });
         }
-        Ok(Reply::Done)
+        Reply::Done
     }
 
     pub(super) fn set_static_node(
         &mut self,
         broker: BrokerId,
-        epoch: BrokerEpoch,
         node: Option<String>,
     ) -> Result<Reply, ApiError> {
-        self.check_epoch(broker, epoch)?;
         self.state().require_format_level(2, "broker.node")?;
         if self.state().static_node(broker) != node.as_deref() {
             self.draft.write(MetadataRecord::StaticNode { broker, node });

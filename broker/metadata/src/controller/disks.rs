@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Controller, Notice};
 use crate::error::refuse;
-use crate::{
-    ApiError, BrokerEpoch, BrokerId, DiskFault, DiskReport, MetadataRecord, PartitionId, Reply,
-};
+use crate::{ApiError, BrokerId, DiskFault, DiskReport, MetadataRecord, PartitionId, Reply};
 
 /// A broker repeats any report but `Sound` several times in this long. So a new controller waits as
 /// long before it takes silence for health.
@@ -32,10 +30,8 @@ impl Controller {
     pub(super) fn note_disk(
         &mut self,
         broker: BrokerId,
-        epoch: BrokerEpoch,
         report: DiskReport,
     ) -> Result<Reply, ApiError> {
-        self.check_epoch(broker, epoch)?;
         if self.state().format_level() < 2 {
             refuse!(UnsupportedVersion, "Reports of disks need a finalized upgrade.");
         }

@@ -2,23 +2,12 @@
 
 use super::Controller;
 use crate::lost_records::{LOST_RECORDS, LostRecords};
-use crate::{ApiError, BrokerEpoch, BrokerId, ConfigOwner, MetadataRecord, PartitionId, Reply};
+use crate::{BrokerId, ConfigOwner, MetadataRecord, PartitionId};
 
 impl Controller {
     /// Raft has seen a broker's log go back, so its replicas are old copies too.
     pub fn handle_restored(&mut self, broker: BrokerId) {
         self.restored.insert(broker);
-    }
-
-    pub(super) fn records_lost(
-        &mut self,
-        broker: BrokerId,
-        epoch: BrokerEpoch,
-        losses: Vec<(PartitionId, i64)>,
-    ) -> Result<Reply, ApiError> {
-        self.check_epoch(broker, epoch)?;
-        self.list_losses(losses);
-        Ok(Reply::Done)
     }
 
     /// Whether an unclean stop can cost this replica committed records. Its static configs are

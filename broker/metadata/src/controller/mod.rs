@@ -114,25 +114,28 @@ impl Controller {
     /// Decides a request. Its reply comes from [`Controller::poll`], with the same id.
     pub fn handle_request(&mut self, request_id: RequestId, request: Request, now: Instant) {
         self.now = now;
+        if let Some((broker, epoch)) = request.sender()
+            && let Err(refusal) = self.check_epoch(broker, epoch)
+        {
+            return self.draft.reply(request_id, Reply::Refused(refusal));
+        }
         let result = match request {
-            Request::Heartbeat { broker, broker_epoch, applied_version } => {
-                return self.heartbeat(request_id, broker, broker_epoch, applied_version);
+            Request::Heartbeat { broker, applied_version, .. } => {
+                return self.heartbeat(request_id, broker, applied_version);
             }
             Request::Register(registration) => return self.register(request_id, registration),
             Request::Bootstrap { cluster_id, initial_voters } => {
                 Ok(self.bootstrap(cluster_id, initial_voters))
             }
-            Request::Stop { broker, broker_epoch } => self.stop(broker, broker_epoch),
-            Request::Stopped { broker, broker_epoch } => self.stopped(broker, broker_epoch),
-            Request::AlterPartitions { broker, broker_epoch, changes } => {
-                self.alter_partitions(broker, broker_epoch, changes)
+            Request::Stop { broker, .. } => Ok(self.stop(broker)),
+            Request::Stopped { broker, .. } => Ok(self.stopped(broker)),
+            Request::AlterPartitions { broker, changes, .. } => {
+                Ok(each(changes, |change| self.alter_partition(broker, change)))
             }
-            Request::ReplicasDamaged { broker, broker_epoch, partitions } => {
-                self.replicas_damaged(broker, broker_epoch, partitions)
+            Request::ReplicasDamaged { broker, partitions, .. } => {
+                Ok(self.replicas_damaged(broker, partitions))
             }
-            Request::AllocateProducerIds { broker, broker_epoch } => {
-                self.check_epoch(broker, broker_epoch).map(|()| self.allocate_producer_ids())
-            }
+            Request::AllocateProducerIds { .. } => Ok(self.allocate_producer_ids()),
             Request::CreateTopics { topics, validate_only } => {
                 self.create_topics(topics, validate_only)
             }
@@ -158,15 +161,12 @@ impl Controller {
             Request::AlterQuotas { changes, validate_only } => {
                 Ok(each(changes, |change| self.alter_quota(change, validate_only)))
             }
-            Request::Disk { broker, broker_epoch, report } => {
-                self.note_disk(broker, broker_epoch, report)
-            }
+            Request::Disk { broker, report, .. } => self.note_disk(broker, report),
             Request::Finalize { level, validate_only } => self.finalize(level, validate_only),
-            Request::SetStaticNode { broker, broker_epoch, node } => {
-                self.set_static_node(broker, broker_epoch, node)
-            }
-            Request::RecordsLost { broker, broker_epoch, losses } => {
-                self.records_lost(broker, broker_epoch, losses)
+            Request::SetStaticNode { broker, node, .. } => self.set_static_node(broker, node),
+            Request::RecordsLost { losses, .. } => {
+                self.list_losses(losses);
+                Ok(Reply::Done)
             }
         };
         self.draft.reply(request_id, result.unwrap_or_else(Reply::Refused));

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Controller, each};
+use super::Controller;
 use crate::error::refuse;
 use crate::partition::{min_isr, without};
 use crate::{
     AlterPartition, ApiError, BrokerEpoch, BrokerId, MetadataRecord, Partition, PartitionChange,
-    PartitionId, Reply, TopicId,
+    PartitionId, TopicId,
 };
 
 impl Partition {
@@ -103,17 +103,11 @@ impl Controller {
         }
     }
 
-    pub(super) fn alter_partitions(
+    pub(super) fn alter_partition(
         &mut self,
         leader: BrokerId,
-        epoch: BrokerEpoch,
-        changes: Vec<AlterPartition>,
-    ) -> Result<Reply, ApiError> {
-        self.check_epoch(leader, epoch)?;
-        Ok(each(changes, |change| self.alter_partition(leader, change)))
-    }
-
-    fn alter_partition(&mut self, leader: BrokerId, asked: AlterPartition) -> Result<(), ApiError> {
+        asked: AlterPartition,
+    ) -> Result<(), ApiError> {
         let id = asked.partition;
         let mut new = self.current_for(leader, &asked)?.clone();
         let result = match asked.change {

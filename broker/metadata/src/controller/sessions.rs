@@ -94,16 +94,7 @@ impl Controller {
         choose_voters(&self.voters, &registered.chain(initial_voters).collect::<Vec<_>>(), self.id)
     }
 
-    pub(super) fn heartbeat(
-        &mut self,
-        request_id: RequestId,
-        id: BrokerId,
-        epoch: BrokerEpoch,
-        applied: u64,
-    ) {
-        if let Err(refusal) = self.check_epoch(id, epoch) {
-            return self.draft.reply(request_id, Reply::Refused(refusal));
-        }
+    pub(super) fn heartbeat(&mut self, request_id: RequestId, id: BrokerId, applied: u64) {
         self.draft.at_once(Output::Reply { request_id, reply: Reply::Done, version: 0 });
         let Some(session) = self.sessions.by_broker.get_mut(&id) else { return };
         if applied > session.applied || applied >= self.draft.committed_version() {
