@@ -6,6 +6,7 @@ use bytes::Bytes;
 use evenkeel_protocol::{CodecError, RequestHeader, decode_request, encode_response};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 
@@ -25,6 +26,12 @@ mod transactions;
 
 /// A response frame in the making. Nothing happens until it is polled.
 pub type PendingResponse = BoxFuture<'static, Result<Outgoing, CodecError>>;
+
+type Outcome<T = ()> = Result<T, ResponseError>;
+
+fn code<T>(outcome: &Outcome<T>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
 
 /// Lists the served APIs with their versions, and routes each to its handler.
 macro_rules! apis {

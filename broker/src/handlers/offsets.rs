@@ -5,6 +5,7 @@ use evenkeel_log::TimedOffset;
 use evenkeel_metadata::ClusterState;
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_replication::{Isolation, Replica};
+use futures::future::{TryFutureExt, ready};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
@@ -175,11 +176,7 @@ pub async fn for_leader_epoch(
                 })
             };
             let found = call.broker.replicas.find_named(&cluster, &topic.topic, wanted.partition);
-            let partition = async {
-                permitted?;
-                found.await
-            }
-            .await;
+            let partition = ready(permitted).and_then(|()| found).await;
             let answer = EpochEndOffset::default().with_partition(wanted.partition);
             answers.push(match partition.and_then(|partition| partition.read(end_of_epoch)?) {
                 Ok((epoch, end)) => answer.with_leader_epoch(epoch).with_end_offset(end),

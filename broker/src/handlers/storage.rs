@@ -8,6 +8,7 @@ use evenkeel_log::ProducerInfo;
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::is_internal_topic;
 use evenkeel_replication::Replica;
+use futures::future::{TryFutureExt, ready};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::DeleteRecordsPartition;
 use kafka_protocol::messages::delete_records_response::{
@@ -203,11 +204,7 @@ pub async fn describe_producers(
         // Once each, since a short request could otherwise ask for a huge answer.
         for index in BTreeSet::from_iter(topic.partition_indexes) {
             let found = call.broker.replicas.find_named(&cluster, &topic.name, index);
-            let partition = async {
-                permitted?;
-                found.await
-            }
-            .await;
+            let partition = ready(permitted).and_then(|()| found).await;
             let list = |replica: &Replica| replica.log().producers().map(producer_state).collect();
             let answer =
                 PartitionResponse::default().with_partition_index(index).with_error_message(None);

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::{Forwarder, code, from_wire, message, permit, to_wire, topic_name};
+use super::{Forwarder, code, from_wire, merge, message, permit, to_wire, topic_name};
 use crate::call::Call;
 
 /// Kafka drops a leader at once where no replica must catch up. Ours hands over first, and the
@@ -53,18 +53,13 @@ pub async fn alter(
         .with_allow_replication_factor_change(allow_replication_factor_change)
         .with_error_code(code(&outcome))
         .with_error_message(message(&outcome));
-    let mut outcomes = outcome.map(Vec::into_iter);
+    let mut outcomes = merge(asked().map(|_| Ok(())).collect(), outcome).into_iter();
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().filter_map(|partition| {
-            let outcome = match &mut outcomes {
-                Ok(outcomes) => outcomes.next()?,
-                Err(refusal) => Err(refusal.clone()),
-            };
-            let row = ReassignablePartitionResponse::default()
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+            ReassignablePartitionResponse::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(code(&outcome))
-                .with_error_message(message(&outcome));
-            Some(row)
+                .with_error_message(message(&outcome))
         });
         ReassignableTopicResponse::default()
             .with_name(topic.name.clone())

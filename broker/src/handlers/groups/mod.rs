@@ -11,10 +11,9 @@ use evenkeel_metadata::access::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 
+use super::{Outcome, code};
 use crate::call::Call;
 use crate::shards::Shard;
-
-type Outcome<T = ()> = Result<T, ResponseError>;
 
 /// A group's coordinator, for a client that may do this to the group.
 async fn shard_of(
@@ -49,8 +48,4 @@ fn take_denied<T>(
     topics
         .extract_if(.., |it| call.require(operation, Resource::Topic(name(it))).is_err())
         .collect()
-}
-
-fn code<T>(outcome: &Outcome<T>) -> i16 {
-    outcome.as_ref().err().map_or(0, ResponseError::code)
 }
