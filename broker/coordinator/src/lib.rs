@@ -2,7 +2,6 @@
 //!
 //! Nothing here reads a clock or does I/O. [`Machine`] lists the duties of whoever drives one.
 
-mod cluster;
 mod codec;
 pub mod groups;
 mod machine;
@@ -12,6 +11,5 @@ pub mod transactions;
 
 pub use codec::Malformed;
 pub use machine::{
-    Context, KeyValue, Machine, Outbox, Producer, TopicInfo, Topics, Viewer, WaiterId, WriteBatch,
-    partition_for,
+    Context, KeyValue, Machine, Outbox, Producer, Viewer, WaiterId, WriteBatch, partition_for,
 };

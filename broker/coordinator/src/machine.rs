@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use uuid::Uuid;
+use evenkeel_metadata::ClusterState;
+use evenkeel_metadata::access::{Operation, Resource, Subject};
 
 use crate::Malformed;
 
@@ -60,23 +61,8 @@ pub struct Context<'a> {
     pub monotonic_ms: u64,
     /// For records.
     pub unix_ms: i64,
-    /// The cluster's topics.
-    pub topics: &'a dyn Topics,
-}
-
-/// The cluster's topics.
-pub trait Topics {
-    fn named(&self, name: &str) -> Option<TopicInfo<'_>>;
-
-    fn with_id(&self, id: Uuid) -> Option<TopicInfo<'_>>;
-
-    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
-
-    /// Whether the ACLs let this client describe the topic.
-    fn is_visible(&self, name: &str, viewer: Viewer<'_>) -> bool;
-
-    /// A number that changes whenever the topics or the ACLs do, and perhaps more often.
-    fn version(&self) -> u64;
+    /// The cluster's topics, and who may describe them.
+    pub topics: &'a ClusterState,
 }
 
 /// A client that ACLs bind.
@@ -87,18 +73,13 @@ pub struct Viewer<'a> {
     pub host: &'a str,
 }
 
-/// What a coordinator needs to know of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TopicInfo<'a> {
-    pub name: &'a str,
-    pub id: Uuid,
-    pub partitions: i32,
-}
-
-impl TopicInfo<'_> {
-    /// Whether it has a partition with this index.
-    pub fn has(&self, index: i32) -> bool {
-        (0..self.partitions).contains(&index)
+impl Viewer<'_> {
+    /// Whether the ACLs let this client describe the topic.
+    pub(crate) fn sees(self, topic: &str, cluster: &ClusterState) -> bool {
+        self.host.trim_start_matches('/').parse().is_ok_and(|address| {
+            let subject = Subject { principal: self.principal, address };
+            cluster.access().allows(subject, Operation::Describe, Resource::Topic(topic))
+        })
     }
 }
 

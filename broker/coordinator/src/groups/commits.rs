@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evenkeel_metadata::{ClusterState, Topic};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{
@@ -22,7 +23,7 @@ use super::group::{Claim, Group};
 use super::offsets::{Committed, Offsets, tombstone};
 use super::records::offset_key;
 use super::{Groups, Scope, code, text};
-use crate::{Context, KeyValue, Producer, TopicInfo, Topics};
+use crate::{Context, KeyValue, Producer};
 
 const FIRST_GROUP_NOT_FOUND_VERSION: i16 = 9;
 
@@ -55,10 +56,10 @@ impl Groups {
         if let Err(error) = self.check_commit(cx, version, transaction, request, claim) {
             return refuse_commit(cx.topics, request, error);
         }
-        for topic in request.topics.iter().filter_map(|topic| cx.topics.named(&topic.name)) {
+        for topic in request.topics.iter().filter_map(|topic| cx.topics.topic_named(&topic.name)) {
             // If an earlier topic of this name is listed, its offsets are yet to be dropped.
-            if !self.topics.contains_key(topic.name) {
-                self.topics.insert(topic.name.to_owned(), topic.id);
+            if !self.topics.contains_key(&*topic.name) {
+                self.topics.insert(topic.name.to_string(), topic.id);
             }
         }
         let Self { config, groups, outbox, .. } = self;
@@ -78,10 +79,10 @@ impl Groups {
                     .then(|| cx.unix_ms.saturating_add(request.retention_time_ms)),
                 topic_id: Some(topic.id),
             };
-            let key = offset_key(&request.group_id, topic.name, partition.partition_index);
+            let key = offset_key(&request.group_id, &topic.name, partition.partition_index);
             records.push(KeyValue { key, value: Some(committed.encode()) });
             let producer_id = transaction.map(|producer| producer.id);
-            group.offsets.insert(topic.name, partition.partition_index, committed, producer_id);
+            group.offsets.insert(&topic.name, partition.partition_index, committed, producer_id);
             Ok(())
         });
         outbox.write_in(transaction, records);
@@ -136,7 +137,7 @@ impl Groups {
         let none = Offsets::default();
         let offsets = group.map_or(&none, |it| &it.offsets);
         let is_current = |topic: &str, committed: &Committed| {
-            cx.topics.named(topic).is_some_and(|topic| committed.is_for(topic.id))
+            cx.topics.topic_named(topic).is_some_and(|topic| committed.is_for(topic.id))
         };
         let answer = |topic: &str, index, committed: Option<&Committed>| {
             if require_stable && offsets.is_pending(topic, index) {
@@ -182,7 +183,7 @@ impl Groups {
 
 /// The answer to a commit of which nothing is stored.
 pub fn refuse_commit(
-    topics: &dyn Topics,
+    topics: &ClusterState,
     request: &OffsetCommitRequest,
     error: ResponseError,
 ) -> OffsetCommitResponse {
@@ -191,16 +192,17 @@ pub fn refuse_commit(
 
 /// Runs `commit` on each partition that exists.
 fn answer_commit(
-    topics: &dyn Topics,
+    topics: &ClusterState,
     request: &OffsetCommitRequest,
-    mut commit: impl FnMut(TopicInfo<'_>, &OffsetCommitRequestPartition) -> Result<(), ResponseError>,
+    mut commit: impl FnMut(&Topic, &OffsetCommitRequestPartition) -> Result<(), ResponseError>,
 ) -> OffsetCommitResponse {
     let answers = request.topics.iter().map(|wanted| {
-        let topic = topics.named(&wanted.name);
+        let topic = topics.topic_named(&wanted.name);
         let partitions = wanted.partitions.iter().map(|partition| {
-            let outcome = (topic.filter(|topic| topic.has(partition.partition_index)))
-                .ok_or(ResponseError::UnknownTopicOrPartition)
-                .and_then(|topic| commit(topic, partition));
+            let outcome = (topic
+                .filter(|topic| topic.partition(partition.partition_index).is_some()))
+            .ok_or(ResponseError::UnknownTopicOrPartition)
+            .and_then(|topic| commit(topic, partition));
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(code(outcome))
@@ -241,7 +243,7 @@ fn delete_offsets(
     let subscribed = group.subscribed_topics();
     let mut gone = Vec::new();
     let mut delete = |topic: &str, index| {
-        if !scope.cx.topics.named(topic).is_some_and(|topic| topic.has(index)) {
+        if scope.cx.topics.topic_named(topic).and_then(|topic| topic.partition(index)).is_none() {
             return Err(ResponseError::UnknownTopicOrPartition);
         }
         if subscribed.as_ref().is_none_or(|topics| topics.contains(topic)) {

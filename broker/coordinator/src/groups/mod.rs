@@ -18,6 +18,7 @@ mod transactional;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
+use derive_more::From;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
@@ -73,22 +74,10 @@ pub struct Caller<'a> {
 }
 
 /// The answer to a request that waits for the rest of its group.
-#[derive(Debug)]
+#[derive(Debug, From)]
 pub enum GroupResponse {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
-}
-
-impl From<JoinGroupResponse> for GroupResponse {
-    fn from(response: JoinGroupResponse) -> Self {
-        Self::Join(response)
-    }
-}
-
-impl From<SyncGroupResponse> for GroupResponse {
-    fn from(response: SyncGroupResponse) -> Self {
-        Self::Sync(response)
-    }
 }
 
 /// The groups of one partition.
@@ -216,13 +205,13 @@ impl Groups {
     fn drop_offsets_of_deleted_topics(&mut self, cx: Context<'_>) {
         self.update_all(cx, |group, scope| {
             let gone = group.offsets.remove_if(scope.group_id, |topic, committed, _| {
-                !cx.topics.named(topic).is_some_and(|topic| committed.is_for(topic.id))
+                !cx.topics.topic_named(topic).is_some_and(|topic| committed.is_for(topic.id))
             });
             scope.outbox.write(gone);
         });
         let names: BTreeSet<_> = self.groups.values().flat_map(|it| it.offsets.topics()).collect();
-        let known = names.into_iter().filter_map(|name| cx.topics.named(name));
-        self.topics = known.map(|topic| (topic.name.to_owned(), topic.id)).collect();
+        let known = names.into_iter().filter_map(|name| cx.topics.topic_named(name));
+        self.topics = known.map(|topic| (topic.name.to_string(), topic.id)).collect();
     }
 }
 
@@ -275,7 +264,7 @@ impl Machine for Groups {
 
     fn handle_metadata(&mut self, cx: Context<'_>) {
         let is_gone = |(name, id): (&String, &Uuid)| {
-            cx.topics.named(name).is_none_or(|topic| topic.id != *id)
+            cx.topics.topic_named(name).is_none_or(|topic| topic.id != *id)
         };
         if self.topics.iter().any(is_gone) {
             self.drop_offsets_of_deleted_topics(cx);

@@ -13,6 +13,7 @@ mod transaction;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
+use derive_more::From;
 use kafka_protocol::ResponseError;
 
 pub use admin::Filter;
@@ -49,20 +50,15 @@ pub enum Protocol {
 }
 
 /// Why a request was not carried out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, From)]
 pub enum TxnError {
     /// The client is to be told this.
+    #[from]
     Refused(ResponseError),
     /// The last transaction's markers are being written. Ask again once it has ended.
     MarkersPending,
     /// Ask again, with a producer id that has never been used.
     NeedsProducerId,
-}
-
-impl From<ResponseError> for TxnError {
-    fn from(error: ResponseError) -> Self {
-        Self::Refused(error)
-    }
 }
 
 /// The markers that a decided transaction needs.

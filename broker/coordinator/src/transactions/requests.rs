@@ -59,7 +59,7 @@ impl Transactions {
     ) -> Result<(), TxnError> {
         let known = self.unless_ending(id, producer)?;
         let exists = |&(topic, index): &(&str, i32)| {
-            cx.topics.named(topic).is_some_and(|topic| topic.has(index))
+            cx.topics.topic_named(topic).is_some_and(|topic| topic.partition(index).is_some())
         };
         // Markers skip a partition that this broker doesn't know, taking it for deleted.
         if !partitions.iter().all(exists) {

@@ -2,49 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evenkeel_metadata::ClusterState;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ListTransactionsRequest;
 use proptest::prelude::*;
-use uuid::Uuid;
 
 use super::Protocol::{V1, V2};
 use super::transaction::{FENCING_EPOCH, Transaction};
 use super::{Config, Filter, PendingMarkers, Protocol, Transactions, TxnError};
-use crate::{Context, Machine, Producer, TopicInfo, Topics, testing};
+use crate::{Context, Machine, Producer, testing};
 
 const ID: &str = "shop";
 const TIMEOUT_MS: u64 = 10_000;
 const EXPIRY_MS: u64 = 1_000_000;
 const CHECK_MS: u64 = 100_000;
 const LAST_EPOCH: i16 = FENCING_EPOCH - 1;
-const ORDERS: TopicInfo<'static> = TopicInfo { name: "orders", id: Uuid::max(), partitions: 4 };
-
-struct Cluster;
-
-impl Topics for Cluster {
-    fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
-        self.all().find(|topic| topic.name == name)
-    }
-
-    fn with_id(&self, id: Uuid) -> Option<TopicInfo<'_>> {
-        self.all().find(|topic| topic.id == id)
-    }
-
-    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
-        Box::new([ORDERS].into_iter())
-    }
-
-    fn is_visible(&self, _: &str, _: crate::Viewer<'_>) -> bool {
-        true
-    }
-
-    fn version(&self) -> u64 {
-        0
-    }
-}
 
 struct Rig {
     machine: Transactions,
+    cluster: ClusterState,
     now_ms: u64,
     /// Compacted.
     log: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
@@ -60,8 +36,10 @@ impl Rig {
             id_expiration_ms: EXPIRY_MS as i64,
             expiry_check_interval_ms: CHECK_MS,
         });
+        let mut cluster = ClusterState::default();
+        testing::create_topic(&mut cluster, "orders", 4);
         let mut rig =
-            Self { machine, now_ms: 0, log: BTreeMap::new(), endings: vec![], last_id: 0 };
+            Self { machine, cluster, now_ms: 0, log: BTreeMap::new(), endings: vec![], last_id: 0 };
         rig.call(Transactions::start);
         rig
     }
@@ -75,8 +53,11 @@ impl Rig {
     }
 
     fn call<R>(&mut self, work: impl FnOnce(&mut Transactions, Context<'_>) -> R) -> R {
-        let cx =
-            Context { monotonic_ms: self.now_ms, unix_ms: self.now_ms as i64, topics: &Cluster };
+        let cx = Context {
+            monotonic_ms: self.now_ms,
+            unix_ms: self.now_ms as i64,
+            topics: &self.cluster,
+        };
         let result = work(&mut self.machine, cx);
         let outbox = std::mem::take(self.machine.outbox());
         let records = outbox.batches.into_iter().flat_map(|batch| batch.records);

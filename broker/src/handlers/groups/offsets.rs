@@ -45,7 +45,7 @@ pub async fn commit(call: Call, mut request: OffsetCommitRequest) -> OffsetCommi
         shard.write(|groups, cx| groups.commit(cx, call.version, &request)).await
     };
     let mut response =
-        (response.await).unwrap_or_else(|error| refuse_commit(&*cluster, &request, error));
+        (response.await).unwrap_or_else(|error| refuse_commit(&cluster, &request, error));
     response.topics.splice(..0, refused);
     response
 }

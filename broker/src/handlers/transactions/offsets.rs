@@ -34,7 +34,7 @@ pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCom
     };
     let mut response = store(&call, claim, &offsets)
         .await
-        .unwrap_or_else(|error| refuse_commit(&*cluster, &offsets, as_known(error, call.version)));
+        .unwrap_or_else(|error| refuse_commit(&cluster, &offsets, as_known(error, call.version)));
     response.topics.splice(..0, refused);
     transactional_answer(response)
 }

@@ -70,11 +70,16 @@ impl Groups {
     /// SyncGroup. Exactly one `GroupResponse::Sync` follows, now or later.
     pub fn sync(&mut self, cx: Context<'_>, request: &SyncGroupRequest, waiter: WaiterId) {
         let id = &request.group_id;
+        let claim = Claim {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+            generation: request.generation_id,
+        };
         let outcome = self.update(cx, id, |group, scope| match &mut group.consumer {
             Some(group) => {
-                group.classic_sync(scope, request).map(|it| scope.outbox.reply(waiter, it))
+                group.classic_sync(scope, claim).map(|it| scope.outbox.reply(waiter, it))
             }
-            None => group.classic.sync(scope, request, waiter),
+            None => group.classic.sync(scope, claim, request, waiter),
         });
         if let Err(error) = outcome.unwrap_or(UNKNOWN_MEMBER) {
             self.outbox.reply(waiter, SyncGroupResponse::default().with_error_code(error.code()));

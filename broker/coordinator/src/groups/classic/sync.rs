@@ -15,16 +15,12 @@ impl Classic {
     pub(super) fn sync(
         &mut self,
         scope: &mut Scope<'_>,
+        claim: Claim<'_>,
         request: &SyncGroupRequest,
         waiter: WaiterId,
     ) -> Result<(), ResponseError> {
-        let id = request.member_id.as_str();
-        let instance_id = request.group_instance_id.as_deref();
-        self.current_member(Claim {
-            member_id: id,
-            instance_id,
-            generation: request.generation_id,
-        })?;
+        let id = claim.member_id;
+        self.current_member(claim)?;
         let (protocol_type, protocol) = (&request.protocol_type, &request.protocol_name);
         if protocol_type.as_deref().is_some_and(|it| it != self.protocol_type)
             || protocol.is_some() && protocol.as_deref() != self.protocol.as_deref()

@@ -3,14 +3,12 @@
 //! Each has a rebalance of its own: a heartbeat tells it to join, the join is its step towards its
 //! target, and the sync hands it the result. Its generation is its epoch, and it never leads.
 
+use evenkeel_metadata::ClusterState;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{
-    JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
-};
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupResponse};
 
 use super::member::{ClassicProfile, ConsumerMember, Profile};
 use super::{ConsumerGroup, Partitions, by_topic};
-use crate::Topics;
 use crate::groups::classic::{self, FIRST_ID_REQUIRED_VERSION, refuse_join};
 use crate::groups::group::Claim;
 use crate::groups::subscription::{self, CONSUMER, Named, Subscription};
@@ -53,18 +51,13 @@ impl ConsumerGroup {
     pub fn classic_sync(
         &mut self,
         scope: &Scope<'_>,
-        request: &SyncGroupRequest,
+        claim: Claim<'_>,
     ) -> Result<SyncGroupResponse, ResponseError> {
-        let claim = Claim {
-            member_id: &request.member_id,
-            instance_id: request.group_instance_id.as_deref(),
-            generation: request.generation_id,
-        };
         let member = self.classic_member(claim)?;
         member.renew_session(scope);
         member.act_by_ms = None;
         let topics = by_topic(&member.assigned).into_iter().filter_map(|(id, indexes)| {
-            Some((scope.cx.topics.with_id(id)?.name.to_owned(), indexes))
+            Some((scope.cx.topics.topic(id)?.name.to_string(), indexes))
         });
         let protocol = member.profile.classic.as_ref().and_then(|it| it.protocols.keys().next());
         Ok(SyncGroupResponse::default()
@@ -117,7 +110,7 @@ impl ConsumerGroup {
 /// A classic member's profile, and the partitions that it said it owns. `None` if it is no consumer.
 pub(super) fn profile_of(
     member: &classic::ClassicMember,
-    topics: &dyn Topics,
+    topics: &ClusterState,
 ) -> Option<(Profile, Partitions)> {
     let subscription = Subscription::decode(member.protocols.values().next()?).ok()?;
     let profile = Profile {
@@ -139,11 +132,15 @@ pub(super) fn profile_of(
 }
 
 /// Leaves out partitions that don't exist.
-pub(super) fn with_ids(named: &Named, topics: &dyn Topics) -> Partitions {
-    let known = named.iter().filter_map(|(name, indexes)| Some((topics.named(name)?, indexes)));
+pub(super) fn with_ids(named: &Named, topics: &ClusterState) -> Partitions {
+    let known =
+        named.iter().filter_map(|(name, indexes)| Some((topics.topic_named(name)?, indexes)));
     known
         .flat_map(|(topic, indexes)| {
-            indexes.iter().filter(move |&&it| topic.has(it)).map(move |&it| (topic.id, it))
+            indexes
+                .iter()
+                .filter(move |&&it| topic.partition(it).is_some())
+                .map(move |&it| (topic.id, it))
         })
         .collect()
 }

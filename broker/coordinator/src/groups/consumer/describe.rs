@@ -1,5 +1,6 @@
 //! A consumer group, as ListGroups and ConsumerGroupDescribe show it.
 
+use evenkeel_metadata::ClusterState;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::consumer_group_describe_response::{
     self as described, Assignment, DescribedGroup, TopicPartitions,
@@ -7,7 +8,6 @@ use kafka_protocol::messages::consumer_group_describe_response::{
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use super::{ConsumerGroup, Partitions, by_topic};
-use crate::Topics;
 use crate::groups::subscription::CONSUMER;
 use crate::groups::text;
 
@@ -31,7 +31,7 @@ impl ConsumerGroup {
             .with_group_type("consumer".into())
     }
 
-    pub fn described(&self, topics: &dyn Topics) -> DescribedGroup {
+    pub fn described(&self, topics: &ClusterState) -> DescribedGroup {
         let members = self.members.iter().map(|(id, member)| {
             let profile = &member.profile;
             described::Member::default()
@@ -60,9 +60,9 @@ impl ConsumerGroup {
     }
 }
 
-fn assignment(partitions: &Partitions, topics: &dyn Topics) -> Assignment {
+fn assignment(partitions: &Partitions, topics: &ClusterState) -> Assignment {
     let known = by_topic(partitions).into_iter().filter_map(|(id, indexes)| {
-        let name = TopicName(text(topics.with_id(id)?.name));
+        let name = TopicName(text(&topics.topic(id)?.name));
         Some(
             TopicPartitions::default()
                 .with_topic_id(id)

@@ -67,10 +67,8 @@ impl ConsumerGroup {
     }
 
     pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
-        let is_instance =
-            |member: &ConsumerMember| member.profile.instance_id.as_deref() == instance_id;
         self.members.contains_key(id)
-            || instance_id.is_some() && self.members.values().any(is_instance)
+            || instance_id.and_then(|it| self.id_of_instance(it)).is_some()
     }
 
     /// About how much memory its members take.

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use evenkeel_metadata::ClusterState;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::ConsumerGroup;
 use super::assignors::{Assignor, Subscriber};
 use super::member::ConsumerMember;
+use crate::Viewer;
 use crate::groups::Scope;
-use crate::{Topics, Viewer};
 
 const MAX_COMPILED_BYTES: usize = 128 << 10;
 
@@ -63,21 +64,23 @@ impl ConsumerGroup {
         self.patterns = compiled.collect();
 
         let names: BTreeSet<_> = profiles().flat_map(|profile| &profile.topics).collect();
-        let mut topics: Vec<_> = names.into_iter().filter_map(|name| cluster.named(name)).collect();
+        let mut topics: Vec<_> =
+            names.into_iter().filter_map(|name| cluster.topic_named(name)).collect();
         let mut hidden = Vec::new();
         for (pattern, regex) in &self.patterns {
             let subscribers = profiles().filter(|it| it.regex.as_ref() == Some(pattern));
             let viewers: BTreeSet<_> = subscribers.map(|it| it.viewer()).collect();
-            for topic in cluster.all().filter(|topic| regex.is_match(topic.name.as_bytes())) {
+            for topic in cluster.topics().filter(|topic| regex.is_match(topic.name.as_bytes())) {
                 let before = hidden.len();
-                let blind =
-                    viewers.iter().flatten().filter(|it| !cluster.is_visible(topic.name, **it));
-                hidden.extend(blind.map(|viewer| (topic.name, *viewer)));
+                let blind = viewers.iter().flatten().filter(|it| !it.sees(&topic.name, cluster));
+                hidden.extend(blind.map(|viewer| (&*topic.name, *viewer)));
                 topics.extend((hidden.len() - before < viewers.len()).then_some(topic));
             }
         }
-        self.topics =
-            topics.iter().map(|it| (it.name.to_owned(), (it.id, it.partitions))).collect();
+        self.topics = topics
+            .iter()
+            .map(|it| (it.name.to_string(), (it.id, it.partition_count() as i32)))
+            .collect();
         self.topics_version = Some(cluster.version());
 
         let hash = self.hash_topics(&hidden);
@@ -131,7 +134,7 @@ impl ConsumerGroup {
         self.store_target_epoch(scope);
     }
 
-    fn subscriber<'a>(&self, member: &'a ConsumerMember, cluster: &dyn Topics) -> Subscriber<'a> {
+    fn subscriber<'a>(&self, member: &'a ConsumerMember, cluster: &ClusterState) -> Subscriber<'a> {
         let profile = &member.profile;
         let named = profile.topics.iter().filter_map(|name| self.topics.get(name));
         let regex = profile.regex.as_ref().and_then(|pattern| self.patterns.get(pattern));
@@ -139,7 +142,7 @@ impl ConsumerGroup {
             self.topics
                 .iter()
                 .filter(|(name, _)| regex.is_match(name.as_bytes()))
-                .filter(|(name, _)| profile.viewer().is_none_or(|it| cluster.is_visible(name, it)))
+                .filter(|(name, _)| profile.viewer().is_none_or(|it| it.sees(name, cluster)))
                 .map(|(_, topic)| topic)
         });
         Subscriber {

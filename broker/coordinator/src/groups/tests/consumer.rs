@@ -1,5 +1,10 @@
+use evenkeel_metadata::MetadataRecord;
+use evenkeel_metadata::access::{
+    AccessRecord, Acl, Operation, Pattern, Permission, ResourceKind, Rule,
+};
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use proptest::prelude::*;
+use uuid::Uuid;
 
 use super::*;
 use crate::groups::subscription::{encode_assignment, plain_assignment};
@@ -122,11 +127,27 @@ fn a_regular_expression_follows_the_topics_whose_whole_name_it_matches() {
     assert_eq!(members[0].beat(&mut rig), 128);
 }
 
+fn describing(user: &str, topic: &str, permission: Permission) -> Acl {
+    Acl {
+        kind: ResourceKind::Topic,
+        pattern: Pattern::Literal,
+        name: topic.to_owned(),
+        principal: format!("User:{user}"),
+        rule: Rule { host: "*".to_owned(), operation: Operation::Describe, permission },
+    }
+}
+
 #[test]
 fn a_regular_expression_matches_only_what_its_member_may_describe() {
     let mut rig = Rig::new();
-    rig.cluster.hidden.extend([("ann", "orders"), ("ann", "secret"), ("bob", "secret")]);
-    let mut members = ["ann", "bob"].map(|name| {
+    let acls = [
+        describing("*", "*", Permission::Allow),
+        describing("ann", "orders", Permission::Deny),
+        describing("*", "secret", Permission::Deny),
+    ];
+    let records = acls.map(|acl| MetadataRecord::Access(Box::new(AccessRecord::Acl(acl))));
+    testing::apply(&mut rig.cluster, records);
+    let mut members = ["User:ann", "User:bob"].map(|name| {
         let mut member = Consumer::new(name, &[]);
         member.request.subscribed_topic_regex = Some(".*".into());
         Consumer { principal: Some(name), ..member }
@@ -139,8 +160,8 @@ fn a_regular_expression_matches_only_what_its_member_may_describe() {
     assert_eq!(members[0].request.member_epoch, epoch, "not even an epoch tells of it");
 
     // The group reads the same topics as before.
-    rig.cluster.hidden.remove(&("ann", "orders"));
-    rig.cluster.version += 1;
+    let lifted = AccessRecord::AclRemoved(describing("ann", "orders", Permission::Deny));
+    testing::apply(&mut rig.cluster, [MetadataRecord::Access(Box::new(lifted))]);
     assert_eq!(converge(&mut rig, &mut members), [4, 4]);
 }
 
@@ -249,8 +270,8 @@ proptest! {
         }
         let owned: usize = converge(&mut rig, &mut members).iter().sum();
         let names = members.iter().flat_map(|it| it.request.subscribed_topic_names.iter().flatten());
-        let read = names.collect::<BTreeSet<_>>().into_iter().map(|it| rig.cluster.topics[it.as_str()].1);
-        prop_assert_eq!((owned as i32, rig.state().unwrap()), (read.sum(), "Stable".into()));
+        let read = names.collect::<BTreeSet<_>>().into_iter().map(|it| rig.cluster.topic_named(it).unwrap().partition_count());
+        prop_assert_eq!((owned, rig.state().unwrap()), (read.sum(), "Stable".into()));
 
         let describe = |rig: &mut Rig| rig.call(|groups, cx| groups.describe_consumers(cx, GROUP));
         let before = describe(&mut rig);

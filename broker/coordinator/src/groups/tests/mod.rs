@@ -7,6 +7,7 @@ mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evenkeel_metadata::ClusterState;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -14,11 +15,10 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
-use uuid::Uuid;
 
 use super::{Caller, Config, GroupResponse, Groups, code, text};
 use crate::codec::{FieldWriter, NEVER_FLEXIBLE};
-use crate::{Context, KeyValue, Machine, TopicInfo, Topics, Viewer, WaiterId, testing};
+use crate::{Context, KeyValue, Machine, WaiterId, testing};
 
 const GROUP: &str = "shop";
 const SESSION_MS: u64 = 10_000;
@@ -26,46 +26,9 @@ const REBALANCE_MS: u64 = 60_000;
 const RETENTION_MS: u64 = 1_000_000;
 const CHECK_MS: u64 = 100_000;
 
-#[derive(Default)]
-struct Cluster {
-    topics: BTreeMap<String, (Uuid, i32)>,
-    /// Principals, each with a topic that it may not describe.
-    hidden: BTreeSet<(&'static str, &'static str)>,
-    version: u64,
-}
-
-impl Topics for Cluster {
-    fn named(&self, name: &str) -> Option<TopicInfo<'_>> {
-        self.all().find(|topic| topic.name == name)
-    }
-
-    fn with_id(&self, id: Uuid) -> Option<TopicInfo<'_>> {
-        self.all().find(|topic| topic.id == id)
-    }
-
-    fn all(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
-        Box::new(self.topics.iter().map(|(name, &(id, partitions))| TopicInfo {
-            name,
-            id,
-            partitions,
-        }))
-    }
-
-    fn is_visible(&self, name: &str, viewer: Viewer<'_>) -> bool {
-        !self
-            .hidden
-            .iter()
-            .any(|&(principal, topic)| principal == viewer.principal && topic == name)
-    }
-
-    fn version(&self) -> u64 {
-        self.version
-    }
-}
-
 struct Rig {
     groups: Groups,
-    cluster: Cluster,
+    cluster: ClusterState,
     now_ms: u64,
     log: Vec<KeyValue>,
     waiters: u64,
@@ -112,9 +75,7 @@ impl Rig {
 
     /// Replaces any topic of that name.
     fn create_topic(&mut self, name: &str, partitions: i32) {
-        self.cluster.version += 1;
-        let id = Uuid::from_u128(self.cluster.version.into());
-        self.cluster.topics.insert(name.to_owned(), (id, partitions));
+        testing::create_topic(&mut self.cluster, name, partitions);
         self.call(Groups::handle_metadata);
     }
 

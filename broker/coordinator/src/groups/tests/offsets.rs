@@ -59,7 +59,7 @@ fn an_old_client_chooses_its_own_retention() {
 fn a_topic_created_again_has_no_offsets_even_if_no_coordinator_saw_it_go() {
     let mut rig = Rig::new();
     rig.commit(&committing("orders"));
-    rig.cluster.topics.insert("orders".into(), (Uuid::max(), 6));
+    testing::create_topic(&mut rig.cluster, "orders", 6);
     rig.fail_over();
     assert_eq!(rig.state(), None);
     assert_eq!(rig.log.last().unwrap().value, None);
