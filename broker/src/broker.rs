@@ -10,7 +10,7 @@ use evenkeel_quorum::Control;
 use rustix::process::{Resource, getrlimit};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::Gate;
+use crate::access::AccessControl;
 use crate::counts::{COUNTS, RequestDurations};
 use crate::fetch_sessions::FetchSessions;
 use crate::groups::{self, GroupShards, MemberMemory};
@@ -27,7 +27,7 @@ pub struct Broker {
     pub groups: Arc<GroupShards>,
     pub member_memory: MemberMemory,
     pub transactions: Arc<TransactionCoordinator>,
-    pub gate: Arc<Gate>,
+    pub gate: Arc<AccessControl>,
     pub memory: Memory,
     pub fetch_sessions: FetchSessions,
     pub request_durations: RequestDurations,
@@ -47,7 +47,7 @@ impl Broker {
     ) -> Arc<Self> {
         let groups = groups::shards(replicas.clone());
         Arc::new(Self {
-            gate: Gate::new(settings.clone(), control.clone()),
+            gate: AccessControl::new(settings.clone(), control.clone()),
             member_memory: MemberMemory::default(),
             transactions: TransactionCoordinator::new(
                 replicas.clone(),

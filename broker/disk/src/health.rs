@@ -1,6 +1,5 @@
 //! Decides, from regular samples of a disk, whether it can be trusted with records.
 
-use std::fmt;
 use std::time::Duration;
 
 use evenkeel_log::disk::{Reserve, Space};
@@ -65,19 +64,11 @@ pub struct Sample {
 }
 
 /// Why a disk does not work.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Failure {
     Error(String),
+    #[display("it has hung for {} s", HUNG_AFTER / SAMPLES_PER_SECOND)]
     Hung,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Error(error) => f.write_str(error),
-            Self::Hung => write!(f, "it has hung for {} s", HUNG_AFTER / SAMPLES_PER_SECOND),
-        }
-    }
 }
 
 /// What is thought of a disk.

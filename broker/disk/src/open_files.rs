@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use evenkeel_log::disk::File;
+use evenkeel_log::disk::{Advice, File};
 use parking_lot::Mutex;
 
 use crate::activity::{Activity, CallKind};
@@ -112,16 +112,8 @@ impl File for OpenFile {
         self.file.try_lock()
     }
 
-    fn preallocate(&self, position: u64, len: u64) {
-        self.file.preallocate(position, len);
-    }
-
-    fn prefetch(&self, position: u64, len: u64) {
-        self.file.prefetch(position, len);
-    }
-
-    fn evict(&self, position: u64, len: u64) {
-        self.file.evict(position, len);
+    fn advise(&self, advice: Advice, position: u64, len: u64) {
+        self.file.advise(advice, position, len);
     }
 
     fn is_cached(&self, position: u64) -> bool {

@@ -242,7 +242,7 @@ mod tests {
 
         let slice = log.read(0, 1, 1000, true).unwrap().unwrap();
         let cached = slice.to_vec().unwrap();
-        slice.file.evict(0, 1 << 20);
+        slice.file.advise(evenkeel_log::disk::Advice::WontRead, 0, 1 << 20);
         assert_eq!(slice.to_vec().unwrap(), cached);
         // It is in the page cache now, but a new process has yet to check it.
         assert!(!open(&volume, 0, true).read(0, 1, 1000, true).unwrap().unwrap().is_ready());

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::batch::Header;
-use crate::disk::File;
+use crate::disk::{Advice, File};
 use crate::folder::{Folder, Report};
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
 use crate::segment::Mark;
@@ -52,7 +52,7 @@ impl Slice {
         let (start, end) = (self.position, self.position + self.len as u64);
         for position in (start..end + self.len as u64 + PAGE_BYTES).step_by(PREFETCH_BYTES as usize)
         {
-            self.file.prefetch(position, PREFETCH_BYTES);
+            self.file.advise(Advice::WillRead, position, PREFETCH_BYTES);
         }
         if self.unverified.is_some() {
             return self.verify();

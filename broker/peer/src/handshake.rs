@@ -119,32 +119,18 @@ pub enum HandshakeError {
 }
 
 impl HandshakeError {
-    /// Whether the two brokers' settings disagree, so that a person must act.
-    fn is_mismatch(&self) -> bool {
-        matches!(
-            self,
-            Self::WrongSecret
-                | Self::TlsRequired
-                | Self::TlsUnavailable
-                | Self::Tls(_)
-                | Self::NoCommonVersion(_)
-        )
-    }
-
     fn in_handshake(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::InvalidData { Self::Tls(error) } else { Self::Io(error) }
     }
 }
 
-/// Only a mismatch is `PermissionDenied`: a broker that stops in mid-handshake has done no wrong.
+/// Only settings that disagree are `PermissionDenied`: a broker that stops midway has done no wrong.
 impl From<HandshakeError> for io::Error {
     fn from(error: HandshakeError) -> Self {
         match error {
             HandshakeError::Io(error) => error,
-            error if error.is_mismatch() => {
-                Self::new(io::ErrorKind::PermissionDenied, format!("refused a broker: {error}"))
-            }
-            error => Self::other(error),
+            HandshakeError::Refused | HandshakeError::TimedOut(_) => Self::other(error),
+            _ => Self::new(io::ErrorKind::PermissionDenied, format!("refused a broker: {error}")),
         }
     }
 }

@@ -18,4 +18,4 @@ pub use handshake::{Channel, HandshakeError, PeerSecurity, PeerTls, TlsStage, cl
 pub use links::Links;
 pub use message::{decode, receive, send};
 pub use peers::{HELLO_TIMEOUT, Hello, Inbound, PeerId, Peers};
-pub use rpc::{CallError, Connection, Rpc};
+pub use rpc::{CallError, Rpc, RpcConnection};

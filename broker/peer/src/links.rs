@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use crate::peers::{PeerId, Peers};
 use crate::previous_release;
-use crate::rpc::{CallError, Connection, Rpc};
+use crate::rpc::{CallError, Rpc, RpcConnection};
 
-type Dialling<R> = Shared<BoxFuture<'static, Result<Connection<R>, CallError>>>;
+type Dialling<R> = Shared<BoxFuture<'static, Result<RpcConnection<R>, CallError>>>;
 
 /// One connection to each peer, opened when first needed and again after it ends.
 pub struct Links<R: Rpc> {
@@ -57,7 +57,7 @@ impl<R: Rpc> Links<R> {
         // In a task, because a heartbeat's caller waits for less time than a dial may take.
         let peers = self.peers.clone();
         let task =
-            tokio::spawn(async move { peers.open(peer, R::CHANNEL).await.map(Connection::new) });
+            tokio::spawn(async move { peers.open(peer, R::CHANNEL).await.map(RpcConnection::new) });
         let ended = |error: tokio::task::JoinError| Err(CallError::NotSent(error.to_string()));
         let link = task.map(move |dialled| dialled.unwrap_or_else(ended)).boxed().shared();
         links.insert(peer, link.clone());

@@ -3,9 +3,9 @@
 //! Addresses are learnt anew in every run, so any of them may change while a broker is down.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use evenkeel_disk::DataDir;
 use evenkeel_host::Socket;
@@ -21,7 +21,7 @@ use uuid::Uuid;
 use crate::handshake::{self, Channel, HandshakeError, PeerSecurity};
 use crate::message::{receive, send};
 use crate::previous_release;
-use crate::rpc::{self, CallError, Connection, Rpc};
+use crate::rpc::{self, CallError, Rpc, RpcConnection};
 
 /// The longest that a dial may take, until the other side has said who it is.
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,19 +30,25 @@ const MAX_HELLO_BYTES: usize = 4096;
 /// A broker and its disk, like KIP-853's voter key. A wiped broker is another peer, so it cannot
 /// vote twice in one Raft term.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    derive_more::Display,
 )]
+#[display("{node}/{:08x}", disk.as_fields().0)]
 pub struct PeerId {
     /// The broker's id.
     pub node: BrokerId,
     /// The random id of its data directory.
     pub disk: Uuid,
-}
-
-impl fmt::Display for PeerId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{:08x}", self.node, self.disk.as_fields().0)
-    }
 }
 
 impl From<&BrokerInfo> for PeerId {
@@ -216,11 +222,11 @@ impl Peers {
     pub async fn meet<R: Rpc>(
         self: &Arc<Self>,
         address: &str,
-    ) -> Result<(Connection<R>, Hello), HandshakeError> {
+    ) -> Result<(RpcConnection<R>, Hello), HandshakeError> {
         let (stream, hello) = self.dial(self.format_level(), address, R::CHANNEL, None).await?;
         let hello = hello.ok_or_else(|| io::Error::other("it did not say who it is"))?;
         self.learn(&hello);
-        Ok((Connection::new(stream), hello))
+        Ok((RpcConnection::new(stream), hello))
     }
 
     /// Whether the process `incarnation` is certainly gone from `address`.

@@ -41,17 +41,17 @@ pub enum CallError {
 type Call<R> = (R, oneshot::Sender<<R as Rpc>::Response>);
 
 /// The dialling side. It closes when its last clone is dropped.
-pub struct Connection<R: Rpc> {
+pub struct RpcConnection<R: Rpc> {
     calls: mpsc::UnboundedSender<Call<R>>,
 }
 
-impl<R: Rpc> Clone for Connection<R> {
+impl<R: Rpc> Clone for RpcConnection<R> {
     fn clone(&self) -> Self {
         Self { calls: self.calls.clone() }
     }
 }
 
-impl<R: Rpc> Connection<R> {
+impl<R: Rpc> RpcConnection<R> {
     pub(crate) fn new(stream: Stream) -> Self {
         let (calls, queue) = mpsc::unbounded_channel();
         tokio::spawn(async move {

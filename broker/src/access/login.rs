@@ -14,14 +14,14 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
-use super::Gate;
+use super::AccessControl;
 use super::accounts::decoy;
 use crate::settings::Listener;
 use crate::settings::LoginMode;
 
 /// One connection's login.
 pub struct Login {
-    gate: Arc<Gate>,
+    gate: Arc<AccessControl>,
     listener: Listener,
     /// `None` where no login is offered.
     session: Option<ServerSession>,
@@ -33,7 +33,7 @@ pub struct Login {
 }
 
 impl Login {
-    pub(super) fn new(gate: Arc<Gate>, listener: Listener, is_tls: bool) -> Self {
+    pub(super) fn new(gate: Arc<AccessControl>, listener: Listener, is_tls: bool) -> Self {
         let mode = match listener {
             Listener::Internal => gate.settings.cluster_secret.as_ref().map(|_| LoginMode::Require),
             _ => gate.settings.logins.as_ref().map(|logins| logins.mode),

@@ -24,7 +24,7 @@ use crate::settings::Settings;
 const PASSWORD_POLL: Duration = Duration::from_secs(1);
 
 /// What all connections of a broker share.
-pub struct Gate {
+pub struct AccessControl {
     settings: Arc<Settings>,
     control: Control,
     accounts: Accounts,
@@ -35,7 +35,7 @@ pub struct Gate {
     salting: Semaphore,
 }
 
-impl Gate {
+impl AccessControl {
     pub fn new(settings: Arc<Settings>, control: Control) -> Arc<Self> {
         Arc::new(Self {
             accounts: Accounts::new(&settings),
@@ -53,7 +53,7 @@ impl Gate {
     }
 }
 
-async fn follow_metadata(gate: &Gate) {
+async fn follow_metadata(gate: &AccessControl) {
     let mut states = gate.control.watch();
     let mut known = Arc::default();
     loop {
@@ -68,7 +68,7 @@ async fn follow_metadata(gate: &Gate) {
     }
 }
 
-async fn follow_password_file(gate: &Gate) {
+async fn follow_password_file(gate: &AccessControl) {
     let Some(logins) = &gate.settings.logins else { return };
     let mut ticks = interval(PASSWORD_POLL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

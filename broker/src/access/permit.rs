@@ -14,7 +14,7 @@ use kafka_protocol::messages::ApiKey;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::Gate;
+use super::AccessControl;
 use super::login::Login;
 use super::{Meter, Rights, is_built_in};
 use crate::settings::Listener;
@@ -27,7 +27,7 @@ const ANONYMOUS: &str = "ANONYMOUS";
 /// Lets a connection in, and takes that back.
 pub struct Permit {
     pub login: Login,
-    gate: Arc<Gate>,
+    gate: Arc<AccessControl>,
     listener: Listener,
     peer_address: SocketAddr,
     log_in_by: Instant,
@@ -43,7 +43,7 @@ pub struct Permit {
 
 impl Permit {
     pub fn new(
-        gate: Arc<Gate>,
+        gate: Arc<AccessControl>,
         listener: Listener,
         peer: SocketAddr,
         is_tls: bool,

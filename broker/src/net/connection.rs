@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::hang_up::{self, Writer};
-use super::requests::{Request, Requests, STALL_LIMIT};
+use super::requests::{AdmittedRequest, Requests, STALL_LIMIT};
 use crate::access::Permit;
 use crate::broker::Broker;
 use crate::call::Call;
@@ -45,7 +45,7 @@ struct Owed {
     since: Instant,
 }
 
-struct Connection {
+struct ClientConnection {
     broker: Arc<Broker>,
     listener: Listener,
     peer_address: SocketAddr,
@@ -74,7 +74,7 @@ pub(super) async fn serve(
     let permit =
         Permit::new(broker.gate.clone(), listener, peer_address, stream.is_tls(), max_idle);
     let (reader, writer) = hang_up::split(stream);
-    let mut connection = Connection {
+    let mut connection = ClientConnection {
         permit,
         on_login,
         requests: Requests::new(broker.clone(), reader),
@@ -94,14 +94,14 @@ pub(super) async fn serve(
     ended
 }
 
-impl Connection {
+impl ClientConnection {
     async fn run(&mut self) -> io::Result<()> {
         let stopping = self.broker.stopping.clone();
         let mut stopping = pin!(stopping.cancelled());
         let mut idle = pin!(sleep(self.max_idle));
         let mut last_active = Instant::now();
         // Reading one frame ahead shows a hang-up even while a request is parked.
-        let mut next: Option<Request> = None;
+        let mut next: Option<AdmittedRequest> = None;
         let mut alarm = self.permit.alarm();
         while !self.permit.login.has_failed() {
             // A Fetch that is parked must bring a removed user nothing more.
@@ -150,7 +150,7 @@ impl Connection {
         self.unanswered.is_empty() || !self.blocked && self.unanswered.len() < MAX_UNANSWERED
     }
 
-    async fn start(&mut self, Request { frame, share }: Request) -> io::Result<()> {
+    async fn start(&mut self, AdmittedRequest { frame, share }: AdmittedRequest) -> io::Result<()> {
         if self.permit.login.expects_raw_token() {
             let answer = self.permit.login.answer_raw_token(&frame).await;
             self.answer_login(ApiKey::SaslAuthenticate, answer);

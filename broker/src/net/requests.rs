@@ -52,7 +52,7 @@ struct Arrival {
 }
 
 /// A request that there is memory to handle.
-pub(super) struct Request {
+pub(super) struct AdmittedRequest {
     pub frame: Bytes,
     /// Of [`Memory::handling`](crate::memory::Memory::handling).
     pub share: Option<Share>,
@@ -104,7 +104,7 @@ impl Requests {
         &mut self,
         may_start: bool,
         unanswered: usize,
-    ) -> io::Result<Option<Request>> {
+    ) -> io::Result<Option<AdmittedRequest>> {
         if self.arrived.is_none() {
             self.arrived = self.next_frame(may_start).await?;
         }
@@ -117,7 +117,7 @@ impl Requests {
             }
             _ => None,
         };
-        Ok(self.arrived.take().map(|frame| Request { frame, share }))
+        Ok(self.arrived.take().map(|frame| AdmittedRequest { frame, share }))
     }
 
     async fn next_frame(&mut self, may_start: bool) -> io::Result<Option<Bytes>> {

@@ -17,7 +17,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-pub use verification::{Claim, Write};
+pub use verification::{TransactionClaim, TransactionalWrite};
 
 use self::producer_ids::ProducerIds;
 use crate::groups::GroupShards;

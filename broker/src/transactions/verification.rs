@@ -20,14 +20,14 @@ const MAX_ROUNDS: usize = 3;
 
 /// Whose transaction a request says that it is part of.
 #[derive(Clone, Copy)]
-pub struct Claim<'a> {
+pub struct TransactionClaim<'a> {
     pub transactional_id: &'a str,
     pub producer: Producer,
     pub protocol: Protocol,
 }
 
 /// A batch that is about to be appended.
-pub struct Write {
+pub struct TransactionalWrite {
     pub partition: Arc<Partition>,
     /// A coordinator's own batches have none.
     pub sequence: Option<i32>,
@@ -53,8 +53,8 @@ impl TransactionCoordinator {
     /// not in the transaction TRANSACTION_ABORTABLE.
     pub async fn verify(
         &self,
-        claim: Claim<'_>,
-        writes: &[Write],
+        claim: TransactionClaim<'_>,
+        writes: &[TransactionalWrite],
     ) -> Vec<Result<VerificationGuard, ResponseError>> {
         let mut guards: Vec<_> = writes.iter().map(|write| take_guard(claim, write)).collect();
         for _ in 0..MAX_ROUNDS {
@@ -88,7 +88,7 @@ impl TransactionCoordinator {
 
     async fn ask_coordinator(
         &self,
-        claim: Claim<'_>,
+        claim: TransactionClaim<'_>,
         partitions: Vec<PartitionId>,
     ) -> Result<(Vec<bool>, i32), ResponseError> {
         let cluster = self.control.state();
@@ -126,7 +126,7 @@ impl TransactionCoordinator {
             self.replicas.caught_up(verification.version).await;
         }
         self.coordinate(id, |machine, cx, _| {
-            let name = |it: &PartitionId| Some((cx.topics.with_id(it.topic)?.name, it.index));
+            let name = |it: &PartitionId| Some((&*cx.topics.topic(it.topic)?.name, it.index));
             let named: Option<Vec<_>> = partitions.iter().map(name).collect();
             let named = named.ok_or(ResponseError::UnknownTopicOrPartition)?;
             if verification.add {
@@ -138,7 +138,10 @@ impl TransactionCoordinator {
     }
 }
 
-fn take_guard(claim: Claim<'_>, write: &Write) -> Result<VerificationGuard, ResponseError> {
+fn take_guard(
+    claim: TransactionClaim<'_>,
+    write: &TransactionalWrite,
+) -> Result<VerificationGuard, ResponseError> {
     write.partition.with(|replica| {
         let guard = replica
             .verification_guard(claim.producer.id, claim.producer.epoch)

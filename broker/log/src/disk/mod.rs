@@ -78,12 +78,8 @@ pub trait File: Debug + Send + Sync {
     fn try_lock(&self) -> io::Result<bool> {
         Ok(true)
     }
-    /// Claims blocks for a range, if the file system can, without changing the file's length.
-    fn preallocate(&self, _position: u64, _len: u64) {}
-    /// Hints that a range will be read soon.
-    fn prefetch(&self, _position: u64, _len: u64) {}
-    /// Hints that a range won't be read soon.
-    fn evict(&self, _position: u64, _len: u64) {}
+    /// Says what will become of a range. The file system may ignore it.
+    fn advise(&self, _advice: Advice, _position: u64, _len: u64) {}
     /// Whether reading at `position` is known not to wait for the device. Past the end, it doesn't.
     fn is_cached(&self, _position: u64) -> bool {
         false
@@ -92,6 +88,15 @@ pub trait File: Debug + Send + Sync {
     fn fd(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+}
+
+/// What will become of a range of a file.
+#[derive(Clone, Copy, Debug)]
+pub enum Advice {
+    WillRead,
+    WontRead,
+    /// Its blocks are claimed now, with no change to the file's length.
+    WillWrite,
 }
 
 /// One entry of a directory.

@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Advice, FallocateFlags};
+use rustix::fs::{FallocateFlags, fadvise, fallocate};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use super::{Disk, Entry, File, Space, if_present};
+use super::{Advice, Disk, Entry, File, Space, if_present};
 
 /// The real file system. Its errors name their paths.
 #[derive(Debug)]
@@ -107,13 +107,6 @@ impl Disk for OsDisk {
 }
 
 impl OsFile {
-    fn advise(&self, position: u64, len: u64, advice: Advice) {
-        if let Some(len) = NonZeroU64::new(len) {
-            // Only a hint: a read that follows reports any error.
-            let _ = rustix::fs::fadvise(&self.file, position, Some(len), advice);
-        }
-    }
-
     fn read_without_waiting(&self, buffer: &mut [u8], position: u64) -> Result<usize, Errno> {
         let whole = &mut [IoSliceMut::new(buffer)];
         rustix::io::preadv2(&self.file, whole, position, ReadWriteFlags::NOWAIT)
@@ -168,16 +161,17 @@ impl File for OsFile {
         }
     }
 
-    fn preallocate(&self, position: u64, len: u64) {
-        let _ = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, position, len);
-    }
-
-    fn prefetch(&self, position: u64, len: u64) {
-        self.advise(position, len, Advice::WillNeed);
-    }
-
-    fn evict(&self, position: u64, len: u64) {
-        self.advise(position, len, Advice::DontNeed);
+    fn advise(&self, advice: Advice, position: u64, len: u64) {
+        let Some(len) = NonZeroU64::new(len) else { return };
+        let hint = |hint| fadvise(&self.file, position, Some(len), hint);
+        // The read or write that follows reports any error.
+        let _ = match advice {
+            Advice::WillRead => hint(rustix::fs::Advice::WillNeed),
+            Advice::WontRead => hint(rustix::fs::Advice::DontNeed),
+            Advice::WillWrite => {
+                fallocate(&self.file, FallocateFlags::KEEP_SIZE, position, len.get())
+            }
+        };
     }
 
     fn is_cached(&self, position: u64) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Log;
 use super::read::RECENT_BYTES;
+use crate::disk::Advice;
 use crate::folder::{Folder, Handle};
 
 /// The kernel keeps a page that a range only cuts, and its pages can be this large.
@@ -47,7 +48,7 @@ impl Aged {
     pub fn evict(self) {
         for (mut handle, range) in self.stretches {
             if let Ok(file) = handle.get(&self.folder) {
-                file.evict(range.start, range.end - range.start);
+                file.advise(Advice::WontRead, range.start, range.end - range.start);
             }
         }
     }

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel_log::*;
+use evenkeel_sim_disk::MemoryDisk;
 
 use crate::support::*;
 

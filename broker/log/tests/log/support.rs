@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_log::batch::batches;
 use evenkeel_log::*;
+use evenkeel_sim_disk::MemoryDisk;
 
 pub const TOPIC_ID: [u8; 16] = [7; 16];
 pub const DIR: &str = "/data/orders-0";

@@ -26,7 +26,7 @@ const TICKS_BETWEEN_REVIEWS: u32 = 3;
 const FEWEST_UNHEARD_TICKS: u32 = 20;
 
 /// What happens to the controller.
-pub enum Event {
+pub enum ControllerEvent {
     Request(Request, oneshot::Sender<ControlResponse>),
     /// The process with this epoch is certainly dead.
     Gone(BrokerId, BrokerEpoch),
@@ -37,7 +37,7 @@ pub enum Event {
 
 impl ControlPlane {
     /// Returns whether this broker is the controller, and so took the event.
-    pub fn tell_controller(&self, event: Event) -> bool {
+    pub fn tell_controller(&self, event: ControllerEvent) -> bool {
         self.inbox.lock().as_ref().is_some_and(|inbox| inbox.send(event).is_ok())
     }
 
@@ -54,7 +54,7 @@ impl ControlPlane {
             false
         };
         if gone {
-            self.tell_controller(Event::Gone(broker, info.epoch));
+            self.tell_controller(ControllerEvent::Gone(broker, info.epoch));
         }
     }
 
@@ -73,7 +73,7 @@ impl ControlPlane {
                     *self.inbox.lock() = None;
                     tracing::info!("no longer acting as the controller: {reason:#}");
                     while let Ok(event) = events.try_recv() {
-                        if let Event::Request(_, asker) = event {
+                        if let ControllerEvent::Request(_, asker) = event {
                             asker.send(ControlResponse::Declined).ok();
                         }
                     }
@@ -92,7 +92,7 @@ struct Driver<'a> {
     leader: Leader,
     controller: Controller,
     /// Not shared with the next driver, so that a late outcome cannot reach that.
-    inbox: mpsc::UnboundedSender<Event>,
+    inbox: mpsc::UnboundedSender<ControllerEvent>,
     askers: HashMap<RequestId, oneshot::Sender<ControlResponse>>,
     last_request_id: RequestId,
     is_changing_membership: bool,
@@ -104,7 +104,7 @@ impl<'a> Driver<'a> {
     fn new(
         plane: &'a Arc<ControlPlane>,
         leader: Leader,
-        inbox: mpsc::UnboundedSender<Event>,
+        inbox: mpsc::UnboundedSender<ControllerEvent>,
     ) -> anyhow::Result<Self> {
         let (state, now) = (plane.state(), self::now());
         let config = plane.config.static_config.clone();
@@ -135,7 +135,7 @@ impl<'a> Driver<'a> {
 
     async fn run(
         mut self,
-        events: &mut mpsc::UnboundedReceiver<Event>,
+        events: &mut mpsc::UnboundedReceiver<ControllerEvent>,
     ) -> anyhow::Result<Infallible> {
         let mut leaders = self.plane.leader.subscribe();
         let mut clock = interval(TICK);
@@ -168,13 +168,13 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn handle(&mut self, event: Event) -> anyhow::Result<()> {
+    fn handle(&mut self, event: ControllerEvent) -> anyhow::Result<()> {
         let now = self::now();
         for member in self.plane.node.take_reversions() {
             self.controller.handle_restored(member.node);
         }
         match event {
-            Event::Request(request, asker) => {
+            ControllerEvent::Request(request, asker) => {
                 if let Request::Heartbeat { broker, .. }
                 | Request::Register(Registration { id: broker, .. }) = &request
                     && *broker != self.plane.me.node
@@ -185,18 +185,24 @@ impl<'a> Driver<'a> {
                 self.askers.insert(self.last_request_id, asker);
                 self.controller.handle_request(self.last_request_id, request, now);
             }
-            Event::Gone(broker, epoch) => self.controller.handle_refused(broker, epoch, now),
-            Event::Logs(broker, answer) => self.controller.handle_log_answer(broker, answer, now),
-            Event::Proposed(Err(error)) => bail!("a decision was not committed: {error:#}"),
-            Event::Proposed(Ok(())) => {
+            ControllerEvent::Gone(broker, epoch) => {
+                self.controller.handle_refused(broker, epoch, now)
+            }
+            ControllerEvent::Logs(broker, answer) => {
+                self.controller.handle_log_answer(broker, answer, now)
+            }
+            ControllerEvent::Proposed(Err(error)) => {
+                bail!("a decision was not committed: {error:#}")
+            }
+            ControllerEvent::Proposed(Ok(())) => {
                 self.controller.handle_committed(now);
                 self.review_membership();
             }
-            Event::MembershipChanged(Err(error)) => {
+            ControllerEvent::MembershipChanged(Err(error)) => {
                 tracing::debug!("the membership was not changed: {error:#}");
                 self.is_changing_membership = false;
             }
-            Event::MembershipChanged(Ok(())) => {
+            ControllerEvent::MembershipChanged(Ok(())) => {
                 self.is_changing_membership = false;
                 self.review_membership();
             }
@@ -231,7 +237,9 @@ impl<'a> Driver<'a> {
         match output {
             Output::Propose(entry) => {
                 let (node, entry) = (self.plane.node.clone(), entry.encode());
-                self.spawn(async move { Some(Event::Proposed(node.propose(entry).await)) });
+                self.spawn(
+                    async move { Some(ControllerEvent::Proposed(node.propose(entry).await)) },
+                );
             }
             Output::Reply { request_id, reply, version } => {
                 if let Some(asker) = self.askers.remove(&request_id) {
@@ -282,7 +290,7 @@ impl<'a> Driver<'a> {
         self.is_changing_membership = true;
         let node = self.plane.node.clone();
         self.spawn(async move {
-            Some(Event::MembershipChanged(match step {
+            Some(ControllerEvent::MembershipChanged(match step {
                 MembershipChange::AddLearners(members) => node.add_learners(members).await,
                 MembershipChange::RemoveLearners(members) => node.remove_learners(members).await,
                 MembershipChange::SetVoters(voters) => {
@@ -299,16 +307,20 @@ impl<'a> Driver<'a> {
         });
     }
 
-    fn spawn(&self, work: impl Future<Output = Option<Event>> + Send + 'static) {
+    fn spawn(&self, work: impl Future<Output = Option<ControllerEvent>> + Send + 'static) {
         let inbox = self.inbox.clone();
         self.plane.runtime.spawn(async move { work.await.map(|event| inbox.send(event).is_ok()) });
     }
 }
 
-async fn query_logs(plane: Arc<ControlPlane>, broker: BrokerId, query: LogQuery) -> Option<Event> {
+async fn query_logs(
+    plane: Arc<ControlPlane>,
+    broker: BrokerId,
+    query: LogQuery,
+) -> Option<ControllerEvent> {
     let member = PeerId::from(plane.state().broker(broker)?);
     match plane.call(member, ControlRequest::Logs(query)).await {
-        Ok(ControlResponse::Logs(answer)) => Some(Event::Logs(broker, answer)),
+        Ok(ControlResponse::Logs(answer)) => Some(ControllerEvent::Logs(broker, answer)),
         _ => None,
     }
 }

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::driver::Event;
+use super::driver::ControllerEvent;
 use super::protocol::ControlRequest;
 use super::{ControlConfig, LogReports, Update};
 use crate::raft::{Leader, Publish, RaftNode};
@@ -39,7 +39,7 @@ pub struct ControlPlane {
     /// Whether the controller answered the last heartbeat.
     pub in_touch: watch::Sender<bool>,
     /// Reaches the controller while this broker is it.
-    pub inbox: Mutex<Option<mpsc::UnboundedSender<Event>>>,
+    pub inbox: Mutex<Option<mpsc::UnboundedSender<ControllerEvent>>>,
     pub unclean_elections: AtomicU64,
     pub possible_losses: AtomicU64,
     pub failure: watch::Sender<Option<String>>,

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Unavailable;
 use super::discovery::Survey;
-use super::driver::Event;
+use super::driver::ControllerEvent;
 use super::plane::ControlPlane;
 use crate::raft::QuorumStatus;
 
@@ -111,7 +111,7 @@ impl ControlPlane {
             }
             ControlRequest::Ask(request) => {
                 let (asker, reply) = oneshot::channel();
-                if self.tell_controller(Event::Request(request, asker)) {
+                if self.tell_controller(ControllerEvent::Request(request, asker)) {
                     return reply.await.unwrap_or(ControlResponse::Interrupted);
                 }
                 None

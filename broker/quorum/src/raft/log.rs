@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use evenkeel_disk::Volume;
-use evenkeel_log::disk::{self, Disk, File};
+use evenkeel_log::disk::{self, Advice, Disk, File};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
@@ -144,14 +144,14 @@ impl Journal {
                 || disk::replace(&**volume, path, &bytes).and_then(|()| volume.open(path));
             self.file = file::once_the_disk_works(stuck, || volume.sync_here(replace)).await?;
             self.length = bytes.len() as u64;
-            self.file.preallocate(self.length, CLAIMED_BYTES);
+            self.file.advise(Advice::WillWrite, self.length, CLAIMED_BYTES);
             return Ok(());
         }
         let frame = file::frame(*length, &edits)?;
         let end = length + frame.len() as u64;
         let append = || {
             file.write_at(&mut [IoSlice::new(&frame)], *length)?;
-            file.preallocate(end, CLAIMED_BYTES);
+            file.advise(Advice::WillWrite, end, CLAIMED_BYTES);
             file.sync()
         };
         file::once_the_disk_works(stuck, || volume.sync_here(append)).await?;

@@ -34,7 +34,7 @@ pub use self::machine::Publish;
 use self::machine::StateMachine;
 use self::network::Network;
 pub use self::recovery::recover_quorum;
-use self::store::Stored;
+use self::store::RaftFiles;
 pub use self::types::Membership;
 use self::types::{LogId, Records, Types};
 
@@ -112,7 +112,7 @@ fn config() -> anyhow::Result<Config> {
 impl RaftNode {
     /// Opens the metadata in `dir`, and starts Raft on the current runtime.
     pub async fn start(dir: &DataDir, peers: Arc<Peers>, publish: Publish) -> anyhow::Result<Self> {
-        let (log, snapshots) = Stored::read(dir)?.resume().await?;
+        let (log, snapshots) = RaftFiles::read(dir)?.resume().await?;
         let machine = StateMachine::new(snapshots, publish).with_context(|| {
             format!("cannot read the snapshot in {}", dir.metadata_path().display())
         })?;

@@ -8,7 +8,7 @@ use evenkeel_peer::PeerId;
 
 use super::log::RaftLog;
 use super::machine::Applied;
-use super::store::Stored;
+use super::store::RaftFiles;
 use super::types::{LogId, Membership, SnapshotMeta, Vote};
 
 /// Added to the term, the index and the version, so that whatever another broker holds is older,
@@ -18,7 +18,7 @@ const LEAP: u64 = 1 << 24;
 /// Reports how new a stopped broker's metadata is and, with `confirm`, makes it the only voter.
 pub fn recover_quorum(dir: &DataDir, confirm: bool) -> anyhow::Result<String> {
     let me = PeerId { node: dir.node_id(), disk: dir.disk_id() };
-    let stored = Stored::read(dir)?;
+    let stored = RaftFiles::read(dir)?;
     let mut applied = match &stored.snapshot {
         Some(snapshot) => Applied::from_snapshot(snapshot)?,
         None => Applied::default(),

@@ -21,7 +21,7 @@ const REPAIR: &str = "if most voters are healthy, move that folder away and star
                       again: it will copy the metadata from them";
 
 /// The folder's contents, read but not yet touched.
-pub struct Stored {
+pub struct RaftFiles {
     volume: Arc<Volume>,
     folder: PathBuf,
     pub log: RaftLog,
@@ -30,7 +30,7 @@ pub struct Stored {
     pub snapshot: Option<Snapshot>,
 }
 
-impl Stored {
+impl RaftFiles {
     pub fn read(dir: &DataDir) -> anyhow::Result<Self> {
         let (volume, folder) = (dir.volume().clone(), dir.metadata_path());
         let unreadable = |name: &str, error: RaftFileError| {

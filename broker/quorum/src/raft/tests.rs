@@ -14,11 +14,11 @@ pub fn peer(node: i32) -> PeerId {
 }
 
 /// As a process that has just started finds it.
-fn stored(folder: &TempDir) -> anyhow::Result<Stored> {
+fn stored(folder: &TempDir) -> anyhow::Result<RaftFiles> {
     let volume = evenkeel_disk::Volume::new(Arc::new(evenkeel_log::OsDisk), folder.path(), 0)?;
     // An earlier store's threads may still hold the lock's file open.
     std::fs::remove_file(folder.path().join(".lock")).ok();
-    Stored::read(&DataDir::open(volume, 0, None)?)
+    RaftFiles::read(&DataDir::open(volume, 0, None)?)
 }
 
 impl From<u64> for Term {

@@ -2,9 +2,9 @@
 //! of openraft needs no migration.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use bytes::Bytes;
+use derive_more::Display;
 use evenkeel_peer::PeerId;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias;
@@ -19,7 +19,9 @@ openraft::declare_raft_types!(
 
 /// A term that rises by a random step. A restored member forgets the terms in which it led, and if
 /// it led one of them again, its new entries would pass for the old ones that others still hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 pub struct Term(pub u64);
 
 impl RaftTerm for Term {
@@ -32,21 +34,10 @@ impl RaftTerm for Term {
     }
 }
 
-impl fmt::Display for Term {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// A batch of metadata records, encoded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{} bytes", _0.len())]
 pub struct Records(pub Bytes);
-
-impl fmt::Display for Records {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.0.len())
-    }
-}
 
 /// Names an entry of the log. Of two logs, the one that ends in the greater position is newer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, Disk, LogConfig, Marker};
+use evenkeel_log::{BatchBuilder, CheckedBatch, Compression, LogConfig, Marker};
 use evenkeel_metadata::{DiskFault, Entry, MetadataRecord};
 use evenkeel_replication::{Acks, PendingWrite, Replica};
 use kafka_protocol::ResponseError;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 use super::Outcome;
 use crate::call::Call;
 use crate::handlers::groups::offsets::{state_for_commit, take_refused_commits};
-use crate::transactions::{Claim, Write};
+use crate::transactions::{TransactionClaim, TransactionalWrite};
 
 const FIRST_LOADING_VERSION: i16 = 2;
 const FIRST_ABORTABLE_VERSION: i16 = 4;
@@ -27,7 +27,7 @@ pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCom
         return transactional_answer(OffsetCommitResponse::default().with_topics(refused));
     }
     let cluster = state_for_commit(&call, &offsets).await;
-    let claim = Claim {
+    let claim = TransactionClaim {
         transactional_id: &request.transactional_id,
         producer: Producer { id: *request.producer_id, epoch: request.producer_epoch },
         protocol: if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 },
@@ -41,12 +41,12 @@ pub async fn commit(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCom
 
 async fn store(
     call: &Call,
-    claim: Claim<'_>,
+    claim: TransactionClaim<'_>,
     offsets: &OffsetCommitRequest,
 ) -> Outcome<OffsetCommitResponse> {
     let broker = &call.broker;
     let shard = broker.groups.find(&broker.control.state(), &offsets.group_id).await?;
-    let write = [Write { partition: shard.partition().clone(), sequence: None }];
+    let write = [TransactionalWrite { partition: shard.partition().clone(), sequence: None }];
     let guard = broker.transactions.verify(claim, &write).await.remove(0)?;
     let response = shard.write_in_transaction(&guard, |groups, cx| {
         groups.commit_in_transaction(cx, claim.producer, offsets)

@@ -13,7 +13,7 @@ use kafka_protocol::messages::ProduceRequest;
 
 use super::Outcome;
 use crate::call::Call;
-use crate::transactions::{Claim, Write};
+use crate::transactions::{TransactionClaim, TransactionalWrite};
 
 const FIRST_ABORTABLE_VERSION: i16 = 11;
 const FIRST_V2_VERSION: i16 = 12;
@@ -45,13 +45,16 @@ impl Guards {
                     && let Ok(partition) =
                         call.broker.replicas.find_named(cluster, &topic.name, data.index).await
                 {
-                    writes.push(Write { partition, sequence: Some(header.base_sequence().max(0)) });
+                    writes.push(TransactionalWrite {
+                        partition,
+                        sequence: Some(header.base_sequence().max(0)),
+                    });
                 }
             }
         }
         let Some(producer) = producer else { return Self::default() };
         let protocol = if call.version >= FIRST_V2_VERSION { Protocol::V2 } else { Protocol::V1 };
-        let claim = Claim { transactional_id, producer, protocol };
+        let claim = TransactionClaim { transactional_id, producer, protocol };
         let guards = call.broker.transactions.verify(claim, &writes).await;
         let by_partition = writes.iter().map(|write| write.partition.id).zip(guards).collect();
         Self { producer: Some(producer), by_partition }
