@@ -46,7 +46,8 @@ pub fn parse(file: &[u8]) -> Result<Vec<Property>, ParseError> {
             part = lines.next().map_or("", |(next, _)| next);
         }
         joined.push_str(part);
-        if has_bad_bytes && joined.contains(char::REPLACEMENT_CHARACTER) {
+        // No key with a NUL would match a setting, so `security.protocol` could go unread.
+        if joined.contains('\0') || has_bad_bytes && joined.contains(char::REPLACEMENT_CHARACTER) {
             let reason = "it has bytes that are not valid text: save the file as UTF-8";
             return Err(ParseError { line, reason });
         }

@@ -65,3 +65,11 @@ proptest! {
         prop_assert!((1..=file.len() + 1).contains(&last));
     }
 }
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused() {
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let file: Vec<u8> = "security.protocol=SSL\n".encode_utf16().flat_map(bytes).collect();
+        assert!(parse(&file).unwrap_err().to_string().contains("save the file as UTF-8"));
+    }
+}
