@@ -172,7 +172,10 @@ impl Run {
             start!(groups::commit_as_member, "readers");
         }
         if self.random().random_ratio(1, 8) {
-            start!(operator::churn_metadata, "orders");
+            // One alone makes too few entries for a broker to fall behind a snapshot.
+            for _ in 0..8 {
+                start!(operator::churn_metadata, "orders");
+            }
         }
         tasks
     }
