@@ -147,10 +147,9 @@ impl ServerSession {
                 (LoginState::LoggedIn(check_plain(token, decoy_key, lookup)?), Vec::new())
             }
             LoginState::Chosen(Mechanism::Scram(algorithm)) => {
+                let (lookup, nonce) = (|user: &str| lookup(user, algorithm), scram::new_nonce());
                 let (server, challenge) =
-                    scram::Server::start(algorithm, token, decoy_key, |user| {
-                        lookup(user, algorithm)
-                    })?;
+                    scram::Server::start(algorithm, token, decoy_key, lookup, &nonce)?;
                 (LoginState::Challenged(Box::new(server)), challenge)
             }
             LoginState::Challenged(server) => {

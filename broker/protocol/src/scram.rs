@@ -243,15 +243,6 @@ impl Server {
         client_first: &[u8],
         decoy_key: &[u8],
         lookup: impl FnOnce(&str) -> Option<Credential>,
-    ) -> Result<(Self, Vec<u8>), LoginError> {
-        Self::start_with_nonce(algorithm, client_first, decoy_key, lookup, &new_nonce())
-    }
-
-    fn start_with_nonce(
-        algorithm: Algorithm,
-        client_first: &[u8],
-        decoy_key: &[u8],
-        lookup: impl FnOnce(&str) -> Option<Credential>,
         server_nonce: &str,
     ) -> Result<(Self, Vec<u8>), LoginError> {
         let mut parts = text(client_first)?.splitn(3, ',');
@@ -304,7 +295,7 @@ impl Server {
     }
 }
 
-fn new_nonce() -> String {
+pub(crate) fn new_nonce() -> String {
     random_bytes::<18>().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -358,7 +349,7 @@ mod tests {
         let (client, first) = client();
         let nonce = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let (server, challenge) =
-            Server::start_with_nonce(Algorithm::Sha256, &first, b"", lookup, nonce).unwrap();
+            Server::start(Algorithm::Sha256, &first, b"", lookup, nonce).unwrap();
         assert_eq!(challenge, SERVER_FIRST);
         let (client, proof) = client.answer(&challenge).unwrap();
         assert!(proof.ends_with(b",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));

@@ -90,7 +90,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: broker {{ $labels.broker }} has not mended {{ $value }} replicas."
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: broker {{ $labels.broker }} has not repaired {{ $value }} replicas."
 
       - alert: EvenkeelSlowWrites
         expr: |

@@ -1,5 +1,5 @@
 //! A byte of flags, then a partition's files. Whatever they hold, the log opens, serves only sound
-//! batches, can be mended without a replica, and then takes a write that survives a restart.
+//! batches, can be repaired without a replica, and then takes a write that survives a restart.
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -28,10 +28,10 @@ pub fn check(input: &[u8]) -> bool {
     };
     let was_sound = read_all(&mut log).is_ok();
     let _ = log.offset_for_time(NOW_MS, i64::MAX);
-    mend(&mut log).expect("the log can be mended");
+    repair(&mut log).expect("the log can be repaired");
     let epoch = log.last_batch_epoch().unwrap_or(0);
     let written = log.append_as_leader(&one_record(None), epoch, NOW_MS).expect("it takes a write");
-    let before = read_all(&mut log).expect("a mended log can be read");
+    let before = read_all(&mut log).expect("a repaired log can be read");
     log.close().expect("the log closes");
     let mut log = open(&disk, true).expect("the log opens again");
     assert_eq!(log.end_offset(), written.end_offset);
@@ -61,7 +61,7 @@ fn read_all(log: &mut Log) -> io::Result<Vec<u8>> {
     Ok(all)
 }
 
-fn mend(log: &mut Log) -> io::Result<()> {
+fn repair(log: &mut Log) -> io::Result<()> {
     let mut offset = log.start_offset();
     while let Some(mut scrub) = log.scrub_job(offset) {
         while scrub.run(1000)? > 0 {}

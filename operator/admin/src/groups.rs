@@ -32,6 +32,12 @@ pub struct Group {
     pub offsets: BTreeMap<PartitionKey, i64>,
 }
 
+impl Group {
+    fn new(name: &str, state: &str, members: Vec<GroupMember>) -> Self {
+        Self { name: name.to_owned(), state: state.to_owned(), members, offsets: BTreeMap::new() }
+    }
+}
+
 /// One consumer of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupMember {
@@ -98,12 +104,7 @@ impl Admin {
                 host: member.client_host.to_string(),
                 partitions: assigned(&member.member_assignment).unwrap_or_default(),
             });
-            Group {
-                name: group.group_id.to_string(),
-                state: group.group_state.to_string(),
-                members: members.collect(),
-                offsets: BTreeMap::new(),
-            }
+            Group::new(&group.group_id, &group.group_state, members.collect())
         });
         Ok(groups.collect())
     }
@@ -129,12 +130,7 @@ impl Admin {
                     partitions: partitions.collect(),
                 }
             });
-            Group {
-                name: group.group_id.to_string(),
-                state: group.group_state.to_string(),
-                members: members.collect(),
-                offsets: BTreeMap::new(),
-            }
+            Group::new(&group.group_id, &group.group_state, members.collect())
         });
         Ok(groups.collect())
     }

@@ -35,7 +35,7 @@ pub use self::{
     error::Error,
     features::FormatLevels,
     groups::{Group, GroupMember},
-    plan_loop::{PassError, PlanLoop, RecordStore, RunPlanner},
+    plan_loop::{PassError, PlanLoop, RecordStore},
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 

@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 
 use evenkeel_planner::{Decision, Desired, Memory, Observed, Record, decide};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
 use crate::{Admin, Error};
@@ -50,22 +51,13 @@ pub enum PassError<E> {
     Store(E),
 }
 
-/// Runs the planner, which takes a second or so to balance a large cluster.
-pub type RunPlanner = fn(&mut dyn FnMut() -> Decision) -> Decision;
-
 /// One cluster's plan loop. Replacing it is as safe as restarting the process.
 #[derive(Debug, Default)]
 pub struct PlanLoop {
     memory: Memory,
-    run_planner: Option<RunPlanner>,
 }
 
 impl PlanLoop {
-    /// For a caller whose other tasks must not wait for the planner. By default it runs inline.
-    pub fn with_runner(run_planner: RunPlanner) -> Self {
-        Self { run_planner: Some(run_planner), ..Self::default() }
-    }
-
     /// Takes the cluster one step toward `desired`, without waiting for any move. Returns the
     /// cluster as it was before the step, and the decision, which says when to call again.
     pub async fn pass<S: RecordStore>(
@@ -89,9 +81,10 @@ impl PlanLoop {
     ) -> Result<Decision, S::Error> {
         let now = || Instant::now().into_std();
         let mut plan = || decide(desired, observed, store.record(), &mut self.memory, now());
-        let decision = match self.run_planner {
-            Some(run) => run(&mut plan),
-            None => plan(),
+        // Balancing a large cluster takes a second or so, which other clusters must not wait for.
+        let decision = match Handle::current().runtime_flavor() {
+            RuntimeFlavor::MultiThread => tokio::task::block_in_place(plan),
+            _ => plan(),
         };
         store.save(&decision, observed).await?;
         let results = admin.apply(&decision.steps).await;

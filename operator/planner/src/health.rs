@@ -114,7 +114,7 @@ fn disk_faults(snapshot: &Snapshot) -> Vec<String> {
     let disks = snapshot.brokers.iter().flat_map(|b| b.disks.iter().map(|disk| (b.id, disk)));
     let faults = disks.filter_map(|(id, disk)| {
         let fault = match disk.free_bytes {
-            _ if disk.failed => "fails or doesn't answer; mend or replace it",
+            _ if disk.failed => "fails or doesn't answer; repair or replace it",
             Some(0) => "is full; grow it, or delete records",
             _ => return None,
         };

@@ -114,7 +114,7 @@ fn failure(pod: &str, container: &ContainerStatus) -> Option<(&'static str, Stri
     let said = last_lines[last_lines.len().saturating_sub(3)..].join(" ");
     if name == CONTAINER && last_lines.last().is_some_and(|line| line.contains(BAD_DISK)) {
         let message =
-            format!("The broker in pod {pod} can't use its disk; mend or replace it. {said}");
+            format!("The broker in pod {pod} can't use its disk; repair or replace it. {said}");
         return Some(("DiskFailed", message));
     }
     if name == CONTAINER && exit.exit_code == BAD_SETTINGS_EXIT_CODE {

@@ -50,6 +50,7 @@ const WHILE_UNREACHABLE: Duration = Duration::from_millis(500);
 const EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One cluster's plans, from pass to pass.
+#[derive(Default)]
 pub struct Plans {
     plan_loop: PlanLoop,
     node_settings: NodeSettings,
@@ -59,21 +60,6 @@ pub struct Plans {
     is_moving: bool,
     /// When an Event was last published, by plan, generation and reason.
     published: HashMap<(Option<String>, Option<i64>, &'static str), Instant>,
-}
-
-impl Default for Plans {
-    fn default() -> Self {
-        Self {
-            // Other clusters must not wait while a large one is balanced.
-            plan_loop: PlanLoop::with_runner(|plan| tokio::task::block_in_place(plan)),
-            node_settings: NodeSettings::default(),
-            store: ConfigMapStore::default(),
-            reporter: Reporter::default(),
-            unreachable_since: None,
-            is_moving: false,
-            published: HashMap::new(),
-        }
-    }
 }
 
 impl Plans {

@@ -84,10 +84,8 @@ impl Control {
         logs: Arc<dyn LogReports>,
     ) -> anyhow::Result<(Self, mpsc::UnboundedReceiver<Update>)> {
         let (updates, receiver) = mpsc::unbounded_channel();
-        Ok((
-            Self { plane: ControlPlane::launch(config, dir, peers, logs, updates).await? },
-            receiver,
-        ))
+        let plane = ControlPlane::launch(config, dir, peers, logs, updates).await?;
+        Ok((Self { plane }, receiver))
     }
 
     /// The newest state applied here: never older than an [`Update`] that has been received.

@@ -163,7 +163,7 @@ pub fn batch(values: &[&str]) -> Bytes {
     fill(BatchBuilder::new(Compression::None), values).into()
 }
 
-/// Overwrites a field of a batch's header, and mends the checksum.
+/// Overwrites a field of a batch's header, and corrects the checksum.
 pub fn patched(batch: &[u8], position: usize, field: &[u8]) -> Vec<u8> {
     let mut batch = batch.to_vec();
     batch[position..][..field.len()].copy_from_slice(field);

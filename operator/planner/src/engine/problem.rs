@@ -45,7 +45,7 @@ impl Problem {
 
     pub fn disk_failed(id: BrokerId) -> Self {
         let text = format!(
-            "the disk of broker {id} is full or has failed; mend it, or do without that broker"
+            "the disk of broker {id} is full or has failed; repair it, or do without that broker"
         );
         Self::transient(Reason::DiskFailed, text)
     }

@@ -68,7 +68,7 @@ impl Fault {
         Self::Restore,
     ];
 
-    /// Strikes `victim`, and `second` if it takes two. After `length`, mends everything.
+    /// Strikes `victim`, and `second` if it takes two. After `length`, undoes it all.
     pub async fn play(
         self,
         cluster: &mut Cluster,

@@ -207,7 +207,7 @@ impl Run {
                     let advice = if has_leftovers {
                         UNFINISHED
                     } else {
-                        "Run the same command again once that is mended."
+                        "Run the same command again once that is fixed."
                     };
                     bail!("stalled ({reason}): {}\n{advice}", report.message);
                 }
