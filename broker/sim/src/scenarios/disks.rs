@@ -27,12 +27,11 @@ fn writes_go_on(replicas: [HostId; 3], fault: impl FnOnce(&mut Machine)) -> Worl
     fault(stage.machine(A));
     let began_ms = stage.now_ms;
     stage.commit(5);
-    assert!(
-        stage.now_ms - began_ms < 10_000,
-        "writes stood still for {} ms",
-        stage.now_ms - began_ms
-    );
-    assert_eq!(crate::trace::count("no longer acting as the controller"), 1);
+    // The other two voters can commit a change that the controller can't store, so this may come second.
+    let resignations = || crate::trace::count("no longer acting as the controller");
+    stage.run_until("the controller steps down", |_| resignations() > 0);
+    assert!(stage.now_ms - began_ms < 10_000, "that took {} ms", stage.now_ms - began_ms);
+    assert_eq!(resignations(), 1);
     stage.end_with(10)
 }
 
