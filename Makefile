@@ -24,7 +24,7 @@ export RUST_LIB_BACKTRACE ?= 0
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-demo: ## Show a move and a new broker on a local Kubernetes, and leave it up
+demo: ## Show a move, a new broker and healing on a local Kubernetes, and leave it up
 	@$(TOOL) compiler >/dev/null
 	cargo build --workspace --locked --bins
 	@e2e/scripts/demo

@@ -62,32 +62,25 @@ fn multiplier(unit: &str) -> Option<u128> {
 /// How fast each broker may send, and receive, the data of moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Throttle {
+    /// As fast as producers don't notice.
+    Auto,
     /// As fast as disks and network allow.
     Unlimited,
     /// At most this rate, which is never zero.
     BytesPerSecond(u64),
 }
 
-impl Throttle {
-    /// The rate, or `None` when unlimited.
-    pub fn bytes_per_second(self) -> Option<u64> {
-        match self {
-            Self::Unlimited => None,
-            Self::BytesPerSecond(rate) => Some(rate),
-        }
-    }
-}
-
 impl FromStr for Throttle {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        if text.trim() == "unlimited" {
-            return Ok(Self::Unlimited);
-        }
-        match parse(text)? {
-            0 => Err(ParseError::Zero),
-            rate => Ok(Self::BytesPerSecond(rate)),
+        match text.trim() {
+            "auto" => Ok(Self::Auto),
+            "unlimited" => Ok(Self::Unlimited),
+            _ => match parse(text)? {
+                0 => Err(ParseError::Zero),
+                rate => Ok(Self::BytesPerSecond(rate)),
+            },
         }
     }
 }
@@ -95,6 +88,7 @@ impl FromStr for Throttle {
 impl fmt::Display for Throttle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Auto => f.write_str("auto"),
             Self::Unlimited => f.write_str("unlimited"),
             Self::BytesPerSecond(rate) if rate % (1 << 20) == 0 => write!(f, "{}Mi", rate >> 20),
             Self::BytesPerSecond(rate) => write!(f, "{rate}"),
@@ -119,14 +113,15 @@ impl JsonSchema for Throttle {
         "Throttle".into()
     }
 
-    // Admits nothing that `from_str` refuses: no zero, and no more digits than fit.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "minimum": 1,
-            "pattern": r"^(unlimited|([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\.[0-9]{1,6})?|0\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$",
-        })
+        rate_schema("auto|unlimited")
     }
+}
+
+/// A rate, or one of `words`. It admits nothing that is refused later: no zero, and no more digits than fit.
+pub(crate) fn rate_schema(words: &str) -> Schema {
+    let rate = r"([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\.[0-9]{1,6})?|0\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?";
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": format!("^({words}|{rate})$")})
 }
 
 #[cfg(test)]
@@ -162,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_throttle_survives_being_written_and_read() {
-        for text in ["unlimited", "100Mi", "12345"] {
+        for text in ["auto", "unlimited", "100Mi", "12345"] {
             assert_eq!(text.parse::<Throttle>().unwrap().to_string(), text);
         }
         assert_eq!(serde_json::from_str::<Throttle>("7").unwrap(), Throttle::BytesPerSecond(7));

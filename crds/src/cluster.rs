@@ -1,11 +1,15 @@
 //! What a KafkaCluster asks for.
 
+use std::time::Duration;
+
 use kube::{CustomResource, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Auth, Config, Expose, KafkaClusterStatus, Throttle, Tls, Upgrade, User, schema};
+use crate::{
+    Auth, Config, Expose, Healing, KafkaClusterStatus, Throttle, Tls, Upgrade, User, schema,
+};
 
 /// The brokers that are wanted, and how their load is kept even.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,7 +137,12 @@ pub struct KafkaClusterSpec {
     /// When the cluster spreads its replicas evenly by itself.
     pub balance: ClusterBalance,
 
-    /// When leadership returns to each partition's first replica.
+    /// Rebuilds the replicas of a broker that stays down or loses its disk, and demotes one that is far
+    /// slower than the others. With attach, it is off unless written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healing: Option<Healing>,
+
+    /// Which brokers lead, and when leadership returns to each partition's first replica.
     pub leader_rebalance: LeaderRebalance,
 
     /// Start no restart, removal, move or election. Lost pods still return.
@@ -177,6 +186,15 @@ impl KafkaClusterSpec {
     /// `leaderRebalance.enabled`, or its default for this kind of cluster.
     pub fn rebalances_leaders(&self) -> bool {
         self.leader_rebalance.enabled.unwrap_or(self.attach.is_none())
+    }
+
+    /// The grace period of a lost broker, unless healing is off.
+    pub fn heals_after(&self) -> Option<Duration> {
+        let healing = self.healing.unwrap_or_default();
+        let is_on = healing.enabled.unwrap_or(self.attach.is_none() || self.healing.is_some());
+        is_on.then(|| {
+            Duration::from_secs(healing.after_seconds.unwrap_or(600).unsigned_abs().into())
+        })
     }
 
     /// The Node label that gives racks, unless racks are off.
@@ -234,17 +252,28 @@ impl Default for Storage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Moves {
-    /// Bytes a second that each broker may copy: 50Mi, 50M, 50MB/s, a number, or `unlimited`.
+    /// Bytes a second that each broker may copy: 50Mi, 50M, 50MB/s, a number, or `unlimited`. With
+    /// `auto`, each broker's rate rises while the cluster is well, and halves when it is not.
     pub throttle: Throttle,
+
+    /// The most that `auto` gives a broker; 1Gi unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::max_throttle")]
+    pub max_throttle: Option<Throttle>,
 
     /// How many moves one broker takes part in at a time.
     #[schemars(range(min = 1, max = 1000))]
     pub max_per_broker: i32,
 }
 
+impl Moves {
+    /// The default of `maxThrottle`.
+    pub const MAX_THROTTLE: u64 = 1 << 30;
+}
+
 impl Default for Moves {
     fn default() -> Self {
-        Self { throttle: Throttle::BytesPerSecond(100 << 20), max_per_broker: 5 }
+        Self { throttle: Throttle::Auto, max_throttle: None, max_per_broker: 5 }
     }
 }
 
@@ -278,8 +307,8 @@ pub enum BalanceMode {
     Manual,
 }
 
-/// When leadership returns to first replicas.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Which brokers lead, and when leadership returns to first replicas.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LeaderRebalance {
     /// Whether it does. The default is true, or false with attach.
@@ -293,11 +322,27 @@ pub struct LeaderRebalance {
     /// How often the imbalance is checked.
     #[schemars(range(min = 1, max = i32::MAX))]
     pub check_interval_seconds: i32,
+
+    /// Ids of brokers that lead nothing that another replica can. No data moves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::broker_set")]
+    pub demote: Vec<i32>,
+
+    /// Racks whose brokers lead whatever they can. No data moves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(min = 1, max = 253)))]
+    pub prefer_racks: Vec<String>,
 }
 
 impl Default for LeaderRebalance {
     fn default() -> Self {
-        Self { enabled: None, imbalance_percent: 10, check_interval_seconds: 300 }
+        Self {
+            enabled: None,
+            imbalance_percent: 10,
+            check_interval_seconds: 300,
+            demote: Vec::new(),
+            prefer_racks: Vec::new(),
+        }
     }
 }
 

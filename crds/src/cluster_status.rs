@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Auth, DataLoss, PendingUpgrade};
+use crate::{Auth, DataLoss, HealingStatus, PendingUpgrade};
 
 /// The cluster as the operator last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +51,10 @@ pub struct KafkaClusterStatus {
     /// What is lost, while the cluster is stalled with DataLost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data_loss: Option<DataLoss>,
+
+    /// The brokers that healing is concerned with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub healing: Vec<HealingStatus>,
 
     /// The finalized format level: the feature metadata.version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,12 +106,29 @@ pub struct BrokerStatus {
     /// The node that it runs on, or last ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    #[serde(flatten)]
+    pub load: BrokerLoad,
+    /// Its leader imbalance, which leaderRebalance.imbalancePercent limits.
+    pub imbalance_percent: i32,
+}
+
+/// What one broker carries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerLoad {
     /// How many replicas it holds.
     pub replicas: i64,
     /// How many partitions it leads.
     pub leaders: i64,
     /// The size of its replicas.
     pub bytes: i64,
-    /// Its leader imbalance, which leaderRebalance.imbalancePercent limits.
-    pub imbalance_percent: i32,
+    /// What is written to its replicas.
+    #[serde(default)]
+    pub bytes_in_per_second: i64,
+    /// What producers send it.
+    #[serde(default)]
+    pub leader_bytes_in_per_second: i64,
+    /// What consumer groups read from it.
+    #[serde(default)]
+    pub leader_bytes_out_per_second: i64,
 }

@@ -12,10 +12,12 @@ mod cluster_status;
 pub mod condition;
 mod config;
 mod data_loss;
+mod healing;
 mod plan;
 mod plan_status;
 mod schema;
 mod security;
+mod undo;
 mod upgrade;
 pub mod yaml;
 
@@ -24,13 +26,17 @@ pub use cluster::{
     Attach, BalanceMode, ClusterBalance, KafkaCluster, KafkaClusterSpec, LeaderRebalance, Moves,
     Storage,
 };
-pub use cluster_status::{BrokerStatus, KafkaClusterStatus};
+pub use cluster_status::{BrokerLoad, BrokerStatus, KafkaClusterStatus};
 pub use config::{Config, ConfigValue, OWNED_SETTINGS};
 pub use data_loss::{ACCEPT_DATA_LOSS, DataLoss};
+pub use healing::{Healing, HealingPhase, HealingStatus};
 pub use plan::{
     MAX_PARTITIONS, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec, Placement, PlanBalance,
     PlanMode, TopicSpec,
 };
-pub use plan_status::{MoveStatus, PartitionCounts, PartitionPlanStatus, PlanSummary};
+pub use plan_status::{
+    BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,
+};
 pub use security::{Auth, Expose, ServiceType, Tls, User};
+pub use undo::UndoRecord;
 pub use upgrade::{Finalize, PendingUpgrade, Upgrade};

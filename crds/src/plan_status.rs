@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::BrokerLoad;
+
 /// How far the brokers are from the plan.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -29,13 +31,25 @@ pub struct PartitionPlanStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds_remaining: Option<i64>,
 
-    /// The throttle on the running moves, for each broker.
+    /// The throttle on the running moves, for each broker. Under auto, the lowest of their rates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub throttle_bytes_per_second: Option<i64>,
+
+    /// Under auto, what keeps that rate from rising.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub throttle_limited_by: Option<String>,
 
     /// The moves in flight; in a dry run, the first that would start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<MoveStatus>,
+
+    /// In a dry run, every check that the plan would fail, up to a hundred.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<PlanProblem>,
+
+    /// In a dry run, each broker before and after.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub brokers: Vec<BrokerPreview>,
 
     /// The figures as `kubectl get` prints them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,6 +91,26 @@ pub struct MoveStatus {
     /// Why the move is stuck, if it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+/// A check that a plan fails.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PlanProblem {
+    /// The reason that Stalled would give.
+    pub reason: String,
+    /// What is wrong, where, and what to do.
+    pub message: String,
+}
+
+/// What a plan would do to one broker. A partition's first replica counts as its leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BrokerPreview {
+    /// The broker's id.
+    pub id: i32,
+    /// What it carries without the plan.
+    pub before: BrokerLoad,
+    /// What it would carry with it.
+    pub after: BrokerLoad,
 }
 
 /// A plan's figures as text.

@@ -57,6 +57,10 @@ pub fn resources(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub fn max_throttle(_: &mut SchemaGenerator) -> Schema {
+    crate::bytes::rate_schema("unlimited")
+}
+
 fn broker_id() -> Value {
     json!({"type": "integer", "format": "int32", "minimum": 0, "maximum": i32::MAX})
 }

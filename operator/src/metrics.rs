@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use evenkeel_crds::{KafkaClusterStatus, PartitionPlanStatus, condition::Condition};
+use evenkeel_crds::{HealingPhase, KafkaClusterStatus, PartitionPlanStatus, condition::Condition};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
@@ -112,8 +112,17 @@ const PLAN_CONDITION: Metric =
 const PLAN_PARTITIONS: Metric = ("evenkeel_plan_partitions", "A plan's partitions, by state.");
 const PLAN_BYTES: Metric =
     ("evenkeel_plan_remaining_bytes", "What a plan's moves still have to copy.");
-const GAUGES: [Metric; 5] =
-    [CLUSTER_CONDITION, IMBALANCE, PLAN_CONDITION, PLAN_PARTITIONS, PLAN_BYTES];
+const HEALING: Metric = ("evenkeel_cluster_healing_brokers", "Brokers, by their phase of healing.");
+const LOADS: [Metric; 6] = [
+    ("evenkeel_cluster_broker_replicas", "How many replicas a broker holds."),
+    ("evenkeel_cluster_broker_leaders", "How many partitions a broker leads."),
+    ("evenkeel_cluster_broker_bytes", "The size of a broker's replicas."),
+    ("evenkeel_cluster_broker_in_bytes_per_second", "What is written to a broker's replicas."),
+    ("evenkeel_cluster_leader_in_bytes_per_second", "What producers send a broker."),
+    ("evenkeel_cluster_leader_out_bytes_per_second", "What consumer groups read from a broker."),
+];
+const GAUGES: [Metric; 6] =
+    [CLUSTER_CONDITION, IMBALANCE, HEALING, PLAN_CONDITION, PLAN_PARTITIONS, PLAN_BYTES];
 
 type Labels = Vec<(&'static str, String)>;
 type Sample = (Metric, Labels, i64);
@@ -127,7 +136,22 @@ fn samples(statuses: Statuses) -> Vec<Sample> {
     samples.extend(cluster.conditions.iter().map(|it| condition(CLUSTER_CONDITION, &[], it)));
     for broker in cluster.brokers {
         let labels = vec![("broker", broker.id.to_string())];
+        let load = broker.load;
+        let figures = [
+            load.replicas,
+            load.leaders,
+            load.bytes,
+            load.bytes_in_per_second,
+            load.leader_bytes_in_per_second,
+            load.leader_bytes_out_per_second,
+        ];
+        samples
+            .extend(LOADS.into_iter().zip(figures).map(|(it, value)| (it, labels.clone(), value)));
         samples.push((IMBALANCE, labels, broker.imbalance_percent.into()));
+    }
+    for phase in HealingPhase::ALL {
+        let count = cluster.healing.iter().filter(|outage| outage.phase == phase).count();
+        samples.push((HEALING, vec![("phase", format!("{phase:?}"))], count as i64));
     }
     for (name, plan) in statuses.plans {
         let (labels, counts) = (vec![("plan", name)], plan.partitions.unwrap_or_default());
@@ -169,7 +193,7 @@ impl Collector for Clusters {
                 .encode_family(&labels(key, &[]))?
                 .encode_counter::<Labels, _, u64>(&series.errors, None)?;
         }
-        for gauge in GAUGES {
+        for gauge in GAUGES.into_iter().chain(LOADS) {
             let mut family =
                 encoder.encode_descriptor(gauge.0, gauge.1, None, MetricType::Gauge)?;
             for (key, series) in clusters.iter() {

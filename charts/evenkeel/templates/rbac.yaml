@@ -66,9 +66,10 @@ metadata:
   name: {{ printf "%s:nodes" $global | quote }}
   labels: {{- include "evenkeel.labels" . | nindent 4 }}
 rules:
+  # Healing lists the nodes of a lost zone, to see it return.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list]
   # A node's Lease shows that it has died half a minute before its conditions do.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

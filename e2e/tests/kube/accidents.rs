@@ -44,7 +44,11 @@ async fn writes_go_on_when_nodes_die_are_drained_or_never_return() -> Result<()>
     a_drain_is_held_though_every_pod_is_ready(&kube, dying, drained).await?;
     a_dead_node_is_named_before_kubernetes_notices(&kube, dying).await?;
     writer.wait_for_progress(PARTITIONS).await?;
+    ensure!(kube.get("ekc/demo").await?["status"]["healing"][0]["phase"] == "Waiting");
     kube.fault(&["start-node", node_of(dying)]).await?;
+    let is_forgiven = |cluster: &Value| cluster["status"]["healing"].is_null();
+    kube.wait_for("ekc/demo", "a broker that is back in time is not healed", is_forgiven).await?;
+    ensure!(items(&kube.get("pvc").await?["items"]).len() == 3);
     drain(&kube, node_of(drained), 80).await?;
     writer.wait_for_progress(PARTITIONS).await?;
     kube.kubectl(&["uncordon", node_of(drained)]).await?;

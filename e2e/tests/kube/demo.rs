@@ -54,7 +54,11 @@ pub async fn wait_for_reason(kube: &Kube, object: &str, reason: &str) -> Result<
 impl Demo {
     /// Three brokers with no TLS or logins, and the topic `orders` with three replicas.
     pub async fn start(test: &str, chart_values: &[&str]) -> Result<Self> {
-        let demo = Self { kube: Kube::new(test).await? };
+        Self::start_in(Kube::new(test).await?, chart_values).await
+    }
+
+    pub async fn start_in(kube: Kube, chart_values: &[&str]) -> Result<Self> {
+        let demo = Self { kube };
         demo.kube.install_operator(chart_values).await?;
         demo.kube
             .apply(&resource("KafkaCluster", "demo", json!({"brokers": 3, "auth": "None"})))

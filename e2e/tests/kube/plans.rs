@@ -56,6 +56,8 @@ async fn a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube: &Kube
     wait_for_reason(kube, "pp/first", "DryRun").await?;
     let status = kube.get("pp/first").await?["status"].take();
     ensure!(status["moves"][0]["to"] == json!([1]), "{status}");
+    let row = &status["brokers"][1];
+    ensure!(row["before"]["replicas"] == 0 && row["after"]["leaders"] == 1, "{status}");
     ensure!(status["bytesRemaining"].as_i64() > Some(500_000), "{status}");
     wait_for_replicas(kube, &[0]).await?;
 

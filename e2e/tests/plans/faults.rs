@@ -9,7 +9,7 @@ use crate::moves::balance_all;
 use crate::rig::{BRISK, CRAWL, Rig};
 
 fn health_of(rig: &Rig) -> Health {
-    health(&rig.observed, 10, 10, &[].into())
+    health(&rig.observed, 10, 10, &[].into(), &rig.desired.leader_policy)
 }
 
 fn leader(rig: &Rig, topic: &str, partition: i32) -> Option<i32> {

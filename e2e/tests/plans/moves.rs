@@ -8,14 +8,21 @@ use evenkeel_admin::{PassError, PlanLoop, RecordStore};
 use evenkeel_e2e::{eventually, values};
 use evenkeel_planner::{
     Balance, Decision, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, Mode, Observed, Reason, Record, State, Step, Throttle,
+    LEADER_THROTTLED_REPLICAS, Mode, Observed, RateLimiter, Reason, Record, State, Step, Throttle,
+    Upkeep,
 };
 
 use crate::rig::{BRISK, CRAWL, HEAVY_BYTES, Rig};
 
 pub fn balance_all(exclude: &[i32], tolerance_percent: Option<u32>) -> Option<Balance> {
     let exclude_brokers = exclude.iter().copied().collect();
-    Some(Balance { topics: vec!["*".into()], exclude_brokers, tolerance_percent, yields: false })
+    Some(Balance {
+        topics: vec!["*".into()],
+        exclude_brokers,
+        tolerance_percent,
+        upkeep: Upkeep::None,
+        yields: false,
+    })
 }
 
 pub async fn an_edit_changes_brokers_order_and_factor_and_loses_nothing(
@@ -240,4 +247,16 @@ pub async fn balancing_fills_empty_brokers_and_a_drain_copies_only_what_it_must(
         .flat_map(|(old, new)| new.replicas.iter().filter(|id| !old.replicas.contains(id)));
     assert_eq!((copies.count(), rig.observed.snapshot.replicas_on(2)), (4, 0), "{after:?}");
     Ok(())
+}
+
+pub async fn an_automatic_throttle_rises_to_its_limit_and_is_lifted(rig: &mut Rig) -> Result<()> {
+    rig.heavy_topic("paced", &[&[0, 1]]).await?;
+    (rig.desired.throttle, rig.desired.paces) = (CRAWL, true);
+    rig.place("paced", 0, &[0, 2]);
+    let is_capped = |rig: &Rig| matches!(rig.report().limiter, Some((_, RateLimiter::MaxThrottle)));
+    rig.run_until("the rate is at its limit", is_capped).await?;
+    assert_eq!(rig.report().throttle, CRAWL);
+    rig.desired.throttle = BRISK;
+    rig.run_until("the rate rises", |rig| rig.report().throttle > CRAWL).await?;
+    rig.run_until_ready().await
 }

@@ -218,11 +218,14 @@ impl Rig {
         let throttles = self.throttles().await?;
         ensure!(throttles.is_empty(), "throttles are left: {throttles:?}");
         ensure!(self.client.reassignments().await?.is_empty(), "a move is left");
-        for topic in self.observed.topics.keys() {
+        let is_ours = |topic: &str| !topic.starts_with("__");
+        for topic in self.observed.topics.keys().filter(|topic| is_ours(topic)) {
             self.client.delete_topic(topic).await?;
         }
-        self.run_until("the topics are gone", |rig| rig.observed.snapshot.partitions.is_empty())
-            .await?;
+        self.run_until("the topics are gone", |rig| {
+            !rig.observed.snapshot.partitions.iter().any(|p| is_ours(&p.topic))
+        })
+        .await?;
         self.steps.clear();
         self.restart_operator();
         Ok(())

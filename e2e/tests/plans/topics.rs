@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::eventually;
-use evenkeel_planner::{Reason, State, Topic};
+use evenkeel_planner::{Mode, ReadRates, Reason, State, Topic};
 
-use crate::rig::Rig;
+use crate::rig::{HEAVY_BYTES, Rig};
 
 fn config(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
@@ -102,5 +102,55 @@ pub async fn disks_sizes_and_write_rates_are_observed(rig: &mut Rig) -> Result<(
         })
         .await?;
     }
+    Ok(())
+}
+
+pub async fn a_dry_run_has_the_cluster_check_its_changes(rig: &mut Rig) -> Result<()> {
+    rig.topic("kept", &[&[0]], &[]).await?;
+    let topic = |name: &str, partitions, setting: &str| Topic {
+        name: name.into(),
+        partitions: Some(partitions),
+        config: [(setting.into(), "1000".into())].into(),
+        ..Topic::default()
+    };
+    rig.place("kept", 0, &[1]);
+    rig.edit().mode = Mode::DryRun;
+    rig.edit().topics = vec![topic("kept", 2, "retention.ms"), topic("unborn", 1, "retention.ms")];
+    rig.run_until_state(State::Held(Reason::DryRun), "").await?;
+    assert_eq!(rig.report().problems, []);
+    rig.edit().topics = vec![topic("kept", 1, "retention.mss"), topic("unborn", 1, "no.such")];
+    rig.run_until_state(State::Stalled(Reason::InvalidConfig), "retention.mss").await?;
+    assert!(rig.report().message.contains("no.such"), "{}", rig.report().message);
+
+    let observed = rig.admin.observe(&["retention.ms".into()].into()).await?;
+    assert_eq!((rig.replicas("kept", 0), observed.snapshot.partitions.len()), (&[0][..], 1));
+    assert!(observed.topics["kept"].overrides.is_empty());
+    Ok(())
+}
+
+pub async fn read_rates_follow_from_committed_offsets(rig: &mut Rig) -> Result<()> {
+    rig.heavy_topic("read", &[&[0], &[1]]).await?;
+    let client = rig.client.clone();
+    let commit = async |offset| {
+        for group in ["one", "two"] {
+            eventually("a commit is taken", async || {
+                client.commit_offset(group, "read", offset).await
+            })
+            .await?;
+        }
+        anyhow::Ok(())
+    };
+    commit(0).await?;
+    rig.restart_operator();
+    let began = std::time::Instant::now();
+    rig.pass().await?;
+    commit(client.read_all("read", 0).await?.len() as i64).await?;
+    let rate =
+        |rig: &Rig, at| rig.observed.snapshot.partition("read", at).map(|p| p.bytes_out_per_second);
+    rig.run_until("a read rate is known", |rig| rate(rig, 0) > Some(0)).await?;
+    let (both, found) = (2 * HEAVY_BYTES, rate(rig, 0).unwrap_or(0));
+    let possible =
+        both / (began.elapsed().as_secs() + 1)..=both * 101 / 100 / ReadRates::LEAST_SPAN.as_secs();
+    assert!(possible.contains(&found) && rate(rig, 1) == Some(0), "{found}, not in {possible:?}");
     Ok(())
 }

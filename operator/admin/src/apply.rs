@@ -54,7 +54,7 @@ impl Admin {
     pub async fn apply(&self, steps: &[Step]) -> Vec<Result<(), Failure>> {
         let mut outcomes: Vec<StepResult> = vec![Ok(()); steps.len()];
         let mut unset: Vec<(&Step, Failure)> = Vec::new();
-        for (kind, mut indexes) in batches(steps) {
+        for ((kind, validate_only), mut indexes) in batches(steps) {
             indexes.retain(|&at| {
                 let missing = unset.iter().find(|(throttle, _)| throttle.covers(&steps[at]));
                 if let Some((_, failure)) = missing {
@@ -65,8 +65,8 @@ impl Admin {
             if indexes.is_empty() {
                 continue;
             }
-            let batch: Vec<_> = indexes.iter().map(|&at| &steps[at]).collect();
-            let results = self.apply_batch(kind, &batch).await;
+            let batch: Vec<_> = indexes.iter().map(|&at| unwrapped(&steps[at]).0).collect();
+            let results = self.apply_batch(kind, &batch, validate_only).await;
             for (at, result) in indexes.into_iter().zip(results) {
                 if let (StepKind::ThrottleTopic | StepKind::ThrottleBroker, Err(failure)) =
                     (kind, &result)
@@ -97,17 +97,31 @@ impl Admin {
         outcomes
     }
 
-    async fn apply_batch(&self, kind: StepKind, batch: &[&Step]) -> Vec<StepResult> {
+    async fn apply_batch(
+        &self,
+        kind: StepKind,
+        batch: &[&Step],
+        validate_only: bool,
+    ) -> Vec<StepResult> {
         let keys: Vec<_> = batch.iter().map(|step| result_key(step)).collect();
         let by_key = match kind {
-            StepKind::Create => self.create_topics(batch).await,
-            StepKind::Grow => self.add_partitions(batch).await,
-            StepKind::Configure | StepKind::ThrottleTopic => self.configure_topics(batch).await,
+            StepKind::Create => self.create_topics(batch, validate_only).await,
+            StepKind::Grow => self.add_partitions(batch, validate_only).await,
+            StepKind::Configure | StepKind::ThrottleTopic => {
+                self.configure_topics(batch, validate_only).await
+            }
+            // These requests have no such flag, but even an empty one needs the permission.
+            StepKind::Cancel | StepKind::Reassign | StepKind::Elect if validate_only => {
+                let allowed = self.reassign(&[]).await.map(drop).map_err(|error| error.failure());
+                return vec![allowed; batch.len()];
+            }
             StepKind::Cancel | StepKind::Reassign => self.reassign(batch).await,
             StepKind::Elect => self.elect_batch(&keys, false).await,
             StepKind::ThrottleBroker => {
                 let calls = batch.iter().filter_map(|step| match step {
-                    Step::ThrottleBroker { broker, rates } => Some(self.set_rates(*broker, rates)),
+                    Step::ThrottleBroker { broker, rates } => {
+                        Some(self.set_rates(*broker, rates, validate_only))
+                    }
                     _ => None,
                 });
                 return join_all(calls.collect::<Vec<_>>()).await;
@@ -116,12 +130,17 @@ impl Admin {
         result_of_each(keys, by_key)
     }
 
-    async fn create_topics(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
+    async fn create_topics(
+        &self,
+        batch: &[&Step],
+        validate_only: bool,
+    ) -> Result<ResultsByKey, Error> {
         let topics = batch.iter().filter_map(|step| match step {
             Step::CreateTopic { topic, layout, config } => Some(new_topic(topic, layout, config)),
             _ => None,
         });
         let request = CreateTopicsRequest::default()
+            .with_validate_only(validate_only)
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
         let response = self.pool.ask_controller(&request).await?;
@@ -132,7 +151,11 @@ impl Admin {
         Ok(by_key.collect())
     }
 
-    async fn add_partitions(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
+    async fn add_partitions(
+        &self,
+        batch: &[&Step],
+        validate_only: bool,
+    ) -> Result<ResultsByKey, Error> {
         let assignment =
             |list: &Vec<_>| CreatePartitionsAssignment::default().with_broker_ids(ids(list));
         let topics = batch.iter().filter_map(|step| match step {
@@ -147,6 +170,7 @@ impl Admin {
             _ => None,
         });
         let request = CreatePartitionsRequest::default()
+            .with_validate_only(validate_only)
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
         let response = self.pool.ask_controller(&request).await?;
@@ -156,9 +180,15 @@ impl Admin {
         Ok(by_key.collect())
     }
 
-    async fn configure_topics(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
+    async fn configure_topics(
+        &self,
+        batch: &[&Step],
+        validate_only: bool,
+    ) -> Result<ResultsByKey, Error> {
         let resources = batch.iter().filter_map(|step| topic_alteration(step));
-        let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_validate_only(validate_only)
+            .with_resources(resources.collect());
         let response = self.pool.ask_controller(&request).await?;
         let by_key = response.responses.iter().map(|topic| {
             (whole(&topic.resource_name), check(topic.error_code, topic.error_message.as_ref()))
@@ -166,12 +196,18 @@ impl Admin {
         Ok(by_key.collect())
     }
 
-    async fn set_rates(&self, broker: BrokerId, rates: &Throttle) -> StepResult {
+    async fn set_rates(
+        &self,
+        broker: BrokerId,
+        rates: &Throttle,
+        validate_only: bool,
+    ) -> StepResult {
         let changes = BTreeMap::from([
             (LEADER_THROTTLED_RATE.to_owned(), rates.leader.clone()),
             (FOLLOWER_THROTTLED_RATE.to_owned(), rates.follower.clone()),
         ]);
-        self.alter_broker_configs(Some(broker), &changes).await.map_err(|error| error.failure())
+        let altered = self.alter_broker(Some(broker), &changes, validate_only).await;
+        altered.map_err(|error| error.failure())
     }
 
     async fn reassign(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
@@ -234,11 +270,23 @@ impl Admin {
     }
 }
 
-/// The indexes of the steps, by kind, cut to the size of a request.
-fn batches(steps: &[Step]) -> Vec<(StepKind, Vec<usize>)> {
-    let mut sorted: Vec<_> = steps.iter().map(kind_and_records).zip(0..).collect();
+/// The step that is meant, and whether it is only to be validated.
+fn unwrapped(step: &Step) -> (&Step, bool) {
+    match step {
+        Step::Validate(step) => (step, true),
+        _ => (step, false),
+    }
+}
+
+/// The indexes of the steps, by kind and by whether they are only validated, cut to the size of a request.
+fn batches(steps: &[Step]) -> Vec<((StepKind, bool), Vec<usize>)> {
+    let classify = |step| {
+        let (kind, records) = kind_and_records(step);
+        ((kind, unwrapped(step).1), records)
+    };
+    let mut sorted: Vec<_> = steps.iter().map(classify).zip(0..).collect();
     sorted.sort_by_key(|((kind, _), _)| *kind);
-    let (mut batches, mut load) = (Vec::<(StepKind, Vec<usize>)>::new(), 0);
+    let (mut batches, mut load) = (Vec::<(_, Vec<usize>)>::new(), 0);
     for ((kind, records), at) in sorted {
         load += records;
         match batches.last_mut() {
@@ -254,6 +302,7 @@ fn batches(steps: &[Step]) -> Vec<(StepKind, Vec<usize>)> {
 
 fn kind_and_records(step: &Step) -> (StepKind, usize) {
     match step {
+        Step::Validate(step) => kind_and_records(step),
         Step::CreateTopic { layout, config, .. } => {
             let partitions = match layout {
                 TopicLayout::Counted { partitions, .. } => *partitions,
@@ -274,6 +323,7 @@ fn kind_and_records(step: &Step) -> (StepKind, usize) {
 /// The key of a step's result in a response.
 fn result_key(step: &Step) -> PartitionKey {
     match step {
+        Step::Validate(step) => result_key(step),
         Step::CreateTopic { topic, .. }
         | Step::AddPartitions { topic, .. }
         | Step::ConfigureTopic { topic, .. }

@@ -80,8 +80,18 @@ impl Admin {
         broker: Option<BrokerId>,
         changes: &BTreeMap<String, Option<String>>,
     ) -> Result<(), Error> {
+        self.alter_broker(broker, changes, false).await
+    }
+
+    pub(crate) async fn alter_broker(
+        &self,
+        broker: Option<BrokerId>,
+        changes: &BTreeMap<String, Option<String>>,
+        validate_only: bool,
+    ) -> Result<(), Error> {
         let changes = changes.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
         let request = IncrementalAlterConfigsRequest::default()
+            .with_validate_only(validate_only)
             .with_resources(vec![alteration(ConfigResource::Broker(broker), changes)]);
         // Kafka takes a broker's settings only from that broker. Evenkeel takes a dead one's too.
         let node = match broker {

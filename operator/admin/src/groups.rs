@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use crate::{
     Admin, Error,
     error::check,
-    offsets::{LATEST, by_leader},
+    offsets::{Asker, LATEST, by_leader},
     pool::Endpoint,
 };
 
@@ -61,8 +61,21 @@ impl Admin {
     /// The offset after the last committed record of each partition whose leader answers.
     pub async fn end_offsets(&self, snapshot: &Snapshot) -> BTreeMap<PartitionKey, i64> {
         let led = by_leader(snapshot);
-        let asking = led.iter().map(|(&leader, led)| self.offsets_at(LATEST, leader, led));
+        let asking =
+            led.iter().map(|(&leader, led)| self.offsets_at(Asker::Consumer, LATEST, leader, led));
         join_all(asking).await.into_iter().flatten().flatten().collect()
+    }
+
+    /// A coordinator's groups with nothing but their offsets.
+    pub(crate) async fn committed_offsets(&self, node: &Endpoint) -> Result<Vec<Group>, Error> {
+        let listed = self.pool.ask(node, &ListGroupsRequest::default()).await?;
+        check(listed.error_code, None)?;
+        let groups = listed.groups.iter().map(|it| Group::new(&it.group_id, "", Vec::new()));
+        let mut groups = Vec::from_iter(groups);
+        for some in groups.chunks_mut(GROUPS_AT_ONCE) {
+            self.add_offsets(node, some).await?;
+        }
+        Ok(groups)
     }
 
     async fn groups_of(&self, coordinator: &Endpoint) -> Result<Vec<Group>, Error> {

@@ -9,6 +9,7 @@ mod apply;
 mod brokers;
 mod client_properties;
 mod configs;
+mod delays;
 mod error;
 mod features;
 mod groups;

@@ -11,12 +11,12 @@ use evenkeel_planner::{
     Partition, Quorum, Throttle, TopicSettings,
 };
 use evenkeel_protocol::client;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeLogDirsRequest, DescribeLogDirsResponse,
     ListPartitionReassignmentsRequest, MetadataRequest, MetadataResponse,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     Admin, ConfigEntry, ConfigSource, Error,
@@ -36,6 +36,14 @@ const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each response lists every partition, so this bounds memory.
 const BROKERS_AT_ONCE: usize = 16;
 const TOPICS_AT_ONCE: usize = 1000;
+
+/// A broker's answer to the first, small request.
+struct FirstAnswer {
+    id: BrokerId,
+    node: Endpoint,
+    settings: Result<BTreeMap<String, ConfigEntry>, Error>,
+    took: Duration,
+}
 
 /// What one broker reports.
 struct BrokerObservation {
@@ -67,8 +75,12 @@ impl Admin {
         let (mut view, mut log_dirs, mut failure) =
             (MetadataView::default(), BTreeMap::new(), None);
         let mut diskless_metadata = BTreeMap::new();
-        let observations: Vec<_> =
-            self.pool.nodes().into_iter().map(|node| self.observe_broker(node)).collect();
+        // All small requests first, so that decoding a large answer counts against no other broker.
+        let firsts = join_all(self.pool.nodes().into_iter().map(|it| self.ask_settings(it))).await;
+        for first in firsts.iter().filter(|it| it.settings.is_ok()) {
+            observed.answer_times.insert(first.id, first.took);
+        }
+        let observations: Vec<_> = firsts.into_iter().map(|it| self.observe_broker(it)).collect();
         let mut observations = stream::iter(observations).buffer_unordered(BROKERS_AT_ONCE);
         while let Some((id, outcome)) = observations.next().await {
             match outcome {
@@ -118,7 +130,7 @@ impl Admin {
         view::add_sizes(&mut observed.snapshot, &log_dirs);
         self.confirm_hidden(&mut observed.snapshot, source_broker).await?;
         self.add_topic_settings(&mut observed, source_broker, config_names).await?;
-        self.add_write_rates(&mut observed).await;
+        self.add_rates(&mut observed).await;
         observed.quorum = self.quorum().await;
         Ok(observed)
     }
@@ -131,7 +143,8 @@ impl Admin {
         }
     }
 
-    /// Observes twice, `window` apart, so that the result has write rates.
+    /// Observes twice, `window` apart, so that the result has write rates, and read rates too if
+    /// that is at least [`evenkeel_planner::ReadRates::LEAST_SPAN`].
     pub async fn observe_with_rates(&self, window: Duration) -> Result<Observed, Error> {
         self.observe(&BTreeSet::new()).await?;
         tokio::time::sleep(window).await;
@@ -166,14 +179,25 @@ impl Admin {
         brokers
     }
 
-    async fn observe_broker(&self, node: Endpoint) -> (BrokerId, Result<BrokerObservation, Error>) {
-        let id = node.id.expect("the pool lists only brokers");
+    async fn ask_settings(&self, node: Endpoint) -> FirstAnswer {
+        let (id, began) = (node.id.expect("the pool lists only brokers"), Instant::now());
+        let names =
+            [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
+        let request = configs::describe([ConfigResource::Broker(Some(id))], Some(&names));
+        let response = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, &node, &request).await;
+        let settings = response.and_then(|response| {
+            configs::entries(response.results.first().ok_or(Error::Incomplete)?)
+        });
+        FirstAnswer { id, node, settings, took: began.elapsed() }
+    }
+
+    async fn observe_broker(
+        &self,
+        first: FirstAnswer,
+    ) -> (BrokerId, Result<BrokerObservation, Error>) {
+        let FirstAnswer { id, node, settings, .. } = first;
         let observing = async {
-            let names =
-                [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
-            let request = configs::describe([ConfigResource::Broker(Some(id))], Some(&names));
-            let settings = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, &node, &request).await?;
-            let settings = configs::entries(settings.results.first().ok_or(Error::Incomplete)?)?;
+            let settings = settings?;
             let metadata =
                 self.pool.ask(&node, &MetadataRequest::default().with_topics(None)).await?;
             check(metadata.error_code, None)?;

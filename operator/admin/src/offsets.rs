@@ -1,8 +1,10 @@
-//! Samples each partition's offsets now and then, for its write rate.
+//! Samples each partition's offsets now and then, and groups' offsets, for write and read rates.
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use evenkeel_planner::{BrokerId, Observed, Partition, PartitionKey, Snapshot, WriteRates};
+use evenkeel_planner::{
+    BrokerId, Observed, Partition, PartitionKey, ReadRates, Snapshot, WriteRates,
+};
 use futures::future::join_all;
 use itertools::Itertools;
 use kafka_protocol::messages::{
@@ -14,32 +16,43 @@ use tokio::time::Instant;
 use crate::{Admin, Error, configs::topic_name};
 
 /// The second sample comes early, so that a first rate is soon known.
-const FIRST_INTERVAL: Duration = Duration::from_secs(5);
-const INTERVAL: Duration = Duration::from_secs(15);
+const WRITE_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(15)];
+const READ_INTERVALS: [Duration; 2] = [ReadRates::LEAST_SPAN, Duration::from_secs(60)];
 
 pub(crate) const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
+/// The replica id of a ListOffsets request.
+#[derive(Clone, Copy)]
+pub(crate) enum Asker {
+    /// For it, the latest offset is the high watermark.
+    Consumer = -1,
+    /// For it, that is the log's end.
+    Debugger = -2,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Sampler {
-    rates: WriteRates,
-    due_at: Option<Instant>,
+    writes: WriteRates,
+    reads: ReadRates,
+    writes_due_at: Option<Instant>,
+    reads_due_at: Option<Instant>,
 }
 
 impl Sampler {
     pub fn make_due(&mut self) {
-        self.due_at = Some(Instant::now());
+        (self.writes_due_at, self.reads_due_at) = (Some(Instant::now()), Some(Instant::now()));
     }
+}
 
-    fn take_turn(&mut self, now: Instant) -> bool {
-        let interval = match self.due_at {
-            None => FIRST_INTERVAL,
-            Some(at) if at <= now => INTERVAL,
-            Some(_) => return false,
-        };
-        self.due_at = Some(now + interval);
-        true
-    }
+fn take_turn(due_at: &mut Option<Instant>, [first, later]: [Duration; 2], now: Instant) -> bool {
+    let interval = match *due_at {
+        None => first,
+        Some(at) if at <= now => later,
+        Some(_) => return false,
+    };
+    *due_at = Some(now + interval);
+    true
 }
 
 /// The partitions that each broker leads.
@@ -49,17 +62,27 @@ pub(crate) fn by_leader(snapshot: &Snapshot) -> BTreeMap<BrokerId, Vec<&Partitio
 }
 
 impl Admin {
-    /// A leader that doesn't answer leaves its partitions' rates as they were.
-    pub(crate) async fn add_write_rates(&self, observed: &mut Observed) {
+    /// A leader or a coordinator that doesn't answer leaves its partitions' rates as they were.
+    pub(crate) async fn add_rates(&self, observed: &mut Observed) {
         let now = Instant::now();
-        if self.sampler.lock().take_turn(now) {
+        if take_turn(&mut self.sampler.lock().writes_due_at, WRITE_INTERVALS, now) {
             let mut led = by_leader(&observed.snapshot);
             led.retain(|id, _| observed.rates.contains_key(id));
             let asking: Vec<_> = led.iter().map(|(&id, led)| self.offsets(id, led)).collect();
             let offsets = join_all(asking).await.into_iter().flatten().flatten();
-            self.sampler.lock().rates.sample(&observed.snapshot, offsets, now.into_std());
+            self.sampler.lock().writes.sample(&observed.snapshot, offsets, now.into_std());
         }
-        self.sampler.lock().rates.fill(&mut observed.snapshot);
+        if take_turn(&mut self.sampler.lock().reads_due_at, READ_INTERVALS, now) {
+            let mut nodes = self.pool.nodes();
+            nodes.retain(|node| node.id.is_some_and(|id| observed.rates.contains_key(&id)));
+            let groups = join_all(nodes.iter().map(|node| self.committed_offsets(node))).await;
+            let groups = groups.into_iter().flatten().flatten().map(|it| (it.name, it.offsets));
+            let Sampler { writes, reads, .. } = &mut *self.sampler.lock();
+            reads.sample(groups, writes, now.into_std());
+        }
+        let sampler = self.sampler.lock();
+        sampler.writes.fill(&mut observed.snapshot);
+        sampler.reads.fill(&mut observed.snapshot);
     }
 
     async fn offsets(
@@ -67,14 +90,15 @@ impl Admin {
         leader: BrokerId,
         partitions: &[&Partition],
     ) -> Result<Vec<(PartitionKey, Range<i64>)>, Error> {
-        let starts = self.offsets_at(EARLIEST, leader, partitions).await?;
-        let ends = self.offsets_at(LATEST, leader, partitions).await?;
+        let starts = self.offsets_at(Asker::Consumer, EARLIEST, leader, partitions).await?;
+        let ends = self.offsets_at(Asker::Consumer, LATEST, leader, partitions).await?;
         let held = |(key, end)| starts.get(&key).map(|&start| (key, start..end));
         Ok(ends.into_iter().filter_map(held).collect())
     }
 
     pub(crate) async fn offsets_at(
         &self,
+        asker: Asker,
         timestamp: i64,
         leader: BrokerId,
         partitions: &[&Partition],
@@ -90,7 +114,7 @@ impl Admin {
                 .with_partitions(partitions.iter().map(ask).collect())
         });
         let request = ListOffsetsRequest::default()
-            .with_replica_id(messages::BrokerId(-1))
+            .with_replica_id(messages::BrokerId(asker as i32))
             .with_topics(topics.collect());
         let response = self.pool.ask(&self.pool.node(leader).await?, &request).await?;
         let mut offsets = BTreeMap::new();

@@ -80,6 +80,10 @@ impl PlanLoop {
         store: &mut S,
     ) -> Result<Decision, S::Error> {
         let now = || Instant::now().into_std();
+        if self.memory.wants_delays(desired, now()) {
+            let began = now();
+            self.memory.learn_delays(admin.delays(observed).await, began);
+        }
         let mut plan = || decide(desired, observed, store.record(), &mut self.memory, now());
         // Balancing a large cluster takes a second or so, which other clusters must not wait for.
         let decision = match Handle::current().runtime_flavor() {

@@ -40,10 +40,10 @@ pub enum Format {
     Yaml,
 }
 
-/// How long write rates are measured for.
+/// How long rates are measured for.
 #[derive(clap::Args)]
 pub struct RateWindow {
-    /// Measures write rates for this long; 0 leaves them out
+    /// Measures write rates for this long, and from 15 on read rates too; 0 leaves them out
     #[arg(long = "rate-window", value_name = "SECONDS", default_value_t = 2)]
     pub seconds: u32,
 }
@@ -54,6 +54,11 @@ pub fn plan_name(name: &str) -> Result<String, String> {
     (name.len() <= 200 && name.split('.').all(is_label)).then(|| name.to_owned()).ok_or_else(|| {
         "a name has up to 200 lower-case letters, digits, dots and inner dashes".into()
     })
+}
+
+/// Takes `partitionplan.evenkeel.dev/NAME` too.
+pub fn plan_name_without_kind(text: &str) -> Result<String, String> {
+    plan_name(text.rsplit('/').next().unwrap_or(text))
 }
 
 fn cluster_name(name: &str) -> Result<String, String> {

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::args::{Global, RateWindow};
-use crate::commands::{apply, elect, import, plan, recover, watch};
+use crate::commands::{apply, elect, import, plan, recover, undo, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +34,8 @@ pub enum Command {
     Apply(apply::Args),
     /// Follows a PartitionPlan in Kubernetes; exits 0 on Ready and 1 on Stalled
     Watch(watch::Args),
+    /// Prints a plan that puts back the placements from before a PartitionPlan's last edit
+    Undo(undo::Args),
     /// Gives leadership back to the preferred replicas now
     Elect(elect::Args),
     /// After DataLost: shows what survives and what is lost, asks, and has the operator go on

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use evenkeel_admin::Admin;
-use evenkeel_planner::{FailureKind, Observed, Quorum, hidden_topics};
+use evenkeel_crds::KafkaCluster;
+use evenkeel_planner::{FailureKind, LeaderPolicy, Observed, Quorum, hidden_topics};
 use evenkeel_protocol::client::ClientConfig;
 
 use crate::args::{Global, RateWindow};
@@ -16,6 +17,8 @@ use crate::{input, kubernetes, output};
 /// A running cluster.
 pub struct LiveCluster {
     pub admin: Admin,
+    /// The KafkaCluster's, if it is reached through one.
+    pub leader_policy: LeaderPolicy,
     /// What to try if it can't be reached.
     advice: String,
 }
@@ -32,16 +35,22 @@ impl LiveCluster {
             let admin =
                 Admin::new(global.bootstrap_server.clone(), Arc::new(config.unwrap_or_default()));
             let advice = "check --bootstrap-server, and that --command-config has the TLS and login that the listener expects";
-            return Ok(Self { admin, advice: advice.into() });
+            return Ok(Self {
+                admin,
+                leader_policy: LeaderPolicy::default(),
+                advice: advice.into(),
+            });
         }
         let Some(name) = &global.cluster else {
             bail!(
                 "say which cluster: --cluster NAME, --bootstrap-server HOST:PORT, or --snapshot FILE"
             );
         };
-        let admin = kubernetes::admin(&kubernetes::client(global).await?, name).await?;
+        let client = kubernetes::client(global).await?;
+        let cluster: KafkaCluster = kubernetes::get(&client, name).await?;
         Ok(Self {
-            admin,
+            leader_policy: LeaderPolicy::from(&cluster),
+            admin: kubernetes::admin(&client, cluster).await?,
             advice: format!("`kubectl describe kafkacluster {name}` says how it is doing"),
         })
     }
@@ -61,13 +70,14 @@ impl LiveCluster {
 }
 
 /// Reads `--snapshot`, or else looks at the running cluster.
-pub async fn look(global: &Global, window: &RateWindow) -> Result<Observed> {
+pub async fn look(global: &Global, window: &RateWindow) -> Result<(Observed, LeaderPolicy)> {
     if let Some(path) = &global.snapshot {
         // A file says nothing of voters, so only its partitions are judged.
         let (snapshot, quorum) = (input::snapshot(path)?, Some(Quorum::default()));
-        return Ok(Observed { snapshot, quorum, ..Observed::default() });
+        return Ok((Observed { snapshot, quorum, ..Observed::default() }, LeaderPolicy::default()));
     }
-    look_at(&LiveCluster::connect(global).await?, window).await
+    let live = LiveCluster::connect(global).await?;
+    Ok((look_at(&live, window).await?, live.leader_policy))
 }
 
 pub async fn look_at(live: &LiveCluster, window: &RateWindow) -> Result<Observed> {

@@ -13,7 +13,7 @@ use evenkeel_protocol::tls::ClientTls;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, ResourceExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::args::{self, Global};
@@ -74,8 +74,8 @@ pub fn plain(error: kube::Error) -> anyhow::Error {
 }
 
 /// Logs in as the operator does, with the cluster secret on the brokers' internal listeners.
-pub async fn admin(client: &Client, name: &str) -> Result<Admin> {
-    let cluster: KafkaCluster = get(client, name).await?;
+pub async fn admin(client: &Client, cluster: KafkaCluster) -> Result<Admin> {
+    let name = &cluster.name_any();
     if let Some(attach) = &cluster.spec.attach {
         return attached(client, attach).await;
     }

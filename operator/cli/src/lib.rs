@@ -35,6 +35,7 @@ async fn run(CommandLine { command, global }: CommandLine) -> Result<ExitCode> {
         Command::Import(args) => commands::import::run(&global, &args)?,
         Command::Apply(args) => return commands::apply::run(&global, &args).await,
         Command::Watch(args) => commands::watch::run(&global, &args).await?,
+        Command::Undo(args) => commands::undo::run(&global, &args).await?,
         Command::Elect(args) => commands::elect::run(&global, &args).await?,
         Command::Recover(args) => commands::recover::run(&global, &args).await?,
         Command::Snapshot(args) => commands::snapshot::run(&global, &args).await?,

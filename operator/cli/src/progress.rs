@@ -25,6 +25,10 @@ pub struct PlanProgress {
     pub total: u64,
     pub bytes_remaining: u64,
     pub seconds_remaining: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttle_bytes_per_second: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttle_limited_by: Option<String>,
     pub moves: Vec<MoveProgress>,
 }
 
@@ -127,6 +131,11 @@ fn figures(progress: &PlanProgress) -> String {
             progress.seconds_remaining.map(|seconds| format!(", about {}", duration(seconds))),
         );
     }
+    if let Some((rate, why)) =
+        progress.throttle_bytes_per_second.zip(progress.throttle_limited_by.as_ref())
+    {
+        figures += &format!(", at {}/s ({why})", format_bytes(rate));
+    }
     figures
 }
 
@@ -181,6 +190,7 @@ mod tests {
             bytes_remaining: 3 << 20,
             seconds_remaining: Some(75),
             moves: vec![running],
+            ..PlanProgress::default()
         };
         assert_eq!(
             draw(&progress, 6 << 20),

@@ -25,6 +25,11 @@ pub fn render(header: &[&str], rows: &[Vec<String>], first_number: usize) -> Str
     rows().map(line).join("\n")
 }
 
+/// `3 -> 4`, or `3` if it stays.
+pub fn change(was: String, is: String) -> String {
+    if was == is { is } else { format!("{was} -> {is}") }
+}
+
 /// A bar of `width` characters, to an eighth of one. Anything over zero shows.
 pub fn bar(value: u64, full: u64, width: usize) -> String {
     let eighths =

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{BrokerId, PartitionKey};
+use serde::{Deserialize, Serialize};
+
+use crate::{BrokerId, LeaderPolicy, PartitionKey};
 
 /// All that is wanted of one cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,10 +16,14 @@ pub struct Desired {
     pub plans: Vec<Plan>,
     /// Bytes a second that each broker may send, and receive, for moves. `None` is unlimited.
     pub throttle: Option<u64>,
+    /// `throttle` is only the most, and each broker's rate follows how well it is.
+    pub paces: bool,
     /// How many moves one broker may copy, serve or wait to leave at a time.
     pub max_per_broker: usize,
     /// When leadership returns to first replicas. `None` is never.
     pub leader_rebalance: Option<LeaderRebalance>,
+    /// Which replicas come first, in the lists that plans balance.
+    pub leader_policy: LeaderPolicy,
     /// Start no move or election.
     pub suspend: bool,
     /// Brokers that are meant to run, so that one that is missing is late rather than unknown.
@@ -98,8 +104,24 @@ pub struct Balance {
     pub exclude_brokers: BTreeSet<BrokerId>,
     /// How far a broker may be from its fair share. `None` moves only what must move.
     pub tolerance_percent: Option<u32>,
+    /// What else is put right where there is no tolerance.
+    pub upkeep: Upkeep,
     /// Work around the topics that other plans balance, whatever their age, instead of conflicting.
     pub yields: bool,
+}
+
+/// What a plan puts right without evening out the load. Each includes those before it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum Upkeep {
+    /// Only what drains and the leader policy demand.
+    #[default]
+    None,
+    /// Leaders are evened out, which copies nothing.
+    Leaders,
+    /// Replicas move to span as many racks and nodes as they can.
+    Racks,
 }
 
 impl Default for Desired {
@@ -107,8 +129,10 @@ impl Default for Desired {
         Self {
             plans: Vec::new(),
             throttle: None,
+            paces: false,
             max_per_broker: 5,
             leader_rebalance: None,
+            leader_policy: LeaderPolicy::default(),
             suspend: false,
             expected: BTreeSet::new(),
             leaving: BTreeSet::new(),

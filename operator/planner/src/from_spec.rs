@@ -1,8 +1,11 @@
-//! Converts a PartitionPlan's spec, for the operator and the plugin alike.
+//! Converts between the resources' types and ours, for the operator and the plugin alike.
 
-use evenkeel_crds::{PartitionPlanSpec, PlanBalance, PlanMode, TopicSpec};
+use evenkeel_crds::{
+    BrokerLoad, HealingPhase, KafkaCluster, Moves, PartitionPlanSpec, PlanBalance, PlanMode,
+    Throttle, TopicSpec,
+};
 
-use crate::{Balance, Mode, PartitionKey, Plan, Topic};
+use crate::{Balance, Desired, Holding, LeaderPolicy, Mode, PartitionKey, Plan, Topic, Upkeep};
 
 /// The caller adds the plan's id, name and revision.
 impl From<&PartitionPlanSpec> for Plan {
@@ -46,7 +49,54 @@ impl From<&PlanBalance> for Balance {
             topics: spec.topics.clone(),
             exclude_brokers: spec.exclude_brokers.iter().copied().collect(),
             tolerance_percent: Some(spec.tolerance_percent.unsigned_abs()),
+            upkeep: Upkeep::None,
             yields: false,
+        }
+    }
+}
+
+/// A broker that healing has found slow is demoted too.
+impl From<&KafkaCluster> for LeaderPolicy {
+    fn from(cluster: &KafkaCluster) -> Self {
+        let spec = &cluster.spec.leader_rebalance;
+        let outages = cluster.status.iter().flat_map(|status| &status.healing);
+        let slow = outages.filter(|it| it.phase == HealingPhase::Slow);
+        Self {
+            demoted: spec.demote.iter().copied().chain(slow.map(|it| it.broker)).collect(),
+            preferred_racks: spec.prefer_racks.iter().cloned().collect(),
+        }
+    }
+}
+
+impl From<Holding> for BrokerLoad {
+    fn from(holding: Holding) -> Self {
+        let figure = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
+        Self {
+            replicas: figure(holding.replicas),
+            leaders: figure(holding.leaders),
+            bytes: figure(holding.bytes),
+            bytes_in_per_second: figure(holding.bytes_in_per_second),
+            leader_bytes_in_per_second: figure(holding.leader_bytes_in_per_second),
+            leader_bytes_out_per_second: figure(holding.leader_bytes_out_per_second),
+        }
+    }
+}
+
+/// Nothing but these limits.
+impl From<Moves> for Desired {
+    fn from(moves: Moves) -> Self {
+        let throttle = match (moves.throttle, moves.max_throttle) {
+            (Throttle::BytesPerSecond(rate), _)
+            | (Throttle::Auto, Some(Throttle::BytesPerSecond(rate))) => Some(rate),
+            (Throttle::Unlimited, _) => None,
+            (Throttle::Auto, Some(Throttle::Unlimited)) => Some(i64::MAX.unsigned_abs() / 2),
+            (Throttle::Auto, None | Some(Throttle::Auto)) => Some(Moves::MAX_THROTTLE),
+        };
+        Self {
+            throttle,
+            paces: moves.throttle == Throttle::Auto,
+            max_per_broker: moves.max_per_broker.max(1) as usize,
+            ..Self::default()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use evenkeel_placement::{Imbalance, imbalance};
 
 use crate::{
-    Broker, BrokerId, Observed, Safety, Snapshot, balance, hidden_topics,
+    Broker, BrokerId, Holding, LeaderPolicy, Observed, Safety, Snapshot, balance, hidden_topics,
     words::{self, Few},
 };
 
@@ -20,8 +20,8 @@ pub struct Health {
     pub leaders_balanced: Verdict,
     /// Every broker that stays is within the tolerance of its fair share.
     pub replicas_balanced: Verdict,
-    /// A sentence for each disk that is full or has failed.
-    pub disk_faults: Vec<String>,
+    /// The broker and a sentence, for each disk that is full or has failed.
+    pub disk_faults: Vec<(BrokerId, String)>,
 }
 
 /// One broker's load.
@@ -33,12 +33,8 @@ pub struct BrokerHealth {
     pub rack: Option<String>,
     /// The machine that it runs on.
     pub node: Option<String>,
-    /// How many replicas it holds.
-    pub replicas: usize,
-    /// How many partitions it leads.
-    pub leaders: usize,
-    /// The size of its replicas.
-    pub bytes: u64,
+    /// What it carries, with the partitions that it leads now.
+    pub holding: Holding,
     /// Its leader imbalance, rounded.
     pub imbalance_percent: u32,
 }
@@ -74,6 +70,7 @@ pub fn health(
     imbalance_percent: u32,
     tolerance_percent: u32,
     leaving: &BTreeSet<BrokerId>,
+    policy: &LeaderPolicy,
 ) -> Health {
     let snapshot = &observed.snapshot;
     let imbalance = leader_imbalance(snapshot);
@@ -88,9 +85,8 @@ pub fn health(
     for partition in &snapshot.partitions {
         for &id in &partition.replicas {
             if let Some(row) = rows.get_mut(&id) {
-                row.replicas += 1;
-                row.leaders += usize::from(partition.leader == Some(id));
-                row.bytes += partition.size_bytes - partition.bytes_missing_on(id);
+                row.holding.add(partition, partition.leader == Some(id));
+                row.holding.bytes -= partition.bytes_missing_on(id);
             }
         }
     }
@@ -98,8 +94,9 @@ pub fn health(
     Health {
         brokers: rows.into_values().collect(),
         safety: Safety::of(observed, &partitions, hidden_topics(snapshot).as_deref()),
-        leaders_balanced: leader_balance(&imbalance, imbalance_percent),
-        replicas_balanced: replica_balance(snapshot, tolerance_percent, leaving),
+        leaders_balanced: policy_breach(snapshot, policy)
+            .unwrap_or_else(|| leader_balance(&imbalance, imbalance_percent)),
+        replicas_balanced: replica_balance(snapshot, tolerance_percent, leaving, policy),
         disk_faults: disk_faults(snapshot),
     }
 }
@@ -110,7 +107,7 @@ pub(crate) fn leader_imbalance(snapshot: &Snapshot) -> BTreeMap<BrokerId, Imbala
     imbalance(settled.map(|partition| (partition.replicas.as_slice(), partition.leader)))
 }
 
-fn disk_faults(snapshot: &Snapshot) -> Vec<String> {
+fn disk_faults(snapshot: &Snapshot) -> Vec<(BrokerId, String)> {
     let disks = snapshot.brokers.iter().flat_map(|b| b.disks.iter().map(|disk| (b.id, disk)));
     let faults = disks.filter_map(|(id, disk)| {
         let fault = match disk.free_bytes {
@@ -118,9 +115,30 @@ fn disk_faults(snapshot: &Snapshot) -> Vec<String> {
             Some(0) => "is full; grow it, or delete records",
             _ => return None,
         };
-        Some(format!("The disk of broker {id} at {} {fault}", disk.path))
+        Some((id, format!("The disk of broker {id} at {} {fault}", disk.path)))
     });
     faults.collect()
+}
+
+fn policy_breach(snapshot: &Snapshot, policy: &LeaderPolicy) -> Option<Verdict> {
+    if policy.is_empty() {
+        return None;
+    }
+    let racks = BTreeSet::from_iter(snapshot.brokers.iter().filter_map(|it| it.rack.as_ref()));
+    if let Some(rack) = policy.preferred_racks.iter().find(|rack| !racks.contains(rack)) {
+        let message = format!("No broker is in rack {rack:?}; correct leaderRebalance.preferRacks");
+        return Some(Verdict::no("UnknownRack", message));
+    }
+    let misled = snapshot.partitions.iter().filter(|partition| {
+        partition.replicas.iter().any(|&id| policy.prefers(id, partition, snapshot))
+    });
+    let misled: Few = misled.map(words::name).collect();
+    let message = format!(
+        "{}: led by a broker that is demoted or outside preferRacks, though another could lead; if \
+         this lasts, the first replica is down or a plan places them so",
+        misled.if_any()?
+    );
+    Some(Verdict::no("AgainstPolicy", message))
 }
 
 fn leader_balance(imbalance: &BTreeMap<BrokerId, Imbalance>, limit: u32) -> Verdict {
@@ -138,7 +156,12 @@ fn leader_balance(imbalance: &BTreeMap<BrokerId, Imbalance>, limit: u32) -> Verd
     }
 }
 
-fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<BrokerId>) -> Verdict {
+fn replica_balance(
+    snapshot: &Snapshot,
+    tolerance: u32,
+    leaving: &BTreeSet<BrokerId>,
+    policy: &LeaderPolicy,
+) -> Verdict {
     let holding: Vec<_> =
         leaving.iter().copied().filter(|&id| snapshot.replicas_on(id) > 0).collect();
     if !holding.is_empty() {
@@ -147,9 +170,9 @@ fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<Broke
     let assessment = if snapshot.brokers.iter().any(|broker| leaving.contains(&broker.id)) {
         let mut staying = snapshot.clone();
         staying.brokers.retain(|broker| !leaving.contains(&broker.id));
-        balance::assess(&staying, tolerance)
+        balance::assess(&staying, tolerance, policy)
     } else {
-        balance::assess(snapshot, tolerance)
+        balance::assess(snapshot, tolerance, policy)
     };
     if assessment.is_balanced() {
         let message = format!("Every broker is within {tolerance}% of its fair share");
@@ -157,10 +180,16 @@ fn replica_balance(snapshot: &Snapshot, tolerance: u32, leaving: &BTreeSet<Broke
     }
     // Names no figure, which would change the message with every record written.
     let outliers: BTreeSet<_> = assessment.outliers.iter().map(|outlier| outlier.broker).collect();
+    let crowded = BTreeSet::from_iter(assessment.crowded_topics.iter().map(|it| &it.topic));
+    let (reason, what) = match outliers.is_empty() {
+        true => ("CrowdedTopics", format!("Crowded on a few brokers: {}", Few::from_iter(crowded))),
+        false => (
+            "OutsideTolerance",
+            format!("More than {tolerance}% from the fair share: {}", words::brokers(outliers)),
+        ),
+    };
     let message = format!(
-        "More than {tolerance}% from the fair share: {}; `kubectl evenkeel status` shows how, and \
-         `kubectl evenkeel plan` what would help",
-        words::brokers(outliers)
+        "{what}; `kubectl evenkeel status` shows how, and `kubectl evenkeel plan` what would help"
     );
-    Verdict::no("OutsideTolerance", message)
+    Verdict::no(reason, message)
 }

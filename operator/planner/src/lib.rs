@@ -8,11 +8,15 @@ mod engine;
 #[cfg(feature = "crds")]
 mod from_spec;
 mod gate;
+pub mod healing;
 mod health;
 mod hidden;
+mod holding;
+mod leader_policy;
 mod observed;
 pub mod pods;
 mod rates;
+mod read_rates;
 mod record;
 mod report;
 mod safety;
@@ -20,18 +24,21 @@ pub mod snapshot;
 mod step;
 mod words;
 
-pub use desired::{Balance, Desired, LeaderRebalance, Mode, Plan, Topic};
+pub use desired::{Balance, Desired, LeaderRebalance, Mode, Plan, Topic, Upkeep};
 pub use engine::{Decision, GRACE, Memory, decide};
 pub use gate::{Gate, Quorum, Voter, may_stop};
 pub use health::{BrokerHealth, Health, Verdict, health};
 pub use hidden::{hidden_from_drain, hidden_topics};
+pub use holding::Holding;
+pub use leader_policy::LeaderPolicy;
 pub use observed::{
     BROKER_NODE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
     LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, Throttle, TopicSettings,
 };
 pub use rates::WriteRates;
+pub use read_rates::ReadRates;
 pub use record::Record;
-pub use report::{Counts, Event, MoveReport, PlanReport, Reason, State};
+pub use report::{BrokerChange, Counts, Event, MoveReport, PlanReport, RateLimiter, Reason, State};
 pub use safety::Safety;
 pub use snapshot::{Broker, BrokerId, Disk, Partition, PartitionKey, Snapshot};
 pub use step::{Failure, FailureKind, Step, TopicLayout};

@@ -1,6 +1,7 @@
 //! All that one look at a cluster shows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,8 @@ pub struct Observed {
     pub disputed: BTreeSet<PartitionKey>,
     /// Brokers that the cluster counts as live, but that didn't answer, each with the error.
     pub silent: BTreeMap<BrokerId, String>,
+    /// How long each of the others took over a small request.
+    pub answer_times: BTreeMap<BrokerId, Duration>,
 }
 
 /// One topic's settings.

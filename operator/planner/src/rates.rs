@@ -9,7 +9,7 @@ use std::{
 use crate::{PartitionKey, Snapshot};
 
 /// How far back the average reaches. Long enough that a burst doesn't move replicas.
-const HORIZON: Duration = Duration::from_secs(300);
+pub(crate) const HORIZON: Duration = Duration::from_secs(300);
 
 /// Each partition's write rate, averaged over the last few minutes.
 #[derive(Debug, Default)]
@@ -20,6 +20,7 @@ struct RateSample {
     at: Instant,
     end_offset: i64,
     size_bytes: u64,
+    record_bytes: f64,
     /// The seconds that `rate` is an average of, up to the horizon.
     span: f64,
     rate: f64,
@@ -37,8 +38,9 @@ impl WriteRates {
         for (key, held) in offsets {
             let Some(partition) = snapshot.partition(&key.topic, key.partition) else { continue };
             let size_bytes = partition.size_bytes;
-            let mut next =
-                RateSample { at: now, end_offset: held.end, size_bytes, span: 0.0, rate: 0.0 };
+            let record_bytes = size_bytes as f64 / (held.end - held.start).max(1) as f64;
+            let (end_offset, span, rate) = (held.end, 0.0, 0.0);
+            let mut next = RateSample { at: now, end_offset, size_bytes, record_bytes, span, rate };
             // Offsets fall only when the topic has been made again.
             if let Some(last) = self.0.get(&key).filter(|last| last.end_offset <= held.end) {
                 let seconds = now.saturating_duration_since(last.at).as_secs_f64();
@@ -47,8 +49,7 @@ impl WriteRates {
                 }
                 // Retention hides growth from sizes, and compaction makes records look small.
                 let records = (held.end - last.end_offset) as f64;
-                let by_offsets =
-                    records * size_bytes as f64 / (held.end - held.start).max(1) as f64;
+                let by_offsets = records * record_bytes;
                 let by_size = size_bytes.saturating_sub(last.size_bytes) as f64;
                 let bytes = if records == 0.0 { 0.0 } else { by_offsets.max(by_size) };
                 let span = last.span + seconds;
@@ -57,6 +58,11 @@ impl WriteRates {
             }
             self.0.insert(key, next);
         }
+    }
+
+    /// The mean size of the records that a partition holds.
+    pub(crate) fn record_bytes(&self, key: &PartitionKey) -> f64 {
+        self.0.get(key).map_or(0.0, |sample| sample.record_bytes)
     }
 
     /// Writes the rates into a sorted snapshot.

@@ -35,6 +35,9 @@ pub(crate) struct Move {
     /// In their old order, which Kafka forgets.
     pub from: Vec<BrokerId>,
     pub to: Vec<BrokerId>,
+    /// The lost broker whose replica it rebuilds. It is cancelled if that one stays after all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<BrokerId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use derive_more::Display;
+use serde::Serialize;
 
-use crate::{BrokerId, PartitionKey, Safety};
+use crate::{BrokerId, Holding, PartitionKey, Safety};
 
 /// How far the cluster is from one plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,12 +22,39 @@ pub struct PlanReport {
     pub time_remaining: Option<Duration>,
     /// The rate that its running moves are held to.
     pub throttle: Option<u64>,
+    /// Under `auto`, the broker with that rate, and why it is no higher. `None` while it rises.
+    pub limiter: Option<(BrokerId, RateLimiter)>,
     /// At most a hundred moves in flight, stuck ones first; in a dry run, the first to start.
     pub moves: Vec<MoveReport>,
     /// Names the partitions that their first replica doesn't lead, if there are any.
     pub without_preferred_leader: Option<String>,
     /// Of the partitions that it covers.
     pub safety: Safety,
+    /// Every check that fails, up to a hundred, where `message` has only the first few.
+    pub problems: Vec<(Reason, String)>,
+    /// Where the partitions that it has yet to move, or is moving, were.
+    pub origins: Vec<(PartitionKey, Vec<BrokerId>)>,
+    /// In a dry run, each broker. A partition's first replica counts as its leader.
+    pub brokers: Vec<BrokerChange>,
+}
+
+/// What keeps a broker's rate from rising. Displays as what follows the broker's name.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+pub enum RateLimiter {
+    #[display("takes longer to answer, or to commit writes, at a higher rate")]
+    Latency,
+    #[display("had a follower fall out of sync at a higher rate")]
+    IsrShrank,
+    #[display("is at maxThrottle")]
+    MaxThrottle,
+}
+
+/// What a plan would do to one broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct BrokerChange {
+    pub id: BrokerId,
+    pub before: Holding,
+    pub after: Holding,
 }
 
 impl PlanReport {
@@ -90,6 +118,8 @@ pub enum Reason {
     ThrottleTooLow,
     /// A move doesn't gain, for no cause that can be seen.
     NoProgress,
+    /// A dry run waits to hear whether the cluster would take its changes.
+    Validating,
     /// Topics are being created or adjusted.
     UpdatingTopics,
     /// Replicas are being moved, or leaders elected.

@@ -81,6 +81,9 @@ pub struct Partition {
     /// How fast producers write to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bytes_in_per_second: u64,
+    /// How fast consumer groups read it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bytes_out_per_second: u64,
     /// `None` if it has no leader, or if a snapshot file leaves it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader: Option<BrokerId>,

@@ -23,6 +23,8 @@ pub enum Step {
     Cancel { partition: PartitionKey },
     /// Make a partition's first replica its leader.
     Elect { partition: PartitionKey },
+    /// Ask whether a step would be taken. For a move, that is only whether this login may ask.
+    Validate(Box<Step>),
 }
 
 impl Step {

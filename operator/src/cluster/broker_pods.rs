@@ -8,6 +8,7 @@ use std::{
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{
     BrokerId,
+    healing::Healing,
     pods::{Instances, Membership, membership},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -33,6 +34,8 @@ pub struct BrokerPods {
     pub objects: Objects,
     pub brokers: Instances,
     pub membership: Membership,
+    /// The outages that the status has. An attached cluster has these too.
+    pub healing: Healing,
     /// How far TLS and logins are on in each pod, even one that is stopping: it may still be dialled.
     pub protections: Vec<Protection>,
     /// The logins and TLS that the cluster has. `None` while it is new.
@@ -87,11 +90,14 @@ impl BrokerPods {
             Security::existing(cluster, self.objects.claims.values(), &self.protections);
         self.dynamic.recorded = self.objects.config_keys();
         // A broker that has lost its claim and its row in the status can still be retired.
-        for id in cluster.spec.retire.iter().filter(|id| self.registered.contains(id)) {
+        let given_up = self.healing.given_up();
+        for id in
+            cluster.spec.retire.iter().chain(&given_up).filter(|id| self.registered.contains(id))
+        {
             self.brokers.entry(*id).or_default();
         }
         let wanted = cluster.spec.brokers.unwrap_or_default().unsigned_abs() as usize;
-        self.membership = membership(&self.brokers, wanted, &cluster.spec.retire);
+        self.membership = membership(&self.brokers, wanted, &cluster.spec.retire, &self.healing);
         for id in &self.membership.staying {
             self.brokers.entry(*id).or_default();
         }
@@ -151,6 +157,9 @@ impl BrokerPods {
             protection,
             endpoints: self.endpoints(cluster, protection, wanted),
             nodes: self.nodes(),
+            lost_nodes: (self.healing.given_up().iter())
+                .filter_map(|id| self.healing.outages[id].node.clone())
+                .collect(),
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context as _;
 use evenkeel_admin::Admin;
 use evenkeel_planner::{
-    BrokerId,
+    BrokerId, Observed,
     pods::{self, Action, Budget, Deletion, Facts, Leaving, Notice, View},
 };
 use k8s_openapi::{
@@ -65,11 +65,11 @@ pub struct Executor<'a> {
 
 impl Executor<'_> {
     /// Takes every step that is due, and returns the departures.
-    pub async fn run(mut self, view: Option<View>) -> anyhow::Result<Vec<ReadyState>> {
+    pub async fn run(mut self, seen: Option<(&Observed, View)>) -> anyhow::Result<Vec<ReadyState>> {
         self.history.cordoned.retain(|_, at| at.elapsed() < CORDON_AGAIN_AFTER);
         let invalid = Overrides::parse(&self.api.cluster.spec).err();
         self.findings.extend(invalid.map(|why| ReadyState::stalled("InvalidConfig", why)));
-        let mut queue = VecDeque::from(pods::decide(self.facts(view)));
+        let mut queue = VecDeque::from(pods::decide(self.facts(seen)));
         if !queue.iter().any(|action| matches!(action, Action::Report(Notice::RollRefused(..)))) {
             self.history.refused_since = None;
         }
@@ -79,7 +79,8 @@ impl Executor<'_> {
         Ok(self.departures)
     }
 
-    fn facts(&self, view: Option<View>) -> Facts {
+    fn facts(&self, seen: Option<(&Observed, View)>) -> Facts {
+        let (observed, view) = seen.unzip();
         let (pods, cluster, template) =
             (&self.pods, self.api.cluster, self.pods.template(self.api));
         Facts {
@@ -97,6 +98,8 @@ impl Executor<'_> {
             knows_dynamic_config: pods.dynamic.is_known(cluster),
             template_is_invalid: Overrides::parse(&cluster.spec).is_err(),
             suspended: cluster.spec.suspend,
+            given_up: pods.healing.given_up(),
+            paused: pods.healing.paused(observed, &cluster.spec.retire),
         }
     }
 
@@ -109,13 +112,14 @@ impl Executor<'_> {
             Action::DryRun(_) => {}
             Action::Report(notice) => self.report(notice),
             Action::LookAgain(intent) => {
-                let mut view = None;
+                let mut observed = None;
                 if let Ok(admin) = admin {
-                    let observed = admin.observe(&BTreeSet::new()).await;
-                    view = Some(View::of(&observed.context("looking at the brokers again")?));
+                    let looked = admin.observe(&BTreeSet::new()).await;
+                    observed = Some(looked.context("looking at the brokers again")?);
                 }
                 self.pods.read(api).await?;
-                return Ok(pods::confirm(intent, &self.facts(view)));
+                let seen = observed.as_ref().map(|observed| (observed, View::of(observed)));
+                return Ok(pods::confirm(intent, &self.facts(seen)));
             }
             Action::DeletePod(id, why) => self.delete_pod(id, why).await?,
             Action::Mark(id, phase) => {

@@ -8,6 +8,7 @@ mod config;
 mod executor;
 mod expose;
 mod format_level;
+mod healing;
 mod kafka;
 mod loss;
 mod names;

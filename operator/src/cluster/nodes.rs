@@ -1,20 +1,20 @@
-//! Finds the nodes that have died under brokers.
+//! Finds the nodes that have died under brokers, and those that are back.
 //!
 //! Kubernetes takes most of a minute to call a node unready, and its pods read as ready until then.
 //! The brokers notice within seconds, and one missed renewal of the node's Lease confirms it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context as _;
-use evenkeel_planner::{BrokerId, Observed, pods::PodState};
+use evenkeel_planner::{BrokerId, Observed, healing::Outage, pods::PodState};
 use futures::future::try_join_all;
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
     jiff::{SignedDuration, Timestamp},
 };
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::{broker_pods::BrokerPods, names, pod_state::node_of};
+use super::{api::ClusterApi, broker_pods::BrokerPods, names, pod_state::node_of};
 use crate::conditions::ReadyState;
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -53,15 +53,45 @@ pub async fn get(client: &Client, name: &str) -> anyhow::Result<Option<Node>> {
     Api::all(client.clone()).get_opt(name).await.with_context(|| format!("reading node {name}"))
 }
 
-/// Names each dead node with its brokers. It asks Kubernetes only about nodes with a broker in trouble.
+/// Whether the zone where a broker ran, or without zones its node, has a node that works and that
+/// runs no broker.
+pub async fn has_free_node(
+    api: ClusterApi<'_>,
+    pods: &BrokerPods,
+    outage: &Outage,
+) -> anyhow::Result<bool> {
+    let client = &api.context.client;
+    let nodes =
+        match (api.cluster.spec.effective_rack_label().zip(outage.rack.as_ref()), &outage.node) {
+            (Some((label, rack)), _) => {
+                let params = ListParams::default().labels(&format!("{label}={rack}")).match_any();
+                let listed = Api::<Node>::all(client.clone()).list(&params).await;
+                listed.with_context(|| format!("listing the nodes of {rack}"))?.items
+            }
+            (None, Some(node)) => Vec::from_iter(get(client, node).await?),
+            (None, None) => Vec::new(),
+        };
+    let taken = BTreeSet::from_iter(pods.nodes().into_values());
+    Ok(nodes.iter().any(|node| {
+        // Kubernetes taints a node that is cordoned, not ready or under pressure.
+        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        !taken.contains(&node.name_any())
+            && state(Some(node), None, Timestamp::now()) == NodeState::Ready
+            && !taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"))
+    }))
+}
+
+/// Names each dead node with its brokers, but for the `ignored` ones. It asks Kubernetes only about
+/// nodes with a broker in trouble.
 pub async fn progress(
     client: &Client,
     pods: &BrokerPods,
     observed: Option<&Observed>,
+    ignored: &BTreeSet<BrokerId>,
 ) -> anyhow::Result<Option<ReadyState>> {
     let mut nodes = BTreeMap::<&str, Vec<HostedBroker>>::new();
     for (&id, pod) in &pods.objects.pods {
-        let Some(node) = node_of(pod) else { continue };
+        let Some(node) = node_of(pod).filter(|_| !ignored.contains(&id)) else { continue };
         let pod_is_ready = pods.brokers.get(&id).is_some_and(|it| it.pod == PodState::Ready);
         let state = match observed {
             Some(seen) if !seen.snapshot.is_up(id) => Liveness::Fenced,

@@ -9,11 +9,14 @@ use evenkeel_planner::{
 use super::{broker_pods::BrokerPods, names};
 use crate::conditions::ReadyState;
 
-/// A finding for each broker that is not ready. A leaving one matters only if it won't stop.
+/// A finding for each broker that is not ready. A leaving one matters only if it won't stop, and
+/// healing has not given it up.
 pub fn unready(cluster: &KafkaCluster, pods: &BrokerPods, view: Option<&View>) -> Vec<ReadyState> {
+    let given_up = pods.healing.given_up();
     let matter = pods.brokers.iter().filter(|(id, broker)| {
         let is_stuck = matches!(broker.pod, PodState::Terminating(overdue) if !overdue.is_zero());
-        pods.membership.staying.contains(id) || (is_stuck && broker.is_stopping())
+        pods.membership.staying.contains(id)
+            || (is_stuck && broker.is_stopping() && !given_up.contains(id))
     });
     let progress =
         |(id, broker): (&BrokerId, _)| of(&names::broker(cluster, *id), *id, broker, view);

@@ -14,7 +14,7 @@ use anyhow::Context as _;
 use evenkeel_admin::Admin;
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
 use evenkeel_planner::{
-    BrokerId, Observed,
+    BrokerId, Health, LeaderPolicy, Observed,
     pods::{PodState, View},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -26,6 +26,7 @@ use super::{
     claims,
     executor::{Executor, History},
     expose, format_level,
+    healing::{Healer, Review},
     kafka::Connector,
     loss, nodes,
     pass::ClusterPass,
@@ -53,6 +54,7 @@ pub struct Reconciler {
     connector: Connector,
     pods: BrokerPods,
     history: History,
+    healer: Healer,
     users: Users,
     /// With the generation, since an edit may be the cure and gets a new minute.
     unreachable_since: Option<(Instant, Option<i64>)>,
@@ -75,6 +77,7 @@ impl Reconciler {
     ) -> anyhow::Result<Duration> {
         let (started, api) = (Instant::now(), ClusterApi { context, cluster });
         let mut pass = ClusterPass { api, objects_changed, findings: Vec::new(), failure: None };
+        self.healer.resume(cluster, &mut self.pods);
         let admin = match self.connect(&mut pass).await {
             Ok(admin) => admin,
             Err(error) => return self.report_unconnected(pass, plans, error).await,
@@ -101,14 +104,13 @@ impl Reconciler {
         let imbalance = cluster.spec.leader_rebalance.imbalance_percent.unsigned_abs();
         let tolerance = cluster.spec.balance.tolerance_percent.unsigned_abs();
         let leaving = self.leaving(cluster);
-        let health =
-            observed.map(|it| evenkeel_planner::health(it, imbalance, tolerance, &leaving));
+        let policy = LeaderPolicy::from(cluster);
+        let health = observed
+            .map(|it| evenkeel_planner::health(it, imbalance, tolerance, &leaving, &policy));
+        let review = self.healer.review(&mut pass, &self.pods, observed).await;
         // Dead nodes and disks come before the trouble that they cause.
-        let dead = pass.note(nodes::progress(&context.client, &self.pods, observed).await);
-        pass.findings.extend(dead.flatten());
-        if let Some(health) = health.as_ref().filter(|health| !health.disk_faults.is_empty()) {
-            pass.stall("DiskFailed", format!("{}.", health.disk_faults.join(". ")));
-        }
+        self.report_hardware(&mut pass, observed, health.as_ref(), &review).await;
+        pass.findings.extend(review.progress(cluster));
         let kafka = admin.ok().zip(observed);
         let loss = loss::reconcile(&mut pass, &mut self.pods, kafka).await;
         let (mut departures, mut format) = Default::default();
@@ -120,20 +122,45 @@ impl Reconciler {
         pass.findings.extend(output.scaling);
         // Last, because a leaving broker mostly waits for one of the above.
         pass.findings.extend(departures);
+        pass.findings.extend(review.remark());
 
         let mut status = match cluster.spec.attach {
             Some(_) => status::of_attached(cluster, observed, health.as_ref()),
             None => status::of_pods(api, &self.pods, health.as_ref()),
         };
-        status.data_loss = loss.status();
+        (status.data_loss, status.healing) = (loss.status(), review.status());
         status.cluster_id.take_if(|_| loss.starts_afresh());
         (status.format_level, status.pending_upgrade) = (format.level, format.pending);
         let is_busy = self.status.write(&mut pass, status, health.as_ref()).await?;
+        let is_busy = review.commit(api, &mut self.pods) || is_busy;
 
         // A large cluster is looked at less often, so that it takes a bounded share of the time.
         let (least, share) = if is_busy { (PAUSE_WHILE_BUSY, 1) } else { (PAUSE_AT_REST, 10) };
         let pause = (started.elapsed() * share).clamp(least, LONGEST_PAUSE).min(output.requeue);
         pass.failure.map_or(Ok(pause), Err)
+    }
+
+    async fn report_hardware(
+        &self,
+        pass: &mut ClusterPass<'_>,
+        observed: Option<&Observed>,
+        health: Option<&Health>,
+        review: &Review,
+    ) {
+        let (client, ignored) = (&pass.api.context.client, review.taken_care_of());
+        let mut found =
+            pass.note(nodes::progress(client, &self.pods, observed, &ignored).await).flatten();
+        let disks = health.iter().flat_map(|health| &health.disk_faults);
+        let disks =
+            disks.filter(|(id, _)| !ignored.contains(id)).map(|(_, text)| format!("{text}."));
+        let disks = Vec::from_iter(disks).join(" ");
+        if !matches!(found, Some(ReadyState::Stalled(_))) && !disks.is_empty() {
+            found = Some(ReadyState::stalled("DiskFailed", disks));
+        }
+        if let Some(ReadyState::Stalled(cause)) = &mut found {
+            cause.message.extend(review.outlook(pass.api.cluster).map(|text| format!(" {text}")));
+        }
+        pass.findings.extend(found);
     }
 
     /// Makes the missing objects, and returns a client of the brokers or why there is none.
@@ -189,6 +216,7 @@ impl Reconciler {
             claimed_id: self.pods.objects.cluster_id().map(str::to_owned),
             expected: self.pods.membership.staying.clone(),
             leaving: self.leaving(cluster),
+            healing: self.pods.healing.clone(),
             stopping: stopping.map(|(id, _)| *id).collect(),
         };
         let mut running = pin!(self.plans.pass(input));
@@ -208,7 +236,9 @@ impl Reconciler {
 
     fn leaving(&self, cluster: &KafkaCluster) -> BTreeSet<BrokerId> {
         match cluster.spec.attach {
-            Some(_) => cluster.spec.retire.iter().copied().collect(),
+            Some(_) => {
+                cluster.spec.retire.iter().copied().chain(self.pods.healing.given_up()).collect()
+            }
             None => self.pods.membership.leaving.clone(),
         }
     }
@@ -243,7 +273,9 @@ impl Reconciler {
                 claims::record_cluster_id(api, pods, observed).await?;
             }
             let departures = Vec::new();
-            Executor { api, pods, history, admin, findings, departures }.run(view.clone()).await
+            Executor { api, pods, history, admin, findings, departures }
+                .run(observed.zip(view.clone()))
+                .await
         };
         let executed = executed.await;
         let departures = pass.note(executed).unwrap_or_default();

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use evenkeel_crds::{
-    BrokerStatus, KafkaCluster, KafkaClusterStatus,
+    BrokerLoad, BrokerStatus, KafkaCluster, KafkaClusterStatus,
     condition::{self, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
 };
 use evenkeel_planner::{
     BrokerHealth, BrokerId, Health, Observed,
+    healing::Phase,
     pods::{ClaimState, PodState},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -100,7 +101,13 @@ fn overall(findings: Vec<ReadyState>, ready: &str) -> ReadyState {
         ReadyState::Held(_) => 2,
         ReadyState::Ready(_) => 3,
     };
-    findings.into_iter().min_by_key(rank).unwrap_or(ReadyState::Ready(Cause::new("Running", ready)))
+    match findings.into_iter().min_by_key(rank) {
+        None => ReadyState::Ready(Cause::new("Running", ready)),
+        Some(ReadyState::Ready(Cause { reason, message })) => {
+            ReadyState::Ready(Cause::new(reason, format!("{ready} {message}")))
+        }
+        Some(finding) => finding,
+    }
 }
 
 /// The status of a cluster that the operator runs, but for its conditions.
@@ -113,6 +120,9 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
     });
     let brokers = listed.map(|(id, _)| row(cluster, *id, health)).collect();
     let ready = pods.brokers.values().filter(|broker| broker.pod == PodState::Ready).count();
+    // The pod and claim of a rebuilt broker may stay for as long as its node is away.
+    let rebuilt = pods.healing.brokers_in(&[Phase::Rebuilt]);
+    let count = pods.brokers.keys().filter(|id| !rebuilt.contains(id)).count();
     let largest =
         pods.objects.claims.values().filter_map(requested_size).max_by_key(|(_, bytes)| *bytes);
     let outside = Vec::from_iter(expose::bootstrap_addresses(cluster, &pods.objects));
@@ -128,8 +138,8 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
         image: Some(pods.pinned_image(api)),
         dynamic_config: pods.dynamic.keys(cluster).into_iter().collect(),
         storage_size: largest.map(|(size, _)| size.to_owned()),
-        broker_count: Some(pods.brokers.len() as i32),
-        ready_brokers: Some(format!("{ready}/{}", pods.brokers.len())),
+        broker_count: Some(count as i32),
+        ready_brokers: Some(format!("{ready}/{count}")),
         selector: Some(owned::selector(&cluster.name_any())),
         brokers,
         ..Default::default()
@@ -160,14 +170,11 @@ pub fn of_attached(
 fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> BrokerStatus {
     let last = cluster.status.iter().flat_map(|status| &status.brokers).find(|row| row.id == id);
     let last = last.cloned().unwrap_or(BrokerStatus { id, ..Default::default() });
-    let figure = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
     let fresh = |broker: &BrokerHealth| BrokerStatus {
         id,
         rack: broker.rack.clone().or(last.rack.clone()),
         node: broker.node.clone().or(last.node.clone()),
-        replicas: figure(broker.replicas as u64),
-        leaders: figure(broker.leaders as u64),
-        bytes: figure(broker.bytes),
+        load: broker.holding.into(),
         imbalance_percent: broker.imbalance_percent as i32,
     };
     let seen = health.and_then(|health| health.brokers.iter().find(|broker| broker.id == id));
@@ -185,9 +192,10 @@ fn is_worth_writing(
         let mut status = status.clone();
         status.conditions.iter_mut().for_each(|condition| condition.message.clear());
         for row in &mut status.brokers {
-            row.bytes = 0;
-            if !at_rest {
-                (row.replicas, row.leaders, row.imbalance_percent) = (0, 0, 0);
+            let BrokerLoad { replicas, leaders, .. } = std::mem::take(&mut row.load);
+            match at_rest {
+                true => (row.load.replicas, row.load.leaders) = (replicas, leaders),
+                false => row.imbalance_percent = 0,
             }
         }
         status
@@ -220,7 +228,10 @@ mod tests {
         let conditions = Conditions::new(&[], None, Timestamp::UNIX_EPOCH).progress(&ready).build();
         let status = |bytes, leaders| KafkaClusterStatus {
             conditions: conditions.clone(),
-            brokers: vec![BrokerStatus { bytes, leaders, ..Default::default() }],
+            brokers: vec![BrokerStatus {
+                load: BrokerLoad { bytes, leaders, ..Default::default() },
+                ..Default::default()
+            }],
             ..Default::default()
         };
         assert!(!is_worth_writing(&status(1, 1), &status(2, 1), FIGURES_AT_REST / 2));

@@ -12,6 +12,7 @@ mod recorder;
 mod spec;
 mod status;
 mod store;
+mod undo;
 
 use std::{
     collections::HashMap,
@@ -31,6 +32,7 @@ use self::{
     recorder::{Recorder, has_rates_left},
     status::Reporter,
     store::ConfigMapStore,
+    undo::UndoRecords,
 };
 pub use self::{
     orphan::{deleted_cluster, with_unowned_record},
@@ -55,6 +57,7 @@ pub struct Plans {
     plan_loop: PlanLoop,
     node_settings: NodeSettings,
     store: ConfigMapStore,
+    undo: UndoRecords,
     reporter: Reporter,
     unreachable_since: Option<Instant>,
     is_moving: bool,
@@ -130,6 +133,9 @@ impl Plans {
         };
         // Before any topic is created. A failure holds up `Ready`, but no move.
         let nodes_set = self.node_settings.apply(admin, &observed).await;
+        // An empty broker stays among the leaving, where it causes no move.
+        let paused = input.healing.paused(Some(&observed), &cluster.spec.retire);
+        input.leaving.retain(|&id| !paused.contains(&id) || observed.snapshot.replicas_on(id) == 0);
         let mut goal = Goal::new(&input, &observed, &mut stored);
         let obstacle = goal.keep_plan(context, cluster, &mut input.plans).await;
         goal.obstacle = self.or_report(context, &input.plans, obstacle).await?;
@@ -138,6 +144,7 @@ impl Plans {
         let mut recorder = Recorder {
             input: &input,
             store: &mut self.store,
+            undo: &mut self.undo,
             stored,
             goal,
             is_moving: &mut self.is_moving,
@@ -267,8 +274,7 @@ impl Plans {
         if !self.is_moving && !stored.record.has_work_to_undo(&seen.snapshot) {
             return Ok(());
         }
-        let throttle = cluster.spec.moves.throttle.bytes_per_second();
-        let desired = Desired { throttle, ..Desired::default() };
+        let desired = Desired::from(cluster.spec.moves);
         let Ok(_) = self.plan_loop.advance(admin, &desired, seen, &mut stored.record).await;
         self.is_moving = stored.record.has_work_to_undo(&seen.snapshot);
         let left = stored.record.undo_by_hand().filter(|_| has_rates_left(&stored.record, seen));

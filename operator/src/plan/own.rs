@@ -1,4 +1,5 @@
-//! The plan through which a cluster fills new brokers, drains leaving ones and stays balanced.
+//! The plan through which a cluster fills new brokers, drains leaving ones, orders its replicas by
+//! the leader policy and stays balanced.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use anyhow::Context as _;
 use evenkeel_crds::{
     BalanceMode, KafkaCluster, PartitionPlan, PartitionPlanSpec, PlanBalance, PlanMode,
 };
-use evenkeel_planner::{BrokerId, Observed, PlanReport, Reason, State};
+use evenkeel_planner::{BrokerId, LeaderPolicy, Observed, PlanReport, Reason, State, Upkeep};
 use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{
@@ -25,6 +26,10 @@ pub(super) struct Goal {
     brokers: BrokerSet,
     /// A broker has come, or begun to leave, since scaling's moves were last finished.
     rescaled: bool,
+    pub leader_policy: LeaderPolicy,
+    pub upkeep: Upkeep,
+    /// Racks may yet come back, so the upkeep goes on.
+    is_healing: bool,
     /// What keeps the plan from being written, if anything.
     pub obstacle: Option<ReadyState>,
 }
@@ -47,7 +52,17 @@ impl Goal {
                 ..BrokerSet::default()
             }
         });
-        Self::after(before, brokers, input.cluster.spec.balance_mode())
+        let goal = Self::after(before, brokers, input.cluster.spec.balance_mode());
+
+        let leader_policy = LeaderPolicy::from(input.cluster);
+        let is_healing = input.healing.has_moved_replicas();
+        if is_healing {
+            stored.upkeep = Some(Upkeep::Racks);
+        }
+        if std::mem::replace(&mut stored.leader_policy, leader_policy.clone()) != leader_policy {
+            stored.upkeep.get_or_insert(Upkeep::Leaders);
+        }
+        Self { leader_policy, upkeep: stored.upkeep.unwrap_or_default(), is_healing, ..goal }
     }
 
     fn after(before: &mut BrokerSet, brokers: BrokerSet, mode: BalanceMode) -> Self {
@@ -57,7 +72,16 @@ impl Goal {
         if mode == BalanceMode::Manual {
             before.clone_from(&brokers);
         }
-        Self { mode, rescaled: *before != brokers, brokers, obstacle: None }
+        let (leader_policy, upkeep, is_healing, obstacle) = Default::default();
+        Self {
+            mode,
+            rescaled: *before != brokers,
+            brokers,
+            leader_policy,
+            upkeep,
+            is_healing,
+            obstacle,
+        }
     }
 
     /// Whether the plan evens the load out, or only moves what must leave a broker.
@@ -65,9 +89,14 @@ impl Goal {
         self.mode == BalanceMode::Continuous || self.rescaled
     }
 
+    /// Whether it has work that the cluster's `Ready` waits for.
+    fn has_an_end(&self) -> bool {
+        self.rescaled || !self.brokers.leaving.is_empty() || self.upkeep != Upkeep::None
+    }
+
     /// Once its work is done the plan stays, as a finished `Once` plan, for people to look at.
     fn spec(&self, cluster: &KafkaCluster) -> PartitionPlanSpec {
-        let working = self.balances() || !self.brokers.leaving.is_empty();
+        let working = self.balances() || self.has_an_end() || !self.leader_policy.is_empty();
         PartitionPlanSpec {
             cluster: cluster.name_any(),
             mode: if working { PlanMode::Keep } else { PlanMode::Once },
@@ -135,7 +164,7 @@ impl Goal {
     ) -> Option<ReadyState> {
         let report = match (&self.obstacle, report) {
             (Some(obstacle), _) => return Some(obstacle.clone()),
-            (None, Some(report)) if self.rescaled || !self.brokers.leaving.is_empty() => report,
+            (None, Some(report)) if self.has_an_end() => report,
             _ => return None,
         };
         let message = format!("The cluster's own plan: {}", report.message);
@@ -148,6 +177,10 @@ impl Goal {
             }
             (State::Ready, _) => {
                 stored.scaled_for = Some(self.brokers.clone());
+                // The plan leaves the upkeep out while a broker is missing.
+                let is_whole = observed.silent.is_empty()
+                    && self.brokers.staying.iter().all(|&id| observed.snapshot.is_sound(id));
+                stored.upkeep.take_if(|_| is_whole && !self.is_healing);
                 None
             }
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use evenkeel_admin::Admin;
 use evenkeel_crds::{KafkaCluster, PartitionPlan};
-use evenkeel_planner::{BrokerId, Observed};
+use evenkeel_planner::{BrokerId, Observed, healing::Healing};
 
 use crate::{conditions::ReadyState, context::Context};
 
@@ -24,6 +24,8 @@ pub struct PlanInput<'a> {
     pub expected: BTreeSet<BrokerId>,
     /// The brokers to drain.
     pub leaving: BTreeSet<BrokerId>,
+    /// Which of those healing has given up.
+    pub healing: Healing,
     /// The brokers about to be restarted.
     pub stopping: BTreeSet<BrokerId>,
 }

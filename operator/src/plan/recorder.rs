@@ -11,6 +11,7 @@ use super::{
     own::{self, Goal},
     pass::PlanInput,
     store::{ConfigMapStore, StoredState},
+    undo::UndoRecords,
 };
 use crate::conditions::ReadyState;
 
@@ -18,6 +19,7 @@ use crate::conditions::ReadyState;
 pub(super) struct Recorder<'a> {
     pub input: &'a PlanInput<'a>,
     pub store: &'a mut ConfigMapStore,
+    pub undo: &'a mut UndoRecords,
     pub stored: StoredState,
     pub goal: Goal,
     /// Whether a move or a throttle of ours may be in force.
@@ -44,6 +46,7 @@ impl RecordStore for Recorder<'_> {
         self.unmet = unmet.map(|(plan, _)| Arc::clone(plan)).collect();
         *self.is_moving = stored.record.has_work_to_undo(&observed.snapshot);
 
+        self.undo.save(self.input, &decision.plans).await;
         let has_leftovers = *self.is_moving || has_rates_left(&stored.record, observed);
         let known = stored.origin.take();
         if has_leftovers {

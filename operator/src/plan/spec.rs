@@ -22,18 +22,18 @@ pub(super) fn desired(input: &PlanInput, goal: &Goal) -> Desired {
     let spec = &input.cluster.spec;
     Desired {
         plans: input.plans.iter().map(|resource| plan(input.cluster, resource, goal)).collect(),
-        throttle: spec.moves.throttle.bytes_per_second(),
-        max_per_broker: count(spec.moves.max_per_broker),
         leader_rebalance: spec.rebalances_leaders().then(|| LeaderRebalance {
             imbalance_percent: spec.leader_rebalance.imbalance_percent.unsigned_abs(),
             interval: Duration::from_secs(
                 count(spec.leader_rebalance.check_interval_seconds) as u64
             ),
         }),
+        leader_policy: goal.leader_policy.clone(),
         suspend: spec.suspend,
         expected: input.expected.clone(),
         leaving: input.leaving.clone(),
         stopping: input.stopping.clone(),
+        ..spec.moves.into()
     }
 }
 
@@ -46,7 +46,7 @@ fn plan(cluster: &KafkaCluster, resource: &PartitionPlan, goal: &Goal) -> Plan {
         ..Plan::from(&resource.spec)
     };
     if let Some(balance) = plan.balance.as_mut().filter(|_| own::is_own(cluster, resource)) {
-        balance.yields = true;
+        (balance.yields, balance.upkeep) = (true, goal.upkeep);
         balance.tolerance_percent.take_if(|_| !goal.balances());
     }
     plan

@@ -7,7 +7,8 @@ use std::{
 };
 
 use evenkeel_crds::{
-    MoveStatus, PartitionCounts, PartitionPlan, PartitionPlanStatus, PlanMode, PlanSummary,
+    BrokerPreview, MoveStatus, PartitionCounts, PartitionPlan, PartitionPlanStatus, PlanMode,
+    PlanProblem, PlanSummary,
     condition::{self, AVAILABLE, LEADERS_BALANCED, READY, REPLICATED},
 };
 use evenkeel_planner::{MoveReport, PlanReport, Reason, State, balance::format_bytes};
@@ -137,6 +138,16 @@ impl<'a> StatusUpdate<'a> {
             ),
         };
         let counts = report.partitions;
+        let problems = report.problems.iter().filter(|_| plan.spec.mode == PlanMode::DryRun);
+        let problems = problems.map(|(reason, message)| PlanProblem {
+            reason: reason.to_string(),
+            message: message.clone(),
+        });
+        let brokers = report.brokers.iter().map(|it| BrokerPreview {
+            id: it.id,
+            before: it.before.into(),
+            after: it.after.into(),
+        });
         let status = PartitionPlanStatus {
             observed_generation: plan.metadata.generation,
             conditions: conditions(plan, &progress, now)
@@ -152,7 +163,10 @@ impl<'a> StatusUpdate<'a> {
             bytes_remaining: Some(signed(report.bytes_remaining)),
             seconds_remaining: report.time_remaining.map(|left| signed(left.as_secs())),
             throttle_bytes_per_second: report.throttle.map(signed),
+            throttle_limited_by: report.limiter.map(|(id, why)| format!("broker {id} {why}")),
             moves: report.moves.iter().map(|report| move_status(report, now)).collect(),
+            problems: problems.collect(),
+            brokers: brokers.collect(),
             summary: Some(PlanSummary {
                 in_place: format!("{}/{}", counts.in_place, counts.total()),
                 left: (report.bytes_remaining > 0).then(|| format_bytes(report.bytes_remaining)),
@@ -212,7 +226,10 @@ impl<'a> StatusUpdate<'a> {
             && !(old.moves.is_empty() && new.moves.is_empty());
         let ready = matches!(self.progress, ReadyState::Ready(_));
         let reworded = (!ready || is_unwell) && old.conditions != new.conditions;
-        let busy = old.partitions != new.partitions || reworded || (in_flight && !ready);
+        let busy = old.partitions != new.partitions
+            || old.problems != new.problems
+            || reworded
+            || (in_flight && !ready);
         Some(if busy || old.moves.len() != new.moves.len() {
             FIGURES_WHILE_BUSY
         } else {
@@ -316,8 +333,12 @@ mod tests {
             bytes_remaining,
             time_remaining: (moving > 0).then_some(Duration::from_secs(6)),
             throttle: None,
+            limiter: None,
             moves: vec![in_flight; moving],
             without_preferred_leader: None,
+            problems: Vec::new(),
+            origins: Vec::new(),
+            brokers: Vec::new(),
         }
     }
 

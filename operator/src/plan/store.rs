@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Context as _;
 use evenkeel_crds::KafkaCluster;
-use evenkeel_planner::{BrokerId, Observed, Record};
+use evenkeel_planner::{BrokerId, LeaderPolicy, Observed, Record, Upkeep};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, ResourceExt,
@@ -29,6 +29,12 @@ pub(super) struct StoredState {
     pub cluster_id: Option<String>,
     /// The brokers for which scaling's moves were last finished.
     pub scaled_for: Option<BrokerSet>,
+    /// The leader policy as it last was.
+    #[serde(default, skip_serializing_if = "LeaderPolicy::is_empty")]
+    pub leader_policy: LeaderPolicy,
+    /// What is left to put right after a change of that policy, or after healing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upkeep: Option<Upkeep>,
     /// Plan uids, oldest first. Creation times can't order two plans of the same second.
     pub seniority: Vec<String>,
     /// Set while an attached cluster has something to undo.

@@ -5,6 +5,8 @@ mod failover;
 mod figures;
 mod growth;
 mod load;
+mod network;
+mod pacing;
 mod probe;
 mod soak;
 mod throttle;
@@ -22,6 +24,8 @@ enum Benchmark {
     Failover(failover::Failover),
     /// Measures how costs grow with partitions, connections and logs.
     Growth(growth::Growth),
+    /// Measures `throttle: auto` beside fixed rates, on limited links and under a load that steps.
+    Pacing(pacing::Pacing),
     /// Breaks five brokers at random under stock clients, then checks that nothing was lost.
     Soak(soak::Soak),
     /// Measures how near throttled moves come to their rates.
@@ -34,6 +38,7 @@ async fn main() -> Result<()> {
         Benchmark::Compare(compare) => compare.run().await,
         Benchmark::Failover(failover) => failover.run().await,
         Benchmark::Growth(growth) => growth.run().await,
+        Benchmark::Pacing(pacing) => pacing.run().await,
         Benchmark::Soak(soak) => soak.run().await,
         Benchmark::Throttle(throttle) => throttle.run().await,
     }

@@ -7,4 +7,5 @@ pub mod plan;
 pub mod recover;
 pub mod snapshot;
 pub mod status;
+pub mod undo;
 pub mod watch;

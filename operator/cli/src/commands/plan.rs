@@ -6,7 +6,7 @@ use evenkeel_planner::balance::{
     self, BrokerLoad, Constraints, DEFAULT_TOLERANCE_PERCENT, Measure, Proposal, Rule, Shape,
     format_bytes,
 };
-use evenkeel_planner::{BrokerId, Snapshot, hidden_from_drain};
+use evenkeel_planner::{BrokerId, LeaderPolicy, Observed, Snapshot, hidden_from_drain};
 
 use crate::args::{Format, Global, RateWindow};
 use crate::manifest::{self, Naming};
@@ -15,6 +15,15 @@ use crate::{connect, table};
 
 /// Stands in for the cluster's name, which `apply` doesn't need.
 const UNNAMED: &str = "kafka";
+
+const COLUMNS: [(&str, Measure); 6] = [
+    ("REPLICAS", Measure::Replicas),
+    ("LEADERS", Measure::Leaders),
+    ("BYTES", Measure::Bytes),
+    ("WRITES", Measure::WriteRate),
+    ("LEADER IN", Measure::LeaderBytesIn),
+    ("LEADER OUT", Measure::LeaderBytesOut),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,8 +43,8 @@ pub struct Args {
 }
 
 pub async fn run(global: &Global, args: &Args) -> Result<()> {
-    let snapshot = connect::look(global, &args.window).await?.snapshot;
-    let proposal = balance::balance(&snapshot, &constraints(&snapshot, args)?);
+    let (Observed { snapshot, .. }, leader_policy) = connect::look(global, &args.window).await?;
+    let proposal = balance::balance(&snapshot, &constraints(&snapshot, args, leader_policy)?);
     let hidden =
         args.remove_brokers.iter().filter_map(|&id| hidden_from_drain(&snapshot, id, |_| true));
     let hidden: Vec<String> = hidden.collect();
@@ -77,7 +86,11 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     manifest::print(global, cluster, &args.naming, &placements.collect::<Vec<_>>())
 }
 
-fn constraints<'a>(snapshot: &Snapshot, args: &Args) -> Result<Constraints<'a>> {
+fn constraints<'a>(
+    snapshot: &Snapshot,
+    args: &Args,
+    leader_policy: LeaderPolicy,
+) -> Result<Constraints<'a>> {
     if let Some(unknown) = args.remove_brokers.iter().find(|&&id| snapshot.broker(id).is_none()) {
         let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
         bail!("there is no broker {unknown} to remove; the brokers are {known}");
@@ -98,6 +111,7 @@ fn constraints<'a>(snapshot: &Snapshot, args: &Args) -> Result<Constraints<'a>> 
         rules: rules.collect(),
         drain: args.remove_brokers.iter().copied().collect(),
         tolerance_percent: args.tolerance,
+        leader_policy,
     })
 }
 
@@ -106,10 +120,9 @@ fn before_and_after(proposal: &Proposal) -> String {
         let change = |measure: Measure| {
             let [was, is] =
                 [before, after].map(|broker| measure.format(broker.load(measure).actual));
-            if was == is { is } else { format!("{was} -> {is}") }
+            table::change(was, is)
         };
-        let figures =
-            [Measure::Replicas, Measure::Leaders, Measure::Bytes, Measure::WriteRate].map(change);
+        let figures = COLUMNS.map(|(_, measure)| change(measure));
         [after.id.to_string(), after.rack.clone().unwrap_or("-".into())]
             .into_iter()
             .chain(figures)
@@ -117,7 +130,8 @@ fn before_and_after(proposal: &Proposal) -> String {
     };
     let rows: Vec<_> =
         proposal.before.brokers.iter().zip(&proposal.after.brokers).map(row).collect();
-    table::render(&["BROKER", "RACK", "REPLICAS", "LEADERS", "BYTES", "WRITES"], &rows, 2)
+    let header = ["BROKER", "RACK"].into_iter().chain(COLUMNS.map(|(title, _)| title));
+    table::render(&Vec::from_iter(header), &rows, 2)
 }
 
 fn summary(proposal: &Proposal, tolerance: u32) -> String {

@@ -19,12 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 pub struct Args {
     /// The PartitionPlan's name, alone or as `kubectl apply -o name` prints it
-    #[arg(value_parser = name_without_kind)]
+    #[arg(value_parser = crate::args::plan_name_without_kind)]
     plan: String,
-}
-
-fn name_without_kind(text: &str) -> Result<String, String> {
-    crate::args::plan_name(text.rsplit('/').next().unwrap_or(text))
 }
 
 pub async fn run(global: &Global, Args { plan: name }: &Args) -> Result<()> {
@@ -91,6 +87,8 @@ fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> P
         in_place: counts.in_place.unsigned_abs(),
         total: counts.total.unsigned_abs(),
         bytes_remaining: status.bytes_remaining.map_or(0, i64::unsigned_abs),
+        throttle_bytes_per_second: status.throttle_bytes_per_second.map(i64::unsigned_abs),
+        throttle_limited_by: status.throttle_limited_by.clone(),
         seconds_remaining: status.seconds_remaining.map(i64::unsigned_abs),
         moves: status.moves.iter().map(running).collect(),
     }

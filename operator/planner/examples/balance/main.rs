@@ -1,5 +1,5 @@
 //! Measures the balancer beside `kafka-reassign-partitions --generate` and the lower bound.
-//! `make bench BENCH=balance` runs it.
+//! `make bench BENCH=balance` runs it. Without Kafka's directory, it leaves Kafka out.
 
 #[path = "../../src/balance/tests/synthetic.rs"]
 mod synthetic;
@@ -47,62 +47,115 @@ struct Score {
     seconds: f64,
 }
 
-impl Score {
-    fn meets_the_targets(&self) -> bool {
-        self.copied <= 1.02 && self.off <= 5.0
+/// How the balancer did on one cluster.
+struct Run {
+    score: Score,
+    cpu_seconds: f64,
+    assess_seconds: f64,
+    /// The heaviest partition, as a fraction of a share.
+    heaviest: f64,
+    crowded_topics: usize,
+    /// What planning the result again changes.
+    changes_again: usize,
+}
+
+impl Run {
+    fn is_even(&self) -> bool {
+        self.score.off <= 5.0 && self.crowded_topics == 0
+    }
+
+    /// One partition alone takes a broker over 5% off.
+    fn is_impossible(&self) -> bool {
+        self.heaviest > 1.05
     }
 }
 
 fn main() -> Result<()> {
     let kafka = std::env::args_os().nth(1).map(PathBuf::from);
-    let kafka = kafka.ok_or("give the directory that `e2e/scripts/tool kafka` prints")?;
     println!(
-        "| Brokers | Partitions | Clusters | Targets met | Copied, median (worst) \
-         | Off, worst | Seconds, worst | Kafka: copied | Kafka: off | Kafka: seconds |"
+        "| Brokers | Partitions | Even | Too hot | Copied, median (worst) | Off, worst \
+         | Seconds, worst (CPU) | Kafka: copied | Kafka: off | Kafka: seconds |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
+    let mut assess_seconds: f64 = 0.0;
     for (name, scenario) in SCENARIOS {
+        let scenario = &scenario.skewed();
         let seeds = if scenario.partitions < 100_000 { 20 } else { 3 };
-        let mut ours: Vec<Score> = (0..seeds).map(|seed| evenkeel(scenario, seed)).collect();
-        ours.sort_by(|a, b| a.copied.total_cmp(&b.copied));
-        let worst = |figure: fn(&Score) -> f64| ours.iter().map(figure).fold(0.0, f64::max);
-        let theirs = generate(&kafka, scenario)?;
+        let mut runs =
+            (0..seeds).map(|seed| evenkeel(scenario, seed)).collect::<Result<Vec<_>>>()?;
+        runs.sort_by(|a, b| a.score.copied.total_cmp(&b.score.copied));
+        let worst = |figure: fn(&Run) -> f64| runs.iter().map(figure).fold(0.0, f64::max);
+        assess_seconds = assess_seconds.max(worst(|run| run.assess_seconds));
+        let theirs = kafka.as_ref().map(|kafka| generate(kafka, scenario)).transpose()?;
         println!(
-            "| {name} | {} | {seeds} | {} | {:.2} ({:.2}) | {:.1}% | {:.2} | {:.1} | {:.0}% | {:.2} |",
+            "| {name} | {} | {} of {seeds} | {} | {:.2} ({:.2}) | {:.1}% | {:.2} ({:.2}) | {} |",
             scenario.partitions,
-            ours.iter().filter(|score| score.meets_the_targets()).count(),
-            ours[ours.len() / 2].copied,
-            worst(|score| score.copied),
-            worst(|score| score.off),
-            worst(|score| score.seconds),
-            theirs.copied,
-            theirs.off,
-            theirs.seconds,
+            runs.iter().filter(|run| run.is_even()).count(),
+            runs.iter().filter(|run| run.is_impossible()).count(),
+            runs[runs.len() / 2].score.copied,
+            worst(|run| run.score.copied),
+            worst(|run| if run.is_impossible() { 0.0 } else { run.score.off }),
+            worst(|run| run.score.seconds),
+            worst(|run| run.cpu_seconds),
+            theirs.map_or("| |".into(), |Score { copied, off, seconds }| {
+                format!("{copied:.1} | {off:.0}% | {seconds:.2}")
+            }),
         );
+        if runs.iter().any(|run| run.changes_again > 0) {
+            return Err(format!("{name}: planning the result again changes it").into());
+        }
     }
+    println!(
+        "\nNo second plan changed anything. Assessing took at most {assess_seconds:.2} s of CPU."
+    );
     Ok(())
 }
 
-fn evenkeel(scenario: &Scenario, seed: u64) -> Score {
-    let (snapshot, drain) = scenario.build(seed);
+fn evenkeel(scenario: &Scenario, seed: u64) -> Result<Run> {
+    let (mut snapshot, drain) = scenario.build(seed);
     let constraints = Constraints { drain, ..Constraints::everything(&snapshot) };
     let start = Instant::now();
-    let proposal = balance::balance(&snapshot, &constraints);
+    let (proposal, cpu_seconds) = with_cpu_seconds(|| balance::balance(&snapshot, &constraints))?;
     let score = Score {
         seconds: start.elapsed().as_secs_f64(),
         copied: proposal.bytes_to_copy() as f64 / proposal.before.bytes_lacking(),
         off: furthest_off(&proposal.after),
     };
-    if !score.meets_the_targets() {
+    for change in proposal.changes {
+        snapshot.partitions[change.index].replicas = change.replicas;
+    }
+    let assess =
+        || balance::assess(&snapshot, constraints.tolerance_percent, &constraints.leader_policy);
+    let run = Run {
+        score,
+        cpu_seconds,
+        assess_seconds: with_cpu_seconds(assess)?.1,
+        heaviest: heaviest(&snapshot, &proposal.after),
+        crowded_topics: proposal.after.crowded_topics.len(),
+        changes_again: balance::balance(&snapshot, &constraints).changes.len(),
+    };
+    if !run.is_even() || run.score.copied > 1.05 {
         eprintln!(
-            "miss: {:?}, seed {seed}: copied {:.2}, off {:.1}%; one partition is {:.0}% of a share",
+            "{:?}, seed {seed}: copied {:.2}, off {:.1}%, {} crowded; one partition is {:.0}% of a share",
             scenario.racks,
-            score.copied,
-            score.off,
-            100.0 * heaviest(&snapshot, &proposal.after),
+            run.score.copied,
+            run.score.off,
+            run.crowded_topics,
+            100.0 * run.heaviest,
         );
     }
-    score
+    Ok(run)
+}
+
+/// Unlike the clock, this thread's time on a core leaves out what else the machine does.
+fn with_cpu_seconds<T>(work: impl FnOnce() -> T) -> Result<(T, f64)> {
+    let nanoseconds = || -> Result<f64> {
+        let fields = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+        Ok(fields.split(' ').next().unwrap_or_default().parse()?)
+    };
+    let start = nanoseconds()?;
+    let result = work();
+    Ok((result, (nanoseconds()? - start) / 1e9))
 }
 
 /// Runs Kafka's code on the scenario's first cluster.
@@ -119,7 +172,8 @@ fn generate(kafka: &Path, scenario: &Scenario) -> Result<Score> {
     let mut lines = output.lines();
     let seconds = lines.next().ok_or("Generate.java printed nothing")?.parse()?;
 
-    let only_measure = Constraints { rules: Vec::new(), drain, tolerance_percent: 10 };
+    let only_measure =
+        Constraints { rules: Vec::new(), drain, ..Constraints::everything(&snapshot) };
     let lacking = balance::balance(&snapshot, &only_measure).before.bytes_lacking();
     let mut copied = 0;
     for (partition, line) in snapshot.partitions.iter_mut().zip(lines) {
@@ -151,8 +205,16 @@ fn heaviest(snapshot: &Snapshot, assessment: &Assessment) -> f64 {
         snapshot.partitions.iter().map(weigh).max().unwrap_or(0) as f64
     };
     let (bytes, rate) = (most(|p| p.size_bytes), most(|p| p.bytes_in_per_second));
+    let heaviest = [
+        (Measure::Bytes, bytes),
+        (Measure::WriteRate, rate),
+        (Measure::LeaderBytesIn, rate),
+        (Measure::LeaderBytesOut, most(|p| p.bytes_out_per_second)),
+    ];
     let staying = assessment.brokers.iter().filter(|broker| broker.replicas.fair > 0.0);
-    staying.map(|b| f64::max(bytes / b.bytes.fair, rate / b.write_rate.fair)).fold(0.0, f64::max)
+    let fractions =
+        staying.flat_map(|b| heaviest.map(|(measure, most)| most / b.load(measure).fair));
+    fractions.fold(0.0, f64::max)
 }
 
 fn furthest_off(assessment: &Assessment) -> f64 {

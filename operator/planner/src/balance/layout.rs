@@ -1,6 +1,6 @@
 //! A placement being worked on, with the totals that the steps keep asking for.
 
-use super::model::{BYTES, Level, Lists, Model, PartitionModel, VACANT, Weight};
+use super::model::{BYTES, Level, Lists, Model, PartitionModel, VACANT, Weight, add};
 
 pub(super) struct Layout<'m> {
     pub model: &'m Model<'m>,
@@ -28,6 +28,12 @@ impl<'m> Layout<'m> {
             }
         }
         layout
+    }
+
+    /// Goes back to earlier lists. The data is still where it was.
+    pub fn reset(&mut self, lists: Lists) {
+        let fresh = Self::new(self.model, lists);
+        (self.lists, self.loads, self.spread) = (fresh.lists, fresh.loads, fresh.spread);
     }
 
     /// Puts `to` in the place of `from`. Either may be [`VACANT`].
@@ -64,11 +70,19 @@ impl<'m> Layout<'m> {
         self.lists.brokers(part).filter(|&b| b != broker && place(b) == place(broker)).count()
     }
 
-    /// Whether the partition may change for the sake of racks and balance. Kafka refuses any list
-    /// that names a cordoned broker, even one that holds the replica already.
+    /// Kafka refuses any list that names a cordoned broker, even one that holds the replica already.
+    pub fn names_cordoned(&self, part: &PartitionModel) -> bool {
+        self.lists.brokers(part).any(|broker| self.model.nodes[broker].cordoned)
+    }
+
+    /// Whether the partition can bear a change that nothing forces.
+    pub fn is_settled(&self, part: &PartitionModel) -> bool {
+        !part.unsettled && !self.names_cordoned(part)
+    }
+
+    /// Whether the partition's replicas may move for the sake of balance.
     pub fn is_free(&self, part: &PartitionModel) -> bool {
-        let is_cordoned = |broker: usize| self.model.nodes[broker].cordoned;
-        part.may_balance && !part.busy && !self.lists.brokers(part).any(is_cordoned)
+        part.may_balance && self.is_settled(part)
     }
 
     /// Whether the broker's disk can take this many more bytes.
@@ -76,22 +90,32 @@ impl<'m> Layout<'m> {
         bytes <= 0.0 || self.loads[broker][BYTES] + bytes <= self.model.nodes[broker].disk_limit
     }
 
-    /// How many partitions prefer each broker as their leader.
-    pub fn leader_counts(&self) -> Vec<f64> {
-        let mut counts = vec![0.0; self.model.nodes.len()];
-        for leader in self.model.parts.iter().filter_map(|part| self.lists.brokers(part).next()) {
-            counts[leader] += 1.0;
+    pub fn is_overfull(&self, broker: usize) -> bool {
+        self.loads[broker][BYTES] > self.model.nodes[broker].disk_limit
+    }
+
+    /// The bytes by which the brokers that can give replicas up exceed their disks' limits.
+    pub fn overfill(&self) -> f64 {
+        let open = self.model.nodes.iter().zip(&self.loads).filter(|(node, _)| node.open);
+        open.map(|(node, load)| (load[BYTES] - node.disk_limit).max(0.0)).sum()
+    }
+
+    /// By broker: the weight of the partitions that list it first.
+    pub fn leader_loads(&self, weigh: impl Fn(&PartitionModel) -> Weight) -> Vec<Weight> {
+        let mut loads = vec![[0.0; 3]; self.model.nodes.len()];
+        for part in &self.model.parts {
+            if let Some(leader) = self.lists.leader(part) {
+                add(&mut loads[leader], weigh(part), 1.0);
+            }
         }
-        counts
+        loads
     }
 
     fn count(&mut self, part: &PartitionModel, broker: usize, sign: i32) {
         if broker == VACANT {
             return;
         }
-        for (load, weight) in self.loads[broker].iter_mut().zip(part.weight) {
-            *load += f64::from(sign) * weight;
-        }
+        add(&mut self.loads[broker], part.weight, f64::from(sign));
         let replicas = &mut self.spread[broker * self.model.topic_count + part.topic];
         *replicas = replicas.wrapping_add_signed(sign);
     }

@@ -4,8 +4,10 @@
 //!
 //! 1. `shares` works out what each broker should carry, given racks, disks and what may not move.
 //! 2. `repair` makes the changes that the rules force: drains, replication factors, racks, nodes.
-//! 3. `search` moves replicas until bytes, replica counts and write rates are even.
-//! 4. `leaders` reorders replica lists, which copies nothing.
+//! 3. `search` moves replicas until bytes, replica counts and write rates are even, and no busy
+//!    topic crowds a broker.
+//! 4. `leaders` reorders replica lists, which copies nothing. Only where that leaves leaders uneven
+//!    does `search` move replicas for them.
 //!
 //! Nothing here depends on a clock, a random seed or the order of the snapshot's lists.
 
@@ -13,30 +15,39 @@ mod layout;
 mod leaders;
 mod model;
 mod notes;
+mod penalty;
 mod repair;
 mod report;
 mod search;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod water_filling;
 
 use std::collections::BTreeSet;
 
 use self::layout::Layout;
+use self::leaders::LeaderShares;
 use self::model::Model;
 pub use self::report::{
     Assessment, BlockReason, Blocked, BrokerLoad, Change, Load, Measure, Outlier, Proposal,
     format_bytes,
 };
 use self::shares::Shares;
-use crate::snapshot::{BrokerId, Snapshot};
+pub use self::topics::CrowdedTopic;
+use crate::{BrokerId, LeaderPolicy, Snapshot};
 
 /// How far a broker may be from its fair share, unless the user says otherwise.
 pub const DEFAULT_TOLERANCE_PERCENT: u32 = 10;
 
 /// A safety net. Rounds end by themselves, since a round is kept only if it gains something.
 const MAX_ROUNDS: usize = 8;
+
+/// The least part of what is uneven that a round must remove.
+const MIN_GAIN: f64 = 0.05;
+/// The same for copies that only serve leaders.
+const MIN_GAIN_FOR_LEADERS: f64 = 1.0 / 3.0;
 
 /// What the balancer may and must do.
 #[derive(Clone, Debug)]
@@ -47,6 +58,8 @@ pub struct Constraints<'a> {
     pub drain: BTreeSet<BrokerId>,
     /// A cluster within this gives no plan. One outside it is brought within half of it.
     pub tolerance_percent: u32,
+    /// The order of every replica list that may change.
+    pub leader_policy: LeaderPolicy,
 }
 
 /// What may happen to one partition.
@@ -56,9 +69,13 @@ pub enum Rule<'a> {
     Leave,
     /// Someone else puts it exactly here.
     Pinned(&'a [BrokerId]),
-    /// It changes only as far as its shape and the drains demand.
+    /// It changes only as far as its shape, the drains and the leader policy demand.
     Repair(Shape<'a>),
-    /// It may also move, or be reordered, for the sake of racks, nodes and balance.
+    /// It may also be reordered, to even out leaders.
+    Reorder(Shape<'a>),
+    /// It may also move, to span more racks or nodes.
+    Spread(Shape<'a>),
+    /// It may also move, to even out the load.
     Balance(Shape<'a>),
 }
 
@@ -78,6 +95,7 @@ impl Constraints<'_> {
             rules: vec![Rule::Balance(Shape::default()); snapshot.partitions.len()],
             drain: BTreeSet::new(),
             tolerance_percent: DEFAULT_TOLERANCE_PERCENT,
+            leader_policy: LeaderPolicy::default(),
         }
     }
 }
@@ -90,7 +108,7 @@ pub fn balance(snapshot: &Snapshot, constraints: &Constraints) -> Proposal {
     let model = Model::new(snapshot, constraints);
     let mut layout = Layout::new(&model, model.start.clone());
     let ideal = Shares::ideal(&model);
-    let before = report::assess(&model, &ideal, &Layout::new(&model, model.observed.clone()));
+    let before = assess_observed(&model, &ideal);
 
     // Rounds repeat until one changes nothing. So balancing the result again changes nothing
     // either, even where the tolerance is out of reach.
@@ -98,48 +116,127 @@ pub fn balance(snapshot: &Snapshot, constraints: &Constraints) -> Proposal {
     for _ in 0..MAX_ROUNDS {
         let repairs = repair::run(&mut layout);
         blocked = repairs.blocked;
-        let evened = model.parts.iter().any(|part| part.may_balance)
-            && even_out(&mut layout, repairs.changed);
-        if !repairs.changed && !evened {
+        let moved = even_out_replicas(&mut layout, repairs.changed) || repairs.changed;
+        if !even_out_leaders(&mut layout, &ideal, moved) && !moved {
             break;
         }
         layout = Layout::new(&model, layout.lists);
     }
 
     blocked.sort_by_key(|blocked| blocked.index);
-    let after = report::assess(&model, &ideal, &layout);
+    let ideal_leaders = LeaderShares::ideal(&layout, &ideal);
+    let after = report::assess(&layout, &ideal, &ideal_leaders);
     Proposal {
         changes: report::changes(&layout),
         blocked,
-        notes: notes::explain(&layout, &ideal, &after),
+        notes: notes::explain(&layout, &ideal, &ideal_leaders, &after),
         before,
         after,
     }
 }
 
 /// Compares every broker with its fair share, without looking for moves.
-pub fn assess(snapshot: &Snapshot, tolerance_percent: u32) -> Assessment {
-    let constraints = Constraints { tolerance_percent, ..Constraints::everything(snapshot) };
+pub fn assess(snapshot: &Snapshot, tolerance_percent: u32, leaders: &LeaderPolicy) -> Assessment {
+    let constraints = Constraints {
+        tolerance_percent,
+        leader_policy: leaders.clone(),
+        ..Constraints::everything(snapshot)
+    };
     let model = Model::new(snapshot, &constraints);
-    report::assess(&model, &Shares::ideal(&model), &Layout::new(&model, model.observed.clone()))
+    assess_observed(&model, &Shares::ideal(&model))
 }
 
-/// Moves replicas and leaders toward their fair shares. Returns false, with `layout` unchanged, if
-/// that is not needed or gains too little.
-fn even_out(layout: &mut Layout, was_repaired: bool) -> bool {
-    let goal = Shares::reachable(layout, |part| repair::breaks_its_shape(layout, part));
+fn assess_observed(model: &Model, ideal: &Shares) -> Assessment {
+    let layout = Layout::new(model, model.observed.clone());
+    report::assess(&layout, ideal, &LeaderShares::ideal(&layout, ideal))
+}
+
+/// Moves replicas toward their fair shares. Returns false, with `layout` unchanged, if that is not
+/// needed or gains too little.
+fn even_out_replicas(layout: &mut Layout, was_repaired: bool) -> bool {
+    if !layout.model.parts.iter().any(|part| part.may_balance) {
+        return false;
+    }
+    let goal = reachable_shares(layout);
     if !was_repaired && goal.tolerates(layout) {
         return false;
     }
-    let (kept, excess) = (layout.lists.clone(), goal.excess(layout));
+    let (kept, excess, overfill) = (layout.lists.clone(), goal.excess(layout), layout.overfill());
     search::run(layout, &goal);
-    leaders::run(layout, &goal);
-
-    // Loads drift, so a cluster that can't be balanced would otherwise never stop moving.
-    let is_worthwhile = goal.excess(layout) <= excess - (0.05 * excess).max(1.0);
-    if was_repaired || is_worthwhile || goal.tolerates(layout) {
-        return true;
+    let is_kept = was_repaired
+        || layout.overfill() < overfill * (1.0 - MIN_GAIN)
+        || is_worthwhile(excess, goal.excess(layout), MIN_GAIN)
+        || goal.tolerates(layout);
+    if !is_kept {
+        layout.reset(kept);
     }
-    *layout = Layout::new(layout.model, kept);
-    false
+    is_kept
+}
+
+/// Obeys the leader policy, and brings leaders toward their fair shares. Returns whether any list
+/// changed.
+fn even_out_leaders(layout: &mut Layout, ideal: &Shares, has_moved: bool) -> bool {
+    let sorted = leaders::obey_policy(layout);
+    let forced = &sorted.new_leaders;
+    if forced.is_empty() && !layout.model.parts.iter().any(|part| part.may_reorder) {
+        return sorted.changed;
+    }
+    let goal = LeaderShares::reachable(layout, ideal, forced);
+    let is_disturbed = has_moved || !forced.is_empty();
+    if !is_disturbed && goal.tolerates(layout) {
+        return sorted.changed;
+    }
+    let (kept, excess) = (layout.lists.clone(), goal.excess(layout));
+    leaders::reorder(layout, &goal, forced);
+    let modest = goal.excusing_hot_brokers(layout);
+    // Within the tolerance is reason enough to copy nothing, unless replicas move anyway.
+    if !modest.tolerates(layout) || (has_moved && modest.excess(layout) > 0.0) {
+        copy_for_leaders(layout, &modest, forced);
+    }
+    if is_disturbed
+        || is_worthwhile(excess, goal.excess(layout), MIN_GAIN)
+        || goal.tolerates(layout)
+    {
+        return sorted.changed || layout.lists != kept;
+    }
+    layout.reset(kept);
+    sorted.changed
+}
+
+/// Moves replicas to brokers that should lead them, if that leaves the replicas even.
+fn copy_for_leaders(layout: &mut Layout, goal: &LeaderShares, forced: &BTreeSet<usize>) {
+    if !layout.model.parts.iter().any(|part| part.may_balance) {
+        return;
+    }
+    let replicas = reachable_shares(layout);
+    let (kept, excess) = (layout.lists.clone(), goal.excess(layout));
+    let (was_tolerated, replica_excess) = (goal.tolerates(layout), replicas.excess(layout));
+    leaders::copy_to_spread(layout, &replicas, goal);
+    // Each copy opens new orders, and each order new copies.
+    let mut total = f64::INFINITY;
+    for _ in 0..3 {
+        search::run_with_leaders(layout, &replicas, goal);
+        leaders::reorder(layout, goal, forced);
+        let before = std::mem::replace(&mut total, goal.excess(layout) + replicas.excess(layout));
+        if total == 0.0 || total > before.min(excess + replica_excess) / 2.0 {
+            break;
+        }
+    }
+
+    let (left, harm) = (goal.excess(layout), replicas.excess(layout) - replica_excess);
+    let helps = is_worthwhile(excess, left + harm.max(0.0), MIN_GAIN_FOR_LEADERS)
+        || (left == 0.0 && harm <= 0.0)
+        || (!was_tolerated && goal.tolerates(layout));
+    if !(helps && (harm <= 0.0 || replicas.tolerates(layout))) {
+        layout.reset(kept);
+    }
+}
+
+fn reachable_shares(layout: &Layout) -> Shares {
+    Shares::reachable(layout, |part| repair::breaks_its_shape(layout, part))
+}
+
+/// Loads drift, so a cluster that can't be balanced would otherwise never stop moving.
+fn is_worthwhile(excess_before: f64, excess_after: f64, min_gain: f64) -> bool {
+    excess_after <= excess_before - (min_gain * excess_before).max(1.0)
 }

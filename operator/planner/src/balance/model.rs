@@ -1,8 +1,9 @@
 //! The snapshot and the constraints, restated in dense indexes for the inner loops.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use super::{Constraints, Rule, Shape};
+use super::{Constraints, Rule, Shape, topics};
 use crate::snapshot::{Broker, BrokerId, Partition, Snapshot};
 
 /// No move fills a disk beyond this fraction.
@@ -13,6 +14,15 @@ pub(super) type Weight = [f64; 3];
 pub(super) const BYTES: usize = 0;
 pub(super) const REPLICAS: usize = 1;
 pub(super) const RATE: usize = 2;
+
+/// The same places in what a partition brings to its leader.
+pub(super) const BYTES_OUT: usize = 0;
+pub(super) const LEADERS: usize = 1;
+pub(super) const BYTES_IN: usize = 2;
+
+pub(super) fn add(load: &mut Weight, weight: Weight, times: f64) {
+    load.iter_mut().zip(weight).for_each(|(load, weight)| *load += times * weight);
+}
 
 /// Marks a place in a replica list that holds no broker.
 pub(super) const VACANT: usize = usize::MAX;
@@ -29,6 +39,8 @@ pub(super) struct Model<'a> {
     /// Each distinct set of brokers that some partition is confined to.
     pub domains: Vec<Domain>,
     pub topic_count: usize,
+    /// The partitions of each topic that must be spread.
+    pub busy_topics: Vec<Range<usize>>,
     /// The replica lists once running moves have ended.
     pub observed: Lists,
     /// The same, but with pinned partitions where they are pinned.
@@ -52,6 +64,8 @@ pub(super) struct BrokerModel<'a> {
     pub draining: bool,
     /// It may be given new replicas.
     pub open: bool,
+    /// By the leader policy. The lowest leads.
+    pub rank: (bool, bool),
     /// The bytes of replicas that fill its disk to [`DISK_LIMIT`]; infinite where unknown.
     pub disk_limit: f64,
 }
@@ -61,14 +75,19 @@ pub(super) struct PartitionModel<'a> {
     /// Its place in the snapshot.
     pub index: usize,
     pub topic: usize,
+    /// Its topic's place in [`Model::busy_topics`].
+    pub busy_topic: Option<usize>,
     pub weight: Weight,
+    pub leader_weight: Weight,
     pub replication_factor: usize,
     pub domain: usize,
     pub pinned: bool,
     pub may_repair: bool,
+    pub may_reorder: bool,
+    pub may_spread: bool,
     pub may_balance: bool,
     /// A running move should end undisturbed, and without an in-sync replica nothing can be copied.
-    pub busy: bool,
+    pub unsettled: bool,
     /// Where its replica list begins in [`Lists`], and how long it may become.
     offset: usize,
     room: usize,
@@ -80,6 +99,8 @@ pub(super) struct Domain {
     /// By broker: a replica may be added there.
     pub takes: Vec<bool>,
     pub takers: usize,
+    /// The best rank among the brokers that keep replicas.
+    pub best_rank: (bool, bool),
     /// By level: how many racks, or hosts, have a broker that takes replicas.
     pub reach: [usize; 2],
     /// By level, and then by rack or host: whether it is one of those.
@@ -104,7 +125,7 @@ impl BrokerModel<'_> {
 }
 
 /// Every partition's replica list, end to end. Unused places are [`VACANT`].
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Lists(Vec<usize>);
 
 impl Lists {
@@ -118,6 +139,17 @@ impl Lists {
 
     pub fn brokers(&self, part: &PartitionModel) -> impl Iterator<Item = usize> + Clone + use<'_> {
         self.places(part).iter().copied().filter(|&broker| broker != VACANT)
+    }
+
+    pub fn leader(&self, part: &PartitionModel) -> Option<usize> {
+        self.brokers(part).next()
+    }
+
+    /// Puts one of the partition's replicas first, and keeps the order of the others.
+    pub fn set_leader(&mut self, part: &PartitionModel, leader: usize) {
+        let places = self.places_mut(part);
+        let at = places.iter().position(|&broker| broker == leader);
+        places[..=at.expect("only a replica leads")].rotate_right(1);
     }
 
     pub fn holds(&self, part: &PartitionModel, broker: usize) -> bool {
@@ -135,6 +167,7 @@ impl<'a> Model<'a> {
             parts: Vec::with_capacity(snapshot.partitions.len()),
             domains: Vec::new(),
             topic_count: 0,
+            busy_topics: Vec::new(),
             observed: Lists(Vec::new()),
             start: Lists(Vec::new()),
             tolerance: f64::from(constraints.tolerance_percent) / 100.0,
@@ -149,6 +182,10 @@ impl<'a> Model<'a> {
             model.add_part(source, index, rule, domain);
         }
         model.set_disk_limits(snapshot);
+        model.busy_topics = topics::busy(&model);
+        for (topic, range) in model.busy_topics.iter().enumerate() {
+            model.parts[range.clone()].iter_mut().for_each(|part| part.busy_topic = Some(topic));
+        }
         model
     }
 
@@ -157,6 +194,12 @@ impl<'a> Model<'a> {
         let places = brokers.map(|broker| self.nodes[broker].place(level));
         let is_first = |&(at, place): &(usize, usize)| !places.clone().take(at).any(|p| p == place);
         places.clone().enumerate().filter(is_first).count()
+    }
+
+    /// The partitions of the busy topics, each with its topic's place among those.
+    pub fn busy_parts(&self) -> impl Iterator<Item = (usize, &PartitionModel<'a>)> {
+        let topics = self.busy_topics.iter().enumerate();
+        topics.flat_map(|(at, range)| self.parts[range.clone()].iter().map(move |part| (at, part)))
     }
 
     /// Whether any two brokers run on one machine.
@@ -181,7 +224,9 @@ impl<'a> Model<'a> {
         });
         let reach = reaches.each_ref().map(|places| places.iter().filter(|&&it| it).count());
         let takers = takers().count();
-        self.domains.push(Domain { keeps, takes, takers, reach, reaches });
+        let ranks = self.nodes.iter().filter(|node| allowed(node)).map(|node| node.rank);
+        let best_rank = ranks.min().unwrap_or_default();
+        self.domains.push(Domain { keeps, takes, takers, best_rank, reach, reaches });
         self.domains.len() - 1
     }
 
@@ -206,12 +251,20 @@ impl<'a> Model<'a> {
             index,
             topic: self.topic_count - 1,
             weight: [source.size_bytes as f64, 1.0, source.bytes_in_per_second as f64],
+            leader_weight: [
+                source.bytes_out_per_second as f64,
+                1.0,
+                source.bytes_in_per_second as f64,
+            ],
+            busy_topic: None,
             replication_factor,
             domain,
             pinned: matches!(rule, Rule::Pinned(_)),
-            may_repair: matches!(rule, Rule::Repair(_) | Rule::Balance(_)),
+            may_repair: !matches!(rule, Rule::Leave | Rule::Pinned(_)),
+            may_reorder: matches!(rule, Rule::Reorder(_) | Rule::Spread(_) | Rule::Balance(_)),
+            may_spread: matches!(rule, Rule::Spread(_) | Rule::Balance(_)),
             may_balance: matches!(rule, Rule::Balance(_)),
-            busy: source.is_moving()
+            unsettled: source.is_moving()
                 || (!source.replicas.is_empty() && source.isr().next().is_none()),
             offset,
             room,
@@ -244,7 +297,9 @@ impl<'a> Model<'a> {
 
 fn shape(rule: Rule) -> Shape {
     match rule {
-        Rule::Repair(shape) | Rule::Balance(shape) => shape,
+        Rule::Repair(shape) | Rule::Reorder(shape) | Rule::Spread(shape) | Rule::Balance(shape) => {
+            shape
+        }
         Rule::Leave | Rule::Pinned(_) => Shape::default(),
     }
 }
@@ -294,6 +349,9 @@ fn nodes_and_racks<'a>(
             cordoned,
             draining,
             open,
+            rank: constraints
+                .leader_policy
+                .rank(broker.unwrap_or(&&Broker { id, ..Broker::default() })),
             disk_limit: f64::INFINITY,
         });
     }

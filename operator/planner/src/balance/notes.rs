@@ -3,27 +3,34 @@
 use itertools::Itertools;
 
 use super::layout::Layout;
-use super::model::{BYTES, Level, Model, PartitionModel, RATE, REPLICAS};
+use super::leaders::LeaderShares;
+use super::model::{BYTES, Level, Model, PartitionModel, REPLICAS};
 use super::repair;
-use super::report::{self, Assessment, Measure, Outlier, format_bytes};
+use super::report::{self, Assessment, Outlier, format_bytes};
 use super::shares::Shares;
 
 /// How many outliers are explained one by one.
 const MAX_OUTLIERS: usize = 4;
 
-pub(super) fn explain(layout: &Layout, ideal: &Shares, after: &Assessment) -> Vec<String> {
-    let model = layout.model;
+pub(super) fn explain(
+    layout: &Layout,
+    ideal: &Shares,
+    ideal_leaders: &LeaderShares,
+    after: &Assessment,
+) -> Vec<String> {
+    let (model, lists) = (layout.model, &layout.lists);
+    let narrow = [too_narrow(layout, Level::Rack, "rack"), too_narrow(layout, Level::Host, "node")];
     if !model.parts.iter().any(|part| part.may_balance) {
-        return Vec::new();
+        return narrow.into_iter().flatten().collect();
     }
     let mut notes = forced_skew(model, ideal);
     notes.extend(full_disks(layout));
-    notes.extend(too_narrow(layout, Level::Rack, "rack"));
-    notes.extend(too_narrow(layout, Level::Host, "node"));
+    notes.extend(narrow.into_iter().flatten());
 
-    // A cluster that was left alone only had to be within the whole tolerance.
-    let is_changed = model.parts.iter().any(|p| layout.lists.places(p) != model.start.places(p));
-    let mut outliers = report::outliers(&after.brokers, ideal, if is_changed { 0.5 } else { 1.0 });
+    // A cluster that copies nothing only had to be within the whole tolerance.
+    let is_copied = model.parts.iter().any(|p| lists.brokers(p).any(|b| !model.start.holds(p, b)));
+    let fraction = if is_copied { 0.5 } else { 1.0 };
+    let mut outliers = report::outliers(&after.brokers, ideal, ideal_leaders, fraction);
     let total = outliers.len();
     if total > MAX_OUTLIERS {
         outliers = outliers.into_iter().unique_by(|outlier| outlier.measure).collect();
@@ -32,7 +39,17 @@ pub(super) fn explain(layout: &Layout, ideal: &Shares, after: &Assessment) -> Ve
     if total > outliers.len() {
         notes.push(format!("{} more loads miss their share by less", total - outliers.len()));
     }
+    notes.extend(crowded(after));
     notes
+}
+
+fn crowded(after: &Assessment) -> Option<String> {
+    let (worst, others) = after.crowded_topics.split_first()?;
+    let others = match others.len() {
+        0 => String::new(),
+        more => format!(", nor {}", crate::count(more, "other busy topic")),
+    };
+    Some(format!("{worst}: no allowed moves were found that spread it{others}"))
 }
 
 /// The racks whose brokers must carry more than others, however replicas are placed.
@@ -81,7 +98,7 @@ fn full_disks(layout: &Layout) -> Option<String> {
 
 fn too_narrow(layout: &Layout, level: Level, noun: &str) -> Option<String> {
     let is_narrow = |part: &&PartitionModel| {
-        layout.is_free(part) && repair::could_span_more(layout, part, level)
+        part.may_spread && layout.is_settled(part) && repair::could_span_more(layout, part, level)
     };
     let mut narrow = layout.model.parts.iter().filter(is_narrow);
     let first = narrow.next()?.source.key();
@@ -109,29 +126,31 @@ fn cause(layout: &Layout, outlier: &Outlier) -> String {
         };
         return format!("broker {} is {state}, so its replicas stay as they are", closed.id);
     }
-    let measure = match outlier.measure {
-        Measure::Bytes => BYTES,
-        Measure::WriteRate => RATE,
-        Measure::Replicas | Measure::Leaders => REPLICAS,
+    let (of_leaders, measure) = outlier.measure.place();
+    let weight = |part: &PartitionModel| match of_leaders {
+        true => part.leader_weight[measure],
+        false => part.weight[measure],
     };
-    let load = |parts: &mut dyn Iterator<Item = &PartitionModel>| {
-        parts.map(|p| p.weight[measure]).sum::<f64>()
-    };
+    let load = |parts: &mut dyn Iterator<Item = &PartitionModel>| parts.map(weight).sum::<f64>();
     let is_fixed = |part: &&PartitionModel| !layout.is_free(part);
     if load(&mut model.parts.iter().filter(is_fixed)) > load(&mut model.parts.iter()) / 20.0 {
         return "too much of the load is placed exactly, moving, or outside the plan's topics"
             .into();
     }
     let is_over = outlier.load.deviation_percent() > 0.0;
-    let suspects = model.parts.iter().filter(|part| !is_over || layout.lists.holds(part, broker));
-    let heaviest = suspects.max_by(|a, b| a.weight[measure].total_cmp(&b.weight[measure]));
-    if let Some(part) = heaviest.filter(|part| {
-        measure != REPLICAS && part.weight[measure] > outlier.load.fair * model.tolerance
-    }) {
+    let carries = |part: &PartitionModel| match of_leaders {
+        true => layout.lists.leader(part) == Some(broker),
+        false => layout.lists.holds(part, broker),
+    };
+    let suspects = model.parts.iter().filter(|part| !is_over || carries(part));
+    let heaviest = suspects.max_by(|a, b| weight(a).total_cmp(&weight(b)));
+    if let Some(part) = heaviest
+        .filter(|part| measure != REPLICAS && weight(part) > outlier.load.fair * model.tolerance)
+    {
         return format!(
             "{} alone is {}, and a partition can't be split; give its topic more partitions",
             part.source.key(),
-            outlier.measure.format(part.weight[measure] as u64),
+            outlier.measure.format(weight(part) as u64),
         );
     }
     let nodes = model.nodes.iter().zip(&layout.loads);

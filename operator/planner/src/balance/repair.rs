@@ -95,7 +95,8 @@ fn is_broken(layout: &Layout, part: &PartitionModel) -> bool {
 }
 
 fn must_span_more(layout: &Layout, part: &PartitionModel) -> bool {
-    layout.is_free(part)
+    part.may_spread
+        && layout.is_settled(part)
         && [Level::Rack, Level::Host].into_iter().any(|level| could_span_more(layout, part, level))
 }
 

@@ -5,8 +5,10 @@ use std::fmt;
 use serde::Serialize;
 
 use super::layout::Layout;
-use super::model::{BYTES, Model, RATE, REPLICAS};
+use super::leaders::LeaderShares;
+use super::model::{BYTES, BYTES_IN, BYTES_OUT, LEADERS, RATE, REPLICAS};
 use super::shares::Shares;
+use super::topics::{self, CrowdedTopic};
 use crate::snapshot::BrokerId;
 
 /// The changes to make, and what they achieve.
@@ -14,7 +16,7 @@ use crate::snapshot::BrokerId;
 pub struct Proposal {
     /// The partitions whose ordered replica list changes, by name.
     pub changes: Vec<Change>,
-    /// The partitions that can't be made to obey their rule, and are left as they are.
+    /// The partitions that can't be made to obey their rule, and keep their replicas.
     pub blocked: Vec<Blocked>,
     /// The brokers without the changes. One that is to be drained has no share.
     pub before: Assessment,
@@ -73,6 +75,8 @@ pub struct Assessment {
     pub brokers: Vec<BrokerLoad>,
     /// The loads that are outside the tolerance, the furthest first.
     pub outliers: Vec<Outlier>,
+    /// The busy topics that are not spread over the brokers, the worst first.
+    pub crowded_topics: Vec<CrowdedTopic>,
 }
 
 /// What one broker carries.
@@ -91,6 +95,10 @@ pub struct BrokerLoad {
     pub write_rate: Load,
     /// How many partitions list it first.
     pub leaders: Load,
+    /// The bytes that producers write to those each second.
+    pub leader_bytes_in: Load,
+    /// The bytes that consumers read from them each second.
+    pub leader_bytes_out: Load,
 }
 
 /// One measure of one broker.
@@ -98,11 +106,12 @@ pub struct BrokerLoad {
 pub struct Load {
     /// What it carries.
     pub actual: u64,
-    /// What it would carry if the load were as even as racks, disks and topics' rules allow.
+    /// What it would carry if the load were as even as racks, disks, topics' rules and the leader
+    /// policy allow.
     pub fair: f64,
 }
 
-/// The four things that are evened out.
+/// The six things that are evened out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Measure {
     /// The size of a broker's replicas.
@@ -113,6 +122,10 @@ pub enum Measure {
     WriteRate,
     /// The partitions that list it first.
     Leaders,
+    /// The bytes that producers write to those each second.
+    LeaderBytesIn,
+    /// The bytes that consumers read from them each second.
+    LeaderBytesOut,
 }
 
 /// A load that is too far from its fair share. Displays as a clause.
@@ -134,9 +147,9 @@ impl Proposal {
 }
 
 impl Assessment {
-    /// Whether every broker is within the tolerance in every measure.
+    /// Whether every broker is within the tolerance in every measure, and no topic is crowded.
     pub fn is_balanced(&self) -> bool {
-        self.outliers.is_empty()
+        self.outliers.is_empty() && self.crowded_topics.is_empty()
     }
 
     /// The bytes that brokers lack of their fair shares: the least that perfect balance copies.
@@ -153,6 +166,8 @@ impl BrokerLoad {
             Measure::Replicas => self.replicas,
             Measure::WriteRate => self.write_rate,
             Measure::Leaders => self.leaders,
+            Measure::LeaderBytesIn => self.leader_bytes_in,
+            Measure::LeaderBytesOut => self.leader_bytes_out,
         }
     }
 }
@@ -169,15 +184,36 @@ impl Load {
 }
 
 impl Measure {
-    /// All four.
-    pub const ALL: [Self; 4] = [Self::Bytes, Self::Replicas, Self::WriteRate, Self::Leaders];
+    /// All six.
+    pub const ALL: [Self; 6] = [
+        Self::Bytes,
+        Self::Replicas,
+        Self::WriteRate,
+        Self::Leaders,
+        Self::LeaderBytesIn,
+        Self::LeaderBytesOut,
+    ];
 
     /// Writes an amount for people: `12GiB`, `2MiB/s` or `40`.
     pub fn format(self, amount: u64) -> String {
         match self {
             Self::Bytes => format_bytes(amount),
-            Self::WriteRate => format!("{}/s", format_bytes(amount)),
+            Self::WriteRate | Self::LeaderBytesIn | Self::LeaderBytesOut => {
+                format!("{}/s", format_bytes(amount))
+            }
             Self::Replicas | Self::Leaders => amount.to_string(),
+        }
+    }
+
+    /// Whether only the first replica counts, and the measure's place in a weight.
+    pub(super) fn place(self) -> (bool, usize) {
+        match self {
+            Self::Bytes => (false, BYTES),
+            Self::Replicas => (false, REPLICAS),
+            Self::WriteRate => (false, RATE),
+            Self::Leaders => (true, LEADERS),
+            Self::LeaderBytesIn => (true, BYTES_IN),
+            Self::LeaderBytesOut => (true, BYTES_OUT),
         }
     }
 }
@@ -192,6 +228,8 @@ impl fmt::Display for Outlier {
             Measure::Replicas => write!(f, "broker {broker} holds {actual} replicas")?,
             Measure::WriteRate => write!(f, "broker {broker} is written {actual}")?,
             Measure::Leaders => write!(f, "broker {broker} is preferred leader of {actual}")?,
+            Measure::LeaderBytesIn => write!(f, "broker {broker} takes {actual} from producers")?,
+            Measure::LeaderBytesOut => write!(f, "broker {broker} sends {actual} to consumers")?,
         }
         let percent = load.deviation_percent();
         let side = if percent < 0.0 { "under" } else { "over" };
@@ -212,8 +250,8 @@ pub fn format_bytes(bytes: u64) -> String {
     format!("{amount:.0}EiB")
 }
 
-pub(super) fn assess(model: &Model, ideal: &Shares, layout: &Layout) -> Assessment {
-    let leaders = layout.leader_counts();
+pub(super) fn assess(layout: &Layout, ideal: &Shares, ideal_leaders: &LeaderShares) -> Assessment {
+    let (model, led) = (layout.model, layout.leader_loads(|part| part.leader_weight));
     // Water-filling leaves noise in the last digits.
     let load = |actual: f64, fair: f64| Load {
         actual: actual.round() as u64,
@@ -222,24 +260,41 @@ pub(super) fn assess(model: &Model, ideal: &Shares, layout: &Layout) -> Assessme
     let brokers = model.nodes.iter().enumerate().map(|(broker, node)| {
         let [bytes, replicas, write_rate] = [BYTES, REPLICAS, RATE]
             .map(|measure| load(layout.loads[broker][measure], ideal.loads[broker][measure]));
-        let leaders = load(leaders[broker], ideal.leaders[broker]);
+        let [leaders, leader_bytes_in, leader_bytes_out] = [LEADERS, BYTES_IN, BYTES_OUT]
+            .map(|measure| load(led[broker][measure], ideal_leaders.loads[broker][measure]));
         let rack = node.rack_name.map(str::to_owned);
-        BrokerLoad { id: node.id, rack, bytes, replicas, write_rate, leaders }
+        BrokerLoad {
+            id: node.id,
+            rack,
+            bytes,
+            replicas,
+            write_rate,
+            leaders,
+            leader_bytes_in,
+            leader_bytes_out,
+        }
     });
     let brokers: Vec<BrokerLoad> = brokers.collect();
-    Assessment { outliers: outliers(&brokers, ideal, 1.0), brokers }
+    Assessment {
+        outliers: outliers(&brokers, ideal, ideal_leaders, 1.0),
+        crowded_topics: topics::crowded(layout, ideal, ideal_leaders),
+        brokers,
+    }
 }
 
 /// The loads outside `fraction` of the tolerance, the furthest first.
-pub(super) fn outliers(brokers: &[BrokerLoad], ideal: &Shares, fraction: f64) -> Vec<Outlier> {
+pub(super) fn outliers(
+    brokers: &[BrokerLoad],
+    replicas: &Shares,
+    leaders: &LeaderShares,
+    fraction: f64,
+) -> Vec<Outlier> {
     let mut outliers = Vec::new();
     for (at, broker) in brokers.iter().enumerate() {
         for measure in Measure::ALL {
-            let band = match measure {
-                Measure::Bytes => ideal.band(at, BYTES, fraction),
-                Measure::Replicas => ideal.band(at, REPLICAS, fraction),
-                Measure::WriteRate => ideal.band(at, RATE, fraction),
-                Measure::Leaders => ideal.leader_band(at, fraction),
+            let band = match measure.place() {
+                (false, place) => replicas.band(at, place, fraction),
+                (true, place) => leaders.band(at, place, fraction),
             };
             let load = broker.load(measure);
             if band.miss(load.actual as f64) > 0.0 {

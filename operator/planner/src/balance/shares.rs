@@ -1,16 +1,23 @@
 //! Each broker's fair share: the most even load that the rules allow, if replicas were divisible.
 
+use std::collections::BTreeMap;
+
 use super::layout::Layout;
 use super::model::{BYTES, Model, PartitionModel, RATE, REPLICAS, Weight};
+use super::topics::{self, TopicTable};
 use super::water_filling::Classes;
 
 /// A difference under this is within any tolerance, so that a nearly idle cluster stays still.
-const NEGLIGIBLE: Weight = [1024.0 * 1024.0, 1.0, 1024.0];
+const NEGLIGIBLE: Weight = [1024.0 * 1024.0, 1.0, NEGLIGIBLE_RATE];
+pub(super) const NEGLIGIBLE_RATE: f64 = 1024.0;
 
 pub(super) struct Shares {
     /// By broker.
     pub loads: Vec<Weight>,
-    pub leaders: Vec<f64>,
+    /// How many replicas of each busy topic a broker may hold.
+    pub topic_limits: TopicTable,
+    /// By broker whose disk bounds its share: the fraction of an even share that it has room for.
+    pub room: Vec<Option<f64>>,
     /// No replica counts for more than this. One that outweighs a whole share fills its broker,
     /// and the other brokers divide the rest.
     ceiling: Weight,
@@ -27,7 +34,7 @@ pub(super) struct Band {
 }
 
 impl Band {
-    fn around(share: f64, reach: f64, is_count: bool) -> Self {
+    pub fn around(share: f64, reach: f64, is_count: bool) -> Self {
         let (low, high) = (share - reach, share + reach);
         if !is_count {
             return Self { low, high, unit: reach };
@@ -52,7 +59,9 @@ impl Shares {
     pub fn ideal(model: &Model) -> Self {
         let classes =
             Classes::new(model, &model.start, |_, _| false, |broker| model.nodes[broker].draining);
-        Self::of(model, &classes, [f64::INFINITY; 3])
+        let mut shares = Self::of(model, &classes, [f64::INFINITY; 3]);
+        shares.limit_topics(model, &classes);
+        shares
     }
 
     /// The shares to aim for, given also the replicas that can't move and those that fit nowhere.
@@ -74,6 +83,12 @@ impl Shares {
             }
             shares = Self::of(model, &classes, ceiling);
         }
+        shares.limit_topics(model, &classes);
+        let mut staying = TopicTable::new(model);
+        for (topic, part) in model.busy_parts().filter(|(_, part)| !layout.is_free(part)) {
+            layout.lists.brokers(part).for_each(|broker| staying[(topic, broker)] += 1);
+        }
+        shares.topic_limits.raise_to(&staying);
         shares
     }
 
@@ -89,9 +104,9 @@ impl Shares {
         self.loads[broker][measure].max(NEGLIGIBLE[measure])
     }
 
-    pub fn leader_band(&self, broker: usize, fraction: f64) -> Band {
-        let share = self.leaders[broker];
-        Band::around(share, fraction * self.tolerance * share, true)
+    /// How many more replicas of each busy topic each broker may hold.
+    pub fn headroom(&self, layout: &Layout) -> TopicTable {
+        self.topic_limits.less(layout.model, |part| layout.lists.brokers(part))
     }
 
     /// What one of the partition's replicas counts for.
@@ -112,7 +127,8 @@ impl Shares {
         loads
     }
 
-    /// Whether every broker that can be helped is within the tolerance, and under its disk's limit.
+    /// Whether every broker that can be helped is within the tolerance, under its disk's limit, and
+    /// not crowded by a topic.
     pub fn tolerates(&self, layout: &Layout) -> bool {
         self.total_miss(layout, 1.0) == 0.0
     }
@@ -123,13 +139,12 @@ impl Shares {
     }
 
     fn total_miss(&self, layout: &Layout, fraction: f64) -> f64 {
-        let (loads, leaders) = (self.weigh(layout), layout.leader_counts());
-        let mut total = 0.0;
+        let loads = self.weigh(layout);
+        let mut total = self.headroom(layout).excess(layout.model);
         for (broker, node) in layout.model.nodes.iter().enumerate().filter(|(_, node)| node.open) {
             for (measure, &load) in loads[broker].iter().enumerate() {
                 total += self.band(broker, measure, fraction).miss(load);
             }
-            total += self.leader_band(broker, fraction).miss(leaders[broker]);
             let overfill = (layout.loads[broker][BYTES] - node.disk_limit).max(0.0);
             total += overfill / self.band(broker, BYTES, fraction).unit;
         }
@@ -137,17 +152,42 @@ impl Shares {
     }
 
     fn of(model: &Model, classes: &Classes, ceiling: Weight) -> Self {
-        let unlimited = vec![f64::INFINITY; model.nodes.len()];
+        let share = |measure: usize, limits: &[f64]| {
+            let weigh = |part: usize| model.parts[part].weight[measure].min(ceiling[measure]);
+            classes.share_replicas(weigh, limits)
+        };
         // Leaves a disk enough room for its broker to be anywhere in its band.
         let margin = 1.0 + model.tolerance / 2.0;
         let disks: Vec<f64> = model.nodes.iter().map(|node| node.disk_limit / margin).collect();
-        let [bytes, replicas, rate] = [BYTES, REPLICAS, RATE].map(|measure| {
-            let weigh = |part: usize| model.parts[part].weight[measure].min(ceiling[measure]);
-            classes.share_replicas(weigh, if measure == BYTES { &disks } else { &unlimited })
-        });
-        let leaders = classes.share_leaders(&replicas);
+        let even = share(BYTES, &vec![f64::INFINITY; disks.len()]);
+        let fits = even.iter().zip(&disks).all(|(bytes, disk)| bytes <= disk);
+        let bytes = if fits { even.clone() } else { share(BYTES, &disks) };
+        let is_bound = |b: usize| !fits && even[b] > 0.0 && bytes[b] >= disks[b] * 0.999;
+        let room: Vec<_> =
+            (0..disks.len()).map(|b| is_bound(b).then(|| bytes[b] / even[b])).collect();
+
+        let [replicas, rate] =
+            [REPLICAS, RATE].map(|measure| within(&room, |limits| share(measure, limits)));
         let loads = (0..model.nodes.len()).map(|b| [bytes[b], replicas[b], rate[b]]).collect();
-        Self { loads, leaders, ceiling, tolerance: model.tolerance }
+        let topic_limits = TopicTable::default();
+        Self { loads, topic_limits, room, ceiling, tolerance: model.tolerance }
+    }
+
+    fn limit_topics(&mut self, model: &Model, classes: &Classes) {
+        self.topic_limits = TopicTable::new(model);
+        let mut of_one = BTreeMap::new();
+        for (topic, range) in model.busy_topics.iter().enumerate() {
+            let mut shares = vec![0.0; model.nodes.len()];
+            let class = |part: &PartitionModel| (part.domain, part.replication_factor);
+            for alike in model.parts[range.clone()].chunk_by(|a, b| class(a) == class(b)) {
+                let (domain, replicas) = class(&alike[0]);
+                let one = of_one.entry((domain, replicas)).or_insert_with(|| {
+                    within(&self.room, |limits| classes.share_one(domain, replicas, limits))
+                });
+                shares.iter_mut().zip(one).for_each(|(sum, one)| *sum += *one * alike.len() as f64);
+            }
+            self.topic_limits.set(topic, shares.into_iter().map(topics::replica_limit));
+        }
     }
 
     /// A typical broker's share, in each measure where some replica is clearly heavier.
@@ -165,4 +205,15 @@ impl Shares {
         }
         ceiling
     }
+}
+
+/// Divides a load so that a broker with room for part of an even share of bytes gets that part of
+/// it. Otherwise even counts would pull back what a small disk must shed.
+fn within(room: &[Option<f64>], divide: impl Fn(&[f64]) -> Vec<f64>) -> Vec<f64> {
+    let even = divide(&vec![f64::INFINITY; room.len()]);
+    if room.iter().all(Option::is_none) {
+        return even;
+    }
+    let limit = |(room, even): (&Option<f64>, f64)| room.map_or(f64::INFINITY, |part| part * even);
+    divide(&room.iter().zip(even).map(limit).collect::<Vec<_>>())
 }

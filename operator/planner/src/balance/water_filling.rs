@@ -19,10 +19,6 @@ pub(super) struct Classes<'m> {
     fixed: Vec<Vec<usize>>,
     /// The partitions of each class.
     movable: BTreeMap<Class, Vec<usize>>,
-    /// By broker: how many partitions it goes on leading.
-    fixed_leaders: Vec<f64>,
-    /// By domain: how many partitions may get any leader.
-    movable_leaders: Vec<f64>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -66,19 +62,10 @@ impl<'m> Classes<'m> {
             takers: takers.collect(),
             fixed: vec![Vec::new(); brokers],
             movable: BTreeMap::new(),
-            fixed_leaders: vec![0.0; brokers],
-            movable_leaders: vec![0.0; model.domains.len()],
         };
         for (index, part) in model.parts.iter().enumerate() {
             let staying = lists.brokers(part).filter(|&broker| stays(part, broker));
             let mut fixed: Vec<usize> = staying.take(part.replication_factor).collect();
-            match fixed.first() {
-                Some(&first) if lists.brokers(part).next() == Some(first) => {
-                    classes.fixed_leaders[first] += 1.0;
-                }
-                _ if part.replication_factor > 0 => classes.movable_leaders[part.domain] += 1.0,
-                _ => {}
-            }
             for &broker in &fixed {
                 classes.fixed[broker].push(index);
             }
@@ -99,14 +86,10 @@ impl<'m> Classes<'m> {
         water_fill(self.fixed.iter().map(total).collect(), &demands.collect::<Vec<_>>(), limits)
     }
 
-    /// Each broker's share of the leaders, which no rack rule binds.
-    pub fn share_leaders(&self, limits: &[f64]) -> Vec<f64> {
-        let demands = self.takers.iter().zip(&self.movable_leaders).map(|(brokers, &weight)| {
-            let bounds =
-                RackBounds { brokers: brokers.clone(), fewest: 0.0, most: 1.0, hosts: Vec::new() };
-            Demand { weight, copies: 1.0, racks: vec![bounds] }
-        });
-        water_fill(self.fixed_leaders.clone(), &demands.collect::<Vec<_>>(), limits)
+    /// Each broker's share of the replicas of one partition, were there no others.
+    pub fn share_one(&self, domain: usize, replicas: usize, limits: &[f64]) -> Vec<f64> {
+        let demand = self.demand(&Class { domain, fixed: Vec::new(), free: replicas }, 1.0);
+        water_fill(vec![0.0; limits.len()], &[demand], limits)
     }
 
     fn demand(&self, class: &Class, weight: f64) -> Demand {

@@ -25,9 +25,22 @@ const MAX_INSTANT: usize = 100;
 /// Kafka's throttle is too coarse for rates below this.
 pub(super) const TINY_THROTTLE: u64 = 1 << 20;
 
+/// Which moves start first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// The nearest to losing records, then to refusing writes. Small ones are safe again sooner.
+    Restore {
+        copies: usize,
+        spare: usize,
+        bytes: u64,
+    },
+    Drain,
+    Other,
+}
+
 impl Engine<'_> {
-    /// Returns the partitions whose move could start, oldest plan first. Adds a problem for each
-    /// move that can't.
+    /// Returns the partitions whose move could start, the most urgent first, and then by the age of
+    /// their plan. Adds a problem for each move that can't.
     pub(super) fn admit(
         &mut self,
         evaluation: &mut Evaluation,
@@ -43,7 +56,8 @@ impl Engine<'_> {
                     && self.tracked.get(at).is_none_or(|tracked| tracked.phase == MovePhase::Over)
             })
             .collect();
-        wanted.sort_by_key(|(_, want)| want.plan);
+        let urgency = |at: usize, want| self.urgency(&self.snapshot.partitions[at], want);
+        wanted.sort_by_cached_key(|&(&at, want)| (urgency(at, want), want.plan));
 
         let mut disks = DiskSpace::new(self);
         let (mut admitted, mut short) = (Vec::new(), Vec::new());
@@ -72,6 +86,22 @@ impl Engine<'_> {
             }
         }
         admitted
+    }
+
+    fn urgency(&self, partition: &Partition, want: &WantedReplicas) -> Urgency {
+        if self.lost_replica(partition, want).is_some() {
+            let copies = partition.isr().filter(|&id| self.snapshot.is_sound(id)).count();
+            let spare = copies.saturating_sub(partition.required_isr());
+            return Urgency::Restore { copies, spare, bytes: partition.size_bytes };
+        }
+        let drains = |id| self.desired.leaving.contains(id) && !want.replicas.contains(id);
+        if partition.replicas.iter().any(drains) { Urgency::Drain } else { Urgency::Other }
+    }
+
+    /// A broker that the move drops, and that is down or has no disk.
+    fn lost_replica(&self, partition: &Partition, want: &WantedReplicas) -> Option<BrokerId> {
+        let mut dropped = partition.replicas.iter().filter(|id| !want.replicas.contains(id));
+        dropped.find(|&&id| !self.snapshot.is_sound(id)).copied()
     }
 
     pub(super) fn obstacle(
@@ -171,6 +201,7 @@ impl Engine<'_> {
                 plan: self.desired.plans[want.plan].id.clone(),
                 from: partition.replicas.clone(),
                 to: want.replicas.clone(),
+                replaces: self.lost_replica(partition, want),
             };
             if !retry.due
                 || self.is_disputed(partition)

@@ -344,5 +344,6 @@ fn tally_move(
             *tally.outbound.entry(leader).or_default() += missing;
         }
     }
+    tally.origins.push((partition.key(), from.to_vec()));
     describe(partition, from, to)
 }

@@ -11,7 +11,7 @@ use super::{
     targets::{Computed, Target},
 };
 use crate::{
-    BrokerId, Mode, Partition, Reason, Snapshot,
+    BrokerId, Mode, Partition, Reason, Snapshot, Upkeep,
     balance::{self, BlockReason, Constraints, Proposal, Rule, Shape},
     record::Move,
 };
@@ -115,7 +115,10 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
                 && claims.broken_by(&entry.to).is_none()
                 && keeps_factor
                 && !entry.to.iter().any(|id| barred.contains(id))
-                && !entry.adding().any(|id| lost.contains(&id));
+                && !entry.adding().any(|id| lost.contains(&id))
+                && entry
+                    .replaces
+                    .is_none_or(|id| barred.contains(&id) || !self.future.is_sound(id));
             if fits {
                 self.decide(at, plan, entry.to.clone());
             }
@@ -171,7 +174,8 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         }
         let drain = self.engine.desired.leaving.clone();
         let tolerance_percent = balance::DEFAULT_TOLERANCE_PERCENT;
-        let constraints = Constraints { rules, drain, tolerance_percent };
+        let leader_policy = self.engine.desired.leader_policy.clone();
+        let constraints = Constraints { rules, drain, tolerance_percent, leader_policy };
         self.adopt(balance::balance(&self.future, &constraints), |at| owner.get(&at).copied());
     }
 
@@ -183,6 +187,8 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
             balance.exclude_brokers.union(&engine.desired.leaving).copied().collect();
         let absent = balance.tolerance_percent.and_then(|_| self.absent_broker(&drain));
         let tolerance = balance.tolerance_percent.filter(|_| absent.is_none());
+        let is_whole = balance.upkeep != Upkeep::None && self.absent_broker(&drain).is_none();
+        let upkeep = if is_whole { balance.upkeep } else { Upkeep::None };
         self.result.postponed.extend(absent.is_some().then_some(plan));
         if !engine.milestones[plan].reached || engine.milestones[plan].balancing {
             self.result.problems.extend(absent.map(|problem| (plan, None, problem)));
@@ -207,7 +213,13 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
                 }
                 match self.shape(&self.future.partitions[at], limits) {
                     Ok(shape) if tolerance.is_some() => rules[at] = Rule::Balance(shape),
-                    Ok(shape) => rules[at] = Rule::Repair(shape),
+                    Ok(shape) => {
+                        rules[at] = match upkeep {
+                            Upkeep::None => Rule::Repair(shape),
+                            Upkeep::Leaders => Rule::Reorder(shape),
+                            Upkeep::Racks => Rule::Spread(shape),
+                        }
+                    }
                     Err(problem) => self.give_up(at, plan, problem),
                 }
             }
@@ -216,7 +228,8 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         if engine.milestones[plan].balancing {
             tolerance_percent = tolerance_percent.div_ceil(2);
         }
-        let constraints = Constraints { rules, drain, tolerance_percent };
+        let leader_policy = self.engine.desired.leader_policy.clone();
+        let constraints = Constraints { rules, drain, tolerance_percent, leader_policy };
         let is_at_rest = engine.milestones[plan].reached && !engine.milestones[plan].balancing;
         let proposal = (is_at_rest.then(|| self.at_rest_but_for_nodes(&constraints)).flatten())
             .unwrap_or_else(|| balance::balance(&self.future, &constraints));

@@ -26,6 +26,28 @@ pub(super) struct Rebalance {
 }
 
 impl Engine<'_> {
+    /// After a restart or a failover, the leader policy doesn't wait for the next check.
+    pub(super) fn elect_by_policy(&mut self) {
+        let (policy, snapshot) = (&self.desired.leader_policy, self.snapshot);
+        if policy.is_empty() || self.desired.suspend {
+            return;
+        }
+        for (at, partition) in snapshot.partitions.iter().enumerate() {
+            if self.is_electable(partition)
+                && policy.prefers(partition.replicas[0], partition, snapshot)
+                && !self.tracked.contains_key(&at)
+            {
+                if !self.has_room_for_election() {
+                    return;
+                }
+                let step = Step::Elect { partition: partition.key() };
+                if !self.steps.contains(&step) && self.memory.retry_state(&step, 0, self.now).due {
+                    self.steps.push(step);
+                }
+            }
+        }
+    }
+
     pub(super) fn rebalance_leaders(&mut self) {
         let Some(policy) = self.desired.leader_rebalance.filter(|_| !self.desired.suspend) else {
             self.memory.rebalance = Rebalance::default();

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    LAG, leaders::Rebalance, min_isr::Lowered, progress::ProgressMeter, targets::Computed,
+    LAG, leaders::Rebalance, min_isr::Lowered, pacing::Pacer, progress::ProgressMeter,
+    targets::Computed,
 };
 use crate::{BrokerId, Failure, FailureKind, Step, Throttle};
 
@@ -39,6 +40,7 @@ pub struct Memory {
     /// Computed placements, by the id of their dry run, or under `None` for the plans that act.
     pub(super) computed: BTreeMap<Option<String>, Computed>,
     pub(super) progress: ProgressMeter,
+    pub(super) pacer: Pacer,
     pub(super) rebalance: Rebalance,
 }
 
@@ -56,6 +58,7 @@ struct Attempt {
 #[derive(Debug, Default)]
 pub(super) struct RetryState {
     pub due: bool,
+    pub was_sent: bool,
     pub failure: Option<Failure>,
     pub keeps_being_undone: bool,
 }
@@ -85,10 +88,16 @@ impl Memory {
                 attempt.last = Some((now, result.clone()));
             }
             match result {
+                Ok(()) if self.is_pacing(step) => {}
                 Ok(()) => self.last_change = Some(now),
                 Err(_) => self.last_failure = Some(now),
             }
         }
+    }
+
+    /// Whether the step only adjusts a rate, which is no reason to look again soon.
+    pub(super) fn is_pacing(&self, step: &Step) -> bool {
+        self.pacer.is_copying() && matches!(step, Step::ThrottleBroker { .. })
     }
 
     /// Makes the next pass give every leadership back that it can, whatever the imbalance.
@@ -132,6 +141,7 @@ impl Memory {
         };
         RetryState {
             due: age >= pause,
+            was_sent: true,
             failure: result.clone().err(),
             keeps_being_undone: attempt.times_accepted >= MAX_REPEATS
                 && (LAG..BACK_OFF_WHEN_UNDONE).contains(&age),

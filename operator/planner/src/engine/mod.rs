@@ -3,7 +3,7 @@
 //! The plan loop of `evenkeel-admin` repeats one pass, and may die between any two of its calls:
 //!
 //! 1. Observe the cluster.
-//! 2. Call [`decide`].
+//! 2. If [`Memory::wants_delays`], measure them. Call [`decide`].
 //! 3. If the record changed, store it, by compare-and-set. If that fails, start over.
 //! 4. Carry out the steps, and tell [`Memory::learn`] what came of them.
 //! 5. Show the reports, and wait for a change or for `again_in`.
@@ -12,9 +12,12 @@ mod admit;
 mod claims;
 mod count;
 mod draft;
+mod dry_run;
 mod leaders;
 mod memory;
 mod min_isr;
+mod pace;
+mod pacing;
 mod problem;
 mod progress;
 mod tally;
@@ -80,6 +83,7 @@ pub fn decide(
     engine.follow_moves(&evaluation);
     let admitted = engine.admit(&mut evaluation, None);
     engine.start_moves(&mut evaluation, &admitted);
+    engine.pace();
     let mut next = engine.throttle();
     for &plan in &active {
         engine.adjust_topics(&mut evaluation, plan);
@@ -88,6 +92,7 @@ pub fn decide(
     for &plan in &dry_runs {
         evaluation.tallies[plan] = engine.dry_run(&active, plan);
     }
+    engine.elect_by_policy();
     engine.rebalance_leaders();
 
     let plans: Vec<_> = evaluation
@@ -186,17 +191,6 @@ impl<'a> Engine<'a> {
         evaluation
     }
 
-    /// What a dry-run plan would do if it ran beside the `active` plans.
-    fn dry_run(&mut self, active: &[usize], plan: usize) -> Tally {
-        let mut active = active.to_vec();
-        active.insert(active.partition_point(|&member| member < plan), plan);
-        let mut evaluation = self.evaluate(&active, Some(plan));
-        self.admit(&mut evaluation, Some(plan));
-        self.adjust_topics(&mut evaluation, plan);
-        self.count(&mut evaluation, plan);
-        evaluation.tallies.swap_remove(plan)
-    }
-
     /// When the next pass is due: soon after a change, since small moves end at once, and then less
     /// and less often.
     fn again_in(&self, plans: &[PlanReport]) -> Option<Duration> {
@@ -209,11 +203,13 @@ impl<'a> Engine<'a> {
             return self.next_leader_check();
         }
         let failing = self.memory.last_failure > self.memory.last_change;
-        if !self.steps.is_empty() && !failing {
+        if self.steps.iter().any(|step| !self.memory.is_pacing(step)) && !failing {
             return Some(SOONEST);
         }
         let quiet = self.memory.last_change.map(|at| self.now.saturating_duration_since(at));
-        Some(quiet.map_or(LATEST, |quiet| (quiet / 4).clamp(SOONEST, LATEST)))
+        let latest =
+            if self.memory.pacer.is_copying() { pacing::PROBE_WHILE_COPYING / 2 } else { LATEST };
+        Some(quiet.map_or(latest, |quiet| (quiet / 4).clamp(SOONEST, latest)))
     }
 
     fn is_finished(&self, plan: usize) -> bool {

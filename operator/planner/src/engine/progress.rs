@@ -136,12 +136,13 @@ impl Engine<'_> {
         let too_low = |&rate: &u64| {
             copy.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
         };
+        let field = if self.desired.paces { "maxThrottle" } else { "throttle" };
         Some(match self.desired.throttle.filter(too_low) {
             Some(rate) => Problem::persistent(
                 Reason::ThrottleTooLow,
                 format!(
                     "at {rate} bytes a second the copy has not gained on the producers for a \
-                     minute; raise moves.throttle, or lower moves.maxPerBroker"
+                     minute; raise moves.{field}, or lower moves.maxPerBroker"
                 ),
             ),
             None => Problem::persistent(

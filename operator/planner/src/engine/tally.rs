@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Display};
 
 use super::{min_isr::Lowered, problem::Problem};
-use crate::{BrokerId, Counts, MoveReport, words::Few};
+use crate::{BrokerChange, BrokerId, Counts, MoveReport, PartitionKey, words::Few};
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
@@ -27,6 +27,11 @@ pub(super) struct Tally {
     pub lowered: Lowered,
     /// Things worth knowing that block nothing.
     pub notes: Vec<String>,
+    /// Where the partitions that it has yet to move, or is moving, were.
+    pub origins: Vec<(PartitionKey, Vec<BrokerId>)>,
+    /// A dry run has yet to hear whether the cluster would take one of its steps.
+    pub is_validating: bool,
+    pub brokers: Vec<BrokerChange>,
 }
 
 impl Tally {

@@ -16,7 +16,7 @@ use super::{
     memory::hash,
     problem::Problem,
 };
-use crate::{BrokerId, Reason, record::Move, words};
+use crate::{BrokerId, Desired, Reason, record::Move, words};
 
 /// How often balance is looked at again while nothing moves for it.
 const RECHECK: Duration = Duration::from_secs(15);
@@ -169,7 +169,8 @@ impl<'a> Engine<'a> {
         let brokers: Vec<_> = (self.snapshot.brokers.iter())
             .map(|b| (b.id, &b.rack, &b.node, b.down, b.cordoned, b.has_failed(), b.is_full()))
             .collect();
-        hash((plans, brokers, lost, &self.desired.leaving, &self.desired.expected))
+        let Desired { leaving, expected, leader_policy, .. } = self.desired;
+        hash((plans, brokers, lost, leaving, expected, leader_policy))
     }
 
     fn assumptions(

@@ -96,8 +96,6 @@ impl Engine<'_> {
     /// A broker that doesn't answer is left for later, since only it takes its own settings.
     fn throttle_brokers(&mut self, wanted: &BTreeSet<BrokerId>) -> BTreeMap<BrokerId, Throttle> {
         let mut earlier = self.record.earlier_rates.clone();
-        let rate = self.desired.throttle.map(|rate| rate.to_string());
-        let ours = Throttle { leader: rate.clone(), follower: rate };
         self.watch_foreign_throttles();
         for (&broker, current) in &self.observed.rates {
             // What we took for a lasting rate was another tool's, which has now lifted it.
@@ -114,7 +112,9 @@ impl Engine<'_> {
                 None
             } else if wanted.contains(&broker) {
                 earlier.entry(broker).or_insert_with(|| current.clone());
-                (*current != ours).then(|| ours.clone())
+                let rate = self.rate_of(broker).map(|rate| rate.to_string());
+                Some(Throttle { leader: rate.clone(), follower: rate })
+                    .filter(|ours| ours != current)
             } else if let Some(before) = earlier.get(&broker).cloned() {
                 let restored =
                     *current == before && self.memory.answered_rates.get(&broker) == Some(&before);

@@ -6,7 +6,7 @@ use evenkeel_placement::{Candidate, place};
 
 use super::{Engine, Evaluation, GRACE, claims::TopicClaims, problem::Problem, tally::Tally};
 use crate::{
-    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Reason, Snapshot, Step,
+    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Mode, Reason, Snapshot, Step,
     Topic, TopicLayout, words,
 };
 
@@ -164,9 +164,6 @@ impl Engine<'_> {
     }
 
     fn change_topic(&mut self, step: Step, topic: &str, plan: usize, tally: &mut Tally) {
-        if !self.desired.plans[plan].mode.acts() {
-            return;
-        }
         let (doing, reason, message) = match &step {
             Step::AddPartitions { total, .. } => (
                 "add partitions",
@@ -179,6 +176,14 @@ impl Engine<'_> {
             }
             _ => ("create it", "CreatingTopic", format!("Creating {topic}")),
         };
+        match self.desired.plans[plan].mode {
+            Mode::Keep | Mode::Once => {}
+            Mode::Pause | Mode::Cancel => return,
+            Mode::DryRun => {
+                let problem = self.validate(step, plan, (doing, Reason::InvalidConfig), tally);
+                return problem.into_iter().for_each(|problem| tally.add_problem(topic, problem));
+            }
+        }
         let retry = self.memory.retry_state(&step, self.tag(plan), self.now);
         if retry.keeps_being_undone {
             return tally.add_problem(topic, Problem::undone("what the plan sets on this topic"));

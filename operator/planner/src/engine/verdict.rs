@@ -8,6 +8,7 @@ use crate::{
 
 const MAX_MOVES_SHOWN: usize = 100;
 const MAX_PROBLEMS_SHOWN: usize = 3;
+const MAX_PROBLEMS_LISTED: usize = 100;
 
 impl Engine<'_> {
     pub(super) fn verdict(&mut self, plan: usize, mut tally: Tally) -> PlanReport {
@@ -33,15 +34,21 @@ impl Engine<'_> {
         }
         let advances = matches!(state, State::Progressing(_) | State::Held(Reason::DryRun));
         let time_remaining = self.time_remaining(plan, &tally).filter(|_| advances);
+        let (throttle, limiter) = self.slowest(&tally);
         tally.moves.sort_by_key(|report| report.reason.is_none());
         tally.moves.truncate(MAX_MOVES_SHOWN);
+        let problems = tally.problems.iter().take(MAX_PROBLEMS_LISTED);
         PlanReport {
+            problems: problems.map(|(it, subjects)| (it.reason, line(it, subjects))).collect(),
+            origins: tally.origins,
+            brokers: tally.brokers,
             state,
             message,
             partitions: tally.counts,
             bytes_remaining: tally.inbound.values().sum(),
             time_remaining,
-            throttle: self.desired.throttle.filter(|_| tally.throttled),
+            throttle,
+            limiter,
             without_preferred_leader: without_preferred_leader.if_any().map(Few::to_string),
             moves: tally.moves,
             safety,
@@ -99,6 +106,10 @@ impl Engine<'_> {
         let running = moving > 0 && tally.tracked > 0;
         let finishing = running || (tally.tracked > 0 && !self.desired.suspend);
         match mode {
+            Mode::DryRun if tally.is_validating => {
+                let message = "Asking the cluster whether it would take the changes";
+                return (State::Progressing(Reason::Validating), message.to_owned());
+            }
             Mode::DryRun => return held(Reason::DryRun, "A dry run"),
             Mode::Pause if !finishing => return held(Reason::Paused, "Paused"),
             Mode::Cancel if !finishing => return held(Reason::Cancelled, "Cancelled"),
@@ -148,10 +159,12 @@ fn changes(tally: &Tally, partitions: &str) -> String {
 }
 
 fn list(problems: &[(&Problem, &Few)]) -> String {
-    let lines = problems.iter().take(MAX_PROBLEMS_SHOWN).map(|(problem, subjects)| {
-        subjects.if_any().map_or_else(|| problem.text.clone(), |s| format!("{s}: {}", problem.text))
-    });
+    let lines = problems.iter().take(MAX_PROBLEMS_SHOWN).map(|(it, subjects)| line(it, subjects));
     let more = problems.len().checked_sub(MAX_PROBLEMS_SHOWN).filter(|&more| more > 0);
     let more = more.map(|more| format!("And {}", words::count(more, "more problem")));
     lines.chain(more).collect::<Vec<_>>().join(". ")
+}
+
+fn line(problem: &Problem, subjects: &Few) -> String {
+    subjects.if_any().map_or_else(|| problem.text.clone(), |s| format!("{s}: {}", problem.text))
 }

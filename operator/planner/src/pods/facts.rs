@@ -24,6 +24,10 @@ pub struct Facts {
     pub knows_dynamic_config: bool,
     pub template_is_invalid: bool,
     pub suspended: bool,
+    /// The leaving brokers that healing has given up.
+    pub given_up: BTreeSet<BrokerId>,
+    /// Those of them for which no step may be taken now.
+    pub paused: BTreeSet<BrokerId>,
 }
 
 pub type Instances = BTreeMap<BrokerId, Instance>;

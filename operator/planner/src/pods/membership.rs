@@ -5,15 +5,27 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::facts::{Instances, Membership};
-use crate::BrokerId;
+use crate::{
+    BrokerId,
+    healing::{Healing, Phase},
+};
 
 /// Keeps `wanted` brokers. A new one takes the lowest id that is neither in use nor in `retire`.
-pub fn membership(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> Membership {
+pub fn membership(
+    brokers: &Instances,
+    wanted: usize,
+    retire: &[BrokerId],
+    healing: &Healing,
+) -> Membership {
+    let wanted = wanted + healing.brokers_in(&[Phase::Spreading]).len();
+    let mut retire = BTreeSet::from_iter(retire.iter().copied());
+    retire.extend(healing.given_up());
     let must_leave = |id: &BrokerId| retire.contains(id) || brokers[id].is_stopping();
     let (mut leaving, mut staying): (BTreeSet<_>, BTreeSet<_>) =
         brokers.keys().copied().partition(must_leave);
+    let returned = healing.brokers_in(&[Phase::Returned]);
     while staying.len() > wanted
-        && let Some(id) = next_to_leave(brokers, &staying)
+        && let Some(id) = next_to_leave(brokers, &staying, &returned)
     {
         staying.remove(&id);
         leaving.insert(id);
@@ -25,8 +37,13 @@ pub fn membership(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> Me
 
 /// One that is already draining, so that the choice holds; else one that never started, which
 /// undoes a scale-up that found no room; else one that shares its node, since the others then span
-/// as many nodes and racks as before. Among equals, the highest id in the fullest rack.
-fn next_to_leave(brokers: &Instances, staying: &BTreeSet<BrokerId>) -> Option<BrokerId> {
+/// as many nodes and racks as before. Among equals, the highest id in the fullest rack. One that has
+/// `returned` is still marked as draining, and goes last.
+fn next_to_leave(
+    brokers: &Instances,
+    staying: &BTreeSet<BrokerId>,
+    returned: &BTreeSet<BrokerId>,
+) -> Option<BrokerId> {
     let rack_sizes = staying.iter().counts_by(|id| &brokers[id].rack);
     staying.iter().copied().max_by_key(|id| {
         let broker = &brokers[id];
@@ -34,7 +51,7 @@ fn next_to_leave(brokers: &Instances, staying: &BTreeSet<BrokerId>) -> Option<Br
             |other: &&BrokerId| broker.node.is_some() && brokers[*other].node == broker.node;
         let on_node = staying.iter().filter(is_neighbour).count();
         let crowding = (on_node > 1, rack_sizes[&broker.rack], on_node.max(1));
-        (broker.leaving.is_some(), broker.rack.is_none(), crowding, *id)
+        (!returned.contains(id), broker.leaving.is_some(), broker.rack.is_none(), crowding, *id)
     })
 }
 
@@ -51,7 +68,8 @@ mod tests {
     }
 
     fn lists(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> [Vec<BrokerId>; 2] {
-        let Membership { staying, leaving } = membership(brokers, wanted, retire);
+        let Membership { staying, leaving } =
+            membership(brokers, wanted, retire, &Healing::default());
         [staying, leaving].map(Vec::from_iter)
     }
 

@@ -66,8 +66,11 @@ pub fn decide(mut facts: Facts) -> Vec<Action> {
         ]),
     }
 
-    for &id in &facts.membership.leaving {
+    for &id in facts.membership.leaving.difference(&facts.paused) {
+        let is_terminating = matches!(facts.brokers[&id].pod, PodState::Terminating(_));
         match leave::next(&facts, id) {
+            // A dead node keeps its pods until it returns or is deleted, which nobody need wait for.
+            Err(_) if is_terminating && facts.given_up.contains(&id) => {}
             _ if facts.suspended => actions.push(Action::Report(Notice::LeavingSuspended(id))),
             Ok(action) => actions.extend([action, Action::Report(Notice::Leaving(id, None))]),
             Err(awaited) => actions.push(Action::Report(Notice::Leaving(id, Some(awaited)))),
@@ -86,6 +89,7 @@ pub fn confirm(intent: Intent, facts: &Facts) -> Vec<Action> {
         // The claim goes last, since it is what tells the next operator to finish the removal.
         Intent::Remove(id)
             if facts.membership.leaving.contains(&id)
+                && !facts.paused.contains(&id)
                 && leave::next(facts, id) == Ok(Action::LookAgain(intent)) =>
         {
             vec![Action::Unregister(id), Action::DeleteClaim(id)]

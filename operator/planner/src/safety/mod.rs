@@ -6,7 +6,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Broker, BrokerId, Observed, Partition, Verdict,
+    Broker, BrokerId, Observed, Partition, Snapshot, Verdict,
     words::{self, Few},
 };
 
@@ -29,8 +29,7 @@ pub struct Safety {
 impl Safety {
     /// `hidden` names the topics that belong among `partitions`, but can't be seen.
     pub(crate) fn of(observed: &Observed, partitions: &[&Partition], hidden: Option<&str>) -> Self {
-        let racks = observed.snapshot.brokers.iter().filter_map(|broker| broker.rack.as_ref());
-        let has_racks = BTreeSet::from_iter(racks).len() >= REDUNDANT;
+        let has_racks = has_racks(&observed.snapshot);
         let hopeful = Check { observed, partitions, has_racks, trusts_silent: true };
         let wary = Check { trusts_silent: false, ..hopeful };
         let judge = |find: fn(&Check) -> Option<Verdict>, good: Verdict| {
@@ -59,6 +58,12 @@ impl Safety {
             fault_tolerant: judge(|check| check.weaknesses(), tolerant),
         }
     }
+}
+
+/// Whether there are enough racks for the loss of one to be survived.
+pub(crate) fn has_racks(snapshot: &Snapshot) -> bool {
+    let racks = snapshot.brokers.iter().filter_map(|broker| broker.rack.as_ref());
+    BTreeSet::from_iter(racks).len() >= REDUNDANT
 }
 
 #[derive(Clone, Copy)]

@@ -173,16 +173,15 @@ fn container(template: &PodTemplate, id: BrokerId, is_sidecar: bool) -> Containe
 }
 
 /// A preference against the other brokers' nodes. Pod anti-affinity alone can be outscored by an
-/// idle node in a smaller zone.
+/// idle node in a smaller zone. A lost broker's node counts twice, as it may still pass for ready.
 fn away_from_others(template: &PodTemplate, id: BrokerId) -> Option<Value> {
     let others = template.nodes.iter().filter(|(other, _)| **other != id).map(|(_, node)| node);
     // A field's requirement takes one value only.
     let not_on = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
-    let fields: Vec<_> = BTreeSet::from_iter(others).into_iter().map(not_on).collect();
-    (!fields.is_empty()).then(|| {
-        let term = json!({"weight": 100, "preference": {"matchFields": fields}});
-        json!({"preferredDuringSchedulingIgnoredDuringExecution": [term]})
-    })
+    let term = |nodes: BTreeSet<_>| json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(nodes.into_iter().map(not_on))}});
+    let avoided = [BTreeSet::from_iter(others), BTreeSet::from_iter(&template.lost_nodes)];
+    let terms: Vec<_> = avoided.into_iter().filter(|nodes| !nodes.is_empty()).map(term).collect();
+    (!terms.is_empty()).then(|| json!({"preferredDuringSchedulingIgnoredDuringExecution": terms}))
 }
 
 fn base_spec(template: &PodTemplate, id: BrokerId, name: &str, config_map: &str) -> PodSpec {

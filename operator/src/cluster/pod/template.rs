@@ -34,6 +34,8 @@ pub struct PodTemplate<'a> {
     pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
     /// Where the brokers run, or last ran.
     pub nodes: BTreeMap<BrokerId, String>,
+    /// Where the brokers that healing has given up ran.
+    pub lost_nodes: BTreeSet<String>,
 }
 
 impl PodTemplate<'_> {

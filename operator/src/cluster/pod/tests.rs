@@ -31,6 +31,7 @@ fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
         protection: Security::protection(&cluster.spec, None),
         endpoints: BTreeMap::new(),
         nodes: BTreeMap::new(),
+        lost_nodes: Default::default(),
     })
 }
 

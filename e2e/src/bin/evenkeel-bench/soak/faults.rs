@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use evenkeel_e2e::{BrokerId, Cluster};
 
 use super::load::Load;
-use super::network::Network;
+use crate::network::Network;
 
 /// One kind of fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,6 @@
 
 mod faults;
 mod load;
-mod network;
 mod offsets;
 mod table;
 
@@ -20,9 +19,9 @@ use rand_chacha::ChaCha8Rng;
 
 use self::faults::Fault;
 use self::load::{Load, PLAIN, PLAIN_PARTITIONS, TRANSACTIONAL};
-use self::network::Network;
 use self::offsets::Offsets;
 use self::table::{TABLE, Table};
+use crate::network::{self, Network};
 
 const BROKERS: BrokerId = 5;
 const REPLICAS: usize = 3;

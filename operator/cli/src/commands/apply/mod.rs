@@ -1,5 +1,6 @@
 //! `apply`: runs the operator's plan loop from this process, with its record in a file.
 
+mod dry_run;
 mod journal;
 mod wanted;
 
@@ -9,10 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{PassError, PlanLoop};
-use evenkeel_crds::{PartitionPlanSpec, PlanMode, Throttle};
+use evenkeel_crds::{Moves, PartitionPlanSpec, PlanMode, Throttle};
 use evenkeel_planner::{
-    Decision, Desired, FailureKind, GRACE, Memory, Observed, PlanReport, Reason, Record, State,
-    decide,
+    Decision, Desired, FailureKind, GRACE, Observed, PlanReport, Reason, Record, State,
 };
 
 use self::journal::{Journal, JournalEntry, JournalStore};
@@ -32,9 +32,13 @@ pub struct Args {
     /// A PartitionPlan, or anything that `import` reads; - is standard input
     #[arg(required_unless_present = "cancel", value_hint = clap::ValueHint::FilePath)]
     file: Option<PathBuf>,
-    /// Bytes a second that each broker may send, and receive, for moves: 50Mi, 50MB/s or unlimited
-    #[arg(long, value_name = "RATE", default_value = "100Mi")]
+    /// Bytes a second that each broker may send, and receive, for moves: 50Mi, 50MB/s, unlimited,
+    /// or auto, which rises while the cluster is well
+    #[arg(long, value_name = "RATE", default_value = "auto")]
     throttle: Throttle,
+    /// The most that auto gives a broker [default: 1Gi]
+    #[arg(long, value_name = "RATE")]
+    max_throttle: Option<Throttle>,
     /// How many moves one broker takes part in at a time
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     max_per_broker: u16,
@@ -55,12 +59,17 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     if spec.balance.is_some() {
         live.admin.observe_with_rates(RATE_WINDOW).await.map_err(|error| live.explain(&error))?;
     }
-    let desired = wanted::desired(&spec, args.throttle, args.max_per_broker.into())?;
+    let Args { throttle, max_throttle, max_per_broker, .. } = *args;
+    let moves = Moves { throttle, max_throttle, max_per_broker: max_per_broker.into() };
+    let mut desired = wanted::desired(&spec, moves)?;
+    if spec.balance.is_some() {
+        desired.leader_policy = live.leader_policy.clone();
+    }
     let observed =
         live.admin.observe(&desired.config_names()).await.map_err(|error| live.explain(&error))?;
     if spec.mode == PlanMode::DryRun {
         wanted::check(&spec, &observed.snapshot)?;
-        return dry_run(global, &desired, &observed);
+        return dry_run::run(global, &live.admin, &desired, &observed).await;
     }
 
     let journal =
@@ -147,23 +156,6 @@ fn save_rollback(file: &Path, json: &str) -> Result<PathBuf> {
     let beside = is_plain_file.then(|| journal::save_rollback(&file.with_extension(""), json).ok());
     (beside.flatten().map_or_else(|| journal::save_rollback(Path::new("evenkeel"), json), Ok))
         .context("nothing was moved, because the way back can't be saved; run this in a directory that you can write to")
-}
-
-fn dry_run(global: &Global, desired: &Desired, observed: &Observed) -> Result<ExitCode> {
-    let decision =
-        decide(desired, observed, &Record::default(), &mut Memory::default(), Instant::now());
-    let (report, progress) = (&decision.plans[0], progress(&decision.plans[0]));
-    match global.output {
-        Some(format) => output::print_value(&progress, format)?,
-        None => {
-            for running in &progress.moves {
-                output::print(running.label())?;
-            }
-            output::print(output::harmless(&progress.line()))?;
-        }
-    }
-    ensure!(!matches!(report.state, State::Stalled(_)), "the plan would stall: {}", report.message);
-    Ok(ExitCode::SUCCESS)
 }
 
 struct Run {
@@ -291,6 +283,8 @@ fn progress(report: &PlanReport) -> PlanProgress {
         in_place: report.partitions.in_place as u64,
         total: report.partitions.total() as u64,
         bytes_remaining: report.bytes_remaining,
+        throttle_bytes_per_second: report.throttle,
+        throttle_limited_by: report.limiter.map(|(id, why)| format!("broker {id} {why}")),
         seconds_remaining: report.time_remaining.map(|time| time.as_secs_f64().ceil() as u64),
         moves: moves.collect(),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use evenkeel_crds::{PartitionPlanSpec, Placement, Throttle};
+use evenkeel_crds::{Moves, PartitionPlanSpec, Placement};
 use evenkeel_planner::{Balance, Desired, Mode, Partition, Plan, Snapshot};
 
 use crate::{manifest, output};
@@ -14,22 +14,13 @@ pub fn digest(spec: &PartitionPlanSpec) -> Result<u64> {
 }
 
 /// Every file is a revision of one plan, so a later one takes over what an earlier one left.
-pub fn desired(
-    spec: &PartitionPlanSpec,
-    throttle: Throttle,
-    max_per_broker: usize,
-) -> Result<Desired> {
+pub fn desired(spec: &PartitionPlanSpec, moves: Moves) -> Result<Desired> {
     let mut plan =
         Plan { id: "apply".into(), name: "apply".into(), revision: digest(spec)?, ..spec.into() };
     if plan.mode == Mode::Keep {
         plan.mode = Mode::Once;
     }
-    Ok(Desired {
-        plans: vec![plan],
-        throttle: throttle.bytes_per_second(),
-        max_per_broker,
-        ..Desired::default()
-    })
+    Ok(Desired { plans: vec![plan], ..moves.into() })
 }
 
 /// A file with a mistake in it, or one for another cluster, is refused before any of it is done.

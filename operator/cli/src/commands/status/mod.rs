@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use evenkeel_planner::balance::{self, DEFAULT_TOLERANCE_PERCENT, format_bytes};
-use evenkeel_planner::{BrokerId, Observed, Partition, Snapshot, Verdict, health};
+use evenkeel_planner::{
+    BrokerId, Holding, LeaderPolicy, Observed, Partition, Snapshot, Verdict, health,
+};
 use serde::Serialize;
 
 use self::groups::GroupLag;
@@ -41,9 +43,8 @@ struct BrokerRow {
     rack: Option<String>,
     node: Option<String>,
     state: &'static str,
-    replicas: u64,
-    leaders: u64,
-    bytes: u64,
+    #[serde(flatten)]
+    holding: Holding,
     capacity_bytes: Option<u64>,
     imbalance_percent: u64,
 }
@@ -69,7 +70,8 @@ struct LaggingReplica {
 
 pub async fn run(global: &Global, window: &RateWindow) -> Result<()> {
     let status = if global.snapshot.is_some() {
-        Status::of(&connect::look(global, window).await?, Vec::new())
+        let (observed, policy) = connect::look(global, window).await?;
+        Status::of(&observed, &policy, Vec::new())
     } else {
         let live = LiveCluster::connect(global).await?;
         let observed = connect::look_at(&live, window).await?;
@@ -77,7 +79,8 @@ pub async fn run(global: &Global, window: &RateWindow) -> Result<()> {
             output::tell(format_args!("warning: can't read lost.records: {error}"));
             Vec::new()
         });
-        Status { lost_records, ..Status::of(&observed, group_lags(&live, &observed).await) }
+        let groups = group_lags(&live, &observed).await;
+        Status { lost_records, ..Status::of(&observed, &live.leader_policy, groups) }
     };
     match global.output {
         Some(format) => output::print_value(&status, format),
@@ -101,10 +104,15 @@ async fn group_lags(live: &LiveCluster, observed: &Observed) -> Vec<GroupLag> {
 }
 
 impl Status {
-    fn of(observed: &Observed, groups: Vec<GroupLag>) -> Self {
+    fn of(observed: &Observed, policy: &LeaderPolicy, groups: Vec<GroupLag>) -> Self {
         let snapshot = &observed.snapshot;
-        let health =
-            health(observed, IMBALANCE_PERCENT, DEFAULT_TOLERANCE_PERCENT, &BTreeSet::new());
+        let health = health(
+            observed,
+            IMBALANCE_PERCENT,
+            DEFAULT_TOLERANCE_PERCENT,
+            &BTreeSet::new(),
+            policy,
+        );
         let brokers =
             health.brokers.into_iter().zip(&snapshot.brokers).map(|(row, broker)| BrokerRow {
                 id: row.id,
@@ -118,9 +126,7 @@ impl Status {
                     _ if broker.cordoned => "cordoned",
                     _ => "up",
                 },
-                replicas: row.replicas as u64,
-                leaders: row.leaders as u64,
-                bytes: row.bytes,
+                holding: row.holding,
                 capacity_bytes: broker.capacity_bytes,
                 imbalance_percent: row.imbalance_percent.into(),
             });
@@ -134,7 +140,7 @@ impl Status {
             ("Available", health.safety.available),
             ("Replicated", health.safety.replicated),
             ("FaultTolerant", health.safety.fault_tolerant),
-            ("ReplicasBalanced", replica_balance(snapshot, health.replicas_balanced)),
+            ("ReplicasBalanced", replica_balance(snapshot, policy, health.replicas_balanced)),
             ("LeadersBalanced", health.leaders_balanced),
         ];
         let lagging = snapshot.partitions.iter().flat_map(|partition| {
@@ -148,7 +154,7 @@ impl Status {
         Self {
             brokers: brokers.collect(),
             conditions: verdicts.map(condition).into(),
-            disk_faults: health.disk_faults,
+            disk_faults: health.disk_faults.into_iter().map(|(_, text)| text).collect(),
             lost_records: Vec::new(),
             lagging_replicas: lagging.collect(),
             findings: groups::hot_partitions(snapshot)
@@ -208,17 +214,27 @@ impl Status {
                     text
                 }
             };
+        let traffic = |BrokerRow { holding: it, .. }: &BrokerRow| {
+            [it.bytes_in_per_second, it.leader_bytes_in_per_second, it.leader_bytes_out_per_second]
+        };
+        let has_traffic = self.brokers.iter().any(|row| traffic(row) != [0; 3]);
         let has_nodes = self.brokers.iter().any(|row| row.node.is_some());
         let rows = self.brokers.iter().map(|row| {
             let mut cells = vec![
                 row.id.to_string(),
                 row.rack.clone().unwrap_or("-".into()),
                 row.state.into(),
-                cell(row, |row| row.replicas, row.replicas.to_string(), 1),
-                cell(row, |row| row.leaders, row.leaders.to_string(), 1),
-                cell(row, |row| row.bytes, format_bytes(row.bytes), 1),
+                cell(row, |row| row.holding.replicas, row.holding.replicas.to_string(), 1),
+                cell(row, |row| row.holding.leaders, row.holding.leaders.to_string(), 1),
+                cell(row, |row| row.holding.bytes, format_bytes(row.holding.bytes), 1),
                 cell(row, |row| row.imbalance_percent, format!("{}%", row.imbalance_percent), 100),
             ];
+            cells.extend(
+                traffic(row)
+                    .map(|it| format!("{}/s", format_bytes(it)))
+                    .into_iter()
+                    .filter(|_| has_traffic),
+            );
             if has_nodes {
                 cells.insert(2, row.node.clone().unwrap_or("-".into()));
             }
@@ -232,13 +248,17 @@ impl Status {
             false => &["BROKER", "RACK", "STATE"],
         };
         let header = labels.iter().copied().chain(titles.iter().map(String::as_str));
+        let header =
+            header.chain(["WRITES", "LEADER IN", "LEADER OUT"].into_iter().filter(|_| has_traffic));
         table::render(&header.collect::<Vec<_>>(), &rows.collect::<Vec<_>>(), labels.len())
     }
 }
 
 /// The operator's message points to this command for the details.
-fn replica_balance(snapshot: &Snapshot, verdict: Verdict) -> Verdict {
-    match balance::assess(snapshot, DEFAULT_TOLERANCE_PERCENT).outliers.first() {
+fn replica_balance(snapshot: &Snapshot, policy: &LeaderPolicy, verdict: Verdict) -> Verdict {
+    let assessment = balance::assess(snapshot, DEFAULT_TOLERANCE_PERCENT, policy);
+    let crowded = || assessment.crowded_topics.first().map(ToString::to_string);
+    match assessment.outliers.first().map(ToString::to_string).or_else(crowded) {
         Some(worst) => Verdict {
             message: format!("At worst, {worst}; `plan` shows what would help"),
             ..verdict

@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::super::layout::Layout;
-use super::super::model::{BYTES, Level, PartitionModel, REPLICAS, Weight};
+use super::super::model::{BYTES, Level, PartitionModel, REPLICAS};
+use super::super::penalty::Penalty;
 use super::super::repair::breaks_its_shape;
-use super::super::shares::Shares;
+use super::super::topics::TopicTable;
 use super::delta::{Delta, Replica};
-use super::penalty::Penalty;
+use super::goal::Goal;
 
 /// The price of copying a unit of bytes. It is below the penalty's slope at a band's edge, which is
 /// twice the margin.
@@ -32,18 +33,20 @@ pub(super) enum Stage {
     FewerCopies,
 }
 
-struct BrokerState {
-    penalties: [Penalty; 3],
-    movable: Vec<Replica>,
+struct BrokerState<const N: usize> {
+    penalties: [Penalty; N],
+    movable: Vec<Replica<N>>,
+    /// The partition of each of those, which is far quicker to scan.
+    parts: Vec<u32>,
     copied: f64,
     /// The bytes that it may copy at the base price.
     allowance: f64,
 }
 
-pub(super) struct Search<'l, 'm> {
+pub(super) struct Search<'l, 'm, const N: usize> {
     pub layout: &'l mut Layout<'m>,
-    goal: &'l Shares,
-    brokers: Vec<BrokerState>,
+    goal: &'l Goal<'l, N>,
+    brokers: Vec<BrokerState<N>>,
     /// The brokers that take part in exchanges.
     open: Vec<usize>,
     /// Whether any replica could change its rack.
@@ -53,7 +56,10 @@ pub(super) struct Search<'l, 'm> {
     /// The bytes that brokers lack of their shares: the least that perfect balance copies.
     lower_bound: f64,
     /// A typical band's unit in each measure.
-    units: Weight,
+    units: [f64; 3],
+    /// How many more partitions of each busy topic each broker may hold, and lead.
+    headroom: TopicTable,
+    leader_headroom: TopicTable,
     /// Every move so far: the partition, from, to.
     undo_log: Vec<(usize, usize, usize)>,
     /// How many more exchanges may be evaluated. Unlike a deadline, this gives the same result on
@@ -61,29 +67,33 @@ pub(super) struct Search<'l, 'm> {
     budget: usize,
 }
 
-impl<'l, 'm> Search<'l, 'm> {
-    pub fn new(layout: &'l mut Layout<'m>, goal: &'l Shares) -> Self {
+impl<'l, 'm, const N: usize> Search<'l, 'm, N> {
+    pub fn new(layout: &'l mut Layout<'m>, goal: &'l Goal<'l, N>) -> Self {
         let model = layout.model;
-        let loads = goal.weigh(layout);
+        let penalties = goal.penalties(layout);
         let broker_state = |broker: usize| BrokerState {
-            penalties: [0, 1, 2].map(|m| Penalty::new(layout, goal, broker, m, loads[broker][m])),
+            penalties: penalties[broker],
             movable: Vec::new(),
+            parts: Vec::new(),
             copied: 0.0,
-            allowance: goal.loads[broker][BYTES],
+            allowance: goal.share(broker, BYTES),
         };
-        let mut brokers: Vec<BrokerState> = (0..model.nodes.len()).map(broker_state).collect();
+        let mut brokers: Vec<BrokerState<N>> = (0..model.nodes.len()).map(broker_state).collect();
         let mut crosses_racks = false;
         for (index, part) in model.parts.iter().enumerate() {
             let domain = &model.domains[part.domain];
-            let is_whole = !breaks_its_shape(layout, part);
+            let may_move =
+                part.may_balance && !breaks_its_shape(layout, part) && goal.lets_move(layout, part);
+            let is_free = layout.is_free(part);
             for broker in layout.origin.brokers(part) {
-                brokers[broker].allowance -= goal.weight(part)[BYTES];
+                brokers[broker].allowance -= goal.replicas.weight(part)[BYTES];
             }
             for broker in layout.lists.brokers(part) {
                 let is_copy = !layout.origin.holds(part, broker);
                 brokers[broker].copied += f64::from(is_copy) * part.weight[BYTES];
-                if is_whole && part.may_balance && (is_copy || layout.is_free(part)) {
+                if may_move && (is_copy || is_free) {
                     brokers[broker].movable.push(Replica::new(layout, goal, index, broker));
+                    brokers[broker].parts.push(index as u32);
                     crosses_racks |= part.replication_factor != domain.reach[Level::Rack as usize];
                 }
             }
@@ -94,6 +104,8 @@ impl<'l, 'm> Search<'l, 'm> {
             units: [0, 1, 2].map(|measure| unit(measure) / open.len() as f64),
             copied: brokers.iter().map(|broker_state| broker_state.copied).sum(),
             lower_bound: open.iter().map(|&broker| brokers[broker].allowance.max(0.0)).sum(),
+            headroom: goal.replicas.headroom(layout),
+            leader_headroom: goal.leaders.map(|it| it.headroom(layout)).unwrap_or_default(),
             stage: Stage::Priced,
             undo_log: Vec::new(),
             budget: 0,
@@ -108,8 +120,12 @@ impl<'l, 'm> Search<'l, 'm> {
     /// Starts a stage of the search afresh.
     pub fn begin_stage(&mut self, stage: Stage) {
         self.stage = stage;
-        let factor = if stage == Stage::Priced { 4 } else { 1 };
-        self.budget = factor * (5_000_000 + 100 * self.layout.model.parts.len());
+        let size = 100 * self.layout.model.parts.len();
+        self.budget = match (stage, self.goal.leaders) {
+            (Stage::Priced, None) => 20_000_000 + 4 * size,
+            (Stage::Priced, Some(_)) => 15_000_000,
+            _ => 5_000_000 + size,
+        };
         for broker_state in &mut self.brokers {
             broker_state.allowance = broker_state.allowance.max(broker_state.copied);
             broker_state.penalties.iter_mut().for_each(Penalty::reset);
@@ -136,7 +152,7 @@ impl<'l, 'm> Search<'l, 'm> {
         &self.layout.model.parts[index]
     }
 
-    pub fn movable(&self, broker: usize) -> &[Replica] {
+    pub fn movable(&self, broker: usize) -> &[Replica<N>] {
         &self.brokers[broker].movable
     }
 
@@ -171,9 +187,13 @@ impl<'l, 'm> Search<'l, 'm> {
     }
 
     pub fn double_penalties(&mut self) {
-        let penalties =
-            self.brokers.iter_mut().flat_map(|broker_state| &mut broker_state.penalties);
-        penalties.for_each(Penalty::double_if_missing);
+        for (broker, broker_state) in self.brokers.iter_mut().enumerate() {
+            broker_state.penalties.iter_mut().for_each(Penalty::double_if_missing);
+            // Room must come to outweigh whatever else misses.
+            if self.layout.is_overfull(broker) {
+                broker_state.penalties[BYTES].double_if_missing();
+            }
+        }
     }
 
     /// The brokers whose surpluses best offset this one's: `count` in its rack, and `count` outside.
@@ -182,8 +202,8 @@ impl<'l, 'm> Search<'l, 'm> {
         let is_near = |other: usize| nodes[other].rack == nodes[broker].rack;
         let likeness = |other: usize| -> f64 {
             let surplus =
-                |m: usize| self.brokers[other].penalties[m].load - self.goal.loads[other][m];
-            (0..3).map(|m| self.brokers[broker].penalties[m].gradient() * surplus(m)).sum()
+                |m: usize| self.brokers[other].penalties[m].load - self.goal.share(other, m);
+            (0..N).map(|m| self.brokers[broker].penalties[m].gradient() * surplus(m)).sum()
         };
         let mut others: Vec<(f64, usize)> = (self.open.iter().copied())
             .filter(|&other| other != broker && (self.crosses_racks || is_near(other)))
@@ -204,14 +224,36 @@ impl<'l, 'm> Search<'l, 'm> {
     }
 
     /// What moving the replica would change, if the rules allow it.
-    pub fn candidate(&self, replica: &Replica, from: usize, to: usize) -> Option<Delta> {
+    pub fn candidate(&self, replica: &Replica<N>, from: usize, to: usize) -> Option<Delta<N>> {
         let part = self.part(replica.part);
-        let is_allowed = self.layout.may_move(part, from, to);
+        let is_allowed =
+            self.layout.may_move(part, from, to) && self.goal.lets_take(self.layout, part, to);
         is_allowed.then(|| replica.delta(!self.layout.origin.holds(part, to)))
     }
 
+    /// How many more partitions of the busy topic the broker may hold.
+    pub fn headroom(&self, topic: usize, broker: usize) -> i32 {
+        self.headroom[(topic, broker)]
+    }
+
+    /// Whether the move, with that of `back` the other way, would crowd a busy topic on `to`.
+    pub fn crowds(&self, index: usize, from: usize, to: usize, back: Option<usize>) -> bool {
+        let part = self.part(index);
+        let Some(topic) = part.busy_topic else { return false };
+        let sibling = back.map(|back| self.part(back)).filter(|back| back.topic == part.topic);
+        let leads = |part, broker| self.goal.counts_as_leader(self.layout, part, broker);
+        let adds_leader = leads(part, from) && !sibling.is_some_and(|back| leads(back, to));
+        let is_over = (sibling.is_none() && self.headroom[(topic, to)] <= 0)
+            || (adds_leader && self.leader_headroom[(topic, to)] <= 0);
+        is_over && !self.layout.is_overfull(from)
+    }
+
     /// The penalty that `delta` removes less its price, if that is positive and the stage allows it.
-    pub fn gain(&self, delta: &Delta, from: usize, to: usize) -> Option<f64> {
+    pub fn gain(&self, delta: &Delta<N>, from: usize, to: usize) -> Option<f64> {
+        self.gain_or_loss(delta, from, to).filter(|&gain| gain > 1e-6)
+    }
+
+    pub fn gain_or_loss(&self, delta: &Delta<N>, from: usize, to: usize) -> Option<f64> {
         if (self.stage == Stage::NoNewCopies && delta.copies > 0)
             || !self.layout.has_room(to, delta.bytes)
             || !self.layout.has_room(from, -delta.bytes)
@@ -223,7 +265,7 @@ impl<'l, 'm> Search<'l, 'm> {
         let base_price = BYTE_PRICE * copied / self.units[BYTES]
             + MOVE_PRICE * f64::from(delta.copies) / self.units[REPLICAS];
         let mut reduction = 0.0;
-        for measure in 0..3 {
+        for measure in 0..N {
             let weight = delta.weight[measure];
             let (given, taken) = (&giver.penalties[measure], &taker.penalties[measure]);
             if self.stage != Stage::FewerCopies {
@@ -242,7 +284,7 @@ impl<'l, 'm> Search<'l, 'm> {
                 + beyond(self.lower_bound, self.copied, copied);
             gain -= EXCESS_BYTE_PRICE * excess / self.units[BYTES];
         }
-        (gain > 1e-6).then_some(gain)
+        Some(gain)
     }
 
     pub fn apply_move(&mut self, index: usize, from: usize, to: usize) {
@@ -262,7 +304,7 @@ impl<'l, 'm> Search<'l, 'm> {
 
     /// Undoes each move that the bands turn out not to need, the largest first.
     pub fn return_unneeded(&mut self) {
-        let mut copies: Vec<(Replica, usize)> =
+        let mut copies: Vec<(Replica<N>, usize)> =
             self.open.iter().flat_map(|&b| self.copies(b).map(move |&copy| (copy, b))).collect();
         copies.sort_by(|a, b| b.0.bytes.total_cmp(&a.0.bytes));
         self.spend(LOOKUP * copies.len());
@@ -270,6 +312,7 @@ impl<'l, 'm> Search<'l, 'm> {
             let pays = |&home: &usize| {
                 let delta = self.candidate(&copy, broker, home);
                 delta.is_some_and(|delta| self.gain(&delta, broker, home).is_some())
+                    && !self.crowds(copy.part, broker, home, None)
             };
             let home = self.homes(copy.part).find(pays);
             if let Some(home) = home {
@@ -282,7 +325,7 @@ impl<'l, 'm> Search<'l, 'm> {
         self.brokers[broker].penalties.iter().map(Penalty::miss).sum()
     }
 
-    fn copies(&self, broker: usize) -> impl Iterator<Item = &Replica> {
+    fn copies(&self, broker: usize) -> impl Iterator<Item = &Replica<N>> {
         self.brokers[broker].movable.iter().filter(|replica| replica.is_copy)
     }
 
@@ -295,10 +338,18 @@ impl<'l, 'm> Search<'l, 'm> {
 
     fn transfer(&mut self, index: usize, from: usize, to: usize) {
         let part = self.part(index);
+        let weight = self.goal.weight(self.layout, part, from);
+        let leads = self.goal.counts_as_leader(self.layout, part, from);
         self.layout.replace(part, from, to);
         for (broker, sign) in [(from, -1.0), (to, 1.0)] {
+            if let Some(topic) = part.busy_topic {
+                self.headroom[(topic, broker)] -= sign as i32;
+                if leads {
+                    self.leader_headroom[(topic, broker)] -= sign as i32;
+                }
+            }
             let broker_state = &mut self.brokers[broker];
-            for (penalty, weight) in broker_state.penalties.iter_mut().zip(self.goal.weight(part)) {
+            for (penalty, weight) in broker_state.penalties.iter_mut().zip(weight) {
                 penalty.load += sign * weight;
             }
             if !self.layout.origin.holds(part, broker) {
@@ -306,9 +357,13 @@ impl<'l, 'm> Search<'l, 'm> {
                 self.copied += sign * part.weight[BYTES];
             }
         }
-        let movable = &mut self.brokers[from].movable;
-        let at = movable.iter().position(|replica| replica.part == index);
-        movable.swap_remove(at.expect("only a movable replica is moved"));
-        self.brokers[to].movable.push(Replica::new(self.layout, self.goal, index, to));
+        let giver = &mut self.brokers[from];
+        let at = giver.parts.iter().position(|&part| part == index as u32);
+        let at = at.expect("only a movable replica is moved");
+        giver.movable.swap_remove(at);
+        giver.parts.swap_remove(at);
+        let replica = Replica::new(self.layout, self.goal, index, to);
+        self.brokers[to].movable.push(replica);
+        self.brokers[to].parts.push(index as u32);
     }
 }

@@ -2,16 +2,6 @@
 
 use super::*;
 
-const ROTATED: &[&[BrokerId]] = &[&[0, 1, 2], &[1, 2, 0], &[2, 0, 1]];
-
-fn cluster(racks: &str, topics: impl IntoIterator<Item = Vec<Partition>>) -> Snapshot {
-    Snapshot { brokers: brokers(racks), partitions: topics.into_iter().flatten().collect() }
-}
-
-fn plan(snapshot: &Snapshot) -> Proposal {
-    balance(snapshot, &Constraints::everything(snapshot))
-}
-
 fn repairing<'a>(snapshot: &Snapshot, shape: Shape<'a>) -> Constraints<'a> {
     let rules = vec![Rule::Repair(shape); snapshot.partitions.len()];
     Constraints { rules, ..Constraints::everything(snapshot) }
@@ -47,7 +37,10 @@ fn a_cluster_within_the_tolerance_gives_no_plan_and_one_outside_is_brought_withi
         )
     };
     assert_eq!(plan(&lopsided(9)).changes, []);
-    assert!(assess(&lopsided(9), 10).is_balanced() && !assess(&lopsided(11), 10).is_balanced());
+    assert!(
+        assess(&lopsided(9), 10, &LeaderPolicy::default()).is_balanced()
+            && !assess(&lopsided(11), 10, &LeaderPolicy::default()).is_balanced()
+    );
     assert_eq!(replica_counts(&plan(&lopsided(11)).after), [104, 96]);
 }
 
@@ -58,14 +51,14 @@ fn tiny_partitions_are_counted_but_not_weighed() {
         (partition.size_bytes, partition.bytes_in_per_second) = (40_000, 90);
     }
     assert_eq!(plan(&snapshot).changes, []);
-    assert!(assess(&snapshot, 10).is_balanced());
+    assert!(assess(&snapshot, 10, &LeaderPolicy::default()).is_balanced());
 }
 
 #[test]
 fn counts_that_do_not_divide_evenly_are_balanced_all_the_same() {
     let snapshot = cluster("---", [topic("orders", 4, &[&[0], &[1], &[2]], 0)]);
     assert_eq!(plan(&snapshot).changes, []);
-    assert!(assess(&snapshot, 10).is_balanced());
+    assert!(assess(&snapshot, 10, &LeaderPolicy::default()).is_balanced());
 }
 
 #[test]
@@ -136,6 +129,41 @@ fn a_disk_over_80_percent_is_relieved_even_within_the_tolerance() {
     let mut snapshot = cluster("---", [topic("orders", 300, &[&[0], &[1], &[2]], GIB)]);
     snapshot.brokers[0].capacity_bytes = Some(122 * GIB);
     assert!(plan(&snapshot).after.brokers[0].bytes.actual <= 97 * GIB);
+}
+
+#[test]
+fn a_small_disk_is_relieved_though_counts_are_even() {
+    let ring: &[&[BrokerId]] = &[&[0, 1, 2], &[1, 2, 3], &[2, 3, 0], &[3, 0, 1]];
+    for rate in [0, MIB] {
+        let mut before = cluster("----", [busy(topic("orders", 132, ring, 10 * GIB), rate, rate)]);
+        for (broker, capacity) in before.brokers.iter_mut().zip([1000, 4000, 4000, 4000]) {
+            broker.capacity_bytes = Some(capacity * GIB);
+        }
+        let proposal = plan(&before);
+        assert!((720..=800).contains(&(proposal.after.brokers[0].bytes.actual / GIB)));
+        assert!(proposal.bytes_to_copy() <= 250 * GIB);
+        assert!(proposal.after.is_balanced() && proposal.notes.is_empty(), "{:?}", proposal.notes);
+        assert_eq!(plan(&applied(&before, &proposal.changes)).changes, []);
+    }
+}
+
+#[test]
+fn a_partition_too_large_for_its_disk_leaves_it() {
+    let topics = [topic("huge", 1, &[&[0]], 95 * GIB), topic("small", 29, &[&[1], &[2]], GIB)];
+    let mut snapshot = cluster("---", topics);
+    snapshot.brokers[0].capacity_bytes = Some(100 * GIB);
+    assert!(plan(&snapshot).after.brokers[0].bytes.actual <= 80 * GIB);
+}
+
+#[test]
+fn spread_parts_replicas_that_share_a_rack_and_moves_none_for_load() {
+    let before = cluster("aabbb", [topic("orders", 12, &[&[0, 1], &[0, 2], &[0, 2]], GIB)]);
+    let reordered = balance(&before, &all(&before, Rule::Reorder));
+    assert_eq!(copies(&before, &reordered.changes), 0);
+    let spread = balance(&before, &all(&before, Rule::Spread));
+    let after = applied(&before, &spread.changes);
+    assert!(after.partitions.iter().all(|partition| racks_spanned(&after, partition) == 2));
+    assert_eq!(copies(&before, &spread.changes), 4);
 }
 
 #[test]
@@ -233,8 +261,11 @@ fn new_partitions_are_placed_evenly_with_their_leaders() {
 #[test]
 fn with_mixed_replication_factors_a_small_rack_is_spared_what_it_can_be() {
     let topics = [topic("three", 40, ROTATED, 0), topic("two", 30, &[&[0, 1]], 0)];
-    let fair: Vec<f64> =
-        assess(&cluster("abcab", topics), 10).brokers.iter().map(|b| b.replicas.fair).collect();
+    let fair: Vec<f64> = assess(&cluster("abcab", topics), 10, &LeaderPolicy::default())
+        .brokers
+        .iter()
+        .map(|b| b.replicas.fair)
+        .collect();
     assert_eq!(fair, [35.0, 35.0, 40.0, 35.0, 35.0]);
 }
 

@@ -1,12 +1,26 @@
 mod examples;
+mod leader_policy;
+mod leader_traffic;
 mod nodes;
 mod properties;
 mod synthetic;
+mod topics;
 
 use super::*;
 use crate::snapshot::{Broker, Partition};
 
+const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
+
+const ROTATED: &[&[BrokerId]] = &[&[0, 1, 2], &[1, 2, 0], &[2, 0, 1]];
+
+fn cluster(racks: &str, topics: impl IntoIterator<Item = Vec<Partition>>) -> Snapshot {
+    Snapshot { brokers: brokers(racks), partitions: topics.into_iter().flatten().collect() }
+}
+
+fn plan(snapshot: &Snapshot) -> Proposal {
+    balance(snapshot, &Constraints::everything(snapshot))
+}
 
 /// Brokers numbered from 0, one for each letter; `-` has no rack.
 fn brokers(racks: &str) -> Vec<Broker> {
@@ -25,6 +39,24 @@ fn topic(name: &str, count: i32, lists: &[&[BrokerId]], size_bytes: u64) -> Vec<
         ..Partition::default()
     };
     (0..count).zip(lists.iter().cycle()).map(partition).collect()
+}
+
+/// Has each partition written and read at these rates.
+fn busy(mut partitions: Vec<Partition>, bytes_in: u64, bytes_out: u64) -> Vec<Partition> {
+    for partition in &mut partitions {
+        (partition.bytes_in_per_second, partition.bytes_out_per_second) = (bytes_in, bytes_out);
+    }
+    partitions
+}
+
+/// Gives every partition this rule.
+fn all<'a>(snapshot: &Snapshot, rule: fn(Shape<'a>) -> Rule<'a>) -> Constraints<'a> {
+    let rules = vec![rule(Shape::default()); snapshot.partitions.len()];
+    Constraints { rules, ..Constraints::everything(snapshot) }
+}
+
+fn loads(assessment: &Assessment, measure: Measure) -> Vec<u64> {
+    assessment.brokers.iter().map(|broker| broker.load(measure).actual).collect()
 }
 
 fn draining<'a>(snapshot: &Snapshot, ids: impl IntoIterator<Item = BrokerId>) -> Constraints<'a> {

@@ -1,5 +1,6 @@
 //! What must hold for any cluster, checked on seeded ones.
 
+use itertools::Itertools;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -64,6 +65,38 @@ fn a_cluster_that_drains_meets_the_targets() {
 #[test]
 fn a_cluster_with_uneven_racks_meets_the_targets() {
     assert_meets_the_targets(Scenario::of(&[3, 2, 1], 900).joined_by(&[1, 1]));
+}
+
+#[test]
+fn skewed_reads_and_crowded_topics_are_evened_out_with_few_copies() {
+    let traffic: [fn(&Partition) -> u64; 3] =
+        [|_| 1, |p| p.bytes_in_per_second, |p| p.bytes_out_per_second];
+    let scenario = Scenario { tail: 1.0, ..Scenario::of(&[2, 2, 2], 900) };
+    for seed in SEEDS {
+        let (before, _) = scenario.joined_by(&[1, 1, 1]).skewed().build(seed);
+        let proposal = plan(&before);
+        let after = applied(&before, &proposal.changes);
+        for (measure, id) in traffic.into_iter().cartesian_product(0..9) {
+            let led = after.partitions.iter().filter(|p| p.replicas[0] == id).map(measure);
+            let total: u64 = after.partitions.iter().map(measure).sum();
+            let ratio = (9 * led.sum::<u64>()) as f64 / total as f64;
+            assert!((0.95..=1.05).contains(&ratio), "seed {seed}, broker {id}: {ratio}");
+        }
+        assert!(!proposal.before.crowded_topics.is_empty(), "seed {seed}");
+        assert!(assess(&after, 5, &LeaderPolicy::default()).is_balanced(), "seed {seed}");
+        let ratio = proposal.bytes_to_copy() as f64 / proposal.before.bytes_lacking();
+        assert!(ratio <= 1.05, "seed {seed} copies {ratio} times the lower bound");
+        assert_eq!(plan(&after).changes, [], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_second_plan_is_empty_where_single_partitions_are_too_hot() {
+    let scenario = Scenario { replication_factors: &[1, 2, 3], ..Scenario::of(&[2, 2, 1], 40) };
+    for seed in 0..6 {
+        let (before, _) = scenario.joined_by(&[1]).skewed().build(seed);
+        assert_eq!(plan(&applied(&before, &plan(&before).changes)).changes, [], "seed {seed}");
+    }
 }
 
 #[test]
@@ -137,7 +170,7 @@ fn a_new_broker_takes_its_part_of_each_heavy_topic() {
 }
 
 /// A small cluster with everything wrong at once.
-fn awkward_cluster(random: &mut ChaCha8Rng) -> Snapshot {
+pub(super) fn awkward_cluster(random: &mut ChaCha8Rng) -> Snapshot {
     let racks: String =
         (0..random.random_range(1..8)).map(|_| *b"aabc-".choose(random).unwrap() as char).collect();
     let mut brokers = brokers(&racks);

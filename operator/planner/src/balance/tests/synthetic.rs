@@ -23,11 +23,25 @@ pub struct Scenario {
     /// The standard deviation of the logarithm of topics' sizes. At 1.5, the largest tenth of the
     /// partitions holds about two thirds of the bytes.
     pub tail: f64,
+    /// Whether topics are read, some far more than others, and some crowd on a few brokers.
+    pub skewed: bool,
 }
 
 impl Scenario {
     pub const fn of(racks: &'static [usize], partitions: usize) -> Self {
-        Self { racks, joining: &[], leaving: &[], partitions, replication_factors: &[3], tail: 1.5 }
+        Self {
+            racks,
+            joining: &[],
+            leaving: &[],
+            partitions,
+            replication_factors: &[3],
+            tail: 1.5,
+            skewed: false,
+        }
+    }
+
+    pub const fn skewed(self) -> Self {
+        Self { skewed: true, ..self }
     }
 
     pub const fn joined_by(self, joining: &'static [usize]) -> Self {
@@ -51,6 +65,10 @@ impl Scenario {
             self.add_topic(&mut partitions, &old, &mut random);
         }
         partitions.truncate(self.partitions);
+        if self.skewed {
+            let topics = partitions.chunk_by_mut(|a, b| a.topic == b.topic);
+            topics.for_each(|topic| skew(topic, &old, &mut random));
+        }
         (Snapshot { brokers, partitions }, leaving.copied().collect())
     }
 
@@ -86,6 +104,27 @@ impl Scenario {
                 bytes_in_per_second: (size / retention_seconds * log_normal(random, 0.3)) as u64,
                 ..Partition::default()
             });
+        }
+    }
+}
+
+/// A fifth of the topics are not read, and the others by a log-normal number of groups. A tenth are
+/// on half of the brokers, and led by as few as can be.
+fn skew(topic: &mut [Partition], racks: &[Vec<BrokerId>], random: &mut ChaCha8Rng) {
+    let groups = if random.random_ratio(1, 5) { 0.0 } else { 2.0 * log_normal(random, 1.0) };
+    for partition in topic.iter_mut() {
+        partition.bytes_out_per_second = (partition.bytes_in_per_second as f64 * groups) as u64;
+    }
+    if random.random_ratio(1, 10) {
+        let factor = topic[0].replicas.len();
+        let half = |rack: &Vec<BrokerId>| {
+            let count = rack.len().div_ceil(2).max(factor.div_ceil(racks.len()));
+            rack.choose_multiple(random, count).copied().collect()
+        };
+        let few: Vec<Vec<BrokerId>> = racks.iter().map(half).collect();
+        for partition in topic {
+            partition.replicas = place(&few, factor, random);
+            partition.replicas.sort_unstable();
         }
     }
 }

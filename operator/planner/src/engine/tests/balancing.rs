@@ -22,7 +22,7 @@ fn balancing_goes_on_to_its_goal_when_the_operator_restarts_again_and_again() {
         world.restart_operator();
         world.run_for(1);
     }
-    assert!(balance::assess(&world.kafka.snapshot, 5).is_balanced());
+    assert!(balance::assess(&world.kafka.snapshot, 5, &LeaderPolicy::default()).is_balanced());
     assert!(world.kafka.replicas_added <= 41, "{}", world.kafka.replicas_added);
 }
 
@@ -66,7 +66,7 @@ fn keep_follows_a_change_of_load_and_ignores_a_small_or_a_brief_one() {
     grow(&mut world, 200 * MIB);
     world.run_for(60);
     world.run_until_ready();
-    assert!(balance::assess(&world.kafka.snapshot, 10).is_balanced());
+    assert!(balance::assess(&world.kafka.snapshot, 10, &LeaderPolicy::default()).is_balanced());
     let steps = world.steps.len();
     world.run_for(600);
     assert_eq!(world.steps.len(), steps);
@@ -169,7 +169,7 @@ fn balancing_pauses_while_a_broker_is_down_and_then_goes_on_to_its_goal() {
     world.assert_state("p", State::Progressing(Reason::BrokerDown), &["broker 0"]);
     world.kafka.revive(0);
     world.run_until_ready();
-    assert!(balance::assess(&world.kafka.snapshot, 5).is_balanced());
+    assert!(balance::assess(&world.kafka.snapshot, 5, &LeaderPolicy::default()).is_balanced());
 }
 
 #[test]

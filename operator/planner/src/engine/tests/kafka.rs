@@ -161,6 +161,7 @@ impl Kafka {
 
     pub fn apply(&mut self, step: &Step) -> Result<(), Failure> {
         match step {
+            Step::Validate(step) => return self.clone().apply(step),
             Step::CreateTopic { topic, .. } if self.configs.contains_key(topic) => {}
             Step::CreateTopic { topic, layout, config } => {
                 check_config(config)?;

@@ -2,9 +2,12 @@
 
 mod balancing;
 mod crashes;
+mod dry_runs;
 mod field_reports;
 mod kafka;
+mod leader_policy;
 mod placing;
+mod rebuilding;
 mod topics;
 mod truth;
 mod two_tools;
@@ -26,6 +29,7 @@ struct World {
     now: Instant,
     /// By plan, from the last pass that got that far.
     reports: Vec<PlanReport>,
+    /// Those that change something.
     steps: Vec<Step>,
     events: Vec<Event>,
 }
@@ -116,7 +120,7 @@ impl World {
             plan.ready = report.state == State::Ready;
         }
         self.reports = decision.plans;
-        self.steps.extend(decision.steps);
+        self.steps.extend(decision.steps.into_iter().filter(|it| !matches!(it, Step::Validate(_))));
         self.events.extend(decision.events);
     }
 
@@ -221,6 +225,7 @@ fn balance_all(exclude: &[BrokerId]) -> Option<Balance> {
         topics: vec!["*".into()],
         exclude_brokers: exclude.iter().copied().collect(),
         tolerance_percent: Some(10),
+        upkeep: Upkeep::None,
         yields: false,
     })
 }

@@ -317,7 +317,11 @@ fn five_brokers_of_which_the_last_was_away() -> World {
     world.run_until_ready();
     world.kafka.kill(4);
     world.run_for(100);
-    assert_eq!(health(&world.kafka.observe(), 10, 10, &[].into()).brokers[0].imbalance_percent, 33);
+    assert_eq!(
+        health(&world.kafka.observe(), 10, 10, &[].into(), &LeaderPolicy::default()).brokers[0]
+            .imbalance_percent,
+        33
+    );
     world.kafka.revive(4);
     world.run_for(100);
     assert_eq!(world.leader(4), Some(0));
@@ -332,7 +336,9 @@ fn leadership_returns_at_the_next_check() {
     world.run_for(105);
     assert_eq!(world.steps, [Step::Elect { partition: key(4) }]);
     assert_eq!(
-        health(&world.kafka.observe(), 10, 10, &[].into()).leaders_balanced.holds,
+        health(&world.kafka.observe(), 10, 10, &[].into(), &LeaderPolicy::default())
+            .leaders_balanced
+            .holds,
         Some(true)
     );
 }
@@ -350,7 +356,8 @@ fn leadership_stays_if_the_rebalance_is_off_suspended_or_within_its_limit() {
         change(&mut world.desired);
         world.run_for(1000);
         assert_eq!(world.steps, []);
-        let verdict = health(&world.kafka.observe(), 10, 10, &[].into()).leaders_balanced;
+        let verdict = health(&world.kafka.observe(), 10, 10, &[].into(), &LeaderPolicy::default())
+            .leaders_balanced;
         assert!(
             verdict.holds == Some(false) && verdict.message.contains("broker 0 (33%)"),
             "{verdict:?}"

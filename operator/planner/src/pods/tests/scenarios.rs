@@ -310,3 +310,12 @@ fn an_unseen_cluster_loses_only_claims_that_nothing_ran_on() {
     assert_eq!(used.changes(), []);
     assert_eq!(used.with(3, |broker| broker.rack = None).changes(), [DeleteClaim(3)]);
 }
+
+#[test]
+fn a_broker_that_healing_has_paused_is_left_alone_even_on_the_last_look() {
+    let gone = Facts::healthy(4).leaving(3, Some(Leaving::Stopping)).pod(3, PodState::Missing);
+    assert_eq!(confirm(Intent::Remove(3), &gone), [Unregister(3), DeleteClaim(3)]);
+    let paused = Facts { paused: [3].into(), ..gone };
+    assert_eq!(confirm(Intent::Remove(3), &paused), []);
+    assert_eq!(paused.changes(), []);
+}

@@ -1,11 +1,9 @@
 //! The penalty on one measure of one broker: the square of its distance from the band.
 
-use super::super::layout::Layout;
-use super::super::model::{BYTES, REPLICAS};
-use super::super::shares::{Band, Shares};
+use super::shares::Band;
 
 /// The part of the tolerance to get within: a hair under half, so that rounding can't matter.
-const TARGET: f64 = 0.495;
+pub(super) const TARGET: f64 = 0.495;
 /// The penalty begins this many units inside the band. At the very edge, a load just outside would
 /// gain too little to pay for a move.
 const MARGIN: f64 = 0.2;
@@ -21,15 +19,9 @@ pub(super) struct Penalty {
 }
 
 impl Penalty {
-    pub fn new(layout: &Layout, goal: &Shares, broker: usize, measure: usize, load: f64) -> Self {
-        let mut band = goal.band(broker, measure, TARGET);
-        let mut margin = MARGIN * band.unit;
-        if measure == REPLICAS {
-            margin = margin.floor();
-        } else if measure == BYTES {
-            band.high = band.high.min(layout.model.nodes[broker].disk_limit);
-            band.low = band.low.min(band.high - band.unit);
-        }
+    pub fn new(band: Band, is_count: bool, load: f64) -> Self {
+        let margin = MARGIN * band.unit;
+        let margin = if is_count { margin.floor() } else { margin };
         let low = band.low + margin;
         let dead_zone = (low, low.max(band.high - margin));
         Self { load, band, dead_zone, coefficient: band.unit.powi(-2) }

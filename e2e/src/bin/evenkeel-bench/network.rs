@@ -1,4 +1,4 @@
-//! A network namespace for each broker, around a bridge in the soak's own. No route leads out of them.
+//! A network namespace for each broker, around a bridge in this program's own. No route leads out of them.
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -10,7 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use evenkeel_e2e::{BrokerId, Cluster, ClusterBuilder, Process, run, tool};
 
-/// Names the network namespace that the soak was started in.
+/// Names the network namespace that this program was started in.
 const OUTSIDE: &str = "EVENKEEL_SOAK_OUTSIDE";
 
 /// Runs this program again in network and mount namespaces of its own, and returns only in there.
@@ -22,7 +22,7 @@ pub fn isolate_this_process() -> Result<()> {
     }
     let mut command = Command::new("unshare");
     if !rustix::process::geteuid().is_root() {
-        eprintln!("Using a user namespace. If this system forbids those, run the soak as root.");
+        eprintln!("Using a user namespace. If this system forbids those, run this as root.");
         command.arg("--map-root-user");
     }
     command.args(["--net", "--mount"]).arg(env::current_exe()?).args(env::args_os().skip(1));
@@ -102,8 +102,23 @@ impl Network {
         Ok(())
     }
 
+    /// Limits what each broker sends, and what it receives. Packets queue for up to 100 ms.
+    pub async fn limit_links(&self, bytes_per_second: u64) -> Result<()> {
+        let burst = (bytes_per_second / 500).max(70_000);
+        let limit = format!("root tbf rate {bytes_per_second}bps burst {burst} latency 100ms");
+        for id in &self.brokers {
+            self.tool("tc", &format!("qdisc replace dev broker{id} {limit}")).await?;
+            self.tool("tc", &format!("-netns broker{id} qdisc replace dev eth0 {limit}")).await?;
+        }
+        Ok(())
+    }
+
     async fn ip(&self, words: &str) -> Result<()> {
-        let mut command = Command::new(self.tools.join("ip"));
+        self.tool("ip", words).await
+    }
+
+    async fn tool(&self, name: &str, words: &str) -> Result<()> {
+        let mut command = Command::new(self.tools.join(name));
         command.args(words.split(' '));
         run(command).await.map(drop)
     }

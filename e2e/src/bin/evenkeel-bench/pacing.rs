@@ -1,0 +1,135 @@
+//! What a move costs producers, and how much of the spare capacity it uses, under each kind of throttle.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use evenkeel_admin::{Admin, PlanLoop};
+use evenkeel_e2e::{Cluster, ClusterBuilder, Flavor, tool};
+use evenkeel_planner::{Desired, PartitionKey, Plan, Record};
+
+use crate::figures::MEBIBYTE;
+use crate::load::{self, Length, Load, Pace};
+use crate::network::{self, Network};
+
+/// The parts of a link that producers take, one after another.
+const STEPS: [f64; 3] = [0.2, 0.5, 0.2];
+/// What is left of a link after the headers of Ethernet, IP and TCP.
+const GOODPUT: f64 = 0.95;
+
+#[derive(clap::Args)]
+pub struct Pacing {
+    /// Measure Apache Kafka instead.
+    #[arg(long)]
+    apache_kafka: bool,
+
+    /// The speeds of the links, in MiB a second.
+    #[arg(long, value_delimiter = ',', default_value = "4,40")]
+    links: Vec<u64>,
+
+    /// How long each step of the load lasts.
+    #[arg(long, default_value_t = 20)]
+    seconds: u32,
+
+    /// The fixed rates to compare with, in percent of a link.
+    #[arg(long, value_delimiter = ',', default_value = "25,100", num_args = 0..)]
+    fixed: Vec<u64>,
+}
+
+/// What one run showed.
+struct Outcome {
+    p99_ms: Vec<f64>,
+    /// The part of the spare capacity that the move used.
+    used: f64,
+    /// How many in-sync followers dropped out.
+    dropped: usize,
+}
+
+impl Pacing {
+    pub async fn run(self) -> Result<()> {
+        let flavor = if self.apache_kafka { Flavor::ApacheKafka } else { Flavor::Evenkeel };
+        tool("network").and(load::program())?;
+        if self.apache_kafka {
+            tool("kafka")?;
+        }
+        network::isolate_this_process()?;
+        let (network, mut cluster) = Network::build(ClusterBuilder::new(flavor, 3)).await?;
+        cluster.start_all().await?;
+        let client = cluster.client();
+        client.create_topic("live", 6, 3, &[]).await?;
+        client.create_topic_on("history", &[&[0]], &[]).await?;
+        // More than any run can copy.
+        let fastest = self.links.iter().max().copied().unwrap_or(1) as f64 * MEBIBYTE;
+        let bytes = Length::Bytes(fastest * f64::from(self.seconds) * STEPS.len() as f64);
+        Load { partitions: 1, ..Load::new(Pace::FlatOut) }
+            .write(&cluster, "history", bytes)
+            .await?;
+
+        println!(
+            "| Links | Throttle | p99 at 20%, 50% and 20% load | Spare capacity used | Followers dropped |"
+        );
+        println!("|---|---|---|--:|--:|");
+        for link in self.links.iter().map(|mebibytes| mebibytes << 20) {
+            network.limit_links(link).await?;
+            let auto = Desired { throttle: Some(1 << 30), paces: true, ..moving() };
+            let fixed = self.fixed.iter().map(|percent| {
+                let throttle = Some(link * percent / 100);
+                (format!("{percent}% of a link"), Desired { throttle, ..moving() })
+            });
+            let others = [("no move".to_owned(), Desired::default()), ("auto".to_owned(), auto)];
+            for (name, desired) in others.into_iter().chain(fixed) {
+                let Outcome { p99_ms, used, dropped } =
+                    self.measure(&cluster, link as f64, desired).await?;
+                let p99_ms = Vec::from_iter(p99_ms.iter().map(|ms| format!("{ms:.1}"))).join(", ");
+                println!(
+                    "| {} MiB/s | {name} | {p99_ms} ms | {:.0}% | {dropped} |",
+                    link >> 20,
+                    100.0 * used
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Broker 2 receives all that is written, and the move too, so its link is the limit.
+    async fn measure(&self, cluster: &Cluster, link: f64, desired: Desired) -> Result<Outcome> {
+        let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
+        let admin = Admin::new(bootstrap, Arc::new(cluster.client_config()));
+        let (mut plan_loop, mut record) = (PlanLoop::default(), Record::default());
+        let (mut p99_ms, mut spare, mut copied, mut dropped) =
+            (Vec::new(), 0.0, 0, BTreeSet::new());
+        for step in STEPS {
+            let load = Load::new(Pace::PerSecond((step * link / 1024.0) as u32));
+            let writing = load.start(cluster, "live").await?;
+            let began = Instant::now();
+            while began.elapsed().as_secs() < self.seconds.into() {
+                let (observed, decision) = plan_loop.pass(&admin, &desired, &mut record).await?;
+                let history = observed.snapshot.partition("history", 0).context("no history")?;
+                copied = history.size_bytes - history.bytes_missing_on(2);
+                let live = observed.snapshot.partitions.iter().filter(|it| it.topic == "live");
+                dropped.extend(
+                    live.flat_map(|it| it.out_of_sync.iter().map(|&id| (it.partition, id))),
+                );
+                tokio::time::sleep(decision.again_in.unwrap_or(Duration::from_millis(250))).await;
+            }
+            spare += (GOODPUT - step) * link * began.elapsed().as_secs_f64();
+            p99_ms.push(writing.stop().await?.p99_ms);
+        }
+        loop {
+            let (observed, _) = plan_loop.pass(&admin, &Desired::default(), &mut record).await?;
+            if !record.has_work_to_undo(&observed.snapshot) {
+                return Ok(Outcome { p99_ms, used: copied as f64 / spare, dropped: dropped.len() });
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+fn moving() -> Desired {
+    let placements = vec![(PartitionKey::new("history", 0), vec![2])];
+    Desired {
+        plans: vec![Plan { id: "move".into(), placements, ..Plan::default() }],
+        ..Desired::default()
+    }
+}

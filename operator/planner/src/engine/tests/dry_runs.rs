@@ -1,0 +1,41 @@
+//! What a dry run foresees.
+
+use super::*;
+
+#[test]
+fn a_dry_run_lists_every_check_that_keep_would_fail_and_changes_nothing() {
+    let mut world = World::with_orders(4, &[[0, 1], [0, 1], [0, 1]]);
+    world.kafka.get_mut("orders", 2).bytes_in_per_second = 20 * MIB;
+    world.kafka.kill(3);
+    world.place(0, &[0, 9]);
+    world.place(1, &[0, 3]);
+    world.place(2, &[0, 2]);
+    world.place(7, &[0]);
+    let config = [("nonsense".into(), "1".into())].into();
+    world.edit("p").topics = vec![Topic { partitions: Some(1), config, ..topic("new") }];
+    world.edit("p").mode = Mode::DryRun;
+    world.run_for(5);
+    let reasons = Vec::from_iter(world.report("p").problems.iter().map(|(reason, _)| *reason));
+    use Reason::*;
+    assert_eq!(
+        reasons,
+        [UnknownBroker, UnknownPartition, InvalidConfig, BrokerDown, ThrottleTooLow]
+    );
+    assert_eq!(world.steps, []);
+}
+
+#[test]
+fn a_dry_run_waits_for_the_clusters_word_and_shows_each_broker_before_and_after() {
+    let mut world = World::with_orders(3, &[[0, 1]]);
+    world.place(0, &[2, 1]);
+    world.edit("p").mode = Mode::DryRun;
+    world.pass();
+    world.assert_state("p", State::Progressing(Reason::Validating), &[]);
+    world.pass();
+    world.assert_state("p", State::Held(Reason::DryRun), &[]);
+    let figures = |it: Holding| (it.replicas, it.leaders, it.bytes / MIB);
+    let rows = world.report("p").brokers.iter().map(|it| (figures(it.before), figures(it.after)));
+    let (leader, follower, none) = ((1, 1, 100), (1, 0, 100), (0, 0, 0));
+    assert_eq!(Vec::from_iter(rows), [(leader, none), (follower, follower), (none, leader)]);
+    assert_eq!(world.decide(&world.kafka.observe()).steps, []);
+}
