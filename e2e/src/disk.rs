@@ -140,6 +140,16 @@ impl Disk {
         }
     }
 
+    /// Likewise, in bytes a second. With cgroup v1, that holds only for what is synced.
+    pub fn limit_speed(&self, cgroup: &Cgroup, bytes_per_second: u64) -> Result<()> {
+        let device = device_of(&self.open()?)?;
+        if Cgroup::is_v2() {
+            cgroup.set("io.max", format!("{device} wbps={bytes_per_second}"))
+        } else {
+            cgroup.set("blkio.throttle.write_bps_device", format!("{device} {bytes_per_second}"))
+        }
+    }
+
     /// Copies it as a volume snapshot does. Its broker may be running.
     pub async fn copy(&self) -> Result<Snapshot> {
         let directory = self.image.parent().context("the image is in a directory")?;

@@ -1,6 +1,7 @@
 //! Nodes die, and nobody acts.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Kube, PATIENCE, Process, StockClient, eventually_within};
@@ -26,6 +27,7 @@ async fn a_lost_node_is_healed_unless_it_returns_or_a_second_is_lost() -> Result
     demo.edit(json!({"healing": {"afterSeconds": 10}, "moves": {"throttle": 1024}})).await?;
     demo.wait_until_ready().await?;
 
+    nothing_is_touched_while_the_operator_is_cut_off(&demo, nodes[0]).await?;
     a_broker_that_returns_midway_stays(&demo, nodes).await?;
     writer.wait_for_progress(PARTITIONS).await?;
     demo.edit(json!({"moves": null})).await?;
@@ -68,6 +70,23 @@ async fn wait_for_phase(kube: &Kube, phase: &str) -> Result<Value> {
 
 async fn restart_operator(kube: &Kube) -> Result<()> {
     kube.kubectl(&["delete", "pods", OPERATOR]).await.map(drop)
+}
+
+async fn nothing_is_touched_while_the_operator_is_cut_off(demo: &Demo, node: &str) -> Result<()> {
+    let kube = &demo.kube;
+    let before = (demo.uids("pvc").await?, demo.uids("pods").await?);
+    let id = "--output=jsonpath={.items[0].status.containerStatuses[0].containerID}";
+    let operator = kube.kubectl(&["get", "pods", OPERATOR, id]).await?;
+    kube.fault(&["block", node, &operator, "9092-9099"]).await?;
+    wait_for_reason(kube, CLUSTER, "Connecting").await?;
+    // Longer than the grace period.
+    tokio::time::sleep(Duration::from_secs(12)).await;
+    kube.fault(&["block", node, &operator, ""]).await?;
+    demo.wait_until_ready().await?;
+    ensure!((demo.uids("pvc").await?, demo.uids("pods").await?) == before);
+    let events = kube.kubectl(&["events"]).await?;
+    ensure!(!events.contains("BrokerLost") && !events.contains("MovesStarted"), "{events}");
+    Ok(())
 }
 
 async fn a_broker_that_returns_midway_stays(demo: &Demo, nodes: &[&str]) -> Result<()> {

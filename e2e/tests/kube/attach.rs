@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use evenkeel_admin::Admin;
 use evenkeel_e2e::{Client, Cluster, Kube, Port, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::demo::{items, resource, text, wait_for_reason};
 use crate::secrets::write_secret;
@@ -18,11 +18,12 @@ const PASSWORD: &str = "the-right-one";
 async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted() -> Result<()> {
     let home = Kube::new("attach-operator").await?;
     let kube = home.neighbour("attach").await?;
-    let ports = [Port::reserve()?, Port::reserve()?];
+    let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
     let watched = format!("watchNamespaces={{{}}}", kube.namespace());
     let host = address_that_pods_reach(&kube).await?;
     let values = [watched.as_str()];
-    let (kafka, ()) = tokio::try_join!(start_kafka(host, &ports), home.install_operator(&values))?;
+    let (mut kafka, ()) =
+        tokio::try_join!(start_kafka(host, &ports), home.install_operator(&values))?;
     let client = kafka.client();
 
     let servers = format!("{host}:{}", ports[0].number());
@@ -54,7 +55,8 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
     kube.patch("pp/orders", json!({"spec": {"partitions": on(1)}})).await?;
     kube.wait_for_condition("pp/orders", "Ready").await?;
     wait_for_replicas(&client, &[1]).await?;
-    ensure!(items(&kube.get("ekc/kafka").await?["status"]["brokers"]).len() == 2);
+    ensure!(items(&kube.get("ekc/kafka").await?["status"]["brokers"]).len() == 3);
+    a_lost_broker_is_healed_once_that_is_asked_for(&kube, &mut kafka).await?;
 
     for _ in 0..20 {
         client.produce("orders", 0, &["x".repeat(500_000)]).await?;
@@ -81,11 +83,26 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
     wait_until_taken_back(&kafka).await
 }
 
+async fn a_lost_broker_is_healed_once_that_is_asked_for(
+    kube: &Kube,
+    kafka: &mut Cluster,
+) -> Result<()> {
+    let client = kafka.client();
+    client.create_topic_on("frail", &[&[0, 2]], &[]).await?;
+    client.produce("frail", 0, &["kept"]).await?;
+    kafka.stop(2).await?;
+    let healing = json!({"spec": {"healing": {"enabled": true, "afterSeconds": 10}}});
+    kube.patch("ekc/kafka", healing).await?;
+    let is_rebuilt = |it: &Value| it["status"]["healing"][0]["phase"] == "Rebuilt";
+    kube.wait_for("ekc/kafka", "broker 2 is rebuilt", is_rebuilt).await?;
+    client.wait_for("frail", 0, "broker 1 has the copy", |it| it.isr.contains(&1)).await.map(drop)
+}
+
 async fn wait_until_taken_back(kafka: &Cluster) -> Result<()> {
     wait_for_replicas(&kafka.client(), &[1]).await?;
     let admin = admin_of(kafka);
     eventually("the throttles are lifted", async || {
-        for id in kafka.ids() {
+        for id in kafka.running() {
             let configs = admin.broker_configs(Some(id)).await?;
             let rate = configs.get("leader.replication.throttled.rate");
             ensure!(rate.is_none_or(|rate| rate.value.as_deref() != Some("1024")), "on {id}");
@@ -103,9 +120,9 @@ async fn address_that_pods_reach(kube: &Kube) -> Result<IpAddr> {
     Ok(socket.local_addr()?.ip())
 }
 
-/// Two brokers that take TLS, and on `ports` ask for a login too.
+/// Three brokers that take TLS, and on `ports` ask for a login too.
 async fn start_kafka(host: IpAddr, ports: &[Port]) -> Result<Cluster> {
-    let mut kafka = Cluster::apache_kafka(2).tls().prepare().await?;
+    let mut kafka = Cluster::apache_kafka(3).tls().prepare().await?;
     for (id, port) in (0..).zip(ports) {
         let broker = kafka.broker_mut(id);
         broker.host = host;

@@ -40,7 +40,7 @@ impl Healer {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let outcome = rig.pass().await;
-            let seen = outcome.is_ok().then_some(&rig.observed);
+            let seen = outcome.is_ok().then_some(&*rig.observed);
             let now = self.began.elapsed().as_secs() as i64;
             let circumstances = Circumstances {
                 after: Some(GRACE),

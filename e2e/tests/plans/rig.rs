@@ -21,7 +21,7 @@ pub struct Rig {
     pub admin: Admin,
     pub desired: Desired,
     /// What the last pass saw.
-    pub observed: Observed,
+    pub observed: Arc<Observed>,
     /// Every step so far in this scenario.
     pub steps: Vec<Step>,
     reports: Vec<PlanReport>,
@@ -42,7 +42,7 @@ impl Rig {
             admin: admin_of(&cluster),
             cluster,
             desired: Desired { throttle: BRISK, ..Desired::default() },
-            observed: Observed::default(),
+            observed: Arc::default(),
             steps: Vec::new(),
             reports: Vec::new(),
             record: Record::default(),

@@ -20,6 +20,8 @@ mod observe;
 mod offsets;
 mod plan_loop;
 mod pool;
+mod round;
+mod topic_settings;
 mod view;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -1,138 +1,166 @@
-//! Observes a cluster: its brokers, partitions, moves and settings.
+//! Keeps a picture of a cluster up to date, at a cost that follows what changes.
+//!
+//! The first look asks every live broker about every topic, and so does one after a broker has come
+//! or gone. Later, two brokers list everything, and all are asked only about the topics that have
+//! changed or are in motion. While replicas move, most looks read just the topics in motion.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use evenkeel_planner::{
-    BROKER_NODE, Broker, BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS,
-    FailureKind, LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed,
-    Partition, Quorum, Throttle, TopicSettings,
-};
+use evenkeel_planner::{Broker, BrokerId, Observed, Partition, Quorum, Snapshot};
 use evenkeel_protocol::client;
-use futures::{StreamExt, future::join_all, stream};
+use itertools::Itertools;
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeLogDirsRequest, DescribeLogDirsResponse,
-    ListPartitionReassignmentsRequest, MetadataRequest, MetadataResponse,
+    DescribeLogDirsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    describe_log_dirs_request::DescribableLogDirTopic, metadata_request::MetadataRequestTopic,
 };
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Admin, ConfigEntry, ConfigSource, Error,
-    brokers::CORDONED_LOG_DIRS,
-    configs::{self, ConfigResource},
+    Admin, Error,
+    configs::topic_name,
     error::check,
-    pool::{Endpoint, SERVER_TIMEOUT_MS},
-    view::{self, ListedMoves, MetadataView},
+    pool::SERVER_TIMEOUT_MS,
+    round::Round,
+    view::{self, ListedMoves},
 };
-
-/// How long a broker has to answer its first, small request. That bounds the delay from a dead one.
-const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long an observation waits for the controller to describe the quorum.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each response lists every partition, so this bounds memory.
-const BROKERS_AT_ONCE: usize = 16;
-const TOPICS_AT_ONCE: usize = 1000;
+/// Everything is read again after ten times as long as that took, within these bounds.
+const READ_ALL_AFTER: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
 
-/// A broker's answer to the first, small request.
-struct FirstAnswer {
-    id: BrokerId,
-    node: Endpoint,
-    settings: Result<BTreeMap<String, ConfigEntry>, Error>,
-    took: Duration,
+type Topics = BTreeSet<String>;
+
+/// Observes one cluster again and again.
+#[derive(Debug, Default)]
+pub(crate) struct Observer {
+    last: Option<Look>,
+    looks: usize,
 }
 
-/// What one broker reports.
-struct BrokerObservation {
-    settings: BTreeMap<String, ConfigEntry>,
-    metadata: MetadataResponse,
-    log_dirs: DescribeLogDirsResponse,
+#[derive(Debug)]
+struct Look {
+    observed: Arc<Observed>,
+    attendance: [BTreeSet<BrokerId>; 2],
+    /// The topics that were moving, or in dispute.
+    unsettled: Topics,
+    read_all_at: Instant,
 }
 
-impl BrokerObservation {
-    fn has_no_disk(&self) -> bool {
-        let dirs = &self.log_dirs.results;
-        !dirs.is_empty() && dirs.iter().all(|dir| dir.error_code != 0)
-    }
-}
+impl Observer {
+    /// With a `focus`, it may read only those topics and the unsettled ones. The result is copied
+    /// if the caller still holds the last one.
+    pub async fn look(
+        &mut self,
+        admin: &Admin,
+        config_names: &BTreeSet<String>,
+        focus: Option<Topics>,
+    ) -> Result<Arc<Observed>, Error> {
+        let began = Instant::now();
+        let overview = admin.pool.discover().await?;
+        let moves_before = admin.list_moves().await?;
+        let mut round = Round::begin(admin, &overview).await?;
+        self.last.take_if(|last| {
+            last.attendance != round.attendance()
+                || last.observed.cluster_id != round.observed.cluster_id
+        });
+        let read_all_at = self.last.as_ref().map(|last| last.read_all_at);
+        let focus = focus.filter(|_| read_all_at.is_some_and(|at| began < at));
+        let is_partial = focus.is_some();
+        let asked = self.topics_to_ask(admin, focus, &moves_before).await;
 
-impl Admin {
-    /// Asks every live broker and the controller. `config_names` are the topic settings to read,
-    /// beside those that moves depend on. Write rates appear from a second call, seconds later.
-    pub async fn observe(&self, config_names: &BTreeSet<String>) -> Result<Observed, Error> {
-        let overview = self.pool.discover().await?;
-        let mut observed = Observed {
-            cluster_id: overview.cluster_id.as_ref().map(ToString::to_string),
-            controller: Some(overview.controller_id.0).filter(|&id| id >= 0),
-            ..Observed::default()
-        };
-        let moves_before = self.list_moves().await?;
-        let mut brokers = self.registered(&overview).await;
+        let known = self.last.as_ref().map(|last| &last.observed.snapshot);
+        let sizes = log_dirs_request(known.zip(asked.as_ref()).filter(|_| is_partial));
+        let answers = round.ask_all(admin, &metadata_request(asked.as_ref()), &sizes).await?;
+        let (fresh, disputed) = answers.view.finish(&moves_before, admin.list_moves().await?);
+        let moving = fresh.iter().filter(|it| it.is_moving()).map(|it| &it.topic);
+        let unsettled = moving.chain(disputed.iter().map(|key| &key.topic)).dedup().cloned();
+        let (unsettled, attendance) = (unsettled.collect(), round.attendance());
 
-        let (mut view, mut log_dirs, mut failure) =
-            (MetadataView::default(), BTreeMap::new(), None);
-        let mut diskless_metadata = BTreeMap::new();
-        // All small requests first, so that decoding a large answer counts against no other broker.
-        let firsts = join_all(self.pool.nodes().into_iter().map(|it| self.ask_settings(it))).await;
-        for first in firsts.iter().filter(|it| it.settings.is_ok()) {
-            observed.answer_times.insert(first.id, first.took);
+        let last = self.last.take().map(|last| Arc::unwrap_or_clone(last.observed));
+        let Observed { mut snapshot, topics, rates, .. } = last.unwrap_or_default();
+        // A broker whose disk is back has not been asked about the other topics.
+        let is_sequel = asked.is_none() || rates.keys().eq(round.observed.rates.keys());
+        let Round { mut observed, mut brokers, .. } = round;
+        let mut holders: BTreeSet<_> = fresh.iter().flat_map(|it| &it.replicas).copied().collect();
+        view::replace_topics(&mut snapshot, asked.as_ref(), fresh);
+        match is_partial {
+            true => holders.extend(snapshot.brokers.iter().map(|broker| broker.id)),
+            false => holders.extend(snapshot.partitions.iter().flat_map(|it| &it.replicas)),
         }
-        let observations: Vec<_> = firsts.into_iter().map(|it| self.observe_broker(it)).collect();
-        let mut observations = stream::iter(observations).buffer_unordered(BROKERS_AT_ONCE);
-        while let Some((id, outcome)) = observations.next().await {
-            match outcome {
-                // A broker with no disk can't store new metadata, so it would dispute every change.
-                Ok(observation) if observation.has_no_disk() => {
-                    log_dirs.insert(id, observation.log_dirs);
-                    diskless_metadata.insert(id, observation.metadata);
-                }
-                Ok(observation) => {
-                    view.add(&observation.metadata);
-                    log_dirs.insert(id, observation.log_dirs);
-                    observed.rates.insert(id, own_rates(&observation.settings));
-                    brokers
-                        .entry(id)
-                        .and_modify(|b| b.cordoned = is_cordoned(&observation.settings));
-                    if let Some(entry) = observation.settings.get(BROKER_NODE) {
-                        let node = entry.value.clone().filter(|node| !node.is_empty());
-                        observed.node_settings.insert(id, node);
-                    }
-                }
-                Err(error) if error.kind() == FailureKind::Denied => return Err(error),
-                Err(error) => {
-                    observed.silent.insert(id, error.to_string());
-                    failure = Some(error);
-                }
-            }
-        }
-        // Settings are read from one broker for as long as it lives, so they never go back in time.
-        let Some(&source_broker) = observed.rates.keys().chain(diskless_metadata.keys()).next()
-        else {
-            return Err(failure.unwrap_or(Error::NoBrokers));
-        };
-        if observed.rates.is_empty() {
-            diskless_metadata.values().for_each(|metadata| view.add(metadata));
-        }
-        let (partitions, disputed) = view.finish(&moves_before, self.list_moves().await?);
-        for &id in partitions.iter().flat_map(|partition| &partition.replicas) {
+        for id in holders {
             brokers.entry(id).or_insert_with(|| Broker { id, down: true, ..Broker::default() });
         }
         for (id, broker) in &mut brokers {
             let reported = || observed.node_settings.get(id).cloned().flatten();
-            broker.node = self.nodes.lock().get(id).cloned().or_else(reported);
+            broker.node = admin.nodes.lock().get(id).cloned().or_else(reported);
         }
-        observed.disputed = disputed;
-        observed.snapshot.brokers = brokers.into_values().collect();
-        observed.snapshot.partitions = partitions;
-        view::add_sizes(&mut observed.snapshot, &log_dirs);
-        self.confirm_hidden(&mut observed.snapshot, source_broker).await?;
-        self.add_topic_settings(&mut observed, source_broker, config_names).await?;
-        self.add_rates(&mut observed).await;
-        observed.quorum = self.quorum().await;
+        let earlier = std::mem::replace(&mut snapshot.brokers, brokers.into_values().collect());
+        if !is_partial {
+            snapshot.partitions.iter_mut().for_each(forget_measures);
+        }
+        view::add_sizes(&mut snapshot, &answers.log_dirs);
+        (observed.snapshot, observed.topics, observed.disputed) = (snapshot, topics, disputed);
+        observed.focus = asked.filter(|_| is_partial);
+
+        if is_partial {
+            keep_hidden(&mut observed.snapshot, earlier);
+        } else {
+            admin.confirm_hidden(&mut observed.snapshot, answers.source_broker).await?;
+            admin.add_rates(&mut observed).await;
+        }
+        admin.add_topic_settings(&mut observed, answers.source_broker, config_names).await?;
+        observed.quorum = admin.quorum().await;
+
+        let [least, most] = READ_ALL_AFTER;
+        let read_all_at = (read_all_at.filter(|_| is_partial))
+            .unwrap_or_else(|| Instant::now() + (began.elapsed() * 10).clamp(least, most));
+        let observed = Arc::new(observed);
+        let look = Look { observed: Arc::clone(&observed), attendance, unsettled, read_all_at };
+        self.last = is_sequel.then_some(look);
         Ok(observed)
+    }
+
+    /// The topics to ask every broker about. `None` is all.
+    async fn topics_to_ask(
+        &mut self,
+        admin: &Admin,
+        focus: Option<Topics>,
+        moves: &ListedMoves,
+    ) -> Option<Topics> {
+        self.looks += 1;
+        let last = self.last.as_ref()?;
+        let snapshot = &last.observed.snapshot;
+        let mut topics = last.unsettled.clone();
+        topics.extend(moves.keys().map(|key| &key.topic).dedup().cloned());
+        topics.extend(focus.iter().flatten().cloned());
+        // Kafka logs a denial for each request that names a topic which the login may not describe.
+        topics.retain(|topic| !snapshot.topic_range(topic).is_empty());
+        if focus.is_some() {
+            return Some(topics);
+        }
+        // Two, and in turns, so that one whose metadata is stuck hides no change.
+        let mut others = Vec::from_iter(last.observed.rates.keys().copied());
+        let first = others.iter().position(|&id| Some(id) == last.observed.controller).unwrap_or(0);
+        let first = (first < others.len()).then(|| others.remove(first))?;
+        let second = others.get(self.looks % others.len().max(1)).copied();
+        for id in [first].into_iter().chain(second) {
+            let node = admin.pool.node(id).await.ok()?;
+            let all = admin.pool.ask(&node, &metadata_request(None)).await.ok()?;
+            check(all.error_code, None).ok()?;
+            topics.extend(view::changed_topics(snapshot, &all));
+        }
+        Some(topics)
+    }
+}
+
+impl Admin {
+    /// Asks every live broker about every topic. `config_names` are the topic settings to read,
+    /// beside those that moves depend on. Write rates appear from a second call, seconds later.
+    pub async fn observe(&self, config_names: &BTreeSet<String>) -> Result<Observed, Error> {
+        let observed = Observer::default().look(self, config_names, None).await?;
+        Ok(Arc::unwrap_or_clone(observed))
     }
 
     async fn quorum(&self) -> Option<Quorum> {
@@ -159,111 +187,41 @@ impl Admin {
         let asking = self.pool.ask_any(&request, |a| check(a.error_code, a.error_message.as_ref()));
         Ok(view::moves(&asking.await?))
     }
+}
 
-    /// The live brokers, and the fenced ones too where the cluster lists them (KIP-1073, Kafka 4.0).
-    async fn registered(&self, overview: &MetadataResponse) -> BTreeMap<BrokerId, Broker> {
-        let broker = |id: BrokerId, rack: Option<&str>, down| {
-            let rack = rack.filter(|rack| !rack.is_empty()).map(str::to_owned);
-            (id, Broker { id, rack, down, ..Broker::default() })
+fn metadata_request(topics: Option<&Topics>) -> MetadataRequest {
+    let topic = |name: &String| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+    MetadataRequest::default()
+        .with_allow_auto_topic_creation(false)
+        .with_topics(topics.map(|topics| topics.iter().map(topic).collect()))
+}
+
+fn log_dirs_request(only: Option<(&Snapshot, &Topics)>) -> DescribeLogDirsRequest {
+    let topics = only.map(|(snapshot, topics)| {
+        let topic = |name: &String| {
+            let partitions = &snapshot.partitions[snapshot.topic_range(name)];
+            DescribableLogDirTopic::default()
+                .with_topic(topic_name(name))
+                .with_partitions(partitions.iter().map(|it| it.partition).collect())
         };
-        let request = DescribeClusterRequest::default().with_include_fenced_brokers(true);
-        let described = match self.pool.nodes().first() {
-            Some(node) => self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, node, &request).await.ok(),
-            None => None,
-        };
-        let all = described.iter().flat_map(|response| &response.brokers);
-        let all = all.map(|b| broker(b.broker_id.0, b.rack.as_deref(), true));
-        let live = overview.brokers.iter().map(|b| broker(b.node_id.0, b.rack.as_deref(), false));
-        let mut brokers: BTreeMap<_, _> = all.collect();
-        brokers.extend(live);
-        brokers
-    }
+        topics.iter().map(topic).collect()
+    });
+    DescribeLogDirsRequest::default().with_topics(topics)
+}
 
-    async fn ask_settings(&self, node: Endpoint) -> FirstAnswer {
-        let (id, began) = (node.id.expect("the pool lists only brokers"), Instant::now());
-        let names =
-            [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
-        let request = configs::describe([ConfigResource::Broker(Some(id))], Some(&names));
-        let response = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, &node, &request).await;
-        let settings = response.and_then(|response| {
-            configs::entries(response.results.first().ok_or(Error::Incomplete)?)
-        });
-        FirstAnswer { id, node, settings, took: began.elapsed() }
-    }
+fn forget_measures(partition: &mut Partition) {
+    (partition.size_bytes, partition.min_isr) = (0, None);
+    (partition.bytes_in_per_second, partition.bytes_out_per_second) = (0, 0);
+    partition.copied_bytes.clear();
+}
 
-    async fn observe_broker(
-        &self,
-        first: FirstAnswer,
-    ) -> (BrokerId, Result<BrokerObservation, Error>) {
-        let FirstAnswer { id, node, settings, .. } = first;
-        let observing = async {
-            let settings = settings?;
-            let metadata =
-                self.pool.ask(&node, &MetadataRequest::default().with_topics(None)).await?;
-            check(metadata.error_code, None)?;
-            let request = DescribeLogDirsRequest::default().with_topics(None);
-            let log_dirs = self.pool.ask(&node, &request).await?;
-            check(log_dirs.error_code, None)?;
-            Ok(BrokerObservation { settings, metadata, log_dirs })
-        };
-        (id, observing.await)
-    }
-
-    async fn add_topic_settings(
-        &self,
-        observed: &mut Observed,
-        source_broker: BrokerId,
-        config_names: &BTreeSet<String>,
-    ) -> Result<(), Error> {
-        let ours = [MIN_INSYNC_REPLICAS, LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS];
-        let names: BTreeSet<_> = config_names.iter().map(String::as_str).chain(ours).collect();
-        let names = Vec::from_iter(names);
-        let mut topics: Vec<_> = observed.snapshot.partitions.iter().map(|p| &p.topic).collect();
-        topics.dedup();
-        let requests: Vec<_> = (topics.chunks(TOPICS_AT_ONCE))
-            .map(|topics| {
-                configs::describe(topics.iter().map(|t| ConfigResource::Topic(t)), Some(&names))
-            })
-            .collect();
-        let node = self.pool.node(source_broker).await?;
-        for request in requests {
-            for result in self.pool.ask(&node, &request).await?.results {
-                // A topic that has just been deleted, or that this login may not describe.
-                let Ok(entries) = configs::entries(&result) else { continue };
-                let range = observed.snapshot.topic_range(&result.resource_name);
-                let settings = topic_settings(entries, &mut observed.snapshot.partitions[range]);
-                observed.topics.insert(result.resource_name.to_string(), settings);
-            }
+/// Only a list of all that a broker holds shows the topics that the login may not describe.
+fn keep_hidden(snapshot: &mut Snapshot, earlier: Vec<Broker>) {
+    snapshot.brokers.iter_mut().for_each(|broker| broker.hidden_replicas.clear());
+    for old in earlier {
+        if let Some(broker) = snapshot.brokers.iter_mut().find(|broker| broker.id == old.id) {
+            broker.hidden_replicas = old.hidden_replicas;
+            broker.may_hide_replicas = old.may_hide_replicas;
         }
-        Ok(())
     }
-}
-
-/// Picks out a topic's own settings, and gives its partitions their minimum ISR.
-fn topic_settings(
-    entries: BTreeMap<String, ConfigEntry>,
-    partitions: &mut [Partition],
-) -> TopicSettings {
-    let entry = entries.get(MIN_INSYNC_REPLICAS);
-    let reported = entry.and_then(|entry| entry.value.as_ref()?.trim().parse::<usize>().ok());
-    let chosen_min_isr =
-        reported.filter(|_| entry.is_some_and(|e| e.source != ConfigSource::Default));
-    for partition in partitions {
-        // Kafka's default is 1. Evenkeel's is 2, for partitions with three replicas or more.
-        let by_default = if partition.original().len() >= 3 { reported.unwrap_or(2) } else { 1 };
-        partition.min_isr = Some(chosen_min_isr.unwrap_or(by_default));
-    }
-    let own = entries.into_iter().filter(|(_, entry)| entry.source == ConfigSource::Topic);
-    let overrides = own.filter_map(|(name, entry)| Some((name, entry.value?))).collect();
-    TopicSettings { overrides, chosen_min_isr }
-}
-
-/// The rates set on the broker itself. A cluster's default or a static rate needs no restoring.
-fn own_rates(settings: &BTreeMap<String, ConfigEntry>) -> Throttle {
-    let own = |name| settings.get(name).filter(|e| e.source == ConfigSource::Broker)?.value.clone();
-    Throttle { leader: own(LEADER_THROTTLED_RATE), follower: own(FOLLOWER_THROTTLED_RATE) }
-}
-
-fn is_cordoned(settings: &BTreeMap<String, ConfigEntry>) -> bool {
-    settings.get(CORDONED_LOG_DIRS).is_some_and(|entry| entry.value.as_deref() == Some("*"))
 }

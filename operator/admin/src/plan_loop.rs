@@ -3,13 +3,13 @@
 //! The record lists every move and throttle before the cluster is asked for it. So a process may
 //! die at any point of a pass, and the next one can finish or undo what it began.
 
-use std::convert::Infallible;
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use evenkeel_planner::{Decision, Desired, Memory, Observed, Record, decide};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
-use crate::{Admin, Error};
+use crate::{Admin, Error, observe::Observer};
 
 /// Keeps one cluster's record between passes. A plain [`Record`] is a store in memory.
 pub trait RecordStore {
@@ -55,6 +55,11 @@ pub enum PassError<E> {
 #[derive(Debug, Default)]
 pub struct PlanLoop {
     memory: Memory,
+    observer: Observer,
+    /// The topics that the last decision needs read, if not all.
+    focus: Option<BTreeSet<String>>,
+    /// The id and revision of each plan at the last look.
+    revisions: BTreeSet<(String, u64)>,
 }
 
 impl PlanLoop {
@@ -65,10 +70,24 @@ impl PlanLoop {
         admin: &Admin,
         desired: &Desired,
         store: &mut S,
-    ) -> Result<(Observed, Decision), PassError<S::Error>> {
-        let observed = admin.observe(&desired.config_names()).await.map_err(PassError::Observe)?;
+    ) -> Result<(Arc<Observed>, Decision), PassError<S::Error>> {
+        let revisions = desired.plans.iter().map(|plan| (plan.id.clone(), plan.revision)).collect();
+        let observed = self.observe(admin, &desired.config_names(), revisions).await;
+        let observed = observed.map_err(PassError::Observe)?;
         let decision = self.advance(admin, desired, &observed, store).await;
         Ok((observed, decision.map_err(PassError::Store)?))
+    }
+
+    /// The first half of a pass. A plan that is new or edited is judged on a look at everything.
+    pub async fn observe(
+        &mut self,
+        admin: &Admin,
+        config_names: &BTreeSet<String>,
+        revisions: BTreeSet<(String, u64)>,
+    ) -> Result<Arc<Observed>, Error> {
+        let focus = self.focus.take().filter(|_| self.revisions == revisions);
+        self.revisions = revisions;
+        self.observer.look(admin, config_names, focus).await
     }
 
     /// The rest of a pass, for a caller that needs the observation to work out `desired`.
@@ -96,6 +115,7 @@ impl PlanLoop {
             tracing::debug!(cluster_id = observed.cluster_id, ?step, ?result, "took a step");
         }
         self.memory.learn(&decision.steps, &results, now());
+        self.focus.clone_from(&decision.focus);
         Ok(decision)
     }
 

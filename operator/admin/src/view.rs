@@ -1,8 +1,9 @@
 //! Merges what the brokers and the controller say into one list of partitions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use evenkeel_planner::{BrokerId, Disk, Partition, PartitionKey, Snapshot};
+use itertools::Itertools;
 use kafka_protocol::messages::{
     self, DescribeLogDirsResponse, ListPartitionReassignmentsResponse, MetadataResponse,
     metadata_response::MetadataResponsePartition,
@@ -114,6 +115,57 @@ impl MetadataView {
     }
 }
 
+/// The topics that one broker's list of everything describes otherwise than the snapshot does.
+pub(crate) fn changed_topics(snapshot: &Snapshot, all: &MetadataResponse) -> BTreeSet<String> {
+    let (mut changed, mut listed) = (BTreeSet::new(), HashSet::new());
+    for topic in all.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
+        let Some(name) = &topic.name else { continue };
+        let known = &snapshot.partitions[snapshot.topic_range(name)];
+        let is_known = |reported: &MetadataResponsePartition| {
+            let at = known.binary_search_by_key(&reported.partition_index, |it| it.partition);
+            at.is_ok_and(|at| is_as_reported(&known[at], reported))
+        };
+        if known.len() != topic.partitions.len() || !topic.partitions.iter().all(is_known) {
+            changed.insert(name.to_string());
+        }
+        listed.insert(name.as_str());
+    }
+    let known = snapshot.partitions.iter().map(|partition| partition.topic.as_str()).dedup();
+    changed.extend(known.filter(|topic| !listed.contains(topic)).map(str::to_owned));
+    changed
+}
+
+fn is_as_reported(partition: &Partition, reported: &MetadataResponsePartition) -> bool {
+    partition.leader.unwrap_or(-1) == reported.leader_id.0
+        && partition.replicas.iter().eq(reported.replica_nodes.iter().map(|id| &id.0))
+        && partition.isr().count() == reported.isr_nodes.len()
+        && reported.isr_nodes.iter().all(|id| partition.is_in_sync(id.0))
+}
+
+/// Puts the `fresh` partitions in place of those of `topics`, or of all. They keep their rates.
+pub(crate) fn replace_topics(
+    snapshot: &mut Snapshot,
+    topics: Option<&BTreeSet<String>>,
+    mut fresh: Vec<Partition>,
+) {
+    let Some(topics) = topics else { return snapshot.partitions = fresh };
+    let places = Vec::from_iter(topics.iter().flat_map(|topic| snapshot.topic_range(topic)));
+    let mut has_same_partitions = places.len() == fresh.len();
+    for new in &mut fresh {
+        let old = snapshot.partition(&new.topic, new.partition);
+        has_same_partitions &= old.is_some();
+        (new.bytes_in_per_second, new.bytes_out_per_second) =
+            old.map_or((0, 0), |old| (old.bytes_in_per_second, old.bytes_out_per_second));
+    }
+    if has_same_partitions {
+        places.into_iter().zip(fresh).for_each(|(at, new)| snapshot.partitions[at] = new);
+    } else {
+        snapshot.partitions.retain(|old| !topics.contains(&old.topic));
+        snapshot.partitions.extend(fresh);
+        snapshot.sort();
+    }
+}
+
 pub(crate) fn moves(response: &ListPartitionReassignmentsResponse) -> ListedMoves {
     let mut moves = ListedMoves::new();
     for topic in &response.topics {
@@ -175,10 +227,11 @@ fn add_sizes_on(
         broker.free_bytes = sum(|volume| volume.1).filter(|_| broker.capacity_bytes.is_some());
     }
     for topic in dirs().flat_map(|dir| &dir.topics) {
+        let range = snapshot.topic_range(&topic.name);
         for replica in topic.partitions.iter().filter(|replica| !replica.is_future_key) {
-            let Some(at) = snapshot.position(&topic.name, replica.partition_index) else {
-                continue;
-            };
+            let found = snapshot.partitions[range.clone()]
+                .binary_search_by_key(&replica.partition_index, |it| it.partition);
+            let Ok(at) = found.map(|at| range.start + at) else { continue };
             let partition = &mut snapshot.partitions[at];
             let bytes = u64::try_from(replica.partition_size).unwrap_or(0);
             if partition.out_of_sync.contains(&id) {
@@ -241,6 +294,53 @@ mod tests {
         {
             let (partition, disputed) = merge(&responses, ListedMoves::new(), ListedMoves::new());
             assert_eq!((partition.replicas, disputed), (vec![2, 1], true));
+        }
+    }
+
+    fn snapshot(topics: &[(&str, i32)]) -> Snapshot {
+        let partition = |topic: &str, partition| Partition {
+            topic: topic.into(),
+            partition,
+            replicas: vec![0, 1],
+            leader: Some(0),
+            bytes_in_per_second: 7,
+            ..Partition::default()
+        };
+        let all = topics.iter().flat_map(|&(it, count)| (0..count).map(move |n| partition(it, n)));
+        Snapshot { partitions: all.collect(), ..Snapshot::default() }
+    }
+
+    #[test]
+    fn any_difference_in_replicas_leader_isr_or_size_is_a_change_and_so_is_a_deletion() {
+        let changed = |known: &[(&str, i32)], edit: fn(&mut MetadataResponsePartition)| {
+            let mut all = metadata(&[0, 1], 3);
+            edit(&mut all.topics[0].partitions[0]);
+            Vec::from_iter(changed_topics(&snapshot(known), &all)).join(" ")
+        };
+        let same = [("orders", 1)];
+        assert_eq!(changed(&same, |it| it.isr_nodes.reverse()), "");
+        assert_eq!(changed(&same, |it| it.replica_nodes.reverse()), "orders");
+        assert_eq!(changed(&same, |it| it.isr_nodes.truncate(1)), "orders");
+        assert_eq!(changed(&same, |it| it.leader_id.0 = -1), "orders");
+        assert_eq!(changed(&[("orders", 2)], |_| {}), "orders");
+        assert_eq!(changed(&[("gone", 1)], |_| {}), "gone orders");
+    }
+
+    #[test]
+    fn topics_are_replaced_whether_they_stay_grow_appear_or_go() {
+        let asked = BTreeSet::from(["b".to_owned(), "c".to_owned()]);
+        for fresh in [&[("b", 2)][..], &[("b", 3)], &[("c", 2)], &[("b", 2), ("c", 1)], &[]] {
+            let mut known = snapshot(&[("a", 1), ("b", 2), ("d", 1)]);
+            let mut new = snapshot(fresh).partitions;
+            new.iter_mut().for_each(|it| (it.leader, it.bytes_in_per_second) = (None, 0));
+            replace_topics(&mut known, Some(&asked), new);
+
+            let mut wanted = snapshot(&[&[("a", 1)], fresh, &[("d", 1)]].concat());
+            for it in wanted.partitions.iter_mut().filter(|it| asked.contains(&it.topic)) {
+                let was_known = it.topic == "b" && it.partition < 2;
+                (it.leader, it.bytes_in_per_second) = (None, if was_known { 7 } else { 0 });
+            }
+            assert_eq!(known, wanted);
         }
     }
 

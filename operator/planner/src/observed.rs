@@ -43,6 +43,8 @@ pub struct Observed {
     pub silent: BTreeMap<BrokerId, String>,
     /// How long each of the others took over a small request.
     pub answer_times: BTreeMap<BrokerId, Duration>,
+    /// If present, only these topics were read this time. The others are as they were last seen.
+    pub focus: Option<BTreeSet<String>>,
 }
 
 /// One topic's settings.
@@ -69,5 +71,10 @@ impl Observed {
     /// Whether every live broker answered, and they all said the same.
     pub fn is_agreed(&self) -> bool {
         self.silent.is_empty() && self.disputed.is_empty()
+    }
+
+    /// Whether this look read the topic.
+    pub fn is_fresh(&self, topic: &str) -> bool {
+        self.focus.as_ref().is_none_or(|focus| focus.contains(topic))
     }
 }

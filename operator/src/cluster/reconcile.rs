@@ -59,6 +59,8 @@ pub struct Reconciler {
     /// With the generation, since an edit may be the cure and gets a new minute.
     unreachable_since: Option<(Instant, Option<i64>)>,
     status: StatusWriter,
+    /// While replicas move, when the pods and the status are next seen to.
+    review_at: Option<Instant>,
 }
 
 impl Reconciler {
@@ -95,7 +97,13 @@ impl Reconciler {
             None => only_observe(admin.clone()).await,
         };
 
-        let mut observed = output.observed.as_ref().ok();
+        let mut observed = output.observed.as_deref().ok();
+        // Waves of moves follow each other faster than all the rest need be looked at.
+        let is_between_waves = observed.is_some_and(|it| it.focus.is_some());
+        let since_plans = Instant::now();
+        if is_between_waves && self.review_at.is_some_and(|at| since_plans < at) {
+            return pass.failure.map_or(Ok(output.requeue), Err);
+        }
         let claimed_id = self.pods.objects.cluster_id();
         if let Some(message) = observed.and_then(|it| plan::wrong_cluster(claimed_id, it)) {
             pass.stall("Conflict", message);
@@ -134,6 +142,7 @@ impl Reconciler {
         let is_busy = self.status.write(&mut pass, status, health.as_ref()).await?;
         let is_busy = review.commit(api, &mut self.pods) || is_busy;
 
+        self.review_at = Some(Instant::now() + (since_plans.elapsed() * 10).max(PAUSE_WHILE_BUSY));
         // A large cluster is looked at less often, so that it takes a bounded share of the time.
         let (least, share) = if is_busy { (PAUSE_WHILE_BUSY, 1) } else { (PAUSE_AT_REST, 10) };
         let pause = (started.elapsed() * share).clamp(least, LONGEST_PAUSE).min(output.requeue);
@@ -305,7 +314,11 @@ impl Reconciler {
         Ok(())
     }
 
-    fn report_reach(&mut self, pass: &mut ClusterPass<'_>, observed: &Result<Observed, String>) {
+    fn report_reach(
+        &mut self,
+        pass: &mut ClusterPass<'_>,
+        observed: &Result<Arc<Observed>, String>,
+    ) {
         let generation = pass.api.cluster.metadata.generation;
         self.unreachable_since.take_if(|(_, then)| observed.is_ok() || *then != generation);
         if let Err(why) = observed {
@@ -325,5 +338,5 @@ impl Reconciler {
 /// Stands in for a failed pass over the plans, so that pods are still reconciled.
 async fn only_observe(admin: Result<&Admin, String>) -> PlanOutput {
     let observed = async { admin?.observe(&BTreeSet::new()).await.map_err(|it| it.to_string()) };
-    PlanOutput { observed: observed.await, scaling: None, requeue: PAUSE_AT_REST }
+    PlanOutput { observed: observed.await.map(Arc::new), scaling: None, requeue: PAUSE_AT_REST }
 }

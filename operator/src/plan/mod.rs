@@ -86,8 +86,8 @@ impl Plans {
         input.plans.retain(|plan| plan.metadata.deletion_timestamp.is_none());
         let started = Instant::now();
         let observed = match &input.admin {
-            Ok(admin) => admin
-                .observe(&spec::config_names(&input.plans))
+            Ok(admin) => (self.plan_loop)
+                .observe(admin, &spec::config_names(&input.plans), spec::revisions(&input.plans))
                 .await
                 .map(|observed| (*admin, observed))
                 .map_err(|error| (error.kind() == FailureKind::Denied, error.to_string())),
@@ -111,7 +111,7 @@ impl Plans {
         &mut self,
         mut input: PlanInput<'_>,
         admin: &Admin,
-        observed: Observed,
+        observed: Arc<Observed>,
     ) -> anyhow::Result<PlanOutput> {
         self.unreachable_since = None;
         let (context, cluster) = (input.context, input.cluster);
@@ -240,7 +240,7 @@ impl Plans {
     async fn wind_down(
         &mut self,
         input: &PlanInput<'_>,
-        observed: Result<(&Admin, Observed), String>,
+        observed: Result<(&Admin, Arc<Observed>), String>,
     ) -> anyhow::Result<PlanOutput> {
         let (context, cluster) = (input.context, input.cluster);
         let deleted_at = cluster.metadata.deletion_timestamp.as_ref().map(|time| time.0);

@@ -33,7 +33,7 @@ pub struct PlanInput<'a> {
 /// What one pass found.
 pub struct PlanOutput {
     /// The cluster before this pass's steps, or why it couldn't be seen.
-    pub observed: Result<Observed, String>,
+    pub observed: Result<Arc<Observed>, String>,
     /// How far new brokers are filled and leaving ones drained, unless that is done.
     pub scaling: Option<ReadyState>,
     /// When the next pass is due.

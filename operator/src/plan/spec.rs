@@ -41,7 +41,7 @@ fn plan(cluster: &KafkaCluster, resource: &PartitionPlan, goal: &Goal) -> Plan {
     let mut plan = Plan {
         id: id(resource),
         name: resource.name_any(),
-        revision: resource.metadata.generation.unwrap_or_default().unsigned_abs(),
+        revision: revision(resource),
         ready: is_ready(resource),
         ..Plan::from(&resource.spec)
     };
@@ -59,6 +59,14 @@ fn count(number: i32) -> usize {
 
 pub(super) fn id(plan: &PartitionPlan) -> String {
     plan.uid().unwrap_or_default()
+}
+
+fn revision(plan: &PartitionPlan) -> u64 {
+    plan.metadata.generation.unwrap_or_default().unsigned_abs()
+}
+
+pub(super) fn revisions(plans: &[Arc<PartitionPlan>]) -> BTreeSet<(String, u64)> {
+    plans.iter().map(|plan| (id(plan), revision(plan))).collect()
 }
 
 /// Whether its status says that this generation is ready.

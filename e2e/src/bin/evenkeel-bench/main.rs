@@ -5,7 +5,9 @@ mod failover;
 mod figures;
 mod growth;
 mod load;
+mod moves;
 mod network;
+mod operator;
 mod pacing;
 mod probe;
 mod soak;
@@ -24,7 +26,11 @@ enum Benchmark {
     Failover(failover::Failover),
     /// Measures how costs grow with partitions, connections and logs.
     Growth(growth::Growth),
-    /// Measures `throttle: auto` beside fixed rates, on limited links and under a load that steps.
+    /// Measures what a move costs beside few partitions and beside many.
+    Moves(moves::Moves),
+    /// Measures the operator, attached to a stand-in for a large cluster.
+    Operator(operator::Operator),
+    /// Measures `throttle: auto` beside fixed rates, on limited links or disks and under a load that steps.
     Pacing(pacing::Pacing),
     /// Breaks five brokers at random under stock clients, then checks that nothing was lost.
     Soak(soak::Soak),
@@ -38,6 +44,8 @@ async fn main() -> Result<()> {
         Benchmark::Compare(compare) => compare.run().await,
         Benchmark::Failover(failover) => failover.run().await,
         Benchmark::Growth(growth) => growth.run().await,
+        Benchmark::Moves(moves) => moves.run().await,
+        Benchmark::Operator(operator) => operator.run().await,
         Benchmark::Pacing(pacing) => pacing.run().await,
         Benchmark::Soak(soak) => soak.run().await,
         Benchmark::Throttle(throttle) => throttle.run().await,

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use evenkeel_admin::{Admin, PlanLoop};
-use evenkeel_e2e::{Cluster, ClusterBuilder, Flavor, tool};
+use evenkeel_e2e::{Cgroup, Cluster, ClusterBuilder, Flavor, tool};
 use evenkeel_planner::{Desired, PartitionKey, Plan, Record};
 
 use crate::figures::MEBIBYTE;
 use crate::load::{self, Length, Load, Pace};
 use crate::network::{self, Network};
 
-/// The parts of a link that producers take, one after another.
+/// The parts of the limit that producers take, one after another.
 const STEPS: [f64; 3] = [0.2, 0.5, 0.2];
-/// What is left of a link after the headers of Ethernet, IP and TCP.
+/// What is left of the limit after packets' headers, or after the file system's journal.
 const GOODPUT: f64 = 0.95;
 
 #[derive(clap::Args)]
@@ -24,15 +24,19 @@ pub struct Pacing {
     #[arg(long)]
     apache_kafka: bool,
 
-    /// The speeds of the links, in MiB a second.
+    /// Limit the speed at which each disk writes, and not the links. That needs root.
+    #[arg(long)]
+    disks: bool,
+
+    /// The limits, in MiB a second.
     #[arg(long, value_delimiter = ',', default_value = "4,40")]
-    links: Vec<u64>,
+    limits: Vec<u64>,
 
     /// How long each step of the load lasts.
     #[arg(long, default_value_t = 20)]
     seconds: u32,
 
-    /// The fixed rates to compare with, in percent of a link.
+    /// The fixed rates to compare with, in percent of the limit.
     #[arg(long, value_delimiter = ',', default_value = "25,100", num_args = 0..)]
     fixed: Vec<u64>,
 }
@@ -53,38 +57,54 @@ impl Pacing {
         if self.apache_kafka {
             tool("kafka")?;
         }
-        network::isolate_this_process()?;
-        let (network, mut cluster) = Network::build(ClusterBuilder::new(flavor, 3)).await?;
+        let (builder, cgroup);
+        let (network, mut cluster) = if self.disks {
+            cgroup = Some(Cgroup::new(if Cgroup::is_v2() { "io" } else { "blkio" })?);
+            builder = ClusterBuilder::new(flavor, 3).disks(16 << 10);
+            (None, builder.prepare().await?)
+        } else {
+            network::isolate_this_process()?;
+            (builder, cgroup) = (ClusterBuilder::new(flavor, 3), None);
+            Network::build(builder).await.map(|(network, cluster)| (Some(network), cluster))?
+        };
+        if let Some(cgroup) = &cgroup {
+            (0..3).for_each(|id| cluster.broker_mut(id).wrapper = cgroup.wrapper());
+        }
         cluster.start_all().await?;
         let client = cluster.client();
         client.create_topic("live", 6, 3, &[]).await?;
         client.create_topic_on("history", &[&[0]], &[]).await?;
         // More than any run can copy.
-        let fastest = self.links.iter().max().copied().unwrap_or(1) as f64 * MEBIBYTE;
+        let fastest = self.limits.iter().max().copied().unwrap_or(1) as f64 * MEBIBYTE;
         let bytes = Length::Bytes(fastest * f64::from(self.seconds) * STEPS.len() as f64);
         Load { partitions: 1, ..Load::new(Pace::FlatOut) }
             .write(&cluster, "history", bytes)
             .await?;
 
         println!(
-            "| Links | Throttle | p99 at 20%, 50% and 20% load | Spare capacity used | Followers dropped |"
+            "| Limit | Throttle | p99 at 20%, 50% and 20% load | Spare capacity used | Followers dropped |"
         );
         println!("|---|---|---|--:|--:|");
-        for link in self.links.iter().map(|mebibytes| mebibytes << 20) {
-            network.limit_links(link).await?;
+        for limit in self.limits.iter().map(|mebibytes| mebibytes << 20) {
+            if let Some(network) = &network {
+                network.limit_links(limit).await?;
+            }
+            if let Some(cgroup) = &cgroup {
+                (0..3).try_for_each(|id| cluster.disk(id).limit_speed(cgroup, limit))?;
+            }
             let auto = Desired { throttle: Some(1 << 30), paces: true, ..moving() };
             let fixed = self.fixed.iter().map(|percent| {
-                let throttle = Some(link * percent / 100);
-                (format!("{percent}% of a link"), Desired { throttle, ..moving() })
+                let throttle = Some(limit * percent / 100);
+                (format!("{percent}% of the limit"), Desired { throttle, ..moving() })
             });
             let others = [("no move".to_owned(), Desired::default()), ("auto".to_owned(), auto)];
             for (name, desired) in others.into_iter().chain(fixed) {
                 let Outcome { p99_ms, used, dropped } =
-                    self.measure(&cluster, link as f64, desired).await?;
+                    self.measure(&cluster, limit as f64, desired).await?;
                 let p99_ms = Vec::from_iter(p99_ms.iter().map(|ms| format!("{ms:.1}"))).join(", ");
                 println!(
                     "| {} MiB/s | {name} | {p99_ms} ms | {:.0}% | {dropped} |",
-                    link >> 20,
+                    limit >> 20,
                     100.0 * used
                 );
             }
@@ -92,15 +112,15 @@ impl Pacing {
         Ok(())
     }
 
-    /// Broker 2 receives all that is written, and the move too, so its link is the limit.
-    async fn measure(&self, cluster: &Cluster, link: f64, desired: Desired) -> Result<Outcome> {
+    /// Broker 2 receives all that is written, and the move too, so it is the first to reach the limit.
+    async fn measure(&self, cluster: &Cluster, limit: f64, desired: Desired) -> Result<Outcome> {
         let bootstrap = cluster.bootstrap().split(',').map(String::from).collect();
         let admin = Admin::new(bootstrap, Arc::new(cluster.client_config()));
         let (mut plan_loop, mut record) = (PlanLoop::default(), Record::default());
         let (mut p99_ms, mut spare, mut copied, mut dropped) =
             (Vec::new(), 0.0, 0, BTreeSet::new());
         for step in STEPS {
-            let load = Load::new(Pace::PerSecond((step * link / 1024.0) as u32));
+            let load = Load::new(Pace::PerSecond((step * limit / 1024.0) as u32));
             let writing = load.start(cluster, "live").await?;
             let began = Instant::now();
             while began.elapsed().as_secs() < self.seconds.into() {
@@ -113,7 +133,7 @@ impl Pacing {
                 );
                 tokio::time::sleep(decision.again_in.unwrap_or(Duration::from_millis(250))).await;
             }
-            spare += (GOODPUT - step) * link * began.elapsed().as_secs_f64();
+            spare += (GOODPUT - step) * limit * began.elapsed().as_secs_f64();
             p99_ms.push(writing.stop().await?.p99_ms);
         }
         loop {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use evenkeel_e2e::{Cluster, run};
@@ -44,6 +44,10 @@ impl Meter {
         })
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
     pub fn read(&self) -> Result<Usage> {
         let compiling_seconds = compiling_seconds(&self.pids)? - self.compiling_seconds;
         Ok(Usage {
@@ -55,7 +59,7 @@ impl Meter {
     }
 }
 
-fn cpu_seconds(pids: &[u32]) -> Result<f64> {
+pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
     pids.iter().map(|pid| seconds_in(&fs::read_to_string(format!("/proc/{pid}/stat"))?)).sum()
 }
 
@@ -121,7 +125,8 @@ fn average(cluster: &Cluster, file: &str, key: &str) -> Result<f64> {
     Ok(each.sum::<Result<f64>>()? / cluster.running().len() as f64)
 }
 
-fn number(path: &str, key: &str) -> Result<f64> {
+/// A field of a file such as `/proc/1/status`.
+pub fn number(path: &str, key: &str) -> Result<f64> {
     Ok(field(path, key)?.trim_end_matches(" kB").parse()?)
 }
 

@@ -19,7 +19,7 @@ use crate::{
 /// Kubernetes object may take.
 const MAX_TRACKED: usize = 800;
 
-/// The most moves in one pass that copy nothing. Each is followed by an election.
+/// The most moves at a time that have nothing to copy. Each may be followed by an election.
 const MAX_INSTANT: usize = 100;
 
 /// Kafka's throttle is too coarse for rates below this.
@@ -180,7 +180,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn start_moves(&mut self, evaluation: &mut Evaluation, admitted: &[usize]) {
-        let mut slots = Slots::new(self);
+        let (mut slots, mut next_slots) = (Slots::new(self), Slots::default());
         let mut started = BTreeMap::<usize, Few>::new();
         for &at in admitted.iter().filter(|_| !self.desired.suspend) {
             let (partition, want) = (&self.snapshot.partitions[at], &evaluation.wants[&at]);
@@ -203,11 +203,15 @@ impl Engine<'_> {
                 to: want.replicas.clone(),
                 replaces: self.lost_replica(partition, want),
             };
-            if !retry.due
-                || self.is_disputed(partition)
-                || self.tracked.len() >= MAX_TRACKED
-                || !slots.take(&entry, partition, self)
-            {
+            if !retry.due || self.is_disputed(partition) {
+                continue;
+            }
+            let has_slot = self.tracked.len() < MAX_TRACKED && slots.take(&entry, partition, self);
+            if !has_slot || !self.observed.is_fresh(&partition.topic) {
+                self.awaits_look |= has_slot;
+                if has_slot || next_slots.take(&entry, partition, self) {
+                    self.upcoming.insert(&partition.topic);
+                }
                 continue;
             }
             let line = format_args!("{} from {:?} to {:?}", entry.key, entry.from, entry.to);
@@ -254,6 +258,7 @@ impl Engine<'_> {
 }
 
 /// How many moves each broker takes part in.
+#[derive(Default)]
 struct Slots {
     taken: BTreeMap<BrokerId, usize>,
     instant: usize,
@@ -261,7 +266,7 @@ struct Slots {
 
 impl Slots {
     fn new(engine: &Engine) -> Self {
-        let mut slots = Self { taken: BTreeMap::new(), instant: 0 };
+        let mut slots = Self::default();
         for (&at, tracked) in &engine.tracked {
             let (partition, entry) = (&engine.snapshot.partitions[at], &tracked.entry);
             // A move that waits for a dead broker must not hold up the moves of the living.
@@ -270,6 +275,10 @@ impl Slots {
                 && partition.leader.is_some()
                 && entry.adding().any(copying)
             {
+                if partition.size_bytes == 0 {
+                    slots.instant += 1;
+                    continue;
+                }
                 for id in participants(entry, partition, engine) {
                     *slots.taken.entry(id).or_default() += 1;
                 }
@@ -279,7 +288,7 @@ impl Slots {
     }
 
     fn take(&mut self, entry: &Move, partition: &Partition, engine: &Engine) -> bool {
-        if !entry.copies() {
+        if !entry.copies() || partition.size_bytes == 0 {
             self.instant += 1;
             return self.instant <= MAX_INSTANT;
         }

@@ -73,6 +73,10 @@ impl<'a> PlanClaims<'a> {
         self.0.get(topic)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&'a str, &TopicClaims<'a>)> {
+        self.0.iter().map(|(topic, claims)| (*topic, claims))
+    }
+
     /// The `min.insync.replicas` that some plan gives a topic.
     pub fn min_isr(&self, topic: &str) -> Option<PlanClaim<usize>> {
         let PlanClaim { plan, value } = (*self.get(topic)?.config.get(MIN_INSYNC_REPLICAS)?)?;

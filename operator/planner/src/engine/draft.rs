@@ -8,7 +8,7 @@ use super::{
     Engine, Evaluation, WantedReplicas,
     claims::{PlanClaims, TopicClaims, topics},
     problem::Problem,
-    targets::{Computed, Target},
+    targets::{Assumptions, Computed, Target},
 };
 use crate::{
     BrokerId, Mode, Partition, Reason, Snapshot, Upkeep,
@@ -57,13 +57,14 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
             decided: vec![false; engine.snapshot.partitions.len()],
             result: Computed {
                 at: engine.now,
-                assumptions: 0,
+                assumptions: Assumptions::default(),
                 targets: BTreeMap::new(),
                 problems: Vec::new(),
                 notes: Vec::new(),
                 postponed: Vec::new(),
                 lacks_sizes: !engine.observed.silent.is_empty(),
                 drifting_since: None,
+                drifts: BTreeMap::new(),
             },
         };
         for (&at, want) in &evaluation.wants {
@@ -231,13 +232,41 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         let leader_policy = self.engine.desired.leader_policy.clone();
         let constraints = Constraints { rules, drain, tolerance_percent, leader_policy };
         let is_at_rest = engine.milestones[plan].reached && !engine.milestones[plan].balancing;
-        let proposal = (is_at_rest.then(|| self.at_rest_but_for_nodes(&constraints)).flatten())
-            .unwrap_or_else(|| balance::balance(&self.future, &constraints));
+        let proposal = match is_at_rest {
+            true => self.propose_at_rest(plan, constraints),
+            false => balance::balance(&self.future, &constraints),
+        };
         let notes = self.adopt(proposal, |_| Some(plan));
-        if tolerance.is_some() && !engine.milestones[plan].balancing {
+        let is_waiting = self.result.drifts.get(&plan) == Some(&false);
+        if tolerance.is_some() && !engine.milestones[plan].balancing && !is_waiting {
             let notes = notes.into_iter().map(|note| (plan, format!("Balance is limited: {note}")));
             self.result.notes.extend(notes);
         }
+    }
+
+    /// Copies that only the load calls for wait until it has lasted. Leaders change meanwhile.
+    fn propose_at_rest(&mut self, plan: usize, mut constraints: Constraints) -> Proposal {
+        let propose = |draft: &Self, constraints: &Constraints| {
+            (draft.at_rest_but_for_nodes(constraints))
+                .unwrap_or_else(|| balance::balance(&draft.future, constraints))
+        };
+        let proposal = propose(self, &constraints);
+        let balances = constraints.rules.iter().any(|rule| matches!(rule, Rule::Balance(_)));
+        let Some(wait) = self.engine.drift_wait(plan, &proposal).filter(|_| balances) else {
+            return proposal;
+        };
+        self.result.drifts.insert(plan, wait.is_over);
+        if wait.is_over {
+            return proposal;
+        }
+        let note = format!("The load is uneven, and replicas move if that lasts {}", wait.words);
+        self.result.notes.push((plan, note));
+        for rule in &mut constraints.rules {
+            if let Rule::Balance(shape) = *rule {
+                *rule = Rule::Spread(shape);
+            }
+        }
+        propose(self, &constraints)
     }
 
     /// A proposal of no change, if only shared nodes call for one. Pods change nodes, and an upgrade

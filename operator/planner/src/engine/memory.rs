@@ -34,6 +34,8 @@ pub struct Memory {
     pub(super) foreign_throttles: HashMap<BrokerId, Instant>,
     /// The minimum ISRs that each revision of a plan has lowered, or is about to.
     pub(super) lowered: HashMap<u64, Lowered>,
+    /// When each revision of a plan last copied replicas because the load had changed.
+    pub(super) copied_for_load: HashMap<u64, Instant>,
     pub(super) throttle_failure: Option<Failure>,
     pub(super) last_change: Option<Instant>,
     pub(super) last_failure: Option<Instant>,
@@ -110,6 +112,12 @@ impl Memory {
         let (since, seen) = self.timers.entry(hash(what)).or_insert((now, true));
         *seen = true;
         now.saturating_duration_since(*since)
+    }
+
+    /// Like [`Self::age`], but it neither starts the timer nor keeps it running.
+    pub(super) fn peek_age(&self, what: impl Hash, now: Instant) -> Duration {
+        let since = self.timers.get(&hash(what)).map_or(now, |(since, _)| *since);
+        now.saturating_duration_since(since)
     }
 
     /// Whether the condition `what` has only now begun to hold. Starts its timer.

@@ -2,7 +2,7 @@
 //!
 //! The plan loop of `evenkeel-admin` repeats one pass, and may die between any two of its calls:
 //!
-//! 1. Observe the cluster.
+//! 1. Observe the cluster, or only the last decision's `focus`.
 //! 2. If [`Memory::wants_delays`], measure them. Call [`decide`].
 //! 3. If the record changed, store it, by compare-and-set. If that fails, start over.
 //! 4. Carry out the steps, and tell [`Memory::learn`] what came of them.
@@ -12,7 +12,9 @@ mod admit;
 mod claims;
 mod count;
 mod draft;
+mod drift;
 mod dry_run;
+mod focus;
 mod leaders;
 mod memory;
 mod min_isr;
@@ -30,7 +32,7 @@ mod track;
 mod verdict;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -62,6 +64,8 @@ pub struct Decision {
     pub events: Vec<Event>,
     /// When to look again, if something is under way.
     pub again_in: Option<Duration>,
+    /// If present, the next look need read only these topics.
+    pub focus: Option<BTreeSet<String>>,
 }
 
 /// Compares what is wanted with what is, and says what to do. It does no I/O and reads no clock.
@@ -94,6 +98,7 @@ pub fn decide(
     }
     engine.elect_by_policy();
     engine.rebalance_leaders();
+    let focus = engine.focus(&mut evaluation, &active, &next);
 
     let plans: Vec<_> = evaluation
         .tallies
@@ -112,8 +117,9 @@ pub fn decide(
     engine.memory.computed.retain(|dry_run, _| dry_run.as_ref().is_none_or(is_dry_run));
     let tags: Vec<_> = desired.plans.iter().map(tag_of).collect();
     engine.memory.lowered.retain(|tag, _| tags.contains(tag));
+    engine.memory.copied_for_load.retain(|tag, _| tags.contains(tag));
     engine.memory.sweep(now);
-    Decision { record: next, steps: engine.steps, plans, events: engine.events, again_in }
+    Decision { record: next, steps: engine.steps, plans, events: engine.events, again_in, focus }
 }
 
 fn tag_of(plan: &Plan) -> u64 {
@@ -132,6 +138,10 @@ struct Engine<'a> {
     tracked: BTreeMap<usize, TrackedMove>,
     /// What each broker holds, with the new partitions placed so far. Counted when first needed.
     candidates: Option<Vec<Candidate>>,
+    /// The topics whose moves are the next to start.
+    upcoming: BTreeSet<&'a str>,
+    /// A move could have started, had this look read its topic.
+    awaits_look: bool,
     steps: Vec<Step>,
     events: Vec<Event>,
 }
@@ -177,6 +187,8 @@ impl<'a> Engine<'a> {
             milestones: milestones.collect(),
             tracked: BTreeMap::new(),
             candidates: None,
+            upcoming: BTreeSet::new(),
+            awaits_look: false,
             steps: Vec::new(),
             events: Vec::new(),
         }
@@ -203,7 +215,8 @@ impl<'a> Engine<'a> {
             return self.next_leader_check();
         }
         let failing = self.memory.last_failure > self.memory.last_change;
-        if self.steps.iter().any(|step| !self.memory.is_pacing(step)) && !failing {
+        let acts = self.steps.iter().any(|step| !self.memory.is_pacing(step));
+        if (acts || self.awaits_look) && !failing {
             return Some(SOONEST);
         }
         let quiet = self.memory.last_change.map(|at| self.now.saturating_duration_since(at));
@@ -227,6 +240,11 @@ impl<'a> Engine<'a> {
 
     fn is_disputed(&self, partition: &Partition) -> bool {
         !self.observed.disputed.is_empty() && self.observed.disputed.contains(&partition.key())
+    }
+
+    /// Whether what is known of the partition may be too old to act on.
+    fn is_unsure(&self, partition: &Partition) -> bool {
+        self.is_disputed(partition) || !self.observed.is_fresh(&partition.topic)
     }
 
     fn emit(&mut self, plan: Option<usize>, warning: bool, reason: &'static str, message: String) {

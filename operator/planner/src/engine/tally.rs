@@ -31,6 +31,8 @@ pub(super) struct Tally {
     pub origins: Vec<(PartitionKey, Vec<BrokerId>)>,
     /// A dry run has yet to hear whether the cluster would take one of its steps.
     pub is_validating: bool,
+    /// All is done, as far as a look at some of the topics shows.
+    pub is_confirming: bool,
     pub brokers: Vec<BrokerChange>,
 }
 
@@ -50,5 +52,6 @@ impl Tally {
             && self.problems.is_empty()
             && self.updating.is_empty()
             && self.settling.is_empty()
+            && !self.is_confirming
     }
 }

@@ -4,8 +4,9 @@
 //! the record, which they would outgrow: after a restart, planning again picks up the rest.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -28,9 +29,8 @@ const LASTING_DRIFT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(super) struct Computed {
     pub at: Instant,
-    /// A hash of the plans, the brokers and where every partition is headed. If it changes, the
-    /// placements are computed again.
-    pub assumptions: u64,
+    /// If these change, the placements are computed again.
+    pub assumptions: Assumptions,
     pub targets: BTreeMap<usize, Target>,
     /// By plan, with the partition if it is about one.
     pub problems: Vec<(usize, Option<usize>, Problem)>,
@@ -41,6 +41,16 @@ pub(super) struct Computed {
     pub lacks_sizes: bool,
     /// Since when every recheck has called for moves that are not yet among `targets`.
     pub drifting_since: Option<Instant>,
+    /// The plans at rest whose load calls for copies, and whether those are among `targets`.
+    pub drifts: BTreeMap<usize, bool>,
+}
+
+/// Hashes of what the placements were computed from.
+#[derive(Debug, Default)]
+pub(super) struct Assumptions {
+    plans_and_brokers: u64,
+    /// Where each topic's partitions are headed.
+    topics: HashMap<String, u64>,
 }
 
 impl Computed {
@@ -64,9 +74,9 @@ impl<'a> Engine<'a> {
         active: &[usize],
         dry_run: Option<usize>,
     ) {
-        for (topic, range) in topics(self.snapshot) {
-            let exact = evaluation.claims.get(topic).into_iter().flat_map(|claims| &claims.exact);
-            for (&index, claim) in exact {
+        for (topic, claims) in evaluation.claims.iter().filter(|(_, it)| !it.exact.is_empty()) {
+            let range = self.snapshot.topic_range(topic);
+            for (&index, claim) in &claims.exact {
                 let partitions = &self.snapshot.partitions[range.clone()];
                 if let Ok(at) = partitions.binary_search_by_key(&index, |p| p.partition) {
                     let want = WantedReplicas { plan: claim.plan, replicas: claim.value.to_vec() };
@@ -78,9 +88,12 @@ impl<'a> Engine<'a> {
         let computed = self.memory.computed.remove(&key);
         let computed = self.refresh(computed, evaluation, active);
         for &plan in active.iter().filter(|_| dry_run.is_none()) {
+            let drift = computed.drifts.get(&plan).copied();
+            drift.into_iter().for_each(|is_followed| self.note_drift(plan, is_followed));
             let (spec, milestones) = (&self.desired.plans[plan], &mut self.milestones[plan]);
             milestones.balancing = spec.balance.is_some()
                 && spec.mode.acts()
+                && drift != Some(false)
                 && computed.occupies(plan, milestones.balancing);
         }
         evaluation
@@ -118,16 +131,31 @@ impl<'a> Engine<'a> {
             .collect();
         let plans_and_brokers = self.plans_and_brokers(active, &lost);
 
+        let headed = |range, computed: &Computed| {
+            self.destinations(range, &evaluation.wants, &computed.targets, &moves)
+        };
         let compute = |engine: &Self| {
             let mut new = draft::compute(engine, evaluation, active, &moves, &lost);
-            new.assumptions =
-                engine.assumptions(plans_and_brokers, &evaluation.wants, &new.targets, &moves);
+            let topics = topics(engine.snapshot).map(|(topic, range)| {
+                let hash = engine.destinations(range, &evaluation.wants, &new.targets, &moves);
+                (topic.to_owned(), hash)
+            });
+            new.assumptions = Assumptions { plans_and_brokers, topics: topics.collect() };
             new
         };
         let holds = |old: &Computed| {
-            old.assumptions
-                == self.assumptions(plans_and_brokers, &evaluation.wants, &old.targets, &moves)
+            let is_same = |topic: &str, range: Range<usize>| {
+                let now = (!range.is_empty()).then(|| headed(range, old));
+                old.assumptions.topics.get(topic) == now.as_ref()
+            };
+            old.assumptions.plans_and_brokers == plans_and_brokers
                 && !(old.lacks_sizes && self.observed.silent.is_empty())
+                && match &self.observed.focus {
+                    Some(focus) => {
+                        focus.iter().all(|it| is_same(it, self.snapshot.topic_range(it)))
+                    }
+                    None => topics(self.snapshot).all(|(topic, range)| is_same(topic, range)),
+                }
         };
         let Some(mut old) = old.filter(holds) else { return compute(self) };
         old.targets.retain(|at, target| {
@@ -144,7 +172,8 @@ impl<'a> Engine<'a> {
         let drifts = old.targets.is_empty() && old.problems.is_empty() && !new.targets.is_empty();
         let since = old.drifting_since.unwrap_or(self.now);
         if drifts && self.now.saturating_duration_since(since) < LASTING_DRIFT {
-            return Computed { at: self.now, drifting_since: Some(since), ..old };
+            let drifts = new.drifts.into_keys().map(|plan| (plan, false)).collect();
+            return Computed { at: self.now, drifting_since: Some(since), drifts, ..old };
         }
         new
     }
@@ -170,20 +199,22 @@ impl<'a> Engine<'a> {
             .map(|b| (b.id, &b.rack, &b.node, b.down, b.cordoned, b.has_failed(), b.is_full()))
             .collect();
         let Desired { leaving, expected, leader_policy, .. } = self.desired;
-        hash((plans, brokers, lost, leaving, expected, leader_policy))
+        let partitions = self.snapshot.partitions.len();
+        hash((plans, brokers, partitions, lost, leaving, expected, leader_policy))
     }
 
-    fn assumptions(
+    /// A hash of where the partitions at these places are headed.
+    fn destinations(
         &self,
-        plans_and_brokers: u64,
+        range: Range<usize>,
         exact: &BTreeMap<usize, WantedReplicas>,
         targets: &BTreeMap<usize, Target>,
         moves: &BTreeMap<usize, &Move>,
     ) -> u64 {
         let mut hasher = DefaultHasher::new();
-        plans_and_brokers.hash(&mut hasher);
-        for (at, partition) in self.snapshot.partitions.iter().enumerate() {
-            (&partition.topic, partition.partition).hash(&mut hasher);
+        range.hash(&mut hasher);
+        for (at, partition) in range.clone().zip(&self.snapshot.partitions[range]) {
+            partition.partition.hash(&mut hasher);
             match (targets.get(&at), moves.get(&at)) {
                 _ if exact.contains_key(&at) => {}
                 (Some(target), entry) if entry.is_some() || partition.replicas == target.from => {

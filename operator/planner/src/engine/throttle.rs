@@ -64,7 +64,8 @@ impl Engine<'_> {
         }
         let none = AddedEntries::default();
         recorded.retain(|topic, added| {
-            let Some(settings) = self.observed.topics.get(topic) else {
+            let settings = self.observed.topics.get(topic);
+            let Some(settings) = settings.filter(|_| self.observed.is_fresh(topic)) else {
                 return !self.snapshot.topic_range(topic).is_empty()
                     || self.snapshot.is_hidden(topic);
             };

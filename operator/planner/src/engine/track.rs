@@ -144,7 +144,7 @@ impl<'a> Engine<'a> {
     /// Takes the step if it is due and the brokers agree on the partition. Returns its last failure.
     fn attempt(&mut self, step: Step, tag: u64, partition: &Partition) -> Option<Failure> {
         let retry = self.memory.retry_state(&step, tag, self.now);
-        if retry.due && !self.is_disputed(partition) {
+        if retry.due && !self.is_unsure(partition) {
             self.steps.push(step);
         }
         retry.failure
@@ -195,7 +195,7 @@ impl<'a> Engine<'a> {
         partition: &Partition,
         plan: Option<usize>,
     ) -> (MovePhase, Option<Problem>) {
-        if self.is_disputed(partition) {
+        if self.is_unsure(partition) {
             return (MovePhase::Settling, None);
         }
         let cares = |&plan: &usize| {
@@ -222,7 +222,7 @@ impl<'a> Engine<'a> {
         if self.memory.was_refused(&start) {
             return None;
         }
-        let unsure = self.is_disputed(partition) || self.memory.may_not_show_yet(&start, self.now);
+        let unsure = self.is_unsure(partition) || self.memory.may_not_show_yet(&start, self.now);
         let phase = if wanted { MovePhase::Running } else { MovePhase::Undoing };
         if !wanted && partition.replicas == entry.from {
             return Some((if unsure { phase } else { MovePhase::Over }, None));

@@ -102,6 +102,9 @@ impl Engine<'_> {
         if let Some(partitions) = tally.cancelling.if_any() {
             return (State::Progressing(Reason::Cancelling), format!("Taking back {partitions}"));
         }
+        if tally.is_confirming {
+            return (State::Progressing(Reason::Moving), "Checking the result".to_owned());
+        }
         let mode = self.desired.plans[plan].mode;
         let running = moving > 0 && tally.tracked > 0;
         let finishing = running || (tally.tracked > 0 && !self.desired.suspend);

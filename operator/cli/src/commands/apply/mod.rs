@@ -6,6 +6,7 @@ mod wanted;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -210,7 +211,7 @@ impl Run {
     }
 
     /// Retries for as long as an election or a restart may take.
-    async fn pass(&mut self) -> Result<(Observed, Decision)> {
+    async fn pass(&mut self) -> Result<(Arc<Observed>, Decision)> {
         let deadline = Instant::now() + GRACE;
         loop {
             match self.plan_loop.pass(&self.live.admin, &self.desired, &mut self.store).await {

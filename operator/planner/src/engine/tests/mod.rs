@@ -4,6 +4,7 @@ mod balancing;
 mod crashes;
 mod dry_runs;
 mod field_reports;
+mod focus;
 mod kafka;
 mod leader_policy;
 mod placing;
@@ -11,7 +12,9 @@ mod rebuilding;
 mod topics;
 mod truth;
 mod two_tools;
+mod week;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use self::kafka::Kafka;
@@ -129,13 +132,16 @@ impl World {
         self.pass_seeing(&self.kafka.observe());
     }
 
-    fn pass_seeing(&mut self, observed: &Observed) {
-        let decision = self.decide(observed);
+    /// Returns the topics that the next look must read.
+    fn pass_seeing(&mut self, observed: &Observed) -> Option<BTreeSet<String>> {
+        let mut decision = self.decide(observed);
+        let focus = decision.focus.take();
         self.stored = serde_json::to_string(&decision.record).unwrap();
         self.carry_out(&decision.steps, Kafka::apply);
         let pause = decision.again_in.unwrap_or(Duration::MAX).min(Duration::from_secs(3));
         self.publish(decision);
         self.sleep(pause);
+        focus
     }
 
     fn sleep(&mut self, time: Duration) {
