@@ -54,7 +54,7 @@ seeds: ## Run new seeds of the simulation, optimised (SIM_MINUTES=60)
 	cargo build --workspace --locked --bin evenkeel-sim --profile sim
 	$(TARGET)/sim/evenkeel-sim seeds --keep-going --minutes $(SIM_MINUTES) --first $$(date +%s)000
 
-mutants: ## Take each safety rule out in turn, and see the simulation notice (SEEDS=, ONLY=WORDS)
+mutants: ## Take each safety rule out in turn, and see the simulation notice (SEEDS=, ONLY=REGEX)
 	@e2e/scripts/mutants $(SEEDS) '$(ONLY)'
 
 tools: ## Install the programs and clients that the tests use

@@ -196,6 +196,91 @@ spec:
               description: How far the brokers are from the plan.
               nullable: true
               properties:
+                brokers:
+                  description: In a dry run, each broker before and after.
+                  items:
+                    description: What a plan would do to one broker. A partition's first replica counts as its leader.
+                    properties:
+                      after:
+                        description: What it would carry with it.
+                        properties:
+                          bytes:
+                            description: The size of its replicas.
+                            format: int64
+                            type: integer
+                          bytesInPerSecond:
+                            default: 0
+                            description: What is written to its replicas.
+                            format: int64
+                            type: integer
+                          leaderBytesInPerSecond:
+                            default: 0
+                            description: What producers send it.
+                            format: int64
+                            type: integer
+                          leaderBytesOutPerSecond:
+                            default: 0
+                            description: What consumer groups read from it.
+                            format: int64
+                            type: integer
+                          leaders:
+                            description: How many partitions it leads.
+                            format: int64
+                            type: integer
+                          replicas:
+                            description: How many replicas it holds.
+                            format: int64
+                            type: integer
+                        required:
+                          - bytes
+                          - leaders
+                          - replicas
+                        type: object
+                      before:
+                        description: What it carries without the plan.
+                        properties:
+                          bytes:
+                            description: The size of its replicas.
+                            format: int64
+                            type: integer
+                          bytesInPerSecond:
+                            default: 0
+                            description: What is written to its replicas.
+                            format: int64
+                            type: integer
+                          leaderBytesInPerSecond:
+                            default: 0
+                            description: What producers send it.
+                            format: int64
+                            type: integer
+                          leaderBytesOutPerSecond:
+                            default: 0
+                            description: What consumer groups read from it.
+                            format: int64
+                            type: integer
+                          leaders:
+                            description: How many partitions it leads.
+                            format: int64
+                            type: integer
+                          replicas:
+                            description: How many replicas it holds.
+                            format: int64
+                            type: integer
+                        required:
+                          - bytes
+                          - leaders
+                          - replicas
+                        type: object
+                      id:
+                        description: The broker's id.
+                        format: int32
+                        type: integer
+                    required:
+                      - after
+                      - before
+                      - id
+                    type: object
+                  type: array
                 bytesRemaining:
                   description: Bytes still to copy, for running and waiting moves.
                   format: int64
@@ -312,6 +397,22 @@ spec:
                       format: int64
                       type: integer
                   type: object
+                problems:
+                  description: In a dry run, every check that the plan would fail, up to a hundred.
+                  items:
+                    description: A check that a plan fails.
+                    properties:
+                      message:
+                        description: What is wrong, where, and what to do.
+                        type: string
+                      reason:
+                        description: The reason that Stalled would give.
+                        type: string
+                    required:
+                      - message
+                      - reason
+                    type: object
+                  type: array
                 secondsRemaining:
                   description: An estimate of the time left.
                   format: int64
@@ -336,10 +437,14 @@ spec:
                     - inPlace
                   type: object
                 throttleBytesPerSecond:
-                  description: The throttle on the running moves, for each broker.
+                  description: The throttle on the running moves, for each broker. Under auto, the lowest of their rates.
                   format: int64
                   nullable: true
                   type: integer
+                throttleLimitedBy:
+                  description: Under auto, what keeps that rate from rising.
+                  nullable: true
+                  type: string
               type: object
           required:
             - spec

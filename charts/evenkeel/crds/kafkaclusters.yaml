@@ -271,6 +271,22 @@ spec:
                         - LoadBalancer
                       type: string
                   type: object
+                healing:
+                  description: Rebuilds the replicas of a broker that stays down or loses its disk, and demotes one that is far slower than the others. With attach, it is off unless written.
+                  nullable: true
+                  properties:
+                    afterSeconds:
+                      description: How long a broker may be down, or without a working disk, before that begins; 600 unless set.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    enabled:
+                      description: Whether they are. The default is true.
+                      nullable: true
+                      type: boolean
+                  type: object
                 image:
                   description: The brokers' image. Empty means the operator's image when the cluster was made, and it stays that when the operator is upgraded.
                   maxLength: 512
@@ -280,7 +296,7 @@ spec:
                   default:
                     checkIntervalSeconds: 300
                     imbalancePercent: 10
-                  description: When leadership returns to each partition's first replica.
+                  description: Which brokers lead, and when leadership returns to each partition's first replica.
                   properties:
                     checkIntervalSeconds:
                       default: 300
@@ -289,6 +305,16 @@ spec:
                       maximum: 2147483647.0
                       minimum: 1.0
                       type: integer
+                    demote:
+                      description: Ids of brokers that lead nothing that another replica can. No data moves.
+                      items:
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      maxItems: 1000
+                      type: array
+                      x-kubernetes-list-type: set
                     enabled:
                       description: Whether it does. The default is true, or false with attach.
                       nullable: true
@@ -300,11 +326,19 @@ spec:
                       maximum: 100.0
                       minimum: 0.0
                       type: integer
+                    preferRacks:
+                      description: Racks whose brokers lead whatever they can. No data moves.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 100
+                      type: array
                   type: object
                 moves:
                   default:
                     maxPerBroker: 5
-                    throttle: "100Mi"
+                    throttle: auto
                   description: Limits on the moves of all plans together.
                   properties:
                     maxPerBroker:
@@ -314,12 +348,18 @@ spec:
                       maximum: 1000.0
                       minimum: 1.0
                       type: integer
-                    throttle:
-                      default: "100Mi"
-                      description: "Bytes a second that each broker may copy: 50Mi, 50M, 50MB/s, a number, or `unlimited`."
+                    maxThrottle:
+                      description: The most that `auto` gives a broker; 1Gi unless set.
                       minimum: 1.0
                       nullable: true
                       pattern: "^(unlimited|([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\\.[0-9]{1,6})?|0\\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$"
+                      x-kubernetes-int-or-string: true
+                    throttle:
+                      default: auto
+                      description: "Bytes a second that each broker may copy: 50Mi, 50M, 50MB/s, a number, or `unlimited`. With `auto`, each broker's rate rises while the cluster is well, and halves when it is not."
+                      minimum: 1.0
+                      nullable: true
+                      pattern: "^(auto|unlimited|([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\\.[0-9]{1,6})?|0\\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$"
                       x-kubernetes-int-or-string: true
                   type: object
                 podTemplate:
@@ -511,6 +551,11 @@ spec:
                         description: The size of its replicas.
                         format: int64
                         type: integer
+                      bytesInPerSecond:
+                        default: 0
+                        description: What is written to its replicas.
+                        format: int64
+                        type: integer
                       id:
                         description: The broker's id.
                         format: int32
@@ -518,6 +563,16 @@ spec:
                       imbalancePercent:
                         description: Its leader imbalance, which leaderRebalance.imbalancePercent limits.
                         format: int32
+                        type: integer
+                      leaderBytesInPerSecond:
+                        default: 0
+                        description: What producers send it.
+                        format: int64
+                        type: integer
+                      leaderBytesOutPerSecond:
+                        default: 0
+                        description: What consumer groups read from it.
+                        format: int64
                         type: integer
                       leaders:
                         description: How many partitions it leads.
@@ -625,6 +680,45 @@ spec:
                   format: int32
                   nullable: true
                   type: integer
+                healing:
+                  description: The brokers that healing is concerned with.
+                  items:
+                    description: A broker that healing is concerned with.
+                    properties:
+                      broker:
+                        description: The broker's id.
+                        format: int32
+                        type: integer
+                      node:
+                        description: The node that it ran on.
+                        nullable: true
+                        type: string
+                      phase:
+                        description: "Waiting: the grace period runs. Withheld: healing would not be safe. Rebuilding: it is being drained. Returned: it stays after all. Rebuilt: it is empty. Replaced: it is gone, and its zone is awaited. Spreading: a broker starts in that zone. Slow: it is demoted."
+                        enum:
+                          - Waiting
+                          - Withheld
+                          - Rebuilding
+                          - Returned
+                          - Rebuilt
+                          - Replaced
+                          - Spreading
+                          - Slow
+                        type: string
+                      rack:
+                        description: The rack that it ran in.
+                        nullable: true
+                        type: string
+                      since:
+                        description: When that phase began.
+                        format: date-time
+                        type: string
+                    required:
+                      - broker
+                      - phase
+                      - since
+                    type: object
+                  type: array
                 image:
                   description: The image that brokers run while spec.image is empty.
                   nullable: true

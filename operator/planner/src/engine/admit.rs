@@ -19,8 +19,11 @@ use crate::{
 /// Kubernetes object may take.
 const MAX_TRACKED: usize = 800;
 
-/// The most moves at a time that have nothing to copy. Each may be followed by an election.
+/// The most moves in one pass that add no replica. Each is followed by an election.
 const MAX_INSTANT: usize = 100;
+
+/// So many moves of empty partitions take one of a broker's places.
+const EMPTY_MOVES_PER_SLOT: usize = 20;
 
 /// Kafka's throttle is too coarse for rates below this.
 pub(super) const TINY_THROTTLE: u64 = 1 << 20;
@@ -257,7 +260,7 @@ impl Engine<'_> {
     }
 }
 
-/// How many moves each broker takes part in.
+/// The weight of the moves that each broker takes part in.
 #[derive(Default)]
 struct Slots {
     taken: BTreeMap<BrokerId, usize>,
@@ -275,12 +278,8 @@ impl Slots {
                 && partition.leader.is_some()
                 && entry.adding().any(copying)
             {
-                if partition.size_bytes == 0 {
-                    slots.instant += 1;
-                    continue;
-                }
                 for id in participants(entry, partition, engine) {
-                    *slots.taken.entry(id).or_default() += 1;
+                    *slots.taken.entry(id).or_default() += weight(partition);
                 }
             }
         }
@@ -288,19 +287,23 @@ impl Slots {
     }
 
     fn take(&mut self, entry: &Move, partition: &Partition, engine: &Engine) -> bool {
-        if !entry.copies() || partition.size_bytes == 0 {
+        if !entry.copies() {
             self.instant += 1;
             return self.instant <= MAX_INSTANT;
         }
         let brokers = participants(entry, partition, engine);
-        let has_room =
-            |id| self.taken.get(id).copied().unwrap_or(0) < engine.desired.max_per_broker;
+        let most = engine.desired.max_per_broker.saturating_mul(EMPTY_MOVES_PER_SLOT);
+        let has_room = |id| self.taken.get(id).copied().unwrap_or(0) + weight(partition) <= most;
         let free = brokers.iter().all(has_room);
         for id in brokers.into_iter().filter(|_| free) {
-            *self.taken.entry(id).or_default() += 1;
+            *self.taken.entry(id).or_default() += weight(partition);
         }
         free
     }
+}
+
+fn weight(partition: &Partition) -> usize {
+    if partition.size_bytes == 0 { 1 } else { EMPTY_MOVES_PER_SLOT }
 }
 
 /// The live brokers that gain, lose or serve the replica.

@@ -89,7 +89,7 @@ fn a_placement_that_was_undone_out_of_sight_is_made_again_before_the_plan_is_rea
 }
 
 #[test]
-fn empty_partitions_take_no_place_of_a_broker_and_move_a_hundred_at_a_time() {
+fn twenty_empty_partitions_take_one_place_of_a_broker() {
     let mut world = World::new(2);
     world.kafka.add("orders", vec![vec![0]; 250], 0);
     (0..250).for_each(|partition| world.place(partition, &[1]));

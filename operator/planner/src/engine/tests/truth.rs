@@ -46,7 +46,8 @@ fn a_plan_that_lowers_a_minimum_isr_says_so_before_and_after() {
         };
         world.edit("p").topics = vec![change];
         world.edit("p").mode = Mode::DryRun;
-        pass(&mut world);
+        // The first asks the cluster whether it would take the change.
+        (0..2).for_each(|_| pass(&mut world));
         world.assert_state("p", State::Held(Reason::DryRun), &[WARNING]);
         world.edit("p").mode = Mode::Keep;
         (0..5).for_each(|_| pass(&mut world));
