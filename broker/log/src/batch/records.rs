@@ -112,7 +112,7 @@ fn varlong(bytes: &mut &[u8]) -> Option<i64> {
     zigzag(bytes, MAX_VARLONG_BYTES)
 }
 
-#[inline]
+#[inline(always)]
 fn zigzag(bytes: &mut &[u8], max_bytes: usize) -> Option<i64> {
     let (value, size) = i64::decode_var(bytes).filter(|&(_, size)| size <= max_bytes)?;
     *bytes = &bytes[size..];
