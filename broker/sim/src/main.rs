@@ -3,6 +3,9 @@
 //! This crate has faults, workloads and a checker, and no logic of the broker's. Everything runs on
 //! one thread, and follows from the seed.
 
+// An optimised build works out the layout of a whole broker's future here.
+#![recursion_limit = "256"]
+
 mod audit;
 mod client;
 mod entropy;

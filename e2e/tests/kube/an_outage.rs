@@ -93,8 +93,7 @@ async fn a_broker_that_returns_midway_stays(demo: &Demo, nodes: &[&str]) -> Resu
     let (kube, claims) = (&demo.kube, demo.uids("pvc").await?);
     kube.fault(&["stop-node", nodes[1]]).await?;
     wait_for_reason(kube, CLUSTER, "Healing").await?;
-    let is_copying =
-        |plan: &Value| items(&plan["status"]["moves"]).iter().any(|it| it["topic"] == "bulk");
+    let is_copying = |plan: &Value| !items(&plan["status"]["moves"]).is_empty();
     kube.wait_for("pp/demo-balance", "a replica is being rebuilt", is_copying).await?;
     kube.fault(&["start-node", nodes[1]]).await?;
     wait_for_phase(kube, "").await?;
