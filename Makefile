@@ -33,8 +33,9 @@ down: ## Remove the local Kubernetes
 	@e2e/kube/local-kube down
 	@EVENKEEL_KUBE=evenkeel-test e2e/kube/local-kube down
 
+# The simulation runs in virtual time, so it can take the cores while other tests wait.
 test: ## Run every check and test, installing what is missing
-	@e2e/scripts/stages tools build -- $(CHECKS) $(TESTS)
+	@e2e/scripts/stages tools build -- $(CHECKS) $(TESTS:test-sim=+test-sim)
 
 check: ## Run only the formatters and linters
 	@e2e/scripts/stages -- $(CHECKS)
