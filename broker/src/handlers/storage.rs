@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use evenkeel_log::ProducerInfo;
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_metadata::is_internal_topic;
+use evenkeel_metadata::{PartitionId, is_internal_topic};
 use evenkeel_replication::Replica;
 use futures::future::{TryFutureExt, ready};
 use kafka_protocol::ResponseError;
@@ -159,18 +159,21 @@ pub async fn describe_log_dirs(
     if timeout(OPENING_WAIT, replicas.caught_up(version)).await.is_err() {
         tracing::debug!("describing the data directory before all its logs are open");
     }
-    let wanted: Option<BTreeSet<(&str, i32)>> = request.topics.as_ref().map(|topics| {
-        topics
-            .iter()
-            .flat_map(|t| t.partitions.iter().map(|&index| (t.topic.as_str(), index)))
-            .collect()
-    });
+    let wanted = match &request.topics {
+        None => replicas.all(),
+        Some(topics) => {
+            let cluster = call.broker.control.state();
+            let known = topics.iter().filter_map(|it| Some((cluster.topic_named(&it.topic)?, it)));
+            let ids = known.flat_map(|(topic, asked)| {
+                asked.partitions.iter().map(|&index| PartitionId { topic: topic.id, index })
+            });
+            ids.filter_map(|id| replicas.get(id)).collect()
+        }
+    };
     let mut sizes = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for partition in replicas.all() {
+    for partition in wanted {
         let index = partition.id.index;
-        if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&*partition.topic, index)))
-            && let Ok(bytes) = partition.read(|replica| replica.log().size_bytes())
-        {
+        if let Ok(bytes) = partition.read(|replica| replica.log().size_bytes()) {
             sizes.entry(partition.topic.clone()).or_default().insert(index, bytes as i64);
         }
     }

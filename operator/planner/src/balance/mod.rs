@@ -189,6 +189,9 @@ fn even_out_leaders(layout: &mut Layout, ideal: &Shares, has_moved: bool) -> boo
     let (kept, excess) = (layout.lists.clone(), goal.excess(layout));
     leaders::reorder(layout, &goal, forced);
     let modest = goal.excusing_hot_brokers(layout);
+    if modest.excess(layout) < goal.excess(layout) {
+        leaders::reorder(layout, &modest, forced);
+    }
     // Within the tolerance is reason enough to copy nothing, unless replicas move anyway.
     if !modest.tolerates(layout) || (has_moved && modest.excess(layout) > 0.0) {
         copy_for_leaders(layout, &modest, forced);
@@ -218,7 +221,8 @@ fn copy_for_leaders(layout: &mut Layout, goal: &LeaderShares, forced: &BTreeSet<
         search::run_with_leaders(layout, &replicas, goal);
         leaders::reorder(layout, goal, forced);
         let before = std::mem::replace(&mut total, goal.excess(layout) + replicas.excess(layout));
-        if total == 0.0 || total > before.min(excess + replica_excess) / 2.0 {
+        let is_slowing = total > before.min(excess + replica_excess) / 2.0;
+        if total == 0.0 || is_slowing || !replicas.tolerates(layout) {
             break;
         }
     }

@@ -3,7 +3,7 @@
 //! The leader policy moves no data. So a partition whose choice of leader it narrows is divided
 //! among the replicas that it has, and any other among all the brokers that could hold it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
@@ -28,8 +28,8 @@ pub(in super::super) struct LeaderShares {
     tolerance: f64,
     /// By broker: what the tolerance is a fraction of.
     scales: Vec<Weight>,
-    /// By broker: loads that count as even, whatever its share.
-    excused: BTreeMap<usize, Weight>,
+    /// By broker: how much further its bands reach, upward if positive.
+    slack: Vec<Weight>,
 }
 
 impl LeaderShares {
@@ -90,14 +90,34 @@ impl LeaderShares {
         shares
     }
 
-    /// The same, but content with each broker that leads one partition hotter than a whole share.
-    /// No copy would bring it within its bands.
+    /// The same, but content with each broker that a partition hotter than a whole share leaves no
+    /// way into its bands: its leader, and a follower whose write rate it uses up.
     pub fn excusing_hot_brokers(&self, layout: &Layout) -> Self {
-        let hot = layout.model.parts.iter().filter(|part| self.weight(part) != part.leader_weight);
-        let leaders = hot.filter_map(|part| layout.lists.leader(part)).sorted().dedup_with_count();
+        let brokers = self.loads.len();
+        let (mut leads, mut holds) = (vec![0; brokers], vec![false; brokers]);
+        for part in layout.model.parts.iter().filter(|part| self.weight(part) != part.leader_weight)
+        {
+            layout.lists.leader(part).into_iter().for_each(|leader| leads[leader] += 1);
+            if part.leader_weight[BYTES_IN] > self.ceiling[BYTES_IN] {
+                layout.lists.brokers(part).for_each(|broker| holds[broker] = true);
+            }
+        }
+        // Two on one leader can still be parted.
+        let is_excused =
+            |&broker: &usize| leads[broker] == 1 || (leads[broker] == 0 && holds[broker]);
+        let (excused, others): (Vec<_>, Vec<_>) = (0..brokers).partition(is_excused);
         let loads = layout.leader_loads(|part| self.weight(part));
-        let excused = leaders.filter(|&(count, _)| count == 1).map(|(_, b)| (b, loads[b]));
-        Self { excused: excused.collect(), ..self.clone() }
+        let mut slack = self.slack.clone();
+        for measure in 0..3 {
+            let share = |&broker: &usize| self.loads[broker][measure];
+            let surplus = |broker: &usize| loads[*broker][measure] - share(broker);
+            excused.iter().for_each(|b| slack[*b][measure] = surplus(b));
+            // The others make up the difference.
+            let part = excused.iter().map(surplus).sum::<f64>()
+                / others.iter().map(share).sum::<f64>().max(1.0);
+            others.iter().for_each(|b| slack[*b][measure] = -part * share(b));
+        }
+        Self { slack, ..self.clone() }
     }
 
     /// The loads within `fraction` of the tolerance.
@@ -106,11 +126,8 @@ impl LeaderShares {
         let floor = if measure == LEADERS { 0.0 } else { NEGLIGIBLE_RATE };
         let reach = fraction * (self.tolerance * self.scales[broker][measure]).max(floor);
         let band = Band::around(share, reach, measure == LEADERS);
-        self.excused.get(&broker).map_or(band, |load| Band {
-            low: band.low.min(load[measure]),
-            high: band.high.max(load[measure]),
-            ..band
-        })
+        let slack = self.slack[broker][measure];
+        Band { low: band.low + slack.min(0.0), high: band.high + slack.max(0.0), ..band }
     }
 
     /// What leading the partition counts for.
@@ -165,7 +182,7 @@ impl LeaderShares {
             topic_limits,
             ceiling,
             tolerance: model.tolerance,
-            excused: BTreeMap::new(),
+            slack: vec![[0.0; 3]; model.nodes.len()],
         };
         let mut weights = vec![[0.0; 3]; groups.count()];
         for (part, group) in model.parts.iter().zip(group_of) {
