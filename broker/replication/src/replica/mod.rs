@@ -51,6 +51,9 @@ pub struct Replica {
     newcomer: bool,
     /// Its log end when it last had all that its leader had committed.
     level_end: i64,
+    /// Its log end when a throttled copy last asked for a sync, and when it may ask again.
+    throttled_end: i64,
+    throttled_sync_at_ms: u64,
     positions_made: u64,
     /// The first leader epoch of its last leadership, and the high watermark when that ended.
     past_leadership: Option<(i32, i64)>,
@@ -116,6 +119,8 @@ impl Replica {
             max_lag_ms,
             newcomer: true,
             level_end: 0,
+            throttled_end: 0,
+            throttled_sync_at_ms: 0,
             positions_made: 0,
             past_leadership: None,
             lost: None,
@@ -246,12 +251,24 @@ impl Replica {
         self.log
     }
 
+    /// Notes records that came under a throttle. They are synced as they come, or the page cache
+    /// would save them up, and the disk would get them in bursts far over the rate.
+    pub fn note_throttled(&mut self, now: Now) {
+        const SYNC_EVERY_MS: u64 = 20;
+        if now.monotonic_ms >= self.throttled_sync_at_ms {
+            self.throttled_end = self.log.end_offset();
+            self.throttled_sync_at_ms = now.monotonic_ms + SYNC_EVERY_MS;
+        }
+    }
+
     /// Whether something waits for a flush, or `flush.messages` asks for one.
     pub fn wants_flush(&self) -> bool {
         let (flushed, log_end) = (self.log.flushed_offset(), self.log.end_offset());
         let awaited = match self.role {
             // Nothing waits for a copy that is still behind, and checkpoints sync it in bulk.
-            Role::Follower { in_sync: false, .. } => self.level_end.min(log_end),
+            Role::Follower { in_sync: false, .. } => {
+                self.level_end.max(self.throttled_end).min(log_end)
+            }
             _ => self.sync_required_below(),
         };
         flushed < awaited || log_end - flushed >= self.log.config().flush_messages

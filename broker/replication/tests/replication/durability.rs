@@ -69,6 +69,22 @@ fn write_caching_does_not_apply_to_a_transactions_batches() {
 }
 
 #[test]
+fn a_throttled_copy_is_synced_as_it_goes_but_not_for_every_batch() {
+    let mut group = with_slow_disks(true, i64::MAX);
+    group.change(|p| (p.isr, p.adding) = (vec![0, 1], vec![2]));
+    group.write(10, "v");
+    group.catch_up(1);
+    for (log_end, pause_ms, syncs) in [(2, 0, true), (4, 10, false), (6, 10, true)] {
+        group.now.monotonic_ms += pause_ms;
+        let now = group.now;
+        group.copy_to(2, log_end);
+        group.at(2).note_throttled(now);
+        assert_eq!(group.at(2).wants_flush(), syncs, "at {log_end}");
+        group.sync(2);
+    }
+}
+
+#[test]
 fn even_with_write_caching_a_copy_joins_only_once_synced_and_syncs_until_its_move_ends() {
     let mut group = with_slow_disks(true, i64::MAX);
     group.change(|p| (p.isr, p.adding) = (vec![0, 1], vec![2]));

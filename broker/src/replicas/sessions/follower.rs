@@ -203,7 +203,11 @@ impl FollowerSession {
             return;
         };
         let accepted = partition.with(|replica| {
-            let accepted = replica.accept(&part.answer, records, clock::now());
+            let now = clock::now();
+            let accepted = replica.accept(&part.answer, records, now);
+            if part.throttled {
+                replica.note_throttled(now);
+            }
             if let Some(offsets) = replica.take_lost() {
                 replicas.losses.report(&partition, offsets, "its new leader lacks them");
             }

@@ -64,7 +64,8 @@ impl Pacing {
             (None, builder.prepare().await?)
         } else {
             network::isolate_this_process()?;
-            (builder, cgroup) = (ClusterBuilder::new(flavor, 3), None);
+            (builder, cgroup) =
+                (ClusterBuilder::new(flavor, 3).secret("the secret of a benchmark"), None);
             Network::build(builder).await.map(|(network, cluster)| (Some(network), cluster))?
         };
         if let Some(cgroup) = &cgroup {
@@ -77,7 +78,8 @@ impl Pacing {
         // More than any run can copy.
         let fastest = self.limits.iter().max().copied().unwrap_or(1) as f64 * MEBIBYTE;
         let bytes = Length::Bytes(fastest * f64::from(self.seconds) * STEPS.len() as f64);
-        Load { partitions: 1, ..Load::new(Pace::FlatOut) }
+        // Flat out, batches would have a mebibyte, which no throttle can send in smaller pieces.
+        Load { partitions: 1, ..Load::new(Pace::PerSecond(40_000)) }
             .write(&cluster, "history", bytes)
             .await?;
 

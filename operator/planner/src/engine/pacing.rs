@@ -153,7 +153,13 @@ impl Engine<'_> {
         let before = std::mem::take(&mut self.memory.pacer.lagging);
         let mut brokers = BTreeSet::new();
         for partition in &self.snapshot.partitions {
-            for &id in partition.out_of_sync.iter().filter(|id| !partition.adding.contains(id)) {
+            // A move that ends between two requests shows its new replica as an old one that lags.
+            let stays = |id: &&BrokerId| {
+                !partition.adding.contains(id)
+                    && !partition.removing.contains(id)
+                    && !self.is_disputed(partition)
+            };
+            for &id in Vec::from_iter(partition.out_of_sync.iter().filter(stays)) {
                 let key = (partition.key(), id);
                 if self.snapshot.is_sound(id) && !before.contains(&key) {
                     brokers.extend(partition.leader.into_iter().chain([id]));
