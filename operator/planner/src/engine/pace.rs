@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use crate::RateLimiter;
 
-/// Low enough for a slow link. It doubles with each probe until the first trouble.
-const FIRST_RATE: f64 = (4 << 20) as f64;
+/// Low enough for a slow link.
+const FIRST_RATE: f64 = (2 << 20) as f64;
+/// With each probe until the first trouble. Writes queue behind what the last step overshoots.
+const FIRST_GROWTH: f64 = 1.5;
 /// Kafka's throttle is too coarse for less.
 const LEAST_RATE: f64 = super::admit::TINY_THROTTLE as f64;
 /// A move ends only if it copies faster than its partition is written.
@@ -104,7 +106,7 @@ impl Pace {
             return;
         }
         self.wanted = match self.ceiling {
-            None => 2.0 * self.wanted,
+            None => FIRST_GROWTH * self.wanted,
             Some(ceiling) if self.wanted < RETURN_TO * ceiling => {
                 (2.0 * self.wanted).min(RETURN_TO * ceiling)
             }
@@ -181,6 +183,6 @@ mod tests {
         let mut pace = Pace::at_rest(Some(USUAL));
         let signals = Signals { delay: Some(USUAL), speed: 5.0 * MIB, ..Signals::default() };
         (0..100).for_each(|_| pace.adjust(signals, MOST));
-        assert_eq!(pace.rate, 16 << 20);
+        assert!((10.0..=15.0).contains(&(pace.rate as f64 / MIB)), "{}", pace.rate);
     }
 }
