@@ -126,7 +126,9 @@ impl LeaderShares {
         let floor = if measure == LEADERS { 0.0 } else { NEGLIGIBLE_RATE };
         let reach = fraction * (self.tolerance * self.scales[broker][measure]).max(floor);
         let band = Band::around(share, reach, measure == LEADERS);
+        // A count's edges stay whole, or a leadership would be passed to and fro across one.
         let slack = self.slack[broker][measure];
+        let slack = if measure == LEADERS { slack.round() } else { slack };
         Band { low: band.low + slack.min(0.0), high: band.high + slack.max(0.0), ..band }
     }
 
