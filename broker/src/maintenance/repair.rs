@@ -110,6 +110,7 @@ async fn repair_one(repairer: &Repairer, partition: &Arc<Partition>) -> io::Resu
         let Some(missing) = missing else { break };
         job = fill(repairer, partition, job, missing, &mut lost).await?;
     }
+    let _ = partition.with(|replica| lost.iter().cloned().for_each(|it| replica.give_up(it)));
     let shared = partition.clone();
     partition
         .volume()

@@ -92,6 +92,21 @@ pub fn whole(magic: Magic, only: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok([magic.as_slice(), &FORMAT_VERSION.to_be_bytes(), &frame].concat())
 }
 
+/// Makes the next sync cover the last frame. If an earlier process failed to sync it, Linux takes
+/// its pages for written, and later frames would follow a hole.
+pub fn rewrite_last_frame(file: &dyn disk::File, intact_bytes: u64) -> io::Result<()> {
+    let mut bytes = vec![0; intact_bytes as usize];
+    file.read_at(&mut bytes, 0)?;
+    let next = |&at: &usize| Some(at + FRAME_HEADER_BYTES + body_length(&bytes, at)?);
+    let starts = std::iter::successors(Some(HEADER_BYTES), next).filter(|&at| at < bytes.len());
+    let Some(last) = starts.last() else { return Ok(()) };
+    match file.write_at(&mut [io::IoSlice::new(&bytes[last..])], last as u64) {
+        // A file system that copies on write needs room for this, and a full one must still open.
+        Err(error) if disk::is_full(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Repeats `write` for as long as the disk is full or failing, with `stuck` set. A broker that waits
 /// can still serve reads. A failed sync may have dropped its pages, so `write` must write them anew.
 pub async fn once_the_disk_works<T, F: Future<Output = io::Result<T>>>(

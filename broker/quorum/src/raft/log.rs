@@ -185,6 +185,7 @@ impl LogStore {
             file.truncate(intact_bytes)?;
         }
         // A killed process may have left its last frame in the page cache alone.
+        file::rewrite_last_frame(&*file, intact_bytes)?;
         file.sync()?;
         let stuck = Arc::<AtomicBool>::default();
         let journal = Journal { volume, path, file, length: intact_bytes, stuck: stuck.clone() };

@@ -54,6 +54,8 @@ pub struct Replica {
     /// Its log end when a throttled copy last asked for a sync, and when it may ask again.
     throttled_end: i64,
     throttled_sync_at_ms: u64,
+    /// The offsets that a repair gave up while it led, each with the first epoch of that leadership.
+    given_up: Vec<(i32, Range<i64>)>,
     positions_made: u64,
     /// The first leader epoch of its last leadership, and the high watermark when that ended.
     past_leadership: Option<(i32, i64)>,
@@ -121,6 +123,7 @@ impl Replica {
             level_end: 0,
             throttled_end: 0,
             throttled_sync_at_ms: 0,
+            given_up: Vec::new(),
             positions_made: 0,
             past_leadership: None,
             lost: None,

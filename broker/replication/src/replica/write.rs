@@ -1,5 +1,7 @@
 //! Producers' writes, from the append to the answer.
 
+use std::ops::Range;
+
 use evenkeel_log::batch::CheckedBatch;
 use evenkeel_log::{AppendError, Appended};
 use kafka_protocol::ResponseError;
@@ -124,7 +126,14 @@ impl Replica {
 
     /// The answer to a write, once there is one. An error leaves open whether the write survives.
     pub fn outcome(&self, pending: &PendingWrite) -> Option<Result<(), ResponseError>> {
-        let end = pending.appended.end_offset;
+        let (base, end) = (pending.appended.base_offset, pending.appended.end_offset);
+        let is_lost = |(epoch, lost): &(i32, Range<i64>)| {
+            *epoch == pending.first_epoch && lost.start < end && base < lost.end
+        };
+        // A retry would pass for a duplicate, so this is an error that clients don't retry.
+        if self.given_up.iter().any(is_lost) {
+            return Some(Err(ResponseError::UnknownServerError));
+        }
         let Some(leader) = self.leader().filter(|leader| leader.first_epoch == pending.first_epoch)
         else {
             // The current high watermark proves nothing: other records may have taken those offsets.
@@ -142,6 +151,15 @@ impl Replica {
                 .placement
                 .is_under_min_isr()
                 .then_some(Err(ResponseError::NotEnoughReplicasAfterAppend)),
+        }
+    }
+
+    /// Notes records that a repair is about to skip. The high watermark will pass them, and no
+    /// write that still waits for that may be answered as a success.
+    pub fn give_up(&mut self, offsets: Range<i64>) {
+        if let Some(epoch) = self.leader().map(|leader| leader.first_epoch) {
+            self.given_up.retain(|(other, _)| *other == epoch);
+            self.given_up.push((epoch, offsets));
         }
     }
 }

@@ -69,6 +69,17 @@ fn write_caching_does_not_apply_to_a_transactions_batches() {
 }
 
 #[test]
+fn a_write_whose_records_a_repair_gave_up_fails_though_the_high_watermark_passes_it() {
+    let mut group = Group::new();
+    let [before, lost, after] = [(); 3].map(|()| group.write(1, "v"));
+    group.leader().give_up(1..2);
+    group.catch_up(1);
+    group.catch_up(2);
+    let succeeded = [before, lost, after].map(|it| group.leader().outcome(&it).unwrap().is_ok());
+    assert_eq!(succeeded, [true, false, true]);
+}
+
+#[test]
 fn a_throttled_copy_is_synced_as_it_goes_but_not_for_every_batch() {
     let mut group = with_slow_disks(true, i64::MAX);
     group.change(|p| (p.isr, p.adding) = (vec![0, 1], vec![2]));
