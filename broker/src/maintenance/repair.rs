@@ -9,6 +9,7 @@ use bytes::Bytes;
 use evenkeel_log::{Log, Repair, RepairData};
 use evenkeel_metadata::{BrokerId, PartitionId};
 use evenkeel_peer::{Channel, Inbound, Links, Rpc};
+use evenkeel_replication::Replica;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -110,7 +111,9 @@ async fn repair_one(repairer: &Repairer, partition: &Arc<Partition>) -> io::Resu
         let Some(missing) = missing else { break };
         job = fill(repairer, partition, job, missing, &mut lost).await?;
     }
-    let _ = partition.with(|replica| lost.iter().cloned().for_each(|it| replica.give_up(it)));
+    let give_up =
+        |replica: &mut Replica| Vec::from_iter(lost.iter().map(|it| replica.give_up(it.clone())));
+    let committed = partition.with(give_up).unwrap_or_default();
     let shared = partition.clone();
     partition
         .volume()
@@ -122,8 +125,10 @@ async fn repair_one(repairer: &Repairer, partition: &Arc<Partition>) -> io::Resu
     let (topic, index) = (&partition.topic, partition.id.index);
     if lost.is_empty() {
         tracing::info!(%topic, partition = index, "repaired a damaged segment");
+    } else {
+        tracing::warn!(%topic, partition = index, offsets = ?lost, "repaired a damaged segment, without some records");
     }
-    for offsets in lost {
+    for offsets in committed.into_iter().filter(|offsets| !offsets.is_empty()) {
         let cause = "no replica has these damaged records, so consumers will skip them";
         repairer.replicas.losses.report(partition, offsets, cause);
     }

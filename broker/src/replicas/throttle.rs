@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A transfer takes this much of a second's budget, and any credit. Writes may queue behind it.
-const CHUNK_SECONDS: f64 = 0.005;
+/// A transfer takes at least this much of a second's budget. Writes may queue behind it.
+const LEAST_CHUNK_SECONDS: f64 = 0.002;
+/// Transfers grow while the copy falls short of its rate, as over a long round trip, and take this
+/// long to double. So a link or disk that suddenly fills slows the copy at once, and builds no queue.
+const DOUBLING_SECONDS: f64 = 1.5;
 /// Credit makes up for late wake-ups and long round trips.
 const MOST_CREDIT_SECONDS: f64 = 0.05;
 
@@ -17,6 +20,8 @@ pub struct Throttle {
     /// Negative when in credit.
     owed_bytes: f64,
     settled_at: Instant,
+    chunk_seconds: f64,
+    charged_at: Instant,
 }
 
 /// When the next throttled transfer may start, and how large it may be.
@@ -29,7 +34,13 @@ pub struct Allowance {
 impl Throttle {
     /// Without a limit.
     pub fn new(now: Instant) -> Self {
-        Self { bytes_per_second: None, owed_bytes: 0.0, settled_at: now }
+        Self {
+            bytes_per_second: None,
+            owed_bytes: 0.0,
+            settled_at: now,
+            chunk_seconds: LEAST_CHUNK_SECONDS,
+            charged_at: now,
+        }
     }
 
     pub fn set_rate(&mut self, bytes_per_second: Option<u64>, now: Instant) {
@@ -41,15 +52,19 @@ impl Throttle {
     pub fn allowance(&mut self, now: Instant) -> Option<Allowance> {
         self.settle(now);
         let rate = self.bytes_per_second? as f64;
-        let credit = (-self.owed_bytes).max(0.0);
         Some(Allowance {
             wait: Duration::from_secs_f64(self.owed_bytes.max(0.0) / rate),
-            max_bytes: ((rate * CHUNK_SECONDS + credit) as usize).max(1),
+            max_bytes: ((rate * self.chunk_seconds) as usize).max(1),
         })
     }
 
     pub fn charge(&mut self, bytes: usize, now: Instant) {
         self.settle(now);
+        let pause = now.saturating_duration_since(std::mem::replace(&mut self.charged_at, now));
+        let growth = (pause.as_secs_f64().min(MOST_CREDIT_SECONDS) / DOUBLING_SECONDS).exp2();
+        let chunk_bytes = self.bytes_per_second.unwrap_or(0) as f64 * self.chunk_seconds;
+        self.chunk_seconds *= if -self.owed_bytes > chunk_bytes { growth } else { 1.0 / growth };
+        self.chunk_seconds = self.chunk_seconds.clamp(LEAST_CHUNK_SECONDS, MOST_CREDIT_SECONDS);
         self.owed_bytes += bytes as f64;
     }
 
@@ -97,6 +112,25 @@ mod tests {
             let error = rate_reached(limit, batch_bytes, round_trip_ms) / limit as f64 - 1.0;
             assert!(error.abs() < 0.03, "{limit} B/s in batches of {batch_bytes}: off by {error}");
         }
+    }
+
+    #[test]
+    fn transfers_grow_slowly_while_the_rate_is_not_reached_and_shrink_when_it_is() {
+        let mut now = Instant::now();
+        let mut throttle = Throttle::new(now);
+        throttle.set_rate(Some(1_000_000), now);
+        let mut size_after = |seconds: u64, link: f64| {
+            let until = now + Duration::from_secs(seconds);
+            while now < until {
+                let Allowance { wait, max_bytes } = throttle.allowance(now).unwrap();
+                now += wait + Duration::from_secs_f64(max_bytes as f64 / link);
+                throttle.charge(max_bytes, now);
+            }
+            throttle.allowance(now).unwrap().max_bytes / 1000
+        };
+        let sizes =
+            [size_after(5, 2e6), size_after(1, 5e5), size_after(9, 5e5), size_after(9, 2e6)];
+        assert_eq!(sizes, [2, 3, 48, 2]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::checkpoint::{self, Checkpoint};
 use crate::disk::{self, File};
 use crate::folder::{self, FileKind, Folder, Handle, Name};
 use crate::scan::BULK_BYTES;
+use crate::segment::Mark;
 
 /// How much of the log would survive a power cut.
 #[derive(Debug, Default)]
@@ -181,8 +182,14 @@ impl Log {
         let flushed_offset = self.flushed_offset();
         for index in self.segment_index(flushed_offset)..self.segments.len() {
             let segment = &self.segments[index];
-            if segment.size() > 0 && segment.base_offset() < end_offset {
-                self.mark_damaged(index, segment.start());
+            if segment.end().offset > flushed_offset.max(segment.base_offset())
+                && segment.base_offset() < end_offset
+            {
+                // A truncation cuts at the damage, and must keep what was synced before.
+                let (start, limit) =
+                    (segment.start(), Mark { offset: flushed_offset, position: u64::MAX });
+                let synced_end = self.floor(index, limit).unwrap_or(start);
+                self.mark_damaged(index, synced_end);
             }
         }
         self.durability.lost_from = Some(flushed_offset);

@@ -257,6 +257,21 @@ fn what_a_failed_sync_left_unwritten_is_part_of_the_next() {
 }
 
 #[test]
+fn a_cut_after_a_sync_that_lost_its_writes_keeps_what_was_synced_before() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.fill(3);
+    rig.flush().unwrap();
+    rig.fill(2);
+    rig.disk.fail_from(0);
+    assert!(rig.flush().is_err());
+    rig.disk.heal();
+    assert_eq!(rig.damage(), Some(3..5));
+    rig.truncate_to(4).unwrap();
+    rig.power_cut(0);
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+}
+
+#[test]
 fn if_it_cannot_be_written_again_it_counts_as_damaged_until_it_is_repaired() {
     let mut rig = Rig::new(small());
     rig.fill(3);

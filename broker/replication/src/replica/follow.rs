@@ -104,6 +104,9 @@ impl Replica {
             tracing::error!(%path, %error, "can't keep the committed records that the leader lacks");
         }
         let result = how(&mut self.log, offset);
+        // Other records will take the offsets that were cut.
+        self.given_up.iter_mut().for_each(|lost| lost.end = lost.end.min(self.log.end_offset()));
+        self.given_up.retain(|lost| !lost.is_empty());
         // A failed cut may have dropped nothing, and what damage takes below `offset` is copied again.
         let first = offset.max(start).max(self.log.end_offset());
         self.lost = (first < self.high_watermark).then_some(first..self.high_watermark);

@@ -51,11 +51,10 @@ pub struct Replica {
     newcomer: bool,
     /// Its log end when it last had all that its leader had committed.
     level_end: i64,
-    /// Its log end when a throttled copy last asked for a sync, and when it may ask again.
+    /// Its log end when records last came under a throttle.
     throttled_end: i64,
-    throttled_sync_at_ms: u64,
-    /// The offsets that a repair gave up while it led, each with the first epoch of that leadership.
-    given_up: Vec<(i32, Range<i64>)>,
+    /// The offsets that a repair gave up.
+    given_up: Vec<Range<i64>>,
     positions_made: u64,
     /// The first leader epoch of its last leadership, and the high watermark when that ended.
     past_leadership: Option<(i32, i64)>,
@@ -122,7 +121,6 @@ impl Replica {
             newcomer: true,
             level_end: 0,
             throttled_end: 0,
-            throttled_sync_at_ms: 0,
             given_up: Vec::new(),
             positions_made: 0,
             past_leadership: None,
@@ -256,12 +254,15 @@ impl Replica {
 
     /// Notes records that came under a throttle. They are synced as they come, or the page cache
     /// would save them up, and the disk would get them in bursts far over the rate.
-    pub fn note_throttled(&mut self, now: Now) {
-        const SYNC_EVERY_MS: u64 = 20;
-        if now.monotonic_ms >= self.throttled_sync_at_ms {
-            self.throttled_end = self.log.end_offset();
-            self.throttled_sync_at_ms = now.monotonic_ms + SYNC_EVERY_MS;
-        }
+    /// Returns the offset after them.
+    pub fn note_throttled(&mut self) -> i64 {
+        self.throttled_end = self.log.end_offset();
+        self.throttled_end
+    }
+
+    /// Whether throttled records below `end_offset` are yet to be synced.
+    pub fn awaits_throttled_sync(&self, end_offset: i64) -> bool {
+        self.log.flushed_offset() < end_offset.min(self.throttled_end).min(self.log.end_offset())
     }
 
     /// Whether something waits for a flush, or `flush.messages` asks for one.

@@ -127,11 +127,8 @@ impl Replica {
     /// The answer to a write, once there is one. An error leaves open whether the write survives.
     pub fn outcome(&self, pending: &PendingWrite) -> Option<Result<(), ResponseError>> {
         let (base, end) = (pending.appended.base_offset, pending.appended.end_offset);
-        let is_lost = |(epoch, lost): &(i32, Range<i64>)| {
-            *epoch == pending.first_epoch && lost.start < end && base < lost.end
-        };
         // A retry would pass for a duplicate, so this is an error that clients don't retry.
-        if self.given_up.iter().any(is_lost) {
+        if self.given_up.iter().any(|lost| lost.start < end && base < lost.end) {
             return Some(Err(ResponseError::UnknownServerError));
         }
         let Some(leader) = self.leader().filter(|leader| leader.first_epoch == pending.first_epoch)
@@ -154,12 +151,14 @@ impl Replica {
         }
     }
 
-    /// Notes records that a repair is about to skip. The high watermark will pass them, and no
-    /// write that still waits for that may be answered as a success.
-    pub fn give_up(&mut self, offsets: Range<i64>) {
-        if let Some(epoch) = self.leader().map(|leader| leader.first_epoch) {
-            self.given_up.retain(|(other, _)| *other == epoch);
-            self.given_up.push((epoch, offsets));
-        }
+    /// Notes records that a repair is about to skip. The high watermark will pass them, and neither
+    /// a write that still waits for that nor its retry may be answered as a success. Returns those of
+    /// them that may have been committed.
+    pub fn give_up(&mut self, offsets: Range<i64>) -> Range<i64> {
+        // Any other high watermark may trail the true one.
+        let committed = self.leader().map(|leader| leader.inherited_end.max(self.high_watermark));
+        self.given_up.retain(|lost| lost.end > self.log.start_offset());
+        self.given_up.push(offsets.clone());
+        offsets.start..offsets.end.min(committed.unwrap_or(i64::MAX))
     }
 }

@@ -72,27 +72,26 @@ fn write_caching_does_not_apply_to_a_transactions_batches() {
 fn a_write_whose_records_a_repair_gave_up_fails_though_the_high_watermark_passes_it() {
     let mut group = Group::new();
     let [before, lost, after] = [(); 3].map(|()| group.write(1, "v"));
-    group.leader().give_up(1..2);
+    assert!(group.leader().give_up(1..2).is_empty(), "none of them was committed");
     group.catch_up(1);
     group.catch_up(2);
     let succeeded = [before, lost, after].map(|it| group.leader().outcome(&it).unwrap().is_ok());
     assert_eq!(succeeded, [true, false, true]);
+    assert_eq!(group.leader().give_up(2..3), 2..3);
 }
 
 #[test]
-fn a_throttled_copy_is_synced_as_it_goes_but_not_for_every_batch() {
+fn a_throttled_copy_is_synced_as_it_goes() {
     let mut group = with_slow_disks(true, i64::MAX);
     group.change(|p| (p.isr, p.adding) = (vec![0, 1], vec![2]));
     group.write(10, "v");
     group.catch_up(1);
-    for (log_end, pause_ms, syncs) in [(2, 0, true), (4, 10, false), (6, 10, true)] {
-        group.now.monotonic_ms += pause_ms;
-        let now = group.now;
-        group.copy_to(2, log_end);
-        group.at(2).note_throttled(now);
-        assert_eq!(group.at(2).wants_flush(), syncs, "at {log_end}");
-        group.sync(2);
-    }
+    group.copy_to(2, 2);
+    assert!(!group.at(2).wants_flush());
+    let end = group.at(2).note_throttled();
+    assert!(group.at(2).wants_flush() && group.at(2).awaits_throttled_sync(end));
+    group.sync(2);
+    assert!(!group.at(2).wants_flush() && !group.at(2).awaits_throttled_sync(end));
 }
 
 #[test]

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::backlog::Backlog;
 use super::messages::{
     self, FollowerReport, MAX_FRAME_BYTES, OpenSession, Part, Pull, SILENCE_LIMIT, Wanted,
 };
@@ -121,8 +122,13 @@ impl FollowerSession {
         let mut reader = FrameReader::new(reader, MAX_FRAME_BYTES);
         let mut silence = pin!(sleep(SILENCE_LIMIT));
         let (mut changed, mut owes_pull, mut frames_done) = (PartitionQueue::default(), true, 0);
+        let mut backlog = Backlog::default();
         loop {
-            let pull = std::mem::take(&mut owes_pull).then(|| self.pull(frames_done, replicas));
+            // First, so that a sync which ends after the look at the backlog wakes this again.
+            self.inbox.drain_into(&mut changed);
+            let pull = owes_pull.then(|| self.pull(frames_done, &mut backlog, replicas)).flatten();
+            owes_pull &= pull.is_none();
+            let awaits_disk = owes_pull;
             let report = self.report(pull, &mut changed, replicas.me);
             let mut turn = pin!(async {
                 match &report {
@@ -134,7 +140,7 @@ impl FollowerSession {
                 }
             });
             // Reading goes on while a report is sent, or two large writes could wait for each other.
-            while report.is_some() || !owes_pull {
+            while report.is_some() || awaits_disk || !owes_pull {
                 tokio::select! {
                     biased;
                     done = &mut turn => {
@@ -142,7 +148,7 @@ impl FollowerSession {
                         break;
                     }
                     frame = next_frame(&mut reader, silence.as_mut()) => {
-                        self.receive(&frame?, replicas)?;
+                        self.receive(&frame?, &mut backlog, replicas)?;
                         (owes_pull, frames_done) = (true, frames_done + 1);
                     }
                 }
@@ -150,20 +156,21 @@ impl FollowerSession {
         }
     }
 
-    fn pull(&self, frames_done: u64, replicas: &Replicas) -> Pull {
+    /// `None` while a throttled copy is more than one frame ahead of the disk.
+    fn pull(&self, frames_done: u64, backlog: &mut Backlog, replicas: &Replicas) -> Option<Pull> {
         let allowance = replicas.follower_throttle.lock().allowance(Instant::now());
         let window = if self.class.in_sync || allowance.is_some() { 1 } else { CATCH_UP_WINDOW };
-        Pull { frames_done, window, allowance }
+        let is_ahead = backlog.exceeds(allowance.map_or(usize::MAX, |it| it.max_bytes), self.class);
+        (!is_ahead).then_some(Pull { frames_done, window, allowance })
     }
 
-    /// What the leader is yet to be told, if anything. `changed` only lends its memory.
+    /// What the leader is yet to be told, if anything.
     fn report(
         &self,
         pull: Option<Pull>,
         changed: &mut PartitionQueue,
         me: BrokerId,
     ) -> Option<FollowerReport> {
-        self.inbox.drain_into(changed);
         if pull.is_none() && changed.is_empty() {
             return None;
         }
@@ -185,28 +192,38 @@ impl FollowerSession {
         Some(Wanted { id, position, throttled: listed && !self.class.in_sync })
     }
 
-    fn receive(self: &Arc<Self>, frame: &Bytes, replicas: &Replicas) -> io::Result<()> {
+    fn receive(
+        self: &Arc<Self>,
+        frame: &Bytes,
+        backlog: &mut Backlog,
+        replicas: &Replicas,
+    ) -> io::Result<()> {
         for (part, records) in messages::decode_parts(frame)? {
             if part.throttled {
                 replicas.follower_throttle.lock().charge(records.len(), Instant::now());
             }
             COUNTS.replicated_bytes.inc_by(records.len() as u64);
-            self.accept(&part, records, replicas);
+            self.accept(&part, records, backlog, replicas);
         }
         Ok(())
     }
 
-    fn accept(self: &Arc<Self>, part: &Part, records: &[u8], replicas: &Replicas) {
+    fn accept(
+        self: &Arc<Self>,
+        part: &Part,
+        records: &[u8],
+        backlog: &mut Backlog,
+        replicas: &Replicas,
+    ) {
         let id = part.id;
         let Some(Followed { partition, failing, .. }) = self.followed.lock().get(&id).cloned()
         else {
             return;
         };
         let accepted = partition.with(|replica| {
-            let now = clock::now();
-            let accepted = replica.accept(&part.answer, records, now);
-            if part.throttled {
-                replica.note_throttled(now);
+            let accepted = replica.accept(&part.answer, records, clock::now());
+            if part.throttled && !records.is_empty() {
+                backlog.add(partition.clone(), replica.note_throttled(), records.len());
             }
             if let Some(offsets) = replica.take_lost() {
                 replicas.losses.report(&partition, offsets, "its new leader lacks them");

@@ -1,6 +1,7 @@
 //! Replication sessions: each carries all partitions that one broker copies from another, in one
 //! class of connection.
 
+mod backlog;
 mod follower;
 mod in_flight;
 mod leader;

@@ -23,6 +23,7 @@ var (
 	topic      = flag.String("topic", "", "the topic")
 	partitions = flag.Int("partitions", 1, "write: to this many partitions, in turn")
 	size       = flag.Int("size", 1024, "write: bytes in a record")
+	batch      = flag.Int("batch", 1000012, "write: most bytes in a batch")
 	seconds    = flag.Float64("seconds", 0, "write: stop after this long")
 	records    = flag.Int64("records", 0, "write: stop after this many; with no limit, stop at the end of input")
 	rate       = flag.Int("rate", 0, "write: records a second; 0 is as fast as possible")

@@ -42,7 +42,7 @@ func producer(flatOut bool) *kgo.Client {
 	}
 	return connect(kgo.DefaultProduceTopic(*topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(codec), kgo.ProducerLinger(linger), kgo.MaxBufferedBytes(bufferBytes),
-		kgo.StopProducerOnDataLossDetected())
+		kgo.ProducerBatchMaxBytes(int32(*batch)), kgo.StopProducerOnDataLossDetected())
 }
 
 // Writes a record to each partition, so that connecting is not timed. The ledger starts after them.

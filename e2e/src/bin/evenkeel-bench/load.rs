@@ -18,6 +18,8 @@ const LIMIT: Duration = PATIENCE.saturating_mul(5);
 pub struct Load {
     pub partitions: i32,
     pub record_bytes: u32,
+    /// The largest batch, if not the client's default.
+    pub batch_bytes: Option<u32>,
     pub pace: Pace,
     pub zstd: bool,
     /// Consumers that read along. They, not the acknowledgements, are then timed.
@@ -60,7 +62,7 @@ pub struct Writing {
 impl Load {
     /// Records of 1 KiB to six partitions.
     pub const fn new(pace: Pace) -> Self {
-        Self { partitions: 6, record_bytes: 1024, pace, zstd: false, readers: 0 }
+        Self { partitions: 6, record_bytes: 1024, batch_bytes: None, pace, zstd: false, readers: 0 }
     }
 
     pub async fn write(
@@ -109,6 +111,7 @@ impl Load {
             format!("-zstd={}", self.zstd),
             format!("-readers={}", self.readers),
         ]);
+        command.args(self.batch_bytes.map(|bytes| format!("-batch={bytes}")));
         command.args(match self.pace {
             Pace::FlatOut => None,
             Pace::OneAtATime => Some("-single".into()),

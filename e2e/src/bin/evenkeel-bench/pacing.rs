@@ -17,6 +17,8 @@ use crate::network::{self, Network};
 const STEPS: [f64; 3] = [0.2, 0.5, 0.2];
 /// What is left of the limit after packets' headers, or after the file system's journal.
 const GOODPUT: f64 = 0.95;
+/// The Java client's default. No throttle can send a batch in pieces.
+const BATCH_BYTES: u32 = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Pacing {
@@ -29,7 +31,7 @@ pub struct Pacing {
     disks: bool,
 
     /// The limits, in MiB a second.
-    #[arg(long, value_delimiter = ',', default_value = "4,40")]
+    #[arg(long, value_delimiter = ',', default_value = "8,80")]
     limits: Vec<u64>,
 
     /// How long each step of the load lasts.
@@ -37,7 +39,7 @@ pub struct Pacing {
     seconds: u32,
 
     /// The fixed rates to compare with, in percent of the limit.
-    #[arg(long, value_delimiter = ',', default_value = "25,100", num_args = 0..)]
+    #[arg(long, value_delimiter = ',', default_value = "30,60", num_args = 0..)]
     fixed: Vec<u64>,
 }
 
@@ -60,7 +62,7 @@ impl Pacing {
         let (builder, cgroup);
         let (network, mut cluster) = if self.disks {
             cgroup = Some(Cgroup::new(if Cgroup::is_v2() { "io" } else { "blkio" })?);
-            builder = ClusterBuilder::new(flavor, 3).disks(16 << 10);
+            builder = ClusterBuilder::new(flavor, 3).disks(5500);
             (None, builder.prepare().await?)
         } else {
             network::isolate_this_process()?;
@@ -73,13 +75,12 @@ impl Pacing {
         }
         cluster.start_all().await?;
         let client = cluster.client();
-        client.create_topic("live", 6, 3, &[]).await?;
         client.create_topic_on("history", &[&[0]], &[]).await?;
         // More than any run can copy.
         let fastest = self.limits.iter().max().copied().unwrap_or(1) as f64 * MEBIBYTE;
-        let bytes = Length::Bytes(fastest * f64::from(self.seconds) * STEPS.len() as f64);
-        // Flat out, batches would have a mebibyte, which no throttle can send in smaller pieces.
-        Load { partitions: 1, ..Load::new(Pace::PerSecond(40_000)) }
+        let spare: f64 = STEPS.iter().map(|step| GOODPUT - step).sum();
+        let bytes = Length::Bytes(fastest * f64::from(self.seconds) * spare);
+        Load { partitions: 1, batch_bytes: Some(BATCH_BYTES), ..Load::new(Pace::FlatOut) }
             .write(&cluster, "history", bytes)
             .await?;
 
@@ -121,8 +122,11 @@ impl Pacing {
         let (mut plan_loop, mut record) = (PlanLoop::default(), Record::default());
         let (mut p99_ms, mut spare, mut copied, mut dropped) =
             (Vec::new(), 0.0, 0, BTreeSet::new());
+        cluster.client().create_topic("live", 6, 3, &[]).await?;
         for step in STEPS {
-            let load = Load::new(Pace::PerSecond((step * limit / 1024.0) as u32));
+            // Smaller records would make the processor the limit.
+            let pace = Pace::PerSecond((step * limit / f64::from(BATCH_BYTES)) as u32);
+            let load = Load { record_bytes: BATCH_BYTES, ..Load::new(pace) };
             let writing = load.start(cluster, "live").await?;
             let began = Instant::now();
             while began.elapsed().as_secs() < self.seconds.into() {
@@ -138,6 +142,7 @@ impl Pacing {
             spare += (GOODPUT - step) * limit * began.elapsed().as_secs_f64();
             p99_ms.push(writing.stop().await?.p99_ms);
         }
+        cluster.client().delete_topic("live").await?;
         loop {
             let (observed, _) = plan_loop.pass(&admin, &Desired::default(), &mut record).await?;
             if !record.has_work_to_undo(&observed.snapshot) {

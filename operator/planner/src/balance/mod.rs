@@ -29,6 +29,7 @@ use std::collections::BTreeSet;
 
 use self::layout::Layout;
 use self::leaders::LeaderShares;
+pub(crate) use self::model::DISK_LIMIT;
 use self::model::Model;
 pub use self::report::{
     Assessment, BlockReason, Blocked, BrokerLoad, Change, Load, Measure, Outlier, Proposal,

@@ -7,7 +7,7 @@ use super::{Constraints, Rule, Shape, topics};
 use crate::snapshot::{Broker, BrokerId, Partition, Snapshot};
 
 /// No move fills a disk beyond this fraction.
-pub(super) const DISK_LIMIT: f64 = 0.8;
+pub(crate) const DISK_LIMIT: f64 = 0.8;
 
 /// Bytes, replicas and write rate: what a replica brings to its broker.
 pub(super) type Weight = [f64; 3];

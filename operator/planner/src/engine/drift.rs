@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::{
     Broker,
-    balance::{Assessment, Measure, Proposal},
+    balance::{Assessment, DISK_LIMIT, Measure, Proposal},
 };
 
 /// Rates are averages over minutes, in which a burst shows for long after it has ended.
@@ -52,7 +52,10 @@ impl Engine<'_> {
     }
 }
 
-/// Over the 80% that the balancer fills a disk to.
+/// Over what the balancer fills a disk to.
 fn is_short_of_room(broker: &Broker) -> bool {
-    broker.free_bytes.zip(broker.capacity_bytes).is_some_and(|(free, all)| free < all / 5)
+    broker
+        .free_bytes
+        .zip(broker.capacity_bytes)
+        .is_some_and(|(free, all)| (free as f64) < (1.0 - DISK_LIMIT) * all as f64)
 }

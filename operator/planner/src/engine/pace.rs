@@ -4,7 +4,7 @@
 //! creeps up to that speed, and gains pace again beyond it. So it finds room that a falling load
 //! has left, and seldom overshoots by much.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use crate::RateLimiter;
 
@@ -16,14 +16,20 @@ const FIRST_GROWTH: f64 = 1.5;
 const LEAST_RATE: f64 = super::admit::TINY_THROTTLE as f64;
 /// A move ends only if it copies faster than its partition is written.
 const OVER_WRITES: f64 = 1.2;
-/// A delay is trouble beyond this many times the usual one, and the jitter.
+/// A delay is long beyond this many times the usual one, twice its usual spread, and the jitter.
 const TIMES_USUAL: f64 = 1.5;
-const JITTER: Duration = Duration::from_millis(3);
+const JITTER_SECONDS: f64 = 0.002;
+/// The weight of one probe in what is usual.
+const LEARNING: f64 = 0.1;
 /// If this many halvings in a row have not helped, the move is not the cause.
-const HALVINGS_IN_VAIN: u32 = 3;
+const HALVINGS_IN_VAIN: u32 = 2;
+/// A copy that reaches less of its rate is held back by something else.
+const PROVEN: f64 = 0.8;
+/// The parts of the ceiling at which trouble is expected.
+const NEAR: Range<f64> = 0.97..1.1;
 const RETURN_TO: f64 = 0.8;
-const CREEP: f64 = 0.01;
-const ACCELERATION: f64 = 0.3;
+const CREEP: f64 = 0.02;
+const ACCELERATION: f64 = 0.5;
 /// Each change is a write to the cluster's metadata, so smaller ones wait.
 const LEAST_CHANGE: f64 = 0.03;
 
@@ -48,30 +54,79 @@ pub(super) struct Pace {
     wanted: f64,
     /// The speed at which trouble last came.
     ceiling: Option<f64>,
-    /// The broker's delay without the moves.
-    usual_delay: Option<Duration>,
+    usual: Option<UsualDelay>,
+    was_slow: bool,
     halvings: u32,
+    /// The ceiling before those halvings.
+    earlier_ceiling: Option<f64>,
+}
+
+/// A broker's delay when the moves don't add to it, in seconds.
+#[derive(Clone, Copy, Debug)]
+struct UsualDelay {
+    mean: f64,
+    /// The mean distance from it.
+    spread: f64,
+    /// What was seen without the moves, or with little of them. The mean stays below it, or a rising
+    /// rate could drag it along.
+    most: f64,
+}
+
+impl UsualDelay {
+    fn of(delay: Duration) -> Self {
+        let seconds = delay.as_secs_f64();
+        Self { mean: seconds, spread: 0.0, most: seconds }
+    }
+
+    fn is_exceeded_by(self, delay: Duration) -> bool {
+        delay.as_secs_f64() > TIMES_USUAL * self.mean + 2.0 * self.spread + JITTER_SECONDS
+    }
+
+    fn learn(&mut self, delay: Duration) {
+        let distance = delay.as_secs_f64() - self.mean;
+        self.mean = (self.mean + LEARNING * distance).min(self.most);
+        self.spread += LEARNING * (distance.abs().min(self.most) - self.spread);
+    }
 }
 
 impl Pace {
     /// For a broker that no move involves yet.
     pub fn at_rest(usual_delay: Option<Duration>) -> Self {
-        let (rate, wanted) = (FIRST_RATE as u64, FIRST_RATE);
-        Self { rate, limiter: None, wanted, ceiling: None, usual_delay, halvings: 0 }
+        Self {
+            rate: FIRST_RATE as u64,
+            limiter: None,
+            wanted: FIRST_RATE,
+            ceiling: None,
+            usual: usual_delay.map(UsualDelay::of),
+            was_slow: false,
+            halvings: 0,
+            earlier_ceiling: None,
+        }
     }
 
     pub fn adjust(&mut self, signals: Signals, most: u64) {
-        self.usual_delay = self.usual_delay.into_iter().chain(signals.delay).min();
+        self.usual = self.usual.or(signals.delay.map(UsualDelay::of));
         let is_slow =
-            |(delay, usual): (Duration, Duration)| delay > usual.mul_f64(TIMES_USUAL) + JITTER;
-        let trouble = match signals.delay.zip(self.usual_delay) {
-            _ if signals.isr_shrank => Some(RateLimiter::IsrShrank),
-            Some(delays) if !is_slow(delays) => None,
-            _ => Some(RateLimiter::Latency),
+            signals.delay.zip(self.usual).is_none_or(|(delay, usual)| usual.is_exceeded_by(delay));
+        let was_slow = std::mem::replace(&mut self.was_slow, is_slow);
+        let falls_short = signals.speed < PROVEN * self.wanted;
+        let is_near_ceiling = self.ceiling.is_some_and(|it| NEAR.contains(&(self.wanted / it)));
+        // One slow probe may be chance, unless something else points to the move.
+        let trouble = match signals.isr_shrank {
+            true => Some(RateLimiter::IsrShrank),
+            false => (is_slow && (was_slow || falls_short || is_near_ceiling))
+                .then_some(RateLimiter::Latency),
         };
-        match trouble {
-            Some(_) => self.back_off(signals),
-            None => self.rise(signals),
+        if trouble.is_some() {
+            self.back_off(signals);
+        } else if let Some((usual, delay)) =
+            self.usual.as_mut().zip(signals.delay).filter(|_| !is_slow)
+        {
+            usual.learn(delay);
+            self.halvings = 0;
+            if !falls_short {
+                self.rise();
+            }
         }
         let (floor, most) = ((signals.writes * OVER_WRITES).max(LEAST_RATE), most as f64);
         self.limiter = match self.wanted {
@@ -91,20 +146,17 @@ impl Pace {
         if self.halvings == 1 {
             // A rate far above the speed held nothing back, so halving it would change nothing.
             self.wanted = self.wanted.min(signals.speed).max(self.wanted / 2.0);
-            self.ceiling = Some(self.wanted);
+            self.earlier_ceiling = self.ceiling.replace(self.wanted);
         }
-        self.wanted /= 2.0;
-        if self.halvings > HALVINGS_IN_VAIN && signals.delay.is_some() && !signals.isr_shrank {
-            self.usual_delay = signals.delay;
+        match signals.delay.filter(|_| self.halvings > HALVINGS_IN_VAIN && !signals.isr_shrank) {
+            Some(delay) => {
+                (self.usual, self.ceiling) = (Some(UsualDelay::of(delay)), self.earlier_ceiling)
+            }
+            None => self.wanted /= 2.0,
         }
     }
 
-    fn rise(&mut self, signals: Signals) {
-        self.halvings = 0;
-        // Something else holds the copy back, and a rate that it doesn't use is not proven.
-        if signals.speed < self.wanted / 2.0 {
-            return;
-        }
+    fn rise(&mut self) {
         self.wanted = match self.ceiling {
             None => FIRST_GROWTH * self.wanted,
             Some(ceiling) if self.wanted < RETURN_TO * ceiling => {
@@ -179,10 +231,30 @@ mod tests {
     }
 
     #[test]
+    fn delays_that_swing_threefold_by_themselves_leave_most_of_the_room_in_use() {
+        for seed in 0..200 {
+            let (mut random, room) = (ChaCha8Rng::seed_from_u64(seed), 100.0 * MIB);
+            let mut noise = || Duration::from_micros(random.random_range(6_000..18_000));
+            let (mut pace, mut copied) = (Pace::at_rest(Some(noise())), 0.0);
+            for _ in 0..600 {
+                let speed = room.min(pace.rate as f64);
+                let delay = noise() * if pace.rate as f64 > room { 10 } else { 1 };
+                pace.adjust(Signals { delay: Some(delay), speed, ..Signals::default() }, MOST);
+                copied += speed;
+            }
+            assert!(copied / 600.0 > 0.7 * room, "seed {seed}: {}", copied / 600.0 / room);
+        }
+    }
+
+    #[test]
     fn a_rate_that_is_not_used_does_not_rise() {
         let mut pace = Pace::at_rest(Some(USUAL));
         let signals = Signals { delay: Some(USUAL), speed: 5.0 * MIB, ..Signals::default() };
         (0..100).for_each(|_| pace.adjust(signals, MOST));
-        assert!((10.0..=15.0).contains(&(pace.rate as f64 / MIB)), "{}", pace.rate);
+        assert_eq!(
+            pace.rate as f64,
+            FIRST_RATE * FIRST_GROWTH.powi(3),
+            "the first that 5 MiB/s falls short of"
+        );
     }
 }

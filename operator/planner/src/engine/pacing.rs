@@ -153,15 +153,16 @@ impl Engine<'_> {
         let before = std::mem::take(&mut self.memory.pacer.lagging);
         let mut brokers = BTreeSet::new();
         for partition in &self.snapshot.partitions {
-            // A move that ends between two requests shows its new replica as an old one that lags.
-            let stays = |id: &&BrokerId| {
-                !partition.adding.contains(id)
-                    && !partition.removing.contains(id)
-                    && !self.is_disputed(partition)
-            };
-            for &id in Vec::from_iter(partition.out_of_sync.iter().filter(stays)) {
+            let stays =
+                |id: &&BrokerId| !partition.adding.contains(id) && !partition.removing.contains(id);
+            for &id in partition.out_of_sync.iter().filter(stays) {
                 let key = (partition.key(), id);
-                if self.snapshot.is_sound(id) && !before.contains(&key) {
+                let is_new = !before.contains(&key);
+                // A move that ends between two requests shows its new replica as an old one that lags.
+                if is_new && self.is_disputed(partition) {
+                    continue;
+                }
+                if is_new && self.snapshot.is_sound(id) {
                     brokers.extend(partition.leader.into_iter().chain([id]));
                 }
                 self.memory.pacer.lagging.insert(key);
