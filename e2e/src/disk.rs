@@ -132,21 +132,20 @@ impl Disk {
 
     /// Gives the processes in `cgroup` only so many writes a second, until it is remounted.
     pub fn throttle(&self, cgroup: &Cgroup, writes_per_second: u32) -> Result<()> {
-        let device = device_of(&self.open()?)?;
-        if Cgroup::is_v2() {
-            cgroup.set("io.max", format!("{device} wiops={writes_per_second}"))
-        } else {
-            cgroup.set("blkio.throttle.write_iops_device", format!("{device} {writes_per_second}"))
-        }
+        self.limit_writes(cgroup, "iops", writes_per_second.into())
     }
 
     /// Likewise, in bytes a second. With cgroup v1, that holds only for what is synced.
     pub fn limit_speed(&self, cgroup: &Cgroup, bytes_per_second: u64) -> Result<()> {
+        self.limit_writes(cgroup, "bps", bytes_per_second)
+    }
+
+    fn limit_writes(&self, cgroup: &Cgroup, unit: &str, limit: u64) -> Result<()> {
         let device = device_of(&self.open()?)?;
         if Cgroup::is_v2() {
-            cgroup.set("io.max", format!("{device} wbps={bytes_per_second}"))
+            cgroup.set("io.max", format!("{device} w{unit}={limit}"))
         } else {
-            cgroup.set("blkio.throttle.write_bps_device", format!("{device} {bytes_per_second}"))
+            cgroup.set(&format!("blkio.throttle.write_{unit}_device"), format!("{device} {limit}"))
         }
     }
 

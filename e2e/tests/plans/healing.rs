@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use evenkeel_admin::{Admin, Dial};
-use evenkeel_e2e::PATIENCE;
+use evenkeel_e2e::{BrokerId, ClusterBuilder, Disk, Flavor, PATIENCE, eventually, values};
 use evenkeel_planner::healing::{Circumstances, Healing, Phase};
 use evenkeel_planner::{Step, Upkeep};
 use evenkeel_protocol::client::{self, ClientConfig, Connection};
@@ -22,15 +22,21 @@ const GRACE: Duration = Duration::from_secs(2);
 struct Healer {
     healing: Healing,
     began: Instant,
+    /// The cluster's last.
+    broker: BrokerId,
 }
 
 impl Healer {
     fn new(rig: &mut Rig) -> Self {
         rig.edit().balance = balance_all(&[], None);
-        Self { healing: Healing::default(), began: Instant::now() }
+        Self {
+            healing: Healing::default(),
+            began: Instant::now(),
+            broker: rig.cluster.ids().len() as BrokerId - 1,
+        }
     }
 
-    /// Passes until broker 4 is in `phase`, and `done`.
+    /// Passes until its broker is in `phase`, and `done`.
     async fn run_until(
         &mut self,
         rig: &mut Rig,
@@ -52,7 +58,7 @@ impl Healer {
             self.healing.review(seen, &circumstances);
             rig.desired.leaving = &self.healing.given_up() - &self.healing.paused(seen, &[]);
             rig.desired.leader_policy.demoted = self.healing.brokers_in(&[Phase::Slow]);
-            if self.healing.outages.get(&4).map(|it| it.phase) == phase
+            if self.healing.outages.get(&self.broker).map(|it| it.phase) == phase
                 && outcome.is_ok()
                 && done(rig)
             {
@@ -98,6 +104,56 @@ pub async fn a_lost_broker_is_healed_unless_it_returns_or_another_is_missing(
     ensure!(partition.isr.len() == 2 && !partition.replicas.contains(&4), "{partition:?}");
     rig.cluster.start(4).await?;
     healer.run_until(rig, None, |rig| rig.observed.rates.contains_key(&4)).await
+}
+
+/// Evenkeel's broker stays up and reports the disk. Kafka's stops when its last log directory fails.
+async fn a_failed_disk_is_healed(flavor: Flavor) -> Result<()> {
+    if !Disk::available()? {
+        return Ok(());
+    }
+    let mut rig = Rig::new(ClusterBuilder::new(flavor, 3).disks(256).start().await?);
+    let rig = &mut rig;
+    rig.topic("frail", &[&[2, 0], &[1, 2]], &[("min.insync.replicas", "1")]).await?;
+    let mut healer = Healer::new(rig);
+    for partition in [0, 1] {
+        rig.write("frail", partition, b"before").await?;
+    }
+    rig.cluster.disk(2).shut_down()?;
+    for partition in [0, 1] {
+        rig.write("frail", partition, b"after").await?;
+    }
+    healer.run_until(rig, Some(Phase::Rebuilt), |rig| !is_moving(rig)).await?;
+
+    for partition in [0, 1] {
+        let found = rig.client.partition("frail", partition).await?;
+        ensure!(found.isr.len() == 2 && !found.replicas.contains(&2), "{found:?}");
+        // Each broker serves its copy, the rebuilt one too.
+        for replicas in [[0, 1], [1, 0]] {
+            rig.place("frail", partition, &replicas);
+            rig.run_until("it leads", |rig| {
+                let found = rig.observed.snapshot.partition("frail", partition);
+                found.is_some_and(|it| it.leader == Some(replicas[0]))
+            })
+            .await?;
+            let records =
+                eventually("it is read", async || rig.client.read_all("frail", partition).await)
+                    .await?;
+            let mut values = values(&records);
+            values.dedup();
+            assert_eq!(values, ["before", "after"]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_disk_is_healed_on_evenkeel() -> Result<()> {
+    a_failed_disk_is_healed(Flavor::Evenkeel).await
+}
+
+#[tokio::test]
+async fn a_failed_disk_is_healed_on_apache_kafka() -> Result<()> {
+    a_failed_disk_is_healed(Flavor::ApacheKafka).await
 }
 
 /// Holds back each request to one broker for so many milliseconds.
