@@ -65,8 +65,16 @@ struct Index {
     names: OrdMap<Arc<str>, TopicId>,
     leaderless: OrdSet<PartitionId>,
     moving: OrdSet<PartitionId>,
-    loads: OrdMap<BrokerId, Load>,
+    holdings: OrdMap<BrokerId, Holding>,
     partitions: usize,
+}
+
+/// One broker's replicas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Holding {
+    partitions: OrdSet<PartitionId>,
+    /// How many of them come first.
+    preferred: usize,
 }
 
 /// How many replicas a broker holds, and how many of them come first.
@@ -199,9 +207,10 @@ impl ClusterState {
         self.index.partitions
     }
 
-    /// The partitions of which a broker holds a replica. This scans them all.
+    /// The partitions of which a broker holds a replica, by id.
     pub fn partitions_on(&self, id: BrokerId) -> impl Iterator<Item = (PartitionId, &Partition)> {
-        self.partitions().filter(move |(_, partition)| partition.replicas.contains(&id))
+        let held = self.index.holdings.get(&id).into_iter().flat_map(|it| &it.partitions);
+        held.filter_map(|&id| Some((id, self.partition(id)?)))
     }
 
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
@@ -214,9 +223,9 @@ impl ClusterState {
     }
 
     /// Whether a broker still leads a partition that another could take over. A stopping broker
-    /// waits for this to turn false. It scans every partition.
+    /// waits for this to turn false.
     pub fn has_leadership_to_hand_over(&self, id: BrokerId) -> bool {
-        self.partitions().any(|(_, p)| p.leader == Some(id) && p.isr.len() > 1)
+        self.partitions_on(id).any(|(_, p)| p.leader == Some(id) && p.isr.len() > 1)
     }
 
     /// Why a partition has no leader, if it exists and has none.
@@ -397,7 +406,8 @@ impl ClusterState {
     }
 
     pub(crate) fn load(&self, id: BrokerId) -> Load {
-        self.index.loads.get(&id).copied().unwrap_or_default()
+        let load = |it: &Holding| Load { replicas: it.partitions.len(), preferred: it.preferred };
+        self.index.holdings.get(&id).map(load).unwrap_or_default()
     }
 
     pub(crate) fn last_broker_epoch(&self) -> BrokerEpoch {
@@ -450,16 +460,18 @@ impl Index {
             return;
         }
         for (position, &broker) in new.iter().enumerate() {
-            let load = self.loads.entry(broker).or_default();
-            load.replicas += 1;
-            load.preferred += usize::from(position == 0);
+            let holding = self.holdings.entry(broker).or_default();
+            holding.partitions.insert(id);
+            holding.preferred += usize::from(position == 0);
         }
         for (position, &broker) in old.iter().enumerate() {
-            let load = self.loads.entry(broker).or_default();
-            load.replicas -= 1;
-            load.preferred -= usize::from(position == 0);
-            if load.replicas == 0 {
-                self.loads.remove(&broker);
+            let holding = self.holdings.entry(broker).or_default();
+            holding.preferred -= usize::from(position == 0);
+            if !new.contains(&broker) {
+                holding.partitions.remove(&id);
+            }
+            if holding.partitions.is_empty() {
+                self.holdings.remove(&broker);
             }
         }
     }
