@@ -18,7 +18,8 @@ const ROUND_TRIPS: usize = 5000;
 pub struct Machine {
     source: File,
     copies_mib_per_second: RefCell<Vec<f64>>,
-    disk_mib_per_second: Spread,
+    /// The best of one to six writers that sync, in MiB a second.
+    ceiling: f64,
     round_trip_p99_ms: Spread,
 }
 
@@ -27,18 +28,22 @@ impl Machine {
         settle_disk().await?;
         let mut source = tempfile::tempfile()?;
         let chunk: Vec<u8> = rand::random_iter().take(MEBIBYTE).collect();
-        let began = Instant::now();
         (0..mebibytes).try_for_each(|_| source.write_all(&chunk))?;
         source.sync_all()?;
-        let disk = f64::from(mebibytes) / began.elapsed().as_secs_f64();
+        let speeds = (1..=6).map(|writers| synced_mib_per_second(writers, &chunk));
+        let ceiling = speeds.collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max);
 
         let round_trips = (0..rounds).map(|_| round_trip_p99_ms()).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             source,
             copies_mib_per_second: RefCell::default(),
-            disk_mib_per_second: Spread::of([disk]),
+            ceiling,
             round_trip_p99_ms: Spread::of(round_trips),
         })
+    }
+
+    pub fn ceiling(&self) -> f64 {
+        self.ceiling
     }
 
     /// The speed of a raw copy just now.
@@ -61,12 +66,35 @@ impl Machine {
             println!("| Raw copy of a file, over loopback, into a file | {speed} |");
         }
         for (name, spread, unit) in [
-            ("Writing a file, and syncing it", self.disk_mib_per_second, "MiB/s"),
+            ("The disk's ceiling", Spread::of([self.ceiling]), "MiB/s"),
             ("Bare round trip of 1 KiB: p99", self.round_trip_p99_ms, "ms"),
         ] {
             println!("| {name} | {} |", spread.show(unit));
         }
     }
+}
+
+/// Each writer appends to a file of its own for two seconds, and syncs after every 4 MiB.
+fn synced_mib_per_second(writers: usize, mebibyte: &[u8]) -> Result<f64> {
+    let began = Instant::now();
+    let write = || {
+        let mut file = tempfile::tempfile()?;
+        while began.elapsed().as_secs() < 2 {
+            (0..4).try_for_each(|_| file.write_all(mebibyte))?;
+            file.sync_data()?;
+        }
+        io::Result::Ok(file)
+    };
+    let files = thread::scope(|scope| {
+        let threads = Vec::from_iter((0..writers).map(|_| scope.spawn(write)));
+        threads
+            .into_iter()
+            .map(|it| it.join().expect("a writer doesn't panic"))
+            .collect::<io::Result<Vec<_>>>()
+    })?;
+    let seconds = began.elapsed().as_secs_f64();
+    let bytes: u64 = files.iter().map(|file| Ok(file.metadata()?.len())).sum::<io::Result<_>>()?;
+    Ok(bytes as f64 / MEBIBYTE as f64 / seconds)
 }
 
 fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {

@@ -70,8 +70,16 @@ enum Work {
     Zstd,
     /// write.caching=true, so that neither side syncs before it answers.
     Caching,
-    /// flush.messages=1, so that both do.
+    /// Kafka with flush.messages=1, so that both do.
     Flush,
+    /// Records spread over 1,000 partitions, as fast as possible and at a fixed rate.
+    Keyed,
+    /// The same, beside Kafka with flush.messages=1.
+    KeyedFlush,
+    /// The same, beside Evenkeel's own write.caching.
+    KeyedCaching,
+    /// Records spread over 10,000 partitions.
+    KeyedWide,
     /// A move with no throttle.
     Move,
     /// A fixed rate, without and with a throttled move. Evenkeel is compared with itself.
@@ -98,7 +106,7 @@ impl Work {
     }
 
     fn runs_other_code_than_the_warm_up(self) -> bool {
-        matches!(self, Self::Flush | Self::Move)
+        matches!(self, Self::Flush | Self::KeyedFlush | Self::Move)
     }
 }
 
@@ -143,7 +151,11 @@ impl Compare {
     ) -> Result<Vec<Vec<Turn>>> {
         sides.retain(|side| side.setup == work.setup());
         let flavors = [Flavor::Evenkeel, Flavor::ApacheKafka];
-        let count = if self.without_kafka || work == Work::Throttled { 1 } else { 2 };
+        let count = if self.without_kafka || matches!(work, Work::Throttled | Work::KeyedCaching) {
+            1
+        } else {
+            2
+        };
         for &flavor in flavors[..count].iter().skip(sides.len()) {
             sides.push(Side::start(flavor, work.setup()).await?);
         }
@@ -187,14 +199,18 @@ impl Compare {
         let seconds = f64::from(self.seconds);
         match work {
             Work::Idle => traffic::idle(side),
-            Work::Small => traffic::bulk(side, seconds, 1).await,
-            Work::Large => traffic::bulk(side, seconds, 16).await,
+            Work::Small => traffic::bulk(side, seconds, 1, machine).await,
+            Work::Large => traffic::bulk(side, seconds, 16, machine).await,
             Work::Single => traffic::single(side, seconds).await,
             Work::Steady => traffic::steady(side, seconds, self.rate).await,
             Work::Tail => traffic::tail(side, seconds, self.rate).await,
             Work::Zstd => traffic::zstd(side, seconds).await,
             Work::Caching => traffic::caching(side, seconds).await,
-            Work::Flush => traffic::flush(side, seconds).await,
+            Work::Flush => traffic::flush(side, seconds, 6, 2.0).await,
+            Work::Keyed => traffic::keyed(side, seconds, 1000, self.rate).await,
+            Work::KeyedFlush => traffic::flush(side, seconds, 1000, 5.0).await,
+            Work::KeyedCaching => traffic::keyed_caching(side, seconds, 1000).await,
+            Work::KeyedWide => traffic::keyed(side, seconds, 10_000, self.rate).await,
             Work::Tls => traffic::tls(side, seconds).await,
             Work::Move => moves::unthrottled(side, self.move_mib, machine).await,
             Work::Throttled => moves::throttled(side, self.move_mib, seconds, self.rate).await,

@@ -1,8 +1,9 @@
-//! How Evenkeel's costs grow with partitions, connections and logs.
+//! How Evenkeel's costs grow with partitions, topics, connections and logs.
 
 mod connections;
 mod partitions;
 mod recovery;
+mod topics;
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
@@ -19,6 +20,9 @@ pub struct Growth {
     /// Numbers of partitions, with three replicas each.
     #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = value_parser!(u32).range(1..))]
     partitions: Vec<u32>,
+    /// Numbers of topics, with one partition each.
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = value_parser!(u32).range(1..))]
+    topics: Vec<u32>,
     /// Numbers of connections, spread over three brokers.
     #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = value_parser!(u32).range(1..))]
     connections: Vec<u32>,
@@ -34,6 +38,8 @@ pub struct Growth {
 enum Dimension {
     /// Creating, failing over, restarting, idling, and rebalancing onto a new broker.
     Partitions,
+    /// Creating and deleting.
+    Topics,
     /// Each writes one record at a time.
     Connections,
     /// A restart after kill -9.
@@ -48,6 +54,7 @@ impl Growth {
         for &dimension in Dimension::value_variants().iter().filter(wanted) {
             let (columns, sizes) = match dimension {
                 Dimension::Partitions => (partitions::COLUMNS, &self.partitions),
+                Dimension::Topics => (topics::COLUMNS, &self.topics),
                 Dimension::Connections => (connections::COLUMNS, &self.connections),
                 Dimension::Logs => (recovery::COLUMNS, &self.log_mib),
             };
@@ -56,6 +63,7 @@ impl Growth {
                 settle_disk().await?;
                 let outcome = match dimension {
                     Dimension::Partitions => partitions::measure(size, self.seconds).await,
+                    Dimension::Topics => topics::measure(size).await,
                     Dimension::Connections => connections::measure(size, self.seconds).await,
                     Dimension::Logs => recovery::measure(size).await,
                 };
