@@ -23,6 +23,8 @@ pub struct Counts {
     pub refused_transactional_ids: Counter,
     pub evicted_connections: Counter,
     pub lost_records: Counter,
+    pub journal_syncs: Counter,
+    pub journal_entries: Counter,
     isr_shrinks: Counter,
     isr_expansions: Counter,
 }
@@ -45,6 +47,8 @@ impl Counts {
             ("produced_bytes", "Batches that producers have appended here", &self.produced_bytes),
             ("consumed_bytes", "Batches sent to consumers", &self.consumed_bytes),
             ("replicated_bytes", "Batches copied from leaders", &self.replicated_bytes),
+            ("journal_syncs", "Syncs of the journal", &self.journal_syncs),
+            ("journal_entries", "Syncs of logs that those stood in for", &self.journal_entries),
             ("refused_connections", "Connections past the limit", &self.refused_connections),
             (
                 "refused_transactional_ids",

@@ -42,7 +42,7 @@ pub async fn serve(
     let address = settings.internal_advertise.as_ref().map(ToString::to_string);
     let peers =
         Peers::new(dir.clone(), address, settings.cluster_id.clone(), settings.peer_security());
-    let replicas = Replicas::new(&settings, dir.volume().clone(), peers.clone());
+    let replicas = Replicas::new(&settings, &dir, peers.clone());
     let config = control_config(&settings, &dir, &peers);
     let (control, updates) = Control::start(config, dir.clone(), peers, replicas.clone()).await?;
     let close_logs = CancellationToken::new();

@@ -31,6 +31,12 @@ mutant "a coordinator's records are never cached" replication/src/log_config.rs 
   '!topic.internal' 'true'
 mutant "a failed sync's pages are written again" log/src/log/flush.rs \
   'write_again(folder, self.generation, &*file, *from).is_err()' 'false'
+mutant 'a start replays the journal' log/src/journal/replay.rs \
+  'paths.iter().try_for_each(|path| self.replay_file(path, &mut targets))?' ''
+mutant 'a record is journaled only once the journal is synced' log/src/journal/mod.rs \
+  'file.sync()?' ''
+mutant "a journal's file stays while a log needs it" log/src/journal/mod.rs \
+  'Arc::strong_count(&file.holds.0) == 1' 'Arc::strong_count(&file.holds.0) > 0'
 
 # Transactions
 mutant "a transaction's first write needs the coordinator's word" coordinator/src/transactions/requests.rs \

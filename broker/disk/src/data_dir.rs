@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use evenkeel_host::overlap;
+use evenkeel_log::Journal;
 use evenkeel_log::disk::{Disk, File, if_present, read_all, replace};
 use evenkeel_metadata::{
     BrokerEpoch, BrokerId, FormatLevel, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL,
@@ -19,6 +21,8 @@ const IDENTITY_FILE: &str = "evenkeel.json";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_FILE: &str = ".clean-shutdown";
 const METADATA_FOLDER: &str = ".metadata";
+/// A release that opens a directory of a lower level would overlook the journal.
+const JOURNAL_SINCE: FormatLevel = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,14 +38,15 @@ struct Identity {
 /// A data directory that this process holds locked.
 pub struct DataDir {
     volume: Arc<Volume>,
+    journal: Arc<Journal>,
     identity: Mutex<Identity>,
     clean_since: Option<BrokerEpoch>,
     _lock: Arc<dyn File>,
 }
 
 impl DataDir {
-    /// Creates or checks the volume's directory, locks it, and removes the mark of a clean shutdown.
-    /// A directory that is refused is left as it was.
+    /// Creates or checks the volume's directory, locks it, removes the mark of a clean shutdown, and
+    /// replays the journal. A directory that is refused is left as it was.
     pub fn open(
         volume: Arc<Volume>,
         node_id: BrokerId,
@@ -55,8 +60,8 @@ impl DataDir {
         let open = || {
             read_identity(&volume)?.context("no broker has run in it")?;
             let lock = lock(&volume)?;
-            let identity = Mutex::new(read_identity(&volume)?.context("no broker has run in it")?);
-            anyhow::Ok(Self { volume: volume.clone(), identity, clean_since: None, _lock: lock })
+            let identity = read_identity(&volume)?.context("no broker has run in it")?;
+            Self::new(volume.clone(), identity, None, lock)
         };
         open().with_context(|| unusable(&volume))
     }
@@ -89,7 +94,29 @@ impl DataDir {
             identity.write(&volume)?;
             volume.sync_dir(&volume.dir().join(".."))?;
         }
-        Ok(Self { volume, identity: Mutex::new(identity), clean_since, _lock: lock })
+        Self::new(volume, identity, clean_since, lock)
+    }
+
+    fn new(
+        volume: Arc<Volume>,
+        identity: Identity,
+        clean_since: Option<BrokerEpoch>,
+        lock: Arc<dyn File>,
+    ) -> anyhow::Result<Self> {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let journal = Arc::new(Journal::new(volume.clone(), volume.dir(), high ^ low));
+        let sync_all = |paths| {
+            overlap(paths, |path: PathBuf| volume.open(&path)?.sync()).into_iter().collect()
+        };
+        journal.replay(sync_all).context("cannot replay its journal")?;
+        if identity.format_version >= JOURNAL_SINCE {
+            journal.enable();
+        }
+        Ok(Self { volume, journal, identity: Mutex::new(identity), clean_since, _lock: lock })
+    }
+
+    pub fn journal(&self) -> &Arc<Journal> {
+        &self.journal
     }
 
     pub fn volume(&self) -> &Arc<Volume> {
@@ -143,6 +170,9 @@ impl DataDir {
         let raised = Identity { format_version: level, ..self.identity.lock().clone() };
         raised.write(&self.volume)?;
         self.identity.lock().format_version = level;
+        if level >= JOURNAL_SINCE {
+            self.journal.enable();
+        }
         Ok(())
     }
 

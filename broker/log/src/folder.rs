@@ -1,8 +1,8 @@
 //! A log's folder: the names of its files, and what jobs share with the log.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::{fmt, io};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -43,6 +43,8 @@ pub(crate) enum Name {
     Draft(i64, u64, FileKind),
     /// Says that a segment may have been replaced since the checkpoint described it.
     Swap(i64, u64),
+    /// Lets the journal's entries with this number be written into a segment.
+    Voucher(i64, u64),
 }
 
 impl Name {
@@ -57,11 +59,23 @@ impl Name {
         Some(match rest.split('.').collect::<Vec<_>>()[..] {
             [extension] => Self::Segment(base, kind(extension)?),
             [generation, "swap"] => Self::Swap(base, generation.parse().ok()?),
+            [number, "voucher"] => Self::Voucher(base, number.parse().ok()?),
             [generation, extension, "draft"] => {
                 Self::Draft(base, generation.parse().ok()?, kind(extension)?)
             }
             _ => return None,
         })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Segment(base, kind) => write!(f, "{base:020}.{}", kind.extension()),
+            Self::Draft(base, n, kind) => write!(f, "{base:020}.{n}.{}.draft", kind.extension()),
+            Self::Swap(base, n) => write!(f, "{base:020}.{n}.swap"),
+            Self::Voucher(base, n) => write!(f, "{base:020}.{n}.voucher"),
+        }
     }
 }
 
@@ -72,7 +86,8 @@ pub(crate) struct Folder {
     pub topic_id: [u8; 16],
     pub gate: Mutex<Gate>,
     /// Held while a segment is synced. Of two syncs at once, only one would be told of a failure.
-    pub syncing: Mutex<()>,
+    /// It counts the syncs whose writes were lost.
+    pub syncing: Mutex<u64>,
     /// Damage that a reader found without holding the log's lock.
     pub reported: Mutex<Option<Report>>,
 }
@@ -98,11 +113,7 @@ pub(crate) struct Report {
 
 impl Folder {
     pub fn path(&self, name: Name) -> PathBuf {
-        self.dir.join(match name {
-            Name::Segment(base, kind) => format!("{base:020}.{}", kind.extension()),
-            Name::Draft(base, n, kind) => format!("{base:020}.{n}.{}.draft", kind.extension()),
-            Name::Swap(base, n) => format!("{base:020}.{n}.swap"),
-        })
+        self.dir.join(name.to_string())
     }
 
     /// The gate, unless `generation` is over.

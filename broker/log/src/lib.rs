@@ -14,6 +14,7 @@ mod epochs;
 mod error;
 mod folder;
 mod index;
+mod journal;
 mod log;
 mod producers;
 mod scan;
@@ -27,9 +28,10 @@ pub use data_dir::{
 };
 pub use disk::{Disk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
+pub use journal::Journal;
 pub use log::{
-    Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, Log, Repair, RepairData,
-    RepairRead, Scrub, TimedOffset,
+    Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, JournalJob, Log, Repair,
+    RepairData, RepairRead, Scrub, TimedOffset,
 };
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

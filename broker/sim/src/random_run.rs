@@ -88,6 +88,7 @@ impl Run {
         let caches_by_default = !is_upgrading && random.random_ratio(1, 3);
         let internal_replicas = brokers.min(3).to_string();
         let mut config = vec![
+            ("log.journal.min.logs", rand::random_range(0..3).to_string()),
             ("offsets.topic.replication.factor", internal_replicas.clone()),
             ("transaction.state.log.replication.factor", internal_replicas),
             ("replica.lag.time.max.ms", random.random_range(500..6000).to_string()),

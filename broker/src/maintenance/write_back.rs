@@ -1,4 +1,4 @@
-//! Writing logs back steadily, and `flush.ms`.
+//! Writing logs back steadily, emptying the journal, and `flush.ms`.
 
 use std::io;
 use std::sync::Arc;
@@ -92,6 +92,24 @@ fn is_due(log: &Log, has_turn: bool) -> bool {
         && (has_turn
             || log.needs_checkpoint()
             || log.bytes_since_checkpoint() >= MOST_UNSAVED_BYTES)
+}
+
+/// Checkpoints free the journal's files in time, unless it fills faster than they come.
+pub(super) async fn trim_journal_forever(replicas: Arc<Replicas>) {
+    loop {
+        sleep(SWEEP_INTERVAL).await;
+        let journal = replicas.journal().clone();
+        if journal.wants_room() {
+            let mut holders = replicas.all();
+            holders.retain(|it| it.read(|replica| replica.log().needs_journal()) == Ok(true));
+            for_each(holders, "flush", flush).await;
+        } else if journal.size_bytes() == 0 {
+            continue;
+        }
+        if let Err(error) = replicas.volume.sync_elsewhere(move || journal.trim()).await {
+            tracing::warn!(%error, "can't remove a file of the journal; the next start does");
+        }
+    }
 }
 
 /// Flushes the logs that have a `flush.ms`, that often.

@@ -112,6 +112,11 @@ fn disk(broker: &Broker) -> Vec<Reading> {
             broker.replicas.strays.load(Ordering::Relaxed),
         ),
         (
+            "journal_bytes",
+            "The room that the journal takes, all of which a start after a crash reads",
+            broker.replicas.journal().size_bytes(),
+        ),
+        (
             "disk_failed",
             "1 while the data directory's disk returns errors or hangs",
             volume.health().failure.is_some().into(),

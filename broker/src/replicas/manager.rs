@@ -148,6 +148,7 @@ impl ReplicaManager {
             self.replicas.leader_throttle.lock().set_rate(config.leader_throttled_rate, now);
             self.replicas.follower_throttle.lock().set_rate(config.follower_throttled_rate, now);
             self.replicas.volume.set_reserve(config.disk_reserve_bytes);
+            self.replicas.shared.flushes.min_logs.store(config.journal_min_logs, Ordering::Relaxed);
             self.replicas.config.store(Arc::new(config));
         }
         let stale: Vec<_> = if all {
@@ -335,7 +336,10 @@ impl ReplicaManager {
     fn close(&mut self) -> bool {
         let partitions = mem::take(&mut *self.replicas.partitions.write());
         let logs = partitions.values().filter_map(|p| p.take()).map(Replica::into_log).collect();
-        overlap(logs, close_log).into_iter().all(|closed| closed) && self.unopened.is_empty()
+        let are_closed = overlap(logs, close_log).into_iter().all(|closed| closed);
+        // What stays is replayed at the next start.
+        let _ = self.replicas.journal().trim();
+        are_closed && self.unopened.is_empty()
     }
 }
 

@@ -19,7 +19,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-use evenkeel_disk::Volume;
+use evenkeel_disk::{DataDir, Volume};
+use evenkeel_log::Journal;
 use evenkeel_metadata::{BrokerConfig, BrokerId, ClusterState, LogReport, PartitionId};
 use evenkeel_peer::{Links, Peers};
 use evenkeel_quorum::LogReports;
@@ -64,7 +65,8 @@ pub struct Replicas {
 
 impl Replicas {
     /// None yet: a [`ReplicaManager`] opens them as the metadata says.
-    pub fn new(settings: &Settings, volume: Arc<Volume>, peers: Arc<Peers>) -> Arc<Self> {
+    pub fn new(settings: &Settings, dir: &DataDir, peers: Arc<Peers>) -> Arc<Self> {
+        let volume = dir.volume().clone();
         let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
         Arc::new(Self {
             me: settings.node_id,
@@ -76,7 +78,7 @@ impl Replicas {
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
             config: ArcSwap::from_pointee(config),
-            shared: Arc::new(partition::Shared::new(volume)),
+            shared: Arc::new(partition::Shared::new(volume, dir.journal().clone())),
             leader_throttle: Mutex::new(Throttle::new(Instant::now())),
             follower_throttle: Mutex::new(Throttle::new(Instant::now())),
         })
@@ -85,6 +87,10 @@ impl Replicas {
     /// This broker's configs, dynamic ones included.
     pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
         self.config.load()
+    }
+
+    pub fn journal(&self) -> &Arc<Journal> {
+        &self.shared.flushes.journal
     }
 
     /// The replica of a partition, if it is open here.

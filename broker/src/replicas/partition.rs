@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use evenkeel_disk::Volume;
-use evenkeel_log::{AppendError, FlushJob, Log, LogConfig};
+use evenkeel_log::{AppendError, FlushJob, Journal, Log, LogConfig};
 use evenkeel_metadata::{PartitionId, TopicConfig};
 use evenkeel_replication::{PendingWrite, Replica, ReplicaRole, ReplicaStatus, WriteError};
 use kafka_protocol::ResponseError;
@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::flush;
+use super::flush::{self, Flushes};
 use super::inbox::Inbox;
 use super::lock::DiskMutex;
 use super::polls::Polls;
@@ -32,6 +32,7 @@ pub(super) struct Shared {
     pub volume: Arc<Volume>,
     /// For timers, which the threads that sync lack.
     pub runtime: Handle,
+    pub flushes: Flushes,
     pub polls: Polls,
     /// Whether a high watermark moved since they were last saved.
     pub marks_moved: AtomicBool,
@@ -40,9 +41,16 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(volume: Arc<Volume>) -> Self {
+    pub fn new(volume: Arc<Volume>, journal: Arc<Journal>) -> Self {
         let (polls, marks_moved, unsaved) = Default::default();
-        Self { volume, runtime: Handle::current(), polls, marks_moved, unsaved }
+        Self {
+            volume,
+            runtime: Handle::current(),
+            flushes: Flushes::new(journal),
+            polls,
+            marks_moved,
+            unsaved,
+        }
     }
 }
 
@@ -116,8 +124,7 @@ impl Partition {
         let replica = inner.replica.as_mut().ok_or(ResponseError::NotLeaderOrFollower)?;
         let before = replica.status();
         let result = work(replica);
-        let (after, poll_ms, wants_flush) =
-            (replica.status(), replica.next_poll_ms(), replica.wants_flush());
+        let (after, poll_ms) = (replica.status(), replica.next_poll_ms());
 
         if replica.log().has_unsaved_changes()
             && !std::mem::replace(&mut inner.listed_as_unsaved, true)
@@ -133,10 +140,7 @@ impl Partition {
             let earlier = inner.poll_booked_ms.replace(at_ms);
             self.shared.polls.book(self.id, earlier, at_ms);
         }
-        if wants_flush && !inner.flushing {
-            inner.flushing = true;
-            flush::schedule(self.clone());
-        }
+        self.flush_if_wanted(&mut inner);
         Ok(result)
     }
 
@@ -274,19 +278,30 @@ impl Partition {
     }
 
     /// The scheduled flush, if it is still wanted. [`Self::end_flush`] must follow it.
-    pub(super) fn begin_flush(&self) -> Option<FlushJob> {
+    pub(super) fn begin_flush(
+        &self,
+        job: impl FnOnce(&mut Log) -> Option<FlushJob>,
+    ) -> Option<FlushJob> {
         let Inner { replica, flushing, .. } = &mut *self.inner.lock();
         let wanted = replica.as_mut().filter(|replica| replica.wants_flush());
-        let job = wanted.and_then(|replica| replica.with_log(Log::flush_job));
+        let job = wanted.and_then(|replica| replica.with_log(job));
         *flushing = job.is_some();
         job
     }
 
     pub(super) fn end_flush(self: &Arc<Self>) {
-        let Inner { replica, flushing, .. } = &mut *self.inner.lock();
-        *flushing = replica.as_ref().is_some_and(Replica::wants_flush);
-        if *flushing {
-            flush::schedule(self.clone());
+        let inner = &mut *self.inner.lock();
+        inner.flushing = false;
+        self.flush_if_wanted(inner);
+    }
+
+    fn flush_if_wanted(self: &Arc<Self>, inner: &mut Inner) {
+        if let Some(replica) = &inner.replica
+            && !inner.flushing
+            && replica.wants_flush()
+        {
+            inner.flushing = true;
+            flush::schedule(self, replica);
         }
     }
 }

@@ -196,3 +196,42 @@ async fn a_transaction_is_whole_across_cuts_with_write_caching_too() -> Result<(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn records_that_only_the_journal_has_survive_a_cut_of_every_broker() -> Result<()> {
+    const PARTITIONS: i32 = 24;
+    let Some((mut cluster, client)) = start(3).await? else { return Ok(()) };
+    client.set_broker_configs(None, &[("log.journal.min.logs", "1")]).await?;
+    client.create_topic("t", PARTITIONS, 3, &[]).await?;
+    let mut written = Vec::new();
+    for _ in 0..2 {
+        for _ in 0..10 {
+            let value = format!("record {}", written.len());
+            let write = |partition| {
+                eventually("a write is taken", {
+                    let (client, value) = (&client, &value);
+                    async move || client.produce("t", partition, &[value]).await
+                })
+            };
+            futures::future::try_join_all((0..PARTITIONS).map(write)).await?;
+            written.push(value);
+        }
+        for id in cluster.ids() {
+            assert!(cluster.metric(id, "evenkeel_journal_entries_total").await? > 0.0);
+        }
+        cut_and_start(&mut cluster, &[0, 1, 2]).await?;
+        client.wait_until_in_sync("t").await?;
+        for partition in 0..PARTITIONS {
+            let mut found = values(&client.read_all("t", partition).await?);
+            found.dedup();
+            assert_eq!(found, written, "in partition {partition}");
+        }
+    }
+
+    client.produce("t", 0, &["one"]).await?;
+    client.produce("t", 0, &["two"]).await?;
+    cluster.stop(0).await?;
+    let left = std::fs::read_dir(cluster.broker(0).data_dir.join(".journal"))?.count();
+    assert_eq!(left, 0, "a clean stop empties the journal");
+    Ok(())
+}

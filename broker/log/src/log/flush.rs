@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 
+use super::journaled::Voucher;
 use super::{Files, Log};
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk::{self, File};
@@ -26,6 +27,8 @@ pub(super) struct Durability {
     pub rooted: bool,
     /// Where the records start that a sync failed on. It counts only until the damage is repaired.
     pub lost_from: Option<i64>,
+    /// How many such syncs it has been told of.
+    pub losses: u64,
     /// Where the last batch of a transaction ends, among those that came after the checkpoint.
     pub transactional_end: i64,
     pub flushed: Point,
@@ -52,11 +55,13 @@ pub struct FlushJob {
     folder: Arc<Folder>,
     generation: u64,
     point: Point,
+    losses: u64,
     /// Each with a position below which it is synced already.
     segments: Vec<(Handle, u64)>,
     indexes: Vec<Handle>,
     sync_folder: bool,
     sync_root: bool,
+    old_vouchers: Vec<Voucher>,
     checkpoint: Option<Vec<u8>>,
     /// The base offsets of the segments to keep, if there is garbage.
     keep: Option<Vec<i64>>,
@@ -69,6 +74,7 @@ pub struct Flushed {
     folder: Arc<Folder>,
     generation: u64,
     point: Point,
+    old_vouchers: Vec<Voucher>,
     reached: Stage,
     result: io::Result<()>,
 }
@@ -85,8 +91,17 @@ enum Stage {
 impl Log {
     /// Every record below this survives a power cut.
     pub fn flushed_offset(&self) -> i64 {
-        let lost_from = self.durability.lost_from.filter(|_| self.has_damage());
-        lost_from.unwrap_or(i64::MAX).min(self.durability.flushed.end_offset)
+        let flushed = self.durability.flushed.end_offset.max(self.journaled.end_offset());
+        self.lost_from().unwrap_or(i64::MAX).min(flushed)
+    }
+
+    /// Every record below this does so without the journal.
+    pub(super) fn synced_offset(&self) -> i64 {
+        self.lost_from().unwrap_or(i64::MAX).min(self.durability.flushed.end_offset)
+    }
+
+    pub(super) fn lost_from(&self) -> Option<i64> {
+        self.durability.lost_from.filter(|_| self.has_damage())
     }
 
     /// Records below this must be synced before they count as held.
@@ -105,7 +120,8 @@ impl Log {
         self.files != Files::Deleted && self.durability.saved.version < self.durability.version
     }
 
-    /// A job that makes all records so far durable, usually with one `fdatasync`; `None` if they are.
+    /// A job that makes all records so far durable in their segments, usually with one `fdatasync`;
+    /// `None` if they are.
     pub fn flush_job(&mut self) -> Option<FlushJob> {
         (self.durability.flushed.end_offset < self.end_offset() && self.files != Files::Deleted)
             .then(|| self.job(false))
@@ -123,6 +139,7 @@ impl Log {
             return Ok(());
         }
         if flushed.reached == Stage::WritesLost {
+            self.durability.losses += 1;
             self.mark_unflushed_damaged(flushed.point.end_offset);
             return flushed.result;
         }
@@ -137,6 +154,10 @@ impl Log {
             if flushed.reached >= stage && flushed.point.version >= point.version {
                 *point = flushed.point;
             }
+        }
+        if flushed.reached >= Stage::Flushed {
+            self.journaled.old_vouchers.retain(|voucher| !flushed.old_vouchers.contains(voucher));
+            self.journaled.release(self.synced_offset());
         }
         self.assert_invariants();
         flushed.result
@@ -154,6 +175,21 @@ impl Log {
     pub(super) fn save_checkpoint(&mut self) -> io::Result<()> {
         let flushed = self.job(true).run();
         self.finish_flush(flushed)
+    }
+
+    pub(super) fn flush_now(&mut self) -> io::Result<()> {
+        let flushed = self.job(false).run();
+        self.finish_flush(flushed)
+    }
+
+    /// Makes the last segment's new length durable. It is a flush, because only one sync is told
+    /// that earlier writes have failed.
+    pub(super) fn sync_cut(&mut self) -> io::Result<()> {
+        let (mut job, active) = (self.job(false), self.active());
+        if job.segments.last().is_none_or(|(handle, _)| handle.name != active.file.name) {
+            job.segments.push((active.file.clone(), active.size()));
+        }
+        self.finish_flush(job.run())
     }
 
     /// Makes every running job harmless, and returns how far a stored checkpoint may reach.
@@ -179,7 +215,7 @@ impl Log {
 
     /// Marks the records that a failed sync covered as damaged, so that a repair rewrites them.
     fn mark_unflushed_damaged(&mut self, end_offset: i64) {
-        let flushed_offset = self.flushed_offset();
+        let flushed_offset = self.synced_offset();
         for index in self.segment_index(flushed_offset)..self.segments.len() {
             let segment = &self.segments[index];
             if segment.end().offset > flushed_offset.max(segment.base_offset())
@@ -196,8 +232,9 @@ impl Log {
     }
 
     fn job(&mut self, with_checkpoint: bool) -> FlushJob {
-        let Durability { generation, renames, discards, rooted, flushed, saved, .. } =
+        let Durability { generation, renames, discards, rooted, losses, flushed, saved, .. } =
             self.durability;
+        let old_vouchers = self.vouchers_to_remove();
         let unflushed = self.segments[self.segment_index(flushed.end_offset)..].iter();
         let unflushed = unflushed.filter(|s| s.size() > 0 && s.end().offset > flushed.end_offset);
         let bytes = self.appended_bytes - flushed.appended_bytes;
@@ -205,12 +242,14 @@ impl Log {
             folder: self.folder.clone(),
             generation,
             point: self.point(),
+            losses,
             segments: unflushed
                 .map(|it| (it.file.clone(), it.size().saturating_sub(bytes)))
                 .collect(),
             indexes: Vec::new(),
             sync_folder: flushed.renames < renames || !rooted,
             sync_root: !rooted,
+            old_vouchers,
             checkpoint: None,
             keep: None,
         };
@@ -252,6 +291,7 @@ impl FlushJob {
             folder: self.folder,
             generation: self.generation,
             point: self.point,
+            old_vouchers: self.old_vouchers,
             reached,
             result,
         }
@@ -262,10 +302,13 @@ impl FlushJob {
         // A file that is gone was discarded after the job was made.
         for (handle, from) in &mut self.segments {
             let Some(file) = disk::if_present(handle.get(folder))? else { continue };
-            let _alone = folder.syncing.lock();
+            let mut losses = folder.syncing.lock();
+            if *losses != self.losses {
+                return Err(io::Error::other("another sync has just lost writes of this log"));
+            }
             if let Err(error) = file.sync() {
                 if write_again(folder, self.generation, &*file, *from).is_err() {
-                    *reached = Stage::WritesLost;
+                    (*reached, *losses) = (Stage::WritesLost, *losses + 1);
                 }
                 return Err(error);
             }
@@ -278,6 +321,13 @@ impl FlushJob {
         }
         if let Some(parent) = folder.dir.parent().filter(|_| self.sync_root) {
             disk.sync_dir(if parent.as_os_str().is_empty() { ".".as_ref() } else { parent })?;
+        }
+        if !self.old_vouchers.is_empty() {
+            let Some(_gate) = folder.enter(self.generation) else { return Ok(()) };
+            for voucher in &self.old_vouchers {
+                disk::if_present(disk.remove(&folder.path(voucher.name())))?;
+            }
+            disk.sync_dir(&folder.dir)?;
         }
         *reached = Stage::Flushed;
 
@@ -321,6 +371,7 @@ impl FlushJob {
             Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
                 generation < self.generation
             }
+            Name::Voucher(..) => false,
         })
     }
 }

@@ -5,6 +5,7 @@ mod cache;
 mod compaction;
 mod draft;
 mod flush;
+mod journaled;
 mod open;
 mod read;
 mod repair;
@@ -21,6 +22,7 @@ pub use append::Appended;
 pub use cache::Aged;
 pub use compaction::{Compaction, CompactionLimits};
 pub use flush::{FlushJob, Flushed};
+pub use journaled::JournalJob;
 pub use read::TimedOffset;
 pub use repair::{Repair, RepairData, RepairRead};
 pub use scrub::Scrub;
@@ -55,6 +57,7 @@ pub struct Log {
     /// How many of those [`Log::take_aged`] has given out.
     aged_bytes: u64,
     durability: flush::Durability,
+    journaled: journaled::Journaled,
     files: Files,
 }
 
@@ -164,6 +167,7 @@ impl Log {
         }
         self.cancel_jobs();
         let removal = crate::delete_log(&self.folder.disk, &self.folder.dir)?;
+        self.forget_journal();
         self.clear(self.end_offset());
         self.files = Files::Deleted;
         Ok(removal)
@@ -172,6 +176,7 @@ impl Log {
     /// Closes the log, and [sets it aside](crate::set_aside).
     pub fn set_aside(mut self, why: &str) -> io::Result<()> {
         let closed = self.close();
+        self.forget_journal();
         self.cancel_jobs();
         crate::set_aside(&*self.folder.disk, &self.folder.dir, why).and(closed)
     }
@@ -232,7 +237,7 @@ impl Log {
 
     /// Stops serving a segment from `at` on.
     fn mark_damaged(&mut self, index: usize, at: Mark) {
-        self.durability.lost_from = self.durability.lost_from.filter(|_| self.has_damage());
+        self.durability.lost_from = self.lost_from();
         let segment = &mut self.segments[index];
         if segment.summary.damaged_at.is_none_or(|known| at.position < known.position) {
             let path = self.folder.path(segment.file.name);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::journaled::Voucher;
 use super::{Files, Log};
 use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
@@ -74,6 +75,7 @@ impl Log {
             appended_bytes: 0,
             aged_bytes: 0,
             durability: Default::default(),
+            journaled: Default::default(),
             files: Files::Missing,
         };
         let entries = disk::if_present(disk.list(dir))?.unwrap_or_default();
@@ -118,7 +120,7 @@ impl Log {
             }
         }
         self.recover_tail(&listing, all_flushed)?;
-        self.tidy_up(&listing);
+        self.tidy_up(&listing, clean);
         self.assert_invariants();
         Ok(())
     }
@@ -232,7 +234,7 @@ impl Log {
     }
 
     /// Schedules the removal of what an interrupted job left behind.
-    fn tidy_up(&mut self, listing: &Listing) {
+    fn tidy_up(&mut self, listing: &Listing, clean: bool) {
         let mut garbage = false;
         for name in listing.0.keys() {
             garbage |= match *name {
@@ -242,6 +244,10 @@ impl Log {
                 Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
                     self.durability.generation = self.durability.generation.max(generation + 1);
                     true
+                }
+                Name::Voucher(base_offset, number) => {
+                    self.adopt_voucher(Voucher { base_offset, number }, clean);
+                    false
                 }
             };
         }

@@ -112,7 +112,7 @@ impl Log {
     pub fn finish_repair(&mut self, repair: &mut Repair) -> io::Result<bool> {
         let Some(draft) = repair.draft.as_mut().filter(|_| repair.sealed) else { return Ok(false) };
         // What a failed sync lost is durable only once the next flush has synced the rename.
-        self.durability.flushed.end_offset = self.flushed_offset();
+        self.durability.flushed.end_offset = self.synced_offset();
         self.swap_in(draft)
     }
 }

@@ -26,6 +26,7 @@ impl Log {
             return self.restart_at(offset);
         }
         self.settle()?;
+        self.leave_journal()?;
         let index = self.segment_index(offset);
         let (mut segment, mut producers) = self.state_before(index, offset)?;
         let (old, interval) = (&mut self.segments[index], self.config.index_interval_bytes);
@@ -56,6 +57,7 @@ impl Log {
     /// next. Only the first is copied, so this blocks for one segment at most.
     pub fn keep_lost(&mut self, offset: i64) -> io::Result<()> {
         self.cancel_jobs();
+        self.leave_journal()?;
         let (first, epoch) = (self.segment_index(offset), self.last_batch_epoch().unwrap_or(0));
         let folder = &self.folder;
         for segment in self.segments[first + 1..].iter().rev() {
@@ -72,6 +74,8 @@ impl Log {
         if self.files != Files::Obsolete {
             self.settle()?;
         }
+        self.forget_journal();
+        self.leave_journal()?;
         self.clear(offset.max(0)); // The offset is a peer's.
         self.files = Files::Obsolete;
         self.settle()
@@ -181,7 +185,7 @@ impl Log {
         let last = active.base_offset();
         folder.remove_where(|name| match name {
             Name::Segment(base, kind) => base > last || (obsolete && kind == FileKind::Producers),
-            Name::Draft(..) | Name::Swap(..) => false,
+            Name::Draft(..) | Name::Swap(..) | Name::Voucher(..) => false,
         })?;
         folder.disk.sync_dir(&folder.dir)?;
         let is_lost = active.summary.damaged_at.is_some()
@@ -196,7 +200,7 @@ impl Log {
         }
         let _ = active.write_indexes(&folder);
         self.durability.renames += 1;
-        file.sync()
+        self.sync_cut()
     }
 }
 

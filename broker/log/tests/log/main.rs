@@ -6,6 +6,7 @@ mod batches;
 mod clocks;
 mod compaction;
 mod damage;
+mod journal;
 mod model;
 mod recovery;
 mod retention;

@@ -27,6 +27,12 @@ enum Step {
     FailedAppend,
     NewEpoch,
     Flush,
+    Journal,
+    /// Makes a job for the journal that runs only at the next step of this kind.
+    SlowJournal,
+    TrimJournal,
+    /// A flush, by the journal or not, during which the disk fails after so many operations.
+    FailedFlush(bool, u64),
     Checkpoint,
     /// Makes a checkpoint job that runs only at the next step of this kind.
     SlowCheckpoint,
@@ -45,6 +51,10 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::FailedAppend),
         3 => Just(Step::NewEpoch),
         2 => Just(Step::Flush),
+        20 => Just(Step::Journal),
+        4 => Just(Step::SlowJournal),
+        3 => Just(Step::TrimJournal),
+        2 => (any::<bool>(), 0..5u64).prop_map(|(journal, skip)| Step::FailedFlush(journal, skip)),
         2 => Just(Step::Checkpoint),
         3 => Just(Step::SlowCheckpoint),
         3 => any::<u8>().prop_map(Step::Truncate),
@@ -72,6 +82,7 @@ struct History {
     batches: Vec<Written>,
     origin: i64,
     slow_job: Option<FlushJob>,
+    slow_journal_job: Option<JournalJob>,
 }
 
 impl History {
@@ -110,6 +121,20 @@ impl History {
             }
             Step::NewEpoch => rig.epoch += 1,
             Step::Flush => rig.flush().unwrap(),
+            Step::Journal => {
+                rig.flush_by_journal().unwrap();
+                assert_eq!(rig.flushed_offset(), end);
+            }
+            Step::SlowJournal => match self.slow_journal_job.take() {
+                Some(job) => rig.run_journal_job(job).unwrap(),
+                None => self.slow_journal_job = rig.journal_job(),
+            },
+            Step::TrimJournal => rig.journal.trim().unwrap(),
+            Step::FailedFlush(by_journal, skip) => {
+                rig.disk.fail_once(skip);
+                let _ = if by_journal { rig.flush_by_journal() } else { rig.flush() };
+                rig.disk.heal();
+            }
             Step::Checkpoint => rig.checkpoint().unwrap(),
             Step::SlowCheckpoint => match self.slow_job.take() {
                 Some(job) => rig.finish_flush(job.run()).unwrap(),
@@ -132,7 +157,7 @@ impl History {
         let rig = &mut self.rig;
         let (starts, flushed) =
             (rig.durable_start_offset()..=rig.start_offset(), rig.flushed_offset());
-        self.slow_job = None;
+        (self.slow_job, self.slow_journal_job) = (None, None);
         match how {
             Step::Stop => rig.restart_cleanly(),
             Step::PowerCut(seed) => {
@@ -178,8 +203,12 @@ impl History {
 proptest! {
     #![proptest_config(seeded(200))]
     #[test]
-    fn a_log_agrees_with_a_list_of_its_batches(steps in prop::collection::vec(step(), 1..80)) {
-        let mut history = History { rig: Rig::new(small()), batches: Vec::new(), origin: 0, slow_job: None };
+    fn a_log_agrees_with_a_list_of_its_batches(
+        steps in prop::collection::vec(step(), 1..120),
+        segment_bytes in prop::sample::select(&[400, 4000][..]),
+    ) {
+        let rig = Rig::new(LogConfig { segment_bytes, ..small() });
+        let mut history = History { rig, batches: Vec::new(), origin: 0, slow_job: None, slow_journal_job: None };
         for (number, step) in steps.into_iter().enumerate() {
             history.take(number, step);
             history.check(number as i64 * 37 % 101);

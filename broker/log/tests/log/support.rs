@@ -2,6 +2,7 @@ use std::io::IoSlice;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use evenkeel_log::batch::batches;
 use evenkeel_log::*;
@@ -17,6 +18,7 @@ pub type Row = (i64, String, Option<String>);
 pub struct Rig {
     pub disk: MemoryDisk,
     pub log: Log,
+    pub journal: Journal,
     pub epoch: i32,
     pub now_ms: i64,
 }
@@ -53,6 +55,15 @@ pub fn open(disk: &MemoryDisk, config: LogConfig, clean: bool) -> Log {
     Log::open(Arc::new(disk.clone()), Path::new(DIR), TOPIC_ID, config, clean).unwrap()
 }
 
+/// The journal of a process that starts on `disk`.
+pub fn journal_of(disk: &MemoryDisk) -> Journal {
+    static STARTS: AtomicU64 = AtomicU64::new(0);
+    let vouchers = STARTS.fetch_add(1, Ordering::Relaxed) << 32;
+    let journal = Journal::new(Arc::new(disk.clone()), Path::new("/data"), vouchers);
+    journal.replay(|paths| paths.iter().try_for_each(|path| disk.open(path)?.sync())).unwrap();
+    journal
+}
+
 pub fn batch_of(
     mut builder: BatchBuilder,
     timestamp: i64,
@@ -71,7 +82,13 @@ pub fn plain() -> BatchBuilder {
 impl Rig {
     pub fn new(config: LogConfig) -> Self {
         let disk = MemoryDisk::new();
-        Self { log: open(&disk, config, false), disk, epoch: 1, now_ms: 1000 }
+        Self {
+            log: open(&disk, config, false),
+            journal: journal_of(&disk),
+            disk,
+            epoch: 1,
+            now_ms: 1000,
+        }
     }
 
     pub fn append(&mut self, batch: &CheckedBatch<'_>) -> Result<Appended, AppendError> {
@@ -110,17 +127,35 @@ impl Rig {
         self.log.flush_job().map_or(Ok(()), |job| self.log.finish_flush(job.run()))
     }
 
+    /// Makes all records durable as a busy broker does: by the journal, unless only a flush can.
+    pub fn flush_by_journal(&mut self) -> std::io::Result<()> {
+        let Some(job) = self.journal_job() else {
+            self.log.join_journal(&self.journal)?;
+            return self.flush();
+        };
+        self.run_journal_job(job)
+    }
+
+    pub fn run_journal_job(&mut self, job: JournalJob) -> std::io::Result<()> {
+        let mut jobs = [job];
+        let written = self.journal.write(&mut jobs);
+        jobs.into_iter().for_each(|job| _ = self.finish_journal(job));
+        written
+    }
+
     pub fn checkpoint(&mut self) -> std::io::Result<()> {
         self.log.checkpoint_job().map_or(Ok(()), |job| self.log.finish_flush(job.run()))
     }
 
     /// Opens the log again, as after `kill -9`.
     pub fn restart(&mut self) {
+        self.journal = journal_of(&self.disk);
         self.log = open(&self.disk, *self.config(), false);
     }
 
     pub fn restart_cleanly(&mut self) {
         self.close().unwrap();
+        self.journal = journal_of(&self.disk);
         self.log = open(&self.disk, *self.config(), true);
     }
 

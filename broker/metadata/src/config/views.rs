@@ -85,6 +85,8 @@ pub struct BrokerConfig {
     pub cleaner_backoff: Duration,
     /// `log.cleaner.dedupe.buffer.size`.
     pub cleaner_dedupe_buffer_bytes: usize,
+    /// `log.journal.min.logs`.
+    pub journal_min_logs: usize,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
     /// `log.scrub.bytes.per.second`.
@@ -298,6 +300,7 @@ impl Layers<'_> {
             leader_throttled_rate: read.limit("leader.replication.throttled.rate"),
             cleaner_backoff: read.millis("log.cleaner.backoff.ms"),
             cleaner_dedupe_buffer_bytes: read.get("log.cleaner.dedupe.buffer.size"),
+            journal_min_logs: read.get("log.journal.min.logs"),
             retention_check_interval: read.millis("log.retention.check.interval.ms"),
             scrub_bytes_per_second: read.get("log.scrub.bytes.per.second"),
             scrub_interval: read.millis("log.scrub.interval.ms"),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bytes::Buf;
 use evenkeel_log::batch::batches;
 use evenkeel_log::disk::{Disk, read_all};
 use evenkeel_sim_disk::MemoryDisk;
@@ -31,8 +32,41 @@ pub fn holds_durably(
     let folder = folder(partition);
     let names = disk.list_durable(&folder);
     let segment = names.iter().rfind(|name| base_offset(name).is_some_and(|base| base <= offset));
-    let bytes = segment.and_then(|name| disk.read_durable(&folder.join(name))).unwrap_or_default();
-    bytes.windows(value.len()).rev().any(|window| window == value.as_bytes())
+    let Some((name, mut bytes)) =
+        segment.and_then(|name| Some((name, disk.read_durable(&folder.join(name))?)))
+    else {
+        return false;
+    };
+    let holds =
+        |bytes: &[u8]| bytes.windows(value.len()).rev().any(|window| window == value.as_bytes());
+    holds(&bytes) || {
+        let voucher = |it: &String| {
+            it.strip_prefix(name.strip_suffix("log")?)?.strip_suffix(".voucher")?.parse().ok()
+        };
+        replay(disk, &Vec::from_iter(names.iter().filter_map(voucher)), &mut bytes);
+        holds(&bytes)
+    }
+}
+
+/// Adds to a segment the journal's synced entries that name one of its vouchers, and leave no hole.
+fn replay(disk: &MemoryDisk, vouchers: &[u64], segment: &mut Vec<u8>) {
+    let folder = Path::new(DATA_DIR).join(".journal");
+    for file in disk.list_durable(&folder).iter().flat_map(|it| disk.read_durable(&folder.join(it)))
+    {
+        let mut rest = &file[..];
+        while let Some(prefix) = rest.split_off(..8)
+            && let Some(mut entry) = rest.split_off(..(&prefix[4..]).get_u32() as usize)
+            && entry.len() > 24
+        {
+            let [voucher, _, position] = [(); 3].map(|()| entry.get_u64());
+            let bytes = entry.get(1 + usize::from(entry[0])..).unwrap_or_default();
+            if vouchers.contains(&voucher) && position as usize <= segment.len() {
+                let range = position as usize..position as usize + bytes.len();
+                segment.resize(segment.len().max(range.end), 0);
+                segment[range].copy_from_slice(bytes);
+            }
+        }
+    }
 }
 
 /// Where a replica's log ends, synced or not. `None` if the disk has no folder for it.

@@ -59,6 +59,7 @@ impl Soak {
             .racks(&["a", "b", "c"])
             .secret("the secret of the soak")
             .set("log.cleaner.backoff.ms", 500)
+            .set("log.journal.min.logs", 2)
             .set("offsets.topic.num.partitions", INTERNAL_PARTITIONS)
             .set("transaction.state.log.num.partitions", INTERNAL_PARTITIONS);
         let mut deck = Fault::BASIC.to_vec();

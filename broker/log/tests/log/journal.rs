@@ -1,0 +1,163 @@
+//! The journal, where its rules are particular. `model` has the random histories.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use evenkeel_log::*;
+
+use crate::support::*;
+
+/// A log with one record synced in its segment, and three that only the journal has.
+fn journaled(config: LogConfig) -> Rig {
+    let mut rig = Rig::new(config);
+    for _ in 0..4 {
+        rig.fill(1);
+        rig.flush_by_journal().unwrap();
+    }
+    assert!(rig.needs_journal() && rig.flushed_offset() == 4);
+    rig
+}
+
+#[test]
+fn one_write_makes_many_logs_durable() {
+    for seed in 0..20 {
+        let rig = Rig::new(LogConfig::default());
+        let open = |index: usize| {
+            let dir = format!("/data/t-{index}");
+            Log::open(Arc::new(rig.disk.clone()), Path::new(&dir), TOPIC_ID, *rig.config(), false)
+                .unwrap()
+        };
+        let (mut logs, batch) =
+            (Vec::from_iter((0..50).map(open)), batch_of(plain(), 0, &[("k", None)]));
+        for log in &mut logs {
+            log.append_as_leader(&batch, 1, 0).unwrap();
+            log.join_journal(&rig.journal).unwrap();
+            let flushed = log.flush_job().unwrap().run();
+            log.finish_flush(flushed).unwrap();
+            log.append_as_leader(&batch, 1, 0).unwrap();
+        }
+        let mut jobs = Vec::from_iter(logs.iter().flat_map(Log::journal_job));
+        // Its folder and file, two syncs of their names, a write and a sync.
+        rig.disk.fail_from(6);
+        rig.journal.write(&mut jobs).unwrap();
+        assert!(!rig.disk.heal());
+        assert_eq!(
+            logs.iter_mut()
+                .zip(jobs)
+                .map(|(log, job)| log.finish_journal(job))
+                .filter(|it| *it)
+                .count(),
+            50
+        );
+
+        drop(logs);
+        rig.journal.trim().unwrap();
+        rig.disk.power_cut(seed);
+        journal_of(&rig.disk);
+        assert!((0..50).all(|index| open(index).end_offset() == 2));
+    }
+}
+
+#[test]
+fn a_flush_frees_the_journal_and_much_is_never_written_twice() {
+    let mut rig = journaled(LogConfig::default());
+    rig.journal.trim().unwrap();
+    assert!(rig.journal.size_bytes() > 0);
+    rig.put("large", Some(&"x".repeat(300 << 10)));
+    assert!(rig.journal_job().is_none());
+    rig.flush().unwrap();
+    rig.journal.trim().unwrap();
+    assert_eq!(
+        (rig.journal.size_bytes(), rig.disk.list(Path::new("/data/.journal")).unwrap()),
+        (0, vec![])
+    );
+}
+
+#[test]
+fn a_journal_at_its_limit_refuses_until_its_logs_are_flushed() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.disk.set_capacity(Some(1 << 20));
+    rig.journal.enable();
+    while rig.journal.is_open() {
+        rig.put("k", Some(&"x".repeat(1000)));
+        rig.flush_by_journal().unwrap();
+    }
+    assert!(rig.flushed_offset() < rig.end_offset() && rig.journal.wants_room());
+    assert_eq!(rig.journal.size_bytes() >> 12, 16, "a sixteenth of the disk");
+    rig.journal.trim().unwrap();
+    assert!(!rig.journal.is_open());
+    rig.flush().unwrap();
+    rig.journal.trim().unwrap();
+    assert!(rig.journal.is_open() && !rig.journal.wants_room());
+}
+
+#[test]
+fn entries_are_not_written_over_what_took_their_place() {
+    type Change = fn(&mut Rig);
+    let cut: Change = |rig| rig.truncate_to(1).unwrap();
+    let restart: Change = |rig| {
+        rig.restart_at(0).unwrap();
+        rig.fill(1);
+    };
+    let delete: Change = |rig| {
+        rig.delete().unwrap().run().unwrap();
+        rig.log = open(&rig.disk, LogConfig::default(), false);
+        rig.fill(1);
+    };
+    for change in [cut, restart, delete] {
+        let mut rig = journaled(LogConfig::default());
+        change(&mut rig);
+        rig.put("0001", Some("other"));
+        rig.flush().unwrap();
+        let rows = rig.rows();
+        rig.power_cut(0);
+        assert_eq!((rows.len(), rig.rows()), (2, rows));
+    }
+}
+
+#[test]
+fn entries_are_not_written_into_a_compacted_segment() {
+    let mut rig = journaled(compacted());
+    for _ in 0..12 {
+        rig.put("0000", Some("newer"));
+        rig.flush_by_journal().unwrap();
+    }
+    rig.checkpoint().unwrap();
+    let before = rig.rows();
+    assert!(rig.compact());
+    let rows = rig.rows();
+    assert!(rows.len() < before.len());
+    rig.restart();
+    assert_eq!((rig.rows(), rig.damage()), (rows, None));
+}
+
+#[test]
+fn it_keeps_what_a_sync_of_the_segment_lost_until_that_is_repaired() {
+    for seed in 0..20 {
+        let mut rig = journaled(LogConfig::default());
+        rig.disk.fail_from(0);
+        assert!(rig.flush().is_err());
+        rig.disk.heal();
+        rig.flush().unwrap();
+        assert!(rig.truncate_to(3).is_err(), "the cut would be at the damage");
+        rig.journal.trim().unwrap();
+        assert!(rig.needs_journal() && rig.journal.size_bytes() > 0);
+        rig.power_cut(seed);
+        assert_eq!(rig.offsets(), [0, 1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_replay_that_is_cut_short_at_any_step_loses_nothing() {
+    for (skip, seed) in (0..8).flat_map(|skip| (0..10).map(move |seed| (skip, seed))) {
+        let mut rig = journaled(LogConfig::default());
+        rig.disk.power_cut(seed);
+        rig.disk.fail_from(skip);
+        let journal = Journal::new(Arc::new(rig.disk.clone()), Path::new("/data"), 0);
+        let _ =
+            journal.replay(|paths| paths.iter().try_for_each(|path| rig.disk.open(path)?.sync()));
+        rig.disk.heal();
+        rig.power_cut(seed + 1);
+        assert_eq!(rig.offsets(), [0, 1, 2, 3]);
+    }
+}
