@@ -31,6 +31,9 @@ pub(super) struct Durability {
     pub losses: u64,
     /// Where the last batch of a transaction ends, among those that came after the checkpoint.
     pub transactional_end: i64,
+    /// Discarded segments that are yet to be synced, with their end offsets. Until a checkpoint, a
+    /// start reads on from them, and would cut the log where one is torn.
+    pub discarded: Vec<(i64, Handle)>,
     pub flushed: Point,
     pub saved: Point,
 }
@@ -157,6 +160,7 @@ impl Log {
         }
         if flushed.reached >= Stage::Flushed {
             self.journaled.old_vouchers.retain(|voucher| !flushed.old_vouchers.contains(voucher));
+            self.durability.discarded.retain(|(end, _)| *end > flushed.point.end_offset);
             self.journaled.release(self.synced_offset());
         }
         self.assert_invariants();
@@ -243,8 +247,8 @@ impl Log {
             generation,
             point: self.point(),
             losses,
-            segments: unflushed
-                .map(|it| (it.file.clone(), it.size().saturating_sub(bytes)))
+            segments: (self.durability.discarded.iter().map(|(_, file)| (file.clone(), 0)))
+                .chain(unflushed.map(|it| (it.file.clone(), it.size().saturating_sub(bytes))))
                 .collect(),
             indexes: Vec::new(),
             sync_folder: flushed.renames < renames || !rooted,

@@ -145,10 +145,11 @@ impl Log {
     }
 
     /// Takes in a voucher of an earlier process, whose entries have all been replayed.
-    pub(super) fn adopt_voucher(&mut self, voucher: Voucher, clean: bool) {
+    pub(super) fn adopt_voucher(&mut self, voucher: Voucher) {
         let journaled = &mut self.journaled;
         journaled.old_vouchers.extend(journaled.voucher.replace(voucher));
-        self.durability.renames += u64::from(!clean);
+        // Its name may never have been synced.
+        self.durability.renames += 1;
     }
 
     /// The vouchers that a flush which starts now may remove, once it has synced the segments.

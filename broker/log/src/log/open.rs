@@ -120,7 +120,7 @@ impl Log {
             }
         }
         self.recover_tail(&listing, all_flushed)?;
-        self.tidy_up(&listing, clean);
+        self.tidy_up(&listing);
         self.assert_invariants();
         Ok(())
     }
@@ -234,7 +234,7 @@ impl Log {
     }
 
     /// Schedules the removal of what an interrupted job left behind.
-    fn tidy_up(&mut self, listing: &Listing, clean: bool) {
+    fn tidy_up(&mut self, listing: &Listing) {
         let mut garbage = false;
         for name in listing.0.keys() {
             garbage |= match *name {
@@ -246,7 +246,7 @@ impl Log {
                     true
                 }
                 Name::Voucher(base_offset, number) => {
-                    self.adopt_voucher(Voucher { base_offset, number }, clean);
+                    self.adopt_voucher(Voucher { base_offset, number });
                     false
                 }
             };

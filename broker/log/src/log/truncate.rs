@@ -100,7 +100,9 @@ impl Log {
     pub(super) fn discard_hidden_segments(&mut self) {
         let hidden = self.segment_index(self.start_offset);
         if hidden > 0 {
-            self.segments.drain(..hidden);
+            let flushed = self.durability.flushed.end_offset;
+            let unsynced = self.segments.drain(..hidden).filter(|it| it.end().offset > flushed);
+            self.durability.discarded.extend(unsynced.map(|it| (it.end().offset, it.file)));
             self.durability.discards += 1;
             self.durability.version += 1;
         }
@@ -116,6 +118,7 @@ impl Log {
         (self.start_offset, self.compacted_offset) = (offset, 0);
         (self.epochs, self.producers, self.aborted) = Default::default();
         self.after_cut();
+        self.durability.discarded.clear();
         self.durability.flushed.end_offset = offset;
     }
 

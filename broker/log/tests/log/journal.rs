@@ -161,3 +161,16 @@ fn a_replay_that_is_cut_short_at_any_step_loses_nothing() {
         assert_eq!(rig.offsets(), [0, 1, 2, 3]);
     }
 }
+
+#[test]
+fn a_segment_that_is_discarded_before_it_was_synced_does_not_take_later_ones_with_it() {
+    for seed in 0..20 {
+        let mut rig = journaled(small());
+        rig.fill(3);
+        rig.advance_start(6);
+        rig.flush().unwrap();
+        rig.journal.trim().unwrap();
+        rig.power_cut(seed);
+        assert_eq!(rig.end_offset(), 7);
+    }
+}
