@@ -9,7 +9,7 @@ use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{
     BrokerId,
     healing::Healing,
-    pods::{Instances, Membership, membership},
+    pods::{Instances, Membership, PodState, membership},
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -157,10 +157,17 @@ impl BrokerPods {
             protection,
             endpoints: self.endpoints(cluster, protection, wanted),
             nodes: self.nodes(),
-            lost_nodes: (self.healing.given_up().iter())
-                .filter_map(|id| self.healing.outages[id].node.clone())
-                .collect(),
+            lost_nodes: self.lost_nodes(cluster),
         }
+    }
+
+    /// Kubernetes goes on scheduling to a dead node for most of a minute.
+    fn lost_nodes(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
+        let given_up =
+            self.healing.given_up().into_iter().map(|id| &self.healing.outages[&id].node);
+        let retired = cluster.spec.retire.iter().filter_map(|id| self.brokers.get(id));
+        let down = retired.filter(|it| it.pod != PodState::Ready).map(|it| &it.node);
+        given_up.chain(down).flatten().cloned().collect()
     }
 
     /// The external listener opens only once TLS and logins are as the spec wants them, and then

@@ -7,13 +7,15 @@ use itertools::Itertools;
 use super::{Healing, Outage, Phase, obstacle};
 use crate::{
     BrokerId, Event, Observed,
-    pods::{Instances, Membership},
+    pods::{Instances, Membership, PodState},
 };
 
 /// How long a zone, or an attached cluster's broker, is expected back.
 const AWAIT_RETURN: Duration = Duration::from_secs(7 * 24 * 3600);
-/// How long a broker has to start in a zone that is back.
+/// How long a broker has to start in a new pod.
 const AWAIT_START: Duration = Duration::from_secs(600);
+/// How long a new pod may have no node before that is taken to last.
+const AWAIT_NODE: Duration = Duration::from_secs(10);
 
 /// All that healing depends on, besides what the brokers say.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,17 @@ impl Healing {
                 self.outages.insert(broker.id, outage);
             }
         }
+        // A broker whose node died before it first started is known only to Kubernetes.
+        for (&id, instance) in now.pods.iter().flat_map(|pods| pods.instances) {
+            let is_stuck =
+                matches!(instance.pod, PodState::Terminating(overdue) if overdue >= AWAIT_NODE);
+            if is_stuck && observed.snapshot.broker(id).is_none() && look.is_to_be_watched(id) {
+                let (rack, node) =
+                    (instance.rack.clone().filter(|it| !it.is_empty()), instance.node.clone());
+                let outage = Outage { phase: Phase::Waiting, since: now.now, rack, node };
+                self.outages.entry(id).or_insert(outage);
+            }
+        }
         let is_settled = |outage: &Outage| matches!(outage.phase, Phase::Replaced | Phase::Slow);
         look.may_spread = may_act && self.outages.values().all(is_settled);
         self.outages.retain(|&id, outage| {
@@ -119,7 +132,9 @@ impl Look<'_> {
                 match (outage.phase, self.may_act) {
                     (Phase::Withheld, false) => Phase::Withheld,
                     (Phase::Withheld, true) => Phase::Waiting,
-                    _ if is_sound || !is_due(outage, now) => Phase::Waiting,
+                    _ if is_sound || !is_due(outage, now) || self.is_starting(id, outage) => {
+                        Phase::Waiting
+                    }
                     (_, false) => Phase::Withheld,
                     (_, true) => Phase::Rebuilding,
                 }
@@ -181,6 +196,26 @@ impl Look<'_> {
             }
     }
 
+    /// Whether its pod is being made anew, as in a rolling restart, and may yet come up. A short grace
+    /// period would otherwise replace every broker that is restarted.
+    fn is_starting(&self, id: BrokerId, outage: &Outage) -> bool {
+        let Some(instance) = self.now.pods.and_then(|pods| pods.instances.get(&id)) else {
+            return false;
+        };
+        let longest = self.now.after.unwrap_or_default().saturating_add(AWAIT_START);
+        let is_new = |age: Duration| {
+            self.now.has_lasted(outage.since, age) || self.observed.snapshot.replicas_on(id) == 0
+        };
+        !self.now.has_lasted(outage.since, longest)
+            && match instance.pod {
+                PodState::Missing => true,
+                PodState::Terminating(overdue) => overdue < AWAIT_NODE,
+                PodState::Unscheduled { age, .. } => age < AWAIT_NODE,
+                PodState::Unready { age, .. } => age < AWAIT_START && is_new(age),
+                PodState::Finished(_) | PodState::Failing { .. } | PodState::Ready => false,
+            }
+    }
+
     /// Being live is not enough, or a broker that keeps crashing would never be given up.
     fn is_back(&self, id: BrokerId) -> bool {
         let snapshot = &self.observed.snapshot;
@@ -224,9 +259,11 @@ fn event(id: BrokerId, before: Option<Phase>, after: Option<Phase>) -> Option<Ev
             (true, "BrokerLost", "has not come back, so its replicas are rebuilt on other brokers")
         }
         (_, Some(Phase::Rebuilt)) => (false, "BrokerRebuilt", "has had all its replicas rebuilt"),
-        (Some(Phase::Rebuilding), _) => {
-            (false, "HealingCancelled", "stays, and the copies that would replace it are cancelled")
-        }
+        (Some(Phase::Rebuilding), _) => (
+            false,
+            "HealingCancelled",
+            "stays, and the copies that would replace it are cancelled once it runs",
+        ),
         (_, Some(Phase::Spreading)) => {
             (false, "ZoneReturned", "ran where there is room again, so a new broker starts there")
         }

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use super::{Phase::*, *};
 use crate::{
     Broker, Disk, Partition, Quorum, Voter,
-    pods::{Instance, Instances, Leaving, Membership, membership},
+    pods::{Instance, Instances, Leaving, Membership, PodState, membership},
 };
 
 /// Six brokers, each on its own node, two in each of three racks.
@@ -58,6 +58,7 @@ impl Scene {
         let instance = Instance {
             rack: broker.rack.clone(),
             node: broker.node.clone(),
+            pod: PodState::Ready,
             ..Instance::default()
         };
         self.instances.as_mut().unwrap().insert(broker.id, instance);
@@ -139,6 +140,47 @@ fn the_grace_period_outlasts_the_operator_and_a_broker_that_returns_in_it_costs_
     scene.after(0);
     scene.healing = Healing::resume(scene.healing.outages.clone());
     assert_eq!([scene.after(599), scene.after(1)], [Some(Waiting), Some(Rebuilding)]);
+}
+
+#[test]
+fn a_broker_that_is_restarted_gets_time_to_start_however_short_the_grace_period() {
+    let seconds = Duration::from_secs;
+    let unready = |age| PodState::Unready { age: seconds(age), broker_running: false };
+    let unscheduled = |age| PodState::Unscheduled { age: seconds(age), why: String::new() };
+    let failing = PodState::Failing { reason: "", message: String::new(), broker_running: false };
+    for (pod, down_for, phase) in [
+        (PodState::Terminating(seconds(0)), 30, Waiting),
+        (PodState::Missing, 30, Waiting),
+        (unscheduled(2), 30, Waiting),
+        (unready(20), 30, Waiting),
+        (PodState::Terminating(seconds(20)), 30, Rebuilding),
+        (unscheduled(20), 30, Rebuilding),
+        (failing, 30, Rebuilding),
+        // The pod in which it went down, and one that is made again and again.
+        (unready(40), 30, Rebuilding),
+        (unready(20), 601, Rebuilding),
+    ] {
+        let mut scene = Scene { after: Some(seconds(1)), ..Scene::with_pods() };
+        scene.set_down(1, true);
+        scene.after(0);
+        scene.instance(1).pod = pod.clone();
+        assert_eq!(scene.after(down_for), Some(phase), "{pod:?} after {down_for} s");
+    }
+}
+
+#[test]
+fn a_broker_whose_node_died_before_it_first_started_is_replaced() {
+    let mut scene = Scene::with_pods();
+    scene.empty(1);
+    scene.observed.snapshot.brokers.retain(|broker| broker.id != 1);
+    scene.instance(1).pod = PodState::Unscheduled { age: Duration::MAX, why: String::new() };
+    assert_eq!(scene.after(0), None, "another would find no node either");
+    scene.instance(1).pod = PodState::Terminating(Duration::from_secs(60));
+    assert_eq!(
+        [0, 600, 1].map(|seconds| scene.after(seconds)),
+        [Waiting, Rebuilding, Rebuilt].map(Some)
+    );
+    assert_eq!(Vec::from_iter(scene.membership().staying), [0, 2, 3, 4, 5, 6]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub struct PodTemplate<'a> {
     pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
     /// Where the brokers run, or last ran.
     pub nodes: BTreeMap<BrokerId, String>,
-    /// Where the brokers that healing has given up ran.
+    /// Where the brokers that are given up ran: by healing, or retired while they are down.
     pub lost_nodes: BTreeSet<String>,
 }
 
