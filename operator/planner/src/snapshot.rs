@@ -181,7 +181,8 @@ impl Broker {
 
     /// Whether it has no room for another record.
     pub fn is_full(&self) -> bool {
-        self.free_bytes == Some(0)
+        let is_full = |disk: &Disk| disk.free_bytes == Some(0);
+        self.free_bytes == Some(0) || (!self.disks.is_empty() && self.disks.iter().all(is_full))
     }
 
     /// How many replicas it holds that the login may not describe.

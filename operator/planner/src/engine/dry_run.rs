@@ -76,6 +76,7 @@ impl Engine<'_> {
         }
     }
 
+    /// A partition that fails a check stays where it is.
     fn before_and_after(&self, evaluation: &Evaluation, plan: usize) -> Vec<BrokerChange> {
         let unchanged = |id| (id, BrokerChange { id, ..BrokerChange::default() });
         let mut brokers: BTreeMap<_, _> =
@@ -90,7 +91,11 @@ impl Engine<'_> {
             };
         for (at, partition) in self.snapshot.partitions.iter().enumerate() {
             let before = partition.target();
-            let want = evaluation.wants.get(&at).filter(|want| want.plan == plan);
+            let planned_min_isr =
+                evaluation.claims.min_isr(&partition.topic).map(|claim| claim.value);
+            let want = (evaluation.wants.get(&at)).filter(|want| {
+                want.plan == plan && self.obstacle(partition, want, planned_min_isr).is_none()
+            });
             add(partition, &before, |it| &mut it.before);
             add(partition, want.map_or(&before, |want| &want.replicas), |it| &mut it.after);
         }

@@ -161,6 +161,10 @@ impl Engine<'_> {
         let tag = self.tag(plan);
         let speed = self.memory.progress.speed(tag, remaining, self.now);
         let measured = speed.map(|speed| remaining as f64 / speed);
+        // An automatic throttle starts far below its most.
+        if measured.is_none() && self.desired.paces {
+            return None;
+        }
         let busiest = tally.inbound.values().chain(tally.outbound.values()).max();
         let allowed =
             busiest.zip(self.desired.throttle).map(|(&bytes, rate)| bytes as f64 / rate as f64);

@@ -22,6 +22,10 @@ fn a_dry_run_lists_every_check_that_keep_would_fail_and_changes_nothing() {
         [UnknownBroker, UnknownPartition, InvalidConfig, BrokerDown, ThrottleTooLow]
     );
     assert_eq!(world.steps, []);
+    let changed =
+        world.report("p").brokers.iter().filter(|it| it.before.replicas != it.after.replicas);
+    let changes = changed.map(|it| (it.id, it.after.replicas as i32 - it.before.replicas as i32));
+    assert_eq!(Vec::from_iter(changes), [(1, -1), (2, 1)], "only the move that would start");
 }
 
 #[test]
