@@ -77,6 +77,7 @@ pub struct Flushed {
     folder: Arc<Folder>,
     generation: u64,
     point: Point,
+    losses: u64,
     old_vouchers: Vec<Voucher>,
     reached: Stage,
     result: io::Result<()>,
@@ -142,7 +143,7 @@ impl Log {
             return Ok(());
         }
         if flushed.reached == Stage::WritesLost {
-            self.durability.losses += 1;
+            self.durability.losses = self.durability.losses.max(flushed.losses);
             self.mark_unflushed_damaged(flushed.point.end_offset);
             return flushed.result;
         }
@@ -295,6 +296,7 @@ impl FlushJob {
             folder: self.folder,
             generation: self.generation,
             point: self.point,
+            losses: self.losses,
             old_vouchers: self.old_vouchers,
             reached,
             result,
@@ -307,12 +309,15 @@ impl FlushJob {
         for (handle, from) in &mut self.segments {
             let Some(file) = disk::if_present(handle.get(folder))? else { continue };
             let mut losses = folder.syncing.lock();
+            // The log may not know yet, or ever if that job's caller has gone away.
             if *losses != self.losses {
+                (*reached, self.losses) = (Stage::WritesLost, *losses);
                 return Err(io::Error::other("another sync has just lost writes of this log"));
             }
             if let Err(error) = file.sync() {
                 if write_again(folder, self.generation, &*file, *from).is_err() {
-                    (*reached, *losses) = (Stage::WritesLost, *losses + 1);
+                    *losses += 1;
+                    (*reached, self.losses) = (Stage::WritesLost, *losses);
                 }
                 return Err(error);
             }

@@ -272,6 +272,21 @@ fn a_cut_after_a_sync_that_lost_its_writes_keeps_what_was_synced_before() {
 }
 
 #[test]
+fn writes_that_an_abandoned_flush_lost_are_found_by_the_next() {
+    let mut rig = Rig::new(small());
+    rig.fill(3);
+    rig.disk.fail_from(0);
+    drop(rig.flush_job().unwrap().run());
+    rig.disk.heal();
+    assert!(rig.flush().is_err());
+    assert_eq!((rig.damage(), rig.flushed_offset()), (Some(0..3), 0));
+    repair(&mut rig, None).unwrap();
+    rig.flush().unwrap();
+    rig.power_cut(0);
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+}
+
+#[test]
 fn if_it_cannot_be_written_again_it_counts_as_damaged_until_it_is_repaired() {
     let mut rig = Rig::new(small());
     rig.fill(3);

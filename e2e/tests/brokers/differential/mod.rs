@@ -54,6 +54,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker broker.node",
         "broker disk.reserve.bytes",
         "broker leader.imbalance.per.broker.percentage",
+        "broker log.journal.min.logs",
         "broker log.scrub.bytes.per.second",
         "broker log.scrub.interval.ms",
         "broker lost.records",
