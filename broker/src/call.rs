@@ -21,6 +21,8 @@ pub struct Call {
     /// Shares the request's memory: copy it to keep it.
     pub client_id: StrBytes,
     pub peer_address: SocketAddr,
+    /// Whether the client has named itself as librdkafka, or as a binding of it.
+    pub is_librdkafka: bool,
     pub rights: Rights,
     /// For a Produce or a Fetch, if a quota applies.
     pub meter: Option<Arc<Meter>>,

@@ -53,7 +53,7 @@ impl Outgoing {
 
     /// Adds records from a log.
     pub fn push_records(&mut self, slice: Slice) {
-        if slice.recent && slice.len <= COPY_UP_TO_BYTES && self.bytes.len() < MOST_COPIED_BYTES {
+        if is_copied(&slice) && self.bytes.len() + slice.len <= MOST_COPIED_BYTES {
             let start = self.bytes.len();
             self.bytes.resize(start + slice.len, 0);
             if slice.file.read_at(&mut self.bytes[start..], slice.position).is_ok() {
@@ -85,7 +85,14 @@ impl Outgoing {
             WriteHalf::Buffered(_) => 2 * self.len().min(TLS_BUFFER_BYTES),
             WriteHalf::Direct(_) => 0,
         };
-        self.bytes.capacity() + self.slices.capacity() * size_of::<(usize, Slice)>() + tls_bytes
+        let deferred_bytes: usize = self.slices.iter().map(|(_, slice)| slice.held_bytes).sum();
+        let gathered_bytes = self.slices.iter().any(|(_, slice)| is_copied(slice)) as usize
+            * self.len().min(PIECE_BYTES);
+        self.bytes.capacity()
+            + self.slices.capacity() * size_of::<(usize, Slice)>()
+            + deferred_bytes
+            + gathered_bytes
+            + tls_bytes
     }
 
     fn len(&self) -> usize {
@@ -102,12 +109,27 @@ impl Outgoing {
         writer: &mut WriteHalf,
         progress: impl Fn() + Copy,
     ) -> io::Result<()> {
-        let mut sent = 0;
+        let (mut sent, mut gathered) = (0, Vec::new());
         for (index, slice) in self.slices {
+            let before = &self.bytes[std::mem::replace(&mut sent, index)..index];
+            let is_gathered = is_copied(&slice) && before.len() + slice.len <= PIECE_BYTES;
+            if !gathered.is_empty()
+                && (!is_gathered || gathered.len() + before.len() + slice.len > PIECE_BYTES)
+            {
+                writer.write_more(&gathered).await?;
+                gathered.clear();
+                progress();
+            }
+            if is_gathered {
+                gathered.extend_from_slice(before);
+                let start = gathered.len();
+                gathered.resize(start + slice.len, 0);
+                slice.file.read_at(&mut gathered[start..], slice.position)?;
+                continue;
+            }
             let slice = in_page_cache(slice).await?;
-            if sent < index {
-                writer.write_more(&self.bytes[sent..index]).await?;
-                sent = index;
+            if !before.is_empty() {
+                writer.write_more(before).await?;
             }
             match slice.file.fd() {
                 Some(file) if writer.send_file(file, slice.position, slice.len).await? => {
@@ -116,12 +138,17 @@ impl Outgoing {
                 _ => copy(&slice, writer, progress).await?,
             }
         }
-        for piece in self.bytes[sent..].chunks(PIECE_BYTES) {
+        for piece in gathered.chunks(PIECE_BYTES).chain(self.bytes[sent..].chunks(PIECE_BYTES)) {
             writer.write_all(piece).await?;
             progress();
         }
         writer.flush().await
     }
+}
+
+/// Whether it is best sent in one write with its neighbours.
+fn is_copied(slice: &Slice) -> bool {
+    slice.recent && (slice.len <= COPY_UP_TO_BYTES || slice.held_bytes > 0)
 }
 
 /// Sends a slice through memory, as TLS needs.

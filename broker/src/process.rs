@@ -9,7 +9,7 @@ use evenkeel_log::OsDisk;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::memory::{LIMITS, limit_arenas};
+use crate::memory::{LIMITS, tune_allocator};
 use crate::server::serve;
 use crate::settings::Settings;
 
@@ -18,7 +18,7 @@ const MOST_OPEN_LOG_FILES: u64 = 16_384;
 
 /// Runs a broker until SIGTERM or SIGINT, or until it can't go on.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
-    limit_arenas();
+    tune_allocator();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = LIMITS.threads() {
         runtime.worker_threads(threads);

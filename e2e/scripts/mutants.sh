@@ -26,13 +26,13 @@ mutant 'a record counts as held only once it is synced' replication/src/replica/
 mutant 'a replica joins the ISR only with a synced copy' replication/src/replica/mod.rs \
   'if §self.newcomer' 'false'
 mutant "a transaction's records are never cached" log/src/log/mod.rs \
-  'self.durability.transactional_end = header.end_offset()' ''
+  'self.durability.uncached_end = header.end_offset()' ''
 mutant "a coordinator's records are never cached" replication/src/log_config.rs \
   '!topic.internal' 'true'
-mutant "a failed sync's pages are written again" log/src/log/flush.rs \
+mutant "a failed sync's pages are written again" log/src/log/flush_job.rs \
   'write_again(folder, self.generation, &*file, *from).is_err()' 'false'
 mutant 'a start replays the journal' log/src/journal/replay.rs \
-  'paths.iter().try_for_each(|path| self.replay_file(path, &mut targets))?' ''
+  'files.iter().try_for_each(|path| self.replay_file(path, &mut targets))?' ''
 mutant 'a record is journaled only once the journal is synced' log/src/journal/mod.rs \
   'file.sync()?' ''
 mutant "a journal's file stays while a log needs it" log/src/journal/mod.rs \

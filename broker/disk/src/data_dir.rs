@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use evenkeel_host::overlap;
-use evenkeel_log::Journal;
 use evenkeel_log::disk::{Disk, File, if_present, read_all, replace};
+use evenkeel_log::{Journal, Restored};
 use evenkeel_metadata::{
     BrokerEpoch, BrokerId, FormatLevel, NEWEST_FORMAT_LEVEL, OLDEST_FORMAT_LEVEL,
 };
@@ -105,9 +105,7 @@ impl DataDir {
     ) -> anyhow::Result<Self> {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let journal = Arc::new(Journal::new(volume.clone(), volume.dir(), high ^ low));
-        let sync_all = |paths| {
-            overlap(paths, |path: PathBuf| volume.open(&path)?.sync()).into_iter().collect()
-        };
+        let sync_all = |all| overlap(all, |it: Restored| it.sync(&*volume)).into_iter().collect();
         journal.replay(sync_all).context("cannot replay its journal")?;
         if identity.format_version >= JOURNAL_SINCE {
             journal.enable();

@@ -3,10 +3,10 @@
 //! Logs hold weak handles and this holds the strong ones, so using an open file takes no shared lock,
 //! and a file closes once it has been evicted and its last reader is done.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,14 +18,33 @@ use crate::activity::{Activity, CallKind};
 #[derive(Debug)]
 pub struct OpenFiles {
     most: usize,
-    files: Mutex<VecDeque<Arc<OpenFile>>>,
+    files: Mutex<Files>,
+}
+
+/// A path, and a number that tells its openings apart.
+type Key = (Vec<u8>, u64);
+
+#[derive(Debug, Default)]
+struct Files {
+    by_path: BTreeMap<Key, Arc<OpenFile>>,
+    /// Eviction goes round, and last stopped here.
+    hand: Key,
+    opened: u64,
+}
+
+impl Files {
+    fn evict(&mut self) -> Option<Arc<OpenFile>> {
+        let round = || self.by_path.range(&self.hand..).chain(self.by_path.range(..&self.hand));
+        let unused = round().find(|(_, file)| !file.used.swap(false, Relaxed));
+        self.hand = unused.or_else(|| round().next())?.0.clone();
+        self.by_path.remove(&self.hand)
+    }
 }
 
 /// A file whose calls are counted.
 #[derive(Debug)]
 pub struct OpenFile {
     file: Arc<dyn File>,
-    path: PathBuf,
     /// Earns the file a second chance at eviction.
     used: AtomicBool,
     activity: Arc<Activity>,
@@ -38,20 +57,13 @@ impl OpenFiles {
     }
 
     pub fn keep(&self, file: Arc<dyn File>, path: &Path, activity: Arc<Activity>) -> Arc<dyn File> {
-        let used = AtomicBool::new(false);
-        let file = Arc::new(OpenFile { file, path: path.to_owned(), used, activity });
+        let file = Arc::new(OpenFile { file, used: false.into(), activity });
+        let path = path.as_os_str().as_encoded_bytes().to_vec();
         let mut files = self.files.lock();
-        let mut evicted = None;
-        if files.len() >= self.most {
-            for _ in 0..files.len() {
-                if !files[0].used.swap(false, Relaxed) {
-                    break;
-                }
-                files.rotate_left(1);
-            }
-            evicted = files.pop_front();
-        }
-        files.push_back(file.clone());
+        let evicted = if files.by_path.len() >= self.most { files.evict() } else { None };
+        files.opened += 1;
+        let key = (path, files.opened);
+        files.by_path.insert(key, file.clone());
         drop(files);
         drop(evicted);
         file
@@ -60,16 +72,12 @@ impl OpenFiles {
     /// Lets go of the files at or under `path`, since an open file keeps its blocks. Closing one
     /// can be slow, so the caller drops them outside the lock.
     pub fn release(&self, path: &Path) -> Vec<Arc<OpenFile>> {
-        let prefix = path.as_os_str().as_encoded_bytes();
-        let mut released = Vec::new();
-        self.files.lock().retain(|file| {
-            let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(prefix);
-            let inside = matches!(rest, Some([] | [b'/', ..]));
-            if inside {
-                released.push(file.clone());
-            }
-            !inside
-        });
+        let key = |suffix: &[u8]| ([path.as_os_str().as_encoded_bytes(), suffix].concat(), 0);
+        let (mut files, mut released) = (self.files.lock(), Vec::new());
+        // `0` is the byte after `/`.
+        for range in [key(b"")..key(b"\0"), key(b"/")..key(b"0")] {
+            released.extend(files.by_path.extract_if(range, |_, _| true).map(|(_, file)| file));
+        }
         released
     }
 }

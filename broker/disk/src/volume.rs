@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use evenkeel_host::ThreadPool;
-use evenkeel_log::disk::{Disk, Entry, File, Reserve, Space};
+use evenkeel_log::disk::{Barrier, Disk, Entry, File, Reserve, Space};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -164,6 +164,14 @@ impl Disk for Volume {
         self.files.space(path)
     }
 
+    fn barrier(&self, dir: &Path) -> Option<Box<dyn Barrier>> {
+        Some(Box::new(CountedBarrier(self.files.barrier(dir)?, self.activity.clone())))
+    }
+
+    fn wait(&self, wait: &mut dyn FnMut()) {
+        evenkeel_host::block_in_place(wait);
+    }
+
     fn admit(&self, bytes: u64, keep: Reserve) -> io::Result<()> {
         // At once, rather than after a wait for a disk that is known to be bad.
         if self.has_failed.load(Relaxed) {
@@ -186,6 +194,16 @@ impl Disk for Volume {
             return Err(io::Error::new(io::ErrorKind::StorageFull, message));
         }
         Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct CountedBarrier(Box<dyn Barrier>, Arc<Activity>);
+
+impl Barrier for CountedBarrier {
+    fn sync(&self) -> io::Result<()> {
+        // Its error may be about another program's file, so it says nothing of this disk's health.
+        self.1.run(CallKind::Sync, || Ok(self.0.sync()))?
     }
 }
 

@@ -1,14 +1,16 @@
 //! A log's folder: the names of its files, and what jobs share with the log.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, io};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::deferred::Deferred;
 use crate::disk::{self, Disk, File};
+use crate::journal::Journal;
 use crate::segment::Mark;
 
 pub(crate) const TOPIC_ID_FILE: &str = "partition.metadata";
@@ -43,8 +45,6 @@ pub(crate) enum Name {
     Draft(i64, u64, FileKind),
     /// Says that a segment may have been replaced since the checkpoint described it.
     Swap(i64, u64),
-    /// Lets the journal's entries with this number be written into a segment.
-    Voucher(i64, u64),
 }
 
 impl Name {
@@ -59,7 +59,6 @@ impl Name {
         Some(match rest.split('.').collect::<Vec<_>>()[..] {
             [extension] => Self::Segment(base, kind(extension)?),
             [generation, "swap"] => Self::Swap(base, generation.parse().ok()?),
-            [number, "voucher"] => Self::Voucher(base, number.parse().ok()?),
             [generation, extension, "draft"] => {
                 Self::Draft(base, generation.parse().ok()?, kind(extension)?)
             }
@@ -74,7 +73,6 @@ impl fmt::Display for Name {
             Self::Segment(base, kind) => write!(f, "{base:020}.{}", kind.extension()),
             Self::Draft(base, n, kind) => write!(f, "{base:020}.{n}.{}.draft", kind.extension()),
             Self::Swap(base, n) => write!(f, "{base:020}.{n}.swap"),
-            Self::Voucher(base, n) => write!(f, "{base:020}.{n}.voucher"),
         }
     }
 }
@@ -84,12 +82,25 @@ pub(crate) struct Folder {
     pub disk: Arc<dyn Disk>,
     pub dir: PathBuf,
     pub topic_id: [u8; 16],
+    /// Held while the folder is made, which is when its first file is.
+    pub presence: Mutex<Presence>,
+    pub journal: OnceLock<Arc<Journal>>,
+    pub deferred: Deferred,
     pub gate: Mutex<Gate>,
     /// Held while a segment is synced. Of two syncs at once, only one would be told of a failure.
     /// It counts the syncs whose writes were lost.
     pub syncing: Mutex<u64>,
     /// Damage that a reader found without holding the log's lock.
     pub reported: Mutex<Option<Report>>,
+}
+
+/// Whether a folder is there, with the topic's id in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Unmade,
+    Made,
+    /// Its name is another log's to take.
+    Gone,
 }
 
 /// Held by a job while it creates, renames or removes files, so that it can't touch those of a log
@@ -102,6 +113,8 @@ pub(crate) struct Gate {
     pub version: u64,
     /// No checkpoint that a restart could find reaches past this.
     pub checkpoint_end: i64,
+    /// How often the checkpoint's draft has been written.
+    pub drafts: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -112,6 +125,21 @@ pub(crate) struct Report {
 }
 
 impl Folder {
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, topic_id: [u8; 16]) -> Self {
+        let (journal, deferred, gate, syncing, reported) = Default::default();
+        let (dir, presence) = (dir.to_owned(), Presence::Unmade.into());
+        Self { disk, dir, topic_id, presence, journal, deferred, gate, syncing, reported }
+    }
+
+    /// Takes a lock that another thread may hold across a call to the disk.
+    pub fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
+        mutex.try_lock().unwrap_or_else(|| {
+            let mut guard = None;
+            self.disk.wait(&mut || guard = Some(mutex.lock()));
+            guard.expect("the disk has run it")
+        })
+    }
+
     pub fn path(&self, name: Name) -> PathBuf {
         self.dir.join(name.to_string())
     }
@@ -160,12 +188,37 @@ impl Folder {
         Ok(copy)
     }
 
-    /// Makes the folder and stores the topic's id, in Kafka's format. Nothing is synced.
-    pub fn create(&self) -> io::Result<()> {
-        self.disk.create_dir(&self.dir)?;
-        let text = format!("version: 0\ntopic_id: {}", URL_SAFE_NO_PAD.encode(self.topic_id));
-        disk::write_new(&*self.disk, &self.dir.join(TOPIC_ID_FILE), text.as_bytes()).map(drop)
+    /// Makes the folder, unless it is there. Nothing is synced.
+    pub fn make(&self) -> io::Result<()> {
+        let mut presence = self.lock(&self.presence);
+        match *presence {
+            Presence::Made => return Ok(()),
+            Presence::Gone => return Err(deleted()),
+            Presence::Unmade => {}
+        }
+        // Or the entries of an earlier log of this name could be replayed into it.
+        self.journal.get().map_or(Ok(()), |journal| journal.sync_revocations())?;
+        write_topic_id(&*self.disk, &self.dir, self.topic_id)?;
+        *presence = Presence::Made;
+        Ok(())
     }
+
+    /// Drops what is deferred, and keeps jobs from making the folder or its files again.
+    pub fn end(&self) {
+        self.forget_deferred();
+        *self.lock(&self.presence) = Presence::Gone;
+    }
+}
+
+pub(crate) fn deleted() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "the log was deleted")
+}
+
+/// Makes a folder that names its topic's id, in Kafka's format. Nothing is synced.
+pub(crate) fn write_topic_id(disk: &dyn Disk, dir: &Path, topic_id: [u8; 16]) -> io::Result<()> {
+    disk.create_dir(dir)?;
+    let text = format!("version: 0\ntopic_id: {}", URL_SAFE_NO_PAD.encode(topic_id));
+    disk::write_new(disk, &dir.join(TOPIC_ID_FILE), text.as_bytes()).map(drop)
 }
 
 pub(crate) fn read_topic_id(disk: &dyn Disk, dir: &Path) -> io::Result<Option<[u8; 16]>> {
@@ -186,7 +239,16 @@ impl Handle {
         Self { name, file: None }
     }
 
+    /// The file, with all that was appended to it.
     pub fn get(&mut self, folder: &Folder) -> io::Result<Arc<dyn File>> {
+        if folder.has_deferred(self.name) {
+            folder.write_deferred()?;
+        }
+        self.open(folder)
+    }
+
+    /// The file, without the appends that are deferred.
+    pub fn open(&mut self, folder: &Folder) -> io::Result<Arc<dyn File>> {
         match self.file.as_ref().and_then(Weak::upgrade) {
             Some(file) => Ok(file),
             None => Ok(self.hold(folder.disk.open(&folder.path(self.name))?)),
@@ -195,6 +257,7 @@ impl Handle {
 
     /// Creates the file, or empties it.
     pub fn create(&mut self, folder: &Folder) -> io::Result<Arc<dyn File>> {
+        folder.make()?;
         Ok(self.hold(folder.disk.create(&folder.path(self.name))?))
     }
 

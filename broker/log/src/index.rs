@@ -7,6 +7,8 @@ use crate::folder::{Folder, Handle};
 
 /// Entries are written this many at a time, which keeps the index off the path of most appends.
 const PENDING_ENTRIES: usize = 32;
+/// Appends that are deferred leave them to the checkpoint, up to this many.
+const MOST_PENDING_ENTRIES: usize = 4096;
 /// A search reads the rest in one go once it is down to this many entries.
 const BLOCK_ENTRIES: u32 = 256;
 
@@ -34,17 +36,21 @@ impl<const N: usize> Index<N> {
         self.pending.push(entry);
     }
 
-    pub fn is_due(&self) -> bool {
-        self.pending.len() >= PENDING_ENTRIES
+    pub fn is_due(&self, is_deferring: bool) -> bool {
+        self.pending.len() >= if is_deferring { MOST_PENDING_ENTRIES } else { PENDING_ENTRIES }
     }
 
-    /// Makes the file hold exactly the entries so far.
+    /// Makes the file hold exactly the entries so far. It is made with the first.
     pub fn write(&mut self, folder: &Folder) -> io::Result<()> {
         if self.pending.is_empty() && !self.untidy {
             return Ok(());
         }
         let file = match disk::if_present(self.handle.get(folder))? {
             Some(file) => file,
+            None if self.written == 0 && self.pending.is_empty() => {
+                self.untidy = false;
+                return Ok(());
+            }
             None => self.handle.create(folder)?,
         };
         let position = u64::from(self.written) * N as u64;

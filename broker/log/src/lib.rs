@@ -9,6 +9,7 @@ mod checkpoint;
 mod cleaner;
 mod config;
 mod data_dir;
+mod deferred;
 pub mod disk;
 mod epochs;
 mod error;
@@ -28,10 +29,10 @@ pub use data_dir::{
 };
 pub use disk::{Disk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
-pub use journal::Journal;
+pub use journal::{Journal, Restored};
 pub use log::{
     Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, JournalJob, Log, Repair,
-    RepairData, RepairRead, Scrub, TimedOffset,
+    RepairData, RepairRead, Scrub, TimedOffset, WriteJob,
 };
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

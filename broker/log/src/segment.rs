@@ -145,8 +145,8 @@ impl Segment {
         }
     }
 
-    pub fn indexes_are_due(&self) -> bool {
-        self.offsets.is_due()
+    pub fn indexes_are_due(&self, is_deferring: bool) -> bool {
+        self.offsets.is_due(is_deferring)
     }
 
     /// Writes the waiting index entries. A failure costs nothing but memory: they wait for the next try.
@@ -179,7 +179,8 @@ impl Segment {
         at: Mark,
         read_bytes: usize,
     ) -> Result<Scanner, ScanError> {
-        let file = disk::if_present(self.file.get(folder))?.ok_or(ScanError::Bad(self.start()))?;
+        let view = disk::if_present(folder.view(&mut self.file, 0..self.summary.end.position))?;
+        let (file, _) = view.ok_or(ScanError::Bad(self.start()))?;
         Ok(Scanner::new(file, at, self.sound_end(), read_bytes))
     }
 

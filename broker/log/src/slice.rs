@@ -23,6 +23,8 @@ pub struct Slice {
     pub next_offset: i64,
     /// Whether the bytes were written so lately that sending them won't wait for the disk.
     pub recent: bool,
+    /// The memory that it keeps from being freed, as some of it is yet to reach its file.
+    pub held_bytes: usize,
     /// For bytes that this process has neither written nor checked: whom to tell if they are bad.
     pub(crate) unverified: Option<(Arc<Folder>, Report)>,
 }

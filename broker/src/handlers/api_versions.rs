@@ -40,6 +40,13 @@ pub(super) fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<By
     encode_response(correlation_id, call.version, &response)
 }
 
+/// Whether a request comes from librdkafka, or from a binding that has put its own name there.
+pub fn names_librdkafka(version: i16, body: Bytes) -> bool {
+    decode_request(body, version).is_ok_and(|request: ApiVersionsRequest| {
+        ["rdkafka", "confluent-kafka"].iter().any(|it| request.client_software_name.contains(it))
+    })
+}
+
 fn with_features(response: ApiVersionsResponse, level: FormatLevel) -> ApiVersionsResponse {
     let supported = features::all(level).map(|feature| {
         SupportedFeatureKey::default()

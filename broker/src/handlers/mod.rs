@@ -24,6 +24,8 @@ pub mod produce;
 mod storage;
 mod transactions;
 
+pub use api_versions::names_librdkafka;
+
 /// A response frame in the making. Nothing happens until it is polled.
 pub type PendingResponse = BoxFuture<'static, Result<Outgoing, CodecError>>;
 

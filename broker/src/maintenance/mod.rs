@@ -23,6 +23,7 @@ pub async fn run(replicas: Arc<Replicas>) {
     tasks.spawn(write_back::save_forever(replicas.clone()));
     tasks.spawn(write_back::flush_forever(replicas.clone()));
     tasks.spawn(write_back::trim_journal_forever(replicas.clone()));
+    tasks.spawn(write_back::count_busy_logs_forever(replicas.clone()));
     tasks.spawn(cleanup::expire_forever(replicas.clone()));
     tasks.spawn(cleanup::compact_forever(replicas.clone()));
     tasks.spawn(scrub::scrub_forever(replicas));

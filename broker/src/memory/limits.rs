@@ -95,14 +95,24 @@ impl Limits {
         Some((self.bytes / (64 * MIB)).max(2)).filter(|&threads| threads < self.cores)
     }
 
-    /// How many arenas the allocator may have, where that is fewer than it would choose.
-    pub(super) fn arenas(&self) -> Option<usize> {
-        Some((self.bytes / (128 * MIB)).max(1)).filter(|&arenas| arenas < 8 * self.cores)
+    /// How many arenas the allocator may have. No more threads than cores allocate at once.
+    pub(super) fn arenas(&self) -> usize {
+        (self.bytes / (128 * MIB)).clamp(1, self.cores)
+    }
+
+    /// How much free memory each arena may keep, if there is that much to spare.
+    pub(super) fn kept_free_bytes(&self) -> Option<usize> {
+        Some(32 * MIB).filter(|bytes| bytes * self.arenas() <= self.bytes / 32)
     }
 
     /// What a batch may inflate to: on all threads at once, and on one at a time.
     pub fn inflated_bytes(&self) -> (usize, usize) {
         (self.bytes / 32 / self.threads().unwrap_or(self.cores), self.bytes / 16)
+    }
+
+    /// For appends that are yet to reach their segments. More would save little.
+    pub fn deferred_bytes(&self) -> usize {
+        (self.bytes / 32).min(64 * MIB)
     }
 
     pub fn fetch_session_bytes(&self) -> usize {

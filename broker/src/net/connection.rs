@@ -49,6 +49,7 @@ struct ClientConnection {
     broker: Arc<Broker>,
     listener: Listener,
     peer_address: SocketAddr,
+    is_librdkafka: bool,
     requests: Requests,
     writer: Writer,
     permit: Permit,
@@ -81,6 +82,7 @@ pub(super) async fn serve(
         broker: broker.clone(),
         listener,
         peer_address,
+        is_librdkafka: false,
         writer,
         unanswered: VecDeque::new(),
         blocked: false,
@@ -158,6 +160,9 @@ impl ClientConnection {
         }
         let (header, body) = parse_request(frame).map_err(invalid)?;
         handlers::check_served(&header).map_err(invalid)?;
+        if header.api_key == ApiKey::ApiVersions {
+            self.is_librdkafka = handlers::names_librdkafka(header.version, body.clone());
+        }
         let (rights, meter) = self.permit.terms(&header);
         let call = Call {
             broker: self.broker.clone(),
@@ -165,6 +170,7 @@ impl ClientConnection {
             listener: self.listener,
             client_id: header.client_id.clone(),
             peer_address: self.peer_address,
+            is_librdkafka: self.is_librdkafka,
             rights,
             meter,
             share: share.map(Arc::new),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use evenkeel_disk::DataDir;
 use evenkeel_host::{block_in_place, overlap};
-use evenkeel_log::{Disk, Log, Removal};
+use evenkeel_log::{Disk, FlushJob, Log, Removal};
 use evenkeel_metadata::{Changes, ClusterState, Fate, PartitionId, Request, StaticConfig, TopicId};
 use evenkeel_quorum::{Control, Update};
 use evenkeel_replication::{Replica, log_config};
@@ -31,6 +31,7 @@ use crate::counts::COUNTS;
 const PERIODIC_INTERVAL: Duration = Duration::from_secs(5);
 /// Keeps the lists that a start builds along the way short.
 const OPENED_TOGETHER: usize = 1024;
+const CLOSED_TOGETHER: usize = 8192;
 
 /// The one task that changes which replicas exist and what their roles are.
 pub struct ReplicaManager {
@@ -103,6 +104,7 @@ impl ReplicaManager {
 
     fn apply(&mut self, cluster: Arc<ClusterState>, changes: Changes) {
         let is_start = self.replicas.applied.borrow().is_none();
+        self.replicas.departures.note_state(&cluster);
         self.reconfigure(&cluster, &changes);
 
         let me = self.replicas.me;
@@ -224,7 +226,11 @@ impl ReplicaManager {
         let (disk, clean) = (self.disk.clone(), self.stopped_cleanly);
         for ids in ids.chunks(OPENED_TOGETHER) {
             let openings = ids.iter().filter_map(|&id| self.prepare(cluster, id)).collect();
-            for (log, opening) in overlap(openings, |it: Opening| (it.run(&disk, clean), it)) {
+            let mut opened = overlap(openings, |it: Opening| (it.run(&disk, clean), it));
+            // What they have recovered may be in the page cache alone.
+            let logs = opened.iter_mut().filter_map(|(log, _)| log.as_mut().ok());
+            flush_together(&self.replicas, logs, Log::flush_job);
+            for (log, opening) in opened {
                 self.admit(opening, log);
             }
         }
@@ -248,7 +254,7 @@ impl ReplicaManager {
     fn admit(&mut self, opening: Opening, log: io::Result<Log>) -> Option<Arc<Partition>> {
         let Opening { id, topic, path, configs, .. } = opening;
         self.strays_uncounted = true;
-        let log = match log {
+        let mut log = match log {
             Ok(log) => log,
             Err(error) => {
                 if self.unopened.insert(id) {
@@ -258,6 +264,7 @@ impl ReplicaManager {
             }
         };
         self.unopened.remove(&id);
+        log.join_journal(self.replicas.journal());
         let high_watermark = self.saved_marks.remove(&id).unwrap_or(0);
         let replica = Replica::new(self.replicas.me, log, high_watermark, self.max_lag_ms());
         let partition = Partition::new(id, topic, replica, configs, self.replicas.shared.clone());
@@ -335,7 +342,11 @@ impl ReplicaManager {
 
     fn close(&mut self) -> bool {
         let partitions = mem::take(&mut *self.replicas.partitions.write());
-        let logs = partitions.values().filter_map(|p| p.take()).map(Replica::into_log).collect();
+        let mut logs =
+            Vec::from_iter(partitions.values().filter_map(|p| p.take()).map(Replica::into_log));
+        for logs in logs.chunks_mut(CLOSED_TOGETHER) {
+            flush_together(&self.replicas, logs.iter_mut(), Log::checkpoint_job);
+        }
         let are_closed = overlap(logs, close_log).into_iter().all(|closed| closed);
         // What stays is replayed at the next start.
         let _ = self.replicas.journal().trim();
@@ -349,11 +360,28 @@ async fn save_marks(replicas: Arc<Replicas>) {
         let mark = |p: Arc<Partition>| Some((p.id, p.read(Replica::high_watermark).ok()?));
         let marks = replicas.all().into_iter().filter_map(mark).collect();
         // Or a power cut could bring a deleted log back, to meet the mark of its successor.
+        replicas.journal().sync_revocations()?;
         replicas.volume.sync_dir(replicas.volume.dir())?;
         high_watermarks::save(&replicas.volume, &marks)
     };
     if let Err(error) = volume.sync_elsewhere(save).await {
         tracing::warn!(%error, "can't save the high watermarks");
+    }
+}
+
+/// Runs the logs' jobs with syncs of the whole disk, if there are many. Whatever that leaves undone
+/// is left to each log's next flush.
+fn flush_together<'a>(
+    replicas: &Replicas,
+    logs: impl Iterator<Item = &'a mut Log>,
+    job_of: fn(&mut Log) -> Option<FlushJob>,
+) {
+    let (jobs, logs): (Vec<_>, Vec<_>) = logs.filter_map(|log| Some((job_of(log)?, log))).unzip();
+    if replicas.flushes().is_crowd(jobs.len()) && replicas.journal().can_sync_disk() {
+        let results = FlushJob::run_together(jobs, || replicas.journal().sync_disk());
+        for (result, log) in results.into_iter().zip(logs) {
+            let _ = result.map(|flushed| log.finish_flush(flushed));
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! This broker's replicas, and the tasks that keep them in step with their peers.
 
+mod departures;
 mod flush;
 mod high_watermarks;
 mod inbox;
@@ -51,6 +52,7 @@ pub struct Replicas {
     pub peers: Arc<Peers>,
     pub volume: Arc<Volume>,
     pub losses: losses::Losses,
+    pub departures: departures::Departures,
     /// How many logs in the data directory are set aside.
     pub strays: AtomicU64,
     leader_links: Links<leader_offsets::HighWatermarksRequest>,
@@ -68,12 +70,14 @@ impl Replicas {
     pub fn new(settings: &Settings, dir: &DataDir, peers: Arc<Peers>) -> Arc<Self> {
         let volume = dir.volume().clone();
         let config = ClusterState::default().broker_config(settings.node_id, &settings.config);
+        dir.journal().set_memory(crate::memory::LIMITS.deferred_bytes() as u64);
         Arc::new(Self {
             me: settings.node_id,
             leader_links: Links::new(peers.clone()),
             peers,
             volume: volume.clone(),
             losses: <_>::default(),
+            departures: <_>::default(),
             strays: <_>::default(),
             partitions: RwLock::default(),
             applied: watch::Sender::new(None),
@@ -87,6 +91,10 @@ impl Replicas {
     /// This broker's configs, dynamic ones included.
     pub fn config(&self) -> Guard<Arc<BrokerConfig>> {
         self.config.load()
+    }
+
+    pub fn flushes(&self) -> &flush::Flushes {
+        &self.shared.flushes
     }
 
     pub fn journal(&self) -> &Arc<Journal> {

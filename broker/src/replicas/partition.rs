@@ -74,6 +74,8 @@ struct Inner {
     sessions: Vec<Weak<Inbox>>,
     poll_booked_ms: Option<u64>,
     flushing: bool,
+    /// The last round of [`Flushes`] that it was counted in.
+    flush_round: u64,
     listed_as_unsaved: bool,
 }
 
@@ -91,6 +93,7 @@ impl Partition {
             sessions: Vec::new(),
             poll_booked_ms: None,
             flushing: false,
+            flush_round: 0,
             listed_as_unsaved: true,
         };
         let (configs, epoch) = (ArcSwap::new(configs), AtomicI32::new(-1));
@@ -301,7 +304,7 @@ impl Partition {
             && replica.wants_flush()
         {
             inner.flushing = true;
-            flush::schedule(self, replica);
+            flush::schedule(self, replica, &mut inner.flush_round);
         }
     }
 }

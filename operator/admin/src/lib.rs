@@ -42,6 +42,12 @@ pub use self::{
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 
+/// Has Java's client give up on a silent broker in 10 s, not 30. By then its partitions have new
+/// leaders, also if its disk hangs, so a shorter wait would only repeat slow writes.
+pub const JAVA_FAILOVER_SETTING: &str = "request.timeout.ms=10000";
+/// The same for librdkafka, which would wait for a minute.
+pub const LIBRDKAFKA_FAILOVER_SETTING: &str = "socket.timeout.ms=10000";
+
 /// Opens connections. A [`ClientConfig`] dials addresses as they are; others may map them.
 pub trait Dial: Send + Sync {
     /// Connects and logs in to a broker at its advertised address, or to a bootstrap address.

@@ -1,6 +1,7 @@
 //! The file system, behind a trait so that tests and the simulation can cut its power.
 
 mod os;
+mod syncfs;
 
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
@@ -37,6 +38,21 @@ pub trait Disk: Debug + Send + Sync {
     fn admit(&self, _bytes: u64, _keep: Reserve) -> io::Result<()> {
         Ok(())
     }
+    /// A way to sync the whole file system that holds `dir`, if there is one that can be trusted.
+    fn barrier(&self, _dir: &Path) -> Option<Box<dyn Barrier>> {
+        None
+    }
+    /// Runs `wait`, which lasts as long as another thread's call to this disk.
+    fn wait(&self, wait: &mut dyn FnMut()) {
+        wait();
+    }
+}
+
+/// Syncs a whole file system.
+pub trait Barrier: Debug + Send {
+    /// Makes all files and directories durable. It fails once if any write has failed since it was
+    /// made, whoever else was told of that.
+    fn sync(&self) -> io::Result<()>;
 }
 
 /// A share, in quarters, of the free space that is kept for metadata.
@@ -130,10 +146,14 @@ pub(crate) fn write_new(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Resul
 
 /// Durably gives `path` new contents. A crash leaves the old ones or the new, never a mixture.
 pub fn replace(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension("draft");
+    let draft = draft_of(path);
     write_new(disk, &draft, bytes)?.sync()?;
     disk.rename(&draft, path)?;
     path.parent().map_or(Ok(()), |dir| disk.sync_dir(dir))
+}
+
+pub(crate) fn draft_of(path: &Path) -> std::path::PathBuf {
+    path.with_added_extension("draft")
 }
 
 /// Turns "no such file" into `None`.

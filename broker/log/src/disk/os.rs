@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustix::fs::{FallocateFlags, fadvise, fallocate};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use super::{Advice, Disk, Entry, File, Space, if_present};
+use super::{Advice, Barrier, Disk, Entry, File, Space, if_present};
 
 /// The real file system. Its errors name their paths.
 #[derive(Debug)]
@@ -103,6 +103,10 @@ impl Disk for OsDisk {
             total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
             usable_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
         })
+    }
+
+    fn barrier(&self, dir: &Path) -> Option<Box<dyn Barrier>> {
+        super::syncfs::open(dir)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The journal's entries, as they are stored.
 //!
 //! Each is a CRC-32C of all that follows, the length of the rest, its voucher's number, its segment's
-//! base offset, its position there, the length of its folder's name, that name, and the bytes.
+//! base offset, its position there, its folder's name, its topic's id if it founds that folder, and
+//! the bytes. The name and the id each follow a byte of length.
 
 use std::io;
 
@@ -18,6 +19,8 @@ pub(super) struct Place<'a> {
     pub base_offset: i64,
     pub position: u64,
     pub folder: &'a str,
+    /// The topic's id, if the folder and the segment may be yet to be made.
+    pub founds: Option<[u8; 16]>,
 }
 
 /// Adds an entry with `len` bytes of `segment`. After an error, `buffer` is as it was.
@@ -37,6 +40,9 @@ pub(super) fn push(
     );
     buffer.push(name_len);
     buffer.extend(place.folder.as_bytes());
+    let topic_id = place.founds.as_slice().as_flattened();
+    buffer.push(topic_id.len() as u8);
+    buffer.extend(topic_id);
     let records = buffer.len();
     buffer.resize(records + len, 0);
     segment
@@ -72,7 +78,10 @@ pub(super) fn read<'a>(
 fn parse(mut rest: &[u8]) -> Option<(Place<'_>, &[u8])> {
     let mut number = || Some(u64::from_be_bytes(rest.split_off(..8)?.try_into().ok()?));
     let (voucher, base_offset, position) = (number()?, number()? as i64, number()?);
-    let name_len = *rest.split_off_first()?;
-    let folder = str::from_utf8(rest.split_off(..name_len.into())?).ok()?;
-    Some((Place { voucher, base_offset, position, folder }, rest))
+    let mut text = || {
+        let len = *rest.split_off_first()?;
+        rest.split_off(..len.into())
+    };
+    let (folder, founds) = (str::from_utf8(text()?).ok()?, text()?.try_into().ok());
+    Some((Place { voucher, base_offset, position, folder, founds }, rest))
 }

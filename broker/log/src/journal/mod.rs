@@ -1,11 +1,11 @@
 //! A disk's shared journal: one sync makes the small writes of many logs durable.
 //!
-//! An entry is a copy of bytes that are already in a segment's page cache. It is needed until that
-//! segment is synced, and a start writes it back. It counts only while its log's folder has the
-//! voucher that it names, so a log takes all its entries back by removing one empty file.
+//! An entry is a copy of bytes that a segment has, or has yet to be given. It is needed until that
+//! segment is synced, and a start writes it back.
 
 mod entry;
 mod replay;
+mod vouchers;
 
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use self::entry::Place;
-use crate::disk::{self, Disk, File, Reserve};
+pub use self::replay::Restored;
+use self::vouchers::Revocations;
+pub(crate) use self::vouchers::Voucher;
+use crate::deferred::Budget;
+use crate::disk::{self, Advice, Barrier, Disk, File, Reserve};
 use crate::log::JournalJob;
 use crate::scan::BULK_BYTES;
 
@@ -23,6 +27,8 @@ const FOLDER: &str = ".journal";
 /// The journal takes a sixteenth of its disk, up to this. It bounds what a start must replay.
 const MOST_BYTES: u64 = 1 << 30;
 const FILES: u64 = 16;
+/// It leaves the page cache in pieces of this, which is as large as a page gets.
+const FORGOTTEN_BYTES: u64 = 2 << 20;
 
 /// The journal of one data directory.
 #[derive(Debug)]
@@ -31,11 +37,18 @@ pub struct Journal {
     data_dir: PathBuf,
     next_voucher: AtomicU64,
     is_enabled: AtomicBool,
+    is_crowded: AtomicBool,
     /// It is full or has failed, until the next [`Journal::trim`].
     is_refusing: AtomicBool,
     bytes: AtomicU64,
     most_bytes: AtomicU64,
     files: Mutex<Files>,
+    /// The files that no log needs, until their removal is durable. Held during a trim.
+    spent: Mutex<Vec<JournalFile>>,
+    revocations: Revocations,
+    pub(crate) budget: Budget,
+    /// `None` once it has failed: it would not tell of the same lost writes again.
+    barrier: Mutex<Option<Box<dyn Barrier>>>,
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +62,7 @@ struct Files {
 
 #[derive(Debug)]
 struct JournalFile {
-    path: PathBuf,
+    number: u64,
     size: u64,
     holds: Hold,
 }
@@ -65,17 +78,22 @@ impl PartialEq for Hold {
 }
 
 impl Journal {
-    /// Touches nothing yet. Vouchers are numbered from `random`, to differ from earlier processes'.
+    /// Changes nothing yet. Vouchers are numbered from `random`, to differ from earlier processes'.
     pub fn new(disk: Arc<dyn Disk>, data_dir: &Path, random: u64) -> Self {
         Self {
+            barrier: disk.barrier(data_dir).into(),
+            revocations: Revocations::new(&data_dir.join(FOLDER)),
             disk,
             data_dir: data_dir.into(),
             next_voucher: random.into(),
             is_enabled: false.into(),
+            is_crowded: false.into(),
             is_refusing: false.into(),
             bytes: 0.into(),
             most_bytes: MOST_BYTES.into(),
             files: Mutex::default(),
+            spent: Mutex::default(),
+            budget: Budget::default(),
         }
     }
 
@@ -84,9 +102,26 @@ impl Journal {
         self.is_enabled.store(true, Relaxed);
     }
 
-    /// Whether [`Self::write`] is worth trying.
-    pub fn is_open(&self) -> bool {
-        self.is_enabled.load(Relaxed) && !self.is_refusing.load(Relaxed)
+    /// Lets appends that it will hold be deferred, in this much memory.
+    pub fn set_memory(&self, bytes: u64) {
+        self.budget.most_bytes.store(bytes, Relaxed);
+    }
+
+    /// Says whether so many logs are in use that they should share their syncs.
+    pub fn set_crowded(&self, is_crowded: bool) {
+        self.is_crowded.store(is_crowded, Relaxed);
+    }
+
+    /// Whether [`Self::write`] is wanted, and worth trying.
+    pub fn is_wanted(&self) -> bool {
+        self.is_enabled.load(Relaxed)
+            && self.is_crowded.load(Relaxed)
+            && !self.is_refusing.load(Relaxed)
+    }
+
+    /// The memory that deferred appends take.
+    pub fn deferred_bytes(&self) -> u64 {
+        self.budget.bytes.load(Relaxed)
     }
 
     /// The room that its files take.
@@ -99,8 +134,37 @@ impl Journal {
         self.is_refusing.load(Relaxed) || self.size_bytes() > self.most_bytes.load(Relaxed) / 2
     }
 
-    pub(crate) fn new_voucher(&self) -> u64 {
-        self.next_voucher.fetch_add(1, Relaxed)
+    pub(crate) fn voucher(&self, base_offset: i64) -> Arc<Voucher> {
+        Voucher::new(self.next_voucher.fetch_add(1, Relaxed), base_offset).into()
+    }
+
+    /// Takes a voucher's entries back, as of the next [`Self::sync_revocations`].
+    pub(crate) fn revoke(&self, voucher: &Voucher) {
+        self.revocations.add(voucher);
+    }
+
+    /// Afterwards no start brings back a log that has been deleted. It blocks.
+    pub fn sync_revocations(&self) -> io::Result<()> {
+        let mut result = Ok(());
+        if !self.revocations.are_durable() {
+            self.disk.wait(&mut || result = self.revocations.sync(&*self.disk));
+        }
+        result
+    }
+
+    /// Whether [`Self::sync_disk`] is worth trying.
+    pub fn can_sync_disk(&self) -> bool {
+        self.barrier.try_lock().is_none_or(|barrier| barrier.is_some())
+    }
+
+    /// Makes every file of the disk durable. If it returns false, each must be synced by itself.
+    pub fn sync_disk(&self) -> bool {
+        let mut barrier = self.barrier.lock();
+        if let Some(Err(error)) = barrier.as_ref().map(|it| it.sync()) {
+            tracing::warn!(%error, "can't sync the whole disk, so each log is synced by itself");
+            *barrier = None;
+        }
+        barrier.is_some()
     }
 
     /// Makes the jobs' records durable, with one sync. It blocks. Give each job back to its log,
@@ -115,16 +179,22 @@ impl Journal {
     }
 
     fn write_to(&self, files: &mut Files, jobs: &mut [JournalJob]) -> io::Result<()> {
+        if jobs.iter().any(|job| job.founds) {
+            // An earlier log of the same name must come back neither from its entries nor its folder.
+            self.sync_revocations()?;
+            self.disk.sync_dir(&self.data_dir)?;
+        }
         let file = self.active_file(files)?;
         let last = files.all.last_mut().expect("the active file is listed");
-        let (mut buffer, mut written) = (Vec::new(), Vec::new());
+        let (bytes, began_at) = (jobs.iter().map(|job| job.len).sum::<usize>(), last.size);
+        let (mut buffer, mut written) = (Vec::with_capacity(bytes.min(2 * BULK_BYTES)), Vec::new());
         for job in jobs {
             if self.size_bytes() >= self.most_bytes.load(Relaxed) {
                 self.is_refusing.store(true, Relaxed);
                 break;
             }
             // A segment that has just been cut or deleted must not fail the others.
-            if push(&mut buffer, job).is_ok() {
+            if job.voucher.enter(last.number) && push(&mut buffer, job).is_ok() {
                 written.push(job);
             }
             if buffer.len() >= BULK_BYTES {
@@ -133,6 +203,9 @@ impl Journal {
         }
         self.append(&*file, last, &mut buffer)?;
         file.sync()?;
+        // Only a start reads it. Its last pages stay, as the next write goes on in them.
+        let [from, to] = [began_at, last.size].map(|at| at - at % FORGOTTEN_BYTES);
+        file.advise(Advice::WontRead, from, to - from);
         written.into_iter().for_each(|job| job.hold = Some(last.holds.clone()));
         Ok(())
     }
@@ -165,42 +238,62 @@ impl Journal {
             disk.create_dir(&folder)?;
             disk.sync_dir(&self.data_dir)?;
         }
-        let path = folder.join(format!("{:020}", files.next_number));
+        let number = files.next_number;
+        let file = disk.create(&self.path(number))?;
         files.next_number += 1;
-        let file = disk.create(&path)?;
-        files.all.push(JournalFile { path, size: 0, holds: Hold::default() });
+        files.all.push(JournalFile { number, size: 0, holds: Hold::default() });
         disk.sync_dir(&folder)?;
         Ok(files.active.insert(file).clone())
     }
 
+    fn path(&self, number: u64) -> PathBuf {
+        self.data_dir.join(FOLDER).join(format!("{number:020}"))
+    }
+
     /// Removes the files that no log needs, and takes entries again if there is room. It blocks.
     pub fn trim(&self) -> io::Result<()> {
+        let removed = self.remove_spent().and_then(|()| self.sync_revocations());
+        // What is deferred must be written while the disk still has room for it.
+        let promised = self.budget.promised_bytes();
+        let is_full = self.size_bytes() >= self.most_bytes.load(Relaxed)
+            || promised > 0 && self.disk.admit(2 * promised, Reserve::Whole).is_err();
+        self.is_refusing.store(is_full, Relaxed);
+        removed
+    }
+
+    fn remove_spent(&self) -> io::Result<()> {
         let is_free = |file: &JournalFile| Arc::strong_count(&file.holds.0) == 1;
-        let mut files = self.files.lock();
-        if files.all.last().is_some_and(is_free) {
+        let (mut spent, mut files) = (self.spent.lock(), self.files.lock());
+        let last = files.all.last().map(|file| file.number);
+        spent.extend(files.all.extract_if(.., |file| is_free(file)));
+        if files.all.last().map(|file| file.number) != last {
             files.active = None;
         }
-        let free = Vec::from_iter(files.all.extract_if(.., |file| is_free(file)));
+        let first_file = files.all.first().map_or(files.next_number, |file| file.number);
         drop(files);
-        // A file that stays, or that a power cut brings back, only repeats what its segments hold.
-        let mut result = Ok(());
-        for file in free {
-            self.bytes.fetch_sub(file.size, Relaxed);
-            result = result.and(disk::if_present(self.disk.remove(&file.path)).map(drop));
+        if spent.is_empty() {
+            return Ok(());
         }
-        self.is_refusing.store(self.size_bytes() >= self.most_bytes.load(Relaxed), Relaxed);
-        result
+        // A file that stays, or that a power cut brings back, only repeats what its segments hold.
+        for file in spent.iter() {
+            disk::if_present(self.disk.remove(&self.path(file.number)))?;
+        }
+        self.disk.sync_dir(&self.data_dir.join(FOLDER))?;
+        self.bytes.fetch_sub(spent.drain(..).map(|file| file.size).sum(), Relaxed);
+        self.revocations.trim(&*self.disk, first_file)
     }
 }
 
 fn push(buffer: &mut Vec<u8>, job: &mut JournalJob) -> io::Result<()> {
-    let segment = job.segment.get(&job.folder)?;
+    let range = job.position..job.position + job.len as u64;
+    let (segment, _) = job.folder.view(&mut job.segment, range)?;
     let folder = job.folder.dir.file_name().and_then(|name| name.to_str());
     let place = Place {
         voucher: job.voucher.number,
         base_offset: job.voucher.base_offset,
         position: job.position,
         folder: folder.ok_or(io::ErrorKind::InvalidFilename)?,
+        founds: job.founds.then_some(job.folder.topic_id),
     };
     entry::push(buffer, place, &*segment, job.len)
 }

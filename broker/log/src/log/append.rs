@@ -28,6 +28,27 @@ impl Log {
         leader_epoch: i32,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
+        self.lead(batch, leader_epoch, now_ms, false)
+    }
+
+    /// Like [`Log::append_as_leader`], for a write that is answered only once it is held. Until it
+    /// is durable, it may be in this process's memory alone.
+    pub fn append_awaited(
+        &mut self,
+        batch: &CheckedBatch<'_>,
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        self.lead(batch, leader_epoch, now_ms, true)
+    }
+
+    fn lead(
+        &mut self,
+        batch: &CheckedBatch<'_>,
+        leader_epoch: i32,
+        now_ms: i64,
+        is_awaited: bool,
+    ) -> Result<Appended, AppendError> {
         let mut header = batch.header;
         batch::put(&mut header, field::BASE_OFFSET, self.end_offset().to_be_bytes());
         batch::put(&mut header, field::LEADER_EPOCH, leader_epoch.to_be_bytes());
@@ -46,6 +67,7 @@ impl Log {
             &mut [IoSlice::new(header.0), IoSlice::new(&batch.body)],
             header.end_offset(),
             now_ms,
+            is_awaited,
         )?;
         self.note_batch(header, marker, Some(now_ms));
         self.write_indexes_if_due();
@@ -116,7 +138,7 @@ impl Log {
         }
         let is_dated = is_catching_up && (0..now_ms).contains(&newest_ms);
         let produced_ms = if is_dated { newest_ms } else { now_ms };
-        self.write(&mut [IoSlice::new(&bytes[..size])], end_offset, produced_ms)?;
+        self.write(&mut [IoSlice::new(&bytes[..size])], end_offset, produced_ms, true)?;
         for batch in batch::batches(&bytes[..size]).flatten() {
             self.note_batch(batch.header, batch.marker(), (!is_catching_up).then_some(now_ms));
         }
@@ -125,7 +147,13 @@ impl Log {
         Ok(size)
     }
 
-    fn write(&mut self, parts: &mut [IoSlice<'_>], end_offset: i64, now_ms: i64) -> io::Result<()> {
+    fn write(
+        &mut self,
+        parts: &mut [IoSlice<'_>],
+        end_offset: i64,
+        now_ms: i64,
+        is_awaited: bool,
+    ) -> io::Result<()> {
         let bytes = parts.iter().map(|part| part.len() as u64).sum();
         self.settle()?;
         let keep =
@@ -139,14 +167,17 @@ impl Log {
         {
             self.roll()?;
         }
+        let defers = is_awaited && self.may_defer(bytes);
         let active = self.segments.last_mut().expect("a log has a segment");
-        let file = if active.size() == 0 {
-            self.durability.renames += 1;
-            let file = active.file.create(&self.folder)?;
-            let _ = active.write_indexes(&self.folder);
-            file
-        } else {
-            active.file.get(&self.folder)?
+        self.durability.renames += u64::from(active.size() == 0);
+        if defers {
+            self.folder.defer(active.file.name, active.size(), parts);
+            self.durability.uncached_end = end_offset;
+            return Ok(());
+        }
+        let file = match active.size() {
+            0 => active.file.create(&self.folder)?,
+            _ => active.file.get(&self.folder)?,
         };
         file.write_at(parts, active.size()).inspect_err(|_| {
             // A part may have been written. If it can't be cut off now, the next append tries again.
@@ -156,7 +187,9 @@ impl Log {
     }
 
     fn write_indexes_if_due(&mut self) {
-        if let Some(active) = self.segments.last_mut().filter(|active| active.indexes_are_due()) {
+        let is_deferring = self.durability.uncached_end == self.end_offset();
+        let is_due = |active: &&mut Segment| active.indexes_are_due(is_deferring);
+        if let Some(active) = self.segments.last_mut().filter(is_due) {
             let _ = active.write_indexes(&self.folder);
         }
     }
@@ -175,6 +208,7 @@ impl Log {
         }
         self.settle()?;
         let (folder, base_offset) = (self.folder.clone(), self.end_offset());
+        folder.write_deferred()?;
         let mut next = Segment::empty(base_offset);
         next.file.create(&folder)?;
         let _ = self.active_mut().write_indexes(&folder);
@@ -188,6 +222,7 @@ impl Log {
         let path = self.folder.path(Name::Segment(next.base_offset(), FileKind::Producers));
         let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));
         self.segments.push(next);
+        self.journaled.is_founding = false;
         self.tail.clear();
         self.durability.renames += 1;
         self.durability.version += 1;

@@ -44,6 +44,10 @@ impl Log {
 }
 
 impl Aged {
+    pub fn is_empty(&self) -> bool {
+        self.stretches.is_empty()
+    }
+
     /// Drops them from the page cache. It may take a while, so hold no lock.
     pub fn evict(self) {
         for (mut handle, range) in self.stretches {

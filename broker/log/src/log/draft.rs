@@ -144,8 +144,12 @@ impl Log {
             folder.disk.rename(&draft.path(kind), &folder.path(Name::Segment(base_offset, kind)))
         };
         rename(FileKind::Log)?;
-        // An index that stays behind is found wrong when it is used, and rebuilt.
-        let _ = (rename(FileKind::OffsetIndex), rename(FileKind::TimeIndex));
+        // A draft may have no index. One that stays behind is found wrong when it is used, and rebuilt.
+        for kind in [FileKind::OffsetIndex, FileKind::TimeIndex] {
+            if rename(kind).is_err() {
+                let _ = folder.disk.remove(&folder.path(Name::Segment(base_offset, kind)));
+            }
+        }
         draft.swapped = true;
 
         let mut segment = draft.segment.renamed();

@@ -1,15 +1,13 @@
 //! Making a log durable, and saving checkpoints.
 
 use std::borrow::Cow;
-use std::io::{self, IoSlice};
+use std::io;
 use std::sync::Arc;
 
-use super::journaled::Voucher;
+use super::flush_job::{FlushJob, Flushed, Stage};
 use super::{Files, Log};
 use crate::checkpoint::{self, Checkpoint};
-use crate::disk::{self, File};
-use crate::folder::{self, FileKind, Folder, Handle, Name};
-use crate::scan::BULK_BYTES;
+use crate::folder::{FileKind, Handle, Name};
 use crate::segment::Mark;
 
 /// How much of the log would survive a power cut.
@@ -29,8 +27,9 @@ pub(super) struct Durability {
     pub lost_from: Option<i64>,
     /// How many such syncs it has been told of.
     pub losses: u64,
-    /// Where the last batch of a transaction ends, among those that came after the checkpoint.
-    pub transactional_end: i64,
+    /// Where the last batch ends that `write.caching` doesn't apply to, among those that came after
+    /// the checkpoint: a transaction's, or one that was deferred.
+    pub uncached_end: i64,
     /// Discarded segments that are yet to be synced, with their end offsets. Until a checkpoint, a
     /// start reads on from them, and would cut the log where one is torn.
     pub discarded: Vec<(i64, Handle)>,
@@ -49,47 +48,6 @@ pub(super) struct Point {
     pub end_offset: i64,
     pub active_base_offset: i64,
     pub compacted_offset: i64,
-}
-
-/// Syncs what a log held when the job was made. Several may run at once.
-#[derive(Debug)]
-#[must_use]
-pub struct FlushJob {
-    folder: Arc<Folder>,
-    generation: u64,
-    point: Point,
-    losses: u64,
-    /// Each with a position below which it is synced already.
-    segments: Vec<(Handle, u64)>,
-    indexes: Vec<Handle>,
-    sync_folder: bool,
-    sync_root: bool,
-    old_vouchers: Vec<Voucher>,
-    checkpoint: Option<Vec<u8>>,
-    /// The base offsets of the segments to keep, if there is garbage.
-    keep: Option<Vec<i64>>,
-}
-
-/// The result of a [`FlushJob`], for [`Log::finish_flush`].
-#[derive(Debug)]
-#[must_use]
-pub struct Flushed {
-    folder: Arc<Folder>,
-    generation: u64,
-    point: Point,
-    losses: u64,
-    old_vouchers: Vec<Voucher>,
-    reached: Stage,
-    result: io::Result<()>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    /// A sync failed, and so did [`write_again`].
-    WritesLost,
-    Begun,
-    Flushed,
-    Saved,
 }
 
 impl Log {
@@ -111,7 +69,7 @@ impl Log {
     /// Records below this must be synced before they count as held.
     pub fn sync_required_below(&self) -> i64 {
         let is_cached = self.config.write_caching && self.config.flush_messages > 1;
-        self.end_offset().min(if is_cached { self.durability.transactional_end } else { i64::MAX })
+        self.end_offset().min(if is_cached { self.durability.uncached_end } else { i64::MAX })
     }
 
     /// How many bytes a restart would have to read.
@@ -159,8 +117,11 @@ impl Log {
                 *point = flushed.point;
             }
         }
-        if flushed.reached >= Stage::Flushed {
+        if flushed.reached == Stage::Saved {
             self.journaled.old_vouchers.retain(|voucher| !flushed.old_vouchers.contains(voucher));
+        }
+        if flushed.reached >= Stage::Flushed {
+            self.journaled.is_founding = false;
             self.durability.discarded.retain(|(end, _)| *end > flushed.point.end_offset);
             self.journaled.release(self.synced_offset());
         }
@@ -239,7 +200,6 @@ impl Log {
     fn job(&mut self, with_checkpoint: bool) -> FlushJob {
         let Durability { generation, renames, discards, rooted, losses, flushed, saved, .. } =
             self.durability;
-        let old_vouchers = self.vouchers_to_remove();
         let unflushed = self.segments[self.segment_index(flushed.end_offset)..].iter();
         let unflushed = unflushed.filter(|s| s.size() > 0 && s.end().offset > flushed.end_offset);
         let bytes = self.appended_bytes - flushed.appended_bytes;
@@ -254,13 +214,14 @@ impl Log {
             indexes: Vec::new(),
             sync_folder: flushed.renames < renames || !rooted,
             sync_root: !rooted,
-            old_vouchers,
+            old_vouchers: Vec::new(),
             checkpoint: None,
             keep: None,
         };
         if !with_checkpoint {
             return job;
         }
+        job.old_vouchers = self.vouchers_to_revoke();
         let first_unsaved = self.segment_index(saved.active_base_offset);
         for segment in &mut self.segments[first_unsaved..] {
             if segment.size() > 0 && segment.end().offset > saved.end_offset {
@@ -285,116 +246,4 @@ impl Log {
         }));
         job
     }
-}
-
-impl FlushJob {
-    /// Does the work. It blocks on the disk.
-    pub fn run(mut self) -> Flushed {
-        let mut reached = Stage::Begun;
-        let result = self.sync(&mut reached);
-        Flushed {
-            folder: self.folder,
-            generation: self.generation,
-            point: self.point,
-            losses: self.losses,
-            old_vouchers: self.old_vouchers,
-            reached,
-            result,
-        }
-    }
-
-    fn sync(&mut self, reached: &mut Stage) -> io::Result<()> {
-        let (folder, disk) = (&*self.folder, &*self.folder.disk);
-        // A file that is gone was discarded after the job was made.
-        for (handle, from) in &mut self.segments {
-            let Some(file) = disk::if_present(handle.get(folder))? else { continue };
-            let mut losses = folder.syncing.lock();
-            // The log may not know yet, or ever if that job's caller has gone away.
-            if *losses != self.losses {
-                (*reached, self.losses) = (Stage::WritesLost, *losses);
-                return Err(io::Error::other("another sync has just lost writes of this log"));
-            }
-            if let Err(error) = file.sync() {
-                if write_again(folder, self.generation, &*file, *from).is_err() {
-                    *losses += 1;
-                    (*reached, self.losses) = (Stage::WritesLost, *losses);
-                }
-                return Err(error);
-            }
-        }
-        if self.sync_root {
-            disk.open(&folder.dir.join(folder::TOPIC_ID_FILE))?.sync()?;
-        }
-        if self.sync_folder {
-            disk.sync_dir(&folder.dir)?;
-        }
-        if let Some(parent) = folder.dir.parent().filter(|_| self.sync_root) {
-            disk.sync_dir(if parent.as_os_str().is_empty() { ".".as_ref() } else { parent })?;
-        }
-        if !self.old_vouchers.is_empty() {
-            let Some(_gate) = folder.enter(self.generation) else { return Ok(()) };
-            for voucher in &self.old_vouchers {
-                disk::if_present(disk.remove(&folder.path(voucher.name())))?;
-            }
-            disk.sync_dir(&folder.dir)?;
-        }
-        *reached = Stage::Flushed;
-
-        let Some(bytes) = &self.checkpoint else { return Ok(()) };
-        for handle in &mut self.indexes {
-            disk::if_present(handle.get(folder))?.map_or(Ok(()), |file| file.sync())?;
-        }
-        let Some(mut gate) = folder.enter(self.generation) else { return Ok(()) };
-        if gate.version > self.point.version {
-            return Ok(());
-        }
-        gate.version = self.point.version;
-        gate.checkpoint_end = gate.checkpoint_end.max(self.point.end_offset);
-        match self.commit(bytes) {
-            // Retention must be able to free a disk that has no room for a checkpoint. A crash just
-            // now leaves expired segments looking damaged, until retention drops them again.
-            Err(error) if disk::is_full(&error) && self.keep.is_some() => {
-                let first = self.keep.iter().flatten().next().copied().unwrap_or(0);
-                folder
-                    .remove_where(|name| matches!(name, Name::Segment(base, _) if base < first))?;
-                self.commit(bytes)?;
-            }
-            result => result?,
-        }
-        gate.checkpoint_end = self.point.end_offset;
-        self.collect_garbage()?;
-        *reached = Stage::Saved;
-        Ok(())
-    }
-
-    fn commit(&self, bytes: &[u8]) -> io::Result<()> {
-        disk::replace(&*self.folder.disk, &self.folder.dir.join(checkpoint::FILE), bytes)
-    }
-
-    fn collect_garbage(&self) -> io::Result<()> {
-        let Some(keep) = &self.keep else { return Ok(()) };
-        self.folder.remove_where(|name| match name {
-            Name::Segment(base, _) => {
-                base < self.point.active_base_offset && keep.binary_search(&base).is_err()
-            }
-            Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
-                generation < self.generation
-            }
-            Name::Voucher(..) => false,
-        })
-    }
-}
-
-/// Linux marks the pages that a sync could not write as clean, so the next sync would succeed without
-/// them. Writing them again, while they are still cached, makes them a part of that one.
-fn write_again(folder: &Folder, generation: u64, file: &dyn File, from: u64) -> io::Result<()> {
-    let (size, mut buffer) = (file.size()?, vec![0; BULK_BYTES]);
-    for position in (from..size).step_by(BULK_BYTES) {
-        // A truncation would put other bytes there.
-        let _gate = folder.enter(generation).ok_or(io::ErrorKind::Interrupted)?;
-        let chunk = &mut buffer[..BULK_BYTES.min((size - position) as usize)];
-        file.read_at(chunk, position)?;
-        file.write_at(&mut [IoSlice::new(chunk)], position)?;
-    }
-    Ok(())
 }

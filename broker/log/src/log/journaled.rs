@@ -5,32 +5,20 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Files, Log};
-use crate::folder::{Folder, Handle, Name};
-use crate::journal::{Hold, Journal};
+use crate::folder::{Folder, Handle};
+use crate::journal::{Hold, Journal, Voucher};
 
 /// Writing more than this twice costs more than a sync of its own.
 const MOST_JOURNALED_BYTES: u64 = 256 << 10;
 
-/// An empty file in a log's folder. While it exists, the journal's entries that name it may be
-/// written into one segment. So it must be gone before any byte of that segment changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Voucher {
-    pub base_offset: i64,
-    pub number: u64,
-}
-
-impl Voucher {
-    pub fn name(self) -> Name {
-        Name::Voucher(self.base_offset, self.number)
-    }
-}
-
 /// What the journal holds of a log.
 #[derive(Debug, Default)]
 pub(super) struct Journaled {
-    voucher: Option<Voucher>,
-    /// These take no more entries. The next flush removes them.
-    pub old_vouchers: Vec<Voucher>,
+    voucher: Option<Arc<Voucher>>,
+    /// These take no more entries. The next checkpoint revokes them.
+    pub old_vouchers: Vec<Arc<Voucher>>,
+    /// It was opened with no folder, and has only been appended to, so its entries alone restore it.
+    pub is_founding: bool,
     /// The files that it needs, each with the end offset of its last entry there.
     holds: VecDeque<(Hold, i64)>,
     /// [`Log::appended_bytes`] at the end of its last entry.
@@ -46,6 +34,7 @@ impl Journaled {
     /// Lets go of the entries that end by `offset`.
     pub fn release(&mut self, offset: i64) {
         self.holds.retain(|(_, end_offset)| *end_offset > offset);
+        self.holds.shrink_to_fit();
     }
 }
 
@@ -62,22 +51,33 @@ impl Drop for Journaled {
 pub struct JournalJob {
     pub(crate) folder: Arc<Folder>,
     pub(crate) segment: Handle,
-    pub(crate) voucher: Voucher,
+    pub(crate) voucher: Arc<Voucher>,
     pub(crate) position: u64,
     pub(crate) len: usize,
+    /// Whether a replay must make the folder and the segment.
+    pub(crate) founds: bool,
     /// Present once they are durable.
     pub(crate) hold: Option<Hold>,
     end_offset: i64,
     appended_bytes: u64,
 }
 
+/// Puts a log's deferred appends into its segment, to free their memory.
+#[derive(Debug)]
+#[must_use]
+pub struct WriteJob(Arc<Folder>);
+
+impl WriteJob {
+    /// Does the work. It blocks on the disk. What fails is left to the next flush, which reports it.
+    pub fn run(self) {
+        let _ = self.0.write_deferred();
+    }
+}
+
 impl Log {
-    /// Whether so little is yet to be made durable that the journal would do that best.
-    pub fn suits_journal(&self) -> bool {
-        self.pending_bytes() <= MOST_JOURNALED_BYTES
-            && self.files == Files::Ready
-            && self.lost_from().is_none()
-            && self.active().summary.damaged_at.is_none()
+    /// Lets it use its disk's journal. Call it before the first append.
+    pub fn join_journal(&mut self, journal: &Arc<Journal>) {
+        self.folder.journal.get_or_init(|| journal.clone());
     }
 
     /// Whether the journal has the only durable copy of some records. A flush ends that.
@@ -85,41 +85,48 @@ impl Log {
         !self.journaled.holds.is_empty()
     }
 
-    /// Prepares for [`Log::journal_job`], which works after the next flush.
-    pub fn join_journal(&mut self, journal: &Journal) -> io::Result<()> {
-        self.retire_sealed_voucher();
-        if self.journaled.voucher.is_none() && self.suits_journal() {
-            let base_offset = self.active().base_offset();
-            let voucher = Voucher { base_offset, number: journal.new_voucher() };
-            self.folder.disk.create(&self.folder.path(voucher.name()))?;
-            self.journaled.voucher = Some(voucher);
-            self.durability.renames += 1;
-        }
-        Ok(())
-    }
-
     /// Whether [`Log::journal_job`] has a job.
     pub fn can_journal(&self) -> bool {
+        self.pending_bytes() > 0 && self.suits_journal(0)
+    }
+
+    fn suits_journal(&self, more_bytes: u64) -> bool {
         let durability = &self.durability;
-        // Otherwise the segment's or the voucher's name may not be durable.
         let is_named = durability.rooted && durability.flushed.renames == durability.renames;
-        let is_current = |voucher: Voucher| voucher.base_offset == self.active().base_offset();
-        is_named
-            && self.journaled.voucher.is_some_and(is_current)
-            && self.pending_bytes() > 0
-            && self.suits_journal()
+        (is_named || self.journaled.is_founding)
+            && self.pending_bytes() + more_bytes <= MOST_JOURNALED_BYTES
+            && self.files == Files::Ready
+            && self.lost_from().is_none()
+            && self.active().summary.damaged_at.is_none()
+    }
+
+    /// Whether an append that waits for its sync should stay in memory.
+    pub(super) fn may_defer(&self, bytes: u64) -> bool {
+        let has_room = |it: &Arc<Journal>| it.is_wanted() && it.budget.has_room_for(bytes);
+        !self.config.write_caching
+            && self.folder.journal.get().is_some_and(has_room)
+            && self.suits_journal(bytes)
+    }
+
+    /// A job that frees the memory of its deferred appends, if they take more than their share.
+    pub fn write_job(&self) -> Option<WriteJob> {
+        self.folder.is_over_share().then(|| WriteJob(self.folder.clone()))
     }
 
     /// A job that makes all records so far durable. `None` if they are, or if only a flush can.
-    pub fn journal_job(&self) -> Option<JournalJob> {
-        let (voucher, pending) =
-            (self.journaled.voucher.filter(|_| self.can_journal())?, self.pending_bytes());
+    pub fn journal_job(&mut self) -> Option<JournalJob> {
+        self.retire_sealed_voucher();
+        let journal = self.folder.journal.get().filter(|_| self.can_journal())?;
+        let (base_offset, pending) = (self.active().base_offset(), self.pending_bytes());
+        let position = self.active().size() - pending;
+        let voucher = self.journaled.voucher.get_or_insert_with(|| journal.voucher(base_offset));
         Some(JournalJob {
+            voucher: voucher.clone(),
             folder: self.folder.clone(),
             segment: self.active().file.clone(),
-            voucher,
-            position: self.active().size() - pending,
+            position,
             len: pending as usize,
+            founds: self.journaled.is_founding && position == 0,
             hold: None,
             end_offset: self.end_offset(),
             appended_bytes: self.appended_bytes,
@@ -128,7 +135,7 @@ impl Log {
 
     /// Takes a job back. One that failed or was overtaken has no effect, and returns false.
     pub fn finish_journal(&mut self, job: JournalJob) -> bool {
-        let is_valid = self.journaled.voucher == Some(job.voucher);
+        let is_valid = self.journaled.voucher.as_ref() == Some(&job.voucher);
         let Some(hold) = job.hold.filter(|_| is_valid) else { return false };
         if job.end_offset > self.flushed_offset().max(self.journaled.end_offset()) {
             let journaled = &mut self.journaled;
@@ -144,19 +151,14 @@ impl Log {
             - self.durability.flushed.appended_bytes.max(self.journaled.appended_bytes)
     }
 
-    /// Takes in a voucher of an earlier process, whose entries have all been replayed.
-    pub(super) fn adopt_voucher(&mut self, voucher: Voucher) {
-        let journaled = &mut self.journaled;
-        journaled.old_vouchers.extend(journaled.voucher.replace(voucher));
-        // Its name may never have been synced.
-        self.durability.renames += 1;
+    /// The vouchers that a job which starts now may revoke, once it has synced the segments.
+    pub(super) fn vouchers_to_revoke(&mut self) -> Vec<Arc<Voucher>> {
+        self.retire_sealed_voucher();
+        if self.has_only_copy() { Vec::new() } else { self.journaled.old_vouchers.clone() }
     }
 
-    /// The vouchers that a flush which starts now may remove, once it has synced the segments.
-    pub(super) fn vouchers_to_remove(&mut self) -> Vec<Voucher> {
-        self.retire_sealed_voucher();
-        let has_only_copy = self.lost_from().is_some_and(|from| from < self.journaled.end_offset());
-        if has_only_copy { Vec::new() } else { self.journaled.old_vouchers.clone() }
+    fn has_only_copy(&self) -> bool {
+        self.lost_from().is_some_and(|from| from < self.journaled.end_offset())
     }
 
     /// Only a sealed segment is ever replaced, and a checkpoint comes between.
@@ -169,20 +171,36 @@ impl Log {
     pub(super) fn leave_journal(&mut self) -> io::Result<()> {
         let journaled = &mut self.journaled;
         journaled.old_vouchers.extend(journaled.voucher.take());
-        if !journaled.old_vouchers.is_empty() {
-            self.flush_now()?;
+        let journal = self.folder.journal.get().cloned();
+        let Some(journal) = journal.filter(|_| !journaled.old_vouchers.is_empty()) else {
+            return Ok(());
+        };
+        // No later entry could restore it alone.
+        journaled.is_founding = false;
+        self.flush_now()?;
+        if self.has_only_copy() {
+            return Err(io::Error::other("records that a sync has lost must be repaired first"));
         }
-        match self.journaled.old_vouchers.is_empty() {
-            true => Ok(()),
-            false => Err(io::Error::other("records that a sync has lost must be repaired first")),
-        }
+        self.journaled.old_vouchers.iter().for_each(|voucher| journal.revoke(voucher));
+        journal.sync_revocations()?;
+        self.journaled.old_vouchers.clear();
+        Ok(())
     }
 
     /// For a log whose records are no longer wanted.
     pub(super) fn forget_journal(&mut self) {
         let journaled = &mut self.journaled;
         journaled.old_vouchers.extend(journaled.voucher.take());
+        journaled.is_founding = false;
         journaled.holds.clear();
         journaled.appended_bytes = 0;
+    }
+
+    /// For a log that gives up its name. It does no I/O: the next log of that name sees to that.
+    pub(super) fn abandon_journal(&mut self) {
+        self.forget_journal();
+        if let Some(journal) = self.folder.journal.get() {
+            self.journaled.old_vouchers.drain(..).for_each(|voucher| journal.revoke(&voucher));
+        }
     }
 }

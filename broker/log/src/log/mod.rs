@@ -5,6 +5,7 @@ mod cache;
 mod compaction;
 mod draft;
 mod flush;
+mod flush_job;
 mod journaled;
 mod open;
 mod read;
@@ -21,8 +22,8 @@ use std::sync::Arc;
 pub use append::Appended;
 pub use cache::Aged;
 pub use compaction::{Compaction, CompactionLimits};
-pub use flush::{FlushJob, Flushed};
-pub use journaled::JournalJob;
+pub use flush_job::{FlushJob, Flushed};
+pub use journaled::{JournalJob, WriteJob};
 pub use read::TimedOffset;
 pub use repair::{Repair, RepairData, RepairRead};
 pub use scrub::Scrub;
@@ -65,8 +66,6 @@ pub struct Log {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Files {
     Ready,
-    /// The folder or the topic's id is yet to be written.
-    Missing,
     /// There may be bytes past the log's end, or a checkpoint that describes them.
     Overlong,
     /// All that is stored is obsolete.
@@ -166,17 +165,18 @@ impl Log {
             return Ok(Removal::nothing(&self.folder.disk));
         }
         self.cancel_jobs();
-        let removal = crate::delete_log(&self.folder.disk, &self.folder.dir)?;
-        self.forget_journal();
+        self.folder.end();
+        self.abandon_journal();
         self.clear(self.end_offset());
         self.files = Files::Deleted;
-        Ok(removal)
+        crate::delete_log(&self.folder.disk, &self.folder.dir)
     }
 
     /// Closes the log, and [sets it aside](crate::set_aside).
     pub fn set_aside(mut self, why: &str) -> io::Result<()> {
         let closed = self.close();
-        self.forget_journal();
+        self.folder.end();
+        self.abandon_journal();
         self.cancel_jobs();
         crate::set_aside(&*self.folder.disk, &self.folder.dir, why).and(closed)
     }
@@ -225,7 +225,7 @@ impl Log {
         let epoch_start = self.epochs.start_at(header.base_offset());
         self.aborted.extend(self.producers.apply(header, marker, epoch_start, now_ms));
         if header.is_transactional() {
-            self.durability.transactional_end = header.end_offset();
+            self.durability.uncached_end = header.end_offset();
         }
         self.appended_bytes += header.size() as u64;
         self.durability.version += 1;

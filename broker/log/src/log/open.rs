@@ -5,14 +5,11 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::journaled::Voucher;
 use super::{Files, Log};
 use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk::{self, Disk, Entry};
-use crate::folder::{self, FileKind, Folder, Name};
+use crate::folder::{self, FileKind, Folder, Name, Presence};
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
 use crate::segment::{Mark, Segment, Summary};
 use crate::{LogConfig, set_aside};
@@ -42,7 +39,7 @@ impl Listing {
 }
 
 impl Log {
-    /// Opens the log in `dir`, or makes an empty one, which syncs nothing.
+    /// Opens the log in `dir`, or an empty one, which has no folder until its first write.
     ///
     /// A log of another topic id is set aside: only the caller can know that it was deleted.
     /// `clean` says that the broker closed every log when it last stopped, so that bad bytes are
@@ -54,16 +51,8 @@ impl Log {
         config: LogConfig,
         clean: bool,
     ) -> io::Result<Self> {
-        let (gate, reported) = (Mutex::default(), Mutex::default());
         let mut log = Self {
-            folder: Arc::new(Folder {
-                disk: disk.clone(),
-                dir: dir.to_owned(),
-                topic_id,
-                gate,
-                syncing: Default::default(),
-                reported,
-            }),
+            folder: Arc::new(Folder::new(disk.clone(), dir, topic_id)),
             config,
             segments: vec![Segment::empty(0)],
             start_offset: 0,
@@ -76,12 +65,13 @@ impl Log {
             aged_bytes: 0,
             durability: Default::default(),
             journaled: Default::default(),
-            files: Files::Missing,
+            files: Files::Ready,
         };
         let entries = disk::if_present(disk.list(dir))?.unwrap_or_default();
         if !entries.is_empty() {
             log.adopt(&entries, clean)?;
         }
+        log.journaled.is_founding = *log.folder.presence.lock() == Presence::Unmade;
         match log.settle() {
             // The first append tries again.
             Err(error) if disk::is_full(&error) => Ok(log),
@@ -106,10 +96,10 @@ impl Log {
             None if !clean && listing.bases().next().is_some() => {
                 return set_aside(disk, dir, "it doesn't name its topic");
             }
-            _ if written_id != Some(folder.topic_id) => folder.create()?,
+            _ if written_id != Some(folder.topic_id) => folder.make()?,
             _ => self.durability.rooted = saved.is_some(),
         }
-        self.files = Files::Ready;
+        *folder.presence.lock() = Presence::Made;
         let all_flushed = clean || (had_checkpoint && saved.is_none());
         match saved.filter(|saved| !saved.segments.is_empty()) {
             Some(saved) => self.restore(saved, &listing)?,
@@ -244,10 +234,6 @@ impl Log {
                 Name::Draft(_, generation, _) | Name::Swap(_, generation) => {
                     self.durability.generation = self.durability.generation.max(generation + 1);
                     true
-                }
-                Name::Voucher(base_offset, number) => {
-                    self.adopt_voucher(Voucher { base_offset, number });
-                    false
                 }
             };
         }

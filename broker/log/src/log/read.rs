@@ -64,8 +64,11 @@ impl Log {
             base_offset: segment.base_offset(),
             at: start,
         };
+        let (file, held_bytes) =
+            self.folder.view(&mut segment.file, start.position..end.position)?;
         Ok(Some(Slice {
-            file: segment.file.get(&self.folder)?,
+            file,
+            held_bytes: held_bytes as usize,
             position: start.position,
             len: (end.position - start.position) as usize,
             next_offset: end.offset,

@@ -27,6 +27,7 @@ impl Log {
         }
         self.settle()?;
         self.leave_journal()?;
+        self.folder.write_deferred()?;
         let index = self.segment_index(offset);
         let (mut segment, mut producers) = self.state_before(index, offset)?;
         let (old, interval) = (&mut self.segments[index], self.config.index_interval_bytes);
@@ -124,6 +125,8 @@ impl Log {
 
     fn after_cut(&mut self) {
         self.cancel_jobs();
+        self.folder.forget_deferred();
+        self.journaled.is_founding = false;
         self.tail.clear();
         let (end_offset, active_base_offset) = (self.end_offset(), self.active().base_offset());
         self.compacted_offset = self.compacted_offset.min(active_base_offset);
@@ -169,10 +172,7 @@ impl Log {
     pub(super) fn settle(&mut self) -> io::Result<()> {
         match self.files {
             Files::Ready => return Ok(()),
-            Files::Deleted => {
-                return Err(io::Error::new(io::ErrorKind::NotFound, "the log was deleted"));
-            }
-            Files::Missing => self.folder.create()?,
+            Files::Deleted => return Err(crate::folder::deleted()),
             Files::Overlong | Files::Obsolete => self.cut_files()?,
         }
         self.files = Files::Ready;
@@ -181,6 +181,7 @@ impl Log {
 
     fn cut_files(&mut self) -> io::Result<()> {
         let (folder, obsolete) = (self.folder.clone(), self.files == Files::Obsolete);
+        folder.make()?;
         if self.cancel_jobs() > self.end_offset() || obsolete {
             self.save_checkpoint()?;
         }
@@ -188,7 +189,7 @@ impl Log {
         let last = active.base_offset();
         folder.remove_where(|name| match name {
             Name::Segment(base, kind) => base > last || (obsolete && kind == FileKind::Producers),
-            Name::Draft(..) | Name::Swap(..) | Name::Voucher(..) => false,
+            Name::Draft(..) | Name::Swap(..) => false,
         })?;
         folder.disk.sync_dir(&folder.dir)?;
         let is_lost = active.summary.damaged_at.is_some()

@@ -109,6 +109,7 @@ fn old_timestamps_make_a_new_replica_no_more_segments_than_their_span_calls_for(
         leader.fill(1);
         new.append_catching_up(&leader.bytes_from(offset), leader.epoch, 1 << 40).unwrap();
     }
+    new.flush().unwrap();
     assert_eq!(new.files(".log").len(), 1);
 }
 

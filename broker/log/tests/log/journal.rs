@@ -10,7 +10,9 @@ use crate::support::*;
 /// A log with one record synced in its segment, and three that only the journal has.
 fn journaled(config: LogConfig) -> Rig {
     let mut rig = Rig::new(config);
-    for _ in 0..4 {
+    rig.fill(1);
+    rig.flush().unwrap();
+    for _ in 0..3 {
         rig.fill(1);
         rig.flush_by_journal().unwrap();
     }
@@ -19,7 +21,7 @@ fn journaled(config: LogConfig) -> Rig {
 }
 
 #[test]
-fn one_write_makes_many_logs_durable() {
+fn one_write_makes_many_logs_durable_that_have_no_files() {
     for seed in 0..20 {
         let rig = Rig::new(LogConfig::default());
         let open = |index: usize| {
@@ -30,15 +32,14 @@ fn one_write_makes_many_logs_durable() {
         let (mut logs, batch) =
             (Vec::from_iter((0..50).map(open)), batch_of(plain(), 0, &[("k", None)]));
         for log in &mut logs {
-            log.append_as_leader(&batch, 1, 0).unwrap();
-            log.join_journal(&rig.journal).unwrap();
-            let flushed = log.flush_job().unwrap().run();
-            log.finish_flush(flushed).unwrap();
-            log.append_as_leader(&batch, 1, 0).unwrap();
+            log.join_journal(&rig.journal);
+            log.append_awaited(&batch, 1, 0).unwrap();
+            log.append_awaited(&batch, 1, 0).unwrap();
         }
-        let mut jobs = Vec::from_iter(logs.iter().flat_map(Log::journal_job));
-        // Its folder and file, two syncs of their names, a write and a sync.
-        rig.disk.fail_from(6);
+        assert_eq!(list_logs(&rig.disk, Path::new("/data")).unwrap(), []);
+        let mut jobs = Vec::from_iter(logs.iter_mut().flat_map(Log::journal_job));
+        // Its folder and file, three syncs of names, a write and a sync.
+        rig.disk.fail_from(7);
         rig.journal.write(&mut jobs).unwrap();
         assert!(!rig.disk.heal());
         assert_eq!(
@@ -77,18 +78,17 @@ fn a_flush_frees_the_journal_and_much_is_never_written_twice() {
 fn a_journal_at_its_limit_refuses_until_its_logs_are_flushed() {
     let mut rig = Rig::new(LogConfig::default());
     rig.disk.set_capacity(Some(1 << 20));
-    rig.journal.enable();
-    while rig.journal.is_open() {
+    while rig.journal.is_wanted() {
         rig.put("k", Some(&"x".repeat(1000)));
         rig.flush_by_journal().unwrap();
     }
     assert!(rig.flushed_offset() < rig.end_offset() && rig.journal.wants_room());
     assert_eq!(rig.journal.size_bytes() >> 12, 16, "a sixteenth of the disk");
     rig.journal.trim().unwrap();
-    assert!(!rig.journal.is_open());
+    assert!(!rig.journal.is_wanted());
     rig.flush().unwrap();
     rig.journal.trim().unwrap();
-    assert!(rig.journal.is_open() && !rig.journal.wants_room());
+    assert!(rig.journal.is_wanted() && !rig.journal.wants_room());
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn entries_are_not_written_over_what_took_their_place() {
     };
     let delete: Change = |rig| {
         rig.delete().unwrap().run().unwrap();
-        rig.log = open(&rig.disk, LogConfig::default(), false);
+        rig.reopen(false);
         rig.fill(1);
     };
     for change in [cut, restart, delete] {
@@ -154,8 +154,7 @@ fn a_replay_that_is_cut_short_at_any_step_loses_nothing() {
         rig.disk.power_cut(seed);
         rig.disk.fail_from(skip);
         let journal = Journal::new(Arc::new(rig.disk.clone()), Path::new("/data"), 0);
-        let _ =
-            journal.replay(|paths| paths.iter().try_for_each(|path| rig.disk.open(path)?.sync()));
+        let _ = journal.replay(|all| all.iter().try_for_each(|it| it.sync(&rig.disk)));
         rig.disk.heal();
         rig.power_cut(seed + 1);
         assert_eq!(rig.offsets(), [0, 1, 2, 3]);
@@ -173,4 +172,88 @@ fn a_segment_that_is_discarded_before_it_was_synced_does_not_take_later_ones_wit
         rig.power_cut(seed);
         assert_eq!(rig.end_offset(), 7);
     }
+}
+
+#[test]
+fn a_new_log_is_restored_where_the_disk_is_synced_file_by_file() {
+    for seed in 0..20 {
+        let mut rig = Rig::new(LogConfig::default());
+        rig.defers = true;
+        rig.fill(3);
+        rig.flush_by_journal().unwrap();
+        let journal = Journal::new(Arc::new(rig.disk.clone()), Path::new("/data"), 0);
+        rig.disk.fail_once(0);
+        assert!(!journal.sync_disk() && !journal.sync_disk(), "it is not trusted again");
+        journal.replay(|all| all.iter().try_for_each(|it| it.sync(&rig.disk))).unwrap();
+        rig.power_cut(seed);
+        assert_eq!(rig.offsets(), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_deleted_log_does_not_come_back_into_its_successor() {
+    for (seed, is_flushed) in (0..20).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut rig = Rig::new(LogConfig::default());
+        rig.defers = true;
+        rig.fill(5);
+        if is_flushed { rig.flush() } else { rig.flush_by_journal() }.unwrap();
+        rig.delete().unwrap().run().unwrap();
+        rig.reopen(false);
+        rig.fill(1);
+        rig.flush_by_journal().unwrap();
+        rig.power_cut(seed);
+        assert_eq!(rig.offsets(), [0]);
+    }
+}
+
+#[test]
+fn a_revocation_goes_with_the_entries_that_it_revokes() {
+    let mut rig = journaled(LogConfig::default());
+    let files = |rig: &Rig| rig.disk.list(Path::new("/data/.journal")).unwrap().len();
+    rig.truncate_to(1).unwrap();
+    assert_eq!(files(&rig), 2);
+    rig.journal.trim().unwrap();
+    assert_eq!(files(&rig), 0);
+}
+
+#[test]
+fn deferred_appends_keep_to_their_memory_and_give_it_back() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.defers = true;
+    rig.journal.set_memory(10_000);
+    let mut most = 0;
+    for _ in 0..200 {
+        rig.fill(1);
+        rig.flush_by_journal().unwrap();
+        most = most.max(rig.journal.deferred_bytes());
+        assert_eq!(rig.write_job().is_some(), rig.journal.deferred_bytes() > 5000);
+    }
+    assert!((9000..10_100).contains(&most), "{most}");
+    assert_eq!(rig.offsets().len(), 200);
+    rig.delete().unwrap().run().unwrap();
+    assert_eq!(rig.journal.deferred_bytes(), 0);
+}
+
+#[test]
+fn a_write_that_is_answered_before_its_sync_survives_a_kill() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.defers = true;
+    rig.fill(2);
+    rig.set_config(LogConfig { write_caching: true, ..LogConfig::default() });
+    assert_eq!(rig.sync_required_below(), 2, "those are in no page cache");
+    rig.fill(1);
+    rig.restart();
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+}
+
+#[test]
+fn the_journal_refuses_before_the_disk_is_too_full_for_what_is_deferred() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.defers = true;
+    rig.disk.set_reserve(Some(100_000));
+    rig.fill(1);
+    rig.flush_by_journal().unwrap();
+    rig.disk.fill(Some(110_000));
+    rig.journal.trim().unwrap();
+    assert!(rig.journal.wants_room() && !rig.journal.is_wanted());
 }

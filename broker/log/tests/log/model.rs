@@ -36,6 +36,13 @@ enum Step {
     Checkpoint,
     /// Makes a checkpoint job that runs only at the next step of this kind.
     SlowCheckpoint,
+    /// A checkpoint or a flush by syncs of the whole disk, with another step before one of those.
+    Together(bool, u8, Box<Step>),
+    /// Starts or stops deferring appends.
+    Defer(bool),
+    WriteDeferred,
+    /// Deletes the log, and opens another of its name.
+    Replace,
     Truncate(u8),
     AdvanceStart(u8),
     RestartAt(u8),
@@ -45,7 +52,16 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
+    let together = (any::<bool>(), 0..3u8, simple_step())
+        .prop_map(|(saves, turn, step)| Step::Together(saves, turn, step.into()));
+    prop_oneof![12 => simple_step(), 1 => together]
+}
+
+fn simple_step() -> impl Strategy<Value = Step> {
     prop_oneof![
+        3 => prop::bool::weighted(0.8).prop_map(Step::Defer),
+        1 => Just(Step::WriteDeferred),
+        1 => Just(Step::Replace),
         30 => (0..3i64, 1..4usize, 0..100i64)
             .prop_map(|(producer, records, timestamp)| Step::Append { producer, records, timestamp }),
         1 => Just(Step::FailedAppend),
@@ -116,7 +132,8 @@ impl History {
             }
             Step::FailedAppend => {
                 rig.disk.fail_from(0);
-                assert!(rig.append(&batch_of(plain(), 0, &[("lost", None)])).is_err());
+                let (batch, epoch) = (batch_of(plain(), 0, &[("lost", None)]), rig.epoch);
+                assert!(rig.append_as_leader(&batch, epoch, 1000).is_err());
                 rig.disk.heal();
             }
             Step::NewEpoch => rig.epoch += 1,
@@ -140,6 +157,24 @@ impl History {
                 Some(job) => rig.finish_flush(job.run()).unwrap(),
                 None => self.slow_job = rig.checkpoint_job(),
             },
+            Step::Together(saves, turn, step) => self.together(number, saves, turn, *step),
+            Step::Defer(defers) => rig.defers = defers,
+            Step::WriteDeferred => {
+                rig.journal.set_memory(0);
+                rig.write_job().into_iter().for_each(WriteJob::run);
+                rig.journal.set_memory(1 << 20);
+            }
+            Step::Replace => {
+                rig.delete().unwrap().run().unwrap();
+                rig.reopen(false);
+                (self.batches, self.origin) = (Vec::new(), 0);
+                // Until it has made something durable, a crash may bring the other back.
+                self.append(0, 1, 0, format!("{number:03}"));
+                self.take(
+                    number,
+                    if number.is_multiple_of(2) { Step::Journal } else { Step::Flush },
+                );
+            }
             Step::Truncate(share) => {
                 rig.truncate_to(within(share)).unwrap();
                 self.batches.retain(|batch| batch.offsets.end <= within(share));
@@ -153,19 +188,34 @@ impl History {
         }
     }
 
+    fn together(&mut self, number: usize, saves: bool, turn: u8, step: Step) {
+        let job = if saves { self.rig.checkpoint_job() } else { self.rig.flush_job() };
+        let dies = matches!(step, Step::Kill | Step::Stop | Step::PowerCut(_));
+        let mut turns = 0..;
+        let results = FlushJob::run_together(Vec::from_iter(job), || {
+            let has_turn = turns.next() == Some(turn);
+            if has_turn {
+                self.take(number, step.clone());
+            }
+            !(has_turn && dies) && self.rig.journal.sync_disk()
+        });
+        results.into_iter().flatten().for_each(|flushed| self.rig.finish_flush(flushed).unwrap());
+    }
+
     fn crash(&mut self, how: Step) {
         let rig = &mut self.rig;
         let (starts, flushed) =
             (rig.durable_start_offset()..=rig.start_offset(), rig.flushed_offset());
         (self.slow_job, self.slow_journal_job) = (None, None);
+        let has_deferred = rig.journal.deferred_bytes() > 0;
         match how {
             Step::Stop => rig.restart_cleanly(),
-            Step::PowerCut(seed) => {
-                rig.power_cut(seed);
-                assert!(rig.end_offset() >= flushed);
-                self.batches.retain(|batch| batch.offsets.end <= rig.end_offset());
-            }
+            Step::PowerCut(seed) => rig.power_cut(seed),
             _ => rig.restart(),
+        }
+        assert!(rig.end_offset() >= flushed);
+        if matches!(how, Step::PowerCut(_)) || has_deferred && matches!(how, Step::Kill) {
+            self.batches.retain(|batch| batch.offsets.end <= rig.end_offset());
         }
         assert!(starts.contains(&rig.start_offset()));
     }

@@ -50,9 +50,7 @@ fn a_log_of_an_earlier_topic_of_the_same_name_is_set_aside_whole() {
     let log =
         Log::open(Arc::new(rig.disk.clone()), Path::new(DIR), [8; 16], small(), true).unwrap();
     assert_eq!(log.end_offset(), 0);
-    let found = StoredLog { path: DIR.into(), topic: "orders".into(), partition: 0 };
-    assert_eq!(found.read_topic_id(&rig.disk).unwrap(), Some([8; 16]));
-    assert_eq!(list_logs(&rig.disk, Path::new("/data")).unwrap(), [found]);
+    assert_eq!(list_logs(&rig.disk, Path::new("/data")).unwrap(), []);
 
     let (disk, stray) = (Arc::new(rig.disk.clone()), Path::new("/data/stray.orders-0.0~"));
     assert_eq!(Log::open(disk, stray, TOPIC_ID, small(), true).unwrap().end_offset(), 3);

@@ -18,9 +18,11 @@ pub type Row = (i64, String, Option<String>);
 pub struct Rig {
     pub disk: MemoryDisk,
     pub log: Log,
-    pub journal: Journal,
+    pub journal: Arc<Journal>,
     pub epoch: i32,
     pub now_ms: i64,
+    /// Whether its appends may wait in memory.
+    pub defers: bool,
 }
 
 impl Deref for Rig {
@@ -56,12 +58,15 @@ pub fn open(disk: &MemoryDisk, config: LogConfig, clean: bool) -> Log {
 }
 
 /// The journal of a process that starts on `disk`.
-pub fn journal_of(disk: &MemoryDisk) -> Journal {
+pub fn journal_of(disk: &MemoryDisk) -> Arc<Journal> {
     static STARTS: AtomicU64 = AtomicU64::new(0);
     let vouchers = STARTS.fetch_add(1, Ordering::Relaxed) << 32;
     let journal = Journal::new(Arc::new(disk.clone()), Path::new("/data"), vouchers);
-    journal.replay(|paths| paths.iter().try_for_each(|path| disk.open(path)?.sync())).unwrap();
-    journal
+    journal.replay(|all| all.iter().try_for_each(|it| it.sync(disk))).unwrap();
+    journal.enable();
+    journal.set_memory(1 << 20);
+    journal.set_crowded(true);
+    journal.into()
 }
 
 pub fn batch_of(
@@ -82,17 +87,22 @@ pub fn plain() -> BatchBuilder {
 impl Rig {
     pub fn new(config: LogConfig) -> Self {
         let disk = MemoryDisk::new();
-        Self {
-            log: open(&disk, config, false),
-            journal: journal_of(&disk),
-            disk,
-            epoch: 1,
-            now_ms: 1000,
-        }
+        disk.create_dir(Path::new("/data")).and_then(|()| disk.sync_dir(Path::new("/"))).unwrap();
+        let (log, journal) = (open(&disk, config, false), journal_of(&disk));
+        let mut rig = Self { log, journal, disk, epoch: 1, now_ms: 1000, defers: false };
+        rig.reopen(false);
+        rig
+    }
+
+    /// Opens the log again, in the same process.
+    pub fn reopen(&mut self, clean: bool) {
+        self.log = open(&self.disk, *self.config(), clean);
+        self.log.join_journal(&self.journal);
     }
 
     pub fn append(&mut self, batch: &CheckedBatch<'_>) -> Result<Appended, AppendError> {
-        self.log.append_as_leader(batch, self.epoch, self.now_ms)
+        let append = if self.defers { Log::append_awaited } else { Log::append_as_leader };
+        append(&mut self.log, batch, self.epoch, self.now_ms)
     }
 
     pub fn put(&mut self, key: &str, value: Option<&str>) -> i64 {
@@ -129,10 +139,7 @@ impl Rig {
 
     /// Makes all records durable as a busy broker does: by the journal, unless only a flush can.
     pub fn flush_by_journal(&mut self) -> std::io::Result<()> {
-        let Some(job) = self.journal_job() else {
-            self.log.join_journal(&self.journal)?;
-            return self.flush();
-        };
+        let Some(job) = self.journal_job() else { return self.flush() };
         self.run_journal_job(job)
     }
 
@@ -150,13 +157,13 @@ impl Rig {
     /// Opens the log again, as after `kill -9`.
     pub fn restart(&mut self) {
         self.journal = journal_of(&self.disk);
-        self.log = open(&self.disk, *self.config(), false);
+        self.reopen(false);
     }
 
     pub fn restart_cleanly(&mut self) {
         self.close().unwrap();
         self.journal = journal_of(&self.disk);
-        self.log = open(&self.disk, *self.config(), true);
+        self.reopen(true);
     }
 
     pub fn power_cut(&mut self, seed: u64) {
@@ -231,7 +238,8 @@ impl Rig {
     }
 
     pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
-        let entries = self.disk.list(Path::new(DIR)).unwrap().into_iter();
+        let entries =
+            self.disk.list(Path::new(DIR)).unwrap().into_iter();
         entries.filter(|e| e.name.ends_with(suffix)).map(|e| Path::new(DIR).join(e.name)).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use evenkeel_log::batch::CheckedBatch;
-use evenkeel_log::{AppendError, Appended};
+use evenkeel_log::{AppendError, Appended, Log};
 use kafka_protocol::ResponseError;
 
 use super::{Now, Replica, Role};
@@ -118,7 +118,11 @@ impl Replica {
             return Err(WriteError::NotEnoughReplicas { in_sync, needed });
         }
         leader.before_append(self.log.end_offset(), now.monotonic_ms);
-        let appended = self.log.append_as_leader(batch, self.leader_epoch, now.unix_ms)?;
+        let append = match acks {
+            Acks::Leader => Log::append_as_leader,
+            Acks::All => Log::append_awaited,
+        };
+        let appended = append(&mut self.log, batch, self.leader_epoch, now.unix_ms)?;
         let first_epoch = leader.first_epoch;
         self.commit();
         Ok(PendingWrite { appended, acks, first_epoch })

@@ -11,7 +11,7 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_log::disk::{Disk, Entry, File, Reserve, Space};
+use evenkeel_log::disk::{Barrier, Disk, Entry, File, Reserve, Space};
 use parking_lot::Mutex;
 
 use dice::Dice;
@@ -265,12 +265,25 @@ impl Disk for MemoryDisk {
         Ok(self.limits.space())
     }
 
+    fn barrier(&self, _dir: &Path) -> Option<Box<dyn Barrier>> {
+        Some(Box::new(self.clone()))
+    }
+
     /// Unless a reserve is set there is none, so that writes meet the end of the disk halfway.
     fn admit(&self, bytes: u64, keep: Reserve) -> io::Result<()> {
         let reserve = self.limits.faults.lock().reserve_bytes;
         if reserve.is_some_and(|it| self.limits.space().usable_bytes < keep.of(it) + bytes) {
             return Err(ErrorKind::StorageFull.into());
         }
+        Ok(())
+    }
+}
+
+/// As on Linux, a failure is left for each file's own sync to meet.
+impl Barrier for MemoryDisk {
+    fn sync(&self) -> io::Result<()> {
+        self.limits.operate().and_then(|()| self.limits.reach_device())?;
+        self.root.lock().sync_all();
         Ok(())
     }
 }

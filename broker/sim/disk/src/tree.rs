@@ -88,6 +88,16 @@ impl Directory {
         self.unsynced.drain(..).for_each(|relink| relink.apply(&mut self.synced));
     }
 
+    pub fn sync_all(&mut self) {
+        self.sync();
+        for node in self.entries.values() {
+            match node {
+                Node::File(file) => file.contents.lock().sync(),
+                Node::Directory(directory) => directory.lock().sync_all(),
+            }
+        }
+    }
+
     pub fn size(&self) -> u64 {
         self.entries.values().map(Node::size).sum()
     }

@@ -32,41 +32,51 @@ pub fn holds_durably(
     let folder = folder(partition);
     let names = disk.list_durable(&folder);
     let segment = names.iter().rfind(|name| base_offset(name).is_some_and(|base| base <= offset));
-    let Some((name, mut bytes)) =
-        segment.and_then(|name| Some((name, disk.read_durable(&folder.join(name))?)))
-    else {
-        return false;
+    let mut bytes = segment.and_then(|name| disk.read_durable(&folder.join(name)));
+    let holds = |bytes: &Option<Vec<u8>>| {
+        bytes.iter().flat_map(|it| it.windows(value.len()).rev()).any(|it| it == value.as_bytes())
     };
-    let holds =
-        |bytes: &[u8]| bytes.windows(value.len()).rev().any(|window| window == value.as_bytes());
     holds(&bytes) || {
-        let voucher = |it: &String| {
-            it.strip_prefix(name.strip_suffix("log")?)?.strip_suffix(".voucher")?.parse().ok()
-        };
-        replay(disk, &Vec::from_iter(names.iter().filter_map(voucher)), &mut bytes);
+        let base = segment.and_then(|name| base_offset(name)).unwrap_or(0);
+        replay(disk, (&partition.to_string(), base), &mut bytes);
         holds(&bytes)
     }
 }
 
-/// Adds to a segment the journal's synced entries that name one of its vouchers, and leave no hole.
-fn replay(disk: &MemoryDisk, vouchers: &[u64], segment: &mut Vec<u8>) {
-    let folder = Path::new(DATA_DIR).join(".journal");
-    for file in disk.list_durable(&folder).iter().flat_map(|it| disk.read_durable(&folder.join(it)))
-    {
+/// Adds to a segment the journal's synced entries for it that are not revoked, and leave no hole.
+fn replay(disk: &MemoryDisk, (folder, base): (&str, i64), segment: &mut Option<Vec<u8>>) {
+    let journal = Path::new(DATA_DIR).join(".journal");
+    let names = disk.list_durable(&journal);
+    for file in names.iter().flat_map(|it| disk.read_durable(&journal.join(it))) {
         let mut rest = &file[..];
         while let Some(prefix) = rest.split_off(..8)
             && let Some(mut entry) = rest.split_off(..(&prefix[4..]).get_u32() as usize)
-            && entry.len() > 24
+            && let Ok(voucher) = entry.try_get_u64()
+            && let Ok((at, position)) =
+                entry.try_get_i64().and_then(|at| Ok((at, entry.try_get_u64()?)))
+            && let Some(name) = text(&mut entry)
+            && let Some(topic_id) = text(&mut entry)
         {
-            let [voucher, _, position] = [(); 3].map(|()| entry.get_u64());
-            let bytes = entry.get(1 + usize::from(entry[0])..).unwrap_or_default();
-            if vouchers.contains(&voucher) && position as usize <= segment.len() {
-                let range = position as usize..position as usize + bytes.len();
+            if (name, at) != (folder.as_bytes(), base)
+                || names.contains(&format!("{voucher}.revoked"))
+            {
+                continue;
+            }
+            if !topic_id.is_empty() {
+                segment.get_or_insert_default();
+            }
+            if let Some(segment) = segment.as_mut().filter(|it| position as usize <= it.len()) {
+                let range = position as usize..position as usize + entry.len();
                 segment.resize(segment.len().max(range.end), 0);
-                segment[range].copy_from_slice(bytes);
+                segment[range].copy_from_slice(entry);
             }
         }
     }
+}
+
+fn text<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = *rest.split_off_first()?;
+    rest.split_off(..len.into())
 }
 
 /// Where a replica's log ends, synced or not. `None` if the disk has no folder for it.

@@ -37,6 +37,7 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     let me = call.broker.settings.node_id;
     let is_up = |state: &ClusterState| state.broker(me).is_some_and(|it| !it.fenced || it.stopping);
     Forwarder::within(&call, CATCH_UP_TIMEOUT).wait_for(is_up).await;
+    await_verdict(&call).await;
 
     let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let (state, mut topics) = match wanted {
@@ -71,6 +72,16 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         response.cluster_authorized_operations = cluster_operations(&call);
     }
     response
+}
+
+/// A client asks the moment that it loses a leader. Told of the same one, it would not ask again
+/// for up to a second.
+async fn await_verdict(call: &Call) {
+    let departures = &call.broker.replicas.departures;
+    if let Some(deadline) = departures.in_doubt_until(&call.broker.control.state()) {
+        let forwarder = Forwarder::within(call, deadline - tokio::time::Instant::now());
+        forwarder.wait_for(|state| departures.in_doubt_until(state).is_none()).await;
+    }
 }
 
 type Found = (Arc<ClusterState>, Vec<MetadataResponseTopic>);
@@ -156,7 +167,9 @@ fn refuse(wanted: Vec<MetadataRequestTopic>) -> MetadataResponse {
 }
 
 fn brokers(call: &Call, state: &ClusterState) -> Vec<MetadataResponseBroker> {
-    let listed = state.brokers().filter(|broker| !broker.fenced).filter_map(|broker| {
+    // If one answer drops a broker and moves its partitions, librdkafka loses them for a second.
+    let lingers = |id| call.is_librdkafka && call.broker.replicas.departures.is_recent(id);
+    let listed = state.brokers().filter(|it| !it.fenced || lingers(it.id())).filter_map(|broker| {
         let address = call.listener.address_of(broker)?;
         let row = MetadataResponseBroker::default()
             .with_node_id(broker.id().into())

@@ -112,7 +112,10 @@ impl FollowerSession {
         peer::send(&mut stream, &open).await?;
 
         self.followed.lock().keys().for_each(|&id| self.inbox.add(id));
-        self.copy(stream, replicas).await
+        replicas.departures.note_connection(leader, true);
+        let ended = self.copy(stream, replicas).await;
+        replicas.departures.note_connection(leader, false);
+        ended
     }
 
     /// One loop both reads and reports. Were they two futures, each frame would have this task wake

@@ -7,15 +7,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use evenkeel_admin::{JAVA_FAILOVER_SETTING, LIBRDKAFKA_FAILOVER_SETTING};
 use evenkeel_e2e::{
     Client, Cluster, ClusterBuilder, Flavor, PATIENCE, Process, StockClient, Writer,
 };
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::probe::write_to_all;
 
 /// With its default settings, librdkafka waits a minute for a leader that is merely silent.
-const LIBRDKAFKA_LIMIT: Duration = Duration::from_secs(15);
+const STOCK_LIMIT: Duration = Duration::from_secs(70);
+const STOCK_CLIENTS: [(&str, StockClient, Option<&str>); 4] = [
+    ("librdkafka", StockClient::Confluent, None),
+    ("librdkafka, as in the Secret", StockClient::Confluent, Some(LIBRDKAFKA_FAILOVER_SETTING)),
+    ("Java", StockClient::Java, None),
+    ("Java, as in the Secret", StockClient::Java, Some(JAVA_FAILOVER_SETTING)),
+];
 
 #[derive(clap::Args)]
 pub struct Failover {
@@ -61,51 +69,57 @@ impl Failover {
                 saturate(&cluster, Duration::from_secs(self.saturated_seconds)).await?;
                 continue;
             }
-            let (mut raw, mut librdkafka) = (Vec::new(), Vec::new());
+            let mut rounds = Vec::new();
             for round in 0..self.rounds {
-                let times = fail_once(&mut cluster, scenario, round).await?;
-                raw.push(Some(times.0));
-                librdkafka.push(times.1);
+                rounds.push(fail_once(&mut cluster, scenario, round).await?);
             }
-            let name = format!("{scenario:?}").to_lowercase();
-            println!("{name:<11} {:<38} librdkafka: {}", summary(raw), summary(librdkafka));
+            let clients = ["no pauses"].into_iter().chain(STOCK_CLIENTS.map(|(name, ..)| name));
+            for (index, client) in clients.enumerate() {
+                let name = format!("{scenario:?}").to_lowercase();
+                let times = summary(rounds.iter().map(|times| times[index]).collect());
+                println!("{name:<11} {client:<29} {times}");
+            }
         }
         Ok(())
     }
 }
 
-/// `None` stands for a time beyond [`LIBRDKAFKA_LIMIT`].
+/// `None` stands for a time beyond [`STOCK_LIMIT`].
 fn summary(mut times: Vec<Option<Duration>>) -> String {
     times.sort_by_key(|time| time.unwrap_or(Duration::MAX));
     let show = |at: usize| match times[at] {
         Some(time) => format!("{} ms", time.as_millis()),
-        None => format!("over {LIBRDKAFKA_LIMIT:?}"),
+        None => format!("over {STOCK_LIMIT:?}"),
     };
     format!("median {}, worst {}", show(times.len() / 2), show(times.len() - 1))
 }
 
-/// Times one failure with both clients, each on a topic of its own, and repairs the cluster.
+/// Times one failure with the probe and each stock client, on a topic of its own, and repairs the cluster.
 async fn fail_once(
     cluster: &mut Cluster,
     scenario: Scenario,
     round: u16,
-) -> Result<(Duration, Option<Duration>)> {
+) -> Result<Vec<Option<Duration>>> {
     let client = cluster.client();
     let controller = client.quorum().await?.leader;
     let victim = (controller + i32::from(scenario != Scenario::Controller)) % 3;
     let replicas = [victim, (victim + 1) % 3, (victim + 2) % 3];
     let survivor = Client::new(&cluster.broker(replicas[1]).address());
     let partitions = if scenario == Scenario::Thousand { 1000 } else { 1 };
-    let (raw, stock) = (format!("raw-{round}"), format!("stock-{round}"));
+    let raw = format!("raw-{round}");
     client.create_topic_on(&raw, &vec![&replicas[..]; partitions], &[]).await?;
-    client.create_topic_on(&stock, &[&replicas], &[]).await?;
     write_to_all(&survivor, &raw, partitions, None).await?;
-    let producer = StockClient::Confluent.produce(&cluster.bootstrap(), &stock, "none")?;
-    let (producer, mut input) = Process::start_with_pipe(producer)?;
-    writeln!(input, "before")?;
-    timeout(PATIENCE, acknowledged(&producer, "before"))
-        .await
-        .context("librdkafka's first write")?;
+    let mut producers = Vec::new();
+    for (index, (name, stock, setting)) in STOCK_CLIENTS.into_iter().enumerate() {
+        let topic = format!("stock-{round}-{index}");
+        client.create_topic_on(&topic, &[&replicas], &[]).await?;
+        let mut command = stock.produce(&cluster.bootstrap(), &topic, "none")?;
+        command.args(setting);
+        let (producer, mut input) = Process::start_with_pipe(command)?;
+        writeln!(input, "before")?;
+        timeout(PATIENCE, acknowledged(&producer, "before")).await.context(name)?;
+        producers.push((producer, input));
+    }
     client.wait_until_in_sync(&raw).await?;
 
     let failed = Instant::now();
@@ -114,15 +128,15 @@ async fn fail_once(
     } else {
         cluster.kill(victim)?
     }
-    writeln!(input, "after")?;
-    let (raw_time, stock_time) = tokio::join!(
+    producers.iter_mut().try_for_each(|(_, input)| writeln!(input, "after"))?;
+    let (raw_time, stock_times) = tokio::join!(
         async {
             write_to_all(&survivor, &raw, partitions, Some(victim)).await.map(|()| failed.elapsed())
         },
-        timeout(LIBRDKAFKA_LIMIT, async {
-            acknowledged(&producer, "after").await;
-            failed.elapsed()
-        }),
+        join_all(producers.iter().map(async |(producer, _)| {
+            let resumed = timeout(STOCK_LIMIT, acknowledged(producer, "after")).await;
+            resumed.ok().map(|()| failed.elapsed())
+        })),
     );
 
     if scenario == Scenario::Silent {
@@ -133,7 +147,7 @@ async fn fail_once(
     cluster.wait_until_formed().await?;
     client.wait_until_in_sync(&raw).await?;
     client.delete_topic(&raw).await?;
-    Ok((raw_time?, stock_time.ok()))
+    Ok([Some(raw_time?)].into_iter().chain(stock_times).collect())
 }
 
 async fn acknowledged(producer: &Process, value: &str) {

@@ -1,5 +1,6 @@
 //! Keeps the Secret of each login, with files for Java's client and for librdkafka that work as they are.
 
+use evenkeel_admin::{JAVA_FAILOVER_SETTING, LIBRDKAFKA_FAILOVER_SETTING};
 use k8s_openapi::api::core::v1::Secret;
 use rand::distr::{Alphanumeric, SampleString};
 
@@ -60,6 +61,7 @@ fn client_properties(user: &str, password: &str, target: ClientTarget) -> String
     });
     format!(
         "bootstrap.servers={bootstrap}\n\
+         {JAVA_FAILOVER_SETTING}\n\
          security.protocol={protocol}\n\
          sasl.mechanism=SCRAM-SHA-512\n\
          sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
@@ -79,6 +81,7 @@ fn librdkafka_properties(user: &str, password: &str, target: ClientTarget) -> St
     };
     format!(
         "bootstrap.servers={}\n\
+         {LIBRDKAFKA_FAILOVER_SETTING}\n\
          security.protocol={security}\n\
          sasl.mechanism=SCRAM-SHA-512\n\
          sasl.username={user}\n\

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -13,6 +13,7 @@ use crate::figures::{Spread, p99, print_heading};
 use crate::usage::settle_disk;
 
 const MEBIBYTE: usize = 1 << 20;
+const SYNC_INTERVAL: Duration = Duration::from_millis(20);
 const ROUND_TRIPS: usize = 5000;
 
 pub struct Machine {
@@ -63,7 +64,7 @@ impl Machine {
         let copies = self.copies_mib_per_second.into_inner();
         if !copies.is_empty() {
             let speed = Spread::of(copies).show("MiB/s");
-            println!("| Raw copy of a file, over loopback, into a file | {speed} |");
+            println!("| Raw copy of a file, over loopback, into a synced file | {speed} |");
         }
         for (name, spread, unit) in [
             ("The disk's ceiling", Spread::of([self.ceiling]), "MiB/s"),
@@ -106,20 +107,30 @@ fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
     Ok((near, far))
 }
 
-/// Sent by `sendfile` and written to the page cache, as a move is.
+/// Sent by `sendfile`, and written and synced side by side, as a move is.
 fn copy_mib_per_second(source: &File) -> Result<f64> {
     let (sender, mut receiver) = connected_pair()?;
     let (source, length) = (source.try_clone()?, source.metadata()?.len());
-    let (mut copy, mut buffer) = (tempfile::tempfile()?, vec![0; MEBIBYTE]);
+    let (copy, mut buffer) = (tempfile::tempfile()?, vec![0; MEBIBYTE]);
     let began = Instant::now();
     // A failure shows as a short copy.
     thread::spawn(move || {
         let mut sent = 0;
         while rustix::fs::sendfile(&sender, &source, Some(&mut sent), MEBIBYTE).unwrap_or(0) > 0 {}
     });
-    while let received @ 1.. = receiver.read(&mut buffer)? {
-        copy.write_all(&buffer[..received])?;
-    }
+    thread::scope(|scope| {
+        let receiving = scope.spawn(|| {
+            while let received @ 1.. = receiver.read(&mut buffer)? {
+                (&copy).write_all(&buffer[..received])?;
+            }
+            io::Result::Ok(())
+        });
+        while !receiving.is_finished() {
+            thread::sleep(SYNC_INTERVAL);
+            copy.sync_data()?;
+        }
+        receiving.join().expect("it doesn't panic").and_then(|()| copy.sync_data())
+    })?;
     let seconds = began.elapsed().as_secs_f64();
     ensure!(copy.metadata()?.len() == length, "the raw copy is short");
     Ok(length as f64 / MEBIBYTE as f64 / seconds)

@@ -28,18 +28,20 @@ pub async fn unthrottled(side: &mut Side, mebibytes: u32, machine: &Machine) -> 
         ensure!(began.elapsed() < 2 * PATIENCE, "the move has not ended");
         sleep(Duration::from_millis(20)).await;
     }
+    // Evenkeel has done this already.
+    segments(side, 2, &topic)?.iter().try_for_each(fs::File::sync_data)?;
     let speed = f64::from(mebibytes) / began.elapsed().as_secs_f64();
     let (source, copy) = (log_bytes(side, 0, &topic)?, log_bytes(side, 2, &topic)?);
     ensure!(copy == source, "the new replica has {copy} bytes of {source}");
     take_back(side, &topic).await?;
 
-    let name = format!("Move of {mebibytes} MiB");
+    let name = format!("Move of {mebibytes} MiB, until it is durable");
     let share = 100.0 * speed / raw_speed;
     Ok(Turn::default().figure(&name, speed, "MiB/s", AtLeast(1.3)).figure(
         &format!("{name}, against the raw copy"),
         share,
         "%",
-        Over(60.0),
+        Over(85.0),
     ))
 }
 
@@ -104,12 +106,16 @@ async fn set_throttle(client: &Client, topic: &str, mebibytes_per_second: f64) -
 }
 
 fn log_bytes(side: &Side, broker: i32, topic: &str) -> Result<u64> {
-    let mut bytes = 0;
+    segments(side, broker, topic)?.iter().map(|file| Ok(file.metadata()?.len())).sum()
+}
+
+fn segments(side: &Side, broker: i32, topic: &str) -> Result<Vec<fs::File>> {
+    let mut files = Vec::new();
     for entry in fs::read_dir(side.cluster.broker(broker).data_dir.join(format!("{topic}-0")))? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "log") {
-            bytes += path.metadata()?.len();
+            files.push(fs::File::open(path)?);
         }
     }
-    Ok(bytes)
+    Ok(files)
 }

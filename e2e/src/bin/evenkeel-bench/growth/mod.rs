@@ -5,12 +5,18 @@ mod partitions;
 mod recovery;
 mod topics;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 use evenkeel_e2e::{BrokerId, Cluster};
+use tokio::time::sleep;
 
 use crate::figures::{print_failure, print_heading};
-use crate::usage::{describe_machine, settle_disk};
+use crate::usage::{bytes_stored, describe_machine, settle_disk};
+
+/// A log that has changed gets its checkpoint within this time, unless very many have.
+const CHECKPOINT_TURN: Duration = Duration::from_secs(31);
 
 #[derive(clap::Args)]
 pub struct Growth {
@@ -89,4 +95,14 @@ async fn start_cluster(brokers: BrokerId) -> Result<Cluster> {
 
 fn limit_files(cluster: &mut Cluster, id: BrokerId) {
     cluster.broker_mut(id).wrapper = vec!["prlimit".into(), "--nofile=1024".into()];
+}
+
+/// Until every log has its checkpoint, a broker is not idle.
+async fn wait_until_saved(cluster: &Cluster) -> Result<()> {
+    sleep(CHECKPOINT_TURN).await;
+    let mut stored = 0.0;
+    while std::mem::replace(&mut stored, bytes_stored(cluster)?) != stored {
+        sleep(Duration::from_millis(2500)).await;
+    }
+    Ok(())
 }

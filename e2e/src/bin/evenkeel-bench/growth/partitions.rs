@@ -11,16 +11,14 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use tokio::time::sleep;
 
-use super::{limit_files, start_cluster};
+use super::{limit_files, start_cluster, wait_until_saved};
 use crate::figures::{KIBIBYTE, MEBIBYTE, digits};
 use crate::probe::write_to_all;
-use crate::usage::{Meter, bytes_stored, resident_bytes};
+use crate::usage::{Meter, resident_bytes};
 
 pub const COLUMNS: &[&str] = &["Partitions", "Work", "Measured", "For each partition"];
 
 const PARTITIONS_PER_TOPIC: u32 = 1000;
-/// A log that has changed gets its checkpoint within this time. Until then, a broker is not idle.
-const CHECKPOINT_TURN: Duration = Duration::from_secs(31);
 
 struct Run {
     cluster: Cluster,
@@ -56,12 +54,7 @@ impl Run {
     }
 
     async fn idle(&self, seconds: u32, empty_bytes: f64) -> Result<()> {
-        sleep(CHECKPOINT_TURN).await;
-        // A slow disk draws the turn out.
-        let mut stored = 0.0;
-        while std::mem::replace(&mut stored, bytes_stored(&self.cluster)?) != stored {
-            sleep(Duration::from_millis(1500)).await;
-        }
+        wait_until_saved(&self.cluster).await?;
         let meter = Meter::start(&self.cluster)?;
         sleep(Duration::from_secs(seconds.into())).await;
         let (usage, partitions) = (meter.read()?, self.partitions);

@@ -3,16 +3,19 @@
 use anyhow::Result;
 use evenkeel_e2e::client::{check, topic_name};
 use evenkeel_e2e::{Cluster, eventually};
+use futures::{StreamExt, TryStreamExt, stream};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
 
-use super::start_cluster;
+use super::{start_cluster, wait_until_saved};
 use crate::figures::digits;
+use crate::probe::write_to_all;
 use crate::usage::Meter;
 
 pub const COLUMNS: &[&str] = &["Topics", "Work", "Time", "Brokers' CPU"];
 
 const TOPICS_PER_REQUEST: usize = 100;
+const WRITES_AT_ONCE: usize = 8;
 
 pub async fn measure(topics: u32) -> Result<()> {
     let cluster = start_cluster(3).await?;
@@ -35,8 +38,13 @@ pub async fn measure(topics: u32) -> Result<()> {
         let answer = broker.send(&CreateTopicsRequest::default().with_topics(all)).await?;
         answer.topics.iter().try_for_each(|it| check(it.error_code, it.error_message.as_ref()))?;
     }
-    wait_for_folders(&cluster, names.len()).await?;
     print("Create", meter)?;
+    // An empty replica has no folder to delete.
+    let client = cluster.client();
+    let write = async |name: &TopicName| write_to_all(&client, name, 1, None).await;
+    stream::iter(&names).map(Ok).try_for_each_concurrent(WRITES_AT_ONCE, write).await?;
+    wait_until_saved(&cluster).await?;
+    wait_for_folders(&cluster, names.len()).await?;
 
     let meter = Meter::start(&cluster)?;
     for names in names.chunks(TOPICS_PER_REQUEST) {
