@@ -9,7 +9,7 @@ use evenkeel_log::OsDisk;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::memory::{LIMITS, tune_allocator};
+use crate::memory::{LIMITS, release_free_memory_forever, tune_allocator};
 use crate::server::serve;
 use crate::settings::Settings;
 
@@ -32,6 +32,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             received => received,
         });
         let volume = Volume::new(Arc::new(OsDisk), &settings.data_dir, descriptors_for_logs())?;
+        tokio::spawn(release_free_memory_forever());
         serve(settings, volume, signals).await
     });
     // What still runs, such as removing a deleted log, is safe to cut off.

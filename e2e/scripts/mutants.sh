@@ -35,6 +35,12 @@ mutant 'a start replays the journal' log/src/journal/replay.rs \
   'files.iter().try_for_each(|path| self.replay_file(path, &mut targets))?' ''
 mutant 'a record is journaled only once the journal is synced' log/src/journal/mod.rs \
   'file.sync()?' ''
+mutant 'a flush writes what was deferred' log/src/log/flush_job.rs \
+  'self.making_room(|| self.folder.write_deferred())?' ''
+mutant 'logs that are flushed together wait for the whole disk' src/maintenance/write_back.rs \
+  'journal.sync_disk()' 'journal.can_sync_disk()'
+mutant 'a start makes the folder of a log that only the journal has' log/src/journal/mod.rs \
+  'job.founds.then_some(job.folder.topic_id)' 'None'
 mutant "a journal's file stays while a log needs it" log/src/journal/mod.rs \
   'Arc::strong_count(&file.holds.0) == 1' 'Arc::strong_count(&file.holds.0) > 0'
 
@@ -103,6 +109,8 @@ mutant 'a clean stop counts only if every log is still there' src/server.rs \
   'dir.mark_unclean()' ''
 mutant 'a replica that is moved away is deleted' src/replicas/manager.rs \
   'cluster.fate_of(id, self.replicas.me) == Fate::Delete' 'false'
+mutant 'a client is not told of a leader that has just died' src/handlers/admin/metadata.rs \
+  'await_verdict(&call).await' ''
 mutant 'a leader reviews its ISR when a broker returns' src/replicas/manager.rs \
   'replica.review_isr(now)' ''
 

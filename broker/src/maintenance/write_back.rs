@@ -73,7 +73,8 @@ pub(super) async fn save_forever(replicas: Arc<Replicas>) {
                 repairs.start(&partition);
             }
             let place = (partition.id.topic.as_u128() as u32 as u64) + partition.id.index as u64;
-            let next_turn = (sweep..).find(|it| it % SWEEPS_PER_TURN == place % SWEEPS_PER_TURN);
+            let next_turn =
+                Some(sweep + (place + SWEEPS_PER_TURN - sweep % SWEEPS_PER_TURN) % SWEEPS_PER_TURN);
             match earlier.get(&partition.id).copied().or(next_turn).filter(|_| has_changed) {
                 Some(_) if is_urgent => due.push(partition),
                 Some(turn) if turn <= sweep => in_turn.push((turn, partition)),

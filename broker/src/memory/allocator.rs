@@ -1,5 +1,9 @@
 //! Keeps glibc's allocator from multiplying what the budgets allow, and from undoing its own work.
 
+use std::time::Duration;
+
+const RELEASE_INTERVAL: Duration = Duration::from_secs(30);
+
 /// Call this before any thread starts.
 pub fn tune_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -20,5 +24,16 @@ pub fn tune_allocator() {
                 libc::mallopt(setting, value);
             }
         }
+    }
+}
+
+/// Gives free memory back now and then, so that an idle broker doesn't keep what a burst needed.
+pub async fn release_free_memory_forever() {
+    loop {
+        tokio::time::sleep(RELEASE_INTERVAL).await;
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        #[allow(unsafe_code)]
+        // SAFETY: it takes an integer, and touches only free memory, under the allocator's locks.
+        evenkeel_host::spawn_blocking(|| unsafe { libc::malloc_trim(0) });
     }
 }

@@ -7,7 +7,7 @@ mod limits;
 
 use std::sync::Arc;
 
-pub use allocator::tune_allocator;
+pub use allocator::{release_free_memory_forever, tune_allocator};
 pub use budget::{Budget, Charge, Pool, Share};
 pub use limits::{LIMITS, Limits};
 

@@ -117,6 +117,11 @@ fn disk(broker: &Broker) -> Vec<Reading> {
             broker.replicas.journal().size_bytes(),
         ),
         (
+            "deferred_bytes",
+            "The memory of appends that are yet to be written to their segments",
+            broker.replicas.journal().deferred_bytes(),
+        ),
+        (
             "disk_failed",
             "1 while the data directory's disk returns errors or hangs",
             volume.health().failure.is_some().into(),

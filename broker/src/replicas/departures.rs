@@ -42,11 +42,12 @@ impl Departures {
         }
     }
 
-    /// Until when `state` is likely to name a dead leader, unless the metadata changes.
+    /// Until when `state` is likely to name a dead leader, or to lack its successor.
     pub fn in_doubt_until(&self, state: &ClusterState) -> Option<Instant> {
-        let suspects = self.suspects.lock();
-        let unfenced = suspects.iter().filter(|(id, _)| state.is_active(**id));
-        unfenced.map(|(_, at)| *at + VERDICT_TIME).max().filter(|until| *until > Instant::now())
+        let (suspects, now) = (self.suspects.lock(), Instant::now());
+        let fresh = suspects.iter().filter(|(_, at)| **at + VERDICT_TIME > now);
+        let is_undecided = |id| state.is_active(id) || state.leaderless().next().is_some();
+        fresh.filter(|(id, _)| is_undecided(**id)).map(|(_, at)| *at + VERDICT_TIME).max()
     }
 
     /// Whether it was active until a moment ago.

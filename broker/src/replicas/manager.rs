@@ -31,7 +31,8 @@ use crate::counts::COUNTS;
 const PERIODIC_INTERVAL: Duration = Duration::from_secs(5);
 /// Keeps the lists that a start builds along the way short.
 const OPENED_TOGETHER: usize = 1024;
-const CLOSED_TOGETHER: usize = 8192;
+/// These share their syncs, and several such groups wait for the disk side by side.
+const CLOSED_TOGETHER: usize = 1024;
 
 /// The one task that changes which replicas exist and what their roles are.
 pub struct ReplicaManager {
@@ -291,7 +292,9 @@ impl ReplicaManager {
     /// Does the same for the logs that are not open.
     fn sweep(&mut self, cluster: &ClusterState) {
         self.strays_uncounted = true;
-        match strays::sweep(&self.disk, self.replicas.volume.dir(), cluster, self.replicas.me) {
+        let (dir, was_here) =
+            (self.replicas.volume.dir(), |id: &_| self.saved_marks.contains_key(id));
+        match strays::sweep(&self.disk, dir, cluster, self.replicas.me, was_here) {
             Ok(removals) => run_in_background(removals),
             Err(error) => {
                 tracing::error!(%error, "can't clear old replicas from the data directory")
@@ -344,9 +347,9 @@ impl ReplicaManager {
         let partitions = mem::take(&mut *self.replicas.partitions.write());
         let mut logs =
             Vec::from_iter(partitions.values().filter_map(|p| p.take()).map(Replica::into_log));
-        for logs in logs.chunks_mut(CLOSED_TOGETHER) {
-            flush_together(&self.replicas, logs.iter_mut(), Log::checkpoint_job);
-        }
+        overlap(logs.chunks_mut(CLOSED_TOGETHER).collect(), |logs: &mut [Log]| {
+            flush_together(&self.replicas, logs.iter_mut(), Log::checkpoint_job)
+        });
         let are_closed = overlap(logs, close_log).into_iter().all(|closed| closed);
         // What stays is replayed at the next start.
         let _ = self.replicas.journal().trim();

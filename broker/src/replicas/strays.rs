@@ -13,15 +13,21 @@ pub(super) const UNACCOUNTED: &str =
     "the metadata neither places it on this broker nor says that it was deleted";
 
 /// Deletes or sets aside the logs that `cluster` doesn't place on `me`. None of them may be open.
-/// It blocks, and leaves the slow half of the deletions to the caller.
+/// It blocks, and leaves the slow half of the deletions to the caller. A replica that `was_here` at
+/// the last save of the high watermarks has its name for sure, which saves reading its topic's id.
 pub(super) fn sweep(
     disk: &Arc<dyn Disk>,
     dir: &Path,
     cluster: &ClusterState,
     me: BrokerId,
+    was_here: impl Fn(&PartitionId) -> bool,
 ) -> io::Result<Vec<Removal>> {
     let mut removals = evenkeel_log::unfinished_removals(disk, dir)?;
-    let logs = evenkeel_log::list_logs(&**disk, dir)?;
+    let mut logs = evenkeel_log::list_logs(&**disk, dir)?;
+    logs.retain(|log| {
+        let named = cluster.partition_named(&log.topic, log.partition);
+        named.is_none_or(|(id, _)| !was_here(&id) || cluster.fate_of(id, me) != Fate::Keep)
+    });
     for (topic, log) in overlap(logs, |log| (log.read_topic_id(&**disk), log)) {
         let swept = topic.and_then(|topic| {
             // A folder that names no topic id may be someone else's.

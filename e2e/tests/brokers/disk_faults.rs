@@ -104,7 +104,7 @@ async fn the_reserve_can_be_changed_while_the_broker_runs() -> Result<()> {
 }
 
 /// Starts the one broker under a command, or says that this machine can't run that.
-async fn start_under(cluster: &mut Cluster, wrapper: &[&str]) -> Result<bool> {
+pub async fn start_under(cluster: &mut Cluster, wrapper: &[&str]) -> Result<bool> {
     let trial = Command::new(wrapper[0]).args(&wrapper[1..]).arg("true").status();
     if !trial.is_ok_and(|status| status.success()) {
         return skip(&format!("`{}` does not work here", wrapper[0])).map(|()| false);

@@ -4,6 +4,7 @@
 use anyhow::{Result, ensure};
 use evenkeel_e2e::client::decode_batches;
 use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, values};
+use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 
 use crate::storage::files;
 
@@ -49,6 +50,34 @@ async fn a_killed_broker_is_fenced_without_waiting_for_its_session_even_the_cont
         client.wait_until_in_sync("orders").await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn librdkafka_alone_is_told_of_a_killed_broker_for_a_while_longer() -> Result<()> {
+    let (mut cluster, _, [controller, victim, _]) = trio(1).await?;
+    let client = Client::new(&cluster.broker(controller).address());
+    let mut connection = client.connect().await?;
+    let hello = ApiVersionsRequest::default()
+        .with_client_software_name("confluent-kafka-go".into())
+        .with_client_software_version("2.10.0".into());
+    connection.send_at(3, &hello).await?;
+    cluster.kill(victim)?;
+    let mut ask = async || {
+        let answer = connection.send(&MetadataRequest::default().with_topics(None)).await?;
+        let is_listed = answer.brokers.iter().any(|broker| broker.node_id == victim);
+        anyhow::Ok((is_listed, answer.topics[0].partitions[0].leader_id == victim))
+    };
+    let is_listed = eventually("it no longer leads", async || {
+        let (is_listed, leads) = ask().await?;
+        ensure!(!leads);
+        Ok(is_listed)
+    });
+    assert!(is_listed.await? && !client.brokers().await?.contains_key(&victim));
+    eventually("it is no longer listed", async || {
+        ensure!(!ask().await?.0);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod quorum;
 mod replication;
 mod restores;
 mod security;
+mod stalls;
 mod storage;
 mod tls;
 mod transactions;

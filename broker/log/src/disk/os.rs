@@ -61,7 +61,15 @@ fn list(dir: &Path) -> io::Result<Vec<Entry>> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let Ok(name) = entry.file_name().into_string() else { continue };
-        let Some(metadata) = if_present(fs::metadata(entry.path()))? else { continue };
+        // Most file systems name the type in the directory, which saves reading each folder's inode.
+        let Some(kind) = if_present(entry.file_type())? else { continue };
+        if kind.is_dir() {
+            entries.push(Entry { name, size: None });
+            continue;
+        }
+        let metadata =
+            if kind.is_symlink() { fs::metadata(entry.path()) } else { entry.metadata() };
+        let Some(metadata) = if_present(metadata)? else { continue };
         entries.push(Entry { name, size: (!metadata.is_dir()).then_some(metadata.len()) });
     }
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));

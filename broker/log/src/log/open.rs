@@ -88,7 +88,12 @@ impl Log {
         } else {
             None
         };
-        let written_id = folder::read_topic_id(disk, dir)?;
+        // It was synced before the checkpoint, and reading it is a third of a cold start.
+        let has_id = entries.iter().any(|it| it.name == folder::TOPIC_ID_FILE && it.size > Some(0));
+        let written_id = match saved.as_ref().filter(|_| has_id) {
+            Some(saved) => Some(saved.topic_id),
+            None => folder::read_topic_id(disk, dir)?,
+        };
         match saved.as_ref().map(|saved| saved.topic_id).or(written_id) {
             Some(id) if id != folder.topic_id => {
                 return set_aside(disk, dir, "another topic has its name now");

@@ -238,8 +238,7 @@ impl Rig {
     }
 
     pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
-        let entries =
-            self.disk.list(Path::new(DIR)).unwrap().into_iter();
+        let entries = self.disk.list(Path::new(DIR)).unwrap().into_iter();
         entries.filter(|e| e.name.ends_with(suffix)).map(|e| Path::new(DIR).join(e.name)).collect()
     }
 

@@ -11,6 +11,7 @@ use crate::world::World;
 pub const ALL: &[Scenario] = scenarios![
     a_controller_that_is_killed_is_replaced_at_once,
     a_silent_controller_is_replaced_within_a_second,
+    a_client_that_asks_at_once_is_not_told_of_a_dead_leader,
     an_idle_controller_keeps_its_place,
     a_voter_that_alone_has_lost_the_controller_deposes_nobody,
     a_voter_that_was_paused_does_not_blame_the_controller,
@@ -38,6 +39,17 @@ fn a_controller_that_is_killed_is_replaced_at_once() -> World {
 
 fn a_silent_controller_is_replaced_within_a_second() -> World {
     the_controller_is_replaced(900, |stage| stage.machine(A).cut_power())
+}
+
+fn a_client_that_asks_at_once_is_not_told_of_a_dead_leader() -> World {
+    let mut stage = Stage::of_three(&Topic::on("orders", &[A, B, C]), &[]);
+    stage.commit(1);
+    stage.kill(A);
+    stage.run_for(3);
+    let view = stage.until_seen_by(B, "B answers", |_| true);
+    let leader = view.of(ORDERS).and_then(|placement| placement.leader);
+    assert!(leader.is_some_and(|leader| leader != A), "{leader:?} leads");
+    stage.end_with(1)
 }
 
 fn an_idle_controller_keeps_its_place() -> World {

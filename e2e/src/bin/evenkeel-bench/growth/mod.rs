@@ -17,6 +17,8 @@ use crate::usage::{bytes_stored, describe_machine, settle_disk};
 
 /// A log that has changed gets its checkpoint within this time, unless very many have.
 const CHECKPOINT_TURN: Duration = Duration::from_secs(31);
+/// More than the probes of their disks have idle brokers write in three seconds.
+const IDLE_BYTES: f64 = 500_000.0;
 
 #[derive(clap::Args)]
 pub struct Growth {
@@ -100,9 +102,11 @@ fn limit_files(cluster: &mut Cluster, id: BrokerId) {
 /// Until every log has its checkpoint, a broker is not idle.
 async fn wait_until_saved(cluster: &Cluster) -> Result<()> {
     sleep(CHECKPOINT_TURN).await;
-    let mut stored = 0.0;
-    while std::mem::replace(&mut stored, bytes_stored(cluster)?) != stored {
-        sleep(Duration::from_millis(2500)).await;
+    loop {
+        let before = bytes_stored(cluster)?;
+        sleep(Duration::from_secs(3)).await;
+        if bytes_stored(cluster)? - before < IDLE_BYTES {
+            return Ok(());
+        }
     }
-    Ok(())
 }
