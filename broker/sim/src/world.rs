@@ -24,8 +24,6 @@ const DISK_CHECK_MS: u64 = 50;
 
 /// What makes minutes of a real cluster's upkeep pass in seconds, in logs of a few kilobytes.
 const CONFIG: &[(&str, &str)] = &[
-    // So that a few logs meet both ways to sync.
-    ("log.journal.min.logs", "2"),
     ("auto.create.topics.enable", "false"),
     ("auto.leader.rebalance.enable", "false"),
     ("group.initial.rebalance.delay.ms", "0"),

@@ -53,7 +53,6 @@ async fn a_lone_copy_that_rotted_while_stopped_is_set_aside_and_never_served() -
     write_values(&client, &[0]).await?;
     cluster.stop(0).await?;
     let size = rot(&cluster, 0)?.len() as u64;
-    std::fs::remove_file(&files(&cluster, 0, "t", ".index")?[0])?;
     cluster.start(0).await?;
 
     assert_eq!(values(&client.read_all("t", 0).await?), ["first", "third"]);

@@ -1,9 +1,10 @@
 //! One partition's call to the disk doesn't return, in a broker that has a single worker.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::client::{encode_batch, fetch_from, produce_to, record};
 use evenkeel_e2e::{Cluster, eventually, tool, values};
 use futures::future::try_join_all;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::disk_faults::start_under;
 
@@ -14,6 +15,25 @@ enum Stall {
     Creation,
     Append,
     ColdRead,
+}
+
+/// The strace that the test has started. It would hold even a killed broker until its delay is over.
+struct Tracer(Pid);
+
+impl Tracer {
+    fn of(cluster: &Cluster) -> Result<Self> {
+        let pid = cluster.broker(0).pid().context("the broker runs")?;
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let tracer = status.lines().find_map(|line| line.strip_prefix("TracerPid:"));
+        let tracer = tracer.and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
+        tracer.map(Self).context("the broker is traced")
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::KILL);
+    }
 }
 
 async fn holds_up_nothing_else(stall: Stall) -> Result<()> {
@@ -53,6 +73,7 @@ async fn holds_up_nothing_else(stall: Stall) -> Result<()> {
     if !start_under(&mut cluster, wrapper.as_flattened()).await? {
         return Ok(());
     }
+    let _tracer = Tracer::of(&cluster)?;
     let mut connection =
         eventually("it leads", async || client.leader_connection("stuck", 0).await).await?;
     let stuck = async {

@@ -136,7 +136,7 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The most memory that compaction uses for keys."),
     broker("log.journal.min.logs", Int(0), Some("8"), Dynamic)
         .since(2)
-        .doc("While this many logs wait for the disk, their small writes share one sync of the journal. 0 turns that off."),
+        .doc("While this many logs are written to, they share the syncs of the journal and of checkpoints. 0 turns that off."),
     broker("log.retention.check.interval.ms", Long(1), Some("300000"), Static)
         .doc("The time between checks for segments to delete."),
     broker("log.scrub.bytes.per.second", Long(0), Some("8388608"), Dynamic)

@@ -22,6 +22,8 @@ use super::network::{RaftRequest, RaftResponse};
 use super::types::{LogId, Vote};
 
 const PRE_VOTE_TIMEOUT: Duration = Duration::from_millis(300);
+/// More than a pre-vote takes to arrive, also on a new connection.
+const TURN: Duration = Duration::from_millis(20);
 
 impl RaftNode {
     /// The leader that this member follows, if it has fallen silent or is gone.
@@ -70,7 +72,7 @@ impl RaftNode {
             for _ in 0..if is_gone { 5 } else { 1 } {
                 // Two voters that ask each other at the same moment each leave it to the other.
                 if is_gone || self.may_campaign(leader) {
-                    sleep(Duration::from_millis(rand::random_range(1..15))).await;
+                    sleep(self.turn_to_ask(leader)).await;
                 }
                 if self.may_campaign(leader)
                     && self.pre_vote(leader).await
@@ -85,6 +87,13 @@ impl RaftNode {
                 }
             }
         }
+    }
+
+    /// The voters ask in the order of their ids. Chance parts those that began to wait a turn apart.
+    fn turn_to_ask(&self, leader: Vote) -> Duration {
+        let (me, voters) = (self.peers.id(), self.membership().voters());
+        let before = voters.iter().filter(|it| **it < me && **it != leader.candidate).count();
+        TURN * before as u32 + Duration::from_millis(rand::random_range(1..5))
     }
 
     fn send_heartbeats(&self) {

@@ -88,7 +88,7 @@ fn a_move_keeps_the_old_replicas_until_the_new_are_in_sync() -> World {
     assert_eq!([A, B, C].map(|broker| stage.log_end(broker)), [5; 3]);
     stage.heal();
     stage.join("the plan is ready", moving);
-    assert_eq!([A, B].map(|broker| stage.log_end(broker)), [-1; 2]);
+    assert_eq!([A, B].map(|broker| stage.log_end(broker)), [0; 2]);
     assert_eq!(crate::trace::count("set a replica aside"), 0, "their deletion was committed");
     stage.end_with(5)
 }

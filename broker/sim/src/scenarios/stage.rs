@@ -165,9 +165,9 @@ impl Stage {
         self.run_until("a broker stops", |world| !world.machine(broker).is_running());
     }
 
-    /// Where a broker's log of [`ORDERS`] ends; -1 if it has none.
+    /// Where a broker's log of [`ORDERS`] ends; 0 if it has no folder.
     pub fn log_end(&mut self, broker: HostId) -> i64 {
-        log_end(&self.machine(broker).disk, ORDERS).unwrap_or(-1)
+        log_end(&self.machine(broker).disk, ORDERS).unwrap_or(0)
     }
 
     /// Runs until `broker`'s metadata passes a test.
