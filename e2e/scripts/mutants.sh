@@ -32,7 +32,7 @@ mutant "a coordinator's records are never cached" replication/src/log_config.rs 
 mutant "a failed sync's pages are written again" log/src/log/flush_job.rs \
   'write_again(folder, self.generation, &*file, *from).is_err()' 'false'
 mutant 'a start replays the journal' log/src/journal/replay.rs \
-  'files.iter().try_for_each(|path| self.replay_file(path, &mut targets))?' ''
+  'all.iter().try_for_each(|file| self.replay_file(&self.path(file.number), &mut targets))?' ''
 mutant 'a record is journaled only once the journal is synced' log/src/journal/mod.rs \
   'file.sync()?' ''
 mutant 'a flush writes what was deferred' log/src/log/flush_job.rs \

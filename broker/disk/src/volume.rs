@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use evenkeel_host::ThreadPool;
 use evenkeel_log::disk::{Barrier, Disk, Entry, File, Reserve, Space};
@@ -33,6 +33,7 @@ pub struct Volume {
     has_failed: AtomicBool,
     reserve_bytes: Mutex<Option<u64>>,
     allowance_bytes: AtomicU64,
+    promised_bytes: AtomicI64,
     /// Syncs that writes wait for neither queue behind other blocking work nor crowd it out.
     sync_threads: ThreadPool,
 }
@@ -49,6 +50,7 @@ impl Volume {
             has_failed: AtomicBool::default(),
             reserve_bytes: Mutex::default(),
             allowance_bytes: AtomicU64::default(),
+            promised_bytes: AtomicI64::default(),
             sync_threads: ThreadPool::new("flush", SYNCS_AT_ONCE)?,
         }))
     }
@@ -112,8 +114,13 @@ impl Volume {
     }
 
     pub(crate) fn measure(&self) -> io::Result<(Space, Room)> {
-        let space = self.files.space(&self.dir)?;
+        let space = self.unpromised_space()?;
         Ok((space, Room::of(space, self.reserve(space))))
+    }
+
+    fn unpromised_space(&self) -> io::Result<Space> {
+        let (promised, space) = (self.promised_bytes.load(Relaxed), self.files.space(&self.dir)?);
+        Ok(Space { usable_bytes: space.usable_bytes.saturating_sub_signed(promised), ..space })
     }
 
     /// Sets the free space below which new records are refused, or for `None` the default.
@@ -168,6 +175,10 @@ impl Disk for Volume {
         Some(Box::new(CountedBarrier(self.files.barrier(dir)?, self.activity.clone())))
     }
 
+    fn promise(&self, bytes: i64) {
+        self.promised_bytes.fetch_add(bytes, Relaxed);
+    }
+
     fn wait(&self, wait: &mut dyn FnMut()) {
         evenkeel_host::block_in_place(wait);
     }
@@ -181,7 +192,7 @@ impl Disk for Volume {
         if self.allowance_bytes.fetch_update(Relaxed, Relaxed, spend).is_ok() {
             return Ok(());
         }
-        let space = self.files.space(&self.dir)?;
+        let space = self.unpromised_space()?;
         let reserve = self.reserve(space);
         // Half, because files grow by whole blocks and indexes grow too.
         let allowance = space.usable_bytes.saturating_sub(reserve.saturating_add(bytes)) / 2;

@@ -19,6 +19,13 @@ pub struct StoredLog {
 }
 
 impl StoredLog {
+    /// `None` if `path` is not named as a partition's folder is.
+    pub(crate) fn at(path: PathBuf) -> Option<Self> {
+        let (topic, digits) = path.file_name()?.to_str()?.rsplit_once('-')?;
+        let partition = digits.parse().ok().filter(|it: &i32| it.to_string() == digits)?;
+        Some(Self { topic: topic.to_owned(), partition, path })
+    }
+
     /// `None` if the folder doesn't say, as after a power cut soon after it was made.
     pub fn read_topic_id(&self, disk: &dyn Disk) -> io::Result<Option<[u8; 16]>> {
         folder::read_topic_id(disk, &self.path)
@@ -27,17 +34,9 @@ impl StoredLog {
 
 /// The partitions' folders in `data_dir`, by name. Anything else there is ignored.
 pub fn list_logs(disk: &dyn Disk, data_dir: &Path) -> io::Result<Vec<StoredLog>> {
-    let mut logs = Vec::new();
-    for entry in disk::if_present(disk.list(data_dir))?.unwrap_or_default() {
-        if let (None, Some((topic, digits))) = (entry.size, entry.name.rsplit_once('-'))
-            && let Ok(partition) = digits.parse::<i32>()
-            && partition.to_string() == digits
-        {
-            let path = data_dir.join(&entry.name);
-            logs.push(StoredLog { path, topic: topic.to_owned(), partition });
-        }
-    }
-    Ok(logs)
+    let entries = disk::if_present(disk.list(data_dir))?.unwrap_or_default();
+    let folders = entries.iter().filter(|entry| entry.size.is_none());
+    Ok(folders.filter_map(|entry| StoredLog::at(data_dir.join(&entry.name))).collect())
 }
 
 /// The slow half of deleting a log.

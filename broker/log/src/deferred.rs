@@ -18,8 +18,6 @@ use crate::folder::{Folder, Handle, Name};
 const PIECE_OVERHEAD_BYTES: u64 = 64;
 /// A larger write saves no more.
 const MOST_SHARE_BYTES: u64 = 128 << 10;
-/// A new folder and its first files take about this much of a disk.
-const NEW_FOLDER_BYTES: u64 = 16 << 10;
 
 /// The memory that the deferred appends of one disk share.
 #[derive(Debug, Default)]
@@ -32,11 +30,6 @@ pub(crate) struct Budget {
 impl Budget {
     pub fn has_room_for(&self, bytes: u64) -> bool {
         self.bytes.load(Relaxed) + bytes <= self.most_bytes.load(Relaxed)
-    }
-
-    /// The most room that writing them all could take.
-    pub fn promised_bytes(&self) -> u64 {
-        self.bytes.load(Relaxed) + self.logs.load(Relaxed) * NEW_FOLDER_BYTES
     }
 
     /// Half of the memory is left for what arrives while those that are over their share are written.
@@ -66,6 +59,8 @@ struct Queue {
 struct Piece {
     position: u64,
     bytes: Arc<Vec<u8>>,
+    /// What the disk keeps free for it.
+    room_bytes: u64,
 }
 
 impl Piece {
@@ -80,11 +75,12 @@ impl Piece {
 
 impl Folder {
     /// Adds `parts` to the end of `segment`, which is at `position`, in memory only.
-    pub fn defer(&self, segment: Name, position: u64, parts: &[IoSlice<'_>]) {
+    pub fn defer(&self, segment: Name, position: u64, parts: &[IoSlice<'_>], room_bytes: u64) {
+        self.disk.promise(room_bytes as i64);
         let mut bytes = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
         parts.iter().for_each(|part| bytes.extend_from_slice(part));
         let (piece, mut queue) =
-            (Piece { position, bytes: bytes.into() }, self.deferred.queue.lock());
+            (Piece { position, bytes: bytes.into(), room_bytes }, self.deferred.queue.lock());
         let earlier = queue.segment.replace(segment);
         assert!(earlier.is_none_or(|it| it == segment), "a roll writes what was deferred");
         assert!(queue.pieces.back().is_none_or(|last| last.end() == position), "so does a cut");
@@ -136,7 +132,12 @@ impl Folder {
     fn release(&self, most_pieces: usize) {
         let mut queue = self.deferred.queue.lock();
         let count = most_pieces.min(queue.pieces.len());
-        let cost_bytes = queue.pieces.drain(..count).map(|piece| piece.cost_bytes()).sum();
+        let (mut cost_bytes, mut room_bytes) = (0, 0);
+        for piece in queue.pieces.drain(..count) {
+            cost_bytes += piece.cost_bytes();
+            room_bytes += piece.room_bytes as i64;
+        }
+        self.disk.promise(-room_bytes);
         queue.cost_bytes -= cost_bytes;
         let is_emptied = count > 0 && queue.pieces.is_empty();
         if is_emptied {

@@ -225,9 +225,10 @@ impl ReplicaManager {
     /// At a start the logs' files are seldom cached, and each takes several reads in a row.
     fn open_together(&mut self, cluster: &ClusterState, ids: &[PartitionId]) {
         let (disk, clean) = (self.disk.clone(), self.stopped_cleanly);
+        let journal = self.replicas.journal().clone();
         for ids in ids.chunks(OPENED_TOGETHER) {
             let openings = ids.iter().filter_map(|&id| self.prepare(cluster, id)).collect();
-            let mut opened = overlap(openings, |it: Opening| (it.run(&disk, clean), it));
+            let mut opened = overlap(openings, |it: Opening| (it.run(&disk, &journal, clean), it));
             // What they have recovered may be in the page cache alone.
             let logs = opened.iter_mut().filter_map(|(log, _)| log.as_mut().ok());
             flush_together(&self.replicas, logs, Log::flush_job);
@@ -239,7 +240,7 @@ impl ReplicaManager {
 
     fn open(&mut self, cluster: &ClusterState, id: PartitionId) -> Option<Arc<Partition>> {
         let opening = self.prepare(cluster, id)?;
-        let log = opening.run(&self.disk, self.stopped_cleanly);
+        let log = opening.run(&self.disk, self.replicas.journal(), self.stopped_cleanly);
         self.admit(opening, log)
     }
 
@@ -294,6 +295,7 @@ impl ReplicaManager {
         self.strays_uncounted = true;
         let (dir, was_here) =
             (self.replicas.volume.dir(), |id: &_| self.saved_marks.contains_key(id));
+        strays::sweep_journal(self.replicas.journal(), cluster, self.replicas.me);
         match strays::sweep(&self.disk, dir, cluster, self.replicas.me, was_here) {
             Ok(removals) => run_in_background(removals),
             Err(error) => {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use evenkeel_log::{Disk, Log};
+use evenkeel_log::{Disk, Journal, Log};
 use evenkeel_metadata::PartitionId;
 
 use super::partition::Configs;
@@ -22,8 +22,9 @@ pub(super) struct Opening {
 
 impl Opening {
     /// `clean` says that the broker closed every log when it last stopped. It blocks.
-    pub fn run(&self, disk: &Arc<dyn Disk>, clean: bool) -> io::Result<Log> {
+    pub fn run(&self, disk: &Arc<dyn Disk>, journal: &Journal, clean: bool) -> io::Result<Log> {
         let topic_id = self.id.topic.into_bytes();
+        journal.restore(&self.path)?;
         let open = || Log::open(disk.clone(), &self.path, topic_id, self.configs.log, clean);
         let log = open()?;
         if self.leader_epoch.is_some_and(|epoch| log.last_batch_epoch() > Some(epoch)) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel_host::overlap;
-use evenkeel_log::{Disk, Removal};
+use evenkeel_log::{Disk, Journal, Removal};
 use evenkeel_metadata::{BrokerId, ClusterState, Fate, PartitionId, TopicId};
 
 /// Why a replica meets [`Fate::SetAside`].
@@ -46,4 +46,18 @@ pub(super) fn sweep(
         }
     }
     Ok(removals)
+}
+
+/// Does the same for the records that only the journal has, since the disk was full at the start.
+/// Call it before [`sweep`], which sets aside what this restores.
+pub(super) fn sweep_journal(journal: &Journal, cluster: &ClusterState, me: BrokerId) {
+    for (log, topic) in journal.unrestored() {
+        let id =
+            topic.map(|id| PartitionId { topic: TopicId::from_bytes(id), index: log.partition });
+        match id.map(|id| cluster.fate_of(id, me)) {
+            Some(Fate::Keep) => {}
+            Some(Fate::Delete) => journal.forget(&log.path),
+            Some(Fate::SetAside) | None => drop(journal.restore(&log.path)),
+        }
+    }
 }

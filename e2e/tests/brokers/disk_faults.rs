@@ -3,9 +3,11 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::client::{check, fetch_from};
-use evenkeel_e2e::{BrokerId, Client, Cluster, eventually, kafka_error, skip, tool, values};
+use evenkeel_e2e::client::{check, encode_batch, fetch_from, record, topic_name};
+use evenkeel_e2e::{BrokerId, Client, Cluster, Disk, eventually, kafka_error, skip, tool, values};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 use crate::storage::{delete_records, files};
 
@@ -205,4 +207,55 @@ async fn a_full_disk_refuses_writes_serves_reads_and_deletions_and_recovers() ->
     assert_eq!(delete_records(&client, "two", -1).await?, end);
     assert_eq!(has_room().await?, end);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_broker_starts_though_the_disk_has_no_room_for_what_its_journal_holds() -> Result<()> {
+    const PARTITIONS: i32 = 100;
+    if !Disk::available()? {
+        return Ok(());
+    }
+    let mut cluster = Cluster::evenkeel(1).disks(64).start().await?;
+    let client = cluster.client();
+    client.create_topic("large", 1, 1, &[]).await?;
+    for _ in 0..100 {
+        client.produce("large", 0, &[&"x".repeat(100_000)]).await?;
+    }
+    client.create_topic("t", PARTITIONS, 1, &[]).await?;
+    let write = async |partition| client.produce("t", partition, &["value"]).await;
+    futures::future::try_join_all((0..PARTITIONS).map(write)).await?;
+    cluster.kill(0)?;
+    cluster.disk(0).fill()?;
+    cluster.spawn(0)?;
+    cluster.wait_for_log(0, "can't open a log").await?;
+
+    eventually("the topic is deleted", async || client.delete_topic("large").await).await?;
+    for partition in 0..PARTITIONS {
+        let read = eventually("it is restored", async || client.read_all("t", partition).await);
+        assert_eq!(values(&read.await?), ["value"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn first_writes_are_refused_before_their_folders_would_fill_the_disk() -> Result<()> {
+    const PARTITIONS: i32 = 3000;
+    let Some(cluster) = broker_on_a_small_disk().await? else { return Ok(()) };
+    let client = cluster.client();
+    client.create_topic("t", PARTITIONS, 1, &[]).await?;
+    let data = PartitionProduceData::default().with_records(Some(encode_batch([record("v")])));
+    let topic = TopicProduceData::default()
+        .with_name(topic_name("t"))
+        .with_partition_data((0..PARTITIONS).map(|it| data.clone().with_index(it)).collect());
+    let request = ProduceRequest::default()
+        .with_acks(-1)
+        .with_timeout_ms(30_000)
+        .with_topic_data(vec![topic]);
+    let answer = client.connect().await?.send_at(9, &request).await?;
+    let answers = &answer.responses[0].partition_responses;
+    let count = |code: i16| answers.iter().filter(|it| it.error_code == code).count();
+    assert_eq!(count(0) + count(ResponseError::KafkaStorageError.code()), answers.len());
+    // Each takes two pages, and three with its checkpoint.
+    assert!((500..(16 << 20) / 8192).contains(&count(0)), "{} were taken", count(0));
+    cluster.wait_for_metric(0, "evenkeel_deferred_bytes", 0.0).await
 }

@@ -38,6 +38,8 @@ pub trait Disk: Debug + Send + Sync {
     fn admit(&self, _bytes: u64, _keep: Reserve) -> io::Result<()> {
         Ok(())
     }
+    /// Has [`Disk::admit`] count `bytes` more as taken, for a write that is yet to come; or fewer.
+    fn promise(&self, _bytes: i64) {}
     /// A way to sync the whole file system that holds `dir`, if there is one that can be trusted.
     fn barrier(&self, _dir: &Path) -> Option<Box<dyn Barrier>> {
         None

@@ -46,6 +46,8 @@ pub struct Journal {
     /// The files that no log needs, until their removal is durable. Held during a trim.
     spent: Mutex<Vec<JournalFile>>,
     revocations: Revocations,
+    /// The segments that the disk has had no room to restore, by folder.
+    unrestored: Mutex<replay::Unrestored>,
     pub(crate) budget: Budget,
     /// `None` once it has failed: it would not tell of the same lost writes again.
     barrier: Mutex<Option<Box<dyn Barrier>>>,
@@ -93,6 +95,7 @@ impl Journal {
             most_bytes: MOST_BYTES.into(),
             files: Mutex::default(),
             spent: Mutex::default(),
+            unrestored: Mutex::default(),
             budget: Budget::default(),
         }
     }
@@ -253,10 +256,10 @@ impl Journal {
     /// Removes the files that no log needs, and takes entries again if there is room. It blocks.
     pub fn trim(&self) -> io::Result<()> {
         let removed = self.remove_spent().and_then(|()| self.sync_revocations());
-        // What is deferred must be written while the disk still has room for it.
-        let promised = self.budget.promised_bytes();
+        // What is deferred is written before another program can take the last of the room.
+        let deferred = self.deferred_bytes();
         let is_full = self.size_bytes() >= self.most_bytes.load(Relaxed)
-            || promised > 0 && self.disk.admit(2 * promised, Reserve::Whole).is_err();
+            || deferred > 0 && self.disk.admit(deferred, Reserve::Whole).is_err();
         self.is_refusing.store(is_full, Relaxed);
         removed
     }
@@ -271,14 +274,13 @@ impl Journal {
         }
         let first_file = files.all.first().map_or(files.next_number, |file| file.number);
         drop(files);
-        if spent.is_empty() {
-            return Ok(());
-        }
         // A file that stays, or that a power cut brings back, only repeats what its segments hold.
         for file in spent.iter() {
             disk::if_present(self.disk.remove(&self.path(file.number)))?;
         }
-        self.disk.sync_dir(&self.data_dir.join(FOLDER))?;
+        if !spent.is_empty() {
+            self.disk.sync_dir(&self.data_dir.join(FOLDER))?;
+        }
         self.bytes.fetch_sub(spent.drain(..).map(|file| file.size).sum(), Relaxed);
         self.revocations.trim(&*self.disk, first_file)
     }

@@ -3,7 +3,7 @@
 //! Each entry names a voucher, which stands for one segment as long as that only grows. An empty
 //! file revokes it. That takes no block, and damage to the journal can't hide it.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -81,6 +81,17 @@ impl Revocations {
         }
     }
 
+    /// Revokes a voucher of an earlier process.
+    pub fn add_earlier(&self, number: u64, last_file: u64) {
+        self.pending.lock().push((number, last_file));
+    }
+
+    /// Takes in what an earlier process has revoked. That may not be durable yet.
+    pub fn adopt(&self, number: u64, last_file: u64) {
+        self.stored.lock().vouchers.insert(number, last_file);
+        self.add_earlier(number, last_file);
+    }
+
     pub fn are_durable(&self) -> bool {
         self.pending.lock().is_empty()
     }
@@ -91,8 +102,10 @@ impl Revocations {
         let (pending, first_file) = (self.pending.lock().clone(), stored.first_file);
         let needed = || pending.iter().filter(|(_, last_file)| *last_file >= first_file);
         for &(number, last_file) in needed() {
-            disk.create(&self.path(number))?;
-            stored.vouchers.insert(number, last_file);
+            if let Entry::Vacant(entry) = stored.vouchers.entry(number) {
+                disk.create(&self.path(number))?;
+                entry.insert(last_file);
+            }
         }
         if needed().next().is_some() {
             disk.sync_dir(&self.folder)?;

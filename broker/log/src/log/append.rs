@@ -8,6 +8,9 @@ use crate::folder::{FileKind, Name};
 use crate::segment::Segment;
 use crate::{AppendError, BatchError, CheckedBatch, checkpoint, disk};
 
+/// A folder, its topic's id, its checkpoint and its first segment each take a block.
+const NEW_FOLDER_BYTES: u64 = 16 << 10;
+
 /// Where a producer's batch is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -158,7 +161,9 @@ impl Log {
         self.settle()?;
         let keep =
             if self.config.uses_reserve { disk::Reserve::Half } else { disk::Reserve::Whole };
-        self.folder.disk.admit(bytes, keep)?;
+        let is_new = !self.durability.rooted && self.active().size() == 0;
+        let room_bytes = bytes + if is_new { NEW_FOLDER_BYTES } else { 0 };
+        self.folder.disk.admit(room_bytes, keep)?;
         let active = self.active();
         if active.size() + bytes > self.config.segment_bytes.min(i32::MAX as u32).into()
             || end_offset - active.base_offset() > i32::MAX.into()
@@ -171,7 +176,7 @@ impl Log {
         let active = self.segments.last_mut().expect("a log has a segment");
         self.durability.renames += u64::from(active.size() == 0);
         if defers {
-            self.folder.defer(active.file.name, active.size(), parts);
+            self.folder.defer(active.file.name, active.size(), parts, room_bytes);
             self.durability.uncached_end = end_offset;
             return Ok(());
         }
@@ -187,7 +192,7 @@ impl Log {
     }
 
     fn write_indexes_if_due(&mut self) {
-        let is_deferring = self.durability.uncached_end == self.end_offset();
+        let is_deferring = self.folder.has_deferred(self.active().file.name);
         let is_due = |active: &&mut Segment| active.indexes_are_due(is_deferring);
         if let Some(active) = self.segments.last_mut().filter(is_due) {
             let _ = active.write_indexes(&self.folder);

@@ -189,8 +189,7 @@ impl FlushJob {
     }
 
     fn sync_revocations(&self) -> io::Result<()> {
-        let journal = self.folder.journal.get().filter(|_| !self.old_vouchers.is_empty());
-        journal.map_or(Ok(()), |journal| journal.sync_revocations())
+        self.folder.journal.get().map_or(Ok(()), |journal| journal.sync_revocations())
     }
 
     fn checkpoint_path(&self) -> PathBuf {

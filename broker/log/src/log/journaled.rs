@@ -171,10 +171,11 @@ impl Log {
     pub(super) fn leave_journal(&mut self) -> io::Result<()> {
         let journaled = &mut self.journaled;
         journaled.old_vouchers.extend(journaled.voucher.take());
-        let journal = self.folder.journal.get().cloned();
-        let Some(journal) = journal.filter(|_| !journaled.old_vouchers.is_empty()) else {
-            return Ok(());
-        };
+        let Some(journal) = self.folder.journal.get().cloned() else { return Ok(()) };
+        if journaled.old_vouchers.is_empty() {
+            // An earlier process's may be among them.
+            return journal.sync_revocations();
+        }
         // No later entry could restore it alone.
         journaled.is_founding = false;
         self.flush_now()?;

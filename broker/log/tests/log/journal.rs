@@ -253,7 +253,41 @@ fn the_journal_refuses_before_the_disk_is_too_full_for_what_is_deferred() {
     rig.disk.set_reserve(Some(100_000));
     rig.fill(1);
     rig.flush_by_journal().unwrap();
-    rig.disk.fill(Some(110_000));
+    rig.disk.fill(Some(100_050));
     rig.journal.trim().unwrap();
     assert!(rig.journal.wants_room() && !rig.journal.is_wanted());
+}
+
+#[test]
+fn a_start_on_a_full_disk_keeps_the_entries_that_find_no_room() {
+    for (seed, is_new) in (0..10).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut rig = Rig::new(LogConfig::default());
+        rig.defers = true;
+        rig.fill(1);
+        if is_new { rig.flush_by_journal() } else { rig.flush() }.unwrap();
+        rig.fill(2);
+        rig.flush_by_journal().unwrap();
+        rig.disk.fill(Some(0));
+        for _ in 0..2 {
+            rig.disk.power_cut(seed);
+            rig.journal = journal_of(&rig.disk);
+            assert!(disk::is_full(&rig.journal.restore(Path::new(DIR)).unwrap_err()));
+            rig.journal.trim().unwrap();
+        }
+        rig.disk.fill(None);
+        rig.journal.restore(Path::new(DIR)).unwrap();
+        rig.reopen(false);
+        assert_eq!(rig.offsets(), [0, 1, 2]);
+
+        rig.truncate_to(1).unwrap();
+        rig.put("0001", Some("other"));
+        rig.flush().unwrap();
+        if seed % 2 == 0 {
+            rig.journal.trim().unwrap();
+            assert_eq!(rig.disk.list(Path::new("/data/.journal")).unwrap(), []);
+        }
+        let rows = rig.rows();
+        rig.power_cut(seed);
+        assert_eq!(rig.rows(), rows);
+    }
 }
