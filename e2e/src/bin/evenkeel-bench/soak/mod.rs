@@ -8,10 +8,12 @@ mod table;
 use std::cell::Cell;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{BrokerId, Client, Cluster, Disk, Transactor, eventually, tool};
+use evenkeel_log::{Journal, OsDisk};
 use evenkeel_protocol::client::ClientConfig;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -248,6 +250,10 @@ async fn replicas_are_identical(cluster: &mut Cluster, client: &Client) -> Resul
         partitions.extend(found.map(|(index, partition)| (format!("{topic}-{index}"), partition)));
     }
     cluster.kill_all()?;
+    // As their next start would, since the newest records may be in the journals alone.
+    for id in cluster.ids() {
+        Journal::new(Arc::new(OsDisk), &cluster.broker(id).data_dir, 0).replay(|_| Ok(()))?;
+    }
     for (name, partition) in partitions {
         let log_of = |id| read_segments(&cluster.broker(id).data_dir.join(&name));
         let first = log_of(partition.replicas[0])?;
