@@ -22,8 +22,8 @@ const BATCH_BYTES: u32 = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Pacing {
-    /// Measure Apache Kafka instead.
-    #[arg(long)]
+    /// Measure Apache Kafka instead. Its controller can't be reached over the limited links.
+    #[arg(long, requires = "disks")]
     apache_kafka: bool,
 
     /// Limit the speed at which each disk writes, and not the links. That needs root.

@@ -1,6 +1,7 @@
 //! Evenkeel and Apache Kafka in turns, on one machine. `docs/performance.md` gives the method.
 
 mod chart;
+mod drain;
 mod machine;
 mod moves;
 mod outages;
@@ -60,6 +61,8 @@ enum Work {
     Small,
     /// The same with 16 KiB.
     Large,
+    /// Reading with a client that only counts bytes.
+    Drain,
     /// One record in each request, one request at a time.
     Single,
     /// A fixed rate.
@@ -106,7 +109,7 @@ impl Work {
     }
 
     fn runs_other_code_than_the_warm_up(self) -> bool {
-        matches!(self, Self::Flush | Self::KeyedFlush | Self::Move)
+        matches!(self, Self::Drain | Self::Flush | Self::KeyedFlush | Self::Move)
     }
 }
 
@@ -201,6 +204,7 @@ impl Compare {
             Work::Idle => traffic::idle(side),
             Work::Small => traffic::bulk(side, seconds, 1, machine).await,
             Work::Large => traffic::bulk(side, seconds, 16, machine).await,
+            Work::Drain => drain::read(side, seconds).await,
             Work::Single => traffic::single(side, seconds).await,
             Work::Steady => traffic::steady(side, seconds, self.rate).await,
             Work::Tail => traffic::tail(side, seconds, self.rate).await,
