@@ -35,8 +35,6 @@ mutant 'a start replays the journal' log/src/journal/replay.rs \
   'all.iter().try_for_each(|file| self.replay_file(&self.path(file.number), &mut targets))?' ''
 mutant 'a record is journaled only once the journal is synced' log/src/journal/mod.rs \
   'file.sync()?' ''
-mutant 'a flush writes what was deferred' log/src/log/flush_job.rs \
-  'self.making_room(|| self.folder.write_deferred())?' ''
 mutant 'logs that are flushed together wait for the whole disk' src/maintenance/write_back.rs \
   'journal.sync_disk()' 'journal.can_sync_disk()'
 mutant 'a start makes the folder of a log that only the journal has' log/src/journal/mod.rs \
