@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::deferred::Deferred;
 use crate::disk::{self, Disk, File};
-use crate::journal::Journal;
+use crate::journal::{Journal, Voucher};
 use crate::segment::Mark;
 
 pub(crate) const TOPIC_ID_FILE: &str = "partition.metadata";
@@ -197,10 +197,22 @@ impl Folder {
             Presence::Unmade => {}
         }
         // Or the entries of an earlier log of this name could be replayed into it.
-        self.journal.get().map_or(Ok(()), |journal| journal.sync_revocations())?;
+        self.sync_revocations()?;
         write_topic_id(&*self.disk, &self.dir, self.topic_id)?;
         *presence = Presence::Made;
         Ok(())
+    }
+
+    /// Takes these vouchers' entries back, as of the next [`Self::sync_revocations`].
+    pub fn revoke(&self, vouchers: &[Arc<Voucher>]) {
+        if let Some(journal) = self.journal.get() {
+            vouchers.iter().for_each(|voucher| journal.revoke(voucher));
+        }
+    }
+
+    /// Makes durable all that the disk's logs have revoked, and what an earlier process did.
+    pub fn sync_revocations(&self) -> io::Result<()> {
+        self.journal.get().map_or(Ok(()), |journal| journal.sync_revocations())
     }
 
     /// Drops what is deferred, and keeps jobs from making the folder or its files again.

@@ -86,10 +86,9 @@ impl Revocations {
         self.pending.lock().push((number, last_file));
     }
 
-    /// Takes in what an earlier process has revoked. That may not be durable yet.
+    /// Takes in the file of a revocation that an earlier process has left.
     pub fn adopt(&self, number: u64, last_file: u64) {
         self.stored.lock().vouchers.insert(number, last_file);
-        self.add_earlier(number, last_file);
     }
 
     pub fn are_durable(&self) -> bool {

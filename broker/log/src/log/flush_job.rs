@@ -107,7 +107,7 @@ impl FlushJob {
         if self.checkpoint.is_none() {
             return Some(());
         }
-        self.sync_revocations().ok()?;
+        self.folder.sync_revocations().ok()?;
         let mut gate = self.enter_to_save().filter(|gate| gate.drafts == number)?;
         self.begin_saving(&mut gate);
         let path = self.checkpoint_path();
@@ -139,7 +139,7 @@ impl FlushJob {
             disk::if_present(handle.get(&self.folder))?.map_or(Ok(()), |file| file.sync())?;
         }
         self.revoke();
-        self.making_room(|| self.sync_revocations())?;
+        self.making_room(|| self.folder.sync_revocations())?;
         let Some(mut gate) = self.enter_to_save() else { return Ok(()) };
         gate.drafts += 1;
         self.begin_saving(&mut gate);
@@ -183,13 +183,7 @@ impl FlushJob {
 
     /// The segments must be synced. After the checkpoint they may be replaced.
     fn revoke(&self) {
-        if let Some(journal) = self.folder.journal.get() {
-            self.old_vouchers.iter().for_each(|voucher| journal.revoke(voucher));
-        }
-    }
-
-    fn sync_revocations(&self) -> io::Result<()> {
-        self.folder.journal.get().map_or(Ok(()), |journal| journal.sync_revocations())
+        self.folder.revoke(&self.old_vouchers);
     }
 
     fn checkpoint_path(&self) -> PathBuf {

@@ -171,19 +171,19 @@ impl Log {
     pub(super) fn leave_journal(&mut self) -> io::Result<()> {
         let journaled = &mut self.journaled;
         journaled.old_vouchers.extend(journaled.voucher.take());
-        let Some(journal) = self.folder.journal.get().cloned() else { return Ok(()) };
-        if journaled.old_vouchers.is_empty() {
-            // An earlier process's may be among them.
-            return journal.sync_revocations();
+        if !journaled.old_vouchers.is_empty() {
+            // No later entry could restore it alone.
+            journaled.is_founding = false;
+            self.flush_now()?;
+            if self.has_only_copy() {
+                return Err(io::Error::other(
+                    "records that a sync has lost must be repaired first",
+                ));
+            }
+            self.folder.revoke(&self.journaled.old_vouchers);
         }
-        // No later entry could restore it alone.
-        journaled.is_founding = false;
-        self.flush_now()?;
-        if self.has_only_copy() {
-            return Err(io::Error::other("records that a sync has lost must be repaired first"));
-        }
-        self.journaled.old_vouchers.iter().for_each(|voucher| journal.revoke(voucher));
-        journal.sync_revocations()?;
+        // Even with none of its own, since an earlier process's may be waiting.
+        self.folder.sync_revocations()?;
         self.journaled.old_vouchers.clear();
         Ok(())
     }
@@ -200,8 +200,6 @@ impl Log {
     /// For a log that gives up its name. It does no I/O: the next log of that name sees to that.
     pub(super) fn abandon_journal(&mut self) {
         self.forget_journal();
-        if let Some(journal) = self.folder.journal.get() {
-            self.journaled.old_vouchers.drain(..).for_each(|voucher| journal.revoke(&voucher));
-        }
+        self.folder.revoke(&std::mem::take(&mut self.journaled.old_vouchers));
     }
 }
