@@ -17,6 +17,7 @@ use crate::groups::{self, GroupShards, MemberMemory};
 use crate::memory::{Charge, LIMITS, Limits, Memory};
 use crate::replicas::Replicas;
 use crate::settings::Settings;
+use crate::tiering::Tiering;
 use crate::transactions::TransactionCoordinator;
 
 /// A running broker.
@@ -27,6 +28,7 @@ pub struct Broker {
     pub groups: Arc<GroupShards>,
     pub member_memory: MemberMemory,
     pub transactions: Arc<TransactionCoordinator>,
+    pub tiering: Arc<Tiering>,
     pub gate: Arc<AccessControl>,
     pub memory: Memory,
     pub fetch_sessions: FetchSessions,
@@ -46,14 +48,19 @@ impl Broker {
         request_durations: RequestDurations,
     ) -> Arc<Self> {
         let groups = groups::shards(replicas.clone());
+        let transactions =
+            TransactionCoordinator::new(replicas.clone(), control.clone(), groups.clone());
         Arc::new(Self {
             gate: AccessControl::new(settings.clone(), control.clone()),
             member_memory: MemberMemory::default(),
-            transactions: TransactionCoordinator::new(
-                replicas.clone(),
+            tiering: Tiering::new(
+                settings.clone(),
                 control.clone(),
+                replicas.clone(),
                 groups.clone(),
+                transactions.clone(),
             ),
+            transactions,
             groups,
             memory: Memory::new(replicas.config().queued_max_request_bytes),
             settings,

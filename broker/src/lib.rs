@@ -21,6 +21,7 @@ mod replicas;
 mod server;
 mod settings;
 mod shards;
+mod tiering;
 mod transactions;
 
 pub use process::{recover_quorum, run};

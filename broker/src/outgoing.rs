@@ -153,6 +153,13 @@ fn is_copied(slice: &Slice) -> bool {
 
 /// Sends a slice through memory, as TLS needs.
 async fn copy(slice: &Slice, writer: &mut WriteHalf, progress: impl Fn() + Copy) -> io::Result<()> {
+    if let Some(contents) = slice.file.contents() {
+        for piece in contents[slice.position as usize..][..slice.len].chunks(PIECE_BYTES) {
+            writer.write_all(piece).await?;
+            progress();
+        }
+        return Ok(());
+    }
     let mut buffer = vec![0; slice.len.min(TLS_BUFFER_BYTES)];
     for start in (0..slice.len).step_by(TLS_BUFFER_BYTES) {
         let piece = &mut buffer[..TLS_BUFFER_BYTES.min(slice.len - start)];

@@ -56,6 +56,7 @@ pub async fn serve(
     tasks.spawn(broker.gate.clone().run());
     tasks.spawn(broker.groups.clone().follow_metadata());
     tasks.spawn(broker.transactions.clone().run());
+    tasks.spawn(broker.tiering.clone().run());
     tasks.spawn(maintenance::run(replicas));
 
     let outcome = tokio::select! {

@@ -2,6 +2,7 @@
 # Where programs come from. Each function links what it finds or installs into ./bin.
 
 declare -A VERSIONS=([kubernetes]=1.34.3 [helm]=4.2.0 [etcd]=3.4.16 [coredns]=1.8.4 [go]=1.26.8)
+MINIO=2025.01.20.14.49.07
 
 apt_install() {
   have apt-get || die "install these (Debian's names) with your package manager, then try again: $*"

@@ -7,7 +7,7 @@ use uuid::Uuid;
 /// Bytes that are not what their format says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record is malformed: {0}")]
-pub struct Malformed(pub(crate) &'static str);
+pub struct Malformed(pub &'static str);
 
 const CUT_OFF: Malformed = Malformed("it is cut off");
 const NULL: Malformed = Malformed("a required field is null");

@@ -126,7 +126,7 @@ impl<R, E> Default for Outbox<R, E> {
 
 impl<R, E> Outbox<R, E> {
     /// Adds one batch, unless it would be empty.
-    pub(crate) fn write(&mut self, records: Vec<KeyValue>) {
+    pub fn write(&mut self, records: Vec<KeyValue>) {
         self.write_in(None, records);
     }
 

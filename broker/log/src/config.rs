@@ -28,6 +28,13 @@ pub struct LogConfig {
     pub retention_ms: Option<i64>,
     /// `retention.bytes`; `None` is -1.
     pub retention_bytes: Option<u64>,
+    /// Whether older records may be in the object store. Retention is then the leader's to apply, to
+    /// both tiers at once, and [`crate::Log::expire`] drops nothing.
+    pub tiered: bool,
+    /// `local.retention.ms`; `None` is no limit.
+    pub local_retention_ms: Option<i64>,
+    /// `local.retention.bytes`; `None` is no limit.
+    pub local_retention_bytes: Option<u64>,
     pub delete_retention_ms: i64,
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
@@ -59,6 +66,9 @@ impl Default for LogConfig {
             compact: false,
             retention_ms: Some(7 * DAY_MS),
             retention_bytes: None,
+            tiered: false,
+            local_retention_ms: None,
+            local_retention_bytes: None,
             delete_retention_ms: DAY_MS,
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: i64::MAX,

@@ -14,6 +14,10 @@ pub(crate) struct Epochs {
 }
 
 impl Epochs {
+    pub fn starts(&self) -> &[(i32, i64)] {
+        &self.starts
+    }
+
     pub fn begin(&mut self, epoch: i32) {
         self.begun = Some(epoch).filter(|_| Some(epoch) > self.last());
     }

@@ -31,8 +31,8 @@ pub use disk::{Disk, OsDisk};
 pub use error::{AppendError, BatchError, ReadError};
 pub use journal::{Journal, Restored};
 pub use log::{
-    Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, JournalJob, Log, Repair,
-    RepairData, RepairRead, Scrub, TimedOffset, WriteJob,
+    Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, History, HistoryJob,
+    JournalJob, Log, Repair, RepairData, RepairRead, Scrub, TimedOffset, WriteJob,
 };
 pub use producers::{AbortedTransaction, ProducerInfo};
 pub use slice::Slice;

@@ -1,9 +1,9 @@
 //! What a read returns: a place in a file, to be sent without copying.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 
-use crate::batch::Header;
+use crate::batch::{Batch, Header, batches};
 use crate::disk::{Advice, File};
 use crate::folder::{Folder, Report};
 use crate::scan::{BULK_BYTES, ScanError, Scanner};
@@ -25,11 +25,44 @@ pub struct Slice {
     pub recent: bool,
     /// The memory that it keeps from being freed, as some of it is yet to reach its file.
     pub held_bytes: usize,
-    /// For bytes that this process has neither written nor checked: whom to tell if they are bad.
-    pub(crate) unverified: Option<(Arc<Folder>, Report)>,
+    /// Whether this process has written or checked the bytes.
+    pub(crate) is_verified: bool,
+    /// For bytes of a log: whom to tell if they are bad.
+    pub(crate) origin: Option<(Arc<Folder>, Report)>,
 }
 
 impl Slice {
+    /// Bytes that come from no log, and have been checked.
+    pub fn in_memory(bytes: Vec<u8>, next_offset: i64) -> Self {
+        let (len, held_bytes) = (bytes.len(), bytes.capacity());
+        let file = Arc::new(InMemory(bytes));
+        Self {
+            file,
+            position: 0,
+            len,
+            next_offset,
+            recent: true,
+            held_bytes,
+            is_verified: true,
+            origin: None,
+        }
+    }
+
+    /// Copies the batches over `buffer`, which must be as long, and checks each of them, whoever wrote
+    /// it. If one is bad this fails, and the log serves only what lies before it from then on.
+    pub fn read_checked(&self, buffer: &mut [u8]) -> io::Result<()> {
+        let first_offset = self.origin.as_ref().map_or(0, |(_, report)| report.at.offset);
+        let advance = |(offset, len), batch: Result<Batch<'_>, _>| {
+            let Batch { header, .. } = batch.ok().filter(|batch| batch.verify().is_ok())?;
+            (header.base_offset() >= offset).then_some((header.end_offset(), len + header.size()))
+        };
+        let read = self.file.read_at(buffer, self.position).ok();
+        match read.and_then(|()| batches(buffer).try_fold((first_offset, 0), advance)) {
+            Some((offset, len)) if offset <= self.next_offset && len == self.len => Ok(()),
+            _ => self.find_damage().and(Err(io::Error::other("a log changed while it was read"))),
+        }
+    }
+
     /// Copies the batches into memory.
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         self.verify()?;
@@ -43,7 +76,7 @@ impl Slice {
     pub fn is_ready(&self) -> bool {
         // A miss a slice further on starts the read-ahead while there is still time.
         let mut probes = self.probes().chain([self.position + 2 * self.len as u64 - 1]);
-        self.recent || self.unverified.is_none() && probes.all(|at| self.file.is_cached(at))
+        self.recent || self.is_verified && probes.all(|at| self.file.is_cached(at))
     }
 
     /// Waits until the batches are in the page cache, and asks for as many again.
@@ -56,7 +89,7 @@ impl Slice {
         {
             self.file.advise(Advice::WillRead, position, PREFETCH_BYTES);
         }
-        if self.unverified.is_some() {
+        if !self.is_verified {
             return self.verify();
         }
         self.probes().try_for_each(|position| self.file.read_at(&mut [0], position))
@@ -69,7 +102,11 @@ impl Slice {
     }
 
     fn verify(&self) -> io::Result<()> {
-        let Some((folder, report)) = &self.unverified else { return Ok(()) };
+        if self.is_verified { Ok(()) } else { self.find_damage() }
+    }
+
+    fn find_damage(&self) -> io::Result<()> {
+        let Some((folder, report)) = &self.origin else { return Ok(()) };
         let end = Mark { offset: self.next_offset, position: self.position + self.len as u64 };
         let result = verify_all(&mut Scanner::new(self.file.clone(), report.at, end, BULK_BYTES));
         if let Err(ScanError::Bad(at)) = result {
@@ -85,4 +122,34 @@ pub(crate) fn verify_all(scanner: &mut Scanner) -> Result<(), ScanError> {
         scanner.skip(Header(&header));
     }
     Ok(())
+}
+
+/// Bytes that can only be read.
+#[derive(Debug)]
+struct InMemory(Vec<u8>);
+
+impl File for InMemory {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        io::Read::read_exact(&mut self.0.get(position as usize..).unwrap_or_default(), buffer)
+    }
+
+    fn write_at(&self, _: &mut [IoSlice<'_>], _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.len() as u64)
+    }
+
+    fn truncate(&self, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn contents(&self) -> Option<&[u8]> {
+        Some(&self.0)
+    }
 }

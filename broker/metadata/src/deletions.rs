@@ -23,14 +23,17 @@ pub enum Fate {
 }
 
 impl ClusterState {
+    /// Whether a topic is known to have been deleted.
+    pub fn has_deleted(&self, topic: TopicId) -> bool {
+        self.stored().level_2.deletions.contains(Deletion::Topic(topic))
+    }
+
     /// What `broker` is to do with its copy of a partition, however many changes it has missed.
     pub fn fate_of(&self, id: PartitionId, broker: BrokerId) -> Fate {
         let deletions = &self.stored().level_2.deletions;
         if self.partition(id).is_some_and(|partition| partition.replicas.contains(&broker)) {
             Fate::Keep
-        } else if deletions.contains(Deletion::Topic(id.topic))
-            || deletions.contains(Deletion::Replica(broker, id))
-        {
+        } else if self.has_deleted(id.topic) || deletions.contains(Deletion::Replica(broker, id)) {
             Fate::Delete
         } else {
             Fate::SetAside

@@ -5,6 +5,7 @@
 //! brokers of different releases cannot come to different states.
 
 pub mod access;
+mod backup;
 mod broker;
 pub mod config;
 mod controller;
@@ -21,6 +22,7 @@ mod state;
 mod topic;
 mod voters;
 
+pub use backup::{Restore, RestoreStep, SavedSettings, SavedTopic};
 pub use broker::{Address, BrokerInfo, DiskFault, DiskReport, Registration};
 pub use config::{BrokerConfig, StaticConfig, TopicConfig};
 pub use controller::{Controller, Notice, Output, RequestId};
@@ -34,7 +36,8 @@ pub use record::{Changes, ConfigOwner, Entry, MetadataRecord};
 pub use request::*;
 pub use state::{ClusterState, Stale};
 pub use topic::{
-    CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC, Topic, check_topic_name, is_internal_topic,
+    CONSUMER_OFFSETS_TOPIC, REMOTE_SEGMENTS_TOPIC, TRANSACTION_STATE_TOPIC, Topic,
+    check_topic_name, is_internal_topic,
 };
 pub use voters::{Voter, VoterCandidate, choose_voters};
 

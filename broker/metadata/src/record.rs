@@ -1,11 +1,14 @@
 //! What goes into the Raft log, and what applying it changed.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::AccessRecord;
-use crate::{BrokerId, BrokerInfo, DiskFault, FormatLevel, Partition, PartitionId, TopicId};
+use crate::access::{Access, AccessRecord};
+use crate::{
+    BrokerId, BrokerInfo, DiskFault, FormatLevel, Partition, PartitionId, Restore, TopicId,
+};
 
 /// One change to the state. Variants are stored by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +37,10 @@ pub enum MetadataRecord {
     StaticNode { broker: BrokerId, node: Option<String> },
     /// A broker's disk goes bad, or works again.
     DiskFault { broker: BrokerId, fault: Option<DiskFault> },
+    /// A restore begins, goes on or ends.
+    Restore(Option<Restore>),
+    /// All users, ACLs and quotas are replaced by those of a backup.
+    RestoredAccess(Arc<Access>),
 }
 
 impl MetadataRecord {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Acl, AclFilter, CredentialChange, DecoyKey, QuotaChange};
 use crate::{
-    ApiError, BrokerEpoch, BrokerId, DiskReport, FormatLevel, PartitionId, Registration, TopicId,
+    ApiError, BrokerEpoch, BrokerId, DiskReport, FormatLevel, PartitionId, Registration,
+    RestoreStep, TopicId,
 };
 
 /// What a broker asks of the controller. Any request may get [`Reply::Refused`]. Otherwise the
@@ -68,6 +69,10 @@ pub enum Request {
     RecordsLost { broker: BrokerId, broker_epoch: BrokerEpoch, losses: Vec<(PartitionId, i64)> },
     /// Level 2. Sent several times a second, unless the disk is sound and known to be.
     Disk { broker: BrokerId, broker_epoch: BrokerEpoch, report: DiskReport },
+    /// Level 2. Creates the catalog with this id, unless there is one.
+    StartTiering(TopicId),
+    /// Level 2. Refused unless the cluster is being restored.
+    Restore(RestoreStep),
 }
 
 impl Request {
@@ -107,6 +112,8 @@ impl Request {
             | Self::SetStaticNode { .. }
             | Self::RecordsLost { .. }
             | Self::Disk { .. }
+            | Self::StartTiering(_)
+            | Self::Restore(_)
             | Self::ElectLeaders { .. } => true,
             Self::AlterCredentials { changes, .. } => {
                 changes.iter().all(|it| it.credential.is_some())

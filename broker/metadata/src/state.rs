@@ -12,7 +12,8 @@ use crate::deletions::{Deletion, Deletions};
 use crate::error::refuse;
 use crate::{
     ApiError, BrokerEpoch, BrokerId, BrokerInfo, Changes, ConfigOwner, DiskFault, Entry,
-    FormatLevel, MetadataRecord, OLDEST_FORMAT_LEVEL, Partition, PartitionId, Topic, TopicId, Wait,
+    FormatLevel, MetadataRecord, OLDEST_FORMAT_LEVEL, Partition, PartitionId,
+    REMOTE_SEGMENTS_TOPIC, Restore, Topic, TopicId, Wait,
 };
 
 const REMEMBERED_TERMS: usize = 1000;
@@ -57,6 +58,7 @@ pub(crate) struct Level2 {
     /// Raft's latest terms, by the index of their first entries. Level 1 doesn't store them either.
     terms: OrdMap<u64, u64>,
     disk_faults: OrdMap<BrokerId, DiskFault>,
+    restore: Option<Restore>,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -125,6 +127,16 @@ impl ClusterState {
             );
         }
         Ok(())
+    }
+
+    /// Whether partitions may have records that only the object store holds. It never turns false.
+    pub fn is_tiered(&self) -> bool {
+        self.index.names.contains_key(REMOTE_SEGMENTS_TOPIC)
+    }
+
+    /// The restore that is under way, if any.
+    pub fn restore(&self) -> Option<&Restore> {
+        self.stored.level_2.restore.as_ref()
     }
 
     pub fn broker(&self, id: BrokerId) -> Option<&BrokerInfo> {
@@ -281,11 +293,15 @@ impl ClusterState {
     }
 
     fn note(&self, record: &MetadataRecord, changes: &mut Changes) {
+        // It changes the configs of every other topic.
+        changes.broker_configs |=
+            matches!(record, MetadataRecord::Topic { name, .. } if name == REMOTE_SEGMENTS_TOPIC);
         match record {
             MetadataRecord::Bootstrapped { .. }
             | MetadataRecord::NextProducerId(_)
             | MetadataRecord::Access(_) => {}
             MetadataRecord::FormatLevel(_) | MetadataRecord::StaticNode { .. } => {}
+            MetadataRecord::Restore(_) | MetadataRecord::RestoredAccess(_) => {}
             MetadataRecord::Broker(broker) => changes.brokers.extend([broker.id()]),
             MetadataRecord::DiskFault { broker, .. } => changes.brokers.extend([*broker]),
             MetadataRecord::BrokerRemoved(id) => {
@@ -371,6 +387,8 @@ impl ClusterState {
                     None => overrides.remove(name),
                 };
             }
+            MetadataRecord::Restore(restore) => stored.level_2.restore.clone_from(restore),
+            MetadataRecord::RestoredAccess(access) => stored.access = access.clone(),
             MetadataRecord::NextProducerId(next) => stored.next_producer_id = *next,
             MetadataRecord::Access(record) => {
                 Arc::make_mut(&mut stored.access).replay((**record).clone())

@@ -14,6 +14,9 @@ pub const CONSUMER_OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Where transaction coordinators keep their state.
 pub const TRANSACTION_STATE_TOPIC: &str = "__transaction_state";
 
+/// The catalog of what is in the object store. The cluster is tiered from when it exists.
+pub const REMOTE_SEGMENTS_TOPIC: &str = "__remote_segments";
+
 /// With a dash and five digits, this fills the 255 bytes of a folder's name.
 const MAX_NAME_LENGTH: usize = 249;
 
@@ -53,7 +56,7 @@ impl Topic {
 
 /// Whether the brokers keep their own state in a topic of this name.
 pub fn is_internal_topic(name: &str) -> bool {
-    name == CONSUMER_OFFSETS_TOPIC || name == TRANSACTION_STATE_TOPIC
+    [CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC, REMOTE_SEGMENTS_TOPIC].contains(&name)
 }
 
 /// Kafka's rules for a topic's name, which also make it a safe name for a folder.

@@ -55,6 +55,8 @@ pub enum Channel {
     Transactions = 5,
     /// Where partitions end, for the lag of groups.
     HighWatermarks = 6,
+    /// The catalog, backups and restores. Only from format level 2 on.
+    Tiering = 7,
 }
 
 /// A connection whose two ends know the cluster secret.
@@ -160,6 +162,7 @@ pub async fn classify(socket: &mut Socket) -> io::Result<Option<Channel>> {
         Channel::Repair,
         Channel::Transactions,
         Channel::HighWatermarks,
+        Channel::Tiering,
     ]
     .into_iter()
     .find(|known| *known as u8 == channel)

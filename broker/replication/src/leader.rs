@@ -8,7 +8,7 @@ use evenkeel_metadata::{BrokerEpoch, BrokerId, ClusterState, Partition, Partitio
 
 use crate::Position;
 use crate::progress::FollowerProgress;
-use crate::replica::ProducerCache;
+use crate::replica::{ProducerCache, TieredLeader};
 
 /// A proposal that has not landed by then is sent again.
 const RESEND_MS: u64 = 1000;
@@ -36,6 +36,7 @@ pub(crate) struct Leader {
     /// The log end when it took over. An earlier leader may have committed anything below.
     pub inherited_end: i64,
     pub transactions: ProducerCache,
+    pub tiered: TieredLeader,
     followers: Vec<FollowerProgress>,
     proposal: Option<Proposal>,
     handover: Option<Handover>,
@@ -64,6 +65,7 @@ impl Leader {
             first_epoch: placement.leader_epoch,
             inherited_end: log_end,
             transactions: ProducerCache::default(),
+            tiered: TieredLeader::default(),
             followers: Vec::new(),
             proposal: None,
             handover: None,
@@ -98,6 +100,12 @@ impl Leader {
             .map(|_| self.handover.unwrap_or(Handover::HoldingWrites { since_ms: now_ms }));
         self.placement.clone_from(placement);
         self.review(now_ms);
+    }
+
+    /// Forgets where the followers stood, after the log has begun again at `log_end`.
+    pub fn restart(&mut self, log_end: i64, now_ms: u64) {
+        self.inherited_end = log_end;
+        self.followers.iter_mut().for_each(|it| *it = FollowerProgress::new(it.id, now_ms));
     }
 
     /// Asks the next poll to look for followers that may join.

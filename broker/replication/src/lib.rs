@@ -11,7 +11,9 @@
 //! 4. call [`Replica::review_isr`] when a broker has become active;
 //! 5. run the log's flush job while [`Replica::wants_flush`];
 //! 6. answer a write only once [`Replica::outcome`] has a result for it;
-//! 7. after each [`Replica::accept`] and [`Replica::place`], report what [`Replica::take_lost`] gives.
+//! 7. after each [`Replica::accept`] and [`Replica::place`], report what [`Replica::take_lost`] gives;
+//! 8. for a tiered log that it leads: [`Replica::set_remote`] to what the catalog says, and
+//!    [`Replica::offer_history`] while [`Replica::wants_history`].
 
 mod leader;
 mod log_config;
@@ -22,6 +24,6 @@ mod replica;
 pub use log_config::log_config;
 pub use protocol::{Instruction, LeaderOffsets, LeaderResponse, Position};
 pub use replica::{
-    Acks, Consumed, Follower, Isolation, MarkerOrigin, Now, PendingWrite, Replica, ReplicaRole,
-    ReplicaStatus, Served, VerificationGuard, WriteError,
+    Acks, Consumed, Follower, Isolation, MarkerOrigin, Now, PendingWrite, Remote, Replica,
+    ReplicaRole, ReplicaStatus, Served, VerificationGuard, WriteError,
 };

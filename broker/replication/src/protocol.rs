@@ -25,7 +25,7 @@ pub struct Position {
 /// The leader's offsets, which its followers mirror.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaderOffsets {
-    /// The first offset that the leader holds.
+    /// The first offset that the partition has, on either tier.
     pub log_start: i64,
     /// Records below this are committed.
     pub high_watermark: i64,
@@ -47,6 +47,20 @@ pub enum Instruction {
     },
     /// The leader has deleted all that the logs share. Begin again, empty, at this offset.
     RestartAt(i64),
+    /// Level 2. Like `Append`, with the offset below which the records are in the object store.
+    AppendTiered(LeaderOffsets, i64),
+    /// Level 2. Begin again, empty, from the `History` that comes in the place of records.
+    RestartFromHistory,
+}
+
+impl Instruction {
+    /// The leader's offsets, unless the follower must first drop records.
+    pub fn offsets(&self) -> Option<LeaderOffsets> {
+        match *self {
+            Self::Append(offsets) | Self::AppendTiered(offsets, _) => Some(offsets),
+            Self::Truncate { .. } | Self::RestartAt(_) | Self::RestartFromHistory => None,
+        }
+    }
 }
 
 /// A leader's answer to a [`Position`], with the epochs and the log end of that position.

@@ -18,7 +18,7 @@ impl World {
         trace::note("all faults end");
         self.network().heal();
         for broker in self.brokers() {
-            self.machine(broker).repair();
+            self.repair(broker);
         }
         self.run_until("every broker that was told to stop has", |world| {
             world.brokers().for_each(|broker| world.start(broker));
@@ -71,7 +71,12 @@ impl World {
             for group in transactional {
                 offsets.insert(group.clone(), committed_offset(client, &group).await);
             }
-            client.history.borrow().transactions.check_whole(&readable, &offsets)
+            client.history.borrow().transactions.check_until(
+                &readable,
+                &offsets,
+                i64::MAX,
+                i64::MAX,
+            )
         });
         self.history.borrow_mut().lost_disks = 0;
         counts
@@ -132,14 +137,21 @@ async fn read_replicas(
     let end = client.list_offset(leader, partition, -1, placement.leader_epoch).await?;
     let mut logs = Vec::new();
     for broker in placement.replicas {
-        let mut log = client.read_all(broker, partition, false).await?;
+        // Only the leader reads the object store.
+        let from = if broker == leader {
+            0
+        } else {
+            client.list_offset(broker, partition, -4, -1).await?
+        };
+        let mut log = client.read_from(broker, partition, from, false).await?;
         if cleanup == Cleanup::Compact {
             // A value and its tombstone may both have gone while the log was being read.
-            let again = client.read_all(broker, partition, false).await?;
+            let again = client.read_from(broker, partition, from, false).await?;
             (again.records == log.records).then_some(())?;
             log = again;
         }
         (log.high_watermark == end && log.last_stable == end).then_some(())?;
+        log.log_start = log.log_start.max(from);
         logs.push((broker, log));
     }
     let committed = client.read_all(leader, partition, true).await?;

@@ -9,6 +9,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::history::damage_a_batch;
 use crate::machine::DISK_BYTES;
 use crate::network::{CLIENTS, HostId, Route, traffic};
+use crate::store::STORE_FAULTS;
 use crate::trace;
 use crate::world::World;
 
@@ -39,6 +40,8 @@ pub enum Fault {
     DiskHangs,
     DiskSlow,
     ClockStep,
+    /// One broker's requests to the object store go wrong, or all brokers'.
+    Store,
     /// This and the next lose synced records, so at most one comes between two audits.
     Wipe,
     Rot,
@@ -70,8 +73,13 @@ pub const FAULTS: &[Fault] = &[
     Wipe,
     Rot,
 ];
-const CHANNELS: [Channel; 4] =
-    [Channel::Raft, Channel::Control, Channel::Replication, Channel::Transactions];
+const CHANNELS: [Channel; 5] = [
+    Channel::Raft,
+    Channel::Control,
+    Channel::Replication,
+    Channel::Transactions,
+    Channel::Tiering,
+];
 const MOST_SKEW_MS: i64 = 1500;
 
 /// Strikes a world, and keeps its history told of what the promises no longer cover.
@@ -137,6 +145,13 @@ impl Nemesis {
                     .skew_ms
                     .set(self.random.random_range(-MOST_SKEW_MS..=MOST_SKEW_MS));
             }
+            Store => {
+                let fault = *STORE_FAULTS.choose(&mut self.random).expect("there are some");
+                trace::note(format_args!("the store {fault:?}"));
+                let victims =
+                    if self.random.random() { world.brokers() } else { victim..victim + 1 };
+                victims.for_each(|broker| world.bucket.set_fault(broker, fault));
+            }
             Wipe if self.spend_a_disk(world) => {
                 world.machine(victim).replace_disk(&MemoryDisk::new())
             }
@@ -157,7 +172,7 @@ impl Nemesis {
         }
         for broker in world.brokers() {
             if self.random.random_ratio(2, 3) {
-                world.machine(broker).repair();
+                world.repair(broker);
                 world.start(broker);
             }
         }

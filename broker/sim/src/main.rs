@@ -7,6 +7,7 @@
 #![recursion_limit = "256"]
 
 mod audit;
+mod backups;
 mod client;
 mod entropy;
 mod faults;
@@ -17,6 +18,7 @@ mod process;
 mod random_run;
 mod runner;
 mod scenarios;
+mod store;
 mod topics;
 mod trace;
 mod workloads;
@@ -145,6 +147,8 @@ fn summarize(world: &World) {
         ("placements planned", trace::count("the plan places")),
         ("segments repaired", trace::count("repaired a damaged segment")),
         ("snapshots installed", trace::count("installed a snapshot")),
+        ("requests to the store", world.bucket.requests() as usize),
+        ("clusters restored", trace::count("every disk is lost")),
         ("partitions", history.ledgers.len()),
         ("partitions excused", history.ledgers.values().filter(|it| it.is_excused).count()),
     ];

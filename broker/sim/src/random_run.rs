@@ -12,6 +12,7 @@ use crate::client::{Client, TopicPartition, rest};
 use crate::faults::{FAULTS, Fault, Nemesis};
 use crate::history::Cleanup;
 use crate::network::HostId;
+use crate::store::Bucket;
 use crate::topics::Topic;
 use crate::trace;
 use crate::workloads::operator::{self, Operator};
@@ -21,6 +22,7 @@ use crate::world::{Layout, World};
 
 const ROUNDS: usize = 2;
 const FAULTS_IN_A_ROUND: usize = 7;
+const FAULTS_IN_A_RESTORE: usize = 4;
 const OLD_FORMAT_LEVEL: u16 = 1;
 
 struct Run {
@@ -33,12 +35,13 @@ struct Run {
     caches_by_default: bool,
     /// Whether the cluster began with brokers that offer only the last release's format.
     is_upgrading: bool,
+    is_tiered: bool,
 }
 
 pub fn run(seed: u64) -> World {
     let mut run = Run::new(seed);
     let mut operator = Operator::new(run.world.client());
-    let mut copy = None;
+    let (mut copy, mut bucket) = (None, run.world.bucket.clone());
     for round in 0..ROUNDS {
         trace::note(format_args!("round {round}"));
         if let Some((broker, disk)) = copy.take() {
@@ -55,6 +58,9 @@ pub fn run(seed: u64) -> World {
         }
         for _ in 0..FAULTS_IN_A_ROUND {
             run.strike();
+            if run.random().random_ratio(1, 5) {
+                bucket = run.world.bucket.copy();
+            }
             if run.random().random_ratio(1, 20) {
                 let brokers = run.world.brokers();
                 let broker = run.random().random_range(brokers);
@@ -76,6 +82,9 @@ pub fn run(seed: u64) -> World {
         run.check_lost_records();
         run.nemesis.lost_caches = 0;
     }
+    if run.is_tiered {
+        run.end_with_restore(bucket);
+    }
     run.world
 }
 
@@ -95,6 +104,12 @@ impl Run {
             ("log.scrub.interval.ms", "3000".into()),
         ];
         config.extend(caches_by_default.then(|| ("write.caching", "true".into())));
+        let is_tiered = random.random_ratio(1, 2);
+        if is_tiered {
+            let local_ms = [0, 500, 4000].choose(&mut random).expect("there are some");
+            config.push(("log.local.retention.ms", local_ms.to_string()));
+            config.push(("remote.upload.interval.ms", random.random_range(300..1000).to_string()));
+        }
         let racks = random.random_range(0..4);
         let mut world = World::new(Layout {
             racks: (0..brokers)
@@ -103,6 +118,7 @@ impl Run {
             first_brokers: (0..brokers.min(3) as HostId).collect(),
             config: config.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             step_ms: random.random_range(1..=4),
+            is_tiered,
         });
         for broker in world.brokers() {
             if is_upgrading && (broker == 0 || random.random_ratio(1, 2)) {
@@ -111,15 +127,25 @@ impl Run {
         }
         let topics = choose_topics(&mut random, brokers, may_lose_a_disk, is_upgrading);
         let count = random.random_range(2..9);
-        let faults = FAULTS.iter().copied().choose_multiple(&mut random, count);
+        let mut faults = FAULTS.iter().copied().choose_multiple(&mut random, count);
+        faults.extend(is_tiered.then_some(Fault::Store));
         trace::note(format_args!(
-            "{brokers} brokers, upgrading: {is_upgrading}, {faults:?}, {topics:?}"
+            "{brokers} brokers, upgrading: {is_upgrading}, tiered: {is_tiered}, {faults:?}, {topics:?}"
         ));
         world.settle();
         topics.iter().for_each(|topic| world.create(topic));
         let has_groups = random.random_ratio(1, 2);
         let nemesis = Nemesis { random, may_lose_a_disk, lost_caches: 0 };
-        Self { world, nemesis, faults, topics, has_groups, caches_by_default, is_upgrading }
+        Self {
+            world,
+            nemesis,
+            faults,
+            topics,
+            has_groups,
+            caches_by_default,
+            is_upgrading,
+            is_tiered,
+        }
     }
 
     fn random(&mut self) -> &mut ChaCha8Rng {
@@ -184,8 +210,8 @@ impl Run {
     /// The partitions that exist by now, with their numbers of replicas.
     fn movable(&mut self) -> Vec<(TopicPartition, usize)> {
         let view = self.world.settle();
-        let internal =
-            ["__consumer_offsets", "__transaction_state"].map(|name| TopicPartition(name, 0));
+        let internal = ["__consumer_offsets", "__transaction_state", "__remote_segments"]
+            .map(|name| TopicPartition(name, 0));
         let all = self.topics.iter().flat_map(Topic::partitions).chain(internal);
         all.filter_map(|partition| Some((partition, view.of(partition)?.replicas.len()))).collect()
     }
@@ -212,6 +238,21 @@ impl Run {
             self.world.machine(broker).replace_disk(copy);
             self.world.settle();
         }
+    }
+
+    /// Loses the whole cluster, and restores it under faults from the store as it was at some time.
+    fn end_with_restore(&mut self, bucket: Bucket) {
+        self.world.check_for_leaks();
+        let Self { world, nemesis, faults, .. } = self;
+        nemesis.may_lose_a_disk = false;
+        world.restore_from(bucket, |world| {
+            for _ in 0..FAULTS_IN_A_RESTORE {
+                world.run_for(nemesis.random.random_range(0..1500));
+                nemesis.relent(world);
+                let fault = *faults.choose(&mut nemesis.random).expect("there are some");
+                nemesis.strike(world, fault);
+            }
+        });
     }
 
     /// Each broker takes the new release at its next start, and the level rises once all have.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use evenkeel_broker::{Flags, Settings};
+use evenkeel_tier::Location;
 use futures::FutureExt;
 use parking_lot::MutexGuard;
 use rand::seq::SliceRandom;
@@ -16,6 +17,7 @@ use crate::history::{History, SharedHistory};
 use crate::machine::{DATA_DIR, Machine, SYNC_MS};
 use crate::network::{self, CLIENT_PORT, CLIENTS, HostId, INTERNAL_PORT, Network, SharedNetwork};
 use crate::process::{Hardware, Process};
+use crate::store::Bucket;
 
 /// Whatever must happen once the faults are over does so within this.
 pub const PATIENCE_MS: u64 = 90_000;
@@ -49,6 +51,8 @@ pub struct Layout {
     pub config: Vec<(String, String)>,
     /// Machines take turns of this length, so no message is faster.
     pub step_ms: u64,
+    /// Whether the brokers have an object store.
+    pub is_tiered: bool,
 }
 
 pub struct World {
@@ -57,6 +61,7 @@ pub struct World {
     network: SharedNetwork,
     machines: Vec<Machine>,
     clients: Process,
+    pub bucket: Bucket,
     pub history: SharedHistory,
 }
 
@@ -76,7 +81,28 @@ impl World {
         let history = History::new(machines.iter().map(|machine| machine.disk.clone()).collect());
         let (clients, history) =
             (Process::new(Rc::new(hardware(CLIENTS)), 0), Rc::new(RefCell::new(history)));
-        Self { now_ms: 0, step_ms: layout.step_ms, network, machines, clients, history }
+        let (step_ms, bucket) = (layout.step_ms, Bucket::default());
+        let mut world = Self { now_ms: 0, step_ms, network, machines, clients, bucket, history };
+        if layout.is_tiered {
+            world.use_bucket(Bucket::default());
+        }
+        world
+    }
+
+    /// Gives every broker this object store, from its next start on.
+    pub fn use_bucket(&mut self, bucket: Bucket) {
+        for Machine { settings, .. } in &mut self.machines {
+            settings.remote = Some(Location::of(bucket.seen_by(settings.node_id)));
+            settings.config.has_store = true;
+        }
+        self.history.borrow_mut().bucket = Some(bucket.clone());
+        self.bucket = bucket;
+    }
+
+    /// Ends every fault of a broker's machine, and of its way to the store.
+    pub fn repair(&mut self, broker: HostId) {
+        self.machine(broker).repair();
+        self.bucket.repair(broker);
     }
 
     pub fn brokers(&self) -> Range<HostId> {

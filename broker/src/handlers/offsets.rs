@@ -1,5 +1,8 @@
 //! ListOffsets and OffsetForLeaderEpoch.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use evenkeel_host::spawn_blocking;
 use evenkeel_log::TimedOffset;
 use evenkeel_metadata::ClusterState;
@@ -20,12 +23,17 @@ use kafka_protocol::messages::{
 };
 use rustc_hash::FxHashMap;
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 
 use super::fetch::isolation;
 use crate::call::Call;
+use crate::replicas::Partition;
 
 /// The replica id by which a tool asks any replica, rather than the leader.
 const DEBUGGING_REPLICA: i32 = -2;
+const CATALOG_WAIT: Duration = Duration::from_millis(500);
+/// Within the 30 s that Kafka's clients wait for an answer.
+const REMOTE_SEARCH_LIMIT: Duration = Duration::from_secs(20);
 
 /// What a ListOffsets timestamp asks for.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +41,7 @@ enum Query {
     Latest,
     Earliest,
     MaxTimestamp,
+    EarliestLocal,
     LatestTiered,
     AtOrAfter(i64),
 }
@@ -44,8 +53,7 @@ impl Query {
             -1 => Ok(Self::Latest),
             -2 => Ok(Self::Earliest),
             -3 if version >= 7 => Ok(Self::MaxTimestamp),
-            // The earliest local offset: all are local.
-            -4 if version >= 8 => Ok(Self::Earliest),
+            -4 if version >= 8 => Ok(Self::EarliestLocal),
             -5 if version >= 9 => Ok(Self::LatestTiered),
             _ => Err(ResponseError::UnsupportedVersion),
         }
@@ -100,20 +108,52 @@ async fn look_up(
     let consumer =
         (*request.replica_id != DEBUGGING_REPLICA).then(|| isolation(request.isolation_level));
     let epoch = wanted.current_leader_epoch;
-    let search = move || partition.with(|replica| search(replica, query, consumer, epoch))?;
-    match query {
-        Query::AtOrAfter(_) | Query::MaxTimestamp => {
-            // Each has a thread, and holds a batch with its records inflated.
-            static SEARCHES: Semaphore = Semaphore::const_new(4);
-            let turn = SEARCHES.acquire().await;
-            let found = spawn_blocking(move || {
-                let _turn = turn;
-                search()
-            });
-            found.await.unwrap_or(Err(ResponseError::KafkaStorageError))
-        }
-        _ => search(),
+    if !matches!(query, Query::Latest | Query::EarliestLocal) {
+        wait_for_catalog(&partition, query).await?;
     }
+    let id = partition.id;
+    let (timestamp, highest) = match query {
+        Query::AtOrAfter(timestamp) => (timestamp, false),
+        Query::MaxTimestamp => (0, true),
+        _ => return partition.with(|replica| search(replica, query, consumer, epoch))?,
+    };
+    let search = move || {
+        partition
+            .with(|replica| Ok((search(replica, query, consumer, epoch)?, local_start(replica)?)))?
+    };
+    // Each has a thread, and holds a batch with its records inflated.
+    static SEARCHES: Semaphore = Semaphore::const_new(4);
+    let turn = SEARCHES.acquire().await;
+    let found = spawn_blocking(move || {
+        let _turn = turn;
+        search()
+    });
+    let (local, local_start) = found.await.unwrap_or(Err(ResponseError::KafkaStorageError))?;
+    let Some(local_start) = local_start else { return Ok(local) };
+    let timestamp = local.filter(|_| highest).map_or(timestamp, |local| local.timestamp);
+    let remote = timeout(
+        REMOTE_SEARCH_LIMIT,
+        call.broker.tiering.find_time(id, local_start, timestamp, highest),
+    );
+    Ok(remote.await.map_err(|_| ResponseError::RequestTimedOut)??.or(local))
+}
+
+/// A new leader of a tiered partition learns its start a moment later.
+async fn wait_for_catalog(partition: &Arc<Partition>, query: Query) -> Result<(), ResponseError> {
+    let is_known = |replica: &Replica| match query {
+        _ if !replica.is_leader() || !replica.log().config().tiered => true,
+        Query::LatestTiered => replica.remote().is_some(),
+        _ => replica.start_offset().is_some(),
+    };
+    let known = || (partition.read(is_known) != Ok(false)).then_some(());
+    let known = partition.until(i64::MAX, Instant::now() + CATALOG_WAIT, known).await;
+    known.ok_or(ResponseError::OffsetNotAvailable)
+}
+
+/// The start of the replica's own log, if the partition has earlier records.
+fn local_start(replica: &Replica) -> Result<Option<i64>, ResponseError> {
+    let start = replica.start_offset().ok_or(ResponseError::OffsetNotAvailable)?;
+    Ok(Some(replica.log().start_offset()).filter(|&local| local > start))
 }
 
 fn search(
@@ -134,12 +174,16 @@ fn search(
     };
     let untimed =
         |offset, leader_epoch| Ok(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
+    let at = |offset| untimed(offset, replica.log().epoch_at(offset).unwrap_or(-1));
     let found = match query {
         Query::Earliest => {
-            let start = replica.log().start_offset();
-            return untimed(start, replica.log().epoch_at(start).unwrap_or(-1));
+            return at(replica.start_offset().ok_or(ResponseError::OffsetNotAvailable)?);
         }
-        Query::LatestTiered => return Ok(None),
+        Query::EarliestLocal => return at(replica.log().start_offset()),
+        Query::LatestTiered => {
+            let remote = replica.remote().filter(|remote| remote.start < remote.end);
+            return remote.map_or(Ok(None), |remote| at(remote.end - 1));
+        }
         Query::Latest | Query::MaxTimestamp if !end_is_certain => {
             return Err(ResponseError::OffsetNotAvailable);
         }

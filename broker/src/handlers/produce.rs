@@ -171,7 +171,7 @@ async fn append(
         .map_err(|error| Refusal::because(error.code(), error))?;
     COUNTS.produced_bytes.inc_by(batch.size() as u64);
     Ok(Written {
-        log_start: partition.read(|replica| replica.log().start_offset())?,
+        log_start: partition.read(|replica| replica.start_offset().unwrap_or(-1))?,
         log_append_time: config.log_append_time.then_some(rules.now_ms),
         partition,
         ticket,

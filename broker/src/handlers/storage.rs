@@ -55,8 +55,9 @@ pub async fn delete_records(call: Call, request: DeleteRecordsRequest) -> Delete
         let mut results = Vec::new();
         for (index, begun) in partitions {
             let low_watermark = match begun {
-                Ok((partition, offset)) => {
-                    wait_for_replicas(broker, &partition, offset, deadline).await
+                Ok((partition, offset, start)) => {
+                    let lowest = wait_for_replicas(broker, &partition, offset, deadline).await;
+                    lowest.map(|lowest| start.unwrap_or(lowest))
                 }
                 Err(error) => Err(error),
             };
@@ -73,12 +74,13 @@ pub async fn delete_records(call: Call, request: DeleteRecordsRequest) -> Delete
     response
 }
 
-/// Moves the leader's start, and returns the offset that every replica must reach.
+/// Moves the leader's start, and returns the offset that every replica must reach. For a tiered
+/// partition it also returns the start, which the catalog has.
 async fn advance(
     call: &Call,
     topic: &str,
     wanted: &DeleteRecordsPartition,
-) -> Result<(Arc<Partition>, i64), ResponseError> {
+) -> Result<(Arc<Partition>, i64, Option<i64>), ResponseError> {
     call.require(Operation::Delete, Resource::Topic(topic))?;
     let cluster = call.broker.control.state();
     let partition =
@@ -86,9 +88,9 @@ async fn advance(
     if is_internal_topic(topic) {
         return Err(ResponseError::InvalidTopicException);
     }
-    let offset = partition.with(|replica| {
+    let (offset, is_tiered) = partition.with(|replica| {
         replica.check_leader(-1)?;
-        let config = replica.log().config();
+        let config = *replica.log().config();
         if config.compact && !config.delete {
             return Err(ResponseError::PolicyViolation);
         }
@@ -101,10 +103,16 @@ async fn advance(
             HIGH_WATERMARK => replica.high_watermark(),
             _ => return Err(ResponseError::OffsetOutOfRange),
         };
-        replica.with_log(|log| log.advance_start(offset));
-        Ok(offset)
+        if !config.tiered {
+            replica.with_log(|log| log.advance_start(offset));
+        }
+        Ok((offset, config.tiered))
     })??;
-    Ok((partition, offset))
+    let start = match is_tiered {
+        true => Some(call.broker.tiering.delete_records(&partition, offset).await?),
+        false => None,
+    };
+    Ok((partition, offset, start))
 }
 
 /// Waits until every live replica starts at `offset` or later even after a crash, and returns the

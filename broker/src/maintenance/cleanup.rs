@@ -35,8 +35,17 @@ pub(super) async fn expire_forever(replicas: Arc<Replicas>) {
 /// Applies retention to a log, and closes its last segment if that is old or wholly deleted.
 pub(super) fn expire(partition: &Arc<Partition>) -> io::Result<()> {
     let expire = |replica: &mut Replica| {
-        let high_watermark = replica.high_watermark();
-        replica.with_log(|log| log.expire(high_watermark, clock::now().unix_ms))
+        let (high_watermark, uploaded_end) = (replica.high_watermark(), replica.uploaded_end());
+        let now_ms = clock::now().unix_ms;
+        replica.with_log(|log| {
+            let expired = log.expire(high_watermark, now_ms);
+            let offloads = log.config().tiered && !log.config().compact;
+            if offloads {
+                log.apply_local_retention(uploaded_end, now_ms).and(expired)
+            } else {
+                expired
+            }
+        })
     };
     partition.with(expire).unwrap_or(Ok(()))
 }
@@ -74,6 +83,9 @@ async fn compact(partition: &Arc<Partition>, max_keys: usize) -> io::Result<bool
         checkpoint(partition.clone()).await?;
     }
     let begin = |replica: &mut Replica| {
+        if replica.compaction_pause(clock::now()).is_some() {
+            return None;
+        }
         let limits = CompactionLimits {
             high_watermark: replica.high_watermark(),
             compacted_everywhere: replica.compacted_everywhere(),

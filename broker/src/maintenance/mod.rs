@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod repair;
+mod room;
 mod scrub;
 mod write_back;
 
@@ -26,6 +27,7 @@ pub async fn run(replicas: Arc<Replicas>) {
     tasks.spawn(write_back::count_busy_logs_forever(replicas.clone()));
     tasks.spawn(cleanup::expire_forever(replicas.clone()));
     tasks.spawn(cleanup::compact_forever(replicas.clone()));
+    tasks.spawn(room::make_room_forever(replicas.clone()));
     tasks.spawn(scrub::scrub_forever(replicas));
     tasks.join_all().await;
 }

@@ -145,6 +145,13 @@ async fn fill(
 ) -> io::Result<Repair> {
     let mut has_warned = false;
     loop {
+        // What the store has is read from there. Other replicas may have dropped it.
+        let _ = partition.with(|replica| {
+            let uploaded_end = replica.uploaded_end().min(missing.end);
+            if uploaded_end > missing.start {
+                replica.with_log(|log| log.offload_to(uploaded_end));
+            }
+        });
         let (offset, damage) =
             with_log(partition, |log| (missing.start.max(log.start_offset()), log.damage()))?;
         if offset >= missing.end || damage.is_none() {
@@ -205,6 +212,11 @@ pub async fn serve_repairs(replicas: Arc<Replicas>, inbound: Inbound) -> io::Res
 fn look_up(partition: &Arc<Partition>, offset: i64) -> io::Result<RepairResponse> {
     let (job, start_offset) =
         with_log(partition, |log| (log.repair_read_job(offset), log.start_offset()))?;
+    // The records are not lost, and the asker will hear that they are uploaded.
+    let partition_start = partition.read(Replica::start_offset).ok().flatten();
+    if offset < start_offset && partition_start != Some(start_offset) {
+        return Ok(RepairResponse::Unavailable);
+    }
     Ok(match job?.map(|job| job.run(RESPONSE_BYTES)).transpose()? {
         Some(RepairData::Batches(bytes)) => RepairResponse::Batches(bytes.into()),
         Some(RepairData::NothingBelow(offset)) => RepairResponse::NothingBelow(offset),

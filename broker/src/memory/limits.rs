@@ -115,6 +115,16 @@ impl Limits {
         (self.bytes / 32).min(64 * MIB)
     }
 
+    /// For objects on their way to the store. More would upload no faster.
+    pub fn upload_bytes(&self) -> usize {
+        (self.bytes / 16).min(128 * MIB)
+    }
+
+    /// For the blocks that consumers read from the store.
+    pub fn remote_read_bytes(&self) -> usize {
+        (self.bytes / 16).min(512 * MIB)
+    }
+
     pub fn fetch_session_bytes(&self) -> usize {
         self.bytes / 32
     }

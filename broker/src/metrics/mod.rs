@@ -2,6 +2,7 @@
 
 mod lag;
 mod readings;
+mod tiering;
 
 use std::fmt;
 
@@ -21,6 +22,7 @@ pub async fn render(broker: &Broker) -> Result<String, fmt::Error> {
     let registry = page.sub_registry_with_prefix("evenkeel");
     lag::register(broker, registry).await;
     readings::register(broker, registry);
+    tiering::register(broker, registry);
     COUNTS.register(registry);
     broker.request_durations.register(registry);
     registry.register(

@@ -48,6 +48,9 @@ async fn livez(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 
 async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     if !probes.was_ready.load(Ordering::Relaxed) {
+        if probes.broker.tiering.is_restoring() {
+            return (StatusCode::SERVICE_UNAVAILABLE, "being restored from a backup\n".into());
+        }
         let cluster = probes.broker.replicas.applied().borrow().clone();
         if let Some(why) = why_not_ready(cluster.as_deref(), probes.broker.settings.node_id) {
             return (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"));

@@ -86,6 +86,9 @@ async fn serve_client(
     from: SocketAddr,
     listener: Listener,
 ) -> io::Result<()> {
+    if broker.tiering.is_restoring() {
+        return Err(io::Error::other("the cluster is being restored from a backup"));
+    }
     // Before the handshake, which costs memory and time too.
     let _admitted = broker.admit()?;
     if let Some((socket, bytes)) =
@@ -126,6 +129,7 @@ async fn route(
         Channel::HighWatermarks => {
             replicas.serve_high_watermarks(accept(socket, admission).await?).await
         }
+        Channel::Tiering => broker.tiering.clone().serve(accept(socket, admission).await?).await,
         Channel::Transactions => {
             broker.transactions.clone().serve(accept(socket, admission).await?).await
         }

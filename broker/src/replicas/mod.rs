@@ -35,6 +35,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 pub use high_watermarks::a_log_is_missing;
+pub use inbox::PartitionQueue;
 pub use lock::DiskMutex;
 pub use manager::ReplicaManager;
 pub use partition::Partition;
@@ -95,6 +96,11 @@ impl Replicas {
 
     pub fn flushes(&self) -> &flush::Flushes {
         &self.shared.flushes
+    }
+
+    /// The tiered partitions that have changed while they were led here.
+    pub fn tiered_leaders(&self) -> &inbox::Inbox {
+        &self.shared.tiered_leaders
     }
 
     pub fn journal(&self) -> &Arc<Journal> {

@@ -38,11 +38,12 @@ pub(super) struct Shared {
     pub marks_moved: AtomicBool,
     /// The partitions whose logs need a look, so that idle ones cost nothing.
     pub unsaved: Mutex<Vec<Weak<Partition>>>,
+    pub tiered_leaders: Inbox,
 }
 
 impl Shared {
     pub fn new(volume: Arc<Volume>, journal: Arc<Journal>) -> Self {
-        let (polls, marks_moved, unsaved) = Default::default();
+        let (polls, marks_moved, unsaved, tiered_leaders) = Default::default();
         Self {
             volume,
             runtime: Handle::current(),
@@ -50,6 +51,7 @@ impl Shared {
             polls,
             marks_moved,
             unsaved,
+            tiered_leaders,
         }
     }
 }
@@ -203,7 +205,7 @@ impl Partition {
     }
 
     /// Wakes `notify` whenever the high watermark moves to `high_watermark` or beyond, and when the
-    /// replica's role, placement, start or synced end changes.
+    /// replica's role, placement, start, synced end or remote offsets change.
     pub fn watch(self: &Arc<Self>, high_watermark: i64, notify: &Arc<Notify>) -> Watch {
         self.inner.lock().waiters.push((high_watermark, notify.clone()));
         Watch { partition: self.clone(), notify: notify.clone() }
@@ -225,6 +227,7 @@ impl Partition {
             replica.set_max_lag_ms(max_lag_ms);
             replica.with_log(|log| log.set_config(log_config));
         });
+        self.tell_tiering();
         // Its throttles may have changed.
         self.inner.lock().tell_sessions(self.id, Inbox::add);
     }
@@ -255,7 +258,14 @@ impl Partition {
         let mut inner = self.inner.lock();
         inner.waiters.iter().for_each(|(_, notify)| notify.notify_one());
         inner.tell_sessions(self.id, Inbox::add);
+        self.tell_tiering();
         inner.replica.take()
+    }
+
+    fn tell_tiering(&self) {
+        if self.configs().log.tiered {
+            self.shared.tiered_leaders.add(self.id);
+        }
     }
 
     fn announce(&self, inner: &mut Inner, before: &ReplicaStatus, after: &ReplicaStatus) {
@@ -268,10 +278,15 @@ impl Partition {
         inner.tell_sessions(self.id, if is_news { Inbox::add } else { Inbox::add_lazily });
 
         let committed = after.high_watermark != before.high_watermark;
+        let standing = |v: &ReplicaStatus| (v.role, v.partition_epoch, v.wants_history);
+        if leads && committed || standing(before) != standing(after) {
+            self.tell_tiering();
+        }
         if committed && !self.shared.marks_moved.load(Ordering::Relaxed) {
             self.shared.marks_moved.store(true, Ordering::Relaxed);
         }
-        let rare = |v: &ReplicaStatus| (v.role, v.partition_epoch, v.log_start, v.synced_end);
+        let rare =
+            |v: &ReplicaStatus| (v.role, v.partition_epoch, v.log_start, v.synced_end, v.remote);
         let concerns_all = rare(before) != rare(after);
         for (wanted, notify) in &inner.waiters {
             if concerns_all || committed && *wanted <= after.high_watermark {

@@ -11,6 +11,7 @@ use super::tls::TlsFlags;
 const IDENTITY: &str = "Identity and storage";
 const LISTENERS: &str = "Listeners";
 const CLUSTER: &str = "Cluster";
+const TIERING: &str = "Tiered storage";
 const CONFIGURATION: &str = "Configuration";
 
 /// The broker's flags, as typed.
@@ -71,6 +72,20 @@ pub struct Flags {
     /// A file with the secret that brokers prove to each other; required off loopback
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub cluster_secret_file: Option<PathBuf>,
+
+    /// The object store for older records and backups: s3://BUCKET/PREFIX, with a login from the
+    /// AWS_* variables, or file:///PATH, which all brokers must share
+    #[arg(long, value_name = "URL", help_heading = TIERING)]
+    pub remote_url: Option<String>,
+
+    /// Take the store's login from the platform; without this, the platform is never asked
+    #[arg(long, requires = "remote_url", help_heading = TIERING)]
+    pub remote_workload_identity: bool,
+
+    /// A new cluster starts with the newest backup of the cluster with this id
+    #[arg(long, value_name = "CLUSTER_ID", requires = "remote_url", help_heading = TIERING)]
+    #[arg(allow_hyphen_values = true)]
+    pub restore_from: Option<String>,
 
     /// Settings under Kafka's server.properties names; flags override them
     #[arg(long, value_name = "FILE", help_heading = CONFIGURATION)]

@@ -9,12 +9,14 @@ mod properties;
 mod tests;
 mod tls;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use evenkeel_metadata::{Address, BrokerId, FormatLevel, NEWEST_FORMAT_LEVEL, StaticConfig};
 use evenkeel_peer::PeerSecurity;
 use evenkeel_protocol::Secret;
+use evenkeel_tier::Location;
 
 pub use flags::Flags;
 pub use listener::Listener;
@@ -48,6 +50,7 @@ pub struct Settings {
     pub http_listen: Option<Address>,
     pub tls: Option<Tls>,
     pub logins: Option<Logins>,
+    pub remote: Option<Location>,
     pub config: StaticConfig,
     /// Without surrounding whitespace.
     pub cluster_secret: Option<Secret>,
@@ -77,6 +80,19 @@ impl Settings {
                 anyhow::bail!("--external-advertise must give a host that outside clients can dial")
             })
         });
+        let remote = flags.remote_url.map(|url| {
+            let text = |(name, value): (OsString, OsString)| {
+                name.into_string().ok().zip(value.into_string().ok())
+            };
+            Location::open(
+                url.trim(),
+                flags.remote_workload_identity,
+                std::env::vars_os().filter_map(text),
+            )
+        });
+        let mut config = StaticConfig::new(properties)?;
+        config.has_store = remote.is_some();
+        config.restore_from = flags.restore_from.map(|id| id.trim().to_owned());
         let settings = Self {
             node_id: flags.node_id.unwrap_or(0),
             rack: flags.rack.filter(|rack| !rack.is_empty()),
@@ -92,7 +108,8 @@ impl Settings {
             peers: flags.peers,
             cluster_id: flags.cluster_id,
             http_listen: flags.http_listen,
-            config: StaticConfig::new(properties)?,
+            remote: remote.transpose().context("cannot use --remote-url")?,
+            config,
             cluster_secret: (flags.cluster_secret_file.as_deref())
                 .map(|path| read_secret("--cluster-secret-file", path))
                 .transpose()?,
@@ -144,7 +161,11 @@ impl Settings {
                  {internal} would serve anyone without a login"
             );
         }
-        for (flag, name) in [("--rack", &self.rack), ("--cluster-id", &self.cluster_id)] {
+        for (flag, name) in [
+            ("--rack", &self.rack),
+            ("--cluster-id", &self.cluster_id),
+            ("--restore-from", &self.config.restore_from),
+        ] {
             ensure!(
                 name.as_ref().is_none_or(|name| (1..=MAX_NAME_BYTES).contains(&name.len())),
                 "{flag} must be 1 to {MAX_NAME_BYTES} bytes long"

@@ -14,6 +14,7 @@ use evenkeel_metadata::{BrokerConfig, TRANSACTION_STATE_TOPIC};
 use evenkeel_peer::Links;
 use evenkeel_quorum::Control;
 use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -41,6 +42,8 @@ pub struct TransactionCoordinator {
     producer_ids: ProducerIds,
     links: Links<rpc::TransactionRequest>,
     ended: Vec<Notify>,
+    /// The backup for which no transaction may commit, and until when.
+    hold: Mutex<Option<(u64, Instant)>>,
 }
 
 impl TransactionCoordinator {
@@ -53,6 +56,7 @@ impl TransactionCoordinator {
             control,
             groups,
             producer_ids: ProducerIds::default(),
+            hold: Mutex::default(),
             ended: (0..END_NOTIFIERS).map(|_| Notify::new()).collect(),
         })
     }
@@ -69,6 +73,23 @@ impl TransactionCoordinator {
             () = self.shards.clone().follow_metadata() => {}
             () = deliver => {}
         }
+    }
+
+    /// Has commits wait, as for the markers of an earlier transaction, while a backup notes its ends.
+    pub fn hold_commits(&self, backup: u64, at_most: Duration) {
+        *self.hold.lock() = Some((backup, Instant::now() + at_most));
+    }
+
+    /// Returns whether they were held until now.
+    pub fn release_commits(&self, backup: u64) -> bool {
+        let hold = self.hold.lock().take_if(|hold| hold.0 == backup);
+        self.ended.iter().for_each(Notify::notify_waiters);
+        hold.is_some_and(|(_, until)| Instant::now() < until)
+    }
+
+    /// Ask under the shard's lock.
+    pub fn holds_commits(&self) -> bool {
+        self.hold.lock().is_some_and(|(_, until)| Instant::now() < until)
     }
 
     /// Notified when a transaction of this id has ended.

@@ -4,6 +4,7 @@
 //! kept is copied.
 
 mod admin;
+mod backup;
 mod classic;
 mod commits;
 mod consumer;
@@ -24,6 +25,7 @@ use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+pub use backup::SavedOffset;
 pub use classic::refuse_join;
 pub use commits::refuse_commit;
 pub use consumer::refuse_heartbeat;

@@ -97,6 +97,11 @@ impl Transactions {
         self.counted_ids
     }
 
+    /// Whether a transaction has committed, and some partition may yet lack its marker.
+    pub fn is_committing(&self) -> bool {
+        self.by_id.values().any(|it| it.state == State::Prepared { commit: true })
+    }
+
     /// Whether these markers are still wanted.
     pub fn awaits(&self, markers: &PendingMarkers) -> bool {
         self.by_id

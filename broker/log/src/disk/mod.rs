@@ -102,6 +102,10 @@ pub trait File: Debug + Send + Sync {
     fn is_cached(&self, _position: u64) -> bool {
         false
     }
+    /// All its bytes, if it is only in memory.
+    fn contents(&self) -> Option<&[u8]> {
+        None
+    }
     /// The descriptor, for `sendfile`, if this is a real file.
     fn fd(&self) -> Option<BorrowedFd<'_>> {
         None

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 
-use super::Log;
+use super::{History, Log};
 use crate::batch::{self, Batch, Header, Marker, field};
 use crate::folder::{FileKind, Name};
 use crate::segment::Segment;
@@ -137,7 +137,10 @@ impl Log {
             return Ok(0);
         }
         if let Some(first) = straddling {
-            self.restart_at(first.base_offset())?;
+            let mut epochs = self.epochs.clone();
+            epochs.truncate_to(first.base_offset());
+            let producers = self.producers.clone();
+            self.restart_with(History { offset: first.base_offset(), epochs, producers })?;
         }
         let is_dated = is_catching_up && (0..now_ms).contains(&newest_ms);
         let produced_ms = if is_dated { newest_ms } else { now_ms };
@@ -145,7 +148,7 @@ impl Log {
         for batch in batch::batches(&bytes[..size]).flatten() {
             self.note_batch(batch.header, batch.marker(), (!is_catching_up).then_some(now_ms));
         }
-        self.advance_start(start_offset);
+        self.offload_to(start_offset);
         self.write_indexes_if_due();
         Ok(size)
     }
@@ -207,7 +210,7 @@ impl Log {
     }
 
     /// Starts a new segment, unless the last one is empty.
-    pub(super) fn roll(&mut self) -> io::Result<()> {
+    pub fn roll(&mut self) -> io::Result<()> {
         if self.active().size() == 0 {
             return Ok(());
         }
@@ -223,14 +226,19 @@ impl Log {
 
     pub(super) fn push_segment(&mut self, next: Segment) {
         assert_eq!(next.base_offset(), self.end_offset(), "segments are contiguous");
-        // Without this file, a truncation only has further to replay.
-        let path = self.folder.path(Name::Segment(next.base_offset(), FileKind::Producers));
-        let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));
+        self.save_producers();
         self.segments.push(next);
         self.journaled.is_founding = false;
         self.tail.clear();
         self.durability.renames += 1;
         self.durability.version += 1;
+    }
+
+    /// For a segment that begins at the log's end. Without this file, a truncation only has further
+    /// to replay.
+    pub(super) fn save_producers(&self) {
+        let path = self.folder.path(Name::Segment(self.end_offset(), FileKind::Producers));
+        let _ = disk::write_new(&*self.folder.disk, &path, &checkpoint::encode(&self.producers));
     }
 }
 

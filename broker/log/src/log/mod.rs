@@ -6,7 +6,9 @@ mod compaction;
 mod draft;
 mod flush;
 mod flush_job;
+mod history;
 mod journaled;
+mod offload;
 mod open;
 mod read;
 mod repair;
@@ -23,6 +25,7 @@ pub use append::Appended;
 pub use cache::Aged;
 pub use compaction::{Compaction, CompactionLimits};
 pub use flush_job::{FlushJob, Flushed};
+pub use history::{History, HistoryJob};
 pub use journaled::{JournalJob, WriteJob};
 pub use read::TimedOffset;
 pub use repair::{Repair, RepairData, RepairRead};
@@ -87,7 +90,7 @@ impl Log {
         self.config = config;
     }
 
-    /// The first offset that may be read.
+    /// The first offset that may be read from this disk.
     pub fn start_offset(&self) -> i64 {
         self.start_offset
     }
@@ -100,6 +103,16 @@ impl Log {
     /// The size of all segments, without their indexes.
     pub fn size_bytes(&self) -> u64 {
         self.segments.iter().map(Segment::size).sum()
+    }
+
+    /// Bytes appended since the log was opened.
+    pub fn appended_bytes(&self) -> u64 {
+        self.appended_bytes
+    }
+
+    /// Each leader epoch that has batches, with its first offset. Offloading forgets none.
+    pub fn epoch_starts(&self) -> &[(i32, i64)] {
+        self.epochs.starts()
     }
 
     /// The leader epoch of the last batch, even if retention has since removed it.

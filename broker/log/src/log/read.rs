@@ -73,7 +73,8 @@ impl Log {
             len: (end.position - start.position) as usize,
             next_offset: end.offset,
             recent: verified && behind.is_some(),
-            unverified: (!verified).then(|| (self.folder.clone(), report)),
+            is_verified: verified,
+            origin: Some((self.folder.clone(), report)),
         }))
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::{Files, Log};
+use crate::LogConfig;
 use crate::segment::Segment;
 
 impl Log {
@@ -28,7 +29,7 @@ impl Log {
             self.durability.version += 1;
         }
         self.producers.forget_old_batches(now_ms, self.end_offset());
-        let keep_from = self.retained_from(high_watermark, now_ms);
+        let keep_from = if config.tiered { 0 } else { self.retained_from(high_watermark, now_ms) };
         let max_age_ms = match config.compact {
             true => config.segment_ms.min(config.max_compaction_lag_ms),
             false => config.segment_ms,
@@ -55,16 +56,27 @@ impl Log {
                 || saved.active_base_offset < self.active().base_offset())
     }
 
-    fn retained_from(&self, high_watermark: i64, now_ms: i64) -> i64 {
-        let config = &self.config;
+    /// Where the log would start by `retention.ms` and `retention.bytes`, were it the only tier.
+    pub fn retained_from(&self, high_watermark: i64, now_ms: i64) -> i64 {
+        let LogConfig { delete, retention_ms, retention_bytes, .. } = self.config;
+        let below = if delete { high_watermark } else { -1 };
+        self.kept_from(below, retention_ms, retention_bytes, now_ms)
+    }
+
+    /// Where the log starts without the first segments that end by `below` and pass either limit.
+    pub(super) fn kept_from(
+        &self,
+        below: i64,
+        most_ms: Option<i64>,
+        most_bytes: Option<u64>,
+        now_ms: i64,
+    ) -> i64 {
         let mut size = self.size_bytes();
         let expired = self.segments.iter().take_while(|segment| {
             size -= segment.size();
             let too_old = |limit| now_ms.saturating_sub(segment.newest_ms(now_ms)) > limit;
-            config.delete
-                && segment.end().offset <= high_watermark
-                && (config.retention_ms.is_some_and(too_old)
-                    || config.retention_bytes.is_some_and(|limit| size >= limit))
+            segment.end().offset <= below
+                && (most_ms.is_some_and(too_old) || most_bytes.is_some_and(|limit| size >= limit))
         });
         expired.last().map_or(self.start_offset, |segment| segment.end().offset)
     }

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use super::{Files, Log};
+use super::history::{last_saved_producers, replay};
+use super::{Files, History, Log};
 use crate::batch::Header;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk;
-use crate::epochs::Epochs;
 use crate::folder::{FileKind, Name};
 use crate::producers::Producers;
-use crate::scan::{SEEK_BYTES, ScanError, Scanner};
+use crate::scan::{SEEK_BYTES, ScanError};
 use crate::segment::Segment;
 
 impl Log {
@@ -35,7 +35,7 @@ impl Log {
         if segment.end().offset < offset {
             let scanner = old.scan(&self.folder, segment.end(), SEEK_BYTES);
             let note = |header: Header<'_>| segment.note_batch(header, interval);
-            replay(scanner, offset, &self.epochs, &mut producers, note)?;
+            up_to_damage(replay(scanner, offset, &self.epochs, &mut producers, note))?;
         }
         segment.verified_from = old.verified_from.min(segment.size());
         segment.summary.first_append_ms =
@@ -72,12 +72,18 @@ impl Log {
 
     /// Empties the log, so that it starts and ends at `offset`. It blocks, like [`Log::truncate_to`].
     pub fn restart_at(&mut self, offset: i64) -> io::Result<()> {
+        self.restart_with(History::of_epochs(offset, []))
+    }
+
+    /// Like [`Log::restart_at`], for a log that goes on from records which it doesn't hold.
+    pub fn restart_with(&mut self, history: History) -> io::Result<()> {
         if self.files != Files::Obsolete {
             self.settle()?;
         }
         self.forget_journal();
         self.leave_journal()?;
-        self.clear(offset.max(0)); // The offset is a peer's.
+        self.clear(history.offset.max(0)); // The offset is a peer's.
+        (self.epochs, self.producers) = (history.epochs, history.producers);
         self.files = Files::Obsolete;
         self.settle()
     }
@@ -86,12 +92,17 @@ impl Log {
     ///
     /// It does no I/O. The next checkpoint job makes it durable and removes the segments that it freed.
     pub fn advance_start(&mut self, offset: i64) {
+        self.epochs.forget_before(offset);
+        self.offload_to(offset);
+    }
+
+    /// Like [`Log::advance_start`], for records that the partition still has in the object store.
+    pub fn offload_to(&mut self, offset: i64) {
         if offset <= self.start_offset {
             return;
         }
         self.start_offset = offset;
         self.discard_hidden_segments();
-        self.epochs.forget_before(offset);
         self.aborted
             .drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < offset));
         self.durability.version += 1;
@@ -153,17 +164,10 @@ impl Log {
         {
             return Ok((Segment::new(summary), saved.producers.into_owned()));
         }
-        let (mut from, mut producers) = (0, Producers::default());
-        for (earlier, segment) in self.segments[..=index].iter().enumerate().rev() {
-            let path = folder.path(Name::Segment(segment.base_offset(), FileKind::Producers));
-            if let Some(found) = checkpoint::load(disk, &path)? {
-                (from, producers) = (earlier, found);
-                break;
-            }
-        }
+        let (from, mut producers) = last_saved_producers(folder, &self.segments[..=index])?;
         for segment in &mut self.segments[from..index] {
             let scanner = segment.scan(folder, segment.start(), SEEK_BYTES);
-            replay(scanner, offset, &self.epochs, &mut producers, |_| ())?;
+            up_to_damage(replay(scanner, offset, &self.epochs, &mut producers, |_| ()))?;
         }
         Ok((Segment::empty(base_offset), producers))
     }
@@ -185,13 +189,16 @@ impl Log {
         if self.cancel_jobs() > self.end_offset() || obsolete {
             self.save_checkpoint()?;
         }
-        let active = self.active_mut();
-        let last = active.base_offset();
+        let last = self.active().base_offset();
         folder.remove_where(|name| match name {
             Name::Segment(base, kind) => base > last || (obsolete && kind == FileKind::Producers),
             Name::Draft(..) | Name::Swap(..) => false,
         })?;
+        if obsolete && self.producers.iter().next().is_some() {
+            self.save_producers();
+        }
         folder.disk.sync_dir(&folder.dir)?;
+        let active = self.active_mut();
         let is_lost = active.summary.damaged_at.is_some()
             && disk::if_present(active.file.get(&folder))?.is_none();
         let file = if active.size() == 0 || is_lost {
@@ -208,26 +215,7 @@ impl Log {
     }
 }
 
-/// Takes in the sound batches below `offset`, reading little more than their headers.
-fn replay(
-    scanner: Result<Scanner, ScanError>,
-    offset: i64,
-    epochs: &Epochs,
-    producers: &mut Producers,
-    mut visit: impl FnMut(Header<'_>),
-) -> io::Result<()> {
-    let result = scanner.and_then(|mut scanner| {
-        while let Some(header) =
-            scanner.header()?.filter(|header| Header(header).end_offset() <= offset)
-        {
-            let header = Header(&header);
-            let marker = if header.is_control() { scanner.batch(header)?.marker() } else { None };
-            producers.apply(header, marker, epochs.start_at(header.base_offset()), None);
-            visit(header);
-            scanner.skip(header);
-        }
-        Ok(())
-    });
+fn up_to_damage(result: Result<(), ScanError>) -> io::Result<()> {
     match result {
         Err(ScanError::Io(error)) => Err(error),
         Ok(()) | Err(ScanError::Bad(_)) => Ok(()),

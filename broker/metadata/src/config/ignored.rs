@@ -3,7 +3,7 @@
 /// Topic configs that only tune Kafka's storage. Applications set them, so they are kept and shown.
 pub(super) const ON_TOPICS: &str = "
     compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms
-    local.retention.bytes local.retention.ms message.downconversion.enable message.format.version
+    message.downconversion.enable message.format.version
     preallocate segment.index.bytes segment.jitter.ms";
 
 /// Broker configs that tune Kafka's threads, buffers and files.
@@ -28,7 +28,7 @@ pub(super) const ON_BROKERS: &str = "
     log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir log.dir.failure.timeout.ms log.dirs
     log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.size.max.bytes log.initial.task.delay.ms
-    log.local.retention.bytes log.local.retention.ms log.message.downconversion.enable
+    log.message.downconversion.enable
     log.message.format.version log.message.timestamp.difference.max.ms log.preallocate
     log.roll.jitter.hours log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
     max.connections.per.ip max.connections.per.ip.overrides metric.reporters node.id num.io.threads
@@ -58,7 +58,7 @@ fn lists(names: &str, name: &str) -> bool {
 }
 
 pub(super) fn on_topic(name: &str, value: &str) -> bool {
-    let switches = "remote.storage.enable remote.log.copy.disable remote.log.delete.on.disable";
+    let switches = "remote.log.copy.disable remote.log.delete.on.disable";
     lists(ON_TOPICS, name) || (lists(switches, name) && value.trim().eq_ignore_ascii_case("false"))
 }
 

@@ -45,6 +45,7 @@ pub struct Layers<'a> {
     broker: &'a Overrides,
     cluster: &'a Overrides,
     fixed: &'a Overrides,
+    pub(super) is_tiered: bool,
 }
 
 impl<'a> Layers<'a> {
@@ -55,6 +56,7 @@ impl<'a> Layers<'a> {
             broker: broker.map_or(&NOTHING, |id| state.overrides(ConfigOwner::Broker(id))),
             cluster: state.overrides(ConfigOwner::Cluster),
             fixed: &fixed.values,
+            is_tiered: state.is_tiered(),
         }
     }
 
@@ -99,7 +101,10 @@ impl<'a> Layers<'a> {
             let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
             Some(Described {
                 name: setting.topic_name?,
-                value: self.value(setting),
+                value: self.value(setting).or_else(|| {
+                    (setting.topic_name == Some("remote.storage.enable"))
+                        .then(|| self.is_tiered.to_string())
+                }),
                 source: synonyms.first().map_or(Source::Default, |first| first.source),
                 read_only: false,
                 kind: Some(setting.kind),

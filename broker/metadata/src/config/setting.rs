@@ -223,7 +223,10 @@ pub(crate) fn check_dynamic(
             Some(Err(problem)) => refuse!(InvalidConfig, "{problem}."),
             None if ignored::on_topic(name, value) => Ok(false),
             None if name.starts_with("remote.") => {
-                refuse!(InvalidConfig, "{name} needs tiered storage, which Evenkeel does not have.")
+                refuse!(
+                    InvalidConfig,
+                    "Evenkeel has no {name}. remote.storage.enable=false stops uploads and keeps what is uploaded; DeleteRecords deletes that."
+                )
             }
             None => refuse!(
                 InvalidConfig,

@@ -10,6 +10,10 @@ use crate::lost_records::LOST_RECORDS;
 pub struct StaticConfig {
     pub(super) values: Overrides,
     warnings: Vec<String>,
+    /// Whether it has an object store.
+    pub has_store: bool,
+    /// The cluster whose backup a new one starts with.
+    pub restore_from: Option<String>,
 }
 
 /// A setting that a broker cannot start with.

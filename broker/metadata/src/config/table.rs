@@ -39,6 +39,12 @@ pub static SETTINGS: &[Setting] = &[
         .doc("Bytes of log between index entries."),
     topic("leader.replication.throttled.replicas", Replicas, Some(""))
         .doc("The replicas whose serving of followers counts against the leader's throttle."),
+    topic("local.retention.bytes", Long(-2), Some("-2"))
+        .inherits("log.local.retention.bytes", Dynamic)
+        .doc("The size to which a replica is cut back once its records are uploaded; -1 or -2 for no limit of its own."),
+    topic("local.retention.ms", Long(-2), Some("21600000"))
+        .inherits("log.local.retention.ms", Dynamic)
+        .doc("How long uploaded records stay on the brokers too, while there is room; -1 or -2 for no limit of its own."),
     topic("max.compaction.lag.ms", Long(1), NEVER)
         .inherits("log.cleaner.max.compaction.lag.ms", Dynamic)
         .doc("The longest that a record waits for compaction."),
@@ -63,6 +69,8 @@ pub static SETTINGS: &[Setting] = &[
     topic("min.insync.replicas", Int(1), None)
         .inherits("min.insync.replicas", Cluster)
         .doc("In-sync replicas that `acks=all` needs. Unset: 2 for three or more replicas, else 1."),
+    topic("remote.storage.enable", Bool, None)
+        .doc("Whether new records are uploaded, and so backed up. Unset: true in a cluster with an object store."),
     topic("retention.bytes", Long(i64::MIN), Some("-1"))
         .inherits("log.retention.bytes", Dynamic)
         .doc("The size to which a partition is cut back; -1 for no limit."),
@@ -171,13 +179,16 @@ pub static SETTINGS: &[Setting] = &[
     broker("offsets.topic.num.partitions", Int(1), Some("50"), Static)
         .doc("Partitions of `__consumer_offsets`, when it is created."),
     broker("offsets.topic.replication.factor", Short(1), Some("3"), Static)
-        .doc("Replicas that `__consumer_offsets` grows to as brokers join."),
+        .doc("Replicas that `__consumer_offsets` and `__remote_segments` grow to as brokers join."),
     broker("offsets.topic.segment.bytes", Int(1024), Some("104857600"), Static)
         .doc("`segment.bytes` of `__consumer_offsets`, when it is created."),
     broker("producer.id.expiration.ms", Int(1), Some("86400000"), Dynamic)
         .doc("How long a partition remembers an idle producer."),
     broker("queued.max.request.bytes", Long(-1), Some("536870912"), Static)
         .doc("Memory for all requests over 64 KiB, up to an eighth of the broker's; -1 for that much."),
+    broker("remote.upload.interval.ms", Int(100), Some("300000"), Cluster)
+        .since(2)
+        .doc("The longest that a record, an offset or metadata waits for its upload, unless an open transaction holds it back."),
     broker("replica.lag.time.max.ms", Long(1), Some("30000"), Static)
         .doc("How long a follower may lag before it leaves the ISR."),
     broker("replica.selector.class", OneOf(&[LEADER_SELECTOR, RACK_AWARE_SELECTOR]), None, Static)

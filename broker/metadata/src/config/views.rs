@@ -12,6 +12,9 @@ use super::table::RACK_AWARE_SELECTOR;
 use super::{Layers, Setting, StaticConfig, list_items};
 use crate::{BrokerId, ClusterState, ConfigOwner, Topic, TopicId};
 
+/// Enough to spread the catalog over the brokers. Each is an idle replica in a small cluster.
+const CATALOG_PARTITIONS: usize = 12;
+
 /// A topic's configs on one broker. None means no limit. The minimum ISR is not here: it is
 /// stored with each partition.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +48,14 @@ pub struct TopicConfig {
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub write_caching: bool,
-    /// Whether it is `__consumer_offsets` or `__transaction_state`.
+    /// Whether the brokers keep their own state in it.
     pub internal: bool,
+    /// Whether its start is in the catalog, as older records may be in the object store alone.
+    pub tiered: bool,
+    /// `remote.storage.enable`.
+    pub remote_storage: bool,
+    pub local_retention_bytes: Option<u64>,
+    pub local_retention_ms: Option<i64>,
 }
 
 /// One broker's configs, named as in Kafka unless a comment says otherwise. None means no limit, or not set.
@@ -111,6 +120,7 @@ pub struct BrokerConfig {
     pub offsets_topic: InternalTopicConfig,
     pub producer_id_expiration: Duration,
     pub queued_max_request_bytes: Option<usize>,
+    pub remote_upload_interval: Duration,
     pub replica_lag_time_max: Duration,
     pub socket_request_max_bytes: usize,
     pub transaction_max_timeout_ms: i32,
@@ -139,6 +149,10 @@ impl BrokerConfig {
         match name {
             crate::CONSUMER_OFFSETS_TOPIC => Some(self.offsets_topic),
             crate::TRANSACTION_STATE_TOPIC => Some(self.transaction_topic),
+            crate::REMOTE_SEGMENTS_TOPIC => Some(InternalTopicConfig {
+                partitions: self.offsets_topic.partitions.min(CATALOG_PARTITIONS),
+                ..self.offsets_topic
+            }),
             _ => None,
         }
     }
@@ -200,7 +214,8 @@ impl ClusterState {
     ) -> TopicConfig {
         let own = self.overrides(ConfigOwner::Topic(topic));
         let config = Layers::new(self, Some(broker), fixed).with_topic(own).topic_config();
-        TopicConfig { internal: self.topic(topic).is_some_and(Topic::is_internal), ..config }
+        let internal = self.topic(topic).is_some_and(Topic::is_internal);
+        TopicConfig { internal, tiered: config.tiered && !internal, ..config }
     }
 
     /// A broker's configs, given those that it was started with.
@@ -260,6 +275,10 @@ impl Layers<'_> {
             segment_ms: read.get("segment.ms"),
             write_caching: read.get("write.caching"),
             internal: false,
+            tiered: self.is_tiered,
+            remote_storage: read.text("remote.storage.enable").is_none_or(|it| it == "true"),
+            local_retention_bytes: read.limit("local.retention.bytes"),
+            local_retention_ms: read.limit("local.retention.ms"),
         }
     }
 
@@ -323,6 +342,7 @@ impl Layers<'_> {
             },
             producer_id_expiration: read.millis("producer.id.expiration.ms"),
             queued_max_request_bytes: read.limit("queued.max.request.bytes"),
+            remote_upload_interval: read.millis("remote.upload.interval.ms"),
             replica_lag_time_max: read.millis("replica.lag.time.max.ms"),
             socket_request_max_bytes: read.get("socket.request.max.bytes"),
             transaction_max_timeout_ms: read.get("transaction.max.timeout.ms"),

@@ -38,6 +38,7 @@ impl Controller {
         }
         new.retain(|name, value| name != LOST_RECORDS || list_items(value).next().is_some());
         check_compaction_lags(&new)?;
+        self.check_tiering(&new)?;
         if validate_only {
             return Ok(());
         }
@@ -99,6 +100,12 @@ impl Controller {
         let mut seen: BTreeSet<_> = list_items(&given).filter(|_| !append).collect();
         let items = present.chain(list_items(&given)).filter(|item| seen.insert(item));
         Ok(Some(items.collect::<Vec<_>>().join(",")))
+    }
+
+    pub(super) fn write_configs(&mut self, owner: ConfigOwner, configs: Overrides) {
+        for (name, value) in configs {
+            self.draft.write(MetadataRecord::Config { owner, name, value: Some(value) });
+        }
     }
 
     pub(super) fn report_without_effect(&mut self, names: Vec<String>) {

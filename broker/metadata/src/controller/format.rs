@@ -24,6 +24,7 @@ impl Controller {
         self.draft.write(record);
         if !was_formed && self.state().check_finalization(NEWEST_FORMAT_LEVEL).is_ok() {
             self.draft.write(MetadataRecord::FormatLevel(NEWEST_FORMAT_LEVEL));
+            self.begin_restore();
         }
     }
 }

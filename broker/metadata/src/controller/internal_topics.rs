@@ -3,7 +3,9 @@
 use evenkeel_placement::{Candidate, extend};
 
 use super::Controller;
-use crate::{BrokerId, CONSUMER_OFFSETS_TOPIC, Partition, TRANSACTION_STATE_TOPIC};
+use crate::{
+    BrokerId, CONSUMER_OFFSETS_TOPIC, Partition, REMOTE_SEGMENTS_TOPIC, TRANSACTION_STATE_TOPIC,
+};
 
 /// Whether the internal topics need a review. They get one only when the brokers change, so that
 /// the controller does not fight whoever else moves them.
@@ -34,6 +36,7 @@ impl Controller {
         let topics = [
             (CONSUMER_OFFSETS_TOPIC, self.config.offsets_topic.replication_factor),
             (TRANSACTION_STATE_TOPIC, self.config.transaction_topic.replication_factor),
+            (REMOTE_SEGMENTS_TOPIC, self.config.offsets_topic.replication_factor),
         ];
         let partitions = topics.into_iter().flat_map(|(name, factor)| {
             let partitions = state.topic_named(name).into_iter().flat_map(|it| it.partitions());

@@ -25,6 +25,7 @@ mod placing;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -164,6 +165,8 @@ impl Controller {
             Request::Disk { broker, report, .. } => self.note_disk(broker, report),
             Request::Finalize { level, validate_only } => self.finalize(level, validate_only),
             Request::SetStaticNode { broker, node, .. } => self.set_static_node(broker, node),
+            Request::StartTiering(id) => self.start_tiering(id),
+            Request::Restore(step) => self.restore(step),
             Request::RecordsLost { losses, .. } => {
                 self.list_losses(losses);
                 Ok(Reply::Done)

@@ -7,7 +7,8 @@ use crate::error::refuse;
 use crate::partition::min_isr;
 use crate::{
     ApiError, BrokerId, ConfigOwner, CreatedTopic, MetadataRecord, NewPartitions, NewTopic,
-    Partition, PartitionId, Reply, TRANSACTION_STATE_TOPIC, Topic, TopicId, check_topic_name,
+    Partition, PartitionId, REMOTE_SEGMENTS_TOPIC, Reply, TRANSACTION_STATE_TOPIC, Topic, TopicId,
+    check_topic_name, is_internal_topic,
 };
 
 /// Kafka's limit. It also bounds the size of a Raft entry.
@@ -28,11 +29,19 @@ impl Controller {
             listed => listed,
         });
         check_request_size(sizes.sum())?;
-        let results = topics.into_iter().map(|topic| self.create_topic(topic, validate_only));
+        let results = topics.into_iter().map(|topic| {
+            if [RESERVED_NAME, REMOTE_SEGMENTS_TOPIC].contains(&topic.name.as_str()) {
+                refuse!(InvalidRequest, "The name {} is reserved.", topic.name);
+            }
+            if self.state().restore().is_some() && !is_internal_topic(&topic.name) {
+                refuse!(BrokerNotAvailable, "The cluster is being restored from a backup.");
+            }
+            self.create_topic(topic, validate_only)
+        });
         Ok(Reply::Created(results.collect()))
     }
 
-    fn create_topic(
+    pub(super) fn create_topic(
         &mut self,
         topic: NewTopic,
         validate_only: bool,
@@ -46,6 +55,7 @@ impl Controller {
         self.check_name_is_free(&topic.name)?;
         let overrides = self.first_overrides(&topic)?;
         let idle = check_topic_overrides(self.state(), topic.id, &overrides)?;
+        self.check_tiering(&overrides)?;
         let placement = match topic.assignments.is_empty() {
             true => self.computed_placement(&topic)?,
             false => self.given_placement(&topic)?,
@@ -53,12 +63,9 @@ impl Controller {
         self.check_room(placement.len())?;
         let answer = created(placement.len(), placement[0].len());
         if !validate_only {
-            let owner = ConfigOwner::Topic(topic.id);
             self.draft.write(MetadataRecord::Topic { id: topic.id, name: topic.name });
-            for (name, value) in overrides {
-                self.draft.write(MetadataRecord::Config { owner, name, value: Some(value) });
-            }
-            self.add_partitions(topic.id, 0, placement);
+            self.write_configs(ConfigOwner::Topic(topic.id), overrides);
+            self.add_partitions(topic.id, 0, placement, 0);
             self.report_without_effect(idle);
         }
         Ok(answer)
@@ -66,9 +73,6 @@ impl Controller {
 
     fn check_name_is_free(&self, name: &str) -> Result<(), ApiError> {
         check_topic_name(name)?;
-        if name == RESERVED_NAME {
-            refuse!(InvalidRequest, "The name {RESERVED_NAME} is reserved.");
-        }
         if self.state().topic_named(name).is_some() {
             refuse!(TopicAlreadyExists, "Topic '{name}' already exists.");
         }
@@ -97,7 +101,7 @@ impl Controller {
             overrides
                 .extend(internal.min_isr.map(|n| ("min.insync.replicas".into(), n.to_string())));
         }
-        if topic.name == TRANSACTION_STATE_TOPIC {
+        if [TRANSACTION_STATE_TOPIC, REMOTE_SEGMENTS_TOPIC].contains(&topic.name.as_str()) {
             // A coordinator that has lost a decision could take the opposite one.
             overrides.insert("unclean.leader.election.enable".into(), "false".into());
         }
@@ -162,7 +166,13 @@ impl Controller {
         Ok(())
     }
 
-    fn add_partitions(&mut self, topic: TopicId, first: i32, placement: Vec<Vec<BrokerId>>) {
+    pub(super) fn add_partitions(
+        &mut self,
+        topic: TopicId,
+        first: i32,
+        placement: Vec<Vec<BrokerId>>,
+        leader_epoch: i32,
+    ) {
         let configured = self.layers(topic).min_isr();
         for (index, replicas) in (first..).zip(placement) {
             let isr: Vec<_> =
@@ -170,6 +180,7 @@ impl Controller {
             let partition = Partition {
                 min_isr: min_isr(configured, replicas.len()),
                 leader: isr.first().copied(),
+                leader_epoch,
                 replicas,
                 isr,
                 ..Partition::default()
@@ -210,7 +221,7 @@ impl Controller {
             Some(given) => self.check_placement(&given, factor).map(|()| given)?,
         };
         if !validate_only {
-            self.add_partitions(id, present as i32, placement);
+            self.add_partitions(id, present as i32, placement, 0);
         }
         Ok(())
     }
@@ -223,6 +234,12 @@ impl Controller {
             let Some(topic) = self.draft.state().topic(id) else {
                 refuse!(UnknownTopicId, "There is no topic with the id {id}.");
             };
+            if &*topic.name == REMOTE_SEGMENTS_TOPIC {
+                refuse!(
+                    InvalidTopicException,
+                    "Without {REMOTE_SEGMENTS_TOPIC}, no record in the object store could be found."
+                );
+            }
             topic.partitions().for_each(|(id, _)| self.elections.close(id));
             self.draft.write(MetadataRecord::TopicRemoved(id));
             Ok(())

@@ -4,9 +4,9 @@ use std::io;
 use std::ops::Range;
 
 use evenkeel_log::batch::batches;
-use evenkeel_log::{AppendError, Log};
+use evenkeel_log::{AppendError, History, Log};
 
-use super::{Now, Replica, Role};
+use super::{Now, Remote, Replica, Role};
 use crate::{Instruction, LeaderResponse, Position};
 
 impl Replica {
@@ -58,7 +58,7 @@ impl Replica {
     ) -> Result<(), AppendError> {
         self.may_lack_tombstones &= self.log.start_offset() < self.log.end_offset();
         match instruction {
-            Instruction::Append(leader)
+            Instruction::Append(leader) | Instruction::AppendTiered(leader, _)
                 if self.may_lack_tombstones && has_gap(self.log.end_offset(), records) =>
             {
                 tracing::info!(
@@ -67,7 +67,10 @@ impl Replica {
                 );
                 self.log.restart_at(leader.log_start)?;
             }
-            Instruction::Append(leader) => {
+            Instruction::Append(leader) | Instruction::AppendTiered(leader, _) => {
+                if let Instruction::AppendTiered(_, end) = instruction {
+                    self.remote = Some(Remote { start: leader.log_start, end });
+                }
                 let append = match self.role {
                     Role::Follower { in_sync: true, .. } => Log::append_as_follower,
                     _ => Log::append_catching_up,
@@ -89,12 +92,20 @@ impl Replica {
                 self.cut(end.min(own_end), Log::truncate_to)?;
             }
             Instruction::RestartAt(offset) => self.cut(offset, Log::restart_at)?,
+            Instruction::RestartFromHistory => {
+                let history = History::decode(records)?;
+                self.cut(history.offset(), |log, _| log.restart_with(history))?;
+            }
         }
         Ok(())
     }
 
     /// Drops the records from `offset` on, and notes those of them that were committed.
-    fn cut(&mut self, offset: i64, how: fn(&mut Log, i64) -> io::Result<()>) -> io::Result<()> {
+    fn cut(
+        &mut self,
+        offset: i64,
+        how: impl FnOnce(&mut Log, i64) -> io::Result<()>,
+    ) -> io::Result<()> {
         let start = self.log.start_offset();
         // This may be their only copy, if the leader was restored from an older one.
         if offset.max(start) < self.high_watermark

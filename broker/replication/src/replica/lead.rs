@@ -3,6 +3,7 @@
 use evenkeel_log::{ReadError, Slice};
 use evenkeel_metadata::{AlterPartition, BrokerEpoch, BrokerId, ClusterState, PartitionId};
 
+use super::tiered::Beginning;
 use super::{Now, Replica, Role};
 use crate::{Instruction, LeaderOffsets, LeaderResponse, Position};
 
@@ -48,18 +49,23 @@ impl Replica {
         &mut self,
         to: Follower,
         position: &Position,
-        max_bytes: usize,
+        mut max_bytes: usize,
         cluster: &ClusterState,
         now: Now,
     ) -> Result<Option<Served>, ReadError> {
         if !self.leads(to, position) {
             return Ok(None);
         }
-        if let Some(correction) = self.correction(position) {
-            return Ok(Some(Served {
-                answer: LeaderResponse::to(position, correction),
-                records: None,
-            }));
+        let answer = |instruction, records| {
+            Ok(Some(Served { answer: LeaderResponse::to(position, instruction), records }))
+        };
+        match (self.beginning_for(to.id, position, now), self.correction(position)) {
+            (Beginning::From(history), _) => {
+                return answer(Instruction::RestartFromHistory, Some(history));
+            }
+            (Beginning::Awaited, _) => max_bytes = 0,
+            (Beginning::AsItIs, Some(correction)) => return answer(correction, None),
+            (Beginning::AsItIs, None) => {}
         }
         let log_end = self.log.end_offset();
         let records = if max_bytes > 0 && position.log_end < log_end {
@@ -75,14 +81,14 @@ impl Replica {
             leader.sent_everything(to.id, log_end, now.monotonic_ms);
         }
         let leader = LeaderOffsets {
-            log_start: self.log.start_offset(),
+            log_start: self.start_offset().unwrap_or(0),
             high_watermark: self.high_watermark,
             compacted_everywhere: self.compacted_everywhere,
         };
-        Ok(Some(Served {
-            answer: LeaderResponse::to(position, Instruction::Append(leader)),
-            records,
-        }))
+        match self.remote {
+            Some(remote) => answer(Instruction::AppendTiered(leader, remote.end), records),
+            None => answer(Instruction::Append(leader), records),
+        }
     }
 
     /// Whether writes wait for this follower, so that no throttle may slow it.

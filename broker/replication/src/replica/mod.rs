@@ -3,6 +3,7 @@
 mod consume;
 mod follow;
 mod lead;
+mod tiered;
 mod transact;
 mod write;
 
@@ -13,6 +14,8 @@ use evenkeel_metadata::{BrokerId, LogReport, Partition};
 
 pub use consume::{Consumed, Isolation};
 pub use lead::{Follower, Served};
+pub use tiered::Remote;
+pub(crate) use tiered::TieredLeader;
 pub(crate) use transact::ProducerCache;
 pub use transact::{MarkerOrigin, VerificationGuard};
 pub use write::{Acks, PendingWrite, WriteError};
@@ -42,6 +45,8 @@ pub struct Replica {
     /// The high watermark that an earlier process saved, until this replica leads.
     saved_high_watermark: i64,
     compacted_everywhere: i64,
+    /// What the catalog told this leader, or its leader told this follower.
+    remote: Option<Remote>,
     /// Compaction keeps a tombstone only until the current replicas have it. So this log may have
     /// missed one, if it is an old copy or its replica was removed and added again.
     may_lack_tombstones: bool,
@@ -77,7 +82,7 @@ pub enum ReplicaRole {
     /// The partition has no leader, and the log stands still.
     Leaderless,
     Leader {
-        /// A handover is under way, and new writes must wait.
+        /// New writes must wait, for a handover or for the catalog.
         holds_writes: bool,
     },
     /// This replica copies from another.
@@ -101,6 +106,9 @@ pub struct ReplicaStatus {
     pub high_watermark: i64,
     /// How far this log is compacted, and how far every replica's is.
     pub compacted: (i64, i64),
+    pub remote: Option<Remote>,
+    /// Whether a follower waits to be told where it may begin.
+    pub wants_history: bool,
 }
 
 impl Replica {
@@ -116,6 +124,7 @@ impl Replica {
             leader_epoch: -1,
             partition_epoch: -1,
             compacted_everywhere: 0,
+            remote: None,
             may_lack_tombstones: true,
             max_lag_ms,
             newcomer: true,
@@ -145,6 +154,10 @@ impl Replica {
         self.may_lack_tombstones =
             (self.may_lack_tombstones || may_have_left) && !placement.isr.contains(&self.me);
         let leads = placement.leader == Some(self.me);
+        // Another leader may have uploaded or deleted records, or have another history.
+        if placement.leader_epoch > self.leader_epoch + i32::from(leads && self.is_leader()) {
+            self.remote = None;
+        }
         if leads && placement.leader_epoch != self.leader_epoch {
             // The epoch must be known before its first write, for followers to truncate by.
             self.log.begin_epoch(placement.leader_epoch);
@@ -166,7 +179,9 @@ impl Replica {
                 *role = match placement.leader {
                     None => Role::Leaderless,
                     Some(_) if leads => {
-                        Role::Leader(Box::new(Leader::new(self.me, placement, log_end, now_ms)))
+                        let mut leader = Leader::new(self.me, placement, log_end, now_ms);
+                        leader.tiered = TieredLeader::new(&self.log, placement);
+                        Role::Leader(Box::new(leader))
                     }
                     Some(leader) => {
                         Role::Follower { leader, in_sync: placement.isr.contains(&self.me) }
@@ -180,7 +195,9 @@ impl Replica {
     pub fn role(&self) -> ReplicaRole {
         match self.role {
             Role::Leaderless => ReplicaRole::Leaderless,
-            Role::Leader(ref leader) => ReplicaRole::Leader { holds_writes: leader.holds_writes() },
+            Role::Leader(ref leader) => ReplicaRole::Leader {
+                holds_writes: leader.holds_writes() || leader.tiered.holds_writes,
+            },
             Role::Follower { leader, in_sync } => ReplicaRole::Follower { leader, in_sync },
         }
     }
@@ -211,7 +228,9 @@ impl Replica {
 
     /// Every replica has compacted its log below this offset, so tombstones there may go.
     pub fn compacted_everywhere(&self) -> i64 {
-        self.compacted_everywhere
+        // Nothing compacts the object store, where an older value of any key may be.
+        let is_all_local = self.remote.is_some_and(|remote| remote.start == remote.end);
+        if self.log.config().tiered && !is_all_local { 0 } else { self.compacted_everywhere }
     }
 
     pub fn status(&self) -> ReplicaStatus {
@@ -225,6 +244,8 @@ impl Replica {
             synced_end: self.syncs_every_write().then(|| self.log.flushed_offset()),
             high_watermark: self.high_watermark,
             compacted: (self.log.compacted_offset(), self.compacted_everywhere),
+            remote: self.remote,
+            wants_history: self.wants_history(),
         }
     }
 

@@ -110,7 +110,7 @@ impl Replica {
         now: Now,
     ) -> Result<PendingWrite, WriteError> {
         let Role::Leader(leader) = &mut self.role else { return Err(WriteError::NotLeader) };
-        if leader.holds_writes() {
+        if leader.holds_writes() || leader.tiered.holds_writes {
             return Err(WriteError::HandingOver);
         }
         if acks == Acks::All && leader.placement.is_under_min_isr() {

@@ -11,18 +11,20 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-    IncrementalAlterConfigsRequest,
+    DescribeConfigsRequest, IncrementalAlterConfigsRequest, MetadataRequest,
 };
 
 use super::{Client, TopicPartition, rest, text, topic};
 use crate::network::{CLIENT_PORT, HostId, address};
 
 const TOPIC_RESOURCE: i8 = 2;
+const BROKER_RESOURCE: i8 = 4;
 
 impl Client {
     /// The operator's own client, with no connection yet.
@@ -61,6 +63,37 @@ impl Client {
         {
             rest(50..100).await;
         }
+    }
+
+    pub async fn cluster_id(&mut self) -> String {
+        loop {
+            let response = self.send(self.any_broker(), 12, &MetadataRequest::default()).await;
+            match response.and_then(|it| it.cluster_id) {
+                Some(id) => return id.to_string(),
+                None => rest(50..100).await,
+            }
+        }
+    }
+
+    /// What a broker says under `remote.status.` and this name.
+    pub async fn remote_status(&mut self, broker: HostId, name: &str) -> Option<String> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(BROKER_RESOURCE)
+            .with_resource_name(text(&broker.to_string()))
+            .with_configuration_keys(Some(vec![text(&format!("remote.status.{name}"))]));
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let response = self.send(broker, 4, &request).await?;
+        Some(response.results[0].configs.first()?.value.as_ref()?.to_string())
+    }
+
+    /// The time of the newest backup that any broker knows of.
+    pub async fn backup_ms(&mut self) -> Option<i64> {
+        let mut newest = None;
+        for broker in self.brokers.clone() {
+            newest = newest
+                .max(self.remote_status(broker, "backup.ms").await.and_then(|it| it.parse().ok()));
+        }
+        newest
     }
 
     /// Asks until the topic is gone.

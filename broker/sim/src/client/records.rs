@@ -139,6 +139,12 @@ impl Client {
         for batch in batches(answer.records.as_deref().unwrap_or_default()) {
             let batch = batch.ok().filter(|batch| batch.verify().is_ok())?;
             let header = batch.header;
+            let offsets = header.base_offset()..header.end_offset();
+            self.history.borrow_mut().ledger(partition).check_next(
+                broker,
+                fetched.next_offset,
+                offsets,
+            );
             fetched.next_offset = header.end_offset();
             aborted_producers
                 .extend(aborts.extract_if(..(header.end_offset(), 0), |_| true).map(|it| it.1));
@@ -169,7 +175,18 @@ impl Client {
         partition: TopicPartition,
         only_committed: bool,
     ) -> Option<Fetched> {
-        let mut all = Fetched::default();
+        self.read_from(broker, partition, 0, only_committed).await
+    }
+
+    pub async fn read_from(
+        &mut self,
+        broker: HostId,
+        partition: TopicPartition,
+        offset: i64,
+        only_committed: bool,
+    ) -> Option<Fetched> {
+        let (mut all, mut empty_answers) =
+            (Fetched { next_offset: offset, ..Fetched::default() }, 0);
         loop {
             let from = all.next_offset;
             let mut more = self.fetch(broker, partition, from, only_committed).await?;
@@ -179,11 +196,14 @@ impl Client {
             {
                 return Some(all);
             }
-            (all.next_offset > from).then_some(())?;
+            // A download may take longer than a Fetch waits.
+            empty_answers = if all.next_offset > from { 0 } else { empty_answers + 1 };
+            (empty_answers < 5).then_some(())?;
         }
     }
 
-    /// ListOffsets, for -1 (the end) or -2 (the start). Only a leader answers for the end.
+    /// ListOffsets, for -1 (the end), -2 (the start), -4 (the local start), -5 (the last that is
+    /// uploaded) or a time. Only a leader answers for the end.
     pub async fn list_offset(
         &mut self,
         broker: HostId,
@@ -202,7 +222,7 @@ impl Client {
         let asker = if timestamp == -1 { CONSUMER } else { DEBUGGER };
         let request =
             ListOffsetsRequest::default().with_replica_id(asker.into()).with_topics(vec![wanted]);
-        let response = self.send(broker, 7, &request).await?;
+        let response = self.send(broker, 9, &request).await?;
         let answer = &response.topics[0].partitions[0];
         (answer.error_code == 0).then_some(answer.offset)
     }

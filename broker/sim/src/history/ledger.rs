@@ -1,6 +1,7 @@
 //! What one partition has committed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use evenkeel_host::unix_ms;
 
@@ -29,6 +30,8 @@ pub struct Ledger {
     pub is_excused: bool,
     /// DeleteRecords has been sent for the offsets below this.
     pub deletable_below: i64,
+    /// And has succeeded for those below this.
+    pub deleted_below: i64,
     /// Every record that a producer was told of, or that a consumer was shown.
     committed: BTreeMap<i64, Record>,
     /// For each acknowledged offset: the record's timestamp, and the true time of the answer.
@@ -45,6 +48,7 @@ impl Ledger {
             promise,
             is_excused,
             deletable_below,
+            deleted_below: 0,
             committed,
             acknowledged,
             shown_ends,
@@ -124,6 +128,32 @@ impl Ledger {
         }
     }
 
+    /// A consumer that wanted `wanted` next was sent a batch with these offsets.
+    pub fn check_next(&self, broker: HostId, wanted: i64, offsets: Range<i64>) {
+        let may_skip = self.promise.cleanup == Cleanup::Compact;
+        assert!(
+            wanted < offsets.end && (offsets.start <= wanted || may_skip) || self.is_excused,
+            "broker {broker} sent the offsets {offsets:?} of {} in the place of {wanted}",
+            self.partition
+        );
+    }
+
+    /// Checks all that a restored partition has. It must have what was acknowledged before `due_ms`.
+    pub fn check_restored(&mut self, log: &Fetched, due_ms: i64) {
+        // Markers of the restore's own may have taken later offsets.
+        let end = match self.promise.cleanup {
+            Cleanup::Compact => log.high_watermark,
+            _ => log.records.last().map_or(log.log_start, |(offset, _)| offset + 1),
+        };
+        if let Some((offset, _)) = self.acknowledged.range(end..).find(|(_, (_, ms))| *ms < due_ms)
+        {
+            assert!(self.is_excused, "the backup lacks offset {offset} of {}", self.partition);
+        }
+        self.committed.split_off(&end);
+        self.deleted_below = 0;
+        self.check_replica(-1, log);
+    }
+
     /// Checks all that a replica shows, once no write is under way.
     pub fn check_replica(&self, broker: HostId, log: &Fetched) {
         if self.is_excused {
@@ -140,6 +170,7 @@ impl Ledger {
             }
             return;
         }
+        assert!(log.log_start >= self.deleted_below, "deleted records are back in {place}");
         let held = BTreeSet::from_iter(log.records.iter().map(|(offset, _)| offset));
         for (offset, record) in self.committed.range(log.log_start..) {
             assert!(held.contains(offset), "{place} has lost offset {offset}, {record:?}");

@@ -20,11 +20,16 @@ pub use transactions::{Fate, Transactions};
 
 use crate::client::{Fetched, Record, TopicPartition};
 use crate::network::HostId;
+use crate::store::Bucket;
 
 pub type SharedHistory = Rc<RefCell<History>>;
 
 pub struct History {
     disks: Vec<MemoryDisk>,
+    /// The object store, if the brokers have one.
+    pub bucket: Option<Bucket>,
+    /// Whether all disks were wiped, and the cluster has only what a backup had.
+    pub is_restored: bool,
     pub ledgers: BTreeMap<TopicPartition, Ledger>,
     /// By group.
     pub commits: BTreeMap<String, Commits>,
@@ -40,7 +45,17 @@ impl History {
     pub fn new(disks: Vec<MemoryDisk>) -> Self {
         let (ledgers, commits, transactions, lost_disks, most_skew_ms, values_made) =
             Default::default();
-        Self { disks, ledgers, commits, transactions, lost_disks, most_skew_ms, values_made }
+        Self {
+            disks,
+            bucket: None,
+            is_restored: false,
+            ledgers,
+            commits,
+            transactions,
+            lost_disks,
+            most_skew_ms,
+            values_made,
+        }
     }
 
     /// A value that is no part of any other.
@@ -70,7 +85,7 @@ impl History {
             fetched.next_offset <= fetched.high_watermark || fetched.records.is_empty(),
             "broker {broker} served {partition} past its high watermark"
         );
-        self.note_log_start(broker, partition, fetched.log_start);
+        self.note_log_start(broker, partition, fetched.log_start.max(0));
         let ledger = self.ledger(partition);
         fetched.records.iter().for_each(|(offset, record)| ledger.commit(*offset, record));
     }
@@ -87,15 +102,23 @@ impl History {
 
     /// A log is a prefix of its leader's, so the last record stands for all.
     fn check_copies(&self, ledger: &Ledger) {
-        let Some((offset, value)) = ledger.last_durable() else { return };
+        let Some((offset, value)) = ledger.last_durable().filter(|_| !self.is_restored) else {
+            return;
+        };
         let partition = ledger.partition;
         let holds = |disk: &&MemoryDisk| disks::holds_durably(disk, partition, offset, value);
         let (found, due) = (
             self.disks.iter().filter(holds).count(),
             ledger.promise.durable_copies - self.lost_disks,
         );
+        let is_uploaded = |bucket: &Bucket| {
+            let has = |key: &String| {
+                bucket.read(key).windows(value.len()).any(|it| it == value.as_bytes())
+            };
+            bucket.keys().iter().rev().any(has)
+        };
         assert!(
-            found >= due,
+            found >= due || self.bucket.as_ref().is_some_and(is_uploaded),
             "offset {offset} of {partition} was acknowledged, and {found} disks have it synced, not {due}"
         );
     }

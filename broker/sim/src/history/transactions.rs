@@ -21,6 +21,8 @@ pub struct Transactions {
 
 struct Transaction {
     fate: Fate,
+    /// When it last changed.
+    fate_ms: i64,
     values: Vec<String>,
     /// The group for which it commits its own number as an offset.
     group: Option<String>,
@@ -28,7 +30,12 @@ struct Transaction {
 
 impl Transactions {
     pub fn begin(&mut self) -> usize {
-        self.all.push(Transaction { fate: Fate::Uncommitted, values: Vec::new(), group: None });
+        self.all.push(Transaction {
+            fate: Fate::Uncommitted,
+            fate_ms: 0,
+            values: Vec::new(),
+            group: None,
+        });
         self.all.len() - 1
     }
 
@@ -42,7 +49,7 @@ impl Transactions {
     }
 
     pub fn set_fate(&mut self, number: usize, fate: Fate) {
-        self.all[number].fate = fate;
+        (self.all[number].fate, self.all[number].fate_ms) = (fate, evenkeel_host::unix_ms());
     }
 
     pub fn committed(&self) -> usize {
@@ -64,24 +71,28 @@ impl Transactions {
     }
 
     /// Checks all that a `read_committed` consumer can read, and the groups' offsets, once every
-    /// transaction has ended. Returns how many records of each were read.
-    pub fn check_whole(
+    /// transaction has ended. Those that committed before `due_ms` must be there, and offsets stop at
+    /// `end`. Returns how many records of each were read.
+    pub fn check_until(
         &self,
         read: &BTreeSet<String>,
         offsets: &BTreeMap<String, Option<i64>>,
+        due_ms: i64,
+        end: i64,
     ) -> Vec<usize> {
         read.iter().for_each(|value| self.check_read(value));
         let mut due_offsets = BTreeMap::new();
         let mut counts = Vec::new();
-        for (number, Transaction { fate, values, group }) in self.all.iter().enumerate() {
+        for (number, Transaction { fate, fate_ms, values, group }) in self.all.iter().enumerate() {
             let (count, all) =
                 (values.iter().filter(|value| read.contains(*value)).count(), values.len());
             assert!(
-                count == all || count == 0 && *fate != Fate::Committed,
+                count == all || count == 0 && (*fate != Fate::Committed || *fate_ms >= due_ms),
                 "{count} of the {all} records of transaction {number} can be read, and it is {fate:?}"
             );
-            due_offsets
-                .extend(group.as_ref().filter(|_| count > 0).map(|group| (group, number as i64)));
+            due_offsets.extend(
+                group.as_ref().filter(|_| count > 0).map(|group| (group, end.min(number as i64))),
+            );
             counts.push(count);
         }
         for (group, found) in offsets {

@@ -3,6 +3,7 @@
 //! The checker watches a scenario as it does a random run. A scenario's own assertions show that it
 //! reached the dangerous moment, and what came of it.
 
+mod backups;
 mod disks;
 mod elections;
 mod failover;
@@ -10,6 +11,8 @@ mod replica_manager;
 mod replication;
 mod sessions;
 mod stage;
+mod tiered_stage;
+mod tiering;
 mod transactions;
 mod upkeep;
 
@@ -34,6 +37,8 @@ pub fn all() -> impl Iterator<Item = Scenario> + Send {
         failover::ALL,
         disks::ALL,
         upkeep::ALL,
+        tiering::ALL,
+        backups::ALL,
     ];
     modules.into_iter().flatten().copied()
 }

@@ -23,6 +23,7 @@ pub const D: HostId = 3;
 pub const CONTROLLER: HostId = 4;
 const BROKERS: HostId = 7;
 pub const ORDERS: TopicPartition = TopicPartition("orders", 0);
+const CATALOG: TopicPartition = TopicPartition("__remote_segments", 0);
 /// Long enough for every message that can arrive to do so, and too short for any timeout.
 pub const MOMENT_MS: u64 = 200;
 
@@ -53,15 +54,31 @@ impl Stage {
     }
 
     pub fn with(topic: &Topic, config: &[(&str, &str)]) -> Self {
-        Self::build(BROKERS, CONTROLLER, topic, config)
+        Self::build(BROKERS, CONTROLLER, topic, config, false)
+    }
+
+    /// With an object store, and the catalog on the controller and its companions. Unless `config` says
+    /// otherwise, records are uploaded within half a second, and then leave the disks.
+    pub fn tiered(topic: &Topic, config: &[(&str, &str)]) -> Self {
+        let quick = [("remote.upload.interval.ms", "500"), ("log.local.retention.ms", "0")];
+        let mut stage = Self::build(BROKERS, CONTROLLER, topic, &[&quick, config].concat(), true);
+        stage.until_seen_by(CONTROLLER, "tiering has begun", |view| view.of(CATALOG).is_some());
+        stage.move_to(CATALOG, &[CONTROLLER, CONTROLLER + 1, CONTROLLER + 2]);
+        stage
     }
 
     /// Only A, B and C, which are the voters too. A is the controller.
     pub fn of_three(topic: &Topic, config: &[(&str, &str)]) -> Self {
-        Self::build(3, A, topic, config)
+        Self::build(3, A, topic, config, false)
     }
 
-    fn build(brokers: HostId, controller: HostId, topic: &Topic, config: &[(&str, &str)]) -> Self {
+    fn build(
+        brokers: HostId,
+        controller: HostId,
+        topic: &Topic,
+        config: &[(&str, &str)],
+        is_tiered: bool,
+    ) -> Self {
         let mut world = World::new(Layout {
             racks: vec![None; brokers as usize],
             first_brokers: (controller..brokers).collect(),
@@ -70,6 +87,7 @@ impl Stage {
                 .map(|(name, value)| (name.to_string(), value.to_string()))
                 .collect(),
             step_ms: 2,
+            is_tiered,
         });
         world.settle();
         world.create(topic);

@@ -18,7 +18,7 @@ pub const ALL: &[Scenario] = scenarios![
 ];
 
 /// Sets or deletes ten keys.
-fn write_keys(stage: &mut Stage, prefix: &'static str, deletes: bool) {
+pub fn write_keys(stage: &mut Stage, prefix: &'static str, deletes: bool) {
     stage.ask("keys are written", async move |client| {
         let mut producer = Producer::new(client, ORDERS).await;
         let keyed = |(number, record): (usize, Record)| Record {

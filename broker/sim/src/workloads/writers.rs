@@ -18,7 +18,7 @@ const ALL: i16 = -1;
 pub struct Producer {
     pub client: Client,
     partition: TopicPartition,
-    id: i64,
+    pub id: i64,
     sequence: i32,
 }
 
@@ -147,23 +147,38 @@ pub async fn delete_records(mut client: Client, partition: TopicPartition, shift
         let (leader, _) = client.placement(partition).await;
         let Some(end) = client.list_offset(leader, partition, -1, -1).await else { continue };
         let offset = (end - rand::random_range(0..30)).max(0);
-        let wanted =
-            DeleteRecordsPartition::default().with_partition_index(partition.1).with_offset(offset);
-        let wanted = DeleteRecordsTopic::default()
-            .with_name(topic(partition.0))
-            .with_partitions(vec![wanted]);
-        client
-            .history
+        delete_below(&mut client, leader, partition, offset).await;
+    }
+}
+
+/// Sends DeleteRecords once. Returns whether it succeeded.
+pub async fn delete_below(
+    client: &mut Client,
+    leader: HostId,
+    partition: TopicPartition,
+    offset: i64,
+) -> bool {
+    let wanted =
+        DeleteRecordsPartition::default().with_partition_index(partition.1).with_offset(offset);
+    let wanted =
+        DeleteRecordsTopic::default().with_name(topic(partition.0)).with_partitions(vec![wanted]);
+    let request = DeleteRecordsRequest::default().with_topics(vec![wanted]).with_timeout_ms(1000);
+    let history = client.history.clone();
+    history
+        .borrow_mut()
+        .ledgers
+        .entry(partition)
+        .and_modify(|it| it.deletable_below = it.deletable_below.max(offset));
+    // Without the catalog, a replica that was away may bring them back by leading.
+    let is_tiered = client.list_offset(leader, partition, -5, -1).await > Some(-1);
+    let response = client.send(leader, 2, &request).await;
+    let is_done = response.is_some_and(|it| it.topics[0].partitions[0].error_code == 0);
+    if is_done && is_tiered {
+        history
             .borrow_mut()
             .ledgers
             .entry(partition)
-            .and_modify(|it| it.deletable_below = it.deletable_below.max(offset));
-        client
-            .send(
-                leader,
-                2,
-                &DeleteRecordsRequest::default().with_topics(vec![wanted]).with_timeout_ms(1000),
-            )
-            .await;
+            .and_modify(|it| it.deleted_below = it.deleted_below.max(offset));
     }
+    is_done
 }

@@ -1,7 +1,7 @@
 //! DescribeConfigs.
 
 use evenkeel_metadata::access::{Operation, Resource};
-use evenkeel_metadata::config::{Described, Layers, Overrides, ValueType};
+use evenkeel_metadata::config::{Described, Layers, Overrides, Source, ValueType};
 use evenkeel_metadata::{ClusterState, ConfigResource};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -78,7 +78,20 @@ fn configs<'a>(
         }
         ConfigResource::Cluster => Ok(layers(call, state).describe_cluster()),
         ConfigResource::Broker(id) if id == me => {
-            Ok(layers(call, state).describe_broker(state.automatic_replication_factor()))
+            let mut configs =
+                layers(call, state).describe_broker(state.automatic_replication_factor());
+            configs.extend(call.broker.tiering.status().into_iter().map(|(name, doc, value)| {
+                Described {
+                    name,
+                    value,
+                    source: Source::Default,
+                    read_only: true,
+                    kind: Some(ValueType::Name),
+                    doc,
+                    synonyms: Vec::new(),
+                }
+            }));
+            Ok(configs)
         }
         // Only that broker knows what it was started with.
         ConfigResource::Broker(id) => Err(invalid_request(format!(

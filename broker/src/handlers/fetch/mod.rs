@@ -10,8 +10,9 @@ use bytes::Bytes;
 use evenkeel_protocol::{CodecError, decode_request};
 use evenkeel_replication::Isolation;
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use kafka_protocol::messages::FetchRequest;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::PendingResponse;
@@ -92,13 +93,20 @@ async fn poll(reader: &FetchReader, min_bytes: usize, deadline: Instant) -> Vec<
         .partitions()
         .map(|(partition, offset)| partition.watch(offset.saturating_add(1), &notify))
         .collect();
+    let mut downloads = reader.tiering.downloads();
     loop {
+        downloads.iter_mut().for_each(watch::Receiver::mark_unchanged);
         let found = reader.read();
         if is_final(&found, min_bytes) || Instant::now() >= deadline {
             return found;
         }
+        let awaited = downloads.as_mut().filter(|_| found.iter().any(Fetched::is_remote));
         drop(found);
-        let _ = timeout_at(deadline, notify.notified()).await;
+        let download = OptionFuture::from(awaited.map(watch::Receiver::changed));
+        tokio::select! {
+            _ = timeout_at(deadline, notify.notified()) => {}
+            Some(_) = download => {}
+        }
     }
 }
 

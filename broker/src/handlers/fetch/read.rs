@@ -5,13 +5,14 @@ use std::sync::Arc;
 use evenkeel_log::{AbortedTransaction, ReadError, Slice};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{BrokerId, ClusterState, PartitionId, Topic};
-use evenkeel_replication::{Isolation, Replica, ReplicaRole};
+use evenkeel_replication::{Consumed, Isolation, Replica, ReplicaRole};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 
 use crate::call::Call;
 use crate::fetch_sessions::{Key, LogOffsets, Session, TopicKey, Want};
 use crate::replicas::Partition;
+use crate::tiering::{RemoteRead, Tiering};
 
 const FIRST_FOLLOWER_VERSION: i16 = 11;
 
@@ -34,6 +35,8 @@ pub(super) struct Read {
     pub diverging: Option<(i32, i64)>,
     /// Whether there is more than was read, so that waiting would add nothing.
     cut_short: bool,
+    /// Whether the offset is before this replica's log, in the object store if anywhere.
+    is_remote: bool,
 }
 
 impl Fetched {
@@ -43,6 +46,10 @@ impl Fetched {
             .ok()
             .and_then(|read| read.records.as_ref())
             .map_or(0, |slice| slice.len)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.result.as_ref().is_ok_and(|read| read.is_remote)
     }
 
     /// Leaves the records for the consumer's next request.
@@ -89,6 +96,7 @@ struct Source {
 /// A request's partitions, found once for all its passes.
 pub(super) struct FetchReader {
     cluster: Arc<ClusterState>,
+    pub tiering: Arc<Tiering>,
     sources: Vec<Source>,
     isolation: Isolation,
     max_bytes: usize,
@@ -123,6 +131,7 @@ impl FetchReader {
         let is_elsewhere = !rack.is_empty() && broker.settings.rack.as_deref() != Some(rack);
         Self {
             cluster,
+            tiering: broker.tiering.clone(),
             sources,
             isolation: super::isolation(request.isolation_level),
             max_bytes: config
@@ -145,14 +154,39 @@ impl FetchReader {
         let mut taken = 0;
         let read_source = |source: &Source| {
             let partition = source.partition.as_ref().map_err(|error| *error);
-            let result = partition.and_then(|p| {
-                p.with(|replica| self.read_replica(p.id, replica, source.want, taken))?
-            });
+            let result = partition.and_then(|it| self.read_partition(it, source.want, taken));
             let found = Fetched { id: source.id, result };
             taken += found.bytes();
             found
         };
         self.sources.iter().map(read_source).collect()
+    }
+
+    fn read_partition(
+        &self,
+        partition: &Arc<Partition>,
+        want: Want,
+        taken: usize,
+    ) -> Result<Read, ResponseError> {
+        let local = |want| {
+            partition.with(|replica| self.read_replica(partition.id, replica, want, taken))?
+        };
+        let read = local(want)?;
+        if !read.is_remote {
+            return Ok(read);
+        }
+        match self.tiering.read(partition.id, want.offset, self.room(want, taken), taken == 0)? {
+            RemoteRead::Pending => Ok(read),
+            RemoteRead::Empty(offset) => local(Want { offset, ..want }),
+            RemoteRead::Done(Consumed { records, aborted }) => {
+                let aborted = read.aborted.map(|_| aborted);
+                Ok(Read { cut_short: records.is_some(), records, aborted, ..read })
+            }
+        }
+    }
+
+    fn room(&self, want: Want, taken: usize) -> usize {
+        want.max_bytes.min(self.max_bytes.saturating_sub(taken))
     }
 
     fn read_replica(
@@ -171,7 +205,7 @@ impl FetchReader {
         let marks = LogOffsets {
             high_watermark: replica.high_watermark(),
             last_stable: replica.readable_end(Isolation::Committed),
-            log_start: replica.log().start_offset(),
+            log_start: replica.start_offset().unwrap_or(-1),
         };
         let read_from = self.follower_nearby(id, replica, want.offset);
         let diverging = divergence(replica, want);
@@ -179,8 +213,15 @@ impl FetchReader {
             return Ok(Read { marks, read_from, diverging, ..Read::default() });
         }
 
+        if (marks.log_start.max(0)..replica.log().start_offset()).contains(&want.offset) {
+            // Only the leader reads the store. Told that it is out of range, a consumer might skip.
+            replica.check_leader(want.leader_epoch)?;
+            let aborted = (self.isolation == Isolation::Committed).then(Vec::new);
+            return Ok(Read { marks, aborted, is_remote: true, ..Read::default() });
+        }
+
         // The first batch of an answer comes whole, or a large one would stop its consumer for good.
-        let max_bytes = want.max_bytes.min(self.max_bytes.saturating_sub(taken));
+        let max_bytes = self.room(want, taken);
         let consumed = replica
             .consume(want.offset, self.isolation, max_bytes, taken == 0)
             .map_err(|error| match error {
@@ -233,7 +274,7 @@ fn readable<'a>(
 
 fn divergence(replica: &Replica, want: Want) -> Option<(i32, i64)> {
     if want.last_fetched_epoch < 0
-        || want.offset < replica.log().start_offset()
+        || replica.start_offset().is_none_or(|start| want.offset < start)
         || !replica.is_leader()
     {
         return None;

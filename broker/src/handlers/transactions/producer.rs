@@ -1,7 +1,7 @@
 //! InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
 
 use evenkeel_coordinator::Producer;
-use evenkeel_coordinator::transactions::Protocol;
+use evenkeel_coordinator::transactions::{Protocol, TxnError};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{CONSUMER_OFFSETS_TOPIC, ClusterState};
 use kafka_protocol::ResponseError;
@@ -159,6 +159,9 @@ pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
     let producer = Producer { id: *request.producer_id, epoch: request.producer_epoch };
     let protocol = if call.version >= FIRST_V2_END_VERSION { Protocol::V2 } else { Protocol::V1 };
     let outcome = call.broker.transactions.coordinate(id, |machine, cx, fresh_id| {
+        if request.committed && call.broker.transactions.holds_commits() {
+            return Err(TxnError::MarkersPending);
+        }
         machine.end(cx, id, producer, protocol, request.committed, fresh_id)
     });
     let response = EndTxnResponse::default();

@@ -10,7 +10,7 @@ use evenkeel_log::{Log, Slice};
 use evenkeel_metadata::{ClusterState, PartitionId};
 use evenkeel_peer as peer;
 use evenkeel_protocol::{FrameReader, Stream};
-use evenkeel_replication::{Follower, Instruction, LeaderOffsets, Now, Served};
+use evenkeel_replication::{Follower, Instruction, Now, Served};
 use rustc_hash::FxHashMap;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -91,7 +91,7 @@ struct LeaderSession {
 struct Subscription {
     wanted: Wanted,
     partition: Option<Arc<Partition>>,
-    sent_marks: Option<LeaderOffsets>,
+    sent_marks: Option<Instruction>,
     in_flight: InFlight,
     /// Whether a failure to read its records has been logged. Every pull tries again.
     failing: bool,
@@ -260,8 +260,7 @@ impl LeaderSession {
                 if has_more && !marks_only { frame.room_for(throttles) } else { Some(0) };
             let served = replica.serve(follower, &position, max_bytes.unwrap_or(0), cluster, now);
             if let Ok(Some(served)) = &served
-                && (served.records.is_some()
-                    || !matches!(served.answer.instruction, Instruction::Append(_)))
+                && (served.records.is_some() || served.answer.instruction.offsets().is_none())
             {
                 entry.in_flight =
                     InFlight::new(self.window.next_frame(), end_after(served, replica.log()));
@@ -288,8 +287,8 @@ impl LeaderSession {
             }
         };
         entry.failing &= records.is_none();
-        if let Instruction::Append(marks) = answer.instruction {
-            let is_known = entry.sent_marks == Some(marks);
+        if let Some(marks) = answer.instruction.offsets() {
+            let is_known = entry.sent_marks == Some(answer.instruction);
             if records.is_none() && (is_known || !marks_only) {
                 // A high watermark that is about to move then needn't wake this task.
                 if !marks_only && (!is_known || marks.high_watermark < position.log_end) {
@@ -297,7 +296,7 @@ impl LeaderSession {
                 }
                 return;
             }
-            entry.sent_marks = Some(marks);
+            entry.sent_marks = Some(answer.instruction);
         }
         self.lingering.swap_remove(&id);
         let records_bytes = records.as_ref().map_or(0, |slice| slice.len);
@@ -312,6 +311,7 @@ impl LeaderSession {
 
 /// Where the records that are served take a follower. Compaction's gaps make that hard to foresee.
 fn end_after(served: &Served, log: &Log) -> Option<(i64, Option<i32>)> {
+    served.answer.instruction.offsets()?;
     let end = served.records.as_ref().filter(|_| !log.config().compact)?.next_offset;
     Some((end, log.epoch_at(end - 1)))
 }
