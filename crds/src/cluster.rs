@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Auth, Config, Expose, Healing, KafkaClusterStatus, Throttle, Tls, Upgrade, User, schema,
+    Auth, Config, Expose, Healing, KafkaClusterStatus, Throttle, TieredStorage, Tls, Upgrade, User,
+    schema, tiered_storage::stays_tiered_rule,
 };
 
 /// The brokers that are wanted, and how their load is kept even.
@@ -31,11 +32,13 @@ use crate::{
     validation = name_rule(),
     validation = no_shrinking_rule(),
     validation = logins_in_effect_rule(),
+    validation = stays_tiered_rule(),
     printcolumn(name = "Brokers", type_ = "string", json_path = ".status.readyBrokers"),
     printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
     printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
     printcolumn(name = "Available", type_ = "string", json_path = r#".status.conditions[?(@.type=="Available")].status"#),
     printcolumn(name = "Bootstrap", type_ = "string", json_path = ".status.bootstrapServers"),
+    printcolumn(name = "Backup", type_ = "date", json_path = ".status.lastBackupTime"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message", "priority": 1}"#
 )]
@@ -56,6 +59,10 @@ use crate::{
     {
         "rule": "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))",
         "message": "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName",
+    },
+    {
+        "rule": "!has(self.attach) || !has(self.tieredStorage)",
+        "message": "an attached cluster has its own storage: remove tieredStorage",
     },
     {
         "rule": "!has(self.users) || size(self.users) == 0 || !has(self.auth) || self.auth == 'SCRAM'",
@@ -96,6 +103,10 @@ pub struct KafkaClusterSpec {
     /// Each broker's volume; 10Gi of the default class unless set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
+
+    /// An object store for older records and backups. A move then copies only what is not uploaded yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiered_storage: Option<TieredStorage>,
 
     /// The Node label whose value becomes broker.rack; topology.kubernetes.io/zone unless set.
     /// Empty means no racks.

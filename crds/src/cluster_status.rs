@@ -1,6 +1,6 @@
 //! What the operator reports about a KafkaCluster.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +14,8 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced and
-    /// ReplicasBalanced.
+    /// Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced,
+    /// ReplicasBalanced, and with tiered storage BackedUp.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -47,6 +47,14 @@ pub struct KafkaClusterStatus {
     /// Kafka's id of the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+
+    /// Whether the brokers have begun to use an object store. From then on they need it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tiered: bool,
+
+    /// The newest complete backup has all that was acknowledged before this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_backup_time: Option<Time>,
 
     /// What is lost, while the cluster is stalled with DataLost.
     #[serde(default, skip_serializing_if = "Option::is_none")]

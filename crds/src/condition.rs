@@ -18,6 +18,8 @@ pub const AVAILABLE: &str = "Available";
 pub const REPLICATED: &str = "Replicated";
 /// Any one node, or any one rack of three or more, can fail without stopping writes or the quorum.
 pub const FAULT_TOLERANT: &str = "FaultTolerant";
+/// With tiered storage: every broker can use the store, and the newest backup is recent.
+pub const BACKED_UP: &str = "BackedUp";
 
 /// The condition of this type, whatever its status and generation.
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -17,6 +17,7 @@ mod plan;
 mod plan_status;
 mod schema;
 mod security;
+mod tiered_storage;
 mod undo;
 mod upgrade;
 pub mod yaml;
@@ -38,5 +39,6 @@ pub use plan_status::{
     BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,
 };
 pub use security::{Auth, Expose, ServiceType, Tls, User};
+pub use tiered_storage::TieredStorage;
 pub use undo::UndoRecord;
 pub use upgrade::{Finalize, PendingUpgrade, Upgrade};

@@ -44,6 +44,7 @@ conda_package() {
     kubectl) echo "kubernetes-client=${VERSIONS[kubernetes]}" ;;
     kubelet | kube-proxy) echo "kubernetes-node=${VERSIONS[kubernetes]}" ;;
     kube-*) echo "kubernetes-server=${VERSIONS[kubernetes]}" ;;
+    minio) echo "minio-server=$MINIO" ;;
     go) echo "go=${VERSIONS[go]%.*}" ;;
     helm) echo "kubernetes-helm=${VERSIONS[helm]}" ;;
     *) echo "$1=${VERSIONS[$1]}" ;;
@@ -76,6 +77,7 @@ from_makers() {
       tar -xzf "${url##*/}"
       ln -s "$PWD/go/bin/go" bin/go
       ;;
+    minio) die "install micromamba, which gets MinIO from conda-forge, or put a minio on PATH" ;;
     coredns)
       url=https://github.com/coredns/coredns/releases/download/v${VERSIONS[coredns]}
       url+=/coredns_${VERSIONS[coredns]}_linux_$arch.tgz

@@ -8,7 +8,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use evenkeel_coordinator::groups::SavedOffset;
 use evenkeel_log::{CheckedBatch, Marker};
 use evenkeel_metadata::{
-    CONSUMER_OFFSETS_TOPIC, NewTopic, PartitionId, Request, RestoreStep, SavedTopic, TopicId,
+    CONSUMER_OFFSETS_TOPIC, NewTopic, PartitionId, Request, Restore, RestoreStep, SavedTopic,
+    TopicId,
 };
 use evenkeel_replication::{Acks, Replica};
 use evenkeel_tier::{Change, Copier, Key, Manifest, PartitionRestore};
@@ -63,13 +64,18 @@ impl Tiering {
         self.note_delay(None);
     }
 
+    /// The flag comes first, so that a restart corrects a misspelt id.
+    pub(super) fn source_of<'a>(&'a self, restore: &'a Restore) -> &'a str {
+        self.settings.config.restore_from.as_ref().unwrap_or(&restore.source)
+    }
+
     async fn try_to_restore(self: &Arc<Self>, copier: &Copier) -> anyhow::Result<()> {
         let Some(restore) = self.control.state().restore().cloned() else { return Ok(()) };
         let step = |step| self.ask_controller(Request::Restore(step));
-        let Some(name) = restore.manifest else {
+        let Some(name) = restore.manifest.clone() else {
             // It sorts before all of this cluster's own, and two brokers never choose the same.
             let name = Manifest::name(0, rand::random());
-            copier.copy(&restore.source, &name).await?;
+            copier.copy(self.source_of(&restore), &name).await?;
             return step(RestoreStep::Choose(name)).await;
         };
         let (Manifest { taken_ms, backup }, partitions) = copier.open(&name).await?;
@@ -80,7 +86,7 @@ impl Tiering {
         self.load_logs(partitions.into_iter().map(|(id, it)| (id, Arc::new(it))).collect()).await;
         self.load_offsets(backup.offsets).await?;
         step(RestoreStep::End).await?;
-        tracing::info!(source = restore.source, taken_ms, "restored the cluster from a backup");
+        tracing::info!(taken_ms, "restored the cluster from a backup");
         Ok(())
     }
 

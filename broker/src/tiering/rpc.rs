@@ -17,7 +17,9 @@ use tokio::time::timeout;
 
 use super::Tiering;
 use super::activation::FindMarker;
-use super::backup::{Cut, CutLogs, CutOffsets, HoldCommits, ReleaseCommits, Secure, Secured};
+use super::backup::{
+    Cut, CutLogs, CutOffsets, HoldCommits, ReleaseCommits, ResumeCompaction, Secure, Secured,
+};
 use super::catalog::{ChangeCatalog, ClaimPartition, FindUnused};
 use super::restore::{LoadLogs, LoadOffsets};
 
@@ -78,6 +80,7 @@ calls! {
     Secure -> Vec<(PartitionId, Secured)>,
     LoadLogs -> Vec<PartitionId>,
     LoadOffsets -> (),
+    ResumeCompaction -> (),
 }
 
 impl Rpc for TieringRequest {

@@ -22,7 +22,8 @@ const WRITES_HELD: Duration = Duration::from_secs(2);
 /// How long a new replica waits for an upload that would shorten its copy.
 const EARLY_UPLOAD_WAIT: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -189,17 +190,16 @@ impl Tiering {
     ) {
         let (partition, mut backoff) =
             (&leadership.partition, Backoff::new(FIRST_RETRY, SLOWEST_RETRY));
-        let mut has_warned = false;
+        let (began, mut has_warned) = (Instant::now(), false);
         while let Err(error) = work(self.clone(), leadership.clone()).await
             && leadership.with(|_| ()).is_ok()
         {
-            let pause = backoff.next_pause();
-            if pause >= SLOWEST_RETRY && !std::mem::replace(&mut has_warned, true) {
+            if began.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 let (topic, index) = (&partition.topic, partition.id.index);
                 tracing::warn!(%topic, partition = index, "tiering waits: {error:#}");
             }
             tracing::debug!(topic = %partition.topic, partition = partition.id.index, "tiering: {error:#}");
-            sleep(pause).await;
+            sleep(backoff.next_pause()).await;
         }
         *is_running(&mut leadership.schedule.lock()) = false;
         self.replicas.tiered_leaders().add(partition.id);

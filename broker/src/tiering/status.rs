@@ -63,16 +63,22 @@ impl Tiering {
         let (trouble, cluster, notes) = (self.trouble(), self.replicas.state(), self.notes.lock());
         let (copied, found) =
             (notes.restore.copied.load(Relaxed), notes.restore.found.load(Relaxed));
-        let restore = cluster.restore().map(|restore| match restore.manifest {
-            None if found == 0 => format!("reading the backup of {}", restore.source),
-            None => {
-                format!("copying the backup of {}: {copied} of {found} objects", restore.source)
-            }
-            Some(_) => format!("loading the backup of {}", restore.source),
-        });
+        let restore =
+            cluster.restore().map(|restore| match (&restore.manifest, self.source_of(restore)) {
+                (None, source) if found == 0 => format!("reading the backup of {source}"),
+                (None, source) => {
+                    format!("copying the backup of {source}: {copied} of {found} objects")
+                }
+                (Some(_), _) => "loading the backup".to_owned(),
+            });
         let url = self.settings.remote.as_ref().map(|it| it.url.clone());
         let backup_ms = notes.backup_ms.map(|ms| ms.to_string());
         vec![
+            (
+                "follower.fetch.last.tiered.offset.enable",
+                "A new replica copies only what is not uploaded yet. It always does.",
+                Some(true.to_string()),
+            ),
             ("remote.status.url", "This broker's object store.", url),
             ("remote.status.error", "What is wrong with it.", trouble),
             (

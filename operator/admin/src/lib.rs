@@ -20,6 +20,7 @@ mod observe;
 mod offsets;
 mod plan_loop;
 mod pool;
+mod remote;
 mod round;
 mod topic_settings;
 mod view;

@@ -100,17 +100,18 @@ impl Observer {
         if !is_partial {
             snapshot.partitions.iter_mut().for_each(forget_measures);
         }
-        view::add_sizes(&mut snapshot, &answers.log_dirs);
+        let largest = view::add_sizes(&mut snapshot, &answers.log_dirs);
         (observed.snapshot, observed.topics, observed.disputed) = (snapshot, topics, disputed);
         observed.focus = asked.filter(|_| is_partial);
 
+        admin.add_topic_settings(&mut observed, answers.source_broker, config_names).await?;
         if is_partial {
             keep_hidden(&mut observed.snapshot, earlier);
         } else {
             admin.confirm_hidden(&mut observed.snapshot, answers.source_broker).await?;
-            admin.add_rates(&mut observed).await;
+            admin.add_rates(&mut observed, answers.starts_at_tail).await;
         }
-        admin.add_topic_settings(&mut observed, answers.source_broker, config_names).await?;
+        admin.add_tails(&mut observed, largest);
         observed.quorum = admin.quorum().await;
 
         let [least, most] = READ_ALL_AFTER;
@@ -210,7 +211,7 @@ fn log_dirs_request(only: Option<(&Snapshot, &Topics)>) -> DescribeLogDirsReques
 }
 
 fn forget_measures(partition: &mut Partition) {
-    (partition.size_bytes, partition.min_isr) = (0, None);
+    (partition.size_bytes, partition.local_bytes, partition.min_isr) = (0, None, None);
     (partition.bytes_in_per_second, partition.bytes_out_per_second) = (0, 0);
     partition.copied_bytes.clear();
 }

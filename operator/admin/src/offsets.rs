@@ -1,4 +1,4 @@
-//! Samples each partition's offsets now and then, and groups' offsets, for write and read rates.
+//! Samples each partition's offsets now and then, and groups' offsets, for rates and tails.
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
@@ -21,6 +21,8 @@ const READ_INTERVALS: [Duration; 2] = [ReadRates::LEAST_SPAN, Duration::from_sec
 
 pub(crate) const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
 
 /// The replica id of a ListOffsets request.
 #[derive(Clone, Copy)]
@@ -35,11 +37,18 @@ pub(crate) enum Asker {
 pub(crate) struct Sampler {
     writes: WriteRates,
     reads: ReadRates,
+    /// The last uploaded offsets, where a new replica would start after them.
+    uploaded: BTreeMap<PartitionKey, i64>,
     writes_due_at: Option<Instant>,
     reads_due_at: Option<Instant>,
 }
 
 impl Sampler {
+    /// The bytes that follow what is uploaded, if a new replica would copy only those.
+    pub fn tail_bytes(&self, key: &PartitionKey) -> Option<u64> {
+        self.writes.bytes_from(key, self.uploaded.get(key)? + 1)
+    }
+
     pub fn make_due(&mut self) {
         (self.writes_due_at, self.reads_due_at) = (Some(Instant::now()), Some(Instant::now()));
     }
@@ -63,14 +72,27 @@ pub(crate) fn by_leader(snapshot: &Snapshot) -> BTreeMap<BrokerId, Vec<&Partitio
 
 impl Admin {
     /// A leader or a coordinator that doesn't answer leaves its partitions' rates as they were.
-    pub(crate) async fn add_rates(&self, observed: &mut Observed) {
+    pub(crate) async fn add_rates(&self, observed: &mut Observed, starts_at_tail: bool) {
         let now = Instant::now();
         if take_turn(&mut self.sampler.lock().writes_due_at, WRITE_INTERVALS, now) {
             let mut led = by_leader(&observed.snapshot);
             led.retain(|id, _| observed.rates.contains_key(id));
-            let asking: Vec<_> = led.iter().map(|(&id, led)| self.offsets(id, led)).collect();
-            let offsets = join_all(asking).await.into_iter().flatten().flatten();
-            self.sampler.lock().writes.sample(&observed.snapshot, offsets, now.into_std());
+            let is_tiered =
+                |it: &&Partition| observed.topics.get(&it.topic).is_some_and(|it| it.is_tiered);
+            let (mut held, mut uploaded) = (Vec::new(), Vec::new());
+            for (&id, led) in &led {
+                let tiered = Vec::from_iter(led.iter().copied().filter(is_tiered));
+                held.push(self.held_offsets(id, led, tiered.clone()));
+                if starts_at_tail && !tiered.is_empty() {
+                    uploaded.push(self.last_uploaded(id, tiered));
+                }
+            }
+            // First, so that a tail is never reckoned too short.
+            let uploaded = join_all(uploaded).await.into_iter().flatten().flatten().collect();
+            let held = join_all(held).await.into_iter().flatten().flatten();
+            let mut sampler = self.sampler.lock();
+            sampler.writes.sample(&observed.snapshot, held, now.into_std());
+            sampler.uploaded = uploaded;
         }
         if take_turn(&mut self.sampler.lock().reads_due_at, READ_INTERVALS, now) {
             let mut nodes = self.pool.nodes();
@@ -85,12 +107,25 @@ impl Admin {
         sampler.reads.fill(&mut observed.snapshot);
     }
 
-    async fn offsets(
+    async fn last_uploaded(
+        &self,
+        leader: BrokerId,
+        tiered: Vec<&Partition>,
+    ) -> Result<BTreeMap<PartitionKey, i64>, Error> {
+        self.offsets_at(Asker::Consumer, LATEST_TIERED, leader, &tiered).await
+    }
+
+    /// The offsets on the leader's own disk, which are those that its size is of.
+    async fn held_offsets(
         &self,
         leader: BrokerId,
         partitions: &[&Partition],
+        tiered: Vec<&Partition>,
     ) -> Result<Vec<(PartitionKey, Range<i64>)>, Error> {
-        let starts = self.offsets_at(Asker::Consumer, EARLIEST, leader, partitions).await?;
+        let mut starts = self.offsets_at(Asker::Consumer, EARLIEST, leader, partitions).await?;
+        if !tiered.is_empty() {
+            starts.extend(self.offsets_at(Asker::Consumer, EARLIEST_LOCAL, leader, &tiered).await?);
+        }
         let ends = self.offsets_at(Asker::Consumer, LATEST, leader, partitions).await?;
         let held = |(key, end)| starts.get(&key).map(|&start| (key, start..end));
         Ok(ends.into_iter().filter_map(held).collect())

@@ -22,6 +22,7 @@ use crate::{
     configs::{self, ConfigResource},
     error::check,
     pool::Endpoint,
+    remote,
     view::MetadataView,
 };
 
@@ -31,7 +32,7 @@ const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A response may list every partition, so this bounds memory.
 const BROKERS_AT_ONCE: usize = 16;
 
-type Settings = BTreeMap<String, ConfigEntry>;
+pub(crate) type Settings = BTreeMap<String, ConfigEntry>;
 
 /// A round in which the brokers have had a first, small request.
 pub(crate) struct Round {
@@ -48,6 +49,8 @@ pub(crate) struct Answers {
     pub log_dirs: BTreeMap<BrokerId, DescribeLogDirsResponse>,
     /// Settings are read from one broker for as long as it lives, so they never go back in time.
     pub source_broker: BrokerId,
+    /// Whether, on every broker, a new replica of a tiered partition copies only what is not uploaded.
+    pub starts_at_tail: bool,
 }
 
 impl Round {
@@ -93,6 +96,7 @@ impl Round {
         let ask = async |(node, settings): (Endpoint, Settings)| {
             (id_of(&node), settings, admin.ask_both(&node, metadata, log_dirs).await)
         };
+        let starts_at_tail = self.answered.iter().all(|(_, it)| remote::starts_at_tail(it));
         let asking: Vec<_> = std::mem::take(&mut self.answered).into_iter().map(ask).collect();
         let mut outcomes = stream::iter(asking).buffer_unordered(BROKERS_AT_ONCE);
         let (mut view, mut all_dirs) = (MetadataView::default(), BTreeMap::new());
@@ -120,7 +124,7 @@ impl Round {
         if self.observed.rates.is_empty() {
             diskless.values().for_each(|metadata| view.add(metadata));
         }
-        Ok(Answers { view, log_dirs: all_dirs, source_broker })
+        Ok(Answers { view, log_dirs: all_dirs, source_broker, starts_at_tail })
     }
 
     fn note_silent(&mut self, id: BrokerId, error: Error) -> Result<(), Error> {
@@ -134,6 +138,7 @@ impl Round {
 
     fn note_settings(&mut self, id: BrokerId, settings: &Settings) {
         self.observed.rates.insert(id, own_rates(settings));
+        self.observed.remote.extend(remote::status(settings).map(|status| (id, status)));
         self.brokers.entry(id).and_modify(|broker| broker.cordoned = is_cordoned(settings));
         if let Some(entry) = settings.get(BROKER_NODE) {
             let node = entry.value.clone().filter(|node| !node.is_empty());
@@ -162,9 +167,10 @@ impl Admin {
         brokers
     }
 
-    async fn ask_settings(&self, node: &Endpoint) -> Result<Settings, Error> {
+    pub(crate) async fn ask_settings(&self, node: &Endpoint) -> Result<Settings, Error> {
         let names =
             [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
+        let names = [&names[..], &remote::SETTINGS].concat();
         let request = configs::describe([ConfigResource::Broker(node.id)], Some(&names));
         let response = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, node, &request).await?;
         configs::entries(response.results.first().ok_or(Error::Incomplete)?)

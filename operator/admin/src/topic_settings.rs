@@ -11,9 +11,11 @@ use itertools::Itertools;
 use crate::{
     Admin, ConfigEntry, ConfigSource, Error,
     configs::{self, ConfigResource},
+    remote,
 };
 
 const TOPICS_AT_ONCE: usize = 1000;
+const REMOTE_STORAGE: &str = "remote.storage.enable";
 
 impl Admin {
     /// Reads those of the topics in focus.
@@ -23,7 +25,12 @@ impl Admin {
         source_broker: BrokerId,
         config_names: &BTreeSet<String>,
     ) -> Result<(), Error> {
-        let ours = [MIN_INSYNC_REPLICAS, LEADER_THROTTLED_REPLICAS, FOLLOWER_THROTTLED_REPLICAS];
+        let ours = [
+            MIN_INSYNC_REPLICAS,
+            LEADER_THROTTLED_REPLICAS,
+            FOLLOWER_THROTTLED_REPLICAS,
+            REMOTE_STORAGE,
+        ];
         let names: BTreeSet<_> = config_names.iter().map(String::as_str).chain(ours).collect();
         let names = Vec::from_iter(names);
         let Observed { snapshot, topics: known, focus, .. } = observed;
@@ -70,7 +77,8 @@ fn topic_settings(
         let by_default = if partition.original().len() >= 3 { reported.unwrap_or(2) } else { 1 };
         partition.min_isr = Some(chosen_min_isr.unwrap_or(by_default));
     }
+    let is_tiered = remote::is_true(&entries, REMOTE_STORAGE);
     let own = entries.into_iter().filter(|(_, entry)| entry.source == ConfigSource::Topic);
     let overrides = own.filter_map(|(name, entry)| Some((name, entry.value?))).collect();
-    TopicSettings { overrides, chosen_min_isr }
+    TopicSettings { overrides, chosen_min_isr, is_tiered }
 }

@@ -182,18 +182,20 @@ pub(crate) fn moves(response: &ListPartitionReassignmentsResponse) -> ListedMove
 }
 
 /// Fills in disks, sizes, and the replicas of topics that the snapshot lacks. A partition's size is
-/// its leader's, or else its largest replica's.
+/// its leader's, or else its largest replica's. Returns the place of each whose leader answered, with
+/// its largest follower's size.
 pub(crate) fn add_sizes(
     snapshot: &mut Snapshot,
     responses: &BTreeMap<BrokerId, DescribeLogDirsResponse>,
-) {
+) -> Vec<(usize, u64)> {
     let mut leaders = Vec::new();
     for (&id, response) in responses {
         add_sizes_on(snapshot, id, response, &mut leaders);
     }
-    for (at, bytes) in leaders {
-        snapshot.partitions[at].size_bytes = bytes;
+    for (at, bytes) in &mut leaders {
+        std::mem::swap(&mut snapshot.partitions[*at].size_bytes, bytes);
     }
+    leaders
 }
 
 fn add_sizes_on(

@@ -86,7 +86,7 @@ pub fn health(
         for &id in &partition.replicas {
             if let Some(row) = rows.get_mut(&id) {
                 row.holding.add(partition, partition.leader == Some(id));
-                row.holding.bytes -= partition.bytes_missing_on(id);
+                row.holding.bytes -= partition.size_bytes - partition.bytes_held_on(id);
             }
         }
     }

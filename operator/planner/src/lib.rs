@@ -33,7 +33,8 @@ pub use holding::Holding;
 pub use leader_policy::LeaderPolicy;
 pub use observed::{
     BROKER_NODE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, Throttle, TopicSettings,
+    LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, REMOTE_SEGMENTS_TOPIC, RemoteStatus,
+    Throttle, TopicSettings,
 };
 pub use rates::WriteRates;
 pub use read_rates::ReadRates;

@@ -19,6 +19,8 @@ pub const FOLLOWER_THROTTLED_RATE: &str = "follower.replication.throttled.rate";
 pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 /// The broker setting that names the machine that it runs on.
 pub const BROKER_NODE: &str = "broker.node";
+/// The internal topic that Evenkeel's brokers make once they use an object store.
+pub const REMOTE_SEGMENTS_TOPIC: &str = "__remote_segments";
 
 /// A snapshot, with the settings that moves depend on and how far the brokers agree on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub struct Observed {
     pub rates: BTreeMap<BrokerId, Throttle>,
     /// The `broker.node` of each broker that answered and knows that setting.
     pub node_settings: BTreeMap<BrokerId, Option<String>>,
+    /// What each of Evenkeel's brokers that answered says of its object store, if it has or needs one.
+    pub remote: BTreeMap<BrokerId, RemoteStatus>,
     /// `None` if it could not be read. Where ZooKeeper keeps the metadata, it has no voters.
     pub quorum: Option<Quorum>,
     /// Partitions that the live brokers, or the list of reassignments, describe differently.
@@ -54,6 +58,23 @@ pub struct TopicSettings {
     pub overrides: BTreeMap<String, String>,
     /// `min.insync.replicas`, if someone set it, on the topic or on the brokers.
     pub chosen_min_isr: Option<usize>,
+    /// Whether `remote.storage.enable` is true.
+    pub is_tiered: bool,
+}
+
+/// What one broker says of tiered storage.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RemoteStatus {
+    /// Why it can't use the store.
+    pub error: Option<String>,
+    /// `remote.upload.interval.ms`.
+    pub upload_interval: Duration,
+    /// On the broker that takes the backups: the time of the newest.
+    pub backup_ms: Option<i64>,
+    /// There too: what holds up the next, or the restore.
+    pub backup_error: Option<String>,
+    /// How far the restore is, until it ends.
+    pub restore: Option<String>,
 }
 
 /// The two halves of a throttle, as Kafka stores them: a broker's rates or a topic's lists.

@@ -65,6 +65,12 @@ impl WriteRates {
         self.0.get(key).map_or(0.0, |sample| sample.record_bytes)
     }
 
+    /// The bytes of a partition's records from `offset` on, at its last sample.
+    pub fn bytes_from(&self, key: &PartitionKey, offset: i64) -> Option<u64> {
+        let sample = self.0.get(key)?;
+        Some(((sample.end_offset - offset).max(0) as f64 * sample.record_bytes) as u64)
+    }
+
     /// Writes the rates into a sorted snapshot.
     pub fn fill(&self, snapshot: &mut Snapshot) {
         for (key, reading) in self.0.iter().filter(|(_, reading)| reading.rate >= 0.5) {

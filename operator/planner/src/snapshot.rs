@@ -76,8 +76,11 @@ pub struct Partition {
     pub partition: i32,
     /// Its replicas, the preferred leader first. Mid-move: the target, then those being removed.
     pub replicas: Vec<BrokerId>,
-    /// The size of one complete replica.
+    /// The size of one complete replica, without what only an object store has.
     pub size_bytes: u64,
+    /// If it is tiered: what a new replica would copy from the leader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_bytes: Option<u64>,
     /// How fast producers write to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bytes_in_per_second: u64,
@@ -233,13 +236,27 @@ impl Partition {
         self.replicas.iter().copied().filter(|id| !self.out_of_sync.contains(id))
     }
 
-    /// How many bytes the broker must still copy to hold a complete replica.
+    /// What a new replica copies.
+    pub fn copy_bytes(&self) -> u64 {
+        self.local_bytes.map_or(self.size_bytes, |bytes| bytes.min(self.size_bytes))
+    }
+
+    /// How many bytes the broker must still copy to be in sync.
     pub fn bytes_missing_on(&self, id: BrokerId) -> u64 {
+        let held = self.bytes_held_on(id);
+        match self.adding.contains(&id) {
+            true => self.copy_bytes().saturating_sub(held),
+            false => self.copy_bytes().min(self.size_bytes - held),
+        }
+    }
+
+    /// How much of its size is on the broker.
+    pub fn bytes_held_on(&self, id: BrokerId) -> u64 {
         if self.is_in_sync(id) {
-            return 0;
+            return self.size_bytes;
         }
         let copied = self.copied_bytes.iter().find(|(broker, _)| *broker == id);
-        self.size_bytes.saturating_sub(copied.map_or(0, |(_, bytes)| *bytes))
+        self.size_bytes.min(copied.map_or(0, |(_, bytes)| *bytes))
     }
 }
 

@@ -20,7 +20,7 @@ use super::{
     objects::Objects,
     pod::PodTemplate,
     pod_state::{broker_container, protection_of},
-    security::{Credentials, Protection, Security},
+    security::{Credentials, Protection, Security, store_login::StoreLogin},
 };
 use crate::conditions::ReadyState;
 
@@ -44,6 +44,8 @@ pub struct BrokerPods {
     pub obstacles: Vec<ReadyState>,
     pub dynamic: DynamicConfig,
     pub credentials: Credentials,
+    /// `None` unless the spec has an object store, and the brokers have a login to it.
+    pub store_login: Option<StoreLogin>,
     /// The brokers that the cluster last knew, dead or alive.
     pub registered: BTreeSet<BrokerId>,
     /// The cluster secret, kept in case its Secret is deleted.
@@ -114,6 +116,11 @@ impl BrokerPods {
         self.objects.cluster_id().or(self.lost_cluster(cluster)).map(str::to_owned)
     }
 
+    /// Whether a new pod would lack the object store that the spec has.
+    pub fn lacks_store_login(&self, cluster: &KafkaCluster) -> bool {
+        cluster.spec.tiered_storage.is_some() && self.store_login.is_none()
+    }
+
     /// The node of each broker that has had one.
     pub fn nodes(&self) -> BTreeMap<BrokerId, String> {
         self.brokers.iter().filter_map(|(id, broker)| Some((*id, broker.node.clone()?))).collect()
@@ -155,6 +162,7 @@ impl BrokerPods {
             cluster_id: self.cluster_id(cluster),
             ipv6: self.objects.is_ipv6(),
             protection,
+            store: cluster.spec.tiered_storage.as_ref().zip(self.store_login.clone()),
             endpoints: self.endpoints(cluster, protection, wanted),
             nodes: self.nodes(),
             lost_nodes: self.lost_nodes(cluster),

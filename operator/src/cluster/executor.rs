@@ -96,7 +96,8 @@ impl Executor<'_> {
             cordoned: self.history.cordoned.keys().copied().collect(),
             formed: pods.objects.cluster_id().is_some(),
             knows_dynamic_config: pods.dynamic.is_known(cluster),
-            template_is_invalid: Overrides::parse(&cluster.spec).is_err(),
+            template_is_invalid: Overrides::parse(&cluster.spec).is_err()
+                || pods.lacks_store_login(cluster),
             suspended: cluster.spec.suspend,
             given_up: pods.healing.given_up(),
             paused: pods.healing.paused(observed, &cluster.spec.retire),

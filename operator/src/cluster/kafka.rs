@@ -27,6 +27,8 @@ use crate::owned::MANAGER;
 /// Secrets are not watched, since that would take a right to read them all.
 const REREAD_SECRET_AFTER: Duration = Duration::from_secs(10);
 
+const NOT_READY: &str = "no broker is ready yet";
+
 type Files = BTreeMap<String, ByteString>;
 
 #[derive(PartialEq)]
@@ -52,17 +54,27 @@ impl Connector {
         api: ClusterApi,
         pods: &BrokerPods,
     ) -> Result<Arc<Admin>, String> {
-        let trust = match Protection::least(&pods.protections).tls >= TlsStep::Dial {
-            true => Some(pods.credentials.trust.clone().ok_or("their CA is not known")?),
-            false => None,
-        };
         let formed = pods.objects.cluster_id().is_some();
         // Not a ready pod: an application beside the broker may be waiting for its user to be made.
         let may_answer = pods.objects.pods.iter().any(|(id, pod)| {
             pods.brokers.get(id).is_some_and(|broker| broker.pod.runs_broker())
                 && (formed || broker_status(pod).is_some_and(|broker| broker.ready))
         });
-        let secret = pods.secret.clone().filter(|_| may_answer).ok_or("no broker is ready yet")?;
+        let admin = self.connect_to_any(api, pods)?;
+        may_answer.then_some(admin).ok_or(NOT_READY.to_owned())
+    }
+
+    /// The same, even while no broker is ready.
+    pub fn connect_to_any(
+        &mut self,
+        api: ClusterApi,
+        pods: &BrokerPods,
+    ) -> Result<Arc<Admin>, String> {
+        let trust = match Protection::least(&pods.protections).tls >= TlsStep::Dial {
+            true => Some(pods.credentials.trust.clone().ok_or("their CA is not known")?),
+            false => None,
+        };
+        let secret = pods.secret.clone().ok_or(NOT_READY)?;
         let address = |id| names::broker_address(api.cluster, api.domain(), id, INTERNAL_PORT);
         let addresses = pods.peers().into_iter().map(address).collect();
         self.connect(addresses, ClientAuth::ClusterSecret(secret, trust))

@@ -2,6 +2,7 @@
 //! [`evenkeel_planner::pods`] decides about pods.
 
 mod api;
+mod backup;
 mod broker_pods;
 mod claims;
 mod config;

@@ -86,6 +86,11 @@ pub fn authority(cluster: &KafkaCluster) -> String {
     format!("{}-cluster-ca", cluster.name_any())
 }
 
+/// The Secret that brokers take the object store's login from.
+pub fn store_login(cluster: &KafkaCluster) -> String {
+    format!("{}-broker-store", cluster.name_any())
+}
+
 /// The Secret of the user `admin`.
 pub fn admin(cluster: &KafkaCluster) -> String {
     format!("{}-admin", cluster.name_any())

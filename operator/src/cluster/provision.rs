@@ -26,7 +26,7 @@ use super::{
     pod::{self, PodTemplate},
     pod_state::node_of,
     provisioner::Provisioner,
-    security::{Hosts, Security},
+    security::{Hosts, Security, store_login},
 };
 use crate::owned::{self, Ownership, ownership};
 
@@ -37,14 +37,17 @@ pub async fn run(api: ClusterApi<'_>, pods: &mut BrokerPods) -> anyhow::Result<(
     if shared(&mut provisioner, pods).await? {
         // Lost pods return even while a Service, a Secret or another claim can't be written.
         let secured = for_clients(&mut provisioner, pods).await;
+        let logged_in = for_store(&mut provisioner, pods).await;
         let template = pods.template(api);
-        if pods.credentials.suffice_for(template.protection) || !pods.objects.pods.is_empty() {
+        let has_secrets = pods.credentials.suffice_for(template.protection)
+            && !pods.lacks_store_login(api.cluster);
+        if has_secrets || !pods.objects.pods.is_empty() {
             let claimed = claims::provide(&mut provisioner, pods).await;
             pods.refresh(api.cluster);
             brokers(&mut provisioner, pods, &template).await?;
             claimed?;
         }
-        secured?;
+        secured.and(logged_in)?;
     }
     pods.provisioned(api.cluster, provisioner.obstacles);
     Ok(())
@@ -124,6 +127,14 @@ async fn for_clients(
     for pod in pods.objects.pods.values_mut().filter(|it| it.meta().deletion_timestamp.is_none()) {
         api.annotate(pod, names::SECRETS_VERSION, version).await?;
     }
+    Ok(())
+}
+
+async fn for_store(provisioner: &mut Provisioner<'_>, pods: &mut BrokerPods) -> anyhow::Result<()> {
+    pods.store_login = match &provisioner.api.cluster.spec.tiered_storage {
+        Some(spec) => store_login::provide(provisioner, spec).await?,
+        None => None,
+    };
     Ok(())
 }
 

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use super::{
     api::ClusterApi,
+    backup::{self, Backups},
     broker_pods::BrokerPods,
     claims,
     executor::{Executor, History},
@@ -56,6 +57,7 @@ pub struct Reconciler {
     history: History,
     healer: Healer,
     users: Users,
+    backups: Backups,
     /// With the generation, since an edit may be the cure and gets a new minute.
     unreachable_since: Option<(Instant, Option<i64>)>,
     status: StatusWriter,
@@ -127,6 +129,7 @@ impl Reconciler {
             format = format_level::reconcile(&mut pass, &self.pods.objects, kafka).await;
         }
         self.report_reach(&mut pass, &output.observed);
+        self.report_restore(&mut pass).await;
         pass.findings.extend(output.scaling);
         // Last, because a leaving broker mostly waits for one of the above.
         pass.findings.extend(departures);
@@ -139,7 +142,8 @@ impl Reconciler {
         (status.data_loss, status.healing) = (loss.status(), review.status());
         status.cluster_id.take_if(|_| loss.starts_afresh());
         (status.format_level, status.pending_upgrade) = (format.level, format.pending);
-        let is_busy = self.status.write(&mut pass, status, health.as_ref()).await?;
+        let backed_up = self.backups.report(&mut pass, observed, &mut status);
+        let is_busy = self.status.write(&mut pass, status, health.as_ref(), backed_up).await?;
         let is_busy = review.commit(api, &mut self.pods) || is_busy;
 
         self.review_at = Some(Instant::now() + (since_plans.elapsed() * 10).max(PAUSE_WHILE_BUSY));
@@ -204,7 +208,8 @@ impl Reconciler {
         let _ = self.run_plans(&mut pass, plans, Err(why)).await;
         if !pass.is_deleted() {
             let status = pass.api.cluster.status.clone().unwrap_or_default();
-            let _ = self.status.write(&mut pass, status, None).await;
+            let backed_up = backup::unknown(pass.api.cluster, &status);
+            let _ = self.status.write(&mut pass, status, None, backed_up).await;
         }
         pass.failure.map_or(Ok(PAUSE_AT_REST), Err)
     }
@@ -312,6 +317,18 @@ impl Reconciler {
             self.pods.invalidate();
         }
         Ok(())
+    }
+
+    /// No broker is ready until the restore ends, so nothing else in a pass reaches or changes them.
+    async fn report_restore(&mut self, pass: &mut ClusterPass<'_>) {
+        let store = pass.api.cluster.spec.tiered_storage.as_ref();
+        if store.is_some_and(|store| !store.restore_from.is_empty())
+            && self.pods.objects.cluster_id().is_none()
+            && self.pods.brokers.values().any(|broker| broker.pod.runs_broker())
+            && let Ok(admin) = self.connector.connect_to_any(pass.api, &self.pods)
+        {
+            self.backups.report_restore(pass, &admin).await;
+        }
     }
 
     fn report_reach(

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use evenkeel_crds::{
     BrokerLoad, BrokerStatus, KafkaCluster, KafkaClusterStatus,
-    condition::{self, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
+    condition::{self, BACKED_UP, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
 };
 use evenkeel_planner::{
     BrokerHealth, BrokerId, Health, Observed,
@@ -16,6 +16,7 @@ use kube::ResourceExt;
 
 use super::{
     api::ClusterApi,
+    backup::BackedUp,
     broker_pods::BrokerPods,
     expose, names,
     objects::requested_size,
@@ -44,6 +45,7 @@ impl StatusWriter {
         pass: &mut ClusterPass<'_>,
         mut status: KafkaClusterStatus,
         health: Option<&Health>,
+        backed_up: Option<BackedUp>,
     ) -> anyhow::Result<bool> {
         let (api, cluster) = (pass.api, pass.api.cluster);
         self.failing_since.take_if(|_| pass.failure.is_none());
@@ -61,12 +63,15 @@ impl StatusWriter {
             (cluster.status.clone().unwrap_or_default(), cluster.metadata.generation);
         let unknown = Cause::new("ClusterUnreachable", "The brokers can't be asked.");
         status.observed_generation = generation;
-        status.conditions = Conditions::new(&old.conditions, generation, Timestamp::now())
+        let conditions = Conditions::new(&old.conditions, generation, Timestamp::now())
             .progress(&progress)
             .safety(health.map(|health| &health.safety), &unknown)
             .verdict(LEADERS_BALANCED, health.map(|health| &health.leaders_balanced), &unknown)
-            .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown)
-            .build();
+            .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown);
+        status.conditions = match backed_up {
+            Some((holds, cause)) => conditions.set(BACKED_UP, holds, &cause).build(),
+            None => conditions.build(),
+        };
         if is_worth_writing(&old, &status, self.written.map_or(Duration::MAX, |at| at.elapsed())) {
             api.context.write_status(cluster, &status).await?;
             self.written = Some(Instant::now());
@@ -83,6 +88,12 @@ fn announce(api: ClusterApi, old: &KafkaClusterStatus, new: &KafkaClusterStatus,
             "The brokers are no longer those of cluster {id}, and have none of its records."
         );
         api.warn("ClusterReplaced", &message);
+    }
+    let [before, backed_up] = [old, new].map(|it| condition::find(&it.conditions, BACKED_UP));
+    if before.is_some_and(|it| it.status == "True")
+        && let Some(fault) = backed_up.filter(|it| it.status == "False")
+    {
+        api.warn(&fault.reason, &fault.message);
     }
     let last = condition::find(&old.conditions, READY);
     match now {
@@ -191,6 +202,7 @@ fn is_worth_writing(
     let without_figures = |status: &KafkaClusterStatus| {
         let mut status = status.clone();
         status.conditions.iter_mut().for_each(|condition| condition.message.clear());
+        status.last_backup_time.iter_mut().for_each(|time| time.0 = Timestamp::UNIX_EPOCH);
         for row in &mut status.brokers {
             let BrokerLoad { replicas, leaders, .. } = std::mem::take(&mut row.load);
             match at_rest {
@@ -202,7 +214,12 @@ fn is_worth_writing(
     };
     // The message of a fault names brokers and partitions, which must not lag by minutes.
     let is_reworded = old.conditions != new.conditions;
-    let pause = if at_rest && !is_reworded { FIGURES_AT_REST } else { FIGURES_WHILE_BUSY };
+    let has_new_backup = old.last_backup_time != new.last_backup_time;
+    let pause = if at_rest && !is_reworded && !has_new_backup {
+        FIGURES_AT_REST
+    } else {
+        FIGURES_WHILE_BUSY
+    };
     let is_due = since_last >= pause;
     old != new && (is_due || without_figures(old) != without_figures(new))
 }

@@ -150,6 +150,7 @@ impl Ledger {
             assert!(self.is_excused, "the backup lacks offset {offset} of {}", self.partition);
         }
         self.committed.split_off(&end);
+        self.acknowledged.split_off(&end);
         self.deleted_below = 0;
         self.check_replica(-1, log);
     }

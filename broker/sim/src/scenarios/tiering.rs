@@ -176,13 +176,13 @@ fn failed_uploads_and_a_new_leader_cost_retention_bytes_nothing() -> World {
     stage.set_config("retention.ms", "-1");
     // A record takes 72 or 73 bytes.
     stage.set_config("retention.bytes", "4400");
-    stage.break_store(StoreFault::LosesAnswers);
-    for _ in 0..6 {
+    for round in 1..=6 {
+        stage.break_store(StoreFault::LosesAnswers);
         stage.commit(10);
         stage.run_for(2000);
+        stage.repair_store();
+        stage.until_offset(A, LAST_UPLOADED, move |last| last == 10 * round - 1);
     }
-    stage.repair_store();
-    stage.until_offset(A, LAST_UPLOADED, |last| last == 59);
     stage.kill(A);
     stage.until_led_by(B);
     stage.run_for(1500);

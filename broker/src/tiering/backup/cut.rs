@@ -61,7 +61,18 @@ pub(in crate::tiering) struct CutOffsets(Led);
 #[derive(Serialize, Deserialize)]
 pub(in crate::tiering) struct CutLogs(u64, Led);
 
+/// Ends the pause of a backup that has failed.
+#[derive(Serialize, Deserialize)]
+pub(in crate::tiering) struct ResumeCompaction(u64);
+
 impl Tiering {
+    /// A broker that doesn't hear of it goes on when the pause runs out.
+    pub(super) async fn resume_compaction(self: &Arc<Self>, backup: u64) {
+        let cluster = self.control.state();
+        let live = Vec::from_iter(cluster.brokers().filter(|it| it.is_active()).map(|it| it.id()));
+        join_all(live.into_iter().map(|to| self.call(to, ResumeCompaction(backup)))).await;
+    }
+
     pub(super) async fn cut(self: &Arc<Self>, backup: u64) -> anyhow::Result<Moment> {
         let coordinators_in =
             |cluster: &ClusterState| leaders(cluster, |it| &*it.name == TRANSACTION_STATE_TOPIC);
@@ -178,6 +189,8 @@ impl CutOffsets {
 
 impl CutLogs {
     pub async fn handle(self, tiering: &Tiering) -> anyhow::Result<Vec<(PartitionId, Cut)>> {
+        // Or each try at a backup would keep compaction paused for as long as the store is down.
+        tiering.working_store().with_context(|| format!("broker {}", tiering.replicas.me))?;
         let until_ms = clock::now().monotonic_ms + COMPACTION_PAUSE_MS;
         let cut = |replica: &mut Replica| {
             replica.pause_compaction(self.0, until_ms);
@@ -195,5 +208,16 @@ impl CutLogs {
             Ok((partition.id, partition.with(cut)?.with_context(unknown)?))
         };
         tiering.led(&self.1).await?.into_iter().map(of).collect()
+    }
+}
+
+impl ResumeCompaction {
+    pub async fn handle(self, tiering: &Tiering) -> anyhow::Result<()> {
+        let leaderships = Vec::from_iter(tiering.leaderships.lock().values().cloned());
+        for leadership in leaderships {
+            let _ = leadership.with(|replica| replica.change_pause(self.0, 0, clock::now()));
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
     }
 }

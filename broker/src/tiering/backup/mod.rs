@@ -18,7 +18,7 @@ use evenkeel_metadata::{ClusterState, PartitionId, REMOTE_SEGMENTS_TOPIC};
 use evenkeel_tier::{Backup, Key, Manifest, Store, StoreError};
 use tokio::time::{Instant, sleep};
 
-pub(super) use cut::{Cut, CutLogs, CutOffsets, HoldCommits, ReleaseCommits};
+pub(super) use cut::{Cut, CutLogs, CutOffsets, HoldCommits, ReleaseCommits, ResumeCompaction};
 pub(super) use secure::{CopyJob, Secure, Secured};
 
 use self::sweep::Sweep;
@@ -84,11 +84,12 @@ impl Coordinator<'_> {
         let interval = || self.tiering.replicas.config().remote_upload_interval;
         let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
         loop {
-            let began = Instant::now();
-            let outcome = self.take_backup().await;
+            let (began, id) = (Instant::now(), rand::random());
+            let outcome = self.take_backup(id).await;
             let has_failed = outcome.is_err();
             self.tiering.note_delay(outcome.err());
             if has_failed {
+                self.tiering.resume_compaction(id).await;
                 sleep(backoff.next_pause().min(interval())).await;
                 continue;
             }
@@ -107,13 +108,13 @@ impl Coordinator<'_> {
         }
     }
 
-    async fn take_backup(&mut self) -> anyhow::Result<()> {
+    async fn take_backup(&mut self, id: u64) -> anyhow::Result<()> {
         let tiering = self.tiering;
         let store = tiering.working_store()?;
         if self.newest.is_none() {
             self.adopt_newest(store).await?;
         }
-        let (id, taken_ms) = (rand::random(), clock::now().unix_ms);
+        let taken_ms = clock::now().unix_ms;
         let moment = tiering.cut(id).await?;
         let cluster = &moment.cluster;
         ensure!(

@@ -135,7 +135,7 @@ pub fn survivors(snapshot: &Snapshot, partition: &Partition) -> String {
     let (up, down): (Vec<BrokerId>, Vec<BrokerId>) =
         partition.replicas.iter().partition(|&&id| snapshot.is_up(id));
     let holds = |id: &BrokerId| {
-        let bytes = partition.size_bytes - partition.bytes_missing_on(*id);
+        let bytes = partition.bytes_held_on(*id);
         format!("broker {id} holds {}", format_bytes(bytes))
     };
     let running = (!up.is_empty()).then(|| output::list(up.iter().map(holds)));

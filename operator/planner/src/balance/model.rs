@@ -281,8 +281,7 @@ impl<'a> Model<'a> {
         let mut held = vec![0.0; self.nodes.len()];
         for partition in &snapshot.partitions {
             for &id in &partition.replicas {
-                held[self.node(id)] +=
-                    (partition.size_bytes - partition.bytes_missing_on(id)) as f64;
+                held[self.node(id)] += partition.bytes_held_on(id) as f64;
             }
         }
         for broker in &snapshot.brokers {

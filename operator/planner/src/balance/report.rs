@@ -313,7 +313,7 @@ pub(super) fn changes(layout: &Layout) -> Vec<Change> {
     let change = changed.map(|part| {
         let replicas: Vec<BrokerId> = lists.brokers(part).map(|b| model.nodes[b].id).collect();
         let copies = replicas.iter().filter(|id| !part.source.replicas.contains(id)).count();
-        let bytes_to_copy = part.source.size_bytes.saturating_mul(copies as u64);
+        let bytes_to_copy = part.source.copy_bytes().saturating_mul(copies as u64);
         Change { index: part.index, replicas, bytes_to_copy }
     });
     change.collect()

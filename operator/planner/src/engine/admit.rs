@@ -79,7 +79,7 @@ impl Engine<'_> {
             }
         }
         for (partition, plan, broker) in short {
-            if !disks.will_have_room(broker, partition.size_bytes) {
+            if !disks.will_have_room(broker, partition.copy_bytes()) {
                 let text = format!(
                     "broker {broker} lacks the disk space; grow its disk, free some, or choose \
                      another broker"
@@ -95,7 +95,7 @@ impl Engine<'_> {
         if self.lost_replica(partition, want).is_some() {
             let copies = partition.isr().filter(|&id| self.snapshot.is_sound(id)).count();
             let spare = copies.saturating_sub(partition.required_isr());
-            return Urgency::Restore { copies, spare, bytes: partition.size_bytes };
+            return Urgency::Restore { copies, spare, bytes: partition.copy_bytes() };
         }
         let drains = |id| self.desired.leaving.contains(id) && !want.replicas.contains(id);
         if partition.replicas.iter().any(drains) { Urgency::Drain } else { Urgency::Other }
@@ -340,13 +340,13 @@ impl DiskSpace {
     /// Sets room aside for a move, or returns a broker that lacks it.
     fn reserve(&mut self, partition: &Partition, wanted: &[BrokerId]) -> Option<BrokerId> {
         let adding = || wanted.iter().copied().filter(|id| !partition.replicas.contains(id));
-        let size = partition.size_bytes;
+        let size = partition.copy_bytes();
         if let Some(id) = adding().find(|id| self.room.get(id).is_some_and(|&room| room < size)) {
             return Some(id);
         }
         adding().for_each(|id| self.consume(id, size));
         for &id in partition.replicas.iter().filter(|id| !wanted.contains(id)) {
-            *self.freeing.entry(id).or_default() += size;
+            *self.freeing.entry(id).or_default() += partition.size_bytes;
         }
         None
     }

@@ -133,7 +133,7 @@ impl Engine<'_> {
             let runs = matches!(tracked.phase, MovePhase::Running | MovePhase::Undoing);
             let Some(leader) = partition.leader.filter(|_| runs) else { continue };
             for id in entry.adding().filter(|&id| self.snapshot.is_up(id)) {
-                let (key, size) = ((entry.key.clone(), id), partition.size_bytes);
+                let (key, size) = ((entry.key.clone(), id), partition.copy_bytes());
                 let copied = size - partition.bytes_missing_on(id);
                 let gained = before.remove(&key).map_or(0, |it| copied.saturating_sub(it.copied));
                 add(&mut pacer.traffic, [leader, id], gained);

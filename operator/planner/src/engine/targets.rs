@@ -17,6 +17,7 @@ use super::{
     memory::hash,
     problem::Problem,
 };
+use crate::REMOTE_SEGMENTS_TOPIC;
 use crate::{BrokerId, Desired, Reason, record::Move, words};
 
 /// How often balance is looked at again while nothing moves for it.
@@ -233,7 +234,7 @@ impl<'a> Engine<'a> {
     /// Whether this is a topic of the brokers' own, which shrinks with a cluster that we scale.
     pub(super) fn shrinks_with_cluster(&self, topic: &str) -> bool {
         !self.desired.expected.is_empty()
-            && matches!(topic, "__consumer_offsets" | "__transaction_state")
+            && matches!(topic, "__consumer_offsets" | "__transaction_state" | REMOTE_SEGMENTS_TOPIC)
     }
 
     /// The brokers that may not hold a topic whatever its own rules say.

@@ -14,7 +14,7 @@ use super::{
     config_map::{CONFIG_FILE, EXTERNAL_ADDRESS},
     overrides::Overrides,
     sidecar,
-    template::PodTemplate,
+    template::{PodTemplate, literal},
 };
 use crate::{
     cluster::{
@@ -31,6 +31,7 @@ const DATA_DIR: &str = "/var/lib/evenkeel";
 const CONFIG_DIR: &str = "/etc/evenkeel/config";
 const SECRET_DIR: &str = "/etc/evenkeel/secret";
 const TLS_DIR: &str = "/etc/evenkeel/tls";
+const STORE_DIR: &str = "/etc/evenkeel/store";
 const ADMIN_DIR: &str = "/etc/evenkeel/admin";
 
 /// The pod of broker `id`. `nonce` sets its ConfigMap apart from those of its predecessors.
@@ -48,6 +49,7 @@ pub fn manifest(template: &PodTemplate, id: BrokerId, nonce: u32) -> Result<Pod,
     if endpoint.is_some() {
         expose(template, &mut broker, &config_map);
     }
+    connect_store(template, &mut spec, &mut broker);
 
     spec.merge_from(users_spec);
     broker.merge_from(overrides.broker);
@@ -79,11 +81,7 @@ pub fn manifest(template: &PodTemplate, id: BrokerId, nonce: u32) -> Result<Pod,
 /// Adds the flags of TLS and logins, and mounts their Secrets.
 fn protect(template: &PodTemplate, spec: &mut PodSpec, broker: &mut Container) {
     let mut add = |volume: &str, path: &str, secret: String, args: &[String]| {
-        let source =
-            json!({"name": volume, "secret": {"secretName": secret, "defaultMode": 0o440}});
-        let mount = json!({"name": volume, "mountPath": path, "readOnly": true});
-        spec.volumes.get_or_insert_default().push(typed(source));
-        broker.volume_mounts.get_or_insert_default().push(typed(mount));
+        mount_secret(spec, broker, volume, path, secret);
         broker.args.get_or_insert_default().extend_from_slice(args);
     };
     let Protection { tls, login } = template.protection;
@@ -100,6 +98,38 @@ fn protect(template: &PodTemplate, spec: &mut PodSpec, broker: &mut Container) {
         let file = format!("--admin-password-file={ADMIN_DIR}/{}", names::PASSWORD_KEY);
         add("evenkeel-admin", ADMIN_DIR, names::admin(template.cluster), &[login.arg(), file]);
     }
+}
+
+/// Adds the flags of tiered storage, and its login.
+fn connect_store(template: &PodTemplate, spec: &mut PodSpec, broker: &mut Container) {
+    let Some((store, login)) = &template.store else { return };
+    let args = broker.args.get_or_insert_default();
+    args.push(format!("--remote-url={}", literal(&store.url)));
+    args.extend(store.workload_identity.then(|| "--remote-workload-identity".to_owned()));
+    // Optional, so that a container still starts again after a key has left the Secret.
+    let (secret, env) = (names::store_login(template.cluster), broker.env.get_or_insert_default());
+    for key in &login.variables {
+        let source = json!({"secretKeyRef": {"name": secret, "key": key, "optional": true}});
+        env.push(typed(json!({"name": key, "valueFrom": source})));
+    }
+    if login.has_ca {
+        let path = format!("{STORE_DIR}/{}", names::CA_KEY);
+        env.push(typed(json!({"name": "AWS_CA_BUNDLE", "value": path})));
+        mount_secret(spec, broker, "evenkeel-store", STORE_DIR, secret);
+    }
+}
+
+fn mount_secret(
+    spec: &mut PodSpec,
+    broker: &mut Container,
+    volume: &str,
+    path: &str,
+    secret: String,
+) {
+    let source = json!({"name": volume, "secret": {"secretName": secret, "defaultMode": 0o440}});
+    let mount = json!({"name": volume, "mountPath": path, "readOnly": true});
+    spec.volumes.get_or_insert_default().push(typed(source));
+    broker.volume_mounts.get_or_insert_default().push(typed(mount));
 }
 
 /// Adds the listener for clients outside.

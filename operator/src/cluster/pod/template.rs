@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use evenkeel_crds::{Config, KafkaCluster};
+use evenkeel_crds::{Config, KafkaCluster, TieredStorage};
 use evenkeel_planner::{BrokerId, pods::Drift};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -15,7 +15,7 @@ use crate::{
         expose::ExternalEndpoint,
         names::{self, INTERNAL_PORT},
         pod_state::{broker_args, config_of, protection_of},
-        security::Protection,
+        security::{Protection, store_login::StoreLogin},
     },
     context::Defaults,
 };
@@ -30,6 +30,7 @@ pub struct PodTemplate<'a> {
     pub cluster_id: Option<String>,
     pub ipv6: bool,
     pub protection: Protection,
+    pub store: Option<(&'a TieredStorage, StoreLogin)>,
     /// The brokers that listen for clients outside.
     pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
     /// Where the brokers run, or last ran.
@@ -40,8 +41,9 @@ pub struct PodTemplate<'a> {
 
 impl PodTemplate<'_> {
     pub fn drift(&self, id: BrokerId, pod: &Pod) -> Drift {
-        let is_join_arg =
-            |it: &&String| it.starts_with("--peers=") || it.starts_with("--cluster-id=");
+        let is_join_arg = |it: &&String| {
+            ["--peers=", "--cluster-id=", "--restore-from="].iter().any(|flag| it.starts_with(flag))
+        };
         let (join_args, file) = (broker_args(pod).iter().filter(is_join_arg), config_of(pod));
         Drift {
             bootstrap: self.cluster_id.is_none() && join_args.ne(&self.join_args()),
@@ -66,14 +68,22 @@ impl PodTemplate<'_> {
             [json!(self.image), json!(label), json!(spec.resources), json!(spec.pod_template)];
         // A newer field counts only where it is set, which keeps the revisions of older specs.
         let newer = spec.sidecar_user.iter().map(|user| json!(user));
-        digest(&always.into_iter().chain(newer).collect())
+        let store = self.store.iter();
+        let store = store.map(|(it, login)| json!([it.url, it.workload_identity, login.digest]));
+        digest(&always.into_iter().chain(newer).chain(store).collect())
     }
 
     /// The flags by which a broker bootstraps or joins the cluster.
     pub fn join_args(&self) -> Vec<String> {
         let peers: Vec<_> = self.peers.iter().map(|&id| self.address(id, INTERNAL_PORT)).collect();
         let cluster_id = self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}"));
-        [format!("--peers={}", peers.join(","))].into_iter().chain(cluster_id).collect()
+        let source =
+            self.store.as_ref().map(|(it, _)| &it.restore_from).filter(|id| !id.is_empty());
+        let restore = || source.map(|id| format!("--restore-from={}", literal(id)));
+        [format!("--peers={}", peers.join(","))]
+            .into_iter()
+            .chain(cluster_id.or_else(restore))
+            .collect()
     }
 
     pub fn address(&self, id: BrokerId, port: i32) -> String {
@@ -83,6 +93,11 @@ impl PodTemplate<'_> {
     pub fn any_address(&self) -> &'static str {
         if self.ipv6 { "[::]" } else { "0.0.0.0" }
     }
+}
+
+/// Keeps the kubelet from putting a variable, which may be a key, in place of `$(NAME)` in an argument.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
 }
 
 /// A short text that changes when `value` does.

@@ -9,7 +9,7 @@ use super::{config_map::CONFIG_FILE, *};
 use crate::{
     cluster::{
         names::CONTAINER,
-        pod_state::protection_of,
+        pod_state::{broker_args, protection_of},
         security::{LoginStep, Protection, Security, TlsStep},
     },
     context::Defaults,
@@ -29,6 +29,7 @@ fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
         cluster_id: None,
         ipv6: false,
         protection: Security::protection(&cluster.spec, None),
+        store: cluster.spec.tiered_storage.as_ref().zip(Some(Default::default())),
         endpoints: BTreeMap::new(),
         nodes: BTreeMap::new(),
         lost_nodes: Default::default(),
@@ -129,4 +130,26 @@ fn a_value_cannot_add_a_line_to_the_brokers_file() {
         settings.iter().map(|setting| (&*setting.key, &*setting.value)).collect();
     let ours = [("broker.rack", "zone-a"), ("auto.leader.rebalance.enable", "false")];
     assert_eq!(settings, [("compression.type", "a\nnode.id=7"), ours[0], ours[1]]);
+}
+
+#[test]
+fn a_stores_url_cannot_name_a_variable() {
+    let pod = pod("tieredStorage: {url: 's3://bucket/$(AWS_SECRET_ACCESS_KEY)'}");
+    assert!(
+        broker_args(&pod).contains(&"--remote-url=s3://bucket/$$(AWS_SECRET_ACCESS_KEY)".into())
+    );
+}
+
+#[test]
+fn a_source_to_restore_from_matters_only_until_the_cluster_has_formed() {
+    let spec = |source| format!("tieredStorage: {{url: 's3://bucket', restoreFrom: '{source}'}}");
+    let restoring = pod(&spec("misspelt"));
+    assert!(broker_args(&restoring).contains(&"--restore-from=misspelt".into()));
+    with_template(&spec("right"), |template| {
+        assert!(template.drift(1, &restoring).bootstrap);
+        let formed = PodTemplate { cluster_id: Some("id".into()), ..template };
+        let drift = formed.drift(1, &restoring);
+        assert!(!drift.bootstrap && !drift.spec);
+        assert!(formed.join_args().iter().all(|arg| !arg.contains("restore")));
+    });
 }

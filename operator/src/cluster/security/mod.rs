@@ -5,6 +5,7 @@ mod defaults;
 mod logins;
 mod secrets;
 mod steps;
+pub mod store_login;
 mod tls;
 mod users;
 

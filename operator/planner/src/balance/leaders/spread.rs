@@ -44,7 +44,7 @@ pub(in super::super) fn copy_to_spread(
     let (mut may_lead, mut may_hold) = (goal.headroom(layout), replicas.headroom(layout));
     // Another place for a replica that is being copied anyway costs nothing.
     let price = |layout: &Layout, part: &PartitionModel, from: usize| {
-        if layout.origin.holds(part, from) { part.source.size_bytes } else { 0 }
+        if layout.origin.holds(part, from) { part.source.copy_bytes() } else { 0 }
     };
     let cheapest_first = model.busy_parts().sorted_by_cached_key(|(_, part)| {
         layout.lists.brokers(part).map(|from| price(layout, part, from)).min()

@@ -13,6 +13,8 @@ pub(super) struct Replica<const N: usize> {
     /// Its broker would have to copy it.
     pub is_copy: bool,
     pub bytes: f64,
+    /// Fewer than `bytes` if it is tiered.
+    pub copy_bytes: f64,
     pub weight: [f64; N],
     /// A bit for each broker, modulo 64, that has the partition's data and would drop it.
     homes: u64,
@@ -28,6 +30,7 @@ impl<const N: usize> Replica<N> {
             is_copy: !layout.origin.holds(part, broker),
             weight: goal.weight(layout, part, broker),
             bytes: part.weight[BYTES],
+            copy_bytes: part.source.copy_bytes() as f64,
             homes: homes.fold(0, |bits, home| bits | 1 << (home % 64)),
         }
     }
@@ -41,7 +44,10 @@ impl<const N: usize> Replica<N> {
         Delta {
             weight: self.weight,
             bytes: self.bytes,
-            copied: [-self.bytes * f64::from(self.is_copy), self.bytes * f64::from(becomes_copy)],
+            copied: [
+                -self.copy_bytes * f64::from(self.is_copy),
+                self.copy_bytes * f64::from(becomes_copy),
+            ],
             copies: i32::from(becomes_copy) - i32::from(self.is_copy),
         }
     }

@@ -90,7 +90,7 @@ impl<'l, 'm, const N: usize> Search<'l, 'm, N> {
             }
             for broker in layout.lists.brokers(part) {
                 let is_copy = !layout.origin.holds(part, broker);
-                brokers[broker].copied += f64::from(is_copy) * part.weight[BYTES];
+                brokers[broker].copied += f64::from(is_copy) * part.source.copy_bytes() as f64;
                 if may_move && (is_copy || is_free) {
                     brokers[broker].movable.push(Replica::new(layout, goal, index, broker));
                     brokers[broker].parts.push(index as u32);
@@ -306,7 +306,7 @@ impl<'l, 'm, const N: usize> Search<'l, 'm, N> {
     pub fn return_unneeded(&mut self) {
         let mut copies: Vec<(Replica<N>, usize)> =
             self.open.iter().flat_map(|&b| self.copies(b).map(move |&copy| (copy, b))).collect();
-        copies.sort_by(|a, b| b.0.bytes.total_cmp(&a.0.bytes));
+        copies.sort_by(|a, b| b.0.copy_bytes.total_cmp(&a.0.copy_bytes));
         self.spend(LOOKUP * copies.len());
         for (copy, broker) in copies {
             let pays = |&home: &usize| {
@@ -353,8 +353,9 @@ impl<'l, 'm, const N: usize> Search<'l, 'm, N> {
                 penalty.load += sign * weight;
             }
             if !self.layout.origin.holds(part, broker) {
-                broker_state.copied += sign * part.weight[BYTES];
-                self.copied += sign * part.weight[BYTES];
+                let copied = sign * part.source.copy_bytes() as f64;
+                broker_state.copied += copied;
+                self.copied += copied;
             }
         }
         let giver = &mut self.brokers[from];

@@ -262,9 +262,10 @@ impl Kafka {
         for (topic, config) in &self.configs {
             let chosen_min_isr =
                 config.get(MIN_INSYNC_REPLICAS).map(|value| value.parse().unwrap());
-            observed
-                .topics
-                .insert(topic.clone(), TopicSettings { overrides: config.clone(), chosen_min_isr });
+            observed.topics.insert(
+                topic.clone(),
+                TopicSettings { is_tiered: false, overrides: config.clone(), chosen_min_isr },
+            );
             let range = self.snapshot.topic_range(topic);
             observed.snapshot.partitions[range].iter_mut().for_each(|p| p.min_isr = chosen_min_isr);
         }
