@@ -31,6 +31,9 @@ spec:
         - jsonPath: ".status.bootstrapServers"
           name: Bootstrap
           type: string
+        - jsonPath: ".status.lastBackupTime"
+          name: Backup
+          type: date
         - jsonPath: ".metadata.creationTimestamp"
           name: Age
           type: date
@@ -422,6 +425,35 @@ spec:
                   default: false
                   description: Start no restart, removal, move or election. Lost pods still return.
                   type: boolean
+                tieredStorage:
+                  description: An object store for older records and backups. A move then copies only what is not uploaded yet.
+                  nullable: true
+                  properties:
+                    restoreFrom:
+                      description: The id of a cluster that has a backup in this store. It is read only when the brokers form a new cluster, which then starts with that backup.
+                      maxLength: 255
+                      pattern: "^[!-~]*$"
+                      type: string
+                    secretName:
+                      description: A Secret in this namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and where needed AWS_REGION, AWS_ENDPOINT and ca.crt. When it changes, the brokers restart one at a time.
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"
+                      type: string
+                    url:
+                      description: "s3://BUCKET/PREFIX, or file:///PATH of a directory that podTemplate mounts in every broker."
+                      maxLength: 512
+                      type: string
+                    workloadIdentity:
+                      description: "Instead of keys: the identity of the pods' service account, which podTemplate names."
+                      type: boolean
+                  required:
+                    - url
+                  type: object
+                  x-kubernetes-validations:
+                    - message: "url must be s3://BUCKET/PREFIX or file:///PATH; a server goes in the Secret's AWS_ENDPOINT"
+                      rule: "self.url.matches('^(s3://[A-Za-z0-9._-]{3,255}(/[!-~]*)?|file:///[!-~]*)$')"
+                    - message: "s3:// needs secretName or workloadIdentity, and file:// takes neither"
+                      rule: "self.url.startsWith('s3://') == ((has(self.secretName) && self.secretName != '') || (has(self.workloadIdentity) && self.workloadIdentity))"
                 tls:
                   description: TLS on every listener. Left out, it is on for a new cluster unless auth is None, and one that exists keeps what it has. In a running cluster, turning it on or off takes up to three rolls.
                   nullable: true
@@ -515,6 +547,8 @@ spec:
                   rule: "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate) || has(self.upgrade))"
                 - message: "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName"
                   rule: "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))"
+                - message: "an attached cluster has its own storage: remove tieredStorage"
+                  rule: "!has(self.attach) || !has(self.tieredStorage)"
                 - message: "users needs auth: SCRAM, without which every client may do everything"
                   rule: "!has(self.users) || size(self.users) == 0 || !has(self.auth) || self.auth == 'SCRAM'"
                 - message: "allowAnonymous needs auth: SCRAM"
@@ -607,7 +641,7 @@ spec:
                   nullable: true
                   type: string
                 conditions:
-                  description: Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced and ReplicasBalanced.
+                  description: Ready, Progressing, Stalled, Available, Replicated, FaultTolerant, LeadersBalanced, ReplicasBalanced, and with tiered storage BackedUp.
                   items:
                     description: Condition contains details for one aspect of the current state of this API Resource.
                     properties:
@@ -723,6 +757,11 @@ spec:
                   description: The image that brokers run while spec.image is empty.
                   nullable: true
                   type: string
+                lastBackupTime:
+                  description: The newest complete backup has all that was acknowledged before this time.
+                  format: date-time
+                  nullable: true
+                  type: string
                 observedGeneration:
                   description: The generation of the spec that this status describes.
                   format: int64
@@ -761,6 +800,9 @@ spec:
                   maxLength: 32
                   nullable: true
                   type: string
+                tiered:
+                  description: Whether the brokers have begun to use an object store. From then on they need it.
+                  type: boolean
                 tls:
                   description: Whether it has TLS, which it keeps while spec.tls is left out.
                   nullable: true
@@ -782,6 +824,8 @@ spec:
               rule: "!quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(has(oldSelf.spec.storage) ? oldSelf.spec.storage.size : '10Gi')) || (has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(oldSelf.status.storageSize)))"
             - message: "this cluster has no logins, so users and allowAnonymous need auth: SCRAM, and expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
               rule: "!(!has(self.spec.auth) && (has(self.spec.expose) || (has(self.spec.users) && size(self.spec.users) > 0) || (has(self.spec.allowAnonymous) && self.spec.allowAnonymous))) || (!has(oldSelf.spec.auth) && (has(oldSelf.spec.expose) || (has(oldSelf.spec.users) && size(oldSelf.spec.users) > 0) || (has(oldSelf.spec.allowAnonymous) && oldSelf.spec.allowAnonymous))) || !has(oldSelf.status) || (has(oldSelf.status.auth) ? oldSelf.status.auth == 'SCRAM' : !has(oldSelf.status.clusterId))"
+            - message: "spec.tieredStorage can't be removed, since records may be in the store alone; remote.storage.enable=false on a topic ends its uploads"
+              rule: "has(self.spec.tieredStorage) || !has(oldSelf.spec.tieredStorage) || !has(oldSelf.status) || !has(oldSelf.status.tiered) || !oldSelf.status.tiered"
       served: true
       storage: true
       subresources:

@@ -157,6 +157,24 @@ tests:
           - {labels: '{alertname="EvenkeelNotFaultTolerant", kafka_cluster="bad"}', value: 1}
           - {labels: '{alertname="EvenkeelUnderReplicated", kafka_cluster="scraped"}', value: 1}
 
+  - name: a store that stays away, and a cluster that never had a backup, which a moment's trouble is not
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_remote_failing{kafka_cluster="bad", broker="0"}', values: 1x40}
+      - {series: 'evenkeel_remote_failing{kafka_cluster="good", broker="0"}', values: 0x35 1x4}
+      - {series: 'evenkeel_remote_upload_interval_seconds{kafka_cluster="bad", broker="0"}', values: 300x40}
+      - {series: 'evenkeel_remote_upload_interval_seconds{kafka_cluster="good", broker="0"}', values: 300x40}
+      - {series: 'evenkeel_remote_upload_interval_seconds{kafka_cluster="never", broker="0"}', values: 300x40}
+      - {series: 'evenkeel_backup_timestamp_seconds{kafka_cluster="bad", broker="1"}', values: 0x40}
+      - {series: 'evenkeel_backup_timestamp_seconds{kafka_cluster="good", broker="1"}', values: -300+60x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="EvenkeelStoreFailing", kafka_cluster="bad"}', value: 1}
+          - {labels: '{alertname="EvenkeelBackupOverdue", kafka_cluster="bad"}', value: 1}
+          - {labels: '{alertname="EvenkeelBackupOverdue", kafka_cluster="never"}', value: 1}
+
   - name: the operator goes, and its standby never takes over
     interval: 1m
     input_series:

@@ -121,3 +121,36 @@ mutant 'a leader sends heartbeats' quorum/src/raft/fast_failover.rs \
   'self.send_heartbeats()' ''
 mutant "a suspected leader's lease is waived" quorum/src/raft/network.rs \
   'self.suspected_leader()' 'None'
+
+# Tiered storage
+mutant 'only stable records are uploaded' src/tiering/upload.rs \
+  'replica.readable_end(Isolation::Committed)' 'replica.high_watermark()'
+mutant 'a segment leaves the disk only once it is uploaded' log/src/log/offload.rs \
+  'self.offload_to(self.kept_from(§uploaded_end' 'self.end_offset()'
+mutant "a claim fences an earlier leader's uploads" tier/src/catalog.rs \
+  'term != entry.head.term' 'false'
+mutant 'an object is garbage only once its upload is passed over' tier/src/catalog.rs \
+  '|| §entry.has_passed(id)' 'true'
+mutant "objects that nothing uses are deleted" src/tiering/backup/sweep.rs \
+  'store.delete(&self.condemned).await?' '()'
+mutant 'retention counts bytes that are in both tiers once' src/tiering/leadership.rs \
+  'log.bytes_from(§remote.end' 'log.start_offset()'
+mutant 'an abandoned history is kept while it can return' src/tiering/schedule.rs \
+  'placement.is_some_and(|it| it.isr.len() == it.replicas.len())
+            && cluster.lost_records().is_none()' 'true'
+mutant 'a short leader goes on from the store' src/tiering/leadership.rs \
+  'ahead.filter(|_| §is_unwritten' 'false'
+mutant 'a new replica starts at the tail' replication/src/replica/tiered.rs \
+  'is_new() && has_much()' 'false'
+
+# Backups
+mutant 'a backup waits for the markers of a commit' src/tiering/backup/cut.rs \
+  'transactions.is_committing()' 'false'
+mutant 'a restore aborts open transactions' src/tiering/restore.rs \
+  '            §abort_open_transactions(replica)' 'Ok(())'
+mutant 'no restored offset points past the end' tier/src/manifest.rs \
+  'saved.offset > partition.end' 'false'
+mutant 'compaction waits for the copy of its log' src/maintenance/cleanup.rs \
+  'replica.compaction_pause(clock::now()).is_some()' 'false'
+mutant 'a copy with gaps is not added to the last' src/tiering/backup/secure.rs \
+  'sent.has_gaps && from > start' 'false'

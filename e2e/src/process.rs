@@ -208,7 +208,12 @@ impl Output {
 /// `command` as the last arguments of `wrapper`, with its environment and directory.
 pub(crate) fn run_under(mut wrapper: Command, command: &Command) -> Command {
     wrapper.arg(command.get_program()).args(command.get_args());
-    wrapper.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapper.env(name, value),
+            None => wrapper.env_remove(name),
+        };
+    }
     if let Some(directory) = command.get_current_dir() {
         wrapper.current_dir(directory);
     }

@@ -92,6 +92,23 @@ groups:
         annotations:
           summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: broker {{ $labels.broker }} has not repaired {{ $value }} replicas."
 
+      - alert: EvenkeelStoreFailing
+        expr: max by (kafka_namespace, kafka_cluster) (evenkeel_remote_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }}: a broker can't use the object store."
+
+      - alert: EvenkeelBackupOverdue
+        expr: |
+          max by (kafka_namespace, kafka_cluster) (evenkeel_remote_upload_interval_seconds)
+            unless time() - max by (kafka_namespace, kafka_cluster) (evenkeel_backup_timestamp_seconds)
+              < 60 + 2 * max by (kafka_namespace, kafka_cluster) (evenkeel_remote_upload_interval_seconds)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kafka_namespace }}/{{ $labels.kafka_cluster }} has no recent backup."
+
       - alert: EvenkeelSlowWrites
         expr: |
           histogram_quantile(0.99, sum by (kafka_namespace, kafka_cluster, broker, le) (

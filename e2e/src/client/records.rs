@@ -26,6 +26,8 @@ const FETCH_VERSION: i16 = 12;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
 
 impl Client {
     /// Writes these values as one batch with `acks=all`, and returns the offset of the first.
@@ -80,8 +82,22 @@ impl Client {
 
     /// A partition's log start offset.
     pub async fn start_offset(&self, topic: &str, partition: i32) -> Result<i64> {
+        self.offset_at(topic, partition, EARLIEST).await
+    }
+
+    /// The first offset on its leader's disk.
+    pub async fn local_start_offset(&self, topic: &str, partition: i32) -> Result<i64> {
+        self.offset_at(topic, partition, EARLIEST_LOCAL).await
+    }
+
+    /// The last offset in the object store, or -1.
+    pub async fn last_uploaded_offset(&self, topic: &str, partition: i32) -> Result<i64> {
+        self.offset_at(topic, partition, LATEST_TIERED).await
+    }
+
+    async fn offset_at(&self, topic: &str, partition: i32, time: i64) -> Result<i64> {
         let mut leader = self.leader_connection(topic, partition).await?;
-        Ok(list_offsets(&mut leader, topic, &[partition], EARLIEST).await?[&partition])
+        Ok(list_offsets(&mut leader, topic, &[partition], time).await?[&partition])
     }
 
     /// Waits until no transaction is open on a topic, so that `read_committed` reaches its end.

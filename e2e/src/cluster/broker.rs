@@ -27,6 +27,8 @@ pub struct Broker {
     pub settings: BTreeMap<String, String>,
     /// More words for its command line.
     pub flags: Vec<String>,
+    /// More variables for its environment. It has no `AWS_*` but these.
+    pub variables: BTreeMap<String, String>,
     /// A command that it runs under, such as `prlimit --nofile=64`. It must exec the broker, not fork it.
     pub wrapper: Vec<String>,
     /// The address that it listens on: loopback, unless `wrapper` enters a network namespace.
@@ -55,6 +57,7 @@ impl Broker {
             rack: spec.racks.iter().cycle().nth(id as usize).cloned(),
             settings: spec.settings.clone(),
             flags: spec.flags.clone(),
+            variables: spec.variables.clone(),
             wrapper: Vec::new(),
             host: Ipv4Addr::LOCALHOST.into(),
             tls_mode: spec.tls.then_some("require"),
@@ -157,7 +160,12 @@ impl Broker {
 
     /// `command` with this broker's flags, under its wrapper.
     pub(super) fn complete(&self, mut command: Command) -> Command {
-        command.args(&self.flags);
+        for (name, _) in std::env::vars_os().filter(|it| it.0.to_string_lossy().starts_with("AWS_"))
+        {
+            command.env_remove(name);
+        }
+        // A store on loopback is never asked through this machine's proxy.
+        command.args(&self.flags).env("NO_PROXY", "*").envs(&self.variables);
         if let Some(disk) = &self.disk {
             command = run_under(disk.enter(), &command);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{BrokerId, Cluster};
+use crate::store::Minio;
 
 /// Whose brokers a cluster runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,7 @@ pub struct ClusterBuilder {
     pub(super) racks: Vec<String>,
     pub(super) settings: BTreeMap<String, String>,
     pub(super) flags: Vec<String>,
+    pub(super) variables: BTreeMap<String, String>,
     pub(super) secret: Option<String>,
     pub(super) tls: bool,
     pub(super) logins: bool,
@@ -44,13 +46,14 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     /// A cluster of `brokers` brokers with default settings.
     pub fn new(flavor: Flavor, brokers: BrokerId) -> Self {
-        let (racks, settings, flags) = Default::default();
+        let (racks, settings, flags, variables) = Default::default();
         Self {
             flavor,
             brokers,
             racks,
             settings,
             flags,
+            variables,
             secret: None,
             tls: false,
             logins: false,
@@ -75,6 +78,24 @@ impl ClusterBuilder {
     pub fn flags(mut self, flags: &[&str]) -> Self {
         self.flags.extend(flags.iter().map(|&flag| flag.into()));
         self
+    }
+
+    /// Sets a variable in every broker's environment.
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Turns tiered storage on.
+    pub fn store(mut self, minio: &Minio) -> Self {
+        self.variables.extend(minio.login());
+        self.flags(&["--remote-url", Minio::URL])
+    }
+
+    /// Has records uploaded and backed up twice a second, and leave the brokers' disks soon after.
+    pub fn offloading_at_once(self) -> Self {
+        let eager = self.set("remote.upload.interval.ms", 500).set("log.local.retention.ms", 0);
+        eager.set("log.retention.check.interval.ms", 500)
     }
 
     /// Gives Evenkeel's brokers a cluster secret. Without one, their internal listeners need no login.

@@ -5,6 +5,7 @@ mod broker;
 mod builder;
 mod disks;
 mod logins;
+mod tiering;
 mod tls;
 
 use std::collections::BTreeMap;

@@ -22,6 +22,7 @@ mod restores;
 mod security;
 mod stalls;
 mod storage;
+mod tiering;
 mod tls;
 mod transactions;
 mod upgrade;

@@ -54,7 +54,10 @@ async fn metrics_and_readiness_follow_what_happens() -> Result<()> {
 async fn lag_is_summed_over_leaders_and_the_page_has_what_the_chart_uses() -> Result<()> {
     const GROUP: &str = "a\"} 1\n\\b";
     const LAG: &str = r#"evenkeel_group_lag_records{group="a\"} 1\n\\b",topic="orders"}"#;
+    let store = tempfile::tempdir()?;
+    let url = format!("--remote-url=file://{}", store.path().display());
     let builder = Cluster::evenkeel(3).tls().secret("known to the brokers alone");
+    let builder = builder.flags(&[&url]).set("remote.upload.interval.ms", 500);
     let mut cluster = builder.set("offsets.topic.num.partitions", 1).start().await?;
     let client = cluster.client();
     client.create_topic_on("orders", &[&[0], &[1], &[2]], &[]).await?;
@@ -68,8 +71,11 @@ async fn lag_is_summed_over_leaders_and_the_page_has_what_the_chart_uses() -> Re
     }
     let coordinator = client.coordinator(GROUP).await?;
     cluster.wait_for_metric(coordinator, LAG, 17.0).await?;
+    cluster.wait_for_backup().await?;
     let (_, page) = cluster.broker(coordinator).http_get("/metrics").await?;
-    check_page(Program::Broker, &page)?;
+    let takes_backups = client.leader("__remote_segments", 0).await?;
+    let (_, backups) = cluster.broker(takes_backups).http_get("/metrics").await?;
+    check_page(Program::Broker, &format!("{page}{backups}"))?;
     let mut promtool = Command::new(tool("promtool")?.join("bin/promtool"));
     promtool.args(["tsdb", "create-blocks-from", "openmetrics"]);
     // It imports with the parser that Prometheus scrapes with, but wants a time on each sample.

@@ -9,6 +9,7 @@ mod logins;
 mod matrix;
 mod members;
 mod mirror;
+mod tiering;
 mod tls;
 mod tools;
 mod transactions;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Kube, PATIENCE, Process, StockClient, eventually_within};
+use evenkeel_e2e::{Entry, Kube, PATIENCE, Process, StockClient, eventually_within};
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, PARTITIONS, items, text, wait_for_reason};
@@ -23,7 +23,7 @@ async fn a_lost_node_is_healed_unless_it_returns_or_a_second_is_lost() -> Result
     let demo = Demo::start_in(kube, &[&pinned]).await?;
     demo.kube.wait_for_condition(CLUSTER, "FaultTolerant").await?;
     let mut writer = demo.start_writer().await?;
-    write_a_megabyte_to_each_partition_of(&demo.kube, "bulk").await?;
+    write_megabytes(&demo.kube, "bulk", 2).await?;
     demo.edit(json!({"healing": {"afterSeconds": 10}, "moves": {"throttle": 1024}})).await?;
     demo.wait_until_ready().await?;
 
@@ -41,25 +41,29 @@ async fn a_lost_node_is_healed_unless_it_returns_or_a_second_is_lost() -> Result
     demo.check_records(acknowledged).await
 }
 
-async fn write_a_megabyte_to_each_partition_of(kube: &Kube, topic: &str) -> Result<()> {
+/// To a new topic of two partitions. Returns the acknowledgements.
+pub async fn write_megabytes(kube: &Kube, topic: &str, megabytes: u32) -> Result<Vec<Entry>> {
     let topics = json!([{"name": topic, "partitions": 2, "replicationFactor": 3}]);
     let plan = json!({"cluster": "demo", "topics": topics});
     kube.apply(&crate::demo::resource("PartitionPlan", topic, plan)).await?;
     kube.wait_for_condition(&format!("pp/{topic}"), "Ready").await?;
     let producer = StockClient::Confluent.produce(&kube.bootstrap("demo"), topic, "none")?;
     let padding = "x".repeat(5_000);
-    let lines: String = (0..400).map(|number| format!("bulk-{number} {padding}\n")).collect();
-    Process::start_with_input(kube.inside(&producer), lines)?.finish().await?.success().map(drop)
+    let lines: String =
+        (0..200 * megabytes).map(|number| format!("bulk-{number} {padding}\n")).collect();
+    Entry::parse_all(
+        &Process::start_with_input(kube.inside(&producer), lines)?.finish().await?.success()?,
+    )
 }
 
-async fn broker_on(kube: &Kube, node: &str) -> Result<i64> {
+pub async fn broker_on(kube: &Kube, node: &str) -> Result<i64> {
     let cluster = kube.get(CLUSTER).await?;
     let row = items(&cluster["status"]["brokers"]).iter().find(|row| row["node"] == node);
     row.and_then(|row| row["id"].as_i64()).with_context(|| format!("no broker is on {node}"))
 }
 
 /// Waits until `status.healing` has a broker in this phase, or with "" none at all.
-async fn wait_for_phase(kube: &Kube, phase: &str) -> Result<Value> {
+pub async fn wait_for_phase(kube: &Kube, phase: &str) -> Result<Value> {
     eventually_within(2 * PATIENCE, &format!("healing is {phase:?}"), async || {
         let status = kube.get(CLUSTER).await?["status"].take();
         ensure!(text(&status["healing"][0]["phase"]) == phase, "{status}");

@@ -2,6 +2,7 @@
 
 // Tests start in the order of their names. These run alone, so they come first: later on, they
 // would idle a thread until the test beside them had ended.
+mod a_backup;
 mod accidents;
 mod an_outage;
 mod an_upgrade;

@@ -55,6 +55,17 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
         (cluster, json!({"attach": {"bootstrapServers": "kafka"}}), "bootstrapServers"),
         (cluster, json!({"brokers": 3, "config": {"broker.rack": "a"}}), "set by spec.rackLabel"),
         (cluster, json!({"brokers": 3, "config": {"node.id": 1}}), "set by the operator"),
+        (cluster, open_with("tieredStorage", json!({"url": "s3://bucket"})), "needs secretName"),
+        (
+            cluster,
+            open_with("tieredStorage", json!({"url": "s3://minio:9000/a", "secretName": "x"})),
+            "AWS_ENDPOINT",
+        ),
+        (
+            cluster,
+            json!({"attach": attach, "tieredStorage": {"url": "file:///a"}}),
+            "its own storage",
+        ),
         (cluster, json!({"brokers": 3, "moves": {"throttle": "50m"}}), "spec.moves.throttle"),
         (cluster, json!({"brokers": 3, "moves": {"throttle": 0}}), "spec.moves.throttle"),
     ];

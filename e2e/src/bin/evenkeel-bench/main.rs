@@ -12,6 +12,7 @@ mod pacing;
 mod probe;
 mod soak;
 mod throttle;
+mod tiering;
 mod usage;
 
 use anyhow::Result;
@@ -36,6 +37,8 @@ enum Benchmark {
     Soak(soak::Soak),
     /// Measures how near throttled moves come to their rates.
     Throttle(throttle::Throttle),
+    /// Measures tiered storage: moves beside Apache Kafka's, the cost to writes, and reads of history.
+    Tiering(tiering::Tiering),
 }
 
 #[tokio::main]
@@ -49,5 +52,6 @@ async fn main() -> Result<()> {
         Benchmark::Pacing(pacing) => pacing.run().await,
         Benchmark::Soak(soak) => soak.run().await,
         Benchmark::Throttle(throttle) => throttle.run().await,
+        Benchmark::Tiering(tiering) => tiering.run().await,
     }
 }

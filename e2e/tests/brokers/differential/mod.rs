@@ -55,6 +55,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker disk.reserve.bytes",
         "broker leader.imbalance.per.broker.percentage",
         "broker log.journal.min.logs",
+        "broker log.local.retention.ms",
         "broker log.scrub.bytes.per.second",
         "broker log.scrub.interval.ms",
         "broker lost.records",
@@ -62,7 +63,9 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
         "broker max.transactional.ids.per.partition",
         "broker max.partitions",
         "broker queued.max.request.bytes",
+        "broker remote.upload.interval.ms",
         "broker write.caching",
+        "topic local.retention.ms",
         "topic write.caching",
     ]),
 ];

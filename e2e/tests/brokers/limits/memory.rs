@@ -5,7 +5,9 @@ use bytes::Bytes;
 use evenkeel_e2e::client::{
     check, decode_batches, encode_batch, fetch_from, produce_to, record, text, topic_name,
 };
-use evenkeel_e2e::{Cgroup, Cluster, ClusterBuilder, PATIENCE, eventually, kafka_error, skip};
+use evenkeel_e2e::{
+    Cgroup, Cluster, ClusterBuilder, Minio, PATIENCE, eventually, kafka_error, skip,
+};
 use evenkeel_log::{BatchBuilder, Compression};
 use evenkeel_protocol::client::{ClientConfig, Connection};
 use evenkeel_protocol::{decode_response, encode_request};
@@ -252,6 +254,52 @@ async fn what_could_never_fit_is_refused() -> Result<()> {
         }
         producers[0].send_raw(&(100u32 << 20).to_be_bytes()).await?;
         cluster.wait_for_log(0, "over the limit of 67108864").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn one_fetch_of_more_history_than_there_is_memory_serves_every_partition() -> Result<()> {
+    const PARTITIONS: i32 = 100;
+    const RECORDS: i64 = 3;
+    const MAX_BYTES: i32 = 8 << 20;
+    let minio = Minio::start().await?;
+    confine(Cluster::evenkeel(1).store(&minio).offloading_at_once(), async |cluster| {
+        let (client, value) = (cluster.client(), vec![b'x'; 1_000_000]);
+        client.create_topic("orders", PARTITIONS, 1, &[]).await?;
+        let mut connection = client.connect().await?;
+        let batch = encode_batch([record(value)]);
+        for partition in (0..PARTITIONS).flat_map(|it| [it; RECORDS as usize]) {
+            produce_to(&mut connection, "orders", partition, -1, batch.clone()).await?;
+        }
+        cluster.wait_until_offloaded("orders").await?;
+
+        let mut next = Vec::from_iter((0..PARTITIONS).map(|partition| (partition, 0)));
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while !next.is_empty() {
+            ensure!(std::time::Instant::now() < deadline, "these are never served: {next:?}");
+            let wanted = next.iter().map(|&(partition, offset)| {
+                let wanted = FetchPartition::default().with_partition(partition);
+                wanted.with_fetch_offset(offset).with_partition_max_bytes(1 << 20)
+            });
+            let topic = FetchTopic::default().with_topic(topic_name("orders"));
+            let request = FetchRequest::default().with_max_bytes(MAX_BYTES).with_min_bytes(1);
+            let topics = vec![topic.with_partitions(wanted.collect())];
+            let request = request.with_max_wait_ms(500).with_topics(topics);
+            let mut answer = connection.send_at(FETCH_VERSION, &request).await?;
+            let mut bytes = 0;
+            for (data, (_, offset)) in
+                answer.responses.remove(0).partitions.into_iter().zip(&mut next)
+            {
+                check(data.error_code, None)?;
+                let records = data.records.unwrap_or_default();
+                bytes += records.len();
+                *offset += decode_batches(records)?.len() as i64;
+            }
+            assert!(bytes <= MAX_BYTES as usize, "{bytes}");
+            next.retain(|&(_, offset)| offset < RECORDS);
+        }
+        Ok(())
     })
     .await
 }

@@ -1,5 +1,6 @@
 //! Logins, ACLs and quotas.
 
+mod backups;
 mod every_api;
 mod logins;
 mod quotas;

@@ -14,7 +14,7 @@ use super::rows::{fetch, produce};
 use super::user;
 
 /// Sets a quota, or with a rate of 0 removes it, through broker 0.
-async fn set_quota(
+pub async fn set_quota(
     cluster: &Cluster,
     entity: (&str, Option<&str>),
     key: &str,

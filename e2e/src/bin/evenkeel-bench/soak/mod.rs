@@ -57,7 +57,12 @@ impl Soak {
         }
         network::isolate_this_process()?;
         println!("soak: seed {}", self.seed);
+        let store = tempfile::tempdir()?;
         let mut cluster = Cluster::evenkeel(BROKERS)
+            .flags(&[&format!("--remote-url=file://{}", store.path().display())])
+            .set("remote.upload.interval.ms", 2000)
+            .set("log.local.retention.ms", 3000)
+            .set("log.retention.check.interval.ms", 1000)
             .racks(&["a", "b", "c"])
             .secret("the secret of the soak")
             .set("log.cleaner.backoff.ms", 500)
@@ -90,9 +95,9 @@ impl Soak {
             .client()
             .with_config(ClientConfig { timeout: Duration::from_secs(5), ..Default::default() });
         for (topic, count) in [(PLAIN, PLAIN_PARTITIONS), (TRANSACTIONAL, Transactor::PARTITIONS)] {
-            client
-                .create_topic(topic, count, REPLICAS as i16, &[("segment.bytes", "1048576")])
-                .await?;
+            let is_tiered = (topic == self.tiered_topic()).to_string();
+            let configs = [("segment.bytes", "1048576"), ("remote.storage.enable", &is_tiered)];
+            client.create_topic(topic, count, REPLICAS as i16, &configs).await?;
         }
         client.create_topic(TABLE, 1, REPLICAS as i16, &table::CONFIGS).await?;
         let mut load = Load::start(cluster.bootstrap(), self.rate)?;
@@ -118,12 +123,20 @@ impl Soak {
         .await?;
         let (summary, moves) = (load.finish(&client).await?, moves.get());
         let (keys, offsets) = (table.finish(&client).await?, offsets.finish(&client).await?);
-        replicas_are_identical(cluster, &client).await?;
+        cluster.wait_for_backup().await?;
+        let local_start = client.local_start_offset(self.tiered_topic(), 0).await?;
+        ensure!(local_start > 0, "no record was in the store alone");
+        replicas_are_identical(cluster, &client, self.tiered_topic()).await?;
         println!(
             "soak: {faults} faults, {moves} moves, {summary}, {offsets}, {keys}: \
              none lost, torn, duplicated, reordered or returned"
         );
         Ok(())
+    }
+
+    /// One of the two that stock clients write to. The compacted one is always backed up.
+    fn tiered_topic(&self) -> &'static str {
+        [PLAIN, TRANSACTIONAL][(self.seed % 2) as usize]
     }
 
     async fn play_faults(
@@ -243,7 +256,12 @@ async fn keep_moving(client: &Client, partitions: &[Partition], seed: u64, accep
     }
 }
 
-async fn replicas_are_identical(cluster: &mut Cluster, client: &Client) -> Result<()> {
+/// Those of the `tiered` topic may start at different offsets.
+async fn replicas_are_identical(
+    cluster: &mut Cluster,
+    client: &Client,
+    tiered: &str,
+) -> Result<()> {
     let mut partitions = Vec::new();
     for topic in [PLAIN, TRANSACTIONAL] {
         let found = client.wait_until_in_sync(topic).await?.into_iter().enumerate();
@@ -258,8 +276,10 @@ async fn replicas_are_identical(cluster: &mut Cluster, client: &Client) -> Resul
         let log_of = |id| read_segments(&cluster.broker(id).data_dir.join(&name));
         let first = log_of(partition.replicas[0])?;
         for &id in &partition.replicas[1..] {
+            let other = log_of(id)?;
+            let ends_alike = other.ends_with(&first) || first.ends_with(&other);
             ensure!(
-                log_of(id)? == first,
+                other == first || ends_alike && name.starts_with(tiered),
                 "brokers {} and {id} differ on {name}",
                 partition.replicas[0]
             );
