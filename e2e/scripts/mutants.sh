@@ -76,7 +76,7 @@ mutant "budgets follow the container's limit on memory" src/memory/limits.rs \
 mutant 'a broker whose committed metadata is contradicted stops' quorum/src/raft/log.rs \
   'self.committed.get().is_contradicted_by(other, &self.log.lock())' 'false'
 mutant 'a replica is deleted only on a committed deletion' metadata/src/deletions.rs \
-  'deletions.contains(Deletion::Topic(id.topic))' 'true'
+  'self.has_deleted(id.topic)' 'true'
 mutant 'a follower that may have been away starts over at a gap' replication/src/replica/follow.rs \
   'has_gap(self.log.end_offset(), records)' 'false'
 mutant 'a tombstone stays until every replica has compacted past it' src/maintenance/cleanup.rs \

@@ -10,6 +10,7 @@ mod leaders;
 mod losses;
 mod moves;
 mod properties;
+mod tiering;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};

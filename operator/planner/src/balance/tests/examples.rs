@@ -274,3 +274,16 @@ fn sizes_are_written_for_people() {
     let written = [0, 1023, 1536, (1 << 20) - 1, 310 << 20, u64::MAX].map(format_bytes);
     assert_eq!(written, ["0B", "1023B", "1.5KiB", "1MiB", "310MiB", "16EiB"]);
 }
+
+#[test]
+fn a_new_broker_is_filled_with_tiered_partitions_before_any_that_must_be_copied_whole() {
+    let mut tiered = topic("tiered", 12, &[&[0], &[1]], GIB);
+    tiered.iter_mut().for_each(|partition| partition.local_bytes = Some(MIB));
+    let snapshot = cluster("---", [topic("plain", 12, &[&[0], &[1]], GIB), tiered]);
+    let changes = plan(&snapshot).changes;
+    assert_eq!(held_by(&applied(&snapshot, &changes), 2).count(), 8);
+    assert!(
+        changes.iter().all(|it| snapshot.partitions[it.index].topic == "tiered"),
+        "{changes:?}"
+    );
+}

@@ -43,3 +43,15 @@ fn a_dry_run_waits_for_the_clusters_word_and_shows_each_broker_before_and_after(
     assert_eq!(Vec::from_iter(rows), [(leader, none), (follower, follower), (none, leader)]);
     assert_eq!(world.decide(&world.kafka.observe()).steps, []);
 }
+
+#[test]
+fn a_tiered_partition_costs_only_its_tail_in_bytes_and_in_time() {
+    let mut world = World::with_orders(3, &[[0, 1], [0, 1]]);
+    world.kafka.get_mut("orders", 1).local_bytes = Some(10 * MIB);
+    world.place(0, &[0, 2]);
+    world.place(1, &[0, 2]);
+    world.edit("p").mode = Mode::DryRun;
+    world.run_for(5);
+    assert_eq!(world.report("p").bytes_remaining, 110 * MIB);
+    assert_eq!(world.report("p").time_remaining, Some(Duration::from_secs(11)));
+}
