@@ -73,7 +73,9 @@ impl Lineage {
         };
         let end = log.offsets.end;
         let is_beginning = end <= latest.start
-            || latest.segments.iter().any(|segment| log.agrees_until(segment) == Some(end));
+            || latest
+                .with_ends(0)
+                .any(|(it, used)| end <= used && log.agrees_until(it) == Some(end));
         (end < latest.end && is_beginning).then_some(latest)
     }
 

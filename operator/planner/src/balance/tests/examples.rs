@@ -276,14 +276,11 @@ fn sizes_are_written_for_people() {
 }
 
 #[test]
-fn a_new_broker_is_filled_with_tiered_partitions_before_any_that_must_be_copied_whole() {
-    let mut tiered = topic("tiered", 12, &[&[0], &[1]], GIB);
-    tiered.iter_mut().for_each(|partition| partition.local_bytes = Some(MIB));
-    let snapshot = cluster("---", [topic("plain", 12, &[&[0], &[1]], GIB), tiered]);
-    let changes = plan(&snapshot).changes;
-    assert_eq!(held_by(&applied(&snapshot, &changes), 2).count(), 8);
-    assert!(
-        changes.iter().all(|it| snapshot.partitions[it.index].topic == "tiered"),
-        "{changes:?}"
-    );
+fn of_partitions_that_would_do_as_well_those_with_the_shortest_tails_move() {
+    for short in [0..4, 4..8, 8..12] {
+        let mut tiered = topic("tiered", 12, &[&[0], &[1]], GIB);
+        tiered[short].iter_mut().for_each(|partition| partition.local_bytes = Some(MIB));
+        let changes = plan(&cluster("---", [tiered])).changes;
+        assert_eq!(Vec::from_iter(changes.iter().map(|it| it.bytes_to_copy)), [MIB; 4]);
+    }
 }
