@@ -10,6 +10,7 @@ mod moves;
 mod offsets;
 mod rig;
 mod streams;
+mod tiered;
 mod topics;
 
 use std::time::Instant;
