@@ -59,7 +59,7 @@ mutants: ## Take each safety rule out in turn, and see the simulation notice (SE
 	@e2e/scripts/mutants $(SEEDS) '$(ONLY)'
 
 tools: ## Install the programs and clients that the tests use
-	@for name in compiler shellcheck helm promtool kubectl network disks strace kcat minio kafka mirror key-tools java python go node; do $(TOOL) $$name; done
+	@for name in compiler shellcheck helm promtool kubectl network disks strace kcat minio kafka mirror plug-in key-tools java python go node; do $(TOOL) $$name; done
 
 build: ## Build every program and test, and the last release to upgrade from
 	cargo build --workspace --locked --all-targets

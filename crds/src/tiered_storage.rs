@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "self.url.matches('^(s3://[A-Za-z0-9._-]{3,255}(/[!-~]*)?|file:///[!-~]*)$')",
+        "rule": "self.url.matches('^(s3://[A-Za-z0-9._-]{3,255}(/[!->@-~]*)?|file:///[!-~]*)$')",
         "message": "url must be s3://BUCKET/PREFIX or file:///PATH; a server goes in the Secret's AWS_ENDPOINT",
     },
     {
@@ -37,6 +37,10 @@ pub struct TieredStorage {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 255), regex(pattern = "^[!-~]*$"))]
     pub restore_from: String,
+
+    /// If that backup has lost objects, start each partition after the last that it lacks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restore_what_is_left: bool,
 }
 
 /// Brokers with no store could not read the records that only it has.

@@ -34,13 +34,6 @@
         </exclusion>
       </exclusions>
     </dependency>
-    <!-- Kafka ships no plug-in for tiered storage but this one of its tests, which uses a directory. -->
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-storage</artifactId>
-      <version>${kafka.version}</version>
-      <classifier>test</classifier>
-    </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>

@@ -55,7 +55,7 @@ impl World {
                 }
                 let copy = bucket.copy();
                 let copied =
-                    Copier::new(store(&copy, SCRATCH), <_>::default()).copy(&id, "0").await;
+                    Copier::new(store(&copy, SCRATCH), <_>::default()).copy(&id, "0", false).await;
                 copied.expect("the newest backup has all its objects");
                 let (present, needed) = (segments(&copy, &id), segments(&copy, SCRATCH));
                 let manifests = copy

@@ -87,6 +87,10 @@ pub struct Flags {
     #[arg(allow_hyphen_values = true)]
     pub restore_from: Option<String>,
 
+    /// If that backup has lost objects, start each partition after the last that it lacks
+    #[arg(long, requires = "restore_from", help_heading = TIERING)]
+    pub restore_what_is_left: bool,
+
     /// Settings under Kafka's server.properties names; flags override them
     #[arg(long, value_name = "FILE", help_heading = CONFIGURATION)]
     pub config: Option<PathBuf>,

@@ -51,6 +51,7 @@ pub struct Settings {
     pub tls: Option<Tls>,
     pub logins: Option<Logins>,
     pub remote: Option<Location>,
+    pub restores_what_is_left: bool,
     pub config: StaticConfig,
     /// Without surrounding whitespace.
     pub cluster_secret: Option<Secret>,
@@ -92,7 +93,8 @@ impl Settings {
         });
         let mut config = StaticConfig::new(properties)?;
         config.has_store = remote.is_some();
-        config.restore_from = flags.restore_from.map(|id| id.trim().to_owned());
+        config.restore_from =
+            flags.restore_from.map(|id| id.trim().trim_end_matches('/').to_owned());
         let settings = Self {
             node_id: flags.node_id.unwrap_or(0),
             rack: flags.rack.filter(|rack| !rack.is_empty()),
@@ -109,6 +111,7 @@ impl Settings {
             cluster_id: flags.cluster_id,
             http_listen: flags.http_listen,
             remote: remote.transpose().context("cannot use --remote-url")?,
+            restores_what_is_left: flags.restore_what_is_left,
             config,
             cluster_secret: (flags.cluster_secret_file.as_deref())
                 .map(|path| read_secret("--cluster-secret-file", path))

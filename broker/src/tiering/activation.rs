@@ -28,7 +28,9 @@ impl FindMarker {
             tiering.store.get().with_context(|| format!("broker {me} has no --remote-url"))?;
         match store.get(&Key::Marker(self.0)).await {
             Err(missing @ StoreError::Missing(_)) => {
-                bail!("the --remote-url of broker {me} is not the cluster's store: {missing}")
+                bail!(
+                    "the --remote-url of broker {me} is not the cluster's store, or that was emptied: {missing}"
+                )
             }
             found => Ok(found.map(drop)?),
         }
@@ -39,7 +41,17 @@ impl Tiering {
     pub(super) async fn watch_store_forever(self: &Arc<Self>) {
         let Some(location) = self.settings.remote.clone() else { return };
         self.wait_for(ClusterState::is_formed).await;
-        let store = Store::new(location, self.replicas.state().cluster_id().unwrap_or_default());
+        let cluster = self.replicas.state();
+        if self.settings.config.restore_from.is_some()
+            && cluster.restore().is_none()
+            && !cluster.is_tiered()
+        {
+            tracing::warn!(
+                "--restore-from is ignored: a broker that lacks it has formed the cluster"
+            );
+        }
+        let store = Store::new(location, cluster.cluster_id().unwrap_or_default());
+        drop(cluster);
         let cache = BlockCache::new(store.clone(), LIMITS.remote_read_bytes() as u64);
         self.store.get_or_init(|| (store.clone(), cache.clone()));
 

@@ -1,10 +1,11 @@
 //! Requests to the catalog, which go to the leader of one of its partitions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
 use evenkeel_metadata::{PartitionId, REMOTE_SEGMENTS_TOPIC};
-use evenkeel_tier::{Catalog, Change, Claim, Fenced, SegmentId};
+use evenkeel_tier::{Catalog, Change, Claim, Fenced, Segment, SegmentId};
 use serde::{Deserialize, Serialize};
 
 use super::Tiering;
@@ -31,6 +32,13 @@ pub(super) struct FindUnused {
     pub ids: Vec<SegmentId>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(super) struct FindMissing {
+    pub partition: PartitionId,
+    pub last: SegmentId,
+    pub listed: BTreeSet<SegmentId>,
+}
+
 impl ClaimPartition {
     pub async fn handle(self, tiering: &Tiering) -> anyhow::Result<Result<Claim, Fenced>> {
         let Self { partition, leader_epoch, overrides } = self;
@@ -51,6 +59,15 @@ impl FindUnused {
     pub async fn handle(self, tiering: &Tiering) -> anyhow::Result<Vec<SegmentId>> {
         let shard = tiering.shard_of(self.partition).await?;
         Ok(shard.read(|catalog, cx| catalog.unused(cx, self.partition, self.ids)).await?)
+    }
+}
+
+impl FindMissing {
+    pub async fn handle(self, tiering: &Tiering) -> anyhow::Result<Option<Arc<Segment>>> {
+        let shard = tiering.shard_of(self.partition).await?;
+        Ok(shard
+            .read(|catalog, _| catalog.missing(self.partition, self.last, &self.listed))
+            .await?)
     }
 }
 

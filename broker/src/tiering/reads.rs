@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::Tiering;
 
 /// Covers the time to a first byte from S3, at the speed of a fast consumer.
-const READ_AHEAD_BYTES: u64 = 48 << 20;
+const READ_AHEAD_BYTES: u64 = 64 << 20;
 const READ_AHEAD_BLOCKS: usize = 16;
 /// Room in the cache may also come with time alone.
 const ROOM_POLL: Duration = Duration::from_millis(500);
@@ -59,6 +59,7 @@ impl Tiering {
             let Poll::Ready(records) = cache.get(id, &places[skipped..]) else {
                 return Ok(RemoteRead::Pending);
             };
+            self.note_read(id, &place.segment, place.index, records.as_ref().err());
             let records = records.map_err(|_| ResponseError::KafkaStorageError)?;
             if records.batches(place.offsets.clone(), 0, true).is_none() {
                 continue;
@@ -126,6 +127,7 @@ impl Tiering {
         loop {
             if let Poll::Ready(records) = cache.get(id, std::slice::from_ref(place)) {
                 cache.release(id, place);
+                self.note_read(id, &place.segment, place.index, records.as_ref().err());
                 return records.map_err(|_| ResponseError::KafkaStorageError);
             }
             let _ = timeout(ROOM_POLL, changes.changed()).await;

@@ -75,7 +75,9 @@ impl Tiering {
         let Some(name) = restore.manifest.clone() else {
             // It sorts before all of this cluster's own, and two brokers never choose the same.
             let name = Manifest::name(0, rand::random());
-            copier.copy(self.source_of(&restore), &name).await?;
+            copier
+                .copy(self.source_of(&restore), &name, self.settings.restores_what_is_left)
+                .await?;
             return step(RestoreStep::Choose(name)).await;
         };
         let (Manifest { taken_ms, backup }, partitions) = copier.open(&name).await?;

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use evenkeel_coordinator::groups::SavedOffset;
 use evenkeel_metadata::{BrokerId, ClusterState, PartitionId};
 use evenkeel_peer::{Channel, Inbound, Rpc};
-use evenkeel_tier::{Claim, Fenced, SegmentId};
+use evenkeel_tier::{Claim, Fenced, Segment, SegmentId};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use super::activation::FindMarker;
 use super::backup::{
     Cut, CutLogs, CutOffsets, HoldCommits, ReleaseCommits, ResumeCompaction, Secure, Secured,
 };
-use super::catalog::{ChangeCatalog, ClaimPartition, FindUnused};
+use super::catalog::{ChangeCatalog, ClaimPartition, FindMissing, FindUnused};
 use super::restore::{LoadLogs, LoadOffsets};
 
 /// Every request is answered by then, so that silence means a lost connection.
@@ -81,6 +81,7 @@ calls! {
     LoadLogs -> Vec<PartitionId>,
     LoadOffsets -> (),
     ResumeCompaction -> (),
+    FindMissing -> Option<Arc<Segment>>,
 }
 
 impl Rpc for TieringRequest {

@@ -2,16 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use evenkeel_tier::{Progress, Requests};
+use evenkeel_metadata::PartitionId;
+use evenkeel_tier::{Folder, Key, Progress, Requests, Segment, SegmentId, Store, StoreError};
+use tokio::time::Instant;
 
 use super::Tiering;
+
+/// A bad object is reported for this long after a reader last met it, unless it is read whole.
+const DAMAGE_SHOWN: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Notes {
     /// Why this broker doesn't use its store, though that works.
     obstacle: Option<String>,
+    /// The last block that a reader found bad: its object, its index, the words and the time.
+    damage: Option<((PartitionId, SegmentId, usize), String, Instant)>,
     /// The rest are the backup coordinator's.
+    missing: Option<String>,
     pub backup_ms: Option<i64>,
     /// Why its last try at a backup or a restore failed, or what that waits for.
     delay: Option<String>,
@@ -29,7 +38,10 @@ impl Tiering {
             return is_needed
                 .then(|| "the cluster is tiered, and this broker has no --remote-url".into());
         };
-        store.failure().or_else(|| self.notes.lock().obstacle.clone()).or_else(|| store.damage())
+        let (failure, notes) = (store.failure(), self.notes.lock());
+        let damage =
+            notes.damage.as_ref().filter(|it| it.2.elapsed() < DAMAGE_SHOWN).map(|it| &it.1);
+        failure.or(notes.obstacle.as_ref().or(notes.missing.as_ref()).or(damage).cloned())
     }
 
     /// On the backup coordinator: the time up to which the newest complete backup has everything.
@@ -93,6 +105,50 @@ impl Tiering {
             ),
             ("remote.status.restore", "How far the restore is, until it ends.", restore),
         ]
+    }
+
+    /// Notes how the read of a block went.
+    pub(super) fn note_read(
+        &self,
+        id: PartitionId,
+        segment: &Segment,
+        index: usize,
+        error: Option<&StoreError>,
+    ) {
+        let block = (id, segment.id, index);
+        match error {
+            None => drop(self.notes.lock().damage.take_if(|it| it.0 == block)),
+            Some(StoreError::Failed(_)) => {}
+            Some(error) => {
+                let text = self.describe_damage(id, segment, error);
+                let earlier =
+                    self.notes.lock().damage.replace((block, text.clone(), Instant::now()));
+                if earlier.is_none_or(|earlier| earlier.1 != text) {
+                    tracing::error!("{text}");
+                }
+            }
+        }
+    }
+
+    /// Notes each partition's newest segment that a whole listing lacked.
+    pub(super) fn note_missing(&self, missing: &[(PartitionId, Arc<Segment>)]) {
+        let describe =
+            |((id, segment), (store, _)): (&(PartitionId, Arc<Segment>), &(Store, _))| {
+                let error = store.missing(&Key::Segment(Folder::Segments, *id, segment.id));
+                let text = self.describe_damage(*id, segment, &error);
+                anyhow::anyhow!("{text} (partitions that lack objects: {})", missing.len())
+            };
+        let error = missing.first().zip(self.store.get()).map(describe);
+        replace_and_log(&mut self.notes.lock().missing, error, "a whole backup");
+    }
+
+    pub(super) fn has_missing_objects(&self) -> bool {
+        self.notes.lock().missing.is_some()
+    }
+
+    fn describe_damage(&self, id: PartitionId, segment: &Segment, error: &StoreError) -> String {
+        let (name, end) = (self.replicas.state().partition_name(id), segment.end_offset());
+        format!("{error}; put it back, or delete the records of {name} before offset {end}")
     }
 
     pub(super) fn note_obstacle(&self, error: Option<anyhow::Error>) {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{Folder, Key, Place, Records, SegmentId, Store, StoreError};
+use crate::{Folder, Key, Place, Records, SegmentId, Store, StoreError, buffers};
 
 /// A block that a consumer is in the middle of is safe from others for this long after each read.
 const KEPT: Duration = Duration::from_secs(2);
@@ -118,6 +118,7 @@ impl BlockCache {
 
     /// Call it now and then.
     pub fn drop_idle(&self) {
+        buffers::drop_idle();
         let (slots, now) = (&mut *self.slots.lock(), Instant::now());
         while slots.evict(|slot| slot.used + if slot.is_wanted { IDLE } else { KEPT } <= now) {}
     }

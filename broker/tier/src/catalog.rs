@@ -4,7 +4,7 @@
 //! claim, uploads are recorded in the order of their ids. So an object that has been passed over can
 //! never be recorded, and is known to be garbage without any clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -144,6 +144,19 @@ impl Catalog {
             });
         }
         ids
+    }
+
+    /// The newest of the segments up to `last` that are still needed, and are not among `listed`.
+    pub fn missing(
+        &self,
+        partition: PartitionId,
+        last: SegmentId,
+        listed: &BTreeSet<SegmentId>,
+    ) -> Option<Arc<Segment>> {
+        let segments = &self.partitions.get(&partition)?.segments;
+        let mut chain =
+            std::iter::successors(segments.get(&last), |it| segments.get(&it.previous?));
+        chain.find(|it| !listed.contains(&it.id)).cloned()
     }
 
     /// A topic that the metadata merely lacks keeps its segments: the metadata may be an older copy.

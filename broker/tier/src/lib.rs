@@ -4,6 +4,7 @@
 //! it, and the [`Lineage`] is those of them that a leader's log goes on from. A [`Manifest`] names an
 //! end for each partition, and is written last. The broker's `tiering` module drives all of this.
 
+mod buffers;
 mod cache;
 mod catalog;
 mod encoding;

@@ -49,6 +49,7 @@ impl Location {
                     "s3:// must be followed by a bucket's name. A server goes in AWS_ENDPOINT, \
                      and keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
                 );
+                ensure!(!prefix.contains('?'), "it takes no options; those are AWS_* variables");
                 let prefix = Path::parse(prefix).context("its prefix is no key")?;
                 let builder = s3(workload_identity, environment)?.with_bucket_name(bucket);
                 (Arc::new(builder.build()?), prefix, None)
@@ -157,6 +158,7 @@ mod tests {
             ("s3://bucket", false, with("AWS_CA_BUNDLE=/absent"), "cannot read AWS_CA_BUNDLE"),
             ("s3://id:hunter2@bucket", false, with(""), "a bucket's name"),
             ("s3://bucket/a/../b", false, with(""), "its prefix"),
+            ("s3://bucket/a?region=eu", false, with(""), "takes no options"),
             ("gs://bucket", false, with(""), "must be s3://"),
             ("file://relative", false, String::new(), "must be s3://"),
             ("file:///absent", false, String::new(), "is not a directory"),

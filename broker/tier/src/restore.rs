@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Folder, Key, Manifest, PartitionBackup, Segment, Store, StoreError};
+use crate::{Backup, Folder, Key, Manifest, PartitionBackup, Segment, Store, StoreError};
 
 const REQUESTS_AT_ONCE: usize = 32;
 const MOST_CLUSTERS_NAMED: usize = 10;
@@ -40,6 +40,11 @@ impl PartitionRestore {
     }
 }
 
+/// A segment that is missing or damaged, and the offset at which it ended.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; put it back, or restore what is left")]
+struct Lost(StoreError, i64);
+
 /// How many objects a [`Copier`] has found, and how many of them are copied.
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -60,13 +65,22 @@ impl Copier {
         Self { own, progress, footers: Mutex::default() }
     }
 
-    /// Copies all objects of a cluster's newest backup, then its manifest under `name`.
-    pub async fn copy(&self, source_id: &str, name: &str) -> anyhow::Result<()> {
+    /// Copies all objects of a cluster's newest backup, then its manifest under `name`. With
+    /// `what_is_left`, a partition that has lost objects starts after the last of them.
+    pub async fn copy(
+        &self,
+        source_id: &str,
+        name: &str,
+        what_is_left: bool,
+    ) -> anyhow::Result<()> {
         let source = self.own.of_cluster(source_id);
-        let Some((_, manifest)) = Manifest::newest(&source).await? else {
+        let Some((_, mut manifest)) = Manifest::newest(&source).await? else {
             let others = self.clusters_with_backups().await?;
             bail!("the store has no backup of cluster {source_id:?}; it has backups of {others:?}");
         };
+        if what_is_left {
+            self.skip_lost_objects(&source, &mut manifest.backup).await?;
+        }
         let present: BTreeSet<_> = self.own.list().try_collect().await?;
         let mut objects = Vec::new();
         for (id, PartitionRestore { remote, local, .. }) in self.plan(&source, &manifest).await? {
@@ -124,21 +138,55 @@ impl Copier {
     ) -> anyhow::Result<Vec<(Arc<Segment>, i64)>> {
         let (mut chain, mut next) = (Vec::new(), backup.last);
         while let Some((id, end)) = next {
-            let key = Key::Segment(Folder::Segments, partition, id);
-            let known = self.footers.lock().get(&key).cloned();
-            let segment = match known {
-                Some(segment) => segment,
-                None => Arc::new(store.footer(&key).await?),
-            };
+            let footer = self.footer(store, Key::Segment(Folder::Segments, partition, id)).await;
+            let segment = footer.map_err(|error| match error {
+                StoreError::Failed(_) => anyhow::Error::from(error),
+                lost => Lost(lost, end).into(),
+            })?;
             next = match segment.base_offset {
                 base if base <= backup.start => None,
                 base => Some((segment.previous.context("a backup's segments leave a gap")?, base)),
             };
-            self.footers.lock().insert(key, segment.clone());
             chain.push((segment, end));
         }
         chain.reverse();
         Ok(chain)
+    }
+
+    async fn footer(&self, store: &Store, key: Key) -> Result<Arc<Segment>, StoreError> {
+        if let Some(known) = self.footers.lock().get(&key) {
+            return Ok(known.clone());
+        }
+        let segment = Arc::new(store.footer(&key).await?);
+        self.footers.lock().insert(key, segment.clone());
+        Ok(segment)
+    }
+
+    /// What came before a lost object goes too: it may be aborted, or a key's older value.
+    async fn skip_lost_objects(&self, source: &Store, backup: &mut Backup) -> anyhow::Result<()> {
+        let present: BTreeSet<_> = source.list().try_collect().await?;
+        self.footers.lock().retain(|key, _| present.contains(key));
+        let names = BTreeMap::from_iter(backup.topics.iter().map(|it| (it.id, &it.name)));
+        for (&id, saved) in &mut backup.partitions {
+            let is_lost =
+                |it: &&Arc<Segment>| !present.contains(&Key::Segment(Folder::Copies, id, it.id));
+            let lost_copy = saved.copy.iter().rfind(is_lost).map(|it| it.end_offset());
+            let lost_segment = match self.chain(source, id, saved).await {
+                Ok(_) => None,
+                Err(error) => Some(error.downcast::<Lost>()?.1),
+            };
+            let Some(start) = lost_copy.max(lost_segment) else { continue };
+            let (topic, partition) = (names[&id.topic], id.index);
+            tracing::warn!(
+                topic,
+                partition,
+                "the backup has lost the records before offset {start}"
+            );
+            (saved.start, saved.stable) = (start, saved.stable.max(start));
+            saved.last.take_if(|(_, end)| *end <= start);
+            saved.copy.retain(|it| it.end_offset() > start);
+        }
+        Ok(())
     }
 
     async fn clusters_with_backups(&self) -> Result<Vec<String>, StoreError> {

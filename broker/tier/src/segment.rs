@@ -12,6 +12,7 @@ use evenkeel_log::batch::{Batch, NO_TIMESTAMP, batches};
 use evenkeel_log::{AbortedTransaction, BatchError, Slice, TimedOffset};
 use serde::{Deserialize, Serialize};
 
+use crate::buffers::Buffer;
 use crate::encoding::{self, Unreadable};
 use crate::{Key, Store, StoreError};
 
@@ -100,13 +101,8 @@ impl Segment {
     ) -> Result<Records, StoreError> {
         let (block, start) =
             (self.blocks[index], self.blocks[..index].iter().map(Block::bytes).sum());
-        let checked = store.get_range(key, start..start + block.bytes()).await.and_then(|bytes| {
-            Records::check(&block, bytes).ok_or_else(|| store.unreadable(key, Unreadable::Damaged))
-        });
-        checked.inspect_err(|error| match error {
-            StoreError::Failed(_) => {}
-            damage => store.note_damage(damage),
-        })
+        let bytes = store.get_range(key, start..start + block.bytes()).await?;
+        Records::check(&block, bytes).ok_or_else(|| store.unreadable(key, Unreadable::Damaged))
     }
 }
 
@@ -137,7 +133,8 @@ impl Upload {
         let mut records = 0;
         for BlockSource { slice, aborted } in sources {
             let aborted = encoding::plain(aborted);
-            let mut bytes = vec![0; slice.len + aborted.len()];
+            let mut buffer = Buffer::new(slice.len + aborted.len());
+            let bytes = buffer.bytes_mut();
             slice.read_checked(&mut bytes[..slice.len])?;
             bytes[slice.len..].copy_from_slice(&aborted);
             let mut max_timestamp = NO_TIMESTAMP;
@@ -154,9 +151,9 @@ impl Upload {
                 max_timestamp,
                 batch_bytes: slice.len as u32,
                 aborted_bytes: aborted.len() as u32,
-                crc: crc_fast::crc32_iscsi(&bytes),
+                crc: crc_fast::crc32_iscsi(bytes),
             });
-            parts.push(bytes.into());
+            parts.push(buffer.freeze());
         }
         parts.push(encoding::seal(&segment).into());
         Ok(Self { has_gaps: records < segment.end_offset() - base_offset, segment, parts })

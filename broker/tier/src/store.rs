@@ -1,6 +1,7 @@
 //! One cluster's objects, with a limit on each request's time and a note of what goes wrong.
 
 use std::error::Error;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,10 +12,11 @@ use evenkeel_metadata::BrokerId;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, GetRange, GetResultPayload, ObjectStoreExt, PutPayload};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
+use crate::buffers::Buffer;
 use crate::encoding::{self, Unreadable};
 use crate::{Key, Keys, Location, Segment};
 
@@ -24,8 +26,6 @@ const LEAST_BYTES_PER_SECOND: u64 = 256 << 10;
 /// Few footers are longer.
 const FOOTER_GUESS_BYTES: u64 = 4096;
 const DELETED_TOGETHER: usize = 1000;
-/// A bad object is reported for this long after a reader last met it.
-const DAMAGE_SHOWN: Duration = Duration::from_secs(3600);
 /// No write to a directory takes this long, so a draft of this age was left by a crash.
 const DRAFT_AGE: Duration = Duration::from_secs(3600);
 
@@ -65,7 +65,6 @@ struct Notes {
     requests: Requests,
     /// The first since the last probe that passed.
     failure: Mutex<Option<String>>,
-    damage: Mutex<Option<(String, Instant)>>,
 }
 
 impl Store {
@@ -87,17 +86,9 @@ impl Store {
         self.notes.failure.lock().clone()
     }
 
-    /// An object that a reader has lately found missing or damaged.
-    pub fn damage(&self) -> Option<String> {
-        let damage = self.notes.damage.lock();
-        damage.as_ref().filter(|(_, at)| at.elapsed() < DAMAGE_SHOWN).map(|it| it.0.clone())
-    }
-
-    pub(crate) fn note_damage(&self, error: &StoreError) {
-        let earlier = self.notes.damage.lock().replace((error.to_string(), Instant::now()));
-        if earlier.is_none_or(|(earlier, _)| earlier != error.to_string()) {
-            tracing::error!("{error}; its records are not served");
-        }
+    /// The error that names this object as missing.
+    pub fn missing(&self, key: &Key) -> StoreError {
+        StoreError::Missing(self.keys.path(key).to_string())
     }
 
     /// Makes each kind of request that a broker needs.
@@ -152,7 +143,20 @@ impl Store {
         let found = self.request("read from", 0, get).await?.ok_or_else(|| missing(&path))?;
         let bytes = found.range.end - found.range.start;
         self.requests().downloaded_bytes.fetch_add(bytes, Relaxed);
-        self.request("read from", bytes, found.bytes()).await
+        if matches!(found.payload, GetResultPayload::File(..)) {
+            // As a stream, it would come in pieces of 8 KiB.
+            return self.request("read from", bytes, found.bytes()).await;
+        }
+        let download = async {
+            let (mut chunks, mut buffer) = (found.into_stream(), Buffer::new(bytes as usize));
+            let mut filled = 0;
+            while let Some(chunk) = chunks.try_next().await? {
+                // An answer of another length fails its checksum.
+                filled += (&mut buffer.bytes_mut()[filled..]).write(&chunk).unwrap_or(0);
+            }
+            Ok(buffer.freeze().slice(..filled))
+        };
+        self.request("read from", bytes, download).await
     }
 
     /// Has the store copy an object of another cluster to this one.

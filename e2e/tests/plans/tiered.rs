@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_admin::Admin;
-use evenkeel_e2e::{Cluster, eventually};
+use evenkeel_e2e::{Cluster, eventually, tool};
 
 /// Each has a segment of its own.
 const RECORD_BYTES: u64 = 1_000_000;
@@ -19,6 +19,7 @@ async fn apache_kafka_copies_what_the_planner_expects_of_a_tiered_partition() ->
     let cluster = Cluster::apache_kafka(2)
         .set("remote.log.storage.system.enable", true)
         .set("remote.log.storage.manager.class.name", plug_in)
+        .set("remote.log.storage.manager.class.path", tool("plug-in")?.join("libs/*").display())
         .set("rsm.config.dir", store.path().display())
         .set("remote.log.metadata.manager.listener.name", "PLAINTEXT")
         .set("rlmm.config.remote.log.metadata.topic.replication.factor", 1)

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock. [`decide`] is the way in.
 
+pub mod backups;
 pub mod balance;
 mod desired;
 mod engine;

@@ -1,21 +1,19 @@
 //! Reports on the object store: whether it works, how old the backup is, and how far a restore is.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use evenkeel_admin::Admin;
 use evenkeel_crds::{KafkaCluster, KafkaClusterStatus};
-use evenkeel_planner::{BrokerId, Observed, REMOTE_SEGMENTS_TOPIC, RemoteStatus};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use evenkeel_planner::{
+    Observed, REMOTE_SEGMENTS_TOPIC,
+    backups::{delay, judge, store_error},
+};
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::{names, pass::ClusterPass};
+use super::pass::ClusterPass;
 use crate::conditions::{Cause, ReadyState, whole_seconds};
 
-/// A backup is overdue at twice the upload interval and this.
-const BACKUP_SLACK: Duration = Duration::from_secs(60);
 /// Longer than brokers take to notice that a roll has given the last of them the store.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 /// Brokers that have not formed a cluster yet don't answer.
@@ -23,8 +21,6 @@ const RESTORE_ANSWER_LIMIT: Duration = Duration::from_secs(3);
 /// What a pass makes of brokers that are being restored, and so are not ready.
 const EFFECTS_OF_A_RESTORE: [&str; 4] =
     ["Starting", "BrokerDown", "Connecting", "ClusterUnreachable"];
-
-type Remote = BTreeMap<BrokerId, RemoteStatus>;
 
 /// Whether `BackedUp` is true, false or unknown, and why.
 pub type BackedUp = (Option<bool>, Cause);
@@ -64,8 +60,10 @@ impl Backups {
             true => ReadyState::progressing("CheckingStore", message),
             false => ReadyState::stalled("StoreFailing", message),
         }));
-        let (holds, cause) = judge(remote, status.last_backup_time.as_ref(), Timestamp::now());
-        Some((Some(holds), cause))
+        let since =
+            |time: Timestamp| Timestamp::now().duration_since(time).try_into().unwrap_or_default();
+        let verdict = judge(remote, status.last_backup_time.as_ref().map(|time| since(time.0)));
+        Some((verdict.holds, Cause::new(verdict.reason, verdict.message)))
     }
 
     /// Says how far a restore is, in place of all that is due to it.
@@ -96,64 +94,4 @@ impl Backups {
 pub fn unknown(cluster: &KafkaCluster, status: &KafkaClusterStatus) -> Option<BackedUp> {
     (cluster.spec.tiered_storage.is_some() || status.tiered)
         .then(|| (None, Cause::new("ClusterUnreachable", "The brokers can't be asked.")))
-}
-
-fn store_error(remote: &Remote) -> Option<String> {
-    let first = remote.values().find_map(|it| it.error.as_ref())?;
-    let failing = remote.iter().filter(|(_, it)| it.error.is_some()).map(|(id, _)| *id);
-    Some(format!("The object store fails on {}: {first}.", names::list_brokers(failing)))
-}
-
-fn delay(remote: &Remote) -> Option<String> {
-    remote.values().find_map(|it| it.backup_error.as_ref()).map(|why| format!("It waits: {why}."))
-}
-
-fn judge(remote: &Remote, last: Option<&Time>, now: Timestamp) -> (bool, Cause) {
-    let interval = remote.values().map(|it| it.upload_interval).max().unwrap_or_default();
-    let allowed = 2 * interval + BACKUP_SLACK;
-    let waits = |reason, text: &str| {
-        let message = format!("{text} {}", delay(remote).unwrap_or_default());
-        (false, Cause::new(reason, message.trim_end()))
-    };
-    match (store_error(remote), last) {
-        (Some(message), _) => (false, Cause::new("StoreFailing", message)),
-        (_, None) => waits("FirstBackup", "The first backup is not complete yet."),
-        (_, Some(Time(last)))
-            if now.duration_since(*last).as_secs_f64() > allowed.as_secs_f64() =>
-        {
-            waits("BackupOverdue", &format!("The newest backup is of {last}."))
-        }
-        _ => (
-            true,
-            Cause::new("UpToDate", "Every broker can use the store, and the backup is recent."),
-        ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn judged(error: Option<&str>, age_seconds: Option<i64>) -> (bool, Cause) {
-        let well = RemoteStatus { upload_interval: Duration::from_secs(300), ..Default::default() };
-        let backup_error = Some("orders-0 has no leader".to_owned());
-        let other = RemoteStatus { error: error.map(str::to_owned), backup_error, ..well.clone() };
-        let last = age_seconds.map(|age| Time(Timestamp::from_second(1000 - age).unwrap()));
-        judge(&[(0, well), (1, other)].into(), last.as_ref(), Timestamp::from_second(1000).unwrap())
-    }
-
-    #[test]
-    fn a_backup_may_be_missed_once_and_then_the_cause_is_named() {
-        assert!(judged(None, Some(660)).0);
-        for (age, reason) in [(Some(661), "BackupOverdue"), (None, "FirstBackup")] {
-            let (holds, cause) = judged(None, age);
-            assert!(!holds && cause.reason == reason && cause.message.ends_with("has no leader."));
-        }
-    }
-
-    #[test]
-    fn one_broker_whose_store_fails_is_named_however_recent_the_backup() {
-        let cause = Cause::new("StoreFailing", "The object store fails on broker 1: 403.");
-        assert_eq!(judged(Some("403"), Some(0)), (false, cause));
-    }
 }

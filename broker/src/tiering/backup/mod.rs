@@ -4,12 +4,14 @@
 //! So nothing that the newest manifest names is ever deleted. A coordinator that has been replaced finds
 //! out before it writes a manifest, and those of its successor sort later.
 
+mod audit;
 mod cut;
 mod secure;
 mod sweep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -49,6 +51,8 @@ impl Tiering {
             self.wait_for(|cluster| self.role_in(cluster).is_some()).await;
             let Some(epoch) = self.role_in(&self.replicas.state()) else { continue };
             let work = async {
+                // Every broker is still looking for the marker of a store that has just come into use.
+                sleep(FIRST_RETRY).await;
                 self.restore().await;
                 let (newest, sweep) = Default::default();
                 Coordinator { tiering: self, epoch, newest, is_own: false, serial: 0, sweep }
@@ -62,6 +66,7 @@ impl Tiering {
             }
             self.notes.lock().backup_ms = None;
             self.note_delay(None);
+            self.note_missing(&[]);
         }
     }
 
@@ -95,10 +100,8 @@ impl Coordinator<'_> {
             }
             backoff.reset();
             let took = began.elapsed();
-            if let Some((name, backup)) = &self.newest
-                && let Err(error) = self.sweep.run(self.tiering, name, backup).await
-            {
-                tracing::debug!("unused objects stay until the next backup: {error:#}");
+            if !self.sweep().await {
+                continue;
             }
             // The next must be complete within the interval, and not only begun.
             let period = || interval() - (2 * took + interval() / 10).min(interval() / 2);
@@ -106,6 +109,32 @@ impl Coordinator<'_> {
                 sleep(period().saturating_sub(began.elapsed()).min(LONGEST_NAP)).await;
             }
         }
+    }
+
+    /// Returns false if the backup has lost objects that another would bring back.
+    async fn sweep(&mut self) -> bool {
+        let Some((name, backup)) = &mut self.newest else { return true };
+        let missing = self.sweep.run(self.tiering, name, backup).await.unwrap_or_else(|error| {
+            tracing::debug!("unused objects stay until the next backup: {error:#}");
+            <_>::default()
+        });
+        let mut is_whole = true;
+        for key in missing {
+            match &key {
+                Key::Marker(_) => self.tiering.is_verified.store(false, Relaxed),
+                Key::Manifest(missing) if missing == name => {}
+                Key::Segment(_, id, _) if backup.has_copy(&key) => {
+                    backup.partitions.entry(*id).and_modify(|it| it.copy.clear());
+                }
+                _ => continue,
+            }
+            (is_whole, self.is_own) = (false, false);
+        }
+        if !is_whole {
+            tracing::warn!("the store has lost objects of the newest backup, so another is taken");
+            sleep(FIRST_RETRY).await;
+        }
+        is_whole
     }
 
     async fn take_backup(&mut self, id: u64) -> anyhow::Result<()> {

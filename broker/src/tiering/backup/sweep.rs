@@ -1,7 +1,7 @@
 //! Finds the objects that nothing uses, by listing the store. It is the only way in which any is deleted,
 //! so an upload that failed, a crash and a deleted topic need no record of their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use evenkeel_metadata::{PartitionId, REMOTE_SEGMENTS_TOPIC};
@@ -9,6 +9,7 @@ use evenkeel_tier::{Backup, Folder, Key, SegmentId, StoreError};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::audit::Audit;
 use crate::tiering::Tiering;
 use crate::tiering::catalog::FindUnused;
 
@@ -16,13 +17,13 @@ use crate::tiering::catalog::FindUnused;
 const OBJECTS_PER_BACKUP: usize = 100_000;
 /// A request that timed out may land at any time, so even an idle cluster lists its store this often.
 const MOST_BACKUPS_SKIPPED: u32 = 60;
-const QUESTIONS_AT_ONCE: usize = 64;
+pub(super) const QUESTIONS_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Sweep {
     /// Found unused after the last backup. They go after the next, which can't have taken any of them up.
     condemned: Vec<Key>,
-    listing: Option<BoxStream<'static, Result<Key, StoreError>>>,
+    listing: Option<(BoxStream<'static, Result<Key, StoreError>>, Audit)>,
     backups_until_due: u32,
 }
 
@@ -33,34 +34,42 @@ impl Sweep {
         self.backups_until_due = 0;
     }
 
-    /// Call it after each complete backup.
+    /// Call it after each complete backup. Returns what [`Audit::finish`] does, if a listing has ended.
     pub async fn run(
         &mut self,
         tiering: &Arc<Tiering>,
         newest: &str,
         backup: &Backup,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<BTreeSet<Key>> {
         let store = tiering.working_store()?;
         self.condemned.retain(|key| !backup.has_copy(key));
         store.delete(&self.condemned).await?;
         self.condemned.clear();
 
-        let mut listing = match self.listing.take() {
-            Some(listing) => listing,
-            None if self.backups_until_due > 0 => {
-                self.backups_until_due -= 1;
-                return Ok(());
-            }
+        if self.listing.is_none() && self.backups_until_due > 0 && !tiering.has_missing_objects() {
+            self.backups_until_due -= 1;
+            return Ok(BTreeSet::new());
+        }
+        let (mut listing, mut audit) = match self.listing.take() {
+            Some(begun) => begun,
             None => {
                 store.remove_old_drafts().await;
                 self.backups_until_due = MOST_BACKUPS_SKIPPED;
-                store.list()
+                (store.list(), Audit::of(tiering, newest, backup))
             }
         };
-        let keys = listing.by_ref().take(OBJECTS_PER_BACKUP).try_collect::<Vec<_>>().await;
-        let keys = keys.inspect_err(|_| self.backups_until_due = 0)?;
-        self.listing = (keys.len() == OBJECTS_PER_BACKUP).then_some(listing);
-        self.judge(tiering, keys, newest, backup).await.inspect_err(|_| self.backups_until_due = 0)
+        let go_on = async {
+            let keys: Vec<_> = listing.by_ref().take(OBJECTS_PER_BACKUP).try_collect().await?;
+            keys.iter().for_each(|key| audit.note(key));
+            let has_more = keys.len() == OBJECTS_PER_BACKUP;
+            self.judge(tiering, keys, newest, backup).await?;
+            if has_more {
+                self.listing = Some((listing, audit));
+                return Ok(BTreeSet::new());
+            }
+            audit.finish(tiering).await
+        };
+        go_on.await.inspect_err(|_| self.backups_until_due = 0)
     }
 
     async fn judge(

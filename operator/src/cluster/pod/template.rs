@@ -42,7 +42,7 @@ pub struct PodTemplate<'a> {
 impl PodTemplate<'_> {
     pub fn drift(&self, id: BrokerId, pod: &Pod) -> Drift {
         let is_join_arg = |it: &&String| {
-            ["--peers=", "--cluster-id=", "--restore-from="].iter().any(|flag| it.starts_with(flag))
+            ["--peers=", "--cluster-id=", "--restore-"].iter().any(|flag| it.starts_with(flag))
         };
         let (join_args, file) = (broker_args(pod).iter().filter(is_join_arg), config_of(pod));
         Drift {
@@ -76,14 +76,16 @@ impl PodTemplate<'_> {
     /// The flags by which a broker bootstraps or joins the cluster.
     pub fn join_args(&self) -> Vec<String> {
         let peers: Vec<_> = self.peers.iter().map(|&id| self.address(id, INTERNAL_PORT)).collect();
-        let cluster_id = self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}"));
-        let source =
-            self.store.as_ref().map(|(it, _)| &it.restore_from).filter(|id| !id.is_empty());
-        let restore = || source.map(|id| format!("--restore-from={}", literal(id)));
-        [format!("--peers={}", peers.join(","))]
-            .into_iter()
-            .chain(cluster_id.or_else(restore))
-            .collect()
+        let mut args = vec![format!("--peers={}", peers.join(","))];
+        match (&self.cluster_id, &self.store) {
+            (Some(id), _) => args.push(format!("--cluster-id={id}")),
+            (None, Some((store, _))) if !store.restore_from.is_empty() => {
+                args.push(format!("--restore-from={}", literal(&store.restore_from)));
+                args.extend(store.restore_what_is_left.then(|| "--restore-what-is-left".into()));
+            }
+            (None, _) => {}
+        }
+        args
     }
 
     pub fn address(&self, id: BrokerId, port: i32) -> String {

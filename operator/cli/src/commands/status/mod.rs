@@ -4,11 +4,12 @@ mod groups;
 pub(super) mod throttles;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use evenkeel_planner::balance::{self, DEFAULT_TOLERANCE_PERCENT, format_bytes};
 use evenkeel_planner::{
-    BrokerId, Holding, LeaderPolicy, Observed, Partition, Snapshot, Verdict, health,
+    BrokerId, Holding, LeaderPolicy, Observed, Partition, Snapshot, Verdict, backups, health,
 };
 use serde::Serialize;
 
@@ -103,6 +104,17 @@ async fn group_lags(live: &LiveCluster, observed: &Observed) -> Vec<GroupLag> {
     groups.iter().map(|group| GroupLag::of(group, &ends)).collect()
 }
 
+fn backed_up(Observed { remote, .. }: &Observed) -> Option<(&'static str, Verdict)> {
+    let newest = remote.values().filter_map(|it| it.backup_ms).max();
+    let taken = newest.map(|ms| UNIX_EPOCH + Duration::from_millis(ms.unsigned_abs()));
+    let age = taken.map(|time| time.elapsed().unwrap_or_default());
+    let mut verdict = backups::judge(remote, age);
+    if let Some(age) = age.filter(|_| verdict.holds == Some(true)) {
+        verdict.message = format!("The newest backup is {} s old.", age.as_secs());
+    }
+    (!remote.is_empty()).then_some(("BackedUp", verdict))
+}
+
 impl Status {
     fn of(observed: &Observed, policy: &LeaderPolicy, groups: Vec<GroupLag>) -> Self {
         let snapshot = &observed.snapshot;
@@ -153,7 +165,7 @@ impl Status {
         });
         Self {
             brokers: brokers.collect(),
-            conditions: verdicts.map(condition).into(),
+            conditions: verdicts.into_iter().chain(backed_up(observed)).map(condition).collect(),
             disk_faults: health.disk_faults.into_iter().map(|(_, text)| text).collect(),
             lost_records: Vec::new(),
             lagging_replicas: lagging.collect(),
