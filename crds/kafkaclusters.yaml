@@ -403,6 +403,9 @@ spec:
                   maxLength: 63
                   nullable: true
                   type: string
+                stopped:
+                  description: Stop every broker cleanly, and keep the claims. False starts them again.
+                  type: boolean
                 storage:
                   description: Each broker's volume; 10Gi of the default class unless set.
                   nullable: true
@@ -415,8 +418,10 @@ spec:
                       default: "10Gi"
                       description: Its size, such as 100Gi. It can grow, where the class allows, and never shrinks.
                       maxLength: 32
-                      pattern: "^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}(\\.[0-9]{1,3})?(k|Ki|[MGT]i?))$"
                       type: string
+                      x-kubernetes-validations:
+                        - message: write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space
+                          rule: "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')"
                     storageClassName:
                       description: The StorageClass of new claims. Empty means the default class.
                       type: string
@@ -434,6 +439,9 @@ spec:
                       maxLength: 255
                       pattern: "^[!-~]*$"
                       type: string
+                    restoreWhatIsLeft:
+                      description: If that backup has lost objects, start each partition after the last that it lacks.
+                      type: boolean
                     secretName:
                       description: A Secret in this namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and where needed AWS_REGION, AWS_ENDPOINT and ca.crt. When it changes, the brokers restart one at a time.
                       maxLength: 253
@@ -451,7 +459,7 @@ spec:
                   type: object
                   x-kubernetes-validations:
                     - message: "url must be s3://BUCKET/PREFIX or file:///PATH; a server goes in the Secret's AWS_ENDPOINT"
-                      rule: "self.url.matches('^(s3://[A-Za-z0-9._-]{3,255}(/[!-~]*)?|file:///[!-~]*)$')"
+                      rule: "self.url.matches('^(s3://[A-Za-z0-9._-]{3,255}(/[!->@-~]*)?|file:///[!-~]*)$')"
                     - message: "s3:// needs secretName or workloadIdentity, and file:// takes neither"
                       rule: "self.url.startsWith('s3://') == ((has(self.secretName) && self.secretName != '') || (has(self.workloadIdentity) && self.workloadIdentity))"
                 tls:
@@ -505,6 +513,23 @@ spec:
                         x-kubernetes-validations:
                           - message: admin and evenkeel-cluster are built in; choose another name
                             rule: "self != 'admin' && self != 'evenkeel-cluster'"
+                      quotas:
+                        description: Limits on its traffic. Left out, the operator leaves its quotas to others.
+                        nullable: true
+                        properties:
+                          consume:
+                            description: What it may read.
+                            minimum: 1.0
+                            nullable: true
+                            pattern: "^(([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\\.[0-9]{1,6})?|0\\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$"
+                            x-kubernetes-int-or-string: true
+                          produce:
+                            description: What it may write.
+                            minimum: 1.0
+                            nullable: true
+                            pattern: "^(([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\\.[0-9]{1,6})?|0\\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$"
+                            x-kubernetes-int-or-string: true
+                        type: object
                       read:
                         description: Topics that it may read.
                         items:
@@ -547,6 +572,8 @@ spec:
                   rule: "!has(self.attach) || !(has(self.image) || has(self.storage) || has(self.rackLabel) || has(self.config) || has(self.resources) || has(self.podTemplate) || has(self.upgrade))"
                 - message: "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName"
                   rule: "!has(self.attach) || !(has(self.tls) || has(self.auth) || has(self.users) || has(self.expose))"
+                - message: an attached cluster can't be stopped from here; suspend holds its moves
+                  rule: "!has(self.attach) || !has(self.stopped) || !self.stopped"
                 - message: "an attached cluster has its own storage: remove tieredStorage"
                   rule: "!has(self.attach) || !has(self.tieredStorage)"
                 - message: "users needs auth: SCRAM, without which every client may do everything"
@@ -796,7 +823,7 @@ spec:
                   nullable: true
                   type: string
                 storageSize:
-                  description: The largest size that a broker's claim asks for. spec.storage.size can't go below it.
+                  description: The largest size that a broker's claim has asked for and got. spec.storage.size can't go below it.
                   maxLength: 32
                   nullable: true
                   type: string
@@ -821,7 +848,7 @@ spec:
             - message: "the name also names Services: use at most 50 lowercase letters, digits and dashes, starting with a letter"
               rule: "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,48}[a-z0-9])?$')"
             - message: spec.storage.size can't shrink
-              rule: "!quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(has(oldSelf.spec.storage) ? oldSelf.spec.storage.size : '10Gi')) || (has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity(has(self.spec.storage) ? self.spec.storage.size : '10Gi').isLessThan(quantity(oldSelf.status.storageSize)))"
+              rule: "!isQuantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')) || !quantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')).isLessThan(quantity((has(oldSelf.spec.storage) ? oldSelf.spec.storage.size : '10Gi'))) || (has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')).isLessThan(quantity(oldSelf.status.storageSize)))"
             - message: "this cluster has no logins, so users and allowAnonymous need auth: SCRAM, and expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
               rule: "!(!has(self.spec.auth) && (has(self.spec.expose) || (has(self.spec.users) && size(self.spec.users) > 0) || (has(self.spec.allowAnonymous) && self.spec.allowAnonymous))) || (!has(oldSelf.spec.auth) && (has(oldSelf.spec.expose) || (has(oldSelf.spec.users) && size(oldSelf.spec.users) > 0) || (has(oldSelf.spec.allowAnonymous) && oldSelf.spec.allowAnonymous))) || !has(oldSelf.status) || (has(oldSelf.status.auth) ? oldSelf.status.auth == 'SCRAM' : !has(oldSelf.status.clusterId))"
             - message: "spec.tieredStorage can't be removed, since records may be in the store alone; remote.storage.enable=false on a topic ends its uploads"

@@ -118,10 +118,33 @@ impl JsonSchema for Throttle {
     }
 }
 
+/// Bytes a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Rate(pub u64);
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse(&ConfigValue::deserialize(deserializer)?.0)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Rate {
+    fn schema_name() -> Cow<'static, str> {
+        "Rate".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        rate_schema("")
+    }
+}
+
 /// A rate, or one of `words`. It admits nothing that is refused later: no zero, and no more digits than fit.
 pub(crate) fn rate_schema(words: &str) -> Schema {
     let rate = r"([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\.[0-9]{1,6})?|0\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?";
-    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": format!("^({words}|{rate})$")})
+    let or = if words.is_empty() { "" } else { "|" };
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": format!("^({words}{or}{rate})$")})
 }
 
 #[cfg(test)]

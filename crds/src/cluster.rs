@@ -61,6 +61,10 @@ use crate::{
         "message": "an attached cluster has its own security: remove tls, auth, users and expose, and log in with attach.secretName",
     },
     {
+        "rule": "!has(self.attach) || !has(self.stopped) || !self.stopped",
+        "message": "an attached cluster can't be stopped from here; suspend holds its moves",
+    },
+    {
         "rule": "!has(self.attach) || !has(self.tieredStorage)",
         "message": "an attached cluster has its own storage: remove tieredStorage",
     },
@@ -159,6 +163,10 @@ pub struct KafkaClusterSpec {
     /// Start no restart, removal, move or election. Lost pods still return.
     pub suspend: bool,
 
+    /// Stop every broker cleanly, and keep the claims. False starts them again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
+
     /// TLS on every listener. Left out, it is on for a new cluster unless auth is None, and one that
     /// exists keeps what it has. In a running cluster, turning it on or off takes up to three rolls.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -238,10 +246,11 @@ pub struct Attach {
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
     /// Its size, such as 100Gi. It can grow, where the class allows, and never shrinks.
-    #[schemars(
-        length(max = 32),
-        regex(pattern = r"^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}(\.[0-9]{1,3})?(k|Ki|[MGT]i?))$")
-    )]
+    #[schemars(length(max = 32))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')",
+        "message": "write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space",
+    }]))]
     pub size: String,
 
     /// The StorageClass of new claims. Empty means the default class.
@@ -383,17 +392,17 @@ fn logins_in_effect_rule() -> Rule {
     )
 }
 
-/// Going back to the size that the claims still have is allowed: it undoes a growth that the
-/// StorageClass refused.
+/// Going back to the size that the volumes still have is allowed: it undoes a growth that failed.
 fn no_shrinking_rule() -> Rule {
     let default = Storage::default().size;
     let size = |object: &str| {
-        format!("quantity(has({object}.spec.storage) ? {object}.spec.storage.size : '{default}')")
+        format!("(has({object}.spec.storage) ? {object}.spec.storage.size : '{default}')")
     };
     let (new, old) = (size("self"), size("oldSelf"));
     Rule::new(format!(
-        "!{new}.isLessThan({old}) || (has(oldSelf.status) && has(oldSelf.status.storageSize) \
-         && !{new}.isLessThan(quantity(oldSelf.status.storageSize)))"
+        "!isQuantity({new}) || !quantity({new}).isLessThan(quantity({old})) \
+         || (has(oldSelf.status) && has(oldSelf.status.storageSize) \
+         && !quantity({new}).isLessThan(quantity(oldSelf.status.storageSize)))"
     ))
     .message("spec.storage.size can't shrink")
 }

@@ -80,7 +80,7 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dynamic_config: Vec<String>,
 
-    /// The largest size that a broker's claim asks for. spec.storage.size can't go below it.
+    /// The largest size that a broker's claim has asked for and got. spec.storage.size can't go below it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub storage_size: Option<String>,

@@ -38,7 +38,7 @@ pub use plan::{
 pub use plan_status::{
     BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,
 };
-pub use security::{Auth, Expose, ServiceType, Tls, User};
+pub use security::{Auth, Expose, Quotas, ServiceType, Tls, User};
 pub use tiered_storage::TieredStorage;
 pub use undo::UndoRecord;
 pub use upgrade::{Finalize, PendingUpgrade, Upgrade};

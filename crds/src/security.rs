@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema;
+use crate::{bytes::Rate, schema};
 
 /// TLS on every listener.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +64,23 @@ pub struct User {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::id_patterns")]
     pub transactional_ids: Vec<String>,
+
+    /// Limits on its traffic. Left out, the operator leaves its quotas to others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quotas: Option<Quotas>,
+}
+
+/// Bytes a second on each broker, for all of a user's clients together: 10Mi, 10MB/s or a number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Quotas {
+    /// What it may write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub produce: Option<Rate>,
+
+    /// What it may read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consume: Option<Rate>,
 }
 
 /// A way in from outside the pod network.

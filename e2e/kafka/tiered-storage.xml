@@ -12,7 +12,7 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-storage</artifactId>
       <version>4.4.0</version>
-      <classifier>test</classifier>
+      <classifier>test-fixtures</classifier>
       <exclusions>
         <exclusion>
           <groupId>*</groupId>

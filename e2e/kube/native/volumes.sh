@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # The default StorageClass. A volume is a directory, made on the node that the scheduler picks, grown on
 # request and removed with its claim, unless it is set to Retain. As with kind's volumes,
-# nothing enforces the size.
+# nothing enforces the size. Like a cloud's, they can't grow without limit.
+
+LARGEST_VOLUME=$((1 << 40))
 
 storage_class() {
   cat <<END
@@ -64,9 +66,15 @@ END
 
 grow_volume() {
   local namespace=$1 claim=$2 volume=$3 capacity="{\"capacity\": {\"storage\": \"$4\"}}"
+  local refusal='{"type": "ControllerResizeError", "status": "True", "message": "a volume has at most 1Ti"}'
+  if (($(numfmt --from=auto "$4") > LARGEST_VOLUME)); then
+    kubectl patch persistentvolumeclaim "$claim" --namespace "$namespace" --subresource=status \
+      --type=merge --patch "{\"status\": {\"conditions\": [$refusal]}}"
+    return
+  fi
   kubectl patch persistentvolume "$volume" --type=merge --patch "{\"spec\": $capacity}" &&
     kubectl patch persistentvolumeclaim "$claim" --namespace "$namespace" --subresource=status \
-      --type=merge --patch "{\"status\": $capacity}"
+      --type=merge --patch "{\"status\": {\"capacity\": {\"storage\": \"$4\"}, \"conditions\": null}}"
 }
 
 delete_volume() {

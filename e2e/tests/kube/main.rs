@@ -23,3 +23,4 @@ mod secrets;
 mod security;
 mod sidecar;
 mod stock;
+mod volumes;

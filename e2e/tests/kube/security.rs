@@ -9,6 +9,7 @@ use evenkeel_e2e::{
 };
 use evenkeel_protocol::client::{ClientConfig, Error};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::DescribeClientQuotasRequest;
 use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, PARTITIONS, items, text};
@@ -24,7 +25,7 @@ async fn a_running_cluster_is_secured_and_exposed_without_losing_a_write() -> Re
 
     let users = json!([
         {"name": "shop", "write": ["orders"], "read": ["orders", "stock-*"], "groups": ["shop-*"]},
-        {"name": "guest", "write": ["*"]},
+        {"name": "guest", "write": ["*"], "quotas": {"produce": "10Mi", "consume": 5000}},
     ]);
     let tls = json!({"enabled": true, "secretName": null, "allowPlaintext": true});
     demo.edit(json!({"tls": tls, "auth": "SCRAM", "allowAnonymous": true, "users": users})).await?;
@@ -102,11 +103,26 @@ async fn removing_a_user_ends_its_access(demo: &Demo) -> Result<()> {
     let kube = &demo.kube;
     let guest = client_of(kube, "demo-user-guest").await?;
     guest.produce("salaries", 0, &["mine"]).await?;
+    assert_eq!(quotas(kube).await?, ["consumer_byte_rate=5000", "producer_byte_rate=10485760"]);
     let shop = kube.get(CLUSTER).await?["spec"]["users"][0].take();
     demo.edit(json!({"users": [shop]})).await?;
     demo.wait_until_ready().await?;
     ensure!(kube.get("secret/demo-user-guest").await.is_err(), "its Secret is still there");
-    wait_until_refused(&guest).await
+    wait_until_refused(&guest).await?;
+    eventually("its quotas are gone", async || {
+        ensure!(quotas(kube).await?.is_empty());
+        Ok(())
+    })
+    .await
+}
+
+async fn quotas(kube: &Kube) -> Result<Vec<String>> {
+    let mut admin = client_of(kube, "demo-admin").await?.connect().await?;
+    let entries = admin.send(&DescribeClientQuotasRequest::default()).await?.entries;
+    let values = entries.into_iter().flatten().flat_map(|entry| entry.values);
+    let mut all = Vec::from_iter(values.map(|it| format!("{}={}", &*it.key, it.value)));
+    all.sort();
+    Ok(all)
 }
 
 async fn wait_until_refused(client: &Client) -> Result<()> {

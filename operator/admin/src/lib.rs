@@ -20,6 +20,7 @@ mod observe;
 mod offsets;
 mod plan_loop;
 mod pool;
+mod quotas;
 mod remote;
 mod round;
 mod topic_settings;
@@ -40,6 +41,7 @@ pub use self::{
     features::FormatLevels,
     groups::{Group, GroupMember},
     plan_loop::{PassError, PlanLoop, RecordStore},
+    quotas::UserQuotas,
 };
 use self::{hidden::Denials, offsets::Sampler, pool::Pool};
 

@@ -1,7 +1,6 @@
 //! Makes the brokers' claims, and keeps them as the spec says.
 
 use anyhow::Context as _;
-use evenkeel_crds::bytes;
 use evenkeel_planner::Observed;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
@@ -11,7 +10,6 @@ use super::{
     api::{ClusterApi, describe, typed},
     broker_pods::BrokerPods,
     names,
-    objects::requested_size,
     provisioner::Provisioner,
     security::Security,
 };
@@ -39,6 +37,7 @@ pub async fn provide(
     }
     record.insert(names::MADE_EMPTY.to_owned(), true.to_string());
     let storage = cluster.spec.storage.clone().unwrap_or_default();
+    record.insert(names::STORAGE_CLASS.to_owned(), storage.storage_class_name.clone());
     for id in &pods.membership.staying - &pods.objects.claims.keys().copied().collect() {
         let mut metadata = owned::metadata(cluster, names::broker(cluster, id));
         metadata.labels = Some(names::broker_labels(cluster, id));
@@ -55,11 +54,10 @@ pub async fn provide(
     Ok(())
 }
 
-/// Follows `deleteClaims`, and `size` if the broker stays.
-pub async fn update(
+/// Has the KafkaCluster own the claim, or not.
+pub async fn follow_delete_claims(
     provisioner: &mut Provisioner<'_>,
     claim: &mut Claim,
-    stays: bool,
 ) -> anyhow::Result<()> {
     let (api, name) = (provisioner.api, claim.name_any());
     let storage = api.cluster.spec.storage.clone().unwrap_or_default();
@@ -69,25 +67,6 @@ pub async fn update(
         let others = claim.owner_references().iter().filter(|it| it.controller != Some(true));
         let patch = json!({"metadata": {"ownerReferences": Vec::from_iter(others)}});
         api.patch(claim, patch).await.with_context(|| format!("releasing claim {name}"))?;
-    }
-
-    let size = &storage.size;
-    let is_bound = claim.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound"));
-    let is_smaller = requested_size(claim)
-        .is_some_and(|(_, has)| bytes::parse(size).is_ok_and(|wanted| has < wanted));
-    if !(stays && is_bound && is_smaller) {
-        return Ok(());
-    }
-    match api.patch(claim, json!({"spec": {"resources": {"requests": {"storage": size}}}})).await {
-        Ok(()) => api.event("VolumeGrowing", &format!("Claim {name} now asks for {size}.")),
-        Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() => {
-            let message = format!(
-                "Claim {name} can't grow to {size}; allow expansion in its StorageClass, or set storage.size back. {}",
-                status.message
-            );
-            provisioner.stall("VolumeNotGrowing", message);
-        }
-        Err(error) => return Err(error).with_context(|| format!("growing claim {name}")),
     }
     Ok(())
 }

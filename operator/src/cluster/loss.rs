@@ -198,7 +198,7 @@ fn describe(loss: &DataLoss) -> String {
 }
 
 /// The warning while deleted claims are held only by the pods of brokers that stay.
-fn deleted_claims(pods: &BrokerPods) -> Option<ReadyState> {
+pub fn deleted_claims(pods: &BrokerPods) -> Option<ReadyState> {
     let mut brokers = pods.membership.staying.clone();
     brokers.retain(|id| pods.brokers[id].pod_holds_deleted_claim());
     let message = format!(

@@ -24,5 +24,7 @@ mod readiness;
 mod reconcile;
 mod security;
 mod status;
+mod stop;
+mod volumes;
 
 pub use reconcile::Reconciler;

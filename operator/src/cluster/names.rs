@@ -31,6 +31,10 @@ pub const BROKER_LABEL: &str = "evenkeel.dev/broker";
 pub const CLUSTER_ID: &str = "evenkeel.dev/cluster-id";
 /// On a claim: the operator made it, so it is no restored copy of another.
 pub const MADE_EMPTY: &str = "evenkeel.dev/made-empty";
+/// On a claim: `storage.storageClassName` when it was made. Its own has the default filled in.
+pub const STORAGE_CLASS: &str = "evenkeel.dev/storage-class";
+/// On a claim: when the operator last changed its size.
+pub const RESIZED_AT: &str = "evenkeel.dev/resized-at";
 /// On a claim: the cluster's logins, `SCRAM` or `None`.
 pub const AUTH: &str = "evenkeel.dev/auth";
 /// On a claim: whether the cluster has TLS.

@@ -147,12 +147,6 @@ fn is_undeleted(object: &impl Resource) -> bool {
     object.meta().deletion_timestamp.is_none()
 }
 
-/// The size that a claim asks for, as written and in bytes.
-pub fn requested_size(claim: &PersistentVolumeClaim) -> Option<(&str, u64)> {
-    let size = &claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0;
-    Some((size, evenkeel_crds::bytes::parse(size).ok()?))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -1,5 +1,7 @@
 //! Reads what Kubernetes says of a broker's pod.
 
+use std::time::Duration;
+
 use evenkeel_crds::Config;
 use evenkeel_planner::pods::PodState;
 use k8s_openapi::{
@@ -18,6 +20,9 @@ use super::{
 const BAD_SETTINGS_EXIT_CODE: i32 = 2;
 /// In the broker's last words when its disk keeps it from starting.
 const BAD_DISK: &str = "cannot use the data directory";
+
+/// An application with no probe is ready as it starts, so it counts only once it has stayed up this long.
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// Where a pod is in its life.
 pub fn of(pod: &Pod, now: Timestamp) -> PodState {
@@ -38,7 +43,14 @@ pub fn of(pod: &Pod, now: Timestamp) -> PodState {
     }
     let ready = condition(pod, "Ready");
     if ready.is_some_and(|condition| condition.status == "True") {
-        return PodState::Ready;
+        let statuses = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
+        let uptime = |it: &ContainerStatus| {
+            since(it.state.as_ref().and_then(|it| it.running.as_ref()?.started_at.as_ref()))
+        };
+        return match statuses.filter(|it| it.name != CONTAINER).map(uptime).min() {
+            Some(age) if age < SETTLING => PodState::Unready { age, broker_running: true },
+            _ => PodState::Ready,
+        };
     }
     let broker_running =
         broker_status(pod).is_some_and(|it| it.state.iter().any(|it| it.running.is_some()));

@@ -1,6 +1,6 @@
 //! Makes what a cluster lacks: its Secrets, Services, claims, pods and their ConfigMaps.
 //!
-//! Nothing here deletes a pod or a claim, or needs a broker to answer.
+//! Nothing here needs a broker to answer, or deletes a pod or a claim that one has used.
 
 use std::collections::BTreeSet;
 
@@ -27,6 +27,7 @@ use super::{
     pod_state::node_of,
     provisioner::Provisioner,
     security::{Hosts, Security, store_login},
+    volumes,
 };
 use crate::owned::{self, Ownership, ownership};
 
@@ -43,6 +44,7 @@ pub async fn run(api: ClusterApi<'_>, pods: &mut BrokerPods) -> anyhow::Result<(
             && !pods.lacks_store_login(api.cluster);
         if has_secrets || !pods.objects.pods.is_empty() {
             let claimed = claims::provide(&mut provisioner, pods).await;
+            let claimed = claimed.and(volumes::discard_unbound(api, &mut pods.objects).await);
             pods.refresh(api.cluster);
             brokers(&mut provisioner, pods, &template).await?;
             claimed?;
@@ -154,8 +156,12 @@ async fn brokers(
             }
             ProvisionAction::UpdateClaim(id) => {
                 let Some(claim) = objects.claims.get_mut(&id) else { continue };
-                claims::update(provisioner, claim, membership.staying.contains(&id)).await?;
+                claims::follow_delete_claims(provisioner, claim).await?;
+                if membership.staying.contains(&id) {
+                    volumes::follow_size(provisioner, claim).await?;
+                }
             }
+            ProvisionAction::CreatePod(_) if api.cluster.spec.stopped => {}
             ProvisionAction::CreatePod(id) => {
                 // The executor reports an invalid template.
                 let Ok(pod) = pod::manifest(template, id, rand::random()) else { continue };

@@ -1,5 +1,7 @@
 //! Says what keeps each broker from being ready.
 
+use std::time::Duration;
+
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{
     BrokerId,
@@ -8,6 +10,9 @@ use evenkeel_planner::{
 
 use super::{broker_pods::BrokerPods, names};
 use crate::conditions::ReadyState;
+
+/// How long a cloud may take to add a node, attach a volume and pull an image.
+const PROVISIONING: Duration = Duration::from_secs(300);
 
 /// A finding for each broker that is not ready. A leaving one matters only if it won't stop, and
 /// healing has not given it up.
@@ -27,6 +32,10 @@ pub fn unready(cluster: &KafkaCluster, pods: &BrokerPods, view: Option<&View>) -
 fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Option<ReadyState> {
     let starting = |message| ReadyState::progressing("Starting", message);
     let slow = |age, fault, message| ReadyState::transient(age, "Starting", fault, message);
+    let provisioning = |age, message| match age < PROVISIONING {
+        true => starting(message),
+        false => ReadyState::stalled("PodNotStarting", message),
+    };
     let is_up = view.is_some_and(|view| view.is_up(id));
     Some(match &broker.pod {
         // A ready pod whose broker is fenced is about to turn unready, or to be heard from again.
@@ -47,8 +56,17 @@ fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Optio
             );
             ReadyState::transient(*overdue, "Restarting", "BrokerDown", message)
         }
+        // No node mends that: its class is missing, or makes no volume.
+        PodState::Unscheduled { age, why }
+            if why.contains("unbound immediate PersistentVolumeClaims") =>
+        {
+            let message = format!(
+                "Claim {name} has no volume. Check storage.storageClassName, and see `kubectl describe pvc {name}`."
+            );
+            slow(*age, "PodNotStarting", message)
+        }
         PodState::Unscheduled { age, why } => {
-            slow(*age, "PodNotStarting", format!("Pod {name} has no node yet. {why}"))
+            provisioning(*age, format!("Pod {name} has no node yet. {why}"))
         }
         PodState::Failing { reason, message, .. } => ReadyState::stalled(reason, message),
         PodState::Unready { broker_running: true, .. } if is_up => {
@@ -56,12 +74,11 @@ fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Optio
             ReadyState::progressing("CatchingUp", message)
         }
         PodState::Unready { age, broker_running } => {
-            let fault = if *broker_running { "BrokerDown" } else { "PodNotStarting" };
-            slow(
-                *age,
-                fault,
-                format!("Pod {name} is not ready; see `kubectl describe pod {name}`."),
-            )
+            let message = format!("Pod {name} is not ready; see `kubectl describe pod {name}`.");
+            match broker_running {
+                true => slow(*age, "BrokerDown", message),
+                false => provisioning(*age, message),
+            }
         }
     })
 }
@@ -83,12 +100,16 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_without_a_node_stalls_after_a_minute() {
-        let after =
-            |age| progress(PodState::Unscheduled { age, why: "no disk".into() }, None).unwrap();
-        assert!(matches!(after(GRACE / 2), ReadyState::Progressing(_)));
+    fn a_new_node_may_take_minutes_and_a_missing_class_may_not() {
+        let after = |age, why: &str| progress(PodState::Unscheduled { age, why: why.into() }, None);
+        assert!(matches!(after(GRACE * 2, "no disk"), Some(ReadyState::Progressing(_))));
         let message = "Pod demo-0 has no node yet. no disk";
-        assert_eq!(after(GRACE), ReadyState::stalled("PodNotStarting", message));
+        assert_eq!(
+            after(PROVISIONING, "no disk"),
+            Some(ReadyState::stalled("PodNotStarting", message))
+        );
+        let unbound = after(GRACE, "pod has unbound immediate PersistentVolumeClaims");
+        assert!(matches!(unbound, Some(ReadyState::Stalled(_))));
     }
 
     #[test]

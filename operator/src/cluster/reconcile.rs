@@ -34,6 +34,7 @@ use super::{
     provision, readiness,
     security::{LoginStep, Security, Users},
     status::{self, StatusWriter},
+    stop,
 };
 use crate::{
     conditions::{ReadyState, describe_failure},
@@ -86,6 +87,9 @@ impl Reconciler {
             Ok(admin) => admin,
             Err(error) => return self.report_unconnected(pass, plans, error).await,
         };
+        if cluster.spec.stopped && pass.runs_pods() {
+            return self.keep_stopped(pass, plans).await;
+        }
         let admin = admin.as_deref().map_err(String::clone);
         if let Ok(admin) = admin {
             admin.locate(self.pods.nodes());
@@ -212,6 +216,22 @@ impl Reconciler {
             let _ = self.status.write(&mut pass, status, None, backed_up).await;
         }
         pass.failure.map_or(Ok(PAUSE_AT_REST), Err)
+    }
+
+    /// The status keeps all else, which is what the brokers start again with.
+    async fn keep_stopped(
+        &mut self,
+        mut pass: ClusterPass<'_>,
+        plans: Vec<Arc<PartitionPlan>>,
+    ) -> anyhow::Result<Duration> {
+        stop::reconcile(&mut pass, &mut self.pods).await;
+        let output = self.run_plans(&mut pass, plans, Err("spec.stopped is true".into())).await;
+        pass.note(output);
+        let mut status = pass.api.cluster.status.clone().unwrap_or_default();
+        status.ready_brokers = status::of_pods(pass.api, &self.pods, None).ready_brokers;
+        let backed_up = backup::unknown(pass.api.cluster, &status);
+        let is_busy = self.status.write(&mut pass, status, None, backed_up).await?;
+        pass.failure.map_or(Ok(if is_busy { PAUSE_WHILE_BUSY } else { PAUSE_AT_REST }), Err)
     }
 
     async fn run_plans(

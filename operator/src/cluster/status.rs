@@ -19,9 +19,9 @@ use super::{
     backup::BackedUp,
     broker_pods::BrokerPods,
     expose, names,
-    objects::requested_size,
     pass::ClusterPass,
     security::{Protection, Security, TlsStep},
+    volumes,
 };
 use crate::{
     conditions::{Cause, Conditions, ReadyState, describe_failure},
@@ -134,8 +134,6 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
     // The pod and claim of a rebuilt broker may stay for as long as its node is away.
     let rebuilt = pods.healing.brokers_in(&[Phase::Rebuilt]);
     let count = pods.brokers.keys().filter(|id| !rebuilt.contains(id)).count();
-    let largest =
-        pods.objects.claims.values().filter_map(requested_size).max_by_key(|(_, bytes)| *bytes);
     let outside = Vec::from_iter(expose::bootstrap_addresses(cluster, &pods.objects));
     let takes_tls = Protection::least(&pods.protections).tls != TlsStep::Off;
     KafkaClusterStatus {
@@ -148,7 +146,7 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
         tls: pods.security.map(|security| security.tls),
         image: Some(pods.pinned_image(api)),
         dynamic_config: pods.dynamic.keys(cluster).into_iter().collect(),
-        storage_size: largest.map(|(size, _)| size.to_owned()),
+        storage_size: volumes::granted_size(&pods.objects).map(str::to_owned),
         broker_count: Some(count as i32),
         ready_brokers: Some(format!("{ready}/{count}")),
         selector: Some(owned::selector(&cluster.name_any())),

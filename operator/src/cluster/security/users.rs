@@ -1,4 +1,4 @@
-//! Makes the brokers' users and ACLs match `spec.users`.
+//! Makes the brokers' users, ACLs and quotas match `spec.users`.
 //!
 //! Each such user holds one harmless ACL as a mark. It lives with the data, so a user who left the
 //! spec is found even if the KafkaCluster was deleted meanwhile, and other users are left alone.
@@ -8,13 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use evenkeel_admin::{Admin, Error, Grant, Operation, Resource};
-use evenkeel_crds::{KafkaCluster, User};
+use evenkeel_admin::{Admin, Error, Grant, Operation, Resource, UserQuotas};
+use evenkeel_crds::{KafkaCluster, User, bytes::Rate};
 
 /// Someone may have changed a user with `kafka-acls` or `kafka-configs`.
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 const MARK: &str = "evenkeel.dev/managed-user";
+/// A second one, while the spec has the user's quotas. Those of other users are left alone.
+const QUOTAS_MARK: &str = "evenkeel.dev/managed-quotas";
 
 /// A password, with a seed for its SCRAM salts that stays the same for as long as its Secret lasts.
 #[derive(Clone, PartialEq, Eq)]
@@ -48,6 +50,9 @@ impl Users {
         }
         let changes = changes(&cluster.spec.users, &admin.grants().await?);
         let stored = admin.passwords().await?;
+        for grant in changes.revoke.iter().filter(|it| **it == quotas_mark(&it.user)) {
+            admin.set_user_quotas(&grant.user, UserQuotas::default()).await?;
+        }
         admin.revoke(&changes.revoke).await?;
         // The mark goes last, so that a removal which is cut short is taken up again.
         for user in &changes.removed {
@@ -58,6 +63,8 @@ impl Users {
         }
         // After the removals, which a refused grant must not hold up.
         admin.grant(&changes.grant).await?;
+        // Before the passwords, so that a new user is never without its limits.
+        apply_quotas(admin, &cluster.spec.users).await?;
         self.passwords.retain(|user, _| passwords.contains_key(user));
         for (user, password) in passwords {
             let has_both = stored.get(user).is_some_and(|algorithms| algorithms.len() == 2);
@@ -69,6 +76,20 @@ impl Users {
         self.checked = Some((Instant::now(), generation));
         Ok(changes.removed)
     }
+}
+
+async fn apply_quotas(admin: &Admin, users: &[User]) -> Result<(), Error> {
+    let limited = Vec::from_iter(users.iter().filter_map(|it| Some((&it.name, it.quotas?))));
+    let current = if limited.is_empty() { BTreeMap::new() } else { admin.user_quotas().await? };
+    for (user, quotas) in limited {
+        let [produce, consume] =
+            [quotas.produce, quotas.consume].map(|it| it.map(|Rate(rate)| rate as f64));
+        let wanted = UserQuotas { produce, consume };
+        if current.get(user).copied().unwrap_or_default() != wanted {
+            admin.set_user_quotas(user, wanted).await?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -96,6 +117,10 @@ fn mark(user: &str) -> Grant {
     Grant::new(user, Operation::Describe, Resource::Group, MARK)
 }
 
+fn quotas_mark(user: &str) -> Grant {
+    Grant::new(user, Operation::Describe, Resource::Group, QUOTAS_MARK)
+}
+
 /// As `kafka-acls --producer` and `--consumer` grant. Reading or writing implies describing.
 fn grants_of(user: &User) -> Vec<Grant> {
     let rights = [
@@ -108,7 +133,7 @@ fn grants_of(user: &User) -> Vec<Grant> {
     let grants = rights.into_iter().flat_map(|(operation, resource, names)| {
         names.iter().map(move |name| Grant::new(&user.name, operation, resource, name))
     });
-    grants.chain([mark(&user.name)]).collect()
+    grants.chain([mark(&user.name)]).chain(user.quotas.map(|_| quotas_mark(&user.name))).collect()
 }
 
 #[cfg(test)]
