@@ -86,11 +86,6 @@ impl Tiering {
         let url = self.settings.remote.as_ref().map(|it| it.url.clone());
         let backup_ms = notes.backup_ms.map(|ms| ms.to_string());
         vec![
-            (
-                "follower.fetch.last.tiered.offset.enable",
-                "A new replica copies only what is not uploaded yet. It always does.",
-                Some(true.to_string()),
-            ),
             ("remote.status.url", "This broker's object store.", url),
             ("remote.status.error", "What is wrong with it.", trouble),
             (

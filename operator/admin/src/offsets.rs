@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 };
 use tokio::time::Instant;
 
-use crate::{Admin, Error, configs::topic_name};
+use crate::{Admin, Error, configs::topic_name, remote::StartsAtTail};
 
 /// The second sample comes early, so that a first rate is soon known.
 const WRITE_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(15)];
@@ -72,7 +72,7 @@ pub(crate) fn by_leader(snapshot: &Snapshot) -> BTreeMap<BrokerId, Vec<&Partitio
 
 impl Admin {
     /// A leader or a coordinator that doesn't answer leaves its partitions' rates as they were.
-    pub(crate) async fn add_rates(&self, observed: &mut Observed, starts_at_tail: bool) {
+    pub(crate) async fn add_rates(&self, observed: &mut Observed, starts_at_tail: StartsAtTail) {
         let now = Instant::now();
         if take_turn(&mut self.sampler.lock().writes_due_at, WRITE_INTERVALS, now) {
             let mut led = by_leader(&observed.snapshot);
@@ -83,13 +83,17 @@ impl Admin {
             for (&id, led) in &led {
                 let tiered = Vec::from_iter(led.iter().copied().filter(is_tiered));
                 held.push(self.held_offsets(id, led, tiered.clone()));
-                if starts_at_tail && !tiered.is_empty() {
+                if starts_at_tail != StartsAtTail::Never && !tiered.is_empty() {
                     uploaded.push(self.last_uploaded(id, tiered));
                 }
             }
             // First, so that a tail is never reckoned too short.
-            let uploaded = join_all(uploaded).await.into_iter().flatten().flatten().collect();
-            let held = join_all(held).await.into_iter().flatten().flatten();
+            let mut uploaded: BTreeMap<_, _> =
+                join_all(uploaded).await.into_iter().flatten().flatten().collect();
+            let held = Vec::from_iter(join_all(held).await.into_iter().flatten().flatten());
+            if starts_at_tail == StartsAtTail::OnceOffloaded {
+                held.iter().filter(|it| it.1.start == 0).for_each(|it| _ = uploaded.remove(&it.0));
+            }
             let mut sampler = self.sampler.lock();
             sampler.writes.sample(&observed.snapshot, held, now.into_std());
             sampler.uploaded = uploaded;

@@ -32,8 +32,21 @@ pub(crate) fn status(settings: &Settings) -> Option<RemoteStatus> {
     })
 }
 
-pub(crate) fn starts_at_tail(settings: &Settings) -> bool {
-    is_true(settings, STARTS_AT_TAIL)
+/// When a new replica of a tiered partition copies only what is not uploaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StartsAtTail {
+    Never,
+    /// Apache Kafka's first asks for offset 0, and goes on from there if the leader has it.
+    OnceOffloaded,
+    Always,
+}
+
+pub(crate) fn starts_at_tail(settings: &Settings) -> StartsAtTail {
+    match (settings.contains_key(URL), is_true(settings, STARTS_AT_TAIL)) {
+        (true, _) => StartsAtTail::Always,
+        (false, true) => StartsAtTail::OnceOffloaded,
+        (false, false) => StartsAtTail::Never,
+    }
 }
 
 pub(crate) fn is_true(settings: &Settings, name: &str) -> bool {

@@ -22,7 +22,7 @@ use crate::{
     configs::{self, ConfigResource},
     error::check,
     pool::Endpoint,
-    remote,
+    remote::{self, StartsAtTail},
     view::MetadataView,
 };
 
@@ -49,8 +49,8 @@ pub(crate) struct Answers {
     pub log_dirs: BTreeMap<BrokerId, DescribeLogDirsResponse>,
     /// Settings are read from one broker for as long as it lives, so they never go back in time.
     pub source_broker: BrokerId,
-    /// Whether, on every broker, a new replica of a tiered partition copies only what is not uploaded.
-    pub starts_at_tail: bool,
+    /// The least of all brokers.
+    pub starts_at_tail: StartsAtTail,
 }
 
 impl Round {
@@ -96,7 +96,8 @@ impl Round {
         let ask = async |(node, settings): (Endpoint, Settings)| {
             (id_of(&node), settings, admin.ask_both(&node, metadata, log_dirs).await)
         };
-        let starts_at_tail = self.answered.iter().all(|(_, it)| remote::starts_at_tail(it));
+        let starts_at_tail = self.answered.iter().map(|(_, it)| remote::starts_at_tail(it)).min();
+        let starts_at_tail = starts_at_tail.unwrap_or(StartsAtTail::Never);
         let asking: Vec<_> = std::mem::take(&mut self.answered).into_iter().map(ask).collect();
         let mut outcomes = stream::iter(asking).buffer_unordered(BROKERS_AT_ONCE);
         let (mut view, mut all_dirs) = (MetadataView::default(), BTreeMap::new());
