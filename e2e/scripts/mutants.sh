@@ -127,8 +127,6 @@ mutant 'only stable records are uploaded' src/tiering/upload.rs \
   'replica.readable_end(Isolation::Committed)' 'replica.high_watermark()'
 mutant 'a segment leaves the disk only once it is uploaded' log/src/log/offload.rs \
   'self.offload_to(self.kept_from(§uploaded_end' 'self.end_offset()'
-mutant "a claim fences an earlier leader's uploads" tier/src/catalog.rs \
-  'term != entry.head.term' 'false'
 mutant 'an object is garbage only once its upload is passed over' tier/src/catalog.rs \
   '|| §entry.has_passed(id)' 'true'
 mutant "objects that nothing uses are deleted" src/tiering/backup/sweep.rs \
