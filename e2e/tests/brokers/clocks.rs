@@ -23,6 +23,7 @@ async fn a_moved_replica_closes_and_deletes_its_segments_by_their_true_age() -> 
         Ok(())
     })
     .await?;
+    client.wait_until_agreed("orders").await?;
     // Were it to share the old record's segment, it would keep that record too.
     client.produce("orders", 0, &["new"]).await?;
     client.set_topic_configs("orders", &[("retention.ms", &(2 * HOUR_MS).to_string())]).await?;

@@ -28,6 +28,8 @@ pub struct Setting {
     pub scope: Scope,
     /// The format level from which it can be set while the cluster runs.
     pub since: FormatLevel,
+    /// Whether topics take it below that level too, as the last release kept it there without effect.
+    pub was_kept_on_topics: bool,
     pub doc: &'static str,
 }
 
@@ -214,7 +216,8 @@ pub(crate) fn check_dynamic(
     if value.len() > MAX_VALUE_BYTES {
         refuse!(InvalidConfig, "The value of {name} is longer than {MAX_VALUE_BYTES} bytes.");
     }
-    if let Some(setting) = Setting::of(owner, name) {
+    let was_kept = |it: &Setting| it.was_kept_on_topics && matches!(owner, ConfigOwner::Topic(_));
+    if let Some(setting) = Setting::of(owner, name).filter(|it| !was_kept(it)) {
         state.require_format_level(setting.since, name)?;
     }
     if let ConfigOwner::Topic(_) = owner {

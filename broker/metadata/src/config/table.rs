@@ -41,9 +41,13 @@ pub static SETTINGS: &[Setting] = &[
         .doc("The replicas whose serving of followers counts against the leader's throttle."),
     topic("local.retention.bytes", Long(-2), Some("-2"))
         .inherits("log.local.retention.bytes", Dynamic)
+        .since(2)
+        .kept_on_topics()
         .doc("The size to which a replica is cut back once its records are uploaded; -1 or -2 for no limit of its own."),
     topic("local.retention.ms", Long(-2), Some("21600000"))
         .inherits("log.local.retention.ms", Dynamic)
+        .since(2)
+        .kept_on_topics()
         .doc("How long uploaded records stay on the brokers too, while there is room; -1 or -2 for no limit of its own."),
     topic("max.compaction.lag.ms", Long(1), NEVER)
         .inherits("log.cleaner.max.compaction.lag.ms", Dynamic)
@@ -70,6 +74,8 @@ pub static SETTINGS: &[Setting] = &[
         .inherits("min.insync.replicas", Cluster)
         .doc("In-sync replicas that `acks=all` needs. Unset: 2 for three or more replicas, else 1."),
     topic("remote.storage.enable", Bool, None)
+        .since(2)
+        .kept_on_topics()
         .doc("Whether new records are uploaded, and so backed up. Unset: true in a cluster with an object store."),
     topic("retention.bytes", Long(i64::MIN), Some("-1"))
         .inherits("log.retention.bytes", Dynamic)
@@ -226,6 +232,7 @@ const fn broker(name: Text, kind: ValueType, default: Option<Text>, scope: Scope
         default,
         scope,
         since: OLDEST_FORMAT_LEVEL,
+        was_kept_on_topics: false,
         doc: "",
     }
 }
@@ -237,6 +244,10 @@ impl Setting {
 
     const fn aliases(self, aliases: &'static [(Text, i64)]) -> Self {
         Self { aliases, ..self }
+    }
+
+    const fn kept_on_topics(self) -> Self {
+        Self { was_kept_on_topics: true, ..self }
     }
 
     /// For a setting that the release before does not know.

@@ -67,7 +67,9 @@ async fn ensure_level_1_configs_are_known_to(
             TOPIC_RESOURCE => setting.topic_name,
             _ => setting.broker_name.filter(|_| setting.scope != Scope::Static),
         };
-        for name in SETTINGS.iter().filter(|setting| setting.since == 1).filter_map(dynamic_name) {
+        let is_taken =
+            |it: &&Setting| it.since == 1 || kind == TOPIC_RESOURCE && it.was_kept_on_topics;
+        for name in SETTINGS.iter().filter(is_taken).filter_map(dynamic_name) {
             let is_known = known.iter().any(|config| &*config.name == name && !config.read_only);
             ensure!(is_known, "{name} needs `.since(2)` in the table of configs");
         }
@@ -150,7 +152,12 @@ async fn until_finalization_the_last_release_reads_all_that_this_one_stores_and_
     let Some(old) = old_broker()? else { return Ok(()) };
     let mut cluster = founded(&old, &[2]).await?;
     let client = client_of(&cluster, 0);
-    client.create_topic("orders", 1, 3, &[]).await?;
+    let kept = [
+        ("local.retention.bytes", "1"),
+        ("local.retention.ms", "1"),
+        ("remote.storage.enable", "false"),
+    ];
+    client.create_topic("orders", 1, 3, &kept).await?;
     ensure_level_1_configs_are_known_to(&cluster, 2, "orders").await?;
     client.create_topic("doomed", 1, 3, &[]).await?;
     client.delete_topic("doomed").await?;

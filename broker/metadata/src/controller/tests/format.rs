@@ -51,7 +51,7 @@ fn no_config_that_the_release_before_lacks_is_stored_until_finalization() {
     for setting in config::SETTINGS.iter().filter(|setting| setting.since > 1) {
         let value = setting.default.unwrap_or_default();
         let mut outcomes = Vec::new();
-        if let Some(name) = setting.topic_name {
+        if let Some(name) = setting.topic_name.filter(|_| !setting.was_kept_on_topics) {
             outcomes.push(cluster.set(topic_t(), name, value));
             let configs = vec![(name.into(), Some(value.into()))];
             outcomes.push(cluster.create(NewTopic { configs, ..topic("u") }));
@@ -61,7 +61,12 @@ fn no_config_that_the_release_before_lacks_is_stored_until_finalization() {
         }
         assert!(outcomes.iter().all(|it| *it == Err(ResponseError::InvalidConfig)), "{setting:?}");
     }
+    assert_eq!(
+        cluster.set(topic_t(), "remote.storage.enable", "true"),
+        Err(ResponseError::InvalidConfig)
+    );
     assert_eq!(cluster.state, before);
+    assert_eq!(cluster.set(topic_t(), "local.retention.ms", "1"), Ok(()));
 }
 
 #[test]
