@@ -48,7 +48,22 @@ impl ReadyState {
 
     /// A fault that tends to pass: `Progressing` as `doing` for a minute, then `Stalled` as `fault`.
     pub fn transient(age: Duration, doing: &str, fault: &str, message: String) -> Self {
-        if age < GRACE { Self::progressing(doing, message) } else { Self::stalled(fault, message) }
+        Self::transient_for(GRACE, age, doing, fault, message)
+    }
+
+    /// The same, for `patience` instead of a minute.
+    pub fn transient_for(
+        patience: Duration,
+        age: Duration,
+        doing: &str,
+        fault: &str,
+        message: String,
+    ) -> Self {
+        if age < patience {
+            Self::progressing(doing, message)
+        } else {
+            Self::stalled(fault, message)
+        }
     }
 
     pub fn cause(&self) -> &Cause {

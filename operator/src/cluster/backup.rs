@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use evenkeel_admin::Admin;
-use evenkeel_crds::{KafkaCluster, KafkaClusterStatus};
+use evenkeel_crds::KafkaClusterStatus;
 use evenkeel_planner::{
-    Observed, REMOTE_SEGMENTS_TOPIC,
+    Observed, REMOTE_SEGMENTS_TOPIC, Verdict,
     backups::{delay, judge, store_error},
 };
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::pass::ClusterPass;
-use crate::conditions::{Cause, ReadyState, whole_seconds};
+use crate::conditions::{ReadyState, whole_seconds};
 
 /// Longer than brokers take to notice that a roll has given the last of them the store.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
@@ -22,29 +22,24 @@ const RESTORE_ANSWER_LIMIT: Duration = Duration::from_secs(3);
 const EFFECTS_OF_A_RESTORE: [&str; 4] =
     ["Starting", "BrokerDown", "Connecting", "ClusterUnreachable"];
 
-/// Whether `BackedUp` is true, false or unknown, and why.
-pub type BackedUp = (Option<bool>, Cause);
-
 #[derive(Default)]
 pub struct Backups {
     failing_since: Option<Instant>,
 }
 
 impl Backups {
-    /// Completes `status`, and returns the condition if the cluster has or needs a store.
+    /// Completes `status`, and judges `BackedUp` if the brokers answered, and have or need a store.
     pub fn report(
         &mut self,
         pass: &mut ClusterPass<'_>,
         observed: Option<&Observed>,
         status: &mut KafkaClusterStatus,
-    ) -> Option<BackedUp> {
+    ) -> Option<Verdict> {
         let cluster = pass.api.cluster;
         let last = cluster.status.as_ref().filter(|last| last.cluster_id == status.cluster_id);
         (status.tiered, status.last_backup_time) =
             last.map(|last| (last.tiered, last.last_backup_time.clone())).unwrap_or_default();
-        let Some(Observed { snapshot, remote, .. }) = observed else {
-            return unknown(cluster, status);
-        };
+        let Observed { snapshot, remote, .. } = observed?;
         status.tiered |= !snapshot.topic_range(REMOTE_SEGMENTS_TOPIC).is_empty();
         let newest = remote.values().filter_map(|it| it.backup_ms).max();
         let newest = newest.and_then(|ms| Timestamp::from_millisecond(ms).ok()).map(whole_seconds);
@@ -56,14 +51,12 @@ impl Backups {
         let is_unproven = status.last_backup_time.is_none() && pass.findings.is_empty();
         let error = store_error(remote).filter(|_| is_unproven);
         let age = self.failing_for(error.is_some());
-        pass.findings.extend(error.map(|message| match age < STALLED_AFTER {
-            true => ReadyState::progressing("CheckingStore", message),
-            false => ReadyState::stalled("StoreFailing", message),
+        pass.findings.extend(error.map(|message| {
+            ReadyState::transient_for(STALLED_AFTER, age, "CheckingStore", "StoreFailing", message)
         }));
         let since =
             |time: Timestamp| Timestamp::now().duration_since(time).try_into().unwrap_or_default();
-        let verdict = judge(remote, status.last_backup_time.as_ref().map(|time| since(time.0)));
-        Some((verdict.holds, Cause::new(verdict.reason, verdict.message)))
+        Some(judge(remote, status.last_backup_time.as_ref().map(|time| since(time.0))))
     }
 
     /// Says how far a restore is, in place of all that is due to it.
@@ -78,20 +71,18 @@ impl Backups {
         let error = store_error(&remote).or_else(|| delay(&remote));
         let age = self.failing_for(error.is_some());
         let message = format!("The brokers are {step}. {}", error.unwrap_or_default());
-        pass.findings.push(match age < STALLED_AFTER {
-            true => ReadyState::progressing("Restoring", message.trim_end()),
-            false => ReadyState::stalled("RestoreFailing", message),
-        });
+        let message = message.trim_end().to_owned();
+        pass.findings.push(ReadyState::transient_for(
+            STALLED_AFTER,
+            age,
+            "Restoring",
+            "RestoreFailing",
+            message,
+        ));
     }
 
     fn failing_for(&mut self, is_failing: bool) -> Duration {
         self.failing_since = is_failing.then(|| self.failing_since.unwrap_or_else(Instant::now));
         self.failing_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
-}
-
-/// The condition while the brokers can't be asked.
-pub fn unknown(cluster: &KafkaCluster, status: &KafkaClusterStatus) -> Option<BackedUp> {
-    (cluster.spec.tiered_storage.is_some() || status.tiered)
-        .then(|| (None, Cause::new("ClusterUnreachable", "The brokers can't be asked.")))
 }

@@ -32,9 +32,8 @@ pub fn unready(cluster: &KafkaCluster, pods: &BrokerPods, view: Option<&View>) -
 fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Option<ReadyState> {
     let starting = |message| ReadyState::progressing("Starting", message);
     let slow = |age, fault, message| ReadyState::transient(age, "Starting", fault, message);
-    let provisioning = |age, message| match age < PROVISIONING {
-        true => starting(message),
-        false => ReadyState::stalled("PodNotStarting", message),
+    let provisioning = |age, message| {
+        ReadyState::transient_for(PROVISIONING, age, "Starting", "PodNotStarting", message)
     };
     let is_up = view.is_some_and(|view| view.is_up(id));
     Some(match &broker.pod {

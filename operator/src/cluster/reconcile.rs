@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use super::{
     api::ClusterApi,
-    backup::{self, Backups},
+    backup::Backups,
     broker_pods::BrokerPods,
     claims,
     executor::{Executor, History},
@@ -212,8 +212,7 @@ impl Reconciler {
         let _ = self.run_plans(&mut pass, plans, Err(why)).await;
         if !pass.is_deleted() {
             let status = pass.api.cluster.status.clone().unwrap_or_default();
-            let backed_up = backup::unknown(pass.api.cluster, &status);
-            let _ = self.status.write(&mut pass, status, None, backed_up).await;
+            let _ = self.status.write(&mut pass, status, None, None).await;
         }
         pass.failure.map_or(Ok(PAUSE_AT_REST), Err)
     }
@@ -229,8 +228,7 @@ impl Reconciler {
         pass.note(output);
         let mut status = pass.api.cluster.status.clone().unwrap_or_default();
         status.ready_brokers = status::of_pods(pass.api, &self.pods, None).ready_brokers;
-        let backed_up = backup::unknown(pass.api.cluster, &status);
-        let is_busy = self.status.write(&mut pass, status, None, backed_up).await?;
+        let is_busy = self.status.write(&mut pass, status, None, None).await?;
         pass.failure.map_or(Ok(if is_busy { PAUSE_WHILE_BUSY } else { PAUSE_AT_REST }), Err)
     }
 

@@ -7,7 +7,7 @@ use evenkeel_crds::{
     condition::{self, BACKED_UP, LEADERS_BALANCED, READY, REPLICAS_BALANCED},
 };
 use evenkeel_planner::{
-    BrokerHealth, BrokerId, Health, Observed,
+    BrokerHealth, BrokerId, Health, Observed, Verdict,
     healing::Phase,
     pods::{ClaimState, PodState},
 };
@@ -16,7 +16,6 @@ use kube::ResourceExt;
 
 use super::{
     api::ClusterApi,
-    backup::BackedUp,
     broker_pods::BrokerPods,
     expose, names,
     pass::ClusterPass,
@@ -45,7 +44,7 @@ impl StatusWriter {
         pass: &mut ClusterPass<'_>,
         mut status: KafkaClusterStatus,
         health: Option<&Health>,
-        backed_up: Option<BackedUp>,
+        backed_up: Option<Verdict>,
     ) -> anyhow::Result<bool> {
         let (api, cluster) = (pass.api, pass.api.cluster);
         self.failing_since.take_if(|_| pass.failure.is_none());
@@ -68,9 +67,10 @@ impl StatusWriter {
             .safety(health.map(|health| &health.safety), &unknown)
             .verdict(LEADERS_BALANCED, health.map(|health| &health.leaders_balanced), &unknown)
             .verdict(REPLICAS_BALANCED, health.map(|health| &health.replicas_balanced), &unknown);
-        status.conditions = match backed_up {
-            Some((holds, cause)) => conditions.set(BACKED_UP, holds, &cause).build(),
-            None => conditions.build(),
+        let has_store = cluster.spec.tiered_storage.is_some() || status.tiered;
+        status.conditions = match backed_up.is_some() || health.is_none() && has_store {
+            true => conditions.verdict(BACKED_UP, backed_up.as_ref(), &unknown).build(),
+            false => conditions.build(),
         };
         if is_worth_writing(&old, &status, self.written.map_or(Duration::MAX, |at| at.elapsed())) {
             api.context.write_status(cluster, &status).await?;
