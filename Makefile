@@ -19,19 +19,29 @@ SIM_MINUTES := 60
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
 
-.PHONY: help demo down test check tools build soak bench fuzz seeds mutants $(CHECKS) $(TESTS)
+.PHONY: help demo down dist platforms test check tools build soak bench fuzz seeds mutants $(CHECKS) $(TESTS)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-demo: ## Show a move, a new broker and healing on a local Kubernetes, and leave it up
-	@$(TOOL) compiler >/dev/null
-	cargo build --workspace --locked --bins
-	@e2e/scripts/demo
+# Only the command line names a cluster: CONTEXT may be in the environment for another purpose.
+NAMED := $(if $(filter command line,$(origin CONTEXT)),$(CONTEXT))
+export EVENKEEL_BINARIES := $(if $(BINARIES),$(abspath $(BINARIES)))
+export EVENKEEL_ARCHIVE := $(ARCHIVE)
 
-down: ## Remove the local Kubernetes
+demo: ## Show a move, a new broker and healing on a local Kubernetes, or on yours (CONTEXT=NAME IMAGE=REPOSITORY)
+	@e2e/demo/$(if $(NAMED),context,local)
+
+down: ## Remove the local Kubernetes, or the demo from yours (CONTEXT=NAME)
+ifneq ($(NAMED),)
+	@e2e/demo/context down
+else
 	@e2e/kube/local-kube down
 	@EVENKEEL_KUBE=evenkeel-test e2e/kube/local-kube down
+endif
+
+dist: ## Make the image archive, the chart, one manifest and the plugin, in dist/ (IMAGE=REPOSITORY, URL=)
+	@e2e/scripts/dist
 
 # The simulation runs in virtual time, so it can take the cores while other tests wait.
 test: ## Run every check and test, installing what is missing
@@ -58,8 +68,11 @@ seeds: ## Run new seeds of the simulation, optimised (SIM_MINUTES=60)
 mutants: ## Take each safety rule out in turn, and see the simulation notice (SEEDS=, ONLY=REGEX)
 	@e2e/scripts/mutants $(SEEDS) '$(ONLY)'
 
+platforms: ## Type-check the plugin for macOS and Windows, and see the broker refuse them
+	@e2e/scripts/platforms
+
 tools: ## Install the programs and clients that the tests use
-	@for name in compiler shellcheck helm promtool kubectl network disks strace kcat minio kafka mirror plug-in key-tools java python go node; do $(TOOL) $$name; done
+	@for name in compiler shellcheck helm prometheus promtool kubectl network disks strace kcat minio kafka mirror plug-in key-tools java python go node; do $(TOOL) $$name; done
 
 build: ## Build every program and test, and the last release to upgrade from
 	cargo build --workspace --locked --all-targets
@@ -101,7 +114,7 @@ test-clients: build ## Stock clients and Kafka's tools
 test-plans: build ## Plans, on Evenkeel and on Apache Kafka
 	$(CARGO_TEST) --test plans $(ONLY)
 
-test-kube: build ## The chart and the operator, on a Kubernetes made for the run
+test-kube: build ## The chart and the operator, on a Kubernetes made for the run (ARCHIVE=FILE for an image of make dist)
 	e2e/scripts/with-kube $(CARGO_TEST) --test kube $(ONLY)
 
 test-soak: build ## A short soak: each kind of fault once

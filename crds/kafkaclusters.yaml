@@ -100,10 +100,10 @@ spec:
                       type: integer
                   type: object
                 brokers:
-                  description: How many brokers to run; `kubectl scale` sets it. A new broker takes the lowest id that is neither in use nor in retire. A broker is drained before it is removed.
+                  description: How many brokers to run besides those of pools; `kubectl scale` sets it. A new broker takes the lowest id that is neither in use nor in retire. A broker is drained before it is removed.
                   format: int32
                   maximum: 1000.0
-                  minimum: 1.0
+                  minimum: 0.0
                   nullable: true
                   type: integer
                 config:
@@ -266,6 +266,40 @@ spec:
                         type: string
                       description: Annotations for those Services, such as a cloud's load balancer settings.
                       type: object
+                    bootstrapAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: More annotations for the Service to bootstrap from.
+                      type: object
+                    bootstrapHost:
+                      description: The same for the Service to bootstrap from.
+                      maxLength: 253
+                      nullable: true
+                      pattern: "^([a-z0-9][-a-z0-9]*\\.)+[a-z][-a-z0-9]*$"
+                      type: string
+                    brokerAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: "More annotations for each broker's Service. {id} in a value becomes the broker's id."
+                      type: object
+                    brokerHost:
+                      description: "The name that each broker tells clients, such as kafka-{id}.example.com, instead of the address of its load balancer or node. You make it resolve."
+                      maxLength: 240
+                      nullable: true
+                      pattern: "^([a-z0-9][-a-z0-9.]*)?\\{id\\}[-a-z0-9]*(\\.[a-z0-9][-a-z0-9]*)*\\.[a-z][-a-z0-9]*$"
+                      type: string
+                    loadBalancerClass:
+                      description: The controller that makes the load balancers. Kubernetes can't change it for one that has an address.
+                      maxLength: 317
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    tlsSecretName:
+                      description: A Secret with tls.crt and tls.key that only clients outside are shown, as from a public CA. It must cover the names that they dial.
+                      maxLength: 253
+                      nullable: true
+                      pattern: "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+                      type: string
                     type:
                       default: NodePort
                       description: "The type of the Services: one for each broker, and one to bootstrap from."
@@ -274,6 +308,9 @@ spec:
                         - LoadBalancer
                       type: string
                   type: object
+                  x-kubernetes-validations:
+                    - message: "loadBalancerClass needs type: LoadBalancer"
+                      rule: "!has(self.loadBalancerClass) || self.type == 'LoadBalancer'"
                 healing:
                   description: Rebuilds the replicas of a broker that stays down or loses its disk, and demotes one that is far slower than the others. With attach, it is off unless written.
                   nullable: true
@@ -369,13 +406,72 @@ spec:
                   description: A pod template (metadata and spec) that is merged into each pod. A container named broker adjusts the broker's own. With any other container, the broker is its sidecar.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                pools:
+                  description: More brokers, each pool with its own volumes, resources or nodes. The brokers of a pool that is removed are drained.
+                  items:
+                    description: Brokers of one shape. What it leaves out is as in the rest of the spec.
+                    properties:
+                      brokers:
+                        description: How many brokers it has.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      name:
+                        description: Its name, which labels its pods and claims. Another name is another pool.
+                        maxLength: 63
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        type: string
+                      podTemplate:
+                        description: A pod template that is merged over spec.podTemplate.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      resources:
+                        description: Their CPU and memory, instead of spec.resources.
+                        properties:
+                          limits:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: The most that the broker may use.
+                            type: object
+                          requests:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: What the scheduler reserves, such as cpu and memory.
+                            type: object
+                        type: object
+                      storage:
+                        description: Their volumes. Load is divided among the brokers of all pools by these sizes.
+                        nullable: true
+                        properties:
+                          size:
+                            description: Their size. It can grow, where the class allows, and never shrinks.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                              - message: write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space
+                                rule: "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')"
+                          storageClassName:
+                            description: The StorageClass of new claims. Empty means the default class.
+                            nullable: true
+                            type: string
+                        type: object
+                    required:
+                      - brokers
+                      - name
+                    type: object
+                  maxItems: 20
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - name
+                  x-kubernetes-list-type: map
                 rackLabel:
                   description: The Node label whose value becomes broker.rack; topology.kubernetes.io/zone unless set. Empty means no racks.
                   nullable: true
                   pattern: "^(([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                   type: string
                 resources:
-                  description: CPU and memory of the broker's container, as in a Pod.
+                  description: CPU and memory of the broker's container, as in a Pod. Where it names neither a request nor a limit, the broker requests 100m and 256Mi.
                   properties:
                     limits:
                       additionalProperties:
@@ -564,8 +660,10 @@ spec:
                   x-kubernetes-list-type: map
               type: object
               x-kubernetes-validations:
-                - message: set either brokers, to run a cluster, or attach, to manage one that runs elsewhere
-                  rule: "has(self.brokers) != has(self.attach)"
+                - message: set either brokers or pools, to run a cluster, or attach, to manage one that runs elsewhere
+                  rule: "(has(self.brokers) || has(self.pools)) != has(self.attach)"
+                - message: a cluster needs a broker, in brokers or in a pool; to stop them all, set stopped
+                  rule: "!(has(self.brokers) || has(self.pools)) || (has(self.brokers) && self.brokers > 0) || (has(self.pools) && self.pools.exists(pool, pool.brokers > 0))"
                 - message: a cluster can't change between brokers and attach; create another KafkaCluster
                   rule: "has(self.attach) == has(oldSelf.attach)"
                 - message: "an attached cluster has no pods: remove image, storage, rackLabel, config, resources, podTemplate and upgrade"
@@ -643,6 +741,10 @@ spec:
                         description: The node that it runs on, or last ran on.
                         nullable: true
                         type: string
+                      pool:
+                        description: Its pool, if it is in one.
+                        nullable: true
+                        type: string
                       rack:
                         description: Its rack, if it has one.
                         nullable: true
@@ -704,7 +806,7 @@ spec:
                     - type
                   x-kubernetes-list-type: map
                 dataLoss:
-                  description: What is lost, while the cluster is stalled with DataLost.
+                  description: What is lost, while the cluster is stalled with DataLost or QuorumLost.
                   nullable: true
                   properties:
                     clusterId:
@@ -719,6 +821,40 @@ spec:
                       items:
                         type: string
                       type: array
+                    quorum:
+                      description: The disks of most voters are gone. Accepting restarts every broker, and the cluster goes on from the newest metadata that survives.
+                      nullable: true
+                      properties:
+                        disk:
+                          description: The id of its disk.
+                          type: string
+                        lostBrokers:
+                          description: The brokers whose disks are gone, voters or not.
+                          items:
+                            format: int32
+                            type: integer
+                          type: array
+                        survivor:
+                          description: The broker with the newest metadata.
+                          format: int32
+                          type: integer
+                        term:
+                          description: The term of the last entry of that metadata.
+                          format: int64
+                          type: integer
+                        voters:
+                          description: The brokers that voted.
+                          items:
+                            format: int32
+                            type: integer
+                          type: array
+                      required:
+                        - disk
+                        - lostBrokers
+                        - survivor
+                        - term
+                        - voters
+                      type: object
                     records:
                       description: "The brokers' lost.records: TOPIC-PARTITION:OFFSET, from where committed records may be lost, and +N for those left out. Accepting clears them."
                       items:
@@ -765,6 +901,10 @@ spec:
                           - Replaced
                           - Spreading
                           - Slow
+                        type: string
+                      pool:
+                        description: The pool that it was in.
+                        nullable: true
                         type: string
                       rack:
                         description: The rack that it ran in.
@@ -814,6 +954,62 @@ spec:
                     - formatLevel
                     - podsDigest
                   type: object
+                pools:
+                  description: The pools that have brokers. One that leaves the spec keeps its shape until they are drained.
+                  items:
+                    description: Brokers of one shape. What it leaves out is as in the rest of the spec.
+                    properties:
+                      brokers:
+                        description: How many brokers it has.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      name:
+                        description: Its name, which labels its pods and claims. Another name is another pool.
+                        maxLength: 63
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        type: string
+                      podTemplate:
+                        description: A pod template that is merged over spec.podTemplate.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      resources:
+                        description: Their CPU and memory, instead of spec.resources.
+                        properties:
+                          limits:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: The most that the broker may use.
+                            type: object
+                          requests:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: What the scheduler reserves, such as cpu and memory.
+                            type: object
+                        type: object
+                      storage:
+                        description: Their volumes. Load is divided among the brokers of all pools by these sizes.
+                        nullable: true
+                        properties:
+                          size:
+                            description: Their size. It can grow, where the class allows, and never shrinks.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                              - message: write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space
+                                rule: "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')"
+                          storageClassName:
+                            description: The StorageClass of new claims. Empty means the default class.
+                            nullable: true
+                            type: string
+                        type: object
+                    required:
+                      - brokers
+                      - name
+                    type: object
+                  maxItems: 100
+                  type: array
                 readyBrokers:
                   description: How many of them are ready, such as 3/4.
                   nullable: true
@@ -823,7 +1019,7 @@ spec:
                   nullable: true
                   type: string
                 storageSize:
-                  description: The largest size that a broker's claim has asked for and got. spec.storage.size can't go below it.
+                  description: The largest size that a claim outside the pools has asked for and got. spec.storage.size can't go below it.
                   maxLength: 32
                   nullable: true
                   type: string
@@ -847,7 +1043,7 @@ spec:
           x-kubernetes-validations:
             - message: "the name also names Services: use at most 50 lowercase letters, digits and dashes, starting with a letter"
               rule: "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,48}[a-z0-9])?$')"
-            - message: spec.storage.size can't shrink
+            - message: spec.storage.size can't shrink; move to a pool of smaller volumes instead
               rule: "!isQuantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')) || !quantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')).isLessThan(quantity((has(oldSelf.spec.storage) ? oldSelf.spec.storage.size : '10Gi'))) || (has(oldSelf.status) && has(oldSelf.status.storageSize) && !quantity((has(self.spec.storage) ? self.spec.storage.size : '10Gi')).isLessThan(quantity(oldSelf.status.storageSize)))"
             - message: "this cluster has no logins, so users and allowAnonymous need auth: SCRAM, and expose needs auth to be written out: SCRAM, or None to let in everyone who can reach it"
               rule: "!(!has(self.spec.auth) && (has(self.spec.expose) || (has(self.spec.users) && size(self.spec.users) > 0) || (has(self.spec.allowAnonymous) && self.spec.allowAnonymous))) || (!has(oldSelf.spec.auth) && (has(oldSelf.spec.expose) || (has(oldSelf.spec.users) && size(oldSelf.spec.users) > 0) || (has(oldSelf.spec.allowAnonymous) && oldSelf.spec.allowAnonymous))) || !has(oldSelf.status) || (has(oldSelf.status.auth) ? oldSelf.status.auth == 'SCRAM' : !has(oldSelf.status.clusterId))"

@@ -92,6 +92,9 @@ fn open_data_dir(settings: &Settings, volume: Arc<Volume>) -> anyhow::Result<Dat
         tracing::warn!("a partition's folder is gone; this broker must catch up as after a crash");
         dir.mark_unclean();
     }
+    if let Some(term) = settings.recover_quorum_at {
+        evenkeel_quorum::recover_quorum_once(&dir, term)?;
+    }
     Ok(dir)
 }
 

@@ -37,11 +37,9 @@ monitoring:
 resources:
   requests: {cpu: 20m, memory: 64Mi}
 
-# OpenShift assigns users itself: set runAsUser and runAsGroup to null there.
+# The image names its user, 65532, unless the platform assigns one.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 
 podLabels: {}

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Auth, Config, Expose, Healing, KafkaClusterStatus, Throttle, TieredStorage, Tls, Upgrade, User,
-    schema, tiered_storage::stays_tiered_rule,
+    Auth, Config, Expose, Healing, KafkaClusterStatus, Pool, Throttle, TieredStorage, Tls, Upgrade,
+    User, schema, tiered_storage::stays_tiered_rule,
 };
 
 /// The brokers that are wanted, and how their load is kept even.
@@ -45,8 +45,12 @@ use crate::{
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.brokers) != has(self.attach)",
-        "message": "set either brokers, to run a cluster, or attach, to manage one that runs elsewhere",
+        "rule": "(has(self.brokers) || has(self.pools)) != has(self.attach)",
+        "message": "set either brokers or pools, to run a cluster, or attach, to manage one that runs elsewhere",
+    },
+    {
+        "rule": "!(has(self.brokers) || has(self.pools)) || (has(self.brokers) && self.brokers > 0) || (has(self.pools) && self.pools.exists(pool, pool.brokers > 0))",
+        "message": "a cluster needs a broker, in brokers or in a pool; to stop them all, set stopped",
     },
     {
         "rule": "has(self.attach) == has(oldSelf.attach)",
@@ -82,11 +86,18 @@ use crate::{
     },
 ]))]
 pub struct KafkaClusterSpec {
-    /// How many brokers to run; `kubectl scale` sets it. A new broker takes the lowest id that is
+    /// How many brokers to run besides those of pools; `kubectl scale` sets it. A new broker takes the lowest id that is
     /// neither in use nor in retire. A broker is drained before it is removed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 1000))]
+    #[schemars(range(min = 0, max = 1000))]
     pub brokers: Option<i32>,
+
+    /// More brokers, each pool with its own volumes, resources or nodes. The brokers of a pool that
+    /// is removed are drained.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub pools: Vec<Pool>,
 
     /// Instead of brokers: manage an Apache Kafka cluster that runs elsewhere.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,7 +137,8 @@ pub struct KafkaClusterSpec {
     #[schemars(schema_with = "schema::broker_config")]
     pub config: Config,
 
-    /// CPU and memory of the broker's container, as in a Pod.
+    /// CPU and memory of the broker's container, as in a Pod. Where it names neither a request nor a
+    /// limit, the broker requests 100m and 256Mi.
     #[serde(skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "schema::resources")]
     pub resources: Map<String, Value>,
@@ -246,11 +258,7 @@ pub struct Attach {
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
     /// Its size, such as 100Gi. It can grow, where the class allows, and never shrinks.
-    #[schemars(length(max = 32))]
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')",
-        "message": "write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space",
-    }]))]
+    #[schemars(schema_with = "schema::volume_size")]
     pub size: String,
 
     /// The StorageClass of new claims. Empty means the default class.
@@ -404,5 +412,5 @@ fn no_shrinking_rule() -> Rule {
          || (has(oldSelf.status) && has(oldSelf.status.storageSize) \
          && !quantity({new}).isLessThan(quantity(oldSelf.status.storageSize)))"
     ))
-    .message("spec.storage.size can't shrink")
+    .message("spec.storage.size can't shrink; move to a pool of smaller volumes instead")
 }

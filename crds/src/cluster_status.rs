@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Auth, DataLoss, HealingStatus, PendingUpgrade};
+use crate::{Auth, DataLoss, HealingStatus, PendingUpgrade, Pool};
 
 /// The cluster as the operator last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +56,7 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_backup_time: Option<Time>,
 
-    /// What is lost, while the cluster is stalled with DataLost.
+    /// What is lost, while the cluster is stalled with DataLost or QuorumLost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data_loss: Option<DataLoss>,
 
@@ -80,7 +80,7 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dynamic_config: Vec<String>,
 
-    /// The largest size that a broker's claim has asked for and got. spec.storage.size can't go below it.
+    /// The largest size that a claim outside the pools has asked for and got. spec.storage.size can't go below it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub storage_size: Option<String>,
@@ -96,6 +96,11 @@ pub struct KafkaClusterStatus {
     /// The label selector of the broker pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
+
+    /// The pools that have brokers. One that leaves the spec keeps its shape until they are drained.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub pools: Vec<Pool>,
 
     /// A row for each broker.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -114,6 +119,9 @@ pub struct BrokerStatus {
     /// The node that it runs on, or last ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// Its pool, if it is in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     #[serde(flatten)]
     pub load: BrokerLoad,
     /// Its leader imbalance, which leaderRebalance.imbalancePercent limits.

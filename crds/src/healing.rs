@@ -36,6 +36,9 @@ pub struct HealingStatus {
     /// The node that it ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The pool that it was in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
 }
 
 /// How far a broker's outage has come.

@@ -15,6 +15,7 @@ mod data_loss;
 mod healing;
 mod plan;
 mod plan_status;
+mod pool;
 mod schema;
 mod security;
 mod tiered_storage;
@@ -29,15 +30,16 @@ pub use cluster::{
 };
 pub use cluster_status::{BrokerLoad, BrokerStatus, KafkaClusterStatus};
 pub use config::{Config, ConfigValue, OWNED_SETTINGS};
-pub use data_loss::{ACCEPT_DATA_LOSS, DataLoss};
+pub use data_loss::{ACCEPT_DATA_LOSS, DataLoss, LostQuorum};
 pub use healing::{Healing, HealingPhase, HealingStatus};
 pub use plan::{
     MAX_PARTITIONS, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec, Placement, PlanBalance,
-    PlanMode, TopicSpec,
+    PlanMode, TopicSpec, TopicState,
 };
 pub use plan_status::{
     BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,
 };
+pub use pool::{Pool, PoolStorage};
 pub use security::{Auth, Expose, Quotas, ServiceType, Tls, User};
 pub use tiered_storage::TieredStorage;
 pub use undo::UndoRecord;

@@ -59,18 +59,14 @@ pub struct PartitionPlanSpec {
 
     /// Topics to create or adjust. Only what is written is managed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 10_000))]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    // Both lists are atomic: `managedFields` would repeat every key of a map, and outgrow etcd's limit.
+    #[schemars(length(max = 10_000), extend("x-kubernetes-list-type" = "atomic"))]
     pub topics: Vec<TopicSpec>,
 
     /// Exact placements, as in the JSON of kafka-reassign-partitions. They override
     /// replicationFactor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_PARTITIONS))]
-    #[schemars(extend(
-        "x-kubernetes-list-type" = "map",
-        "x-kubernetes-list-map-keys" = ["topic", "partition"],
-    ))]
+    #[schemars(length(max = MAX_PARTITIONS), extend("x-kubernetes-list-type" = "atomic"))]
     pub partitions: Vec<Placement>,
 
     /// If present, the partitions without an exact placement are spread evenly over the brokers.
@@ -102,6 +98,16 @@ pub struct TopicSpec {
     #[schemars(regex(pattern = schema::TOPIC_NAME), length(max = 249))]
     pub name: String,
 
+    /// Present, unless set. Absent deletes the topic and its records, whatever else is written
+    /// beside it. Nothing else deletes a topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<TopicState>,
+
+    /// Partition N is led by broker N, as brokers come and go. The topic is created, and grows, up
+    /// to the highest broker id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local_partitions: bool,
+
     /// How many partitions it has. With this, a missing topic is created. Partitions can be added
     /// but never removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -122,6 +128,13 @@ pub struct TopicSpec {
     #[serde(default, skip_serializing_if = "Config::is_empty")]
     #[schemars(schema_with = "schema::any_object")]
     pub config: Config,
+}
+
+/// Whether a topic is to exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TopicState {
+    Present,
+    Absent,
 }
 
 /// The brokers that hold one partition.

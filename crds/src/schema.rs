@@ -57,6 +57,17 @@ pub fn resources(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 32,
+        "x-kubernetes-validations": [{
+            "rule": "self.matches('^([1-9][0-9]{0,17}|[1-9][0-9]{0,5}([.][0-9]{1,3})?(k|Ki|[MGT]i?))$')",
+            "message": "write a size as Kubernetes does, such as 100Gi or 100G, with no B and no space",
+        }],
+    })
+}
+
 pub fn max_throttle(_: &mut SchemaGenerator) -> Schema {
     crate::bytes::rate_schema("unlimited")
 }

@@ -86,6 +86,10 @@ pub struct Quotas {
 /// A way in from outside the pod network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.loadBalancerClass) || self.type == 'LoadBalancer'",
+    "message": "loadBalancerClass needs type: LoadBalancer",
+}]))]
 pub struct Expose {
     /// The type of the Services: one for each broker, and one to bootstrap from.
     #[serde(rename = "type")]
@@ -94,6 +98,42 @@ pub struct Expose {
     /// Annotations for those Services, such as a cloud's load balancer settings.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+
+    /// More annotations for each broker's Service. {id} in a value becomes the broker's id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub broker_annotations: BTreeMap<String, String>,
+
+    /// More annotations for the Service to bootstrap from.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub bootstrap_annotations: BTreeMap<String, String>,
+
+    /// The name that each broker tells clients, such as kafka-{id}.example.com, instead of the
+    /// address of its load balancer or node. You make it resolve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 240),
+        regex(
+            pattern = r"^([a-z0-9][-a-z0-9.]*)?\{id\}[-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)*\.[a-z][-a-z0-9]*$"
+        )
+    )]
+    pub broker_host: Option<String>,
+
+    /// The same for the Service to bootstrap from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^([a-z0-9][-a-z0-9]*\.)+[a-z][-a-z0-9]*$"))]
+    pub bootstrap_host: Option<String>,
+
+    /// The controller that makes the load balancers. Kubernetes can't change it for one that has an
+    /// address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub load_balancer_class: Option<String>,
+
+    /// A Secret with tls.crt and tls.key that only clients outside are shown, as from a public CA.
+    /// It must cover the names that they dial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub tls_secret_name: Option<String>,
 }
 
 /// The kinds of Service that reach outside.

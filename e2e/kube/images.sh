@@ -23,6 +23,16 @@ load_archive() {
   for pid in "${pids[@]}"; do wait "$pid"; done
 }
 
+# load_as NAME:TAG ARCHIVE
+load_as() {
+  local node original
+  original=$(tar -xOf "$2" manifest.json | grep -oP '"RepoTags":\["\K[^"]+')
+  load_archive "$2"
+  for node in "${NODES[@]}"; do
+    on_node "$node" ctr --namespace k8s.io images tag --force "$original" "docker.io/library/$1" >/dev/null
+  done
+}
+
 # What the Dockerfile makes: the two programs, their libraries, the public CAs, a numeric user, and no shell.
 make_evenkeel_archive() {
   local name=$1 root=$2 authorities=/etc/ssl/certs/ca-certificates.crt program library
@@ -39,15 +49,16 @@ make_evenkeel_archive() {
 
 # By default the tag names this checkout and this build, so that a pod never runs a stale image.
 load_evenkeel() {
-  local programs=("$TARGET/${EVENKEEL_PROFILE:-debug}"/evenkeel-{broker,operator}) program build checkout name
-  for program in "${programs[@]}"; do
-    [[ -x $program ]] || die "$program is not built: run make build"
+  local sources=("${EVENKEEL_BINARIES:-$TARGET/debug}"/evenkeel-{broker,operator}) source build checkout name
+  [[ -z ${EVENKEEL_ARCHIVE:-} ]] || sources=("$(cd "$REPO" && realpath -m "$EVENKEEL_ARCHIVE")")
+  for source in "${sources[@]}"; do
+    [[ -f $source ]] || die "$source is not built"
   done
-  build=$(stat -c '%n %s %y' "${programs[@]}" | sha256sum | cut -c1-8)
+  build=$(stat -c '%n %s %y' "${sources[@]}" | sha256sum | cut -c1-8)
   checkout=evenkeel:dev-$(sha256sum <<<"$REPO" | cut -c1-4)
   name=${1:-$checkout-$build}
   [[ $name =~ ^[a-z0-9][a-z0-9._/-]*:[A-Za-z0-9_][A-Za-z0-9._-]*$ ]] || die "'$name' is not NAME:TAG"
-  exclusively replace_image "$name" "$build" "$checkout" "${programs[@]}"
+  exclusively replace_image "$name" "$build" "$checkout" "${sources[@]}"
   echo "$name"
 }
 
@@ -55,10 +66,14 @@ replace_image() {
   local name=$1 build=$2 checkout=$3 mark=$STATE/images/${1//\//+} work=$STATE/image old node
   shift 3
   [[ -f $mark && $(<"$mark") == "$build" ]] && return
-  rm -rf "$work"{,.parts}
-  make_evenkeel_archive "$name" "$work" "$@"
-  load_archive "$work.tar"
-  rm -r "$work"{,.tar}
+  if [[ $1 == *.tar ]]; then
+    load_as "$name" "$1"
+  else
+    rm -rf "$work"{,.parts}
+    make_evenkeel_archive "$name" "$work" "$@"
+    load_archive "$work.tar"
+    rm -r "$work"{,.tar}
+  fi
   # This checkout's earlier builds would fill the disk.
   for old in "$STATE/images/$checkout"-*; do
     [[ $name == "$checkout"-* && -f $old && $(<"$old") != "$build" ]] || continue
@@ -74,7 +89,7 @@ replace_image() {
 load_kcat() {
   local kcat
   kcat=$("$E2E/scripts/tool" kcat)/bin/kcat
-  exclusively load_programs kcat:local "$kcat" /bin/sh "$(type -P sleep)"
+  exclusively load_programs kcat:local "$kcat" /bin/sh "$(type -P sleep)" "$STATE/bin/nft"
   echo kcat:local
 }
 

@@ -23,6 +23,20 @@ from_system() {
   for pair; do ln -sf "$(command -v "${pair%:*}")" "bin/${pair%:*}"; done
 }
 
+# unpacked PROGRAM PACKAGE...: from PATH, else out of the first package there is. Installing it would start a server.
+unpacked() {
+  local program=$1 package
+  shift
+  if have "$program" || ! have apt-get; then
+    from_system "$program:$1"
+    return
+  fi
+  as_root "refresh the list of packages" flock "$CACHE/apt.lock" apt-get update -qq
+  for package; do apt-get download -qq "$package" 2>/dev/null && break; done
+  dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x -C bin --strip-components=3 "./usr/bin/$program"
+  rm "$package"_*.deb
+}
+
 # from_anywhere PROGRAM...: from PATH, else from conda-forge, else from its makers.
 from_anywhere() {
   local program missing=() packages=()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::paths::repo_path;
+use crate::paths::{binary, repo_path};
 use crate::process::{Process, run, tail};
 use crate::wait::{PATIENCE, eventually};
 
@@ -75,9 +75,8 @@ impl Kube {
     /// Loads this checkout's binaries on every node, as `name` or under a tag of this build's own.
     pub async fn load_image(&self, name: Option<&str>) -> Result<String> {
         let mut command = local_kube(&["image"]);
-        command
-            .args(name)
-            .env("EVENKEEL_PROFILE", if cfg!(debug_assertions) { "debug" } else { "release" });
+        let operator = binary("evenkeel-operator")?;
+        command.args(name).env("EVENKEEL_BINARIES", operator.parent().context("it is a file")?);
         Ok(Process::start(command)?.finish_within(3 * PATIENCE).await?.success()?.trim().into())
     }
 
@@ -132,7 +131,7 @@ impl Kube {
     pub async fn install_release(&self, release: &Path) -> Result<()> {
         ensure!(matches!(self.access, Access::Exclusive { .. }), "other tests need the new CRDs");
         let mut load = local_kube(&["image", "evenkeel:released"]);
-        load.env("CARGO_TARGET_DIR", release).env("EVENKEEL_PROFILE", "debug");
+        load.env("EVENKEEL_BINARIES", release.join("debug")).env_remove("EVENKEEL_ARCHIVE");
         Process::start(load)?.finish_within(3 * PATIENCE).await?.success()?;
         self.install_crds_from(&release.join("source/crds")).await?;
         let chart = release.join("source/charts/evenkeel");

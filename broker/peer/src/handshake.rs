@@ -98,7 +98,6 @@ pub enum TlsStage {
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
     /// The host is up and nothing listens there, at any of its addresses: the process is gone.
-    /// No other failure shows a broker to be down.
     #[error("connection refused")]
     Refused,
     #[error("the brokers don't share the same cluster secret")]

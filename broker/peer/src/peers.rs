@@ -3,7 +3,10 @@
 //! Addresses are learnt anew in every run, so any of them may change while a broker is down.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::io::{
+    self,
+    ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof},
+};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,6 +116,7 @@ enum Liveness {
     Alive,
     /// Nothing listens there, or another process does.
     Gone,
+    HangsUp,
     Unknown,
 }
 
@@ -229,22 +233,31 @@ impl Peers {
         Ok((RpcConnection::new(stream), hello))
     }
 
-    /// Whether the process `incarnation` is certainly gone from `address`.
+    /// Whether the process `incarnation` is gone from `address`.
     pub async fn is_gone(&self, incarnation: Uuid, address: &str) -> bool {
+        // A mesh's proxy accepts in a dead process's place, and then hangs up.
+        let mut always_hangs_up = true;
         // A dying process may close its listener a moment after its connections.
         for pause_ms in [1, 5, 25, 100] {
             match self.probe(incarnation, address).await {
-                Liveness::Unknown => sleep(Duration::from_millis(pause_ms)).await,
+                Liveness::HangsUp => {}
+                Liveness::Unknown => always_hangs_up = false,
                 liveness => return liveness == Liveness::Gone,
             }
+            sleep(Duration::from_millis(pause_ms)).await;
         }
-        false
+        always_hangs_up
     }
 
     async fn probe(&self, incarnation: Uuid, address: &str) -> Liveness {
         match self.dial(self.format_level(), address, Channel::Control, None).await {
             Ok((_, Some(hello))) if hello.incarnation == incarnation => Liveness::Alive,
             Ok(_) | Err(HandshakeError::Refused) => Liveness::Gone,
+            Err(HandshakeError::Io(error))
+                if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) =>
+            {
+                Liveness::HangsUp
+            }
             Err(_) => Liveness::Unknown,
         }
     }

@@ -266,3 +266,25 @@ async fn calls_share_a_connection_once_finalized_and_before_that_have_one_each()
         }
     }
 }
+
+#[tokio::test]
+async fn a_process_is_gone_if_a_proxy_hangs_up_in_its_place_every_time() {
+    let (folder, (listener, address)) = (TempDir::new().unwrap(), listen().await);
+    let (caller, callee) = (peers(&folder, 0, 2, "-"), peers(&folder, 1, 2, &address));
+    let limit = ConnectionLimit::new(8);
+    for (hang_ups, is_gone) in [(3, false), (4, true)] {
+        let serving = async {
+            for _ in 0..hang_ups {
+                drop(next(&listener).await);
+            }
+            let mut socket = next(&listener).await;
+            let channel = classify(&mut socket).await.unwrap().unwrap();
+            let _open = callee.accept(channel, socket, limit.admit([127, 0, 0, 1].into()).0).await;
+            std::future::pending::<()>().await
+        };
+        tokio::select! {
+            found = caller.is_gone(callee.hello().incarnation, &address) => assert_eq!(found, is_gone),
+            () = serving => {}
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! A TCP connection, with or without TLS.
 
 use std::io::{self, IoSlice};
+#[cfg(target_os = "linux")]
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -91,13 +92,13 @@ impl WriteHalf {
     ///
     /// Fails with `UnexpectedEof` if the file is shorter. Pages that aren't cached are read on
     /// the calling thread.
+    #[cfg(target_os = "linux")]
     pub async fn send_file(
         &mut self,
         file: BorrowedFd<'_>,
         position: u64,
         len: usize,
     ) -> io::Result<bool> {
-        #[cfg(target_os = "linux")]
         if let Self::Direct(half) = self {
             return linux::send_file(half.as_ref(), file, position, len).await.map(|()| true);
         }

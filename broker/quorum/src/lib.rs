@@ -8,4 +8,4 @@ mod control;
 mod raft;
 
 pub use control::{Control, ControlConfig, LogReports, Unavailable, Update};
-pub use raft::{MemberStatus, QuorumStatus, recover_quorum};
+pub use raft::{MemberStatus, QuorumStatus, recover_quorum, recover_quorum_once};

@@ -14,8 +14,8 @@ type Reading = (&'static str, &'static str, u64);
 
 pub(super) fn register(broker: &Broker, registry: &mut Registry) {
     let expiry = broker.settings.tls.as_ref().map(|tls| {
-        let help = "When the certificate in use expires";
-        ("tls_certificate_expiry_timestamp_seconds", help, tls.server.chain().expiry_seconds())
+        let help = "When the first of the certificates in use expires";
+        ("tls_certificate_expiry_timestamp_seconds", help, tls.expiry_seconds())
     });
     for (name, help, value) in partitions(broker)
         .into_iter()

@@ -10,11 +10,15 @@ use evenkeel_protocol::tls::begins_handshake;
 use tokio::time::timeout;
 
 use crate::broker::Broker;
-use crate::settings::LoginMode;
+use crate::settings::{Listener, LoginMode};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn open(broker: &Broker, mut socket: Socket) -> io::Result<Stream> {
+pub(super) async fn open(
+    broker: &Broker,
+    mut socket: Socket,
+    listener: Listener,
+) -> io::Result<Stream> {
     let Some(tls) = &broker.settings.tls else { return Stream::plain(socket) };
     let is_required = tls.stage == TlsStage::Require;
     // A plaintext client may stay silent for as long as it could before there was TLS.
@@ -28,7 +32,7 @@ pub(super) async fn open(broker: &Broker, mut socket: Socket) -> io::Result<Stre
         return Stream::plain(socket);
     }
     // Plaintext goes to rustls too, whose alert tells the client what is spoken here.
-    timeout(limit, tls.server.accept(socket)).await?.map_err(|error| {
+    timeout(limit, tls.server(listener).accept(socket)).await?.map_err(|error| {
         let cause = if is_tls {
             format!("TLS failed: {error}")
         } else {

@@ -1,24 +1,34 @@
-//! `/livez`, `/readyz` and `/metrics`.
+//! `/livez`, `/readyz`, `/metrics` and `/quorum`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use evenkeel_host::ListenSocket;
 use evenkeel_metadata::{BrokerId, ClusterState};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::http_listener::HttpListener;
+use super::standing;
 use crate::broker::Broker;
 use crate::metrics;
 
+/// How long a broker that finds no controller holds up the containers that start after it.
+const ISOLATED_AFTER: Duration = Duration::from_secs(30);
+
+/// A page may cost a look at every replica and group, and a connection to every other broker.
+static PAGES: Semaphore = Semaphore::const_new(2);
+
 struct Probes {
     broker: Arc<Broker>,
+    started: Instant,
     /// A broker that later falls behind still leads partitions, so it stays in its Service.
     was_ready: AtomicBool,
 }
@@ -29,7 +39,12 @@ pub async fn serve_http(broker: Arc<Broker>, socket: ListenSocket) {
         .route("/livez", get(livez))
         .route("/readyz", get(readyz))
         .route("/metrics", get(scrape))
-        .with_state(Arc::new(Probes { broker, was_ready: AtomicBool::new(false) }));
+        .route("/quorum", get(quorum))
+        .with_state(Arc::new(Probes {
+            broker,
+            started: Instant::now(),
+            was_ready: AtomicBool::new(false),
+        }));
     if let Err(error) = axum::serve(socket, routes).await {
         tracing::error!(%error, "the HTTP listener failed");
     }
@@ -46,7 +61,14 @@ async fn livez(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     }
 }
 
-async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+async fn readyz(State(probes): State<Arc<Probes>>, uri: Uri) -> (StatusCode, String) {
+    // A mesh's proxy may be one of those containers, and the network come with it.
+    if uri.query() == Some("or=isolated")
+        && probes.broker.control.controller().is_none()
+        && probes.started.elapsed() >= ISOLATED_AFTER
+    {
+        return (StatusCode::OK, "isolated\n".into());
+    }
     if !probes.was_ready.load(Ordering::Relaxed) {
         if probes.broker.tiering.is_restoring() {
             return (StatusCode::SERVICE_UNAVAILABLE, "being restored from a backup\n".into());
@@ -73,13 +95,22 @@ fn why_not_ready(cluster: Option<&ClusterState>, me: BrokerId) -> Option<String>
     Some(format!("catching up on {first} and {} other partitions", behind.count()))
 }
 
+async fn quorum(State(probes): State<Arc<Probes>>, uri: Uri) -> impl IntoResponse {
+    let ids = uri.query().and_then(|query| query.strip_prefix("without=")).unwrap_or_default();
+    let ids = ids.split_terminator(',').take(1000).map(str::parse);
+    let Ok(without) = ids.collect::<Result<Vec<BrokerId>, _>>() else {
+        return Err((StatusCode::BAD_REQUEST, "expected ?without=ID,...\n"));
+    };
+    let _turn = PAGES.acquire().await;
+    let text = standing::describe(&probes.broker, &without).to_string();
+    Ok(([(CONTENT_TYPE, "application/json")], text))
+}
+
 async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    // A page costs a look at every replica and group, and a connection to every other broker.
-    static SCRAPES: Semaphore = Semaphore::const_new(2);
     let mut disk = probes.broker.replicas.volume.watch();
     // Scrapes that began before a hang was found keep their turns, and this one looks at no replica.
     let _turn = tokio::select! {
-        turn = SCRAPES.acquire() => turn.ok(),
+        turn = PAGES.acquire() => turn.ok(),
         _ = disk.wait_for(|health| health.is_hung()) => None,
     };
     match metrics::render(&probes.broker).await {

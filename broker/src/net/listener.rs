@@ -97,7 +97,7 @@ async fn serve_client(
         sockopt::set_socket_recv_buffer_size(socket, bytes)?;
         sockopt::set_socket_send_buffer_size(socket, bytes)?;
     }
-    let stream = handshake::open(&broker, socket).await?;
+    let stream = handshake::open(&broker, socket, listener).await?;
     connection::serve(broker.clone(), stream, from, listener, None).await
 }
 
@@ -146,7 +146,7 @@ async fn serve_operator(
 ) -> io::Result<()> {
     let (on_login, logged_in) = oneshot::channel();
     let mut serving = pin!(async {
-        let stream = handshake::open(&broker, socket).await?;
+        let stream = handshake::open(&broker, socket, Listener::Internal).await?;
         connection::serve(broker.clone(), stream, from, Listener::Internal, Some(on_login)).await
     });
     tokio::select! {

@@ -7,6 +7,7 @@ mod http;
 mod http_listener;
 mod listener;
 mod requests;
+mod standing;
 
 pub use hang_up::hang_up_on_clients;
 pub use http::serve_http;

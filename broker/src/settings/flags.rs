@@ -56,7 +56,7 @@ pub struct Flags {
     #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
     pub internal_advertise: Option<Address>,
 
-    /// Where /metrics, /livez and /readyz are served [default: closed]
+    /// Where /metrics, /livez, /readyz and /quorum are served [default: closed]
     #[arg(long, value_name = "HOST:PORT", value_parser = address::parse, help_heading = LISTENERS)]
     pub http_listen: Option<Address>,
 
@@ -68,6 +68,11 @@ pub struct Flags {
     /// Join this cluster, and never bootstrap one
     #[arg(long, value_name = "ID", help_heading = CLUSTER)]
     pub cluster_id: Option<String>,
+
+    /// As `recover-quorum --confirm` before starting, unless that has been done since the metadata
+    /// was at this term
+    #[arg(long, value_name = "TERM", help_heading = CLUSTER)]
+    pub recover_quorum_at: Option<u64>,
 
     /// A file with the secret that brokers prove to each other; required off loopback
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]

@@ -47,6 +47,8 @@ pub struct Settings {
     pub peers: Vec<Address>,
     /// The cluster to join. With it, the broker never bootstraps one.
     pub cluster_id: Option<String>,
+    /// The term at which the quorum was lost, if this broker is to recover it.
+    pub recover_quorum_at: Option<u64>,
     pub http_listen: Option<Address>,
     pub tls: Option<Tls>,
     pub logins: Option<Logins>,
@@ -108,6 +110,7 @@ impl Settings {
             internal_listen: flags.internal_listen,
             internal_advertise,
             peers: flags.peers,
+            recover_quorum_at: flags.recover_quorum_at,
             cluster_id: flags.cluster_id,
             http_listen: flags.http_listen,
             remote: remote.transpose().context("cannot use --remote-url")?,

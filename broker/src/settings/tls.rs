@@ -7,6 +7,8 @@ use evenkeel_metadata::Address;
 use evenkeel_peer::{PeerTls, TlsStage};
 use evenkeel_protocol::tls::{ClientTls, ServerTls};
 
+use super::Listener;
+
 const TLS: &str = "TLS";
 
 /// The flags about TLS, as typed.
@@ -23,6 +25,15 @@ pub struct TlsFlags {
     /// The authorities that sign brokers' certificates, in PEM; required with --internal-listen
     #[arg(long, value_name = "FILE", help_heading = TLS, requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
+
+    /// Another chain for --external-listen alone, as from a public CA; it is reloaded too
+    #[arg(long, value_name = "FILE", help_heading = TLS)]
+    #[arg(requires_all = ["tls_cert", "external_listen", "external_tls_key"])]
+    external_tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, value_name = "FILE", help_heading = TLS, requires = "external_tls_cert")]
+    external_tls_key: Option<PathBuf>,
 
     /// A running cluster turns TLS on by restarting into each in turn [default: require]
     #[arg(long, value_name = "MODE", help_heading = TLS, requires = "tls_cert")]
@@ -42,7 +53,8 @@ enum Mode {
 /// A broker's TLS.
 #[derive(Clone, Debug)]
 pub struct Tls {
-    pub server: ServerTls,
+    server: ServerTls,
+    external: Option<ServerTls>,
     pub stage: TlsStage,
     /// Present whenever there is an internal listener.
     client: Option<ClientTls>,
@@ -83,7 +95,13 @@ impl TlsFlags {
             }
             None => None,
         };
-        Ok(Some(Tls { server, stage: self.stage(), client }))
+        // Not its expiry, which must not keep a broker from serving everyone else.
+        let external = self.external_tls_cert.as_ref().zip(self.external_tls_key.as_ref());
+        let external = external
+            .map(|(certificate, key)| ServerTls::from_files(certificate, key, |_| Ok(())))
+            .transpose()
+            .context("cannot use --external-tls-cert and --external-tls-key")?;
+        Ok(Some(Tls { server, external, stage: self.stage(), client }))
     }
 
     fn stage(&self) -> TlsStage {
@@ -96,6 +114,16 @@ impl TlsFlags {
 }
 
 impl Tls {
+    pub fn server(&self, listener: Listener) -> &ServerTls {
+        self.external.as_ref().filter(|_| listener == Listener::External).unwrap_or(&self.server)
+    }
+
+    /// When the first of the certificates expires, in Unix time.
+    pub fn expiry_seconds(&self) -> u64 {
+        let of = |listener| self.server(listener).chain().expiry_seconds();
+        of(Listener::Client).min(of(Listener::External))
+    }
+
     pub(super) fn between_brokers(&self) -> Option<PeerTls> {
         Some(PeerTls {
             server: self.server.clone(),
@@ -106,7 +134,11 @@ impl Tls {
 
     /// No error, since clients may be told not to check names, or come through a proxy.
     pub(super) fn name_warning(&self, flag: &str, address: &Address) -> Option<String> {
-        let error = self.server.chain().check_name(&address.host).err()?;
-        Some(format!("clients that check names will refuse --tls-cert at {flag}: {error}"))
+        let (server, certificate) = match &self.external {
+            Some(external) if flag.starts_with("--external") => (external, "--external-tls-cert"),
+            _ => (&self.server, "--tls-cert"),
+        };
+        let error = server.chain().check_name(&address.host).err()?;
+        Some(format!("clients that check names will refuse {certificate} at {flag}: {error}"))
     }
 }

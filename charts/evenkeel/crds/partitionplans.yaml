@@ -136,10 +136,7 @@ spec:
                     type: object
                   maxItems: 10000
                   type: array
-                  x-kubernetes-list-map-keys:
-                    - topic
-                    - partition
-                  x-kubernetes-list-type: map
+                  x-kubernetes-list-type: atomic
                 topics:
                   description: Topics to create or adjust. Only what is written is managed.
                   items:
@@ -149,6 +146,9 @@ spec:
                         description: Topic settings by Kafka's names, such as retention.ms. Numbers and booleans need no quotes.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      localPartitions:
+                        description: Partition N is led by broker N, as brokers come and go. The topic is created, and grows, up to the highest broker id.
+                        type: boolean
                       name:
                         description: The topic's name in Kafka.
                         maxLength: 249
@@ -178,6 +178,14 @@ spec:
                         minimum: 1.0
                         nullable: true
                         type: integer
+                      state:
+                        description: Present, unless set. Absent deletes the topic and its records, whatever else is written beside it. Nothing else deletes a topic.
+                        enum:
+                          - Present
+                          - Absent
+                          - null
+                        nullable: true
+                        type: string
                     required:
                       - name
                     type: object
@@ -186,9 +194,7 @@ spec:
                         rule: "!has(self.replicationFactor) || !has(self.onlyBrokers) || size(self.onlyBrokers) == 0 || self.replicationFactor <= size(self.onlyBrokers)"
                   maxItems: 10000
                   type: array
-                  x-kubernetes-list-map-keys:
-                    - name
-                  x-kubernetes-list-type: map
+                  x-kubernetes-list-type: atomic
               required:
                 - cluster
               type: object

@@ -42,9 +42,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, create, patch, delete]
+  # An autoscaler's Event says that a node is on its way.
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
 {{- range .Values.watchNamespaces | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,7 +67,7 @@ metadata:
   name: {{ printf "%s:nodes" $global | quote }}
   labels: {{- include "evenkeel.labels" . | nindent 4 }}
 rules:
-  # Healing lists the nodes of a lost zone, to see it return.
+  # Nodes are listed to find room for a broker that is crowded.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list]

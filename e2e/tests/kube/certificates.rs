@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{Authority, Certified, Client, Kube, eventually};
-use evenkeel_protocol::client::ClientConfig;
+use evenkeel_protocol::client::{ClientConfig, Connection};
 use evenkeel_protocol::tls::ClientTls;
+use kafka_protocol::messages::MetadataRequest;
 use serde_json::json;
+use tokio::net::TcpStream;
 
 use crate::demo::{CLUSTER, Demo, items, resource, text, wait_for_reason};
 use crate::secrets::write_secret;
@@ -58,8 +60,8 @@ async fn a_users_certificate_and_its_ca_are_replaced_with_no_restart() -> Result
 
     tls_goes_off_and_load_balancers_lead_in(&demo).await?;
     demo.edit(json!({"expose": null})).await?;
-    let only_two = |list: &serde_json::Value| items(&list["items"]).len() == 2;
-    kube.wait_for("services", "the load balancers are gone", only_two).await.map(drop)
+    let are_gone = |list: &serde_json::Value| !list.to_string().contains("-external");
+    kube.wait_for("services", "the load balancers are gone", are_gone).await.map(drop)
 }
 
 fn domain(kube: &Kube) -> String {
@@ -117,5 +119,59 @@ async fn tls_goes_off_and_load_balancers_lead_in(demo: &Demo) -> Result<()> {
         "{listed:?}"
     );
     ensure!(client.read_all("orders", 0).await?.len() == 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn brokers_get_public_names_and_give_up_the_names_that_a_new_certificate_lacks() -> Result<()>
+{
+    let demo = Demo { kube: Kube::new("names").await? };
+    let kube = &demo.kube;
+    kube.install_operator(&[]).await?;
+    let public = Authority::new()?;
+    let Certified { certificate, key } = public.issue("*.kafka.example")?;
+    write_secret(kube, "public", json!({"tls.crt": certificate, "tls.key": key})).await?;
+    let expose = json!({
+        "type": "LoadBalancer", "loadBalancerClass": "example.com/misspelt", "tlsSecretName": "public",
+        "brokerHost": "b{id}.kafka.example", "bootstrapHost": "all.kafka.example",
+        "brokerAnnotations": {"example.com/name": "b{id}"}, "bootstrapAnnotations": {"example.com/name": "all"},
+    });
+    let spec = json!({"brokers": 1, "auth": "None", "tls": {"enabled": true}, "expose": expose});
+    kube.apply(&resource("KafkaCluster", "demo", spec)).await?;
+    wait_for_reason(kube, CLUSTER, "Exposing").await?;
+    demo.edit(json!({"expose": {"loadBalancerClass": "example.com/lb"}})).await?;
+    for (service, name) in [("service/demo-0-external", "b0"), ("service/demo-external", "all")] {
+        let has_class =
+            |it: &serde_json::Value| it["spec"]["loadBalancerClass"] == "example.com/lb";
+        let found = kube.wait_for(service, "it has the class", has_class).await?;
+        ensure!(found["metadata"]["annotations"]["example.com/name"] == name, "{found}");
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example"}]}}})
+            .to_string();
+        kube.kubectl(&["patch", service, "--subresource=status", "--type=merge", "-p", &status])
+            .await?;
+    }
+    demo.wait_until_ready().await?;
+    let status = kube.get(CLUSTER).await?["status"].take();
+    ensure!(status["externalBootstrapServers"] == "all.kafka.example:9092", "{status}");
+
+    let told = async |port, name: &str, tls| {
+        let pod = kube.get("pod/demo-0").await?;
+        let socket = TcpStream::connect((text(&pod["status"]["podIP"]), port)).await?;
+        let config = ClientConfig { tls: Some(tls), ..ClientConfig::default() };
+        let mut connection =
+            Connection::connect_over(socket, &format!("{name}:9092"), &config).await?;
+        let brokers = connection.send(&MetadataRequest::default()).await?.brokers;
+        anyhow::Ok(brokers[0].host.to_string())
+    };
+    assert_eq!(told(9095, "all.kafka.example", public.client_tls()?).await?, "b0.kafka.example");
+    let ours = ClientTls::from_ca_pem(text(&status["caCertificate"]).as_bytes())?;
+    let stable = format!("demo-0-broker.{}.svc.cluster.local", kube.namespace());
+    assert_eq!(told(9092, &stable, ours.clone()).await?, stable);
+
+    publish(kube, &Authority::new()?, &format!("*.{}", domain(kube))).await?;
+    demo.edit(json!({"tls": {"secretName": "demo-tls"}})).await?;
+    wait_for_reason(kube, CLUSTER, "ChangingCa").await?;
+    let pod = kube.get("pod/demo-0").await?["spec"].to_string();
+    ensure!(pod.contains(&format!("--advertise=demo-0.{}", domain(kube))), "{pod}");
     Ok(())
 }

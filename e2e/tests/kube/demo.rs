@@ -63,12 +63,22 @@ impl Demo {
         demo.kube
             .apply(&resource("KafkaCluster", "demo", json!({"brokers": 3, "auth": "None"})))
             .await?;
+        demo.add_orders().await?;
+        Ok(demo)
+    }
+
+    /// Declares the topic `orders`, and waits for it and for the cluster.
+    pub async fn add_orders(&self) -> Result<()> {
         let topic = json!({"name": "orders", "partitions": PARTITIONS, "replicationFactor": 3});
         let plan = json!({"cluster": "demo", "topics": [topic]});
-        demo.kube.apply(&resource("PartitionPlan", "orders", plan)).await?;
-        demo.wait_until_ready().await?;
-        demo.kube.wait_for_condition("pp/orders", "Ready").await?;
-        Ok(demo)
+        self.kube.apply(&resource("PartitionPlan", "orders", plan)).await?;
+        self.wait_until_ready().await?;
+        self.kube.wait_for_condition("pp/orders", "Ready").await.map(drop)
+    }
+
+    /// Each broker's row in the status.
+    pub async fn rows(&self) -> Result<Vec<Value>> {
+        Ok(items(&self.kube.get(CLUSTER).await?["status"]["brokers"]).to_vec())
     }
 
     pub async fn edit(&self, spec: Value) -> Result<()> {

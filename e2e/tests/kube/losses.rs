@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::{Client, Kube, eventually};
 use serde_json::json;
 
-use crate::demo::{CLUSTER, Demo, resource, text, wait_for_reason};
+use crate::demo::{CLUSTER, Demo, PARTITIONS, resource, text, wait_for_reason};
 use crate::plugin::plugin;
 use crate::secrets::login;
 
@@ -120,4 +120,58 @@ async fn a_deleted_claims_records_are_saved_by_retiring_or_from_a_retained_volum
     let read = eventually("it can be read", async || client.read_all("lone", 0).await).await?;
     ensure!(read.len() == 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_lost_quorum_is_recovered_once_a_person_has_seen_what_that_loses() -> Result<()> {
+    let demo = Demo::start("quorum", &[]).await?;
+    let (kube, client) = (&demo.kube, Client::new(&demo.kube.bootstrap("demo")));
+    client.create_topic_on("lone", &[&[0], &[2]], &[]).await?;
+    client.produce("lone", 1, &["kept"]).await?;
+    kube.wait_for_condition(CLUSTER, "FaultTolerant").await?;
+    let (mut writer, id) =
+        (demo.start_writer().await?, kube.get(CLUSTER).await?["status"]["clusterId"].take());
+
+    // With the operator away, both are gone before either returns.
+    kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=0"]).await?;
+    let operator = "--selector=app.kubernetes.io/name=evenkeel-operator";
+    kube.kubectl(&["delete", "pods", operator]).await?;
+    kube.kubectl(&["delete", "pod/demo-0", "pod/demo-1", "pvc/demo-0", "pvc/demo-1"]).await?;
+    kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
+    kube.wait_for(CLUSTER, "the loss is known", |it| it["status"]["dataLoss"].is_object()).await?;
+    let message = wait_for_reason(kube, CLUSTER, "QuorumLost").await?;
+    ensure!(message.contains("The disks of brokers 0, 1 are gone"), "{message}");
+
+    let pods = demo.uids("pods").await?;
+    let shown = plugin(kube, "recover --cluster demo", "no\n").await?.stderr;
+    ensure!(shown.contains("the metadata of broker 2") && shown.contains("lone-0"), "{shown}");
+    ensure!(!shown.contains("lone-1") && !shown.contains("orders"), "{shown}");
+    ensure!(demo.restarted_since(&pods).await?.is_empty());
+
+    let restart_operator = async {
+        let has_begun = |it: &serde_json::Value| {
+            it["metadata"]["annotations"]["evenkeel.dev/recovery"].is_string()
+        };
+        kube.wait_for("pvc/demo-2", "the recovery has begun", has_begun).await?;
+        kube.kubectl(&["delete", "pods", operator]).await
+    };
+    tokio::try_join!(plugin(kube, "recover --cluster demo", "yes\n"), restart_operator)?
+        .0
+        .success()?;
+    demo.wait_until_ready().await?;
+    kube.wait_for_condition(CLUSTER, "FaultTolerant").await?;
+    ensure!(kube.get(CLUSTER).await?["status"]["clusterId"] == id);
+
+    // The survivor's pod still has its flag, which must do nothing a second time.
+    let survivor = kube.get("pod/demo-2").await?;
+    kube.kill_container(&survivor).await?;
+    let has_restarted = |pod: &serde_json::Value| {
+        let status = &pod["status"]["containerStatuses"][0];
+        status["restartCount"] == 1 && status["ready"] == true
+    };
+    kube.wait_for("pod/demo-2", "it is back", has_restarted).await?;
+    ensure!(!kube.kubectl(&["logs", "demo-2"]).await?.contains("recovered the quorum"));
+    writer.wait_for_progress(PARTITIONS).await?;
+    ensure!(client.read_all("lone", 1).await?.len() == 1);
+    demo.check_records(writer.finish().await?).await
 }

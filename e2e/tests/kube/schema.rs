@@ -27,7 +27,6 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
     let kube = with_crds("refused").await?;
     let (cluster, plan) = ("KafkaCluster", "PartitionPlan");
     let attach = json!({"bootstrapServers": "kafka:9092"});
-    let placement = json!({"topic": "t", "partition": 0, "replicas": [0]});
     let with_users = |users| json!({"brokers": 3, "users": users});
     let open_with = |field: &str, value| json!({"brokers": 3, "auth": "None", field: value});
     let mistakes = [
@@ -35,7 +34,25 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
         (plan, placing(json!([])), "at least 1 items"),
         (plan, placing(json!([-1])), "greater than or equal to 0"),
         (plan, placing(json!([1u64 << 31])), "less than or equal to"),
-        (plan, json!({"cluster": "demo", "partitions": [placement, placement]}), "Duplicate value"),
+        (
+            plan,
+            json!({"cluster": "demo", "topics": [{"name": "t", "state": "absent"}]}),
+            "Unsupported value",
+        ),
+        (cluster, json!({"brokers": 0}), "needs a broker"),
+        (cluster, json!({"pools": [{"name": "a", "brokers": 0}]}), "needs a broker"),
+        (cluster, json!({"attach": attach, "pools": []}), "set either brokers"),
+        (
+            cluster,
+            json!({"pools": [{"name": "a", "brokers": 1, "storage": {"size": "2GB"}}]}),
+            "with no B",
+        ),
+        (cluster, open_with("expose", json!({"brokerHost": "kafka.example.com"})), "brokerHost"),
+        (
+            cluster,
+            open_with("expose", json!({"loadBalancerClass": "a"})),
+            "needs type: LoadBalancer",
+        ),
         (plan, json!({"cluster": "demo", "topics": [{"name": ".."}]}), "spec.topics[0].name"),
         (plan, json!({"cluster": "demo", "mode": "keep"}), "Unsupported value"),
         (cluster, json!({}), "set either brokers"),
@@ -102,10 +119,20 @@ async fn the_examples_unquoted_values_and_the_largest_plan_are_accepted() -> Res
         let spec = json!({"brokers": 3, "config": config, "moves": {"throttle": throttle}, "resources": {"limits": {"cpu": 0.5}}});
         resource("KafkaCluster", "demo", spec)
     });
-    let placement =
-        |index| json!({"topic": "orders", "partition": index, "replicas": [0, 1, 2, 3, 4]});
-    let partitions: Vec<_> = (0..10_000).map(placement).collect();
-    let plan =
-        resource("PartitionPlan", "large", json!({"cluster": "demo", "partitions": partitions}));
-    try_applying(&kube, clusters.into_iter().chain([plan])).await?.success().map(drop)
+    try_applying(&kube, clusters.into_iter()).await?.success()?;
+
+    // A dry run never reaches etcd, whose limit this is about.
+    for first in [0, 3] {
+        let placement =
+            |index| json!({"topic": "t".repeat(60), "partition": index, "replicas": [first, 1, 2]});
+        let partitions: Vec<_> = (0..10_000).map(placement).collect();
+        let plan = resource(
+            "PartitionPlan",
+            "large",
+            json!({"cluster": "demo", "partitions": partitions}),
+        );
+        let apply = kube.kubectl_command(&["apply", "--server-side", "--filename=-"]);
+        Process::start_with_input(apply, plan)?.finish().await?.success()?;
+    }
+    Ok(())
 }

@@ -39,6 +39,7 @@ async fn run_scenarios(flavor: Flavor) -> Result<()> {
         topics::a_topic_is_created_grown_and_configured,
         topics::what_cannot_be_done_is_named_and_recovers,
         topics::a_dry_run_has_the_cluster_check_its_changes,
+        topics::a_local_topic_is_led_in_order_and_an_absent_one_deleted,
         topics::disks_sizes_and_write_rates_are_observed,
         moves::an_edit_changes_brokers_order_and_factor_and_loses_nothing,
         moves::no_step_is_taken_unless_the_record_is_stored,

@@ -154,3 +154,21 @@ pub async fn read_rates_follow_from_committed_offsets(rig: &mut Rig) -> Result<(
     assert!(possible.contains(&found) && rate(rig, 1) == Some(0), "{found}, not in {possible:?}");
     Ok(())
 }
+
+pub async fn a_local_topic_is_led_in_order_and_an_absent_one_deleted(rig: &mut Rig) -> Result<()> {
+    rig.topic("near", &[&[3, 4], &[0, 1]], &[]).await?;
+    rig.edit().topics = vec![Topic { has_local_partitions: true, ..topic("near", 1, 2) }];
+    rig.run_until_ready().await?;
+    let partitions = rig.client.partitions("near").await?;
+    let led = Vec::from_iter(partitions.iter().map(|it| (it.replicas[0], it.replicas.len())));
+    assert_eq!(led, [0, 1, 2, 3, 4].map(|id| (id, 2)));
+
+    let plan = rig.edit();
+    plan.topics = vec![Topic { name: "near".into(), is_absent: true, ..Topic::default() }];
+    plan.mode = Mode::DryRun;
+    rig.run_until_state(State::Held(Reason::DryRun), "near (5 partitions").await?;
+    rig.edit().mode = Mode::Keep;
+    rig.run_until_ready().await?;
+    ensure!(rig.observed.snapshot.topic_range("near").is_empty());
+    Ok(())
+}

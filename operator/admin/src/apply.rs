@@ -11,12 +11,13 @@ use kafka_protocol::{
     ResponseError,
     messages::{
         self, AlterPartitionReassignmentsRequest, CreatePartitionsRequest, CreateTopicsRequest,
-        ElectLeadersRequest, IncrementalAlterConfigsRequest,
+        DeleteTopicsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest, MetadataRequest,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
         create_partitions_request::{CreatePartitionsAssignment, CreatePartitionsTopic},
         create_topics_request::{CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig},
         elect_leaders_request::TopicPartitions,
         incremental_alter_configs_request::AlterConfigsResource,
+        metadata_request::MetadataRequestTopic,
     },
 };
 
@@ -30,6 +31,9 @@ use crate::{
 /// Kafka's controller refuses a request that makes more than 10,000 records.
 const RECORDS_AT_ONCE: usize = 2_000;
 
+/// The bit of the operation DELETE.
+const MAY_DELETE: i32 = 1 << 6;
+
 type StepResult = Result<(), Failure>;
 
 /// The results of one request, by topic and partition. A whole topic has partition 0.
@@ -39,6 +43,7 @@ type ResultsByKey = HashMap<PartitionKey, Result<(), Error>>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum StepKind {
     Create,
+    Delete,
     Grow,
     Configure,
     ThrottleTopic,
@@ -106,6 +111,8 @@ impl Admin {
         let keys: Vec<_> = batch.iter().map(|step| result_key(step)).collect();
         let by_key = match kind {
             StepKind::Create => self.create_topics(batch, validate_only).await,
+            StepKind::Delete if validate_only => self.may_delete(&keys).await,
+            StepKind::Delete => self.delete_topics(&keys).await,
             StepKind::Grow => self.add_partitions(batch, validate_only).await,
             StepKind::Configure | StepKind::ThrottleTopic => {
                 self.configure_topics(batch, validate_only).await
@@ -147,6 +154,40 @@ impl Admin {
         let by_key = response.topics.iter().map(|topic| {
             let (code, message) = (topic.error_code, topic.error_message.as_ref());
             (whole(&topic.name), check_unless(ResponseError::TopicAlreadyExists, code, message))
+        });
+        Ok(by_key.collect())
+    }
+
+    async fn delete_topics(&self, topics: &[PartitionKey]) -> Result<ResultsByKey, Error> {
+        let request = DeleteTopicsRequest::default()
+            .with_timeout_ms(SERVER_TIMEOUT_MS)
+            .with_topic_names(topics.iter().map(|key| topic_name(&key.topic)).collect());
+        let response = self.pool.ask_controller(&request).await?;
+        let by_key = response.responses.iter().filter_map(|topic| {
+            let (gone, message) = (ResponseError::UnknownTopicOrPartition, &topic.error_message);
+            Some((
+                whole(topic.name.as_ref()?),
+                check_unless(gone, topic.error_code, message.as_ref()),
+            ))
+        });
+        Ok(by_key.collect())
+    }
+
+    /// DeleteTopics has no flag to validate only, but Metadata lists the login's rights (KIP-430).
+    async fn may_delete(&self, topics: &[PartitionKey]) -> Result<ResultsByKey, Error> {
+        let topic = |key: &PartitionKey| {
+            MetadataRequestTopic::default().with_name(Some(topic_name(&key.topic)))
+        };
+        let request = MetadataRequest::default()
+            .with_allow_auto_topic_creation(false)
+            .with_include_topic_authorized_operations(true)
+            .with_topics(Some(topics.iter().map(topic).collect()));
+        let response = self.pool.ask_any(&request, |_| Ok(())).await?;
+        let by_key = response.topics.iter().filter_map(|topic| {
+            let rights = topic.topic_authorized_operations;
+            let is_denied = rights >= 0 && rights & MAY_DELETE == 0;
+            let code = if is_denied { ResponseError::TopicAuthorizationFailed.code() } else { 0 };
+            Some((whole(topic.name.as_ref()?), check(code, None)))
         });
         Ok(by_key.collect())
     }
@@ -310,6 +351,7 @@ fn kind_and_records(step: &Step) -> (StepKind, usize) {
             };
             (StepKind::Create, 1 + partitions + config.len())
         }
+        Step::DeleteTopic { .. } => (StepKind::Delete, 1),
         Step::AddPartitions { total, .. } => (StepKind::Grow, *total),
         Step::ConfigureTopic { config, .. } => (StepKind::Configure, config.len()),
         Step::ThrottleTopic { .. } => (StepKind::ThrottleTopic, 2),
@@ -325,6 +367,7 @@ fn result_key(step: &Step) -> PartitionKey {
     match step {
         Step::Validate(step) => result_key(step),
         Step::CreateTopic { topic, .. }
+        | Step::DeleteTopic { topic }
         | Step::AddPartitions { topic, .. }
         | Step::ConfigureTopic { topic, .. }
         | Step::ThrottleTopic { topic, .. } => whole(topic),

@@ -69,18 +69,24 @@ pub struct Admin {
     sampler: Mutex<Sampler>,
     denials: Mutex<Denials>,
     nodes: Mutex<BTreeMap<BrokerId, String>>,
+    weights: Mutex<BTreeMap<BrokerId, u64>>,
 }
 
 impl Admin {
     /// Connects only when first used. `bootstrap` holds `host:port` addresses.
     pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
-        let (sampler, denials, nodes) = Default::default();
-        Self { pool: Pool::new(bootstrap, dial), sampler, denials, nodes }
+        let (sampler, denials, nodes, weights) = Default::default();
+        Self { pool: Pool::new(bootstrap, dial), sampler, denials, nodes, weights }
     }
 
     /// Has later observations put brokers on these nodes, whatever their `broker.node` says. A
     /// dead broker can't say, nor can one whose format level lacks that setting.
     pub fn locate(&self, nodes: BTreeMap<BrokerId, String>) {
         *self.nodes.lock() = nodes;
+    }
+
+    /// Has later observations give brokers these weights.
+    pub fn weigh(&self, weights: BTreeMap<BrokerId, u64>) {
+        *self.weights.lock() = weights;
     }
 }

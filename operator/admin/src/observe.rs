@@ -95,6 +95,7 @@ impl Observer {
         for (id, broker) in &mut brokers {
             let reported = || observed.node_settings.get(id).cloned().flatten();
             broker.node = admin.nodes.lock().get(id).cloned().or_else(reported);
+            broker.weight = admin.weights.lock().get(id).copied();
         }
         let earlier = std::mem::replace(&mut snapshot.brokers, brokers.into_values().collect());
         if !is_partial {

@@ -11,7 +11,7 @@ use evenkeel_protocol::client::{self, Connection};
 use futures::{StreamExt, stream::FuturesUnordered};
 use itertools::Itertools;
 use kafka_protocol::{
-    messages::{MetadataRequest, MetadataResponse},
+    messages::{ApiKey, MetadataRequest, MetadataResponse},
     protocol::Request,
 };
 use parking_lot::Mutex;
@@ -146,7 +146,7 @@ impl Pool {
     ) -> Result<R::Response, Error> {
         let asking = async {
             if let Some(mut connection) = self.take_idle(node) {
-                match connection.send(request).await {
+                match send(&mut connection, request).await {
                     // The broker may have closed it while it was idle. Every request can be repeated.
                     Err(client::Error::Disconnected { .. }) => self.idle.lock().remove(node),
                     outcome => {
@@ -156,7 +156,7 @@ impl Pool {
                 };
             }
             let mut connection = self.connect(node).await?;
-            let outcome = connection.send(request).await;
+            let outcome = send(&mut connection, request).await;
             keep(&self.idle, node, connection);
             Ok(outcome?)
         };
@@ -213,6 +213,17 @@ impl Pool {
         });
         let slow = |_| Error::Slow { address: node.address.clone(), waited: REQUEST_TIMEOUT };
         Ok(receiver.await.map_err(slow)??)
+    }
+}
+
+async fn send<R: Request>(
+    connection: &mut Connection,
+    request: &R,
+) -> Result<R::Response, client::Error> {
+    // Version 6 has the names in another field, and Kafka before 2.8 lacks it.
+    match connection.version_of::<R>() {
+        Some(6..) if R::KEY == ApiKey::DeleteTopics as i16 => connection.send_at(5, request).await,
+        _ => connection.send(request).await,
     }
 }
 

@@ -18,6 +18,23 @@ const TOPICS_AT_ONCE: usize = 1000;
 const REMOTE_STORAGE: &str = "remote.storage.enable";
 
 impl Admin {
+    /// Every setting that is set on each of these topics itself.
+    pub async fn topic_overrides(
+        &self,
+        topics: &[&str],
+    ) -> Result<BTreeMap<String, Result<BTreeMap<String, String>, Error>>, Error> {
+        let mut all = BTreeMap::new();
+        for topics in topics.chunks(TOPICS_AT_ONCE) {
+            let request =
+                configs::describe(topics.iter().map(|it| ConfigResource::Topic(it)), None);
+            for result in self.pool.ask_any(&request, |_| Ok(())).await?.results {
+                let own = configs::entries(&result).map(|it| topic_settings(it, &mut []).overrides);
+                all.insert(result.resource_name.to_string(), own);
+            }
+        }
+        Ok(all)
+    }
+
     /// Reads those of the topics in focus.
     pub(crate) async fn add_topic_settings(
         &self,

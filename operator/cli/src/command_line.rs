@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::args::{Global, RateWindow};
-use crate::commands::{apply, elect, import, plan, recover, undo, watch};
+use crate::commands::{apply, elect, export, import, plan, recover, undo, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +30,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Turns a reassignment file into a PartitionPlan; needs no connection
     Import(import::Args),
+    /// Prints the topics and their configs as PartitionPlans, for Git; applied, they change nothing
+    Export(export::Args),
     /// Carries out a plan or a reassignment file without the operator; resumes if run again
     Apply(apply::Args),
     /// Follows a PartitionPlan in Kubernetes; exits 0 on Ready and 1 on Stalled
@@ -38,7 +40,7 @@ pub enum Command {
     Undo(undo::Args),
     /// Gives leadership back to the preferred replicas now
     Elect(elect::Args),
-    /// After DataLost: shows what survives and what is lost, asks, and has the operator go on
+    /// After QuorumLost or DataLost: shows what survives and what is lost, asks, and has the operator go on
     Recover(recover::Args),
     /// Prints the cluster's brokers and partitions, for --snapshot
     Snapshot(RateWindow),

@@ -79,7 +79,8 @@ pub async fn admin(client: &Client, cluster: KafkaCluster) -> Result<Admin> {
     if let Some(attach) = &cluster.spec.attach {
         return attached(client, attach).await;
     }
-    let status = cluster.status.unwrap_or_default();
+    let status = cluster.status.clone().unwrap_or_default();
+    let weights = cluster.weights(status.brokers.iter().map(|row| (row.id, row.pool.as_deref())));
     let bootstrap: Vec<String> =
         status.brokers.iter().map(|broker| internal_address(name, &status, broker.id)).collect();
     if bootstrap.is_empty() {
@@ -97,6 +98,7 @@ pub async fn admin(client: &Client, cluster: KafkaCluster) -> Result<Admin> {
         config: ClientConfig { tls, sasl: Some(login), ..ClientConfig::default() },
     };
     let admin = Admin::new(bootstrap, Arc::new(forwards));
+    admin.weigh(weights);
     admin.locate(status.brokers.into_iter().filter_map(|row| Some((row.id, row.node?))).collect());
     Ok(admin)
 }
@@ -169,8 +171,9 @@ impl PortForwards {
 impl Dial for PortForwards {
     fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Connection, client::Error>> {
         Box::pin(async move {
-            // A broker's host name begins with its pod's.
+            // A broker's host name begins with its pod's, or with its Service's.
             let pod = address.split(['.', ':']).next().unwrap_or(address);
+            let pod = pod.strip_suffix("-broker").unwrap_or(pod);
             let socket = self.open(pod).await.map_err(|error| client::Error::Connect {
                 address: format!("pod {pod}"),
                 cause: io::Error::other(output::describe(&error)),

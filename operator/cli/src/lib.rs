@@ -33,6 +33,7 @@ async fn run(CommandLine { command, global }: CommandLine) -> Result<ExitCode> {
         Command::Status(args) => commands::status::run(&global, &args).await?,
         Command::Plan(args) => commands::plan::run(&global, &args).await?,
         Command::Import(args) => commands::import::run(&global, &args)?,
+        Command::Export(args) => commands::export::run(&global, &args).await?,
         Command::Apply(args) => return commands::apply::run(&global, &args).await,
         Command::Watch(args) => commands::watch::run(&global, &args).await?,
         Command::Undo(args) => commands::undo::run(&global, &args).await?,

@@ -1,15 +1,15 @@
-//! Prints placements as PartitionPlans, or as Kafka's reassignment JSON.
+//! Prints PartitionPlans, and placements as Kafka's reassignment JSON.
 
 use anyhow::{Result, bail};
-use evenkeel_crds::{MAX_REPLICAS, Placement, yaml};
+use evenkeel_crds::{MAX_REPLICAS, Placement, PlanMode, yaml};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::args::{Format, Global};
 use crate::output;
 
 /// `kubectl apply` keeps a copy of an object in an annotation, which holds 256KiB.
-const PARTITIONS_IN_A_PLAN: usize = 2000;
+const ITEMS_IN_A_PLAN: usize = 2000;
 const BYTES_IN_A_PLAN: usize = 240_000;
 
 /// The name given to printed plans.
@@ -29,6 +29,15 @@ pub fn print(
     if global.output == Some(Format::Json) {
         return output::print(reassignment_json(placements)?);
     }
+    let name = match &naming.name {
+        Some(name) => name.clone(),
+        None => format!("{cluster}-{:08x}", digest(&placements)? as u32),
+    };
+    check_replicas(placements)?;
+    print_plans(&plans(global, cluster, &name, PlanMode::Once, "partitions", placements))
+}
+
+pub fn check_replicas(placements: &[Placement]) -> Result<()> {
     if let Some(Placement { topic, partition, .. }) =
         placements.iter().find(|p| p.replicas.len() > MAX_REPLICAS)
     {
@@ -36,29 +45,44 @@ pub fn print(
             "{topic}-{partition} has more than the {MAX_REPLICAS} replicas that a PartitionPlan holds; use -o json and `kubectl evenkeel apply`"
         );
     }
-    let name = match &naming.name {
-        Some(name) => name.clone(),
-        None => format!("{cluster}-{:08x}", digest(&placements)? as u32),
-    };
-    let parts = split(placements);
+    Ok(())
+}
+
+/// As many plans as it takes to list `items` under the spec's `field`.
+pub fn plans(
+    global: &Global,
+    cluster: &str,
+    name: &str,
+    mode: PlanMode,
+    field: &str,
+    items: &[impl Serialize],
+) -> Vec<Value> {
+    let parts = split(items);
     if parts.len() > 1 {
         output::note(format_args!(
             "printed {0} plans, {name}-1 to {name}-{0}, since kubectl applies none larger",
             parts.len()
         ));
     }
-    for (number, part) in (1..).zip(&parts) {
+    let plan = |(number, part)| {
         let mut plan = json!({
             "apiVersion": "evenkeel.dev/v1alpha1",
             "kind": "PartitionPlan",
-            "metadata": {"name": if parts.len() > 1 { format!("{name}-{number}") } else { name.clone() }},
-            "spec": {"cluster": cluster, "mode": "Once", "partitions": part},
+            "metadata": {"name": if parts.len() > 1 { format!("{name}-{number}") } else { name.to_owned() }},
+            "spec": {"cluster": cluster, "mode": mode, field: part},
         });
         if let Some(namespace) = &global.namespace {
             plan["metadata"]["namespace"] = namespace.as_str().into();
         }
-        let separator = if number > 1 { "---\n" } else { "" };
-        output::print(format_args!("{separator}{}", yaml::to_string(&plan)?.trim_end()))?;
+        plan
+    };
+    (1..).zip(&parts).map(plan).collect()
+}
+
+pub fn print_plans(plans: &[Value]) -> Result<()> {
+    for (at, plan) in plans.iter().enumerate() {
+        let separator = if at > 0 { "---\n" } else { "" };
+        output::print(format_args!("{separator}{}", yaml::to_string(plan)?.trim_end()))?;
     }
     Ok(())
 }
@@ -79,16 +103,16 @@ pub fn digest(value: &impl Serialize) -> Result<u64> {
     Ok(hash.as_ref()[..8].iter().fold(0, |digest, &byte| digest << 8 | u64::from(byte)))
 }
 
-fn split(mut rest: &[Placement]) -> Vec<&[Placement]> {
+fn split<T: Serialize>(mut rest: &[T]) -> Vec<&[T]> {
     let mut parts = Vec::new();
     while !rest.is_empty() {
         let mut bytes = 0;
-        let fits = |placement: &&Placement| {
-            bytes += serde_json::to_string(placement).map_or(0, |json| json.len() + 1);
+        let fits = |item: &&T| {
+            bytes += serde_json::to_string(item).map_or(0, |json| json.len() + 1);
             bytes <= BYTES_IN_A_PLAN
         };
-        let (part, after) =
-            rest.split_at(rest.iter().take(PARTITIONS_IN_A_PLAN).take_while(fits).count());
+        let count = rest.iter().take(ITEMS_IN_A_PLAN).take_while(fits).count();
+        let (part, after) = rest.split_at(count.max(1));
         parts.push(part);
         rest = after;
     }

@@ -28,6 +28,8 @@ pub struct Desired {
     pub suspend: bool,
     /// Brokers that are meant to run, so that one that is missing is late rather than unknown.
     pub expected: BTreeSet<BrokerId>,
+    /// One of them still waits for its machine, volume or image, as is normal for minutes.
+    pub is_provisioning: bool,
     /// Brokers on their way out, which get no replica and no leadership.
     pub leaving: BTreeSet<BrokerId>,
     /// Brokers about to restart, which get no leadership.
@@ -85,6 +87,10 @@ pub enum Mode {
 pub struct Topic {
     /// Its name.
     pub name: String,
+    /// It is to be deleted. Nothing else is then given.
+    pub is_absent: bool,
+    /// Partition N is led by broker N, and there is one for each id.
+    pub has_local_partitions: bool,
     /// How many partitions it has. With this, a missing topic is created.
     pub partitions: Option<usize>,
     /// How many replicas each partition has.
@@ -135,6 +141,7 @@ impl Default for Desired {
             leader_policy: LeaderPolicy::default(),
             suspend: false,
             expected: BTreeSet::new(),
+            is_provisioning: false,
             leaving: BTreeSet::new(),
             stopping: BTreeSet::new(),
         }
@@ -159,9 +166,11 @@ impl Mode {
 impl Balance {
     /// Whether the topic's replicas may move.
     pub fn covers(&self, topic: &str) -> bool {
-        self.topics.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => topic.starts_with(prefix),
-            None => pattern == topic,
-        })
+        self.topics.iter().any(|pattern| Self::matches(pattern, topic))
+    }
+
+    /// Whether `pattern` is the topic's name, or a prefix of it and a `*`.
+    pub fn matches(pattern: &str, topic: &str) -> bool {
+        pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
     }
 }

@@ -2,7 +2,7 @@
 
 use evenkeel_crds::{
     BrokerLoad, HealingPhase, KafkaCluster, Moves, PartitionPlanSpec, PlanBalance, PlanMode,
-    Throttle, TopicSpec,
+    Throttle, TopicSpec, TopicState,
 };
 
 use crate::{Balance, Desired, Holding, LeaderPolicy, Mode, PartitionKey, Plan, Topic, Upkeep};
@@ -30,11 +30,16 @@ impl From<&PartitionPlanSpec> for Plan {
 
 impl From<&TopicSpec> for Topic {
     fn from(spec: &TopicSpec) -> Self {
+        if spec.state == Some(TopicState::Absent) {
+            return Self { name: spec.name.clone(), is_absent: true, ..Self::default() };
+        }
         // The schema keeps these at one or more.
         let count = |number: i32| number.max(1) as usize;
         let config = spec.config.iter().map(|(name, value)| (name.clone(), value.to_string()));
         Self {
             name: spec.name.clone(),
+            is_absent: false,
+            has_local_partitions: spec.local_partitions,
             partitions: spec.partitions.map(count),
             replication_factor: spec.replication_factor.map(count),
             only_brokers: spec.only_brokers.iter().copied().collect(),

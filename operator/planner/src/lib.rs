@@ -14,6 +14,7 @@ mod health;
 mod hidden;
 mod holding;
 mod leader_policy;
+pub mod lost_quorum;
 mod observed;
 pub mod pods;
 mod rates;

@@ -47,7 +47,7 @@ pub(crate) struct AddedEntries {
 }
 
 /// How far one revision of a plan has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Milestones {
     pub revision: u64,
     /// The revision has been ready, so the plan no longer elects its leaders.
@@ -56,6 +56,9 @@ pub(crate) struct Milestones {
     /// It has begun to balance, and goes on to half the tolerance even after a restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub balancing: bool,
+    /// The first few of its topics that someone deleted, and that it made again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub recreated: BTreeSet<String>,
 }
 
 /// The format's version, which refuses to be read as any other.

@@ -35,6 +35,9 @@ pub struct Broker {
     /// The room left on its disks, which other files may share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub free_bytes: Option<u64>,
+    /// Fair shares are in proportion to this. Without one, it counts as the lightest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u64>,
     /// It is fenced or gone: it keeps its replicas, but can't copy new ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub down: bool,

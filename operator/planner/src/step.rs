@@ -9,6 +9,8 @@ use crate::{BrokerId, PartitionKey, Throttle};
 pub enum Step {
     /// Create a topic.
     CreateTopic { topic: String, layout: TopicLayout, config: BTreeMap<String, String> },
+    /// Delete a topic, with its records.
+    DeleteTopic { topic: String },
     /// Grow a topic to `total` partitions, the new ones on `replicas` if given.
     AddPartitions { topic: String, total: usize, replicas: Option<Vec<Vec<BrokerId>>> },
     /// Set some of a topic's settings.

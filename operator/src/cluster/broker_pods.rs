@@ -9,18 +9,21 @@ use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{
     BrokerId,
     healing::Healing,
-    pods::{Instances, Membership, PodState, membership},
+    pods::{Instances, Membership, PodState, PoolSizes, membership},
 };
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
+    addresses,
     api::ClusterApi,
     config::DynamicConfig,
     expose::{self, ExternalEndpoint},
     objects::Objects,
     pod::PodTemplate,
     pod_state::{broker_container, protection_of},
-    security::{Credentials, Protection, Security, store_login::StoreLogin},
+    quorum::Recovery,
+    security::{Credentials, Protection, Security, TlsStep, store_login::StoreLogin},
+    spread,
 };
 use crate::conditions::ReadyState;
 
@@ -98,11 +101,28 @@ impl BrokerPods {
         {
             self.brokers.entry(*id).or_default();
         }
-        let wanted = cluster.spec.brokers.unwrap_or_default().unsigned_abs() as usize;
+        let wanted = self.pool_sizes(cluster);
         self.membership = membership(&self.brokers, wanted, &cluster.spec.retire, &self.healing);
-        for id in &self.membership.staying {
-            self.brokers.entry(*id).or_default();
+        for (id, pool) in &self.membership.new {
+            self.brokers.entry(*id).or_default().pool.clone_from(pool);
         }
+    }
+
+    fn pool_sizes(&self, cluster: &KafkaCluster) -> PoolSizes {
+        let pools = cluster.spec.pools.iter().map(|pool| (Some(pool.name.clone()), pool.brokers));
+        let all = pools.chain([(None, cluster.spec.brokers.unwrap_or_default())]);
+        let mut sizes: PoolSizes =
+            all.map(|(pool, size)| (pool, size.unsigned_abs() as usize)).collect();
+        for (id, _) in self.objects.claims.iter().filter(|(_, claim)| spread::is_moving(claim)) {
+            let pool = self.brokers[id].pool.clone();
+            sizes.entry(pool).and_modify(|size| *size += usize::from(*size > 0));
+        }
+        sizes
+    }
+
+    /// Each broker's pool.
+    pub fn pools(&self) -> impl Iterator<Item = (BrokerId, Option<&str>)> {
+        self.brokers.iter().map(|(id, broker)| (*id, broker.pool.as_deref()))
     }
 
     /// The cluster that the status names, if no claim of it is left.
@@ -164,6 +184,11 @@ impl BrokerPods {
             protection,
             store: cluster.spec.tiered_storage.as_ref().zip(self.store_login.clone()),
             endpoints: self.endpoints(cluster, protection, wanted),
+            has_external_certificate: self.credentials.has_external,
+            stable: addresses::stable(api, self, protection.tls != TlsStep::Off),
+            pools: self.pools().filter_map(|(id, pool)| Some((id, pool?.to_owned()))).collect(),
+            recovery: Recovery::of(&self.objects),
+            leaving: self.membership.leaving.clone(),
             nodes: self.nodes(),
             lost_nodes: self.lost_nodes(cluster),
         }

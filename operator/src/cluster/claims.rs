@@ -36,11 +36,12 @@ pub async fn provide(
         return Ok(());
     }
     record.insert(names::MADE_EMPTY.to_owned(), true.to_string());
-    let storage = cluster.spec.storage.clone().unwrap_or_default();
-    record.insert(names::STORAGE_CLASS.to_owned(), storage.storage_class_name.clone());
     for id in &pods.membership.staying - &pods.objects.claims.keys().copied().collect() {
+        let pool = pods.brokers[&id].pool.as_deref();
+        let storage = cluster.storage(pool);
+        record.insert(names::STORAGE_CLASS.to_owned(), storage.storage_class_name.clone());
         let mut metadata = owned::metadata(cluster, names::broker(cluster, id));
-        metadata.labels = Some(names::broker_labels(cluster, id));
+        metadata.labels = Some(names::pool_labels(cluster, id, pool));
         metadata.annotations = Some(record.clone());
         metadata.owner_references.take_if(|_| !storage.delete_claims);
         let spec = json!({
@@ -60,8 +61,7 @@ pub async fn follow_delete_claims(
     claim: &mut Claim,
 ) -> anyhow::Result<()> {
     let (api, name) = (provisioner.api, claim.name_any());
-    let storage = api.cluster.spec.storage.clone().unwrap_or_default();
-    if storage.delete_claims {
+    if api.cluster.storage(None).delete_claims {
         provisioner.adopt(claim).await?;
     } else if api.ownership(claim) == Ownership::Ours {
         let others = claim.owner_references().iter().filter(|it| it.controller != Some(true));
@@ -79,7 +79,9 @@ pub async fn record_cluster_id(
 ) -> anyhow::Result<()> {
     for (id, claim) in &mut pods.objects.claims {
         let runs = pods.brokers.get(id).is_some_and(|broker| broker.pod.runs_broker());
-        if runs && observed.snapshot.is_up(*id) && observed.cluster_id.is_some() {
+        // Without a controller, a broker on an empty claim still passes for its predecessor.
+        let has_joined = observed.snapshot.is_up(*id) && observed.quorum.is_some();
+        if runs && has_joined && observed.cluster_id.is_some() {
             api.annotate(claim, names::CLUSTER_ID, observed.cluster_id.as_deref()).await?;
         }
     }

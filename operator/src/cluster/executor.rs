@@ -11,15 +11,15 @@ use evenkeel_planner::{
     BrokerId, Observed,
     pods::{self, Action, Budget, Deletion, Facts, Leaving, Notice, View},
 };
+use itertools::Itertools;
 use k8s_openapi::{
-    api::{core::v1::Pod, policy::v1::PodDisruptionBudget},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
+    api::policy::v1::PodDisruptionBudget, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
 };
-use kube::{ResourceExt, api::PostParams};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
+    admission,
     api::{ClusterApi, typed},
     broker_pods::BrokerPods,
     names,
@@ -67,7 +67,7 @@ impl Executor<'_> {
     /// Takes every step that is due, and returns the departures.
     pub async fn run(mut self, seen: Option<(&Observed, View)>) -> anyhow::Result<Vec<ReadyState>> {
         self.history.cordoned.retain(|_, at| at.elapsed() < CORDON_AGAIN_AFTER);
-        let invalid = Overrides::parse(&self.api.cluster.spec).err();
+        let invalid = Overrides::fault(self.api.cluster);
         self.findings.extend(invalid.map(|why| ReadyState::stalled("InvalidConfig", why)));
         let mut queue = VecDeque::from(pods::decide(self.facts(seen)));
         if !queue.iter().any(|action| matches!(action, Action::Report(Notice::RollRefused(..)))) {
@@ -96,7 +96,7 @@ impl Executor<'_> {
             cordoned: self.history.cordoned.keys().copied().collect(),
             formed: pods.objects.cluster_id().is_some(),
             knows_dynamic_config: pods.dynamic.is_known(cluster),
-            template_is_invalid: Overrides::parse(&cluster.spec).is_err()
+            template_is_invalid: Overrides::fault(cluster).is_some()
                 || pods.lacks_store_login(cluster),
             suspended: cluster.spec.suspend,
             given_up: pods.healing.given_up(),
@@ -109,7 +109,7 @@ impl Executor<'_> {
         let (api, admin) = (self.api, self.admin.context("the brokers did not answer"));
         match action {
             Action::SetBudget(budget) => self.set_budget(budget).await?,
-            Action::DryRun(then) if self.admits_new_pod().await? => return Ok(then),
+            Action::DryRun(then) if self.admits_new_pods().await? => return Ok(then),
             Action::DryRun(_) => {}
             Action::Report(notice) => self.report(notice),
             Action::LookAgain(intent) => {
@@ -191,14 +191,21 @@ impl Executor<'_> {
         }
     }
 
-    /// Asks whether Kubernetes would take a new pod, before a good one is deleted for it.
-    async fn admits_new_pod(&mut self) -> anyhow::Result<bool> {
+    /// Asks whether Kubernetes would take each pool's new pod, before a good one is deleted for it.
+    async fn admits_new_pods(&mut self) -> anyhow::Result<bool> {
+        let staying = self.pods.pools().filter(|(id, _)| self.pods.membership.staying.contains(id));
+        for id in Vec::from_iter(staying.unique_by(|(_, pool)| *pool).map(|(id, _)| id)) {
+            if !self.admits_new_pod(id).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn admits_new_pod(&mut self, id: BrokerId) -> anyhow::Result<bool> {
         let mut pod =
-            pod::manifest(&self.pods.template(self.api), 0, 0).map_err(anyhow::Error::msg)?;
-        pod.metadata.name = None;
-        pod.metadata.generate_name = Some(format!("{}-", self.api.cluster.name_any()));
-        let params = PostParams { dry_run: true, field_manager: None };
-        match self.api.of::<Pod>().create(&params, &pod).await {
+            pod::manifest(&self.pods.template(self.api), id, 0).map_err(anyhow::Error::msg)?;
+        match admission::admit(self.api, &mut pod).await {
             // The old pod's share of a quota is free by the time the new one is made.
             Err(kube::Error::Api(status)) if status.message.contains("exceeded quota") => Ok(true),
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
@@ -208,7 +215,7 @@ impl Executor<'_> {
                 self.findings.push(ReadyState::stalled("InvalidConfig", message));
                 Ok(false)
             }
-            other => other.map(|_| true).context("trying out a new pod"),
+            other => other.map(|()| true).context("trying out a new pod"),
         }
     }
 

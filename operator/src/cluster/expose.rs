@@ -62,7 +62,8 @@ impl ExternalEndpoint {
     }
 }
 
-fn bracketed(host: &str) -> String {
+/// A host as it stands before a port.
+pub fn bracketed(host: &str) -> String {
     if host.contains(':') { format!("[{host}]") } else { host.to_owned() }
 }
 
@@ -85,9 +86,23 @@ pub fn endpoint(
     objects: &Objects,
     id: Option<BrokerId>,
 ) -> Option<ExternalEndpoint> {
-    cluster.spec.expose.as_ref()?;
-    let name = names::external_service(cluster, id);
-    ExternalEndpoint::of(objects.services.iter().find(|service| service.name_any() == name)?)
+    let (expose, name) = (cluster.spec.expose.as_ref()?, names::external_service(cluster, id));
+    let service = objects.services.iter().find(|service| service.name_any() == name)?;
+    let Some(host) = host(expose, id) else { return ExternalEndpoint::of(service) };
+    let port = match expose.service_type {
+        ServiceType::NodePort => service.spec.as_ref()?.ports.as_ref()?.first()?.node_port?,
+        ServiceType::LoadBalancer => CLIENT_PORT,
+    };
+    Some(ExternalEndpoint(format!("{host}:{port}")))
+}
+
+/// The name that the spec gives broker `id`, or with `None` the bootstrap Service.
+fn host(expose: &Expose, id: Option<BrokerId>) -> Option<String> {
+    id.map_or(expose.bootstrap_host.clone(), |id| Some(with_id(expose.broker_host.as_ref()?, id)))
+}
+
+fn with_id(text: &str, id: BrokerId) -> String {
+    text.replace("{id}", &id.to_string())
 }
 
 /// The addresses that brokers tell clients outside.
@@ -112,8 +127,13 @@ pub async fn provide(
     let ids = brokers.iter().copied().map(Some).chain([None]);
     let wanted: Vec<_> = ids.filter_map(|id| Some(service(api.cluster, expose?, id))).collect();
     let is_unwanted = |found: &mut Service| {
-        found.annotations().contains_key(USERS_KEYS)
-            && !wanted.iter().any(|service| service.name_any() == found.name_any())
+        let wanted = wanted.iter().find(|service| service.name_any() == found.name_any());
+        // A class can't be edited, and a Service with no address yet has nothing to lose.
+        let is_mistaken = |wanted: &Service| {
+            class(wanted).is_some_and(|it| class(found) != Some(it))
+                && ExternalEndpoint::of(found).is_none()
+        };
+        found.annotations().contains_key(USERS_KEYS) && wanted.is_none_or(is_mistaken)
     };
     for service in services.extract_if(.., is_unwanted).collect::<Vec<_>>() {
         api.delete(&service).await?;
@@ -160,16 +180,25 @@ pub fn progress(objects: &Objects, now: Timestamp) -> Option<ReadyState> {
 fn service(cluster: &KafkaCluster, expose: &Expose, id: Option<BrokerId>) -> Service {
     let mut metadata = owned::metadata(cluster, names::external_service(cluster, id));
     let mut annotations = expose.annotations.clone();
-    annotations.insert(USERS_KEYS.to_owned(), expose.annotations.keys().join(","));
+    annotations.extend(match id {
+        Some(id) => {
+            expose.broker_annotations.iter().map(|(k, v)| (k.clone(), with_id(v, id))).collect()
+        }
+        None => expose.bootstrap_annotations.clone(),
+    });
+    annotations.insert(USERS_KEYS.to_owned(), annotations.keys().join(","));
     metadata.annotations = Some(annotations);
     let selector =
         id.map_or_else(|| owned::labels(&cluster.name_any()), |id| broker_labels(cluster, id));
     // A broker's node port is dialled on its own node, so the client's address need not be hidden.
-    let is_local = id.is_some() && expose.service_type == ServiceType::NodePort;
+    let is_local = id.is_some()
+        && expose.service_type == ServiceType::NodePort
+        && expose.broker_host.is_none();
     typed(json!({
         "metadata": metadata,
         "spec": {
             "type": expose.service_type,
+            "loadBalancerClass": expose.load_balancer_class,
             "selector": selector,
             "externalTrafficPolicy": if is_local { "Local" } else { "Cluster" },
             // A broker may lead some partitions while it still catches up on others.
@@ -177,6 +206,10 @@ fn service(cluster: &KafkaCluster, expose: &Expose, id: Option<BrokerId>) -> Ser
             "ports": [{"name": PORT_NAME, "port": CLIENT_PORT, "targetPort": PORT_NAME}],
         },
     }))
+}
+
+fn class(service: &Service) -> Option<&String> {
+    service.spec.as_ref()?.load_balancer_class.as_ref()
 }
 
 /// The merge patch that makes `found` as wanted, and keeps its node port and others' annotations.
@@ -187,7 +220,13 @@ fn patch(found: &Service, wanted: &Service) -> Option<Value> {
     annotations.retain(|key, value| found.annotations().get(*key) != *value);
     let routing = |service: &Service| {
         let spec = service.spec.clone().unwrap_or_default();
-        json!({"type": spec.type_, "externalTrafficPolicy": spec.external_traffic_policy})
+        let mut routing =
+            json!({"type": spec.type_, "externalTrafficPolicy": spec.external_traffic_policy});
+        // Left out, it is a webhook's to set.
+        if class(wanted).is_some() {
+            routing["loadBalancerClass"] = json!(spec.load_balancer_class);
+        }
+        routing
     };
     (!annotations.is_empty() || routing(found) != routing(wanted))
         .then(|| json!({"metadata": {"annotations": annotations}, "spec": routing(wanted)}))

@@ -57,7 +57,8 @@ impl Healer {
         let outages = rows.filter_map(|row| {
             let (phase, _) = *PHASES.iter().find(|(_, phase)| *phase == row.phase)?;
             let (rack, node) = (row.rack.clone(), row.node.clone());
-            Some((row.broker, Outage { phase, since: row.since.0.as_second(), rack, node }))
+            let (since, pool) = (row.since.0.as_second(), row.pool.clone());
+            Some((row.broker, Outage { phase, since, rack, node, pool }))
         });
         pods.healing = Healing::resume(outages.collect());
     }
@@ -169,7 +170,14 @@ impl Review {
         let rows = self.healing.outages.iter().filter_map(|(&broker, outage)| {
             let (_, phase) = *PHASES.iter().find(|(phase, _)| *phase == outage.phase)?;
             let (rack, node) = (outage.rack.clone(), outage.node.clone());
-            Some(HealingStatus { broker, phase, since: time(outage.since), rack, node })
+            Some(HealingStatus {
+                broker,
+                phase,
+                since: time(outage.since),
+                rack,
+                node,
+                pool: outage.pool.clone(),
+            })
         });
         rows.collect()
     }

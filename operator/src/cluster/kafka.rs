@@ -16,9 +16,10 @@ use evenkeel_protocol::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{
+    addresses::{self, Addresses},
     api::ClusterApi,
     broker_pods::BrokerPods,
-    names::{self, INTERNAL_PORT, PROPERTIES_KEY},
+    names::{INTERNAL_PORT, PROPERTIES_KEY},
     pod_state::broker_status,
     security::{Protection, TlsStep},
 };
@@ -75,8 +76,9 @@ impl Connector {
             false => None,
         };
         let secret = pods.secret.clone().ok_or(NOT_READY)?;
-        let address = |id| names::broker_address(api.cluster, api.domain(), id, INTERNAL_PORT);
-        let addresses = pods.peers().into_iter().map(address).collect();
+        let stable = &addresses::stable(api, pods, trust.is_some());
+        let all = Addresses { cluster: api.cluster, domain: api.domain(), stable };
+        let addresses = pods.peers().into_iter().map(|id| all.of(id, INTERNAL_PORT)).collect();
         self.connect(addresses, ClientAuth::ClusterSecret(secret, trust))
     }
 

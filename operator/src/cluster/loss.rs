@@ -1,12 +1,17 @@
-//! Reports lost records as `DataLost`, and goes on once a person has accepted that very loss.
+//! Reports `DataLost` and `QuorumLost`, and goes on once a person has accepted that very loss.
 
 use anyhow::Context as _;
 use evenkeel_admin::{Admin, Error};
-use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster};
+use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster, LostQuorum};
 use evenkeel_planner::{FailureKind, Observed, PartitionKey};
 use kube::ResourceExt;
 
-use super::{broker_pods::BrokerPods, names, pass::ClusterPass};
+use super::{
+    broker_pods::BrokerPods,
+    names,
+    pass::ClusterPass,
+    quorum::{self, Recovery},
+};
 use crate::conditions::ReadyState;
 
 /// The most partitions that the status lists. The rest are reported as the next loss.
@@ -17,6 +22,8 @@ const MOST_PARTITIONS: usize = 2000;
 enum Evidence {
     /// No claim is left of the cluster with this id.
     NoClaims(String),
+    /// The quorum is lost, and with it these partitions.
+    NoQuorum(LostQuorum, Vec<String>),
     /// What the brokers say. Both may be empty.
     Brokers { partitions: Vec<PartitionKey>, records: Vec<String> },
     /// The brokers can't be asked.
@@ -39,16 +46,29 @@ pub async fn reconcile(
     kafka: Option<(&Admin, &Observed)>,
 ) -> Loss {
     let cluster = pass.api.cluster;
+    // Without a controller, Evenkeel's brokers tell only how things were.
+    let kafka = kafka.filter(|(_, observed)| observed.quorum.is_some() || !pass.runs_pods());
+    let recovery = Recovery::of(&pods.objects);
     let found = match (pods.lost_cluster(cluster).filter(|_| pass.runs_pods()), kafka) {
         (Some(id), _) => Evidence::NoClaims(id.to_owned()),
+        _ if recovery.is_some() => Evidence::Unknown,
         (None, Some((admin, observed))) => Evidence::ask(admin, observed).await,
-        (None, None) => Evidence::Unknown,
+        (None, None) if pods.objects.cluster_id().is_none() => Evidence::Unknown,
+        (None, None) => match quorum::investigate(pass, pods).await {
+            Some((quorum, partitions)) => Evidence::NoQuorum(quorum, partitions),
+            None => Evidence::Unknown,
+        },
     };
     let loss = Loss::decide(cluster, &found, rand::random());
-    let mut obstacle = None;
-    if let (Loss::Accepted(_), Some((admin, _))) = (&loss, kafka) {
-        obstacle = found.recover(admin).await.err().map(|error| format!("{error:#}"));
-    }
+    let acted = match (&recovery, &loss, &found, kafka) {
+        (Some(recovery), ..) => quorum::advance(pass.api, pods, recovery, kafka.unzip().1).await,
+        (_, Loss::Accepted(_), Evidence::NoQuorum(lost, _), _) => {
+            quorum::begin(pass.api, pods, lost).await
+        }
+        (_, Loss::Accepted(_), _, Some((admin, _))) => found.recover(admin).await,
+        _ => Ok(()),
+    };
+    let obstacle = acted.err().map(|error| format!("{error:#}"));
     if loss.starts_afresh() {
         pods.invalidate();
     }
@@ -110,6 +130,9 @@ impl Loss {
         let mut now = DataLoss::default();
         match found {
             Evidence::NoClaims(id) => now.cluster_id = Some(id.clone()),
+            Evidence::NoQuorum(quorum, partitions) => {
+                (now.quorum, now.partitions) = (Some(quorum.clone()), partitions.clone());
+            }
             Evidence::Brokers { partitions, records } => {
                 now.partitions = partitions.iter().map(ToString::to_string).collect();
                 now.records.clone_from(records);
@@ -159,7 +182,8 @@ impl Loss {
                 cluster.name_any()
             ),
         };
-        Some(ReadyState::stalled("DataLost", format!("{} {next}", describe(&loss))))
+        let reason = if loss.quorum.is_some() { "QuorumLost" } else { "DataLost" };
+        Some(ReadyState::stalled(reason, format!("{} {next}", describe(&loss))))
     }
 }
 
@@ -174,6 +198,7 @@ fn covers(accepted: &DataLoss, now: &DataLoss) -> bool {
         None => left_out(item).is_some_and(|count| count <= unlisted + accepted.partitions.len()),
     };
     accepted.cluster_id == now.cluster_id
+        && (now.quorum.is_none() || now.quorum == accepted.quorum)
         && now.partitions.iter().all(|partition| accepted.partitions.contains(partition))
         && now.records.iter().all(is_accepted)
 }
@@ -187,6 +212,10 @@ fn describe(loss: &DataLoss) -> String {
         Vec::from_iter(loss.cluster_id.as_ref().map(|id| {
             format!("No claim of cluster {id} is left, so all of its records are lost.")
         }));
+    sentences.extend(loss.quorum.as_ref().map(|quorum| {
+        let lost = names::list_brokers(quorum.lost_brokers.iter().copied());
+        format!("The disks of {lost} are gone, so the metadata quorum can't regain a majority.")
+    }));
     if !loss.partitions.is_empty() {
         let partitions = some(&loss.partitions);
         sentences.push(format!("Every replica that was in sync is gone for {partitions}."));
@@ -275,6 +304,7 @@ mod tests {
             brokers(&[0], &["a-5:7", "a-10:0"]),
             brokers(&[], &["+2"]),
             Evidence::NoClaims("x".into()),
+            Evidence::NoQuorum(LostQuorum::default(), Vec::new()),
         ] {
             let mut scene = Scene::new();
             scene.accept(&brokers(&[0], &["a-5:7"]));
@@ -288,6 +318,17 @@ mod tests {
         scene.accept(&brokers(&[0, 1], &[]));
         assert!(scene.is_accepted(&brokers(&[1], &["a-0:0"])));
         assert!(scene.is_accepted(&brokers(&[], &["a-0:0", "+1"])));
+    }
+
+    #[test]
+    fn an_accepted_quorum_covers_its_partitions_but_no_other_survivor() {
+        let lost = |survivor| {
+            Evidence::NoQuorum(LostQuorum { survivor, ..LostQuorum::default() }, vec!["a-0".into()])
+        };
+        let mut scene = Scene::new();
+        scene.accept(&lost(2));
+        assert!(scene.is_accepted(&Evidence::Unknown) && scene.is_accepted(&brokers(&[0], &[])));
+        assert!(!scene.is_accepted(&lost(3)));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Reconciles a KafkaCluster. `reconcile` has the order of a pass, and `executor` carries out what
 //! [`evenkeel_planner::pods`] decides about pods.
 
+mod addresses;
+mod admission;
 mod api;
 mod backup;
 mod broker_pods;
@@ -20,9 +22,11 @@ mod pod;
 mod pod_state;
 mod provision;
 mod provisioner;
+mod quorum;
 mod readiness;
 mod reconcile;
 mod security;
+mod spread;
 mod status;
 mod stop;
 mod volumes;

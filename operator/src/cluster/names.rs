@@ -26,6 +26,8 @@ pub const LIBRDKAFKA_KEY: &str = "librdkafka.properties";
 
 /// On pods and claims: the broker's id.
 pub const BROKER_LABEL: &str = "evenkeel.dev/broker";
+/// On those of a broker in a pool: its name.
+pub const POOL_LABEL: &str = "evenkeel.dev/pool";
 
 /// On a claim: the cluster that its broker has joined.
 pub const CLUSTER_ID: &str = "evenkeel.dev/cluster-id";
@@ -45,6 +47,10 @@ pub const CONFIG_KEYS: &str = "evenkeel.dev/config-keys";
 pub const RACK: &str = "evenkeel.dev/rack";
 /// On a claim: how far its broker has got in leaving.
 pub const LEAVING: &str = "evenkeel.dev/leaving";
+/// On a claim: its broker could not start apart from the others. On a pod: it insists on that.
+pub const SPREAD: &str = "evenkeel.dev/spread";
+/// On the claim of the broker that recovers a lost quorum, and on each pod that is made meanwhile.
+pub const RECOVERY: &str = "evenkeel.dev/recovery";
 /// On a pod: a digest of the fields of the spec that it was made from.
 pub const REVISION: &str = "evenkeel.dev/revision";
 /// On a pod: the settings in its file, as JSON.
@@ -68,6 +74,32 @@ pub fn broker_labels(cluster: &KafkaCluster, id: BrokerId) -> BTreeMap<String, S
     let mut labels = crate::owned::labels(&cluster.name_any());
     labels.insert(BROKER_LABEL.to_owned(), id.to_string());
     labels
+}
+
+/// The same, with the broker's pool.
+pub fn pool_labels(
+    cluster: &KafkaCluster,
+    id: BrokerId,
+    pool: Option<&str>,
+) -> BTreeMap<String, String> {
+    let mut labels = broker_labels(cluster, id);
+    labels.extend(pool.map(|pool| (POOL_LABEL.to_owned(), pool.to_owned())));
+    labels
+}
+
+/// The Service that gives one broker an address which outlasts its pods.
+pub fn stable_service(cluster: &KafkaCluster, id: BrokerId) -> String {
+    format!("{}-broker", broker(cluster, id))
+}
+
+/// That Service's name in DNS.
+pub fn stable_host(cluster: &KafkaCluster, domain: &str, id: BrokerId) -> String {
+    service_host(cluster, &stable_service(cluster, id), domain)
+}
+
+/// The Secret that brokers read the certificate for clients outside from.
+pub fn external_certificates(cluster: &KafkaCluster) -> String {
+    format!("{}-external-certs", cluster.name_any())
 }
 
 /// The headless Service that gives each broker its name in DNS.
@@ -110,22 +142,18 @@ pub fn external_service(cluster: &KafkaCluster, id: Option<BrokerId>) -> String 
     format!("{}-external", id.map_or_else(|| cluster.name_any(), |id| broker(cluster, id)))
 }
 
-/// One broker's name in DNS.
+/// The name in DNS of one broker's pod.
 pub fn broker_host(cluster: &KafkaCluster, domain: &str, id: BrokerId) -> String {
     let service = service_host(cluster, &headless_service(cluster), domain);
     format!("{}.{service}", broker(cluster, id))
 }
 
-/// Where one broker listens on `port`.
-pub fn broker_address(cluster: &KafkaCluster, domain: &str, id: BrokerId, port: i32) -> String {
-    format!("{}:{port}", broker_host(cluster, domain, id))
-}
-
-/// Every broker's name as one pattern, and the short names by which pods reach the cluster.
+/// Every broker's names as patterns, and the short names by which pods reach the cluster.
 pub fn aliases(cluster: &KafkaCluster, domain: &str) -> Vec<String> {
     let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
     let mut hosts = vec![
         format!("*.{}", service_host(cluster, &headless_service(cluster), domain)),
+        service_host(cluster, "*", domain),
         format!("{name}.{namespace}.svc"),
         name.clone(),
         "localhost".to_owned(),

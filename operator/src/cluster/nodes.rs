@@ -12,7 +12,7 @@ use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
     jiff::{SignedDuration, Timestamp},
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, api::ListParams};
 
 use super::{api::ClusterApi, broker_pods::BrokerPods, names, pod_state::node_of};
 use crate::conditions::ReadyState;
@@ -71,14 +71,16 @@ pub async fn has_free_node(
             (None, Some(node)) => Vec::from_iter(get(client, node).await?),
             (None, None) => Vec::new(),
         };
-    let taken = BTreeSet::from_iter(pods.nodes().into_values());
-    Ok(nodes.iter().any(|node| {
-        // Kubernetes taints a node that is cordoned, not ready or under pressure.
-        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        !taken.contains(&node.name_any())
-            && state(Some(node), None, Timestamp::now()) == NodeState::Ready
-            && !taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"))
-    }))
+    Ok(nodes.iter().any(|node| is_free(node, pods)))
+}
+
+/// Whether a node works, and runs no broker.
+pub fn is_free(node: &Node, pods: &BrokerPods) -> bool {
+    // Kubernetes taints a node that is cordoned, not ready or under pressure.
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    pods.brokers.values().all(|broker| broker.node != node.metadata.name)
+        && state(Some(node), None, Timestamp::now()) == NodeState::Ready
+        && !taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"))
 }
 
 /// Names each dead node with its brokers, but for the `ignored` ones. It asks Kubernetes only about

@@ -60,6 +60,7 @@ impl Objects {
         for row in cluster.status.iter().flat_map(|status| &status.brokers) {
             let broker = brokers.entry(row.id).or_default();
             (broker.rack, broker.node) = (row.rack.clone(), row.node.clone());
+            broker.pool.clone_from(&row.pool);
         }
         for (id, claim) in &self.claims {
             let broker = brokers.entry(*id).or_default();
@@ -70,6 +71,7 @@ impl Objects {
                 // It may have been restored, with data, so it counts as used.
                 broker.rack.get_or_insert_default();
             }
+            broker.pool = claim.labels().get(names::POOL_LABEL).cloned();
             let mark = claim.annotations().get(names::LEAVING).map(String::as_str);
             let mut phases = [Leaving::Draining, Leaving::Stopping].into_iter();
             broker.leaving = phases.find(|phase| Some(phase.as_str()) == mark);

@@ -16,6 +16,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::{
+    addresses, admission,
     api::{ClusterApi, describe, typed},
     broker_pods::BrokerPods,
     claims,
@@ -24,10 +25,10 @@ use super::{
     nodes,
     objects::Objects,
     pod::{self, PodTemplate},
-    pod_state::node_of,
+    pod_state::{node_of, protection_of},
     provisioner::Provisioner,
-    security::{Hosts, Security, store_login},
-    volumes,
+    security::{Hosts, Security, TlsStep, store_login},
+    spread, volumes,
 };
 use crate::owned::{self, Ownership, ownership};
 
@@ -37,6 +38,7 @@ pub async fn run(api: ClusterApi<'_>, pods: &mut BrokerPods) -> anyhow::Result<(
     let mut provisioner = Provisioner { api, claims, obstacles: Vec::new() };
     if shared(&mut provisioner, pods).await? {
         // Lost pods return even while a Service, a Secret or another claim can't be written.
+        let addressed = addresses::provide(&provisioner, pods).await;
         let secured = for_clients(&mut provisioner, pods).await;
         let logged_in = for_store(&mut provisioner, pods).await;
         let template = pods.template(api);
@@ -49,7 +51,7 @@ pub async fn run(api: ClusterApi<'_>, pods: &mut BrokerPods) -> anyhow::Result<(
             brokers(&mut provisioner, pods, &template).await?;
             claimed?;
         }
-        secured.and(logged_in)?;
+        addressed.and(secured).and(logged_in)?;
     }
     pods.provisioned(api.cluster, provisioner.obstacles);
     Ok(())
@@ -115,11 +117,18 @@ async fn for_clients(
 
     let bootstrap = names::bootstrap_address(cluster, api.domain());
     let outside = expose::bootstrap_addresses(cluster, &pods.objects);
-    let dialled = expose::advertised(&pods.objects).chain(&outside).chain([&bootstrap]);
-    let clients: BTreeSet<_> = dialled.map(|at| expose::host_of(at).to_owned()).collect();
+    let dialled = expose::advertised(&pods.objects).chain(&outside);
+    let outside: BTreeSet<_> = dialled.map(|at| expose::host_of(at).to_owned()).collect();
+    let stable_host = |id: &BrokerId| names::stable_host(cluster, api.domain(), *id);
+    let by_service = pods.objects.pods.iter().filter(|(id, pod)| {
+        protection_of(pod).tls != TlsStep::Off && addresses::is_advertised(cluster, **id, pod)
+    });
     let hosts = Hosts {
         brokers: ids.iter().map(|id| names::broker_host(cluster, api.domain(), *id)).collect(),
-        clients: clients.into_iter().collect(),
+        stable: ids.iter().map(stable_host).collect(),
+        stable_in_use: by_service.map(|(id, _)| stable_host(id)).collect(),
+        bootstrap: expose::host_of(&bootstrap).to_owned(),
+        outside: outside.into_iter().collect(),
         aliases: names::aliases(cluster, api.domain()),
     };
     pods.credentials.provide(provisioner, &pods.protections, pods.security, hosts).await?;
@@ -148,6 +157,7 @@ async fn brokers(
 ) -> anyhow::Result<()> {
     // A budget that can't be written fails the pass, but must not keep a lost pod from returning.
     let (api, mut raised) = (provisioner.api, Ok(()));
+    let awaits_older = template.recovery.iter().any(|it| it.older_pods(objects).next().is_some());
     for action in pods::provision(brokers, objects.min_available()) {
         match action {
             ProvisionAction::RaiseBudget(least) => {
@@ -161,10 +171,15 @@ async fn brokers(
                     volumes::follow_size(provisioner, claim).await?;
                 }
             }
-            ProvisionAction::CreatePod(_) if api.cluster.spec.stopped => {}
+            ProvisionAction::CreatePod(_) if api.cluster.spec.stopped || awaits_older => {}
             ProvisionAction::CreatePod(id) => {
                 // The executor reports an invalid template.
-                let Ok(pod) = pod::manifest(template, id, rand::random()) else { continue };
+                let Ok(mut pod) = pod::manifest(template, id, rand::random()) else { continue };
+                if let Some(claim) = objects.claims.get(&id) {
+                    spread::insist(api, &mut pod, claim, &membership.leaving).await;
+                }
+                // Creating it meets the same refusal, and reports that.
+                let _ = admission::admit(api, &mut pod).await;
                 let Some(pod) = provisioner.create(&pod).await? else { continue };
                 api.event("PodCreated", &format!("Created pod {}.", pod.name_any()));
                 objects.pods.insert(id, pod);

@@ -28,6 +28,16 @@ pub fn unready(cluster: &KafkaCluster, pods: &BrokerPods, view: Option<&View>) -
     matter.filter_map(progress).collect()
 }
 
+/// Whether a broker waits for its node, volume or image, and has time left.
+pub fn is_provisioning(pods: &BrokerPods) -> bool {
+    pods.membership.staying.iter().any(|id| match pods.brokers[id].pod {
+        PodState::Unscheduled { age, .. } | PodState::Unready { age, broker_running: false } => {
+            age < PROVISIONING
+        }
+        _ => false,
+    })
+}
+
 /// `name` is that of the broker's pod and claim.
 fn of(name: &str, id: BrokerId, broker: &Instance, view: Option<&View>) -> Option<ReadyState> {
     let starting = |message| ReadyState::progressing("Starting", message);

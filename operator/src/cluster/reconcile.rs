@@ -33,6 +33,7 @@ use super::{
     pass::ClusterPass,
     provision, readiness,
     security::{LoginStep, Security, Users},
+    spread::Spreader,
     status::{self, StatusWriter},
     stop,
 };
@@ -57,6 +58,7 @@ pub struct Reconciler {
     pods: BrokerPods,
     history: History,
     healer: Healer,
+    spreader: Spreader,
     users: Users,
     backups: Backups,
     /// With the generation, since an edit may be the cure and gets a new minute.
@@ -93,8 +95,9 @@ impl Reconciler {
         let admin = admin.as_deref().map_err(String::clone);
         if let Ok(admin) = admin {
             admin.locate(self.pods.nodes());
+            admin.weigh(cluster.weights(self.pods.pools()));
         }
-        let output = self.run_plans(&mut pass, plans, admin.clone()).await;
+        let output = self.run_plans(&mut pass, plans.clone(), admin.clone()).await;
         if pass.is_deleted() {
             return Ok(output?.requeue);
         }
@@ -129,7 +132,7 @@ impl Reconciler {
         let loss = loss::reconcile(&mut pass, &mut self.pods, kafka).await;
         let (mut departures, mut format) = Default::default();
         if pass.runs_pods() {
-            departures = self.reconcile_brokers(&mut pass, kafka).await;
+            departures = self.reconcile_brokers(&mut pass, &plans, kafka).await;
             format = format_level::reconcile(&mut pass, &self.pods.objects, kafka).await;
         }
         self.report_reach(&mut pass, &output.observed);
@@ -247,6 +250,7 @@ impl Reconciler {
             admin,
             claimed_id: self.pods.objects.cluster_id().map(str::to_owned),
             expected: self.pods.membership.staying.clone(),
+            is_provisioning: readiness::is_provisioning(&self.pods),
             leaving: self.leaving(cluster),
             healing: self.pods.healing.clone(),
             stopping: stopping.map(|(id, _)| *id).collect(),
@@ -279,6 +283,7 @@ impl Reconciler {
     async fn reconcile_brokers(
         &mut self,
         pass: &mut ClusterPass<'_>,
+        plans: &[Arc<PartitionPlan>],
         kafka: Option<(&Admin, &Observed)>,
     ) -> Vec<ReadyState> {
         let (api, (admin, observed)) = (pass.api, kafka.unzip());
@@ -318,6 +323,7 @@ impl Reconciler {
             self.plans.return_leaders();
         }
         pass.findings.extend(unready);
+        pass.note(self.spreader.reconcile(api, &mut self.pods, plans, is_whole).await);
         pass.findings.extend(expose::progress(&self.pods.objects, Timestamp::now()));
         departures
     }
@@ -355,7 +361,8 @@ impl Reconciler {
         observed: &Result<Arc<Observed>, String>,
     ) {
         let generation = pass.api.cluster.metadata.generation;
-        self.unreachable_since.take_if(|(_, then)| observed.is_ok() || *then != generation);
+        let is_expected = observed.is_ok() || readiness::is_provisioning(&self.pods);
+        self.unreachable_since.take_if(|(_, then)| is_expected || *then != generation);
         if let Err(why) = observed {
             let age =
                 self.unreachable_since.get_or_insert((Instant::now(), generation)).0.elapsed();

@@ -1,6 +1,9 @@
 //! Builds a KafkaCluster's status, and writes it when that is worth it.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use evenkeel_crds::{
     BrokerLoad, BrokerStatus, KafkaCluster, KafkaClusterStatus,
@@ -129,7 +132,10 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
         let is_gone = broker.claim == ClaimState::Missing && !pods.registered.contains(id);
         pods.membership.staying.contains(id) || !(is_gone || broker.is_stopping())
     });
-    let brokers = listed.map(|(id, _)| row(cluster, *id, health)).collect();
+    let brokers = listed
+        .map(|(id, broker)| BrokerStatus { pool: broker.pool.clone(), ..row(cluster, *id, health) })
+        .collect();
+    let pools = BTreeSet::from_iter(pods.pools().map(|(_, pool)| pool));
     let ready = pods.brokers.values().filter(|broker| broker.pod == PodState::Ready).count();
     // The pod and claim of a rebuilt broker may stay for as long as its node is away.
     let rebuilt = pods.healing.brokers_in(&[Phase::Rebuilt]);
@@ -150,6 +156,7 @@ pub fn of_pods(api: ClusterApi, pods: &BrokerPods, health: Option<&Health>) -> K
         broker_count: Some(count as i32),
         ready_brokers: Some(format!("{ready}/{count}")),
         selector: Some(owned::selector(&cluster.name_any())),
+        pools: pools.into_iter().filter_map(|name| cluster.pool(name).cloned()).collect(),
         brokers,
         ..Default::default()
     }
@@ -183,6 +190,7 @@ fn row(cluster: &KafkaCluster, id: BrokerId, health: Option<&Health>) -> BrokerS
         id,
         rack: broker.rack.clone().or(last.rack.clone()),
         node: broker.node.clone().or(last.node.clone()),
+        pool: None,
         load: broker.holding.into(),
         imbalance_percent: broker.imbalance_percent as i32,
     };

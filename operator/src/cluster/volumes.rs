@@ -1,4 +1,4 @@
-//! Gets each claim the volume that `spec.storage` asks for, and says when it doesn't.
+//! Gets each claim the volume that `storage`, its pool's or the cluster's, asks for, and says when it doesn't.
 
 use anyhow::Context as _;
 use evenkeel_crds::{Storage, bytes};
@@ -32,35 +32,44 @@ fn capacity(claim: &Claim) -> Option<Size<'_>> {
     Some((size, bytes::parse(size).ok()?))
 }
 
-/// The largest size that a claim has asked for and got. `storage.size` can't go below it.
-pub fn granted_size(objects: &Objects) -> Option<&str> {
-    let granted =
-        objects.claims.values().map(|claim| match requested(claim).zip(capacity(claim)) {
-            Some((requested, capacity)) => std::cmp::min_by_key(requested, capacity, |it| it.1),
-            None => ("0", 0),
-        });
-    granted.max_by_key(|it| it.1).map(|it| it.0)
+fn pool_of(claim: &Claim) -> Option<&str> {
+    claim.labels().get(names::POOL_LABEL).map(String::as_str)
 }
 
-/// Whether it was made for another class or size, and no broker has been let start on it. A claim
-/// that has no volume can't be edited.
+/// What a claim has asked for and got.
+fn granted(claim: &Claim) -> Size<'_> {
+    let both = requested(claim).zip(capacity(claim));
+    both.map_or(("0", 0), |(asked, has)| std::cmp::min_by_key(asked, has, |it| it.1))
+}
+
+/// The largest of those outside the pools. `storage.size` can't go below it.
+pub fn granted_size(objects: &Objects) -> Option<&str> {
+    let size = |claim| if pool_of(claim).is_none() { granted(claim) } else { ("0", 0) };
+    objects.claims.values().map(size).max_by_key(|it| it.1).map(|it| it.0)
+}
+
+/// Whether the operator made it, and no broker has been let start on it.
+pub fn is_unused(claim: &Claim) -> bool {
+    claim.annotations().contains_key(names::MADE_EMPTY)
+        && !claim.annotations().contains_key(names::RACK)
+}
+
+/// Whether it is unused, and was made for another class or size. A claim that has no volume can't
+/// be edited.
 fn is_mistaken(claim: &Claim, storage: &Storage) -> bool {
-    let annotations = claim.annotations();
-    let is_unused = annotations.contains_key(names::MADE_EMPTY)
-        && !annotations.contains_key(names::RACK)
-        && capacity(claim).is_none()
-        && claim.metadata.deletion_timestamp.is_none();
-    let (asked, wanted) = (annotations.get(names::STORAGE_CLASS), &storage.storage_class_name);
+    let is_unbound = capacity(claim).is_none() && claim.metadata.deletion_timestamp.is_none();
+    let (asked, wanted) =
+        (claim.annotations().get(names::STORAGE_CLASS), &storage.storage_class_name);
     let class = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_ref());
     let has_class = class == Some(wanted) || asked.map_or(wanted.is_empty(), |it| it == wanted);
     let has_size = requested(claim).map(|it| it.1) == bytes::parse(&storage.size).ok();
-    is_unused && !(has_class && has_size)
+    is_unused(claim) && is_unbound && !(has_class && has_size)
 }
 
 /// Deletes such claims with their pods, so that the next pass makes them as the spec now says.
 pub async fn discard_unbound(api: ClusterApi<'_>, objects: &mut Objects) -> anyhow::Result<()> {
-    let storage = api.cluster.spec.storage.clone().unwrap_or_default();
-    for (id, claim) in objects.claims.iter_mut().filter(|(_, it)| is_mistaken(it, &storage)) {
+    let is_to_go = |claim: &Claim| is_mistaken(claim, &api.cluster.storage(pool_of(claim)));
+    for (id, claim) in objects.claims.iter_mut().filter(|(_, claim)| is_to_go(claim)) {
         if let Some(pod) = objects.pods.get_mut(id) {
             api.delete(pod).await?;
             pod.metadata.deletion_timestamp = Some(Time(Timestamp::MAX));
@@ -79,12 +88,21 @@ pub async fn follow_size(
     claim: &mut Claim,
 ) -> anyhow::Result<()> {
     let (api, name, now) = (provisioner.api, claim.name_any(), Timestamp::now());
-    let size = api.cluster.spec.storage.clone().unwrap_or_default().size;
+    let size = api.cluster.storage(pool_of(claim)).size;
     let (Ok(wanted), Some((_, asked)), Some((_, has))) =
         (bytes::parse(&size), requested(claim), capacity(claim))
     else {
         return Ok(());
     };
+    // The schema refuses this only outside the pools.
+    if let Some(pool) = pool_of(claim).filter(|_| wanted < granted(claim).1) {
+        let message = format!(
+            "Claim {name} has {}, and can't shrink to {size}. Set the size of pool {pool} back, \
+             and move to a pool of another name instead.",
+            granted(claim).0
+        );
+        provisioner.stall("InvalidConfig", message);
+    }
     if let Some(next) = next_request(wanted, asked, has) {
         let next = if next == wanted { size.clone() } else { next.to_string() };
         let patch = json!({

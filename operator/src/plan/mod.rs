@@ -206,6 +206,7 @@ impl Plans {
         denied: bool,
         why: String,
     ) -> anyhow::Result<PlanOutput> {
+        self.unreachable_since.take_if(|_| input.is_provisioning);
         let since = *self.unreachable_since.get_or_insert_with(Instant::now);
         let name = input.cluster.name_any();
         let cause = match denied {

@@ -22,6 +22,8 @@ pub struct PlanInput<'a> {
     pub claimed_id: Option<String>,
     /// The brokers that have or will have a pod, and stay. Empty for an attached cluster.
     pub expected: BTreeSet<BrokerId>,
+    /// One of them still waits for its node, volume or image, and has time left.
+    pub is_provisioning: bool,
     /// The brokers to drain.
     pub leaving: BTreeSet<BrokerId>,
     /// Which of those healing has given up.

@@ -31,6 +31,7 @@ pub(super) fn desired(input: &PlanInput, goal: &Goal) -> Desired {
         leader_policy: goal.leader_policy.clone(),
         suspend: spec.suspend,
         expected: input.expected.clone(),
+        is_provisioning: input.is_provisioning,
         leaving: input.leaving.clone(),
         stopping: input.stopping.clone(),
         ..spec.moves.into()

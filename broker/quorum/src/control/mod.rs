@@ -13,6 +13,7 @@ mod plane;
 mod protocol;
 mod session;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -24,7 +25,7 @@ use evenkeel_metadata::{
     BrokerEpoch, BrokerId, Changes, ClusterState, FormatLevel, LogReport, PartitionId,
     Registration, Reply, Request, StaticConfig,
 };
-use evenkeel_peer::{Channel, Peers};
+use evenkeel_peer::{Channel, PeerId, Peers};
 use evenkeel_protocol::admission::Admission;
 use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
@@ -116,6 +117,21 @@ impl Control {
     /// The broker last known to be the controller.
     pub fn controller(&self) -> Option<BrokerId> {
         self.plane.leader.borrow().map(|leader| leader.member.node)
+    }
+
+    /// Whether the controller answered the last heartbeat.
+    pub fn is_in_touch(&self) -> bool {
+        *self.plane.in_touch.borrow()
+    }
+
+    /// The term and the index of the last entry that this broker holds, committed or not.
+    pub fn last_entry(&self) -> Option<(u64, u64)> {
+        self.plane.node.last_entry()
+    }
+
+    /// The voters as of that entry: one set, or two during a change.
+    pub fn quorums(&self) -> Vec<BTreeSet<PeerId>> {
+        self.plane.node.membership().quorums
     }
 
     /// Whether this broker acts as the controller, which it stops doing without a majority.

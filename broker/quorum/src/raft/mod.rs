@@ -33,7 +33,7 @@ use self::log::LogStore;
 pub use self::machine::Publish;
 use self::machine::StateMachine;
 use self::network::Network;
-pub use self::recovery::recover_quorum;
+pub use self::recovery::{recover_quorum, recover_quorum_once};
 use self::store::RaftFiles;
 pub use self::types::Membership;
 use self::types::{LogId, Records, Types};
@@ -149,6 +149,11 @@ impl RaftNode {
     /// Whether this disk has never held an entry.
     pub fn is_blank(&self) -> bool {
         self.log.last().is_none()
+    }
+
+    /// The term and the index of the last entry.
+    pub fn last_entry(&self) -> Option<(u64, u64)> {
+        self.log.last().map(|last| (last.term, last.index))
     }
 
     /// Durably writes the first entry of a new cluster.

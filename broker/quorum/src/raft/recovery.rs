@@ -15,6 +15,16 @@ use super::types::{LogId, Membership, SnapshotMeta, Vote};
 /// and is replaced by this snapshot instead of being merged with it.
 const LEAP: u64 = 1 << 24;
 
+/// Makes this broker the only voter, unless that has been done since its metadata was at `term`.
+pub fn recover_quorum_once(dir: &DataDir, term: u64) -> anyhow::Result<()> {
+    // The vote is written last, so a recovery that was cut short is made again.
+    let log = RaftFiles::read(dir)?.log;
+    if log.vote.is_some_and(|vote| (term..term.saturating_add(LEAP)).contains(&vote.term)) {
+        tracing::warn!("recovered the quorum\n{}", recover_quorum(dir, true)?);
+    }
+    Ok(())
+}
+
 /// Reports how new a stopped broker's metadata is and, with `confirm`, makes it the only voter.
 pub fn recover_quorum(dir: &DataDir, confirm: bool) -> anyhow::Result<String> {
     let me = PeerId { node: dir.node_id(), disk: dir.disk_id() };

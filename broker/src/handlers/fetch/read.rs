@@ -103,6 +103,8 @@ pub(super) struct FetchReader {
     reads_from_followers: bool,
     /// The consumer's rack, if it should be sent to a follower there.
     other_rack: Option<String>,
+    /// The broker that it runs beside, and would rather read from than any other.
+    beside: Option<BrokerId>,
 }
 
 impl FetchReader {
@@ -127,7 +129,7 @@ impl FetchReader {
         }
         let config = broker.config();
         let quota_bytes = call.meter.as_ref().map_or(usize::MAX, |meter| meter.burst_bytes());
-        let rack = request.rack_id.as_str();
+        let (rack, beside) = place_of(request.rack_id.as_str());
         let is_elsewhere = !rack.is_empty() && broker.settings.rack.as_deref() != Some(rack);
         Self {
             cluster,
@@ -140,6 +142,7 @@ impl FetchReader {
                 .min(quota_bytes),
             reads_from_followers: call.version >= FIRST_FOLLOWER_VERSION,
             other_rack: (config.fetch_from_followers && is_elsewhere).then(|| rack.to_owned()),
+            beside: beside.filter(|_| config.fetch_from_followers),
         }
     }
 
@@ -240,19 +243,29 @@ impl FetchReader {
         })
     }
 
-    /// The most advanced in-sync follower in the consumer's rack that holds `offset`.
+    /// Among the in-sync followers that hold `offset`: the one beside the consumer, or else the most
+    /// advanced in its rack.
     fn follower_nearby(&self, id: PartitionId, replica: &Replica, offset: i64) -> Option<BrokerId> {
-        let rack = self.other_rack.as_deref()?;
-        let in_rack = |id: &&BrokerId| {
-            self.cluster.broker(**id).is_some_and(|broker| broker.rack() == Some(rack))
+        if self.other_rack.is_none() && self.beside.is_none() {
+            return None;
+        }
+        let is_near = |id: &&BrokerId| {
+            let rack = self.cluster.broker(**id).and_then(|broker| broker.rack());
+            self.beside == Some(**id) || (rack.is_some() && rack == self.other_rack.as_deref())
         };
-        let followers = self.cluster.partition(id)?.isr.iter().filter(in_rack);
-        followers
+        let partition = self.cluster.partition(id).filter(|it| it.leader != self.beside)?;
+        (partition.isr.iter().filter(is_near))
             .filter_map(|&follower| Some((follower, replica.position_of(follower)?)))
             .filter(|(_, position)| (position.log_start..=position.log_end).contains(&offset))
-            .max_by_key(|(_, position)| position.log_end)
+            .max_by_key(|(follower, position)| (self.beside == Some(*follower), position.log_end))
             .map(|(follower, _)| follower)
     }
+}
+
+/// A `client.rack` may end in `@ID`, to name the broker that the consumer runs beside.
+fn place_of(client_rack: &str) -> (&str, Option<BrokerId>) {
+    let split = client_rack.rsplit_once('@').and_then(|(rack, id)| Some((rack, id.parse().ok()?)));
+    split.map_or((client_rack, None), |(rack, id)| (rack, Some(id)))
 }
 
 fn readable<'a>(

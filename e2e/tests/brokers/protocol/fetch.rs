@@ -136,7 +136,10 @@ pub async fn a_session_starves_no_partition(scene: &mut Scene) -> Result<()> {
 pub async fn a_consumer_is_sent_to_the_follower_in_its_rack(scene: &mut Scene) -> Result<()> {
     scene.produce(batch(&["v"])).await?;
     let request = scene.fetch_request(&[(0, 0)]).with_min_bytes(1).with_max_wait_ms(FOREVER_MS);
-    for (rack, sent_to, values) in [("c", 2, 0), ("a", -1, 1), ("elsewhere", -1, 1)] {
+    let beside_a_broker = [("@1", 1, 0), ("c@1", 1, 0), ("c@0", -1, 1), ("c@7", 2, 0)];
+    for (rack, sent_to, values) in
+        [("c", 2, 0), ("a", -1, 1), ("elsewhere", -1, 1)].into_iter().chain(beside_a_broker)
+    {
         let answer =
             scene.send_fetch(FETCH, &request.clone().with_rack_id(text(rack))).await?.remove(0);
         assert_eq!(

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod elect;
+pub mod export;
 pub mod import;
 pub mod plan;
 pub mod recover;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster, condition};
+use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster, LostQuorum, condition};
 use evenkeel_planner::Snapshot;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -16,8 +16,8 @@ use crate::connect::LiveCluster;
 use crate::output::{self, count};
 use crate::{input, kubernetes};
 
-/// A resting operator looks at a large cluster every 30 s, and takes up to three passes.
-const TIMEOUT: Duration = Duration::from_secs(120);
+/// A resting operator looks at a large cluster every 30 s, and may have to restart every broker.
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +34,11 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     let client = kubernetes::client(global).await?;
     let cluster: KafkaCluster = kubernetes::get(&client, name).await?;
     let Some(loss) = loss_of(&cluster) else {
+        let ready = cluster
+            .status
+            .as_ref()
+            .and_then(|it| condition::find(&it.conditions, condition::READY));
+        ensure!(ready.is_none_or(|it| it.reason != "QuorumLost"), "not yet. {}", state(&cluster));
         let text = format!("Nothing to recover: {name} reports no lost data. {}", state(&cluster));
         return report(global, None, &text);
     };
@@ -41,7 +46,10 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     if let Some(id) = &loss.cluster_id {
         show_lost_cluster(&client, &cluster, id).await;
     }
-    if !loss.partitions.is_empty() {
+    if let Some(quorum) = &loss.quorum {
+        show_lost_quorum(quorum, &loss.partitions);
+        show_released_volumes(&client, &cluster).await;
+    } else if !loss.partitions.is_empty() {
         show_partitions(&LiveCluster::connect(global).await?.observe().await?.snapshot, loss);
     }
     if !loss.records.is_empty() {
@@ -85,6 +93,37 @@ async fn show_lost_cluster(client: &Client, cluster: &KafkaCluster, id: &str) {
          Lost: every topic, record and group offset, and the users and ACLs that the spec doesn't list.\n\
          Survives: the CA and the passwords, and the PartitionPlans, which make their topics again."
     ));
+    show_released_volumes(client, cluster).await;
+    output::tell(
+        "Accepting starts a new, empty cluster. Restoring the claims, from snapshots or retained volumes, \
+         would bring this one back instead.",
+    );
+}
+
+fn show_lost_quorum(quorum: &LostQuorum, partitions: &[String]) {
+    let (lost, voters) = (output::list(&quorum.lost_brokers), output::list(&quorum.voters));
+    output::tell(format_args!(
+        "The voters were brokers {voters}, and the disks of {lost} are gone.\n\
+         Survives: the metadata of broker {}, which is the newest, and every replica on the other disks.\n\
+         May be lost: the last changes of metadata, if they reached only the lost disks. If one of them \
+         shrank an ISR, so are the records written to that partition since.",
+        quorum.survivor
+    ));
+    match partitions {
+        [] => output::tell("Lost: no partition. Each has a replica that was in sync."),
+        _ => output::tell(format_args!(
+            "Lost: every replica that was in sync, of {}. Each goes on with what is left, perhaps nothing:",
+            count(partitions.len(), "partition")
+        )),
+    }
+    partitions.iter().for_each(|name| output::tell(format_args!("  {name}")));
+    output::tell(
+        "Accepting restarts every broker. The lost disks must then never return: if you can restore \
+         their claims, do that instead.",
+    );
+}
+
+async fn show_released_volumes(client: &Client, cluster: &KafkaCluster) {
     match released_volumes(client, cluster).await {
         Ok(volumes) if volumes.is_empty() => {}
         Ok(volumes) => output::tell(format_args!(
@@ -93,16 +132,13 @@ async fn show_lost_cluster(client: &Client, cluster: &KafkaCluster, id: &str) {
         )),
         Err(error) => output::note(format_args!("can't look for volumes that remain: {error}")),
     }
-    output::tell(
-        "Accepting starts a new, empty cluster. Restoring the claims, from snapshots or retained volumes, \
-         would bring this one back instead.",
-    );
 }
 
 /// The volumes that Kubernetes keeps, of the cluster's former claims.
 async fn released_volumes(client: &Client, cluster: &KafkaCluster) -> Result<Vec<String>> {
     let all = Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default()).await;
     let describe = |volume: &PersistentVolume| {
+        volume.status.as_ref().filter(|status| status.phase.as_deref() != Some("Bound"))?;
         let spec = volume.spec.as_ref()?;
         let claim = spec.claim_ref.as_ref().filter(|it| it.namespace == cluster.namespace())?;
         let (owner, broker) = claim.name.as_deref()?.rsplit_once('-')?;

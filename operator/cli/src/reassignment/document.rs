@@ -132,7 +132,15 @@ fn resource(fields: &Fields, found: &mut Collector) -> Result<(), Refusal> {
 }
 
 fn topic(node: &Node, found: &Collector) -> Result<TopicSpec, Refusal> {
-    let known = ["name", "partitions", "replicationFactor", "onlyBrokers", "config"];
+    let known = [
+        "name",
+        "state",
+        "localPartitions",
+        "partitions",
+        "replicationFactor",
+        "onlyBrokers",
+        "config",
+    ];
     Fields::of(node, "a topic", found)?.refuse_all_but(&known, found)?;
     let topic: TopicSpec = typed(node, found)?;
     check_topic_name(&topic.name).map_err(|cause| found.refuse(node.at, cause))?;

@@ -58,6 +58,7 @@ impl<'m> Layout<'m> {
             place(from) == place(to) || !others_at(to) || others_at(from)
         };
         self.model.domains[part.domain].takes[to]
+            && part.anchor != Some(from)
             && !self.model.nodes[to].full
             && !self.lists.holds(part, to)
             && keeps_span(Level::Rack)

@@ -87,6 +87,8 @@ pub struct Shape<'a> {
     pub replication_factor: Option<usize>,
     /// Empty allows every broker.
     pub only_brokers: &'a [BrokerId],
+    /// The broker that must come first, whatever the leader policy says.
+    pub leader: Option<BrokerId>,
 }
 
 impl Constraints<'_> {

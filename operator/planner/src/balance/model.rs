@@ -68,6 +68,8 @@ pub(super) struct BrokerModel<'a> {
     pub rank: (bool, bool),
     /// The bytes of replicas that fill its disk to [`DISK_LIMIT`]; infinite where unknown.
     pub disk_limit: f64,
+    /// Its share over the lightest broker's, where no rule decides.
+    pub size: f64,
 }
 
 pub(super) struct PartitionModel<'a> {
@@ -81,6 +83,8 @@ pub(super) struct PartitionModel<'a> {
     pub leader_weight: Weight,
     pub replication_factor: usize,
     pub domain: usize,
+    /// The broker that must come first.
+    pub anchor: Option<usize>,
     pub pinned: bool,
     pub may_repair: bool,
     pub may_reorder: bool,
@@ -241,6 +245,10 @@ impl<'a> Model<'a> {
         };
         let replication_factor = shape(rule).replication_factor.map_or(start.len(), |n| n.max(1));
         let room = replication_factor.min(self.nodes.len()).max(observed.len()).max(start.len());
+        let find = |id| self.nodes.binary_search_by_key(&id, |node| node.id).ok();
+        let anchor = shape(rule).leader.and_then(find);
+        // It joins the list before another gives way.
+        let room = room + usize::from(anchor.is_some());
         let offset = self.start.0.len();
         for (lists, list) in [(&mut self.observed, observed), (&mut self.start, start)] {
             lists.0.extend(list);
@@ -259,6 +267,7 @@ impl<'a> Model<'a> {
             busy_topic: None,
             replication_factor,
             domain,
+            anchor,
             pinned: matches!(rule, Rule::Pinned(_)),
             may_repair: !matches!(rule, Rule::Leave | Rule::Pinned(_)),
             may_reorder: matches!(rule, Rule::Reorder(_) | Rule::Spread(_) | Rule::Balance(_)),
@@ -321,6 +330,8 @@ fn nodes_and_racks<'a>(
     let mut hosts = BTreeMap::new();
     let mut racks: Vec<Vec<usize>> = Vec::new();
     let mut nodes = Vec::new();
+    let weight = |broker: &Broker| broker.weight.filter(|&weight| weight > 0);
+    let lightest = snapshot.brokers.iter().filter_map(weight).min().unwrap_or(1);
     for id in ids {
         let broker = listed.get(&id);
         let rack_name = broker.and_then(|b| b.rack.as_deref()).filter(|name| !name.is_empty());
@@ -352,6 +363,7 @@ fn nodes_and_racks<'a>(
                 .leader_policy
                 .rank(broker.unwrap_or(&&Broker { id, ..Broker::default() })),
             disk_limit: f64::INFINITY,
+            size: broker.and_then(|it| weight(it)).unwrap_or(lightest) as f64 / lightest as f64,
         });
     }
     (nodes, racks)

@@ -84,10 +84,12 @@ fn obstacle(layout: &Layout, part: &PartitionModel) -> Option<BlockReason> {
     (part.may_repair && usable < needed).then_some(BlockReason::TooFewBrokers { needed, usable })
 }
 
-/// Whether it has the wrong number of replicas, or one where it may not be.
+/// Whether it has the wrong number of replicas, one where it may not be, or the wrong one first.
 pub(super) fn breaks_its_shape(layout: &Layout, part: &PartitionModel) -> bool {
     let (domain, mut brokers) = (&layout.model.domains[part.domain], layout.lists.brokers(part));
-    brokers.clone().count() != part.replication_factor || brokers.any(|b| !domain.keeps[b])
+    brokers.clone().count() != part.replication_factor
+        || brokers.any(|b| !domain.keeps[b])
+        || part.anchor.is_some_and(|anchor| layout.lists.leader(part) != Some(anchor))
 }
 
 fn is_broken(layout: &Layout, part: &PartitionModel) -> bool {
@@ -105,6 +107,12 @@ fn drop_misplaced(layout: &mut Layout, goal: &Shares, part: &PartitionModel) {
     let misplaced = layout.lists.brokers(part).filter(|&b| !model.domains[part.domain].keeps[b]);
     for broker in misplaced.collect::<Vec<_>>() {
         layout.replace(part, broker, VACANT);
+    }
+    if let Some(anchor) = part.anchor {
+        if !layout.lists.holds(part, anchor) {
+            layout.replace(part, VACANT, anchor);
+        }
+        layout.lists.set_leader(part, anchor);
     }
     while layout.lists.brokers(part).count() > part.replication_factor
         || must_span_more(layout, part)
@@ -126,7 +134,8 @@ fn least_needed(layout: &Layout, goal: &Shares, part: &PartitionModel) -> Option
         (shares, is_behind, !node.open, brokers.clone().next() != Some(broker))
     };
     let load = |broker: usize| crowding(layout, goal, part, broker);
-    brokers.clone().max_by(|&a, &b| rank(a).cmp(&rank(b)).then(load(a).total_cmp(&load(b))))
+    let others = brokers.clone().filter(|&broker| part.anchor != Some(broker));
+    others.max_by(|&a, &b| rank(a).cmp(&rank(b)).then(load(a).total_cmp(&load(b))))
 }
 
 fn fill(layout: &mut Layout, goal: &Shares, part: &PartitionModel, may_share_host: bool) -> bool {

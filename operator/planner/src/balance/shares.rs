@@ -71,6 +71,7 @@ impl Shares {
             let may_stay = model.domains[part.domain].keeps[broker];
             !part.may_repair
                 || is_stuck(part)
+                || part.anchor == Some(broker)
                 || (may_stay && !(part.may_balance && model.nodes[broker].open))
         };
         let classes = Classes::new(model, &layout.lists, stays, |broker| !model.nodes[broker].open);

@@ -1,7 +1,7 @@
 //! Spreads divisible load over brokers as evenly as racks, hosts and limits allow.
 //!
 //! Partitions that obey the same rules form a class. A class's load is divided by water-filling:
-//! the least loaded brokers rise to one common level, within each rack's bounds. Dividing each
+//! the least loaded brokers rise to one common level, times their size, within each rack's bounds. Dividing each
 //! class again in turn converges on the most even total.
 
 use std::collections::BTreeMap;
@@ -83,13 +83,14 @@ impl<'m> Classes<'m> {
     pub fn share_replicas(&self, weigh: impl Fn(usize) -> f64, limits: &[f64]) -> Vec<f64> {
         let total = |parts: &Vec<usize>| parts.iter().map(|&part| weigh(part)).sum();
         let demands = self.movable.iter().map(|(class, parts)| self.demand(class, total(parts)));
-        water_fill(self.fixed.iter().map(total).collect(), &demands.collect::<Vec<_>>(), limits)
+        let fixed = self.fixed.iter().map(total).collect();
+        water_fill(self.model, fixed, &demands.collect::<Vec<_>>(), limits)
     }
 
     /// Each broker's share of the replicas of one partition, were there no others.
     pub fn share_one(&self, domain: usize, replicas: usize, limits: &[f64]) -> Vec<f64> {
         let demand = self.demand(&Class { domain, fixed: Vec::new(), free: replicas }, 1.0);
-        water_fill(vec![0.0; limits.len()], &[demand], limits)
+        water_fill(self.model, vec![0.0; limits.len()], &[demand], limits)
     }
 
     fn demand(&self, class: &Class, weight: f64) -> Demand {
@@ -127,7 +128,7 @@ impl<'m> Classes<'m> {
 }
 
 /// Divides the demands among the brokers, and returns `loads` with them added.
-fn water_fill(mut loads: Vec<f64>, demands: &[Demand], limits: &[f64]) -> Vec<f64> {
+fn water_fill(model: &Model, mut loads: Vec<f64>, demands: &[Demand], limits: &[f64]) -> Vec<f64> {
     let total_load =
         loads.iter().sum::<f64>() + demands.iter().map(|p| p.weight * p.copies).sum::<f64>();
     let mut assigned = vec![vec![0.0; loads.len()]; demands.len()];
@@ -138,8 +139,8 @@ fn water_fill(mut loads: Vec<f64>, demands: &[Demand], limits: &[f64]) -> Vec<f6
         {
             // A level above the total load means that brokers exceed their limits.
             let takes = |broker: usize, level: f64| {
-                let height =
-                    level.min(total_load).min(limits[broker]) + (level - total_load).max(0.0);
+                let share = level.min(total_load) * model.nodes[broker].size;
+                let height = share.min(limits[broker]) + (level - total_load).max(0.0);
                 (height - (loads[broker] - assigned[broker])).clamp(0.0, demand.weight)
             };
             for (broker, amount) in demand.amounts(takes, 2.0 * total_load) {

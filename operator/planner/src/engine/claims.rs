@@ -5,7 +5,7 @@ use std::{
     ops::Range,
 };
 
-use super::{problem::Problem, tally::Tally};
+use super::{local, problem::Problem, tally::Tally};
 use crate::{BrokerId, MIN_INSYNC_REPLICAS, Plan, Reason, Snapshot, Topic};
 
 /// A value, and the index of the plan that decides it.
@@ -24,6 +24,12 @@ pub(super) struct TopicClaims<'a> {
     /// By partition index, whether or not the partition exists.
     pub exact: BTreeMap<i32, PlanClaim<&'a [BrokerId]>>,
     pub balancer: Option<usize>,
+    /// The plan that has each partition led by the broker of its number.
+    pub local: Option<usize>,
+    /// The first plan that needs the topic to exist.
+    pub needed_by: Option<usize>,
+    /// The last plan that has listed it under `topics`.
+    listed_by: Option<usize>,
 }
 
 /// The claims on each topic that some plan names or balances.
@@ -45,10 +51,22 @@ impl<'a> PlanClaims<'a> {
             }
             for (key, replicas) in &plans[index].placements {
                 let claim = PlanClaim { plan: index, value: replicas.as_slice() };
-                if let Err((what, owner)) = claims.on(&key.topic).claim_exact(key.partition, claim)
-                {
-                    tallies[index].add_problem(key, Problem::owned_by(what, &plans[owner].name));
+                let problem = match claims.on(&key.topic).claim_exact(key.partition, claim) {
+                    Ok(()) => continue,
+                    Err((_, owner)) if owner == index => Problem::listed_twice(),
+                    Err((what, owner)) => Problem::owned_by(what, &plans[owner].name),
+                };
+                tallies[index].add_problem(key, problem);
+            }
+        }
+        for (topic, claims) in &mut claims.0 {
+            let Some(plan) = claims.local else { continue };
+            match local::partitions(topic, snapshot) {
+                Ok(least) => {
+                    let claim = claims.partitions.get_or_insert(PlanClaim { plan, value: least });
+                    claim.value = claim.value.max(least);
                 }
+                Err(problem) => tallies[plan].add_problem(topic, problem),
             }
         }
         let mut balancers: Vec<_> =
@@ -90,6 +108,15 @@ impl<'a> PlanClaims<'a> {
 
 impl<'a> TopicClaims<'a> {
     fn claim_topic(&mut self, topic: &'a Topic, plan: usize, plans: &[Plan], tally: &mut Tally) {
+        if self.listed_by.replace(plan) == Some(plan) {
+            self.needed_by.get_or_insert(plan);
+            return tally.add_problem(&topic.name, Problem::listed_twice());
+        }
+        if topic.is_absent {
+            return;
+        }
+        self.needed_by.get_or_insert(plan);
+        self.local = self.local.or(topic.has_local_partitions.then_some(plan));
         let mut lost = |what: &str, owner: Option<usize>| {
             if let Some(owner) = owner {
                 tally.add_problem(&topic.name, Problem::owned_by(what, &plans[owner].name));
@@ -119,6 +146,7 @@ impl<'a> TopicClaims<'a> {
         partition: i32,
         claim: PlanClaim<&'a [BrokerId]>,
     ) -> Result<(), (&'static str, usize)> {
+        self.needed_by.get_or_insert(claim.plan);
         if let Some(owner) = self.exact.get(&partition) {
             return Err(("its replicas", owner.plan));
         }
@@ -147,8 +175,8 @@ impl<'a> TopicClaims<'a> {
 
     /// Whether the plan has a rule about where the topic's unplaced partitions go.
     pub fn is_governed_by(&self, plan: usize) -> bool {
-        [self.factor.map(|claim| claim.plan), self.only.map(|claim| claim.plan), self.balancer]
-            .contains(&Some(plan))
+        let (factor, only) = (self.factor.map(|it| it.plan), self.only.map(|it| it.plan));
+        [factor, only, self.balancer, self.local].contains(&Some(plan))
     }
 }
 

@@ -77,7 +77,7 @@ impl<'a> Engine<'a> {
             let at = snapshot.position(&key.topic, key.partition);
             all.extend(at.map(|at| Covered { placement: Some(replicas), ..plain(at) }));
         }
-        for topic in &plan.topics {
+        for topic in plan.topics.iter().filter(|topic| !topic.is_absent) {
             let range = snapshot.topic_range(&topic.name);
             all.extend(range.map(|at| Covered { topic: Some(topic), ..plain(at) }));
         }

@@ -114,6 +114,7 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
             let fits = claims.is_governed_by(plan)
                 && self.engine.desired.plans[plan].mode != Mode::Cancel
                 && claims.broken_by(&entry.to).is_none()
+                && self.engine.misled(claims, entry.key.partition, &entry.to).is_none()
                 && keeps_factor
                 && !entry.to.iter().any(|id| barred.contains(id))
                 && !entry.adding().any(|id| lost.contains(&id))
@@ -134,25 +135,25 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         }
     }
 
-    /// Makes the changes that replication factors and `onlyBrokers` force, for all plans at once.
+    /// Makes the changes that replication factors, `onlyBrokers` and `localPartitions` force, for all plans at once.
     fn repair(&mut self) {
         let mut broken = Vec::new();
         for (topic, range) in topics(self.engine.snapshot) {
             let Some(claims) = self.claims.get(topic) else { continue };
-            if claims.factor.is_none() && claims.only.is_none() {
+            if claims.factor.is_none() && claims.only.is_none() && claims.local.is_none() {
                 continue;
             }
             let limits = self.limits(claims);
             let mut owners = Vec::new();
             for at in range {
-                let held = self.future.partitions[at].target();
-                let Some(plan) = claims.broken_by(&held).filter(|_| !self.decided[at]) else {
-                    continue;
-                };
+                let partition = &self.future.partitions[at];
+                let (index, held) = (partition.partition, partition.target());
+                let broken = claims.broken_by(&held).or(self.engine.misled(claims, index, &held));
+                let Some(plan) = broken.filter(|_| !self.decided[at]) else { continue };
                 let factor = limits.factor.unwrap_or(held.len());
                 match self.engine.shortage(factor, &limits.only, &limits.barred, &held) {
                     Some(problem) => self.give_up(at, plan, problem),
-                    None => owners.push((at, plan)),
+                    None => owners.push((at, plan, self.engine.local_broker(claims, index, &held))),
                 }
             }
             let allowed: Vec<_> = (self.future.brokers.iter().map(|broker| broker.id))
@@ -167,9 +168,9 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         let mut rules = vec![Rule::Leave; self.decided.len()];
         let mut owner = BTreeMap::new();
         for (factor, allowed, owners) in &broken {
-            for &(at, plan) in owners {
-                rules[at] =
-                    Rule::Repair(Shape { replication_factor: *factor, only_brokers: allowed });
+            for &(at, plan, leader) in owners {
+                let shape = Shape { replication_factor: *factor, only_brokers: allowed, leader };
+                rules[at] = Rule::Repair(shape);
                 owner.insert(at, plan);
             }
         }
@@ -204,15 +205,15 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
         let mine: Vec<_> = topics(engine.snapshot)
             .filter_map(|(topic, range)| Some((claims.get(topic)?, range)))
             .filter(|(claims, _)| claims.balancer == Some(plan))
-            .map(|(claims, range)| (self.limits(claims), range))
+            .map(|(claims, range)| (claims, self.limits(claims), range))
             .collect();
         let mut rules = vec![Rule::Leave; self.decided.len()];
-        for (limits, range) in &mine {
+        for (claims, limits, range) in &mine {
             for at in range.clone() {
                 if self.decided[at] {
                     continue;
                 }
-                match self.shape(&self.future.partitions[at], limits) {
+                match self.shape(&self.future.partitions[at], claims, limits) {
                     Ok(shape) if tolerance.is_some() => rules[at] = Rule::Balance(shape),
                     Ok(shape) => {
                         rules[at] = match upkeep {
@@ -287,9 +288,12 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
     fn shape<'l>(
         &self,
         partition: &Partition,
+        claims: &TopicClaims,
         limits: &'l TopicLimits,
     ) -> Result<Shape<'l>, Problem> {
-        let mut shape = Shape { replication_factor: limits.factor, only_brokers: &limits.only };
+        let leader = self.engine.local_broker(claims, partition.partition, &partition.replicas);
+        let mut shape =
+            Shape { replication_factor: limits.factor, only_brokers: &limits.only, leader };
         if !partition.replicas.iter().any(|id| limits.barred.contains(id)) {
             return Ok(shape);
         }
@@ -317,7 +321,8 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
             "balancing waits for broker {id}, which is not running; bring it up, or drain it by \
              retire or balance.excludeBrokers"
         );
-        Some(Problem::transient(Reason::BrokerDown, text))
+        let awaits_broker = snapshot.broker(id).is_none();
+        Some(Problem { awaits_broker, ..Problem::transient(Reason::BrokerDown, text) })
     }
 
     fn adopt(&mut self, proposal: Proposal, owner: impl Fn(usize) -> Option<usize>) -> Vec<String> {

@@ -20,7 +20,8 @@ impl Engine<'_> {
             tally.is_confirming =
                 self.observed.focus.is_some() && !self.milestones[index].reached && tally.is_done();
             self.awaits_look |= tally.is_confirming;
-            needs_all |= tally.is_confirming || (plan.mode.acts() && !tally.updating.is_empty());
+            let changes_topics = !tally.updating.is_empty() || !tally.deleting.is_empty();
+            needs_all |= tally.is_confirming || (plan.mode.acts() && changes_topics);
         }
         if needs_all {
             return None;

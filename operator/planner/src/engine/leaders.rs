@@ -37,14 +37,19 @@ impl Engine<'_> {
                 && policy.prefers(partition.replicas[0], partition, snapshot)
                 && !self.tracked.contains_key(&at)
             {
-                if !self.has_room_for_election() {
-                    return;
-                }
-                let step = Step::Elect { partition: partition.key() };
-                if !self.steps.contains(&step) && self.memory.retry_state(&step, 0, self.now).due {
-                    self.steps.push(step);
-                }
+                self.elect_unasked(partition);
             }
+        }
+    }
+
+    /// An election that no edit of a plan waits for, and so is no conflict however often it is due.
+    pub(super) fn elect_unasked(&mut self, partition: &Partition) {
+        let step = Step::Elect { partition: partition.key() };
+        if self.has_room_for_election()
+            && !self.steps.contains(&step)
+            && self.memory.retry_state(&step, 0, self.now).due
+        {
+            self.steps.push(step);
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the engine keeps between passes, and can afford to lose.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     time::{Duration, Instant},
 };
@@ -36,6 +36,8 @@ pub struct Memory {
     pub(super) lowered: HashMap<u64, Lowered>,
     /// When each revision of a plan last copied replicas because the load had changed.
     pub(super) copied_for_load: HashMap<u64, Instant>,
+    /// By plan id: hashes of the names of its topics that existed in the last pass.
+    pub(super) met_topics: HashMap<String, HashSet<u64>>,
     pub(super) throttle_failure: Option<Failure>,
     pub(super) last_change: Option<Instant>,
     pub(super) last_failure: Option<Instant>,

@@ -8,6 +8,7 @@
 //! 4. Carry out the steps, and tell [`Memory::learn`] what came of them.
 //! 5. Show the reports, and wait for a change or for `again_in`.
 
+mod absent;
 mod admit;
 mod claims;
 mod count;
@@ -16,6 +17,7 @@ mod drift;
 mod dry_run;
 mod focus;
 mod leaders;
+mod local;
 mod memory;
 mod min_isr;
 mod pace;
@@ -110,7 +112,9 @@ pub fn decide(
     let hidden = engine.hidden_moves().cloned();
     next.moves = engine.tracked.into_values().map(|tracked| tracked.entry).chain(hidden).collect();
     next.plans = std::iter::zip(&desired.plans, engine.milestones)
-        .filter(|(_, milestones)| milestones.reached || milestones.balancing)
+        .filter(|(_, milestones)| {
+            milestones.reached || milestones.balancing || !milestones.recreated.is_empty()
+        })
         .map(|(plan, milestones)| (plan.id.clone(), milestones))
         .collect();
     let is_dry_run = |id: &String| dry_runs.iter().any(|&plan| desired.plans[plan].id == *id);
@@ -118,6 +122,7 @@ pub fn decide(
     let tags: Vec<_> = desired.plans.iter().map(tag_of).collect();
     engine.memory.lowered.retain(|tag, _| tags.contains(tag));
     engine.memory.copied_for_load.retain(|tag, _| tags.contains(tag));
+    engine.memory.met_topics.retain(|id, _| desired.plans.iter().any(|plan| plan.id == *id));
     engine.memory.sweep(now);
     Decision { record: next, steps: engine.steps, plans, events: engine.events, again_in, focus }
 }
@@ -175,6 +180,7 @@ impl<'a> Engine<'a> {
                 revision: plan.revision,
                 reached: plan.ready || known.is_some_and(|known| known.reached),
                 balancing: known.is_some_and(|known| known.balancing),
+                recreated: known.map(|known| known.recreated.clone()).unwrap_or_default(),
             }
         });
         Self {

@@ -11,15 +11,17 @@ pub(super) struct Problem {
     /// It tends to clear by itself, so it stalls a plan only after a minute.
     pub transient: bool,
     pub text: String,
+    /// It is about a broker that has yet to start for the first time.
+    pub awaits_broker: bool,
 }
 
 impl Problem {
     pub fn persistent(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, transient: false, text: text.into() }
+        Self { reason, transient: false, text: text.into(), awaits_broker: false }
     }
 
     pub fn transient(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, transient: true, text: text.into() }
+        Self { reason, transient: true, text: text.into(), awaits_broker: false }
     }
 
     /// Why a broker can't take a replica, if it doesn't run or its disk has failed.
@@ -70,7 +72,7 @@ impl Problem {
     pub fn not_joined(id: BrokerId) -> Self {
         let text =
             format!("broker {id} has not joined the cluster yet; see why it is not starting");
-        Self::transient(Reason::BrokerDown, text)
+        Self { awaits_broker: true, ..Self::transient(Reason::BrokerDown, text) }
     }
 
     pub fn leaderless(replicas: &[BrokerId]) -> Self {
@@ -102,6 +104,10 @@ impl Problem {
     pub fn owned_by(what: &str, plan: &str) -> Self {
         let text = format!("the older plan {plan} sets {what}; remove it from one of the two");
         Self::persistent(Reason::Conflict, text)
+    }
+
+    pub fn listed_twice() -> Self {
+        Self::persistent(Reason::InvalidConfig, "the plan lists this twice; remove one")
     }
 
     pub fn undone(what: &str) -> Self {

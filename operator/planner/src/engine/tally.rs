@@ -12,6 +12,8 @@ pub(super) struct Tally {
     pub problems: BTreeMap<Problem, Few>,
     /// Topics that don't match the plan yet.
     pub updating: Few,
+    /// Topics that are to be absent, and exist.
+    pub deleting: Few,
     /// Partitions on the right brokers, whose replicas, leader or throttle are not yet right.
     pub settling: Few,
     /// Partitions whose move is being taken back.
@@ -51,6 +53,7 @@ impl Tally {
         self.counts.moving + self.counts.waiting + self.tracked == 0
             && self.problems.is_empty()
             && self.updating.is_empty()
+            && self.deleting.is_empty()
             && self.settling.is_empty()
             && !self.is_confirming
     }

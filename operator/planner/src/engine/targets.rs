@@ -198,6 +198,7 @@ impl<'a> Engine<'a> {
         let plans: Vec<_> = active.iter().map(plan).collect();
         let brokers: Vec<_> = (self.snapshot.brokers.iter())
             .map(|b| (b.id, &b.rack, &b.node, b.down, b.cordoned, b.has_failed(), b.is_full()))
+            .zip(self.snapshot.brokers.iter().map(|broker| broker.weight))
             .collect();
         let Desired { leaving, expected, leader_policy, .. } = self.desired;
         let partitions = self.snapshot.partitions.len();

@@ -16,11 +16,21 @@ const USUAL_FACTOR: usize = 3;
 impl Engine<'_> {
     pub(super) fn adjust_topics(&mut self, evaluation: &mut Evaluation, plan: usize) {
         let tally = &mut evaluation.tallies[plan];
+        self.notice_deletions(plan, tally);
         for topic in &self.desired.plans[plan].topics {
             let Some(claims) = evaluation.claims.get(&topic.name) else { continue };
+            if topic.is_absent {
+                self.delete_topic(&topic.name, claims, plan, tally);
+                continue;
+            }
+            if claims.local == Some(plan) {
+                self.elect_local(&topic.name, plan, tally);
+            }
             let existing = self.snapshot.topic_range(&topic.name).len();
             let config = self.owned_config(topic, claims, plan, tally);
-            tally.counts.waiting += topic.partitions.unwrap_or(0).saturating_sub(existing);
+            let local = claims.partitions.filter(|_| topic.has_local_partitions).map(|it| it.value);
+            let wanted = local.or(topic.partitions).unwrap_or(0);
+            tally.counts.waiting += wanted.saturating_sub(existing);
             match self.resize(topic, claims, existing, &config) {
                 Ok(None) => {}
                 Ok(Some(step)) => {
@@ -83,7 +93,7 @@ impl Engine<'_> {
         // Placed while the cluster is still forming, it would crowd the first brokers to arrive.
         if let Some(&id) =
             self.desired.expected.iter().find(|&&id| self.snapshot.broker(id).is_none())
-            && self.memory.age(("forming", id), self.now) < GRACE
+            && (self.desired.is_provisioning || self.memory.age(("forming", id), self.now) < GRACE)
         {
             return Err(Problem::not_joined(id));
         }
@@ -163,7 +173,7 @@ impl Engine<'_> {
         }
     }
 
-    fn change_topic(&mut self, step: Step, topic: &str, plan: usize, tally: &mut Tally) {
+    pub(super) fn change_topic(&mut self, step: Step, topic: &str, plan: usize, tally: &mut Tally) {
         let (doing, reason, message) = match &step {
             Step::AddPartitions { total, .. } => (
                 "add partitions",
@@ -173,6 +183,9 @@ impl Engine<'_> {
             Step::ConfigureTopic { config, .. } => {
                 let names: words::Few = config.keys().collect();
                 ("apply its config", "ConfiguringTopic", format!("Setting {names} on {topic}"))
+            }
+            Step::DeleteTopic { .. } => {
+                ("delete it", "DeletingTopic", format!("Deleting {topic}, with its records"))
             }
             _ => ("create it", "CreatingTopic", format!("Creating {topic}")),
         };

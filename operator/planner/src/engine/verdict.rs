@@ -76,7 +76,8 @@ impl Engine<'_> {
         let id = &self.desired.plans[plan].id;
         let (transient, persistent): (Vec<_>, Vec<_>) =
             tally.problems.iter().partition(|(problem, _)| {
-                problem.transient && self.memory.age((id, problem), self.now) < GRACE
+                (problem.awaits_broker && self.desired.is_provisioning)
+                    || (problem.transient && self.memory.age((id, problem), self.now) < GRACE)
             });
         if let Some((first, _)) = persistent.first() {
             return (State::Stalled(first.reason), list(&persistent));
@@ -97,7 +98,9 @@ impl Engine<'_> {
         let Counts { moving, waiting, .. } = tally.counts;
         let left = words::count(waiting, "partition");
         let held = |reason, why: &str| {
-            (State::Held(reason), format!("{why}; {} would change", changes(tally, &left)))
+            let deleted = tally.deleting.if_any().map(|it| format!("{it} would be deleted, and "));
+            let (deleted, changed) = (deleted.unwrap_or_default(), changes(tally, &left));
+            (State::Held(reason), format!("{why}; {deleted}{changed} would change"))
         };
         if let Some(partitions) = tally.cancelling.if_any() {
             return (State::Progressing(Reason::Cancelling), format!("Taking back {partitions}"));
@@ -121,8 +124,12 @@ impl Engine<'_> {
         if let Some(topics) = tally.updating.if_any().filter(|_| mode.acts() && moving == 0) {
             return (State::Progressing(Reason::UpdatingTopics), format!("Updating {topics}"));
         }
-        if self.desired.suspend && !running && (waiting > 0 || !tally.settling.is_empty()) {
+        let has_work = waiting > 0 || !tally.settling.is_empty() || !tally.deleting.is_empty();
+        if self.desired.suspend && !running && has_work {
             return held(Reason::Suspended, "The cluster is suspended");
+        }
+        if let Some(topics) = tally.deleting.if_any().filter(|_| mode.acts() && moving == 0) {
+            return (State::Progressing(Reason::UpdatingTopics), format!("Deleting {topics}"));
         }
         let message = match tally.settling.if_any() {
             _ if moving + waiting > 0 => {

@@ -38,6 +38,7 @@ pub struct Outage {
     /// Where the broker ran.
     pub rack: Option<String>,
     pub node: Option<String>,
+    pub pool: Option<String>,
 }
 
 /// How far an outage has come.

@@ -75,7 +75,8 @@ impl Healing {
                 && matches!(phase, None | Some(Phase::Replaced | Phase::Slow))
             {
                 let (rack, node) = (broker.rack.clone(), broker.node.clone());
-                let outage = Outage { phase: Phase::Waiting, since: now.now, rack, node };
+                let pool = now.pods.and_then(|pods| pods.instances.get(&broker.id)?.pool.clone());
+                let outage = Outage { phase: Phase::Waiting, since: now.now, rack, node, pool };
                 self.outages.insert(broker.id, outage);
             }
         }
@@ -86,7 +87,8 @@ impl Healing {
             if is_stuck && observed.snapshot.broker(id).is_none() && look.is_to_be_watched(id) {
                 let (rack, node) =
                     (instance.rack.clone().filter(|it| !it.is_empty()), instance.node.clone());
-                let outage = Outage { phase: Phase::Waiting, since: now.now, rack, node };
+                let pool = instance.pool.clone();
+                let outage = Outage { phase: Phase::Waiting, since: now.now, rack, node, pool };
                 self.outages.entry(id).or_insert(outage);
             }
         }

@@ -51,7 +51,7 @@ impl Healing {
             && let Some(broker) = observed.snapshot.broker(id)
         {
             let (rack, node) = (broker.rack.clone(), broker.node.clone());
-            let outage = Outage { phase: Phase::Slow, since: now.now, rack, node };
+            let outage = Outage { phase: Phase::Slow, since: now.now, rack, node, pool: None };
             self.outages.entry(id).or_insert(outage);
         }
     }

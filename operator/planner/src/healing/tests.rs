@@ -96,7 +96,12 @@ impl Scene {
     }
 
     fn membership(&self) -> Membership {
-        membership(self.instances.as_ref().unwrap_or(&Instances::new()), 6, &[], &self.healing)
+        membership(
+            self.instances.as_ref().unwrap_or(&Instances::new()),
+            [(None, 6)].into(),
+            &[],
+            &self.healing,
+        )
     }
 
     /// Looks `seconds` later.

@@ -42,6 +42,7 @@ pub struct Instance {
     /// The node of its pod, or else of its last pod.
     pub node: Option<String>,
     pub leaving: Option<Leaving>,
+    pub pool: Option<String>,
 }
 
 impl Instance {
@@ -134,14 +135,20 @@ pub struct Membership {
     /// As many as the spec asks for, those still to be made included.
     pub staying: BTreeSet<BrokerId>,
     pub leaving: BTreeSet<BrokerId>,
+    /// The pool of each that is still to be made.
+    pub new: BTreeMap<BrokerId, Option<String>>,
 }
+
+/// How many brokers each pool is to have. Those in no pool count under `None`.
+pub type PoolSizes = BTreeMap<Option<String>, usize>;
 
 /// The ways in which a pod differs from the one that would be made now.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Drift {
     /// The cluster has yet to bootstrap, and the pod would do so with other peers.
     pub bootstrap: bool,
-    /// It is at another step of a switch of TLS or logins.
+    /// It is at another step of a switch of TLS or logins, or goes by a name that the next
+    /// certificate lacks.
     pub protection: bool,
     /// In something of the spec that only a restart changes.
     pub spec: bool,

@@ -1,38 +1,46 @@
 //! Decides which brokers stay, which leave, and which are new.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::facts::{Instances, Membership};
+use super::facts::{Instances, Membership, PoolSizes};
 use crate::{
     BrokerId,
     healing::{Healing, Phase},
 };
 
-/// Keeps `wanted` brokers. A new one takes the lowest id that is neither in use nor in `retire`.
+/// Keeps the `wanted` brokers. A new one takes the lowest id that is neither in use nor in `retire`.
 pub fn membership(
     brokers: &Instances,
-    wanted: usize,
+    mut wanted: PoolSizes,
     retire: &[BrokerId],
     healing: &Healing,
 ) -> Membership {
-    let wanted = wanted + healing.brokers_in(&[Phase::Spreading]).len();
+    for outage in healing.outages.values().filter(|it| it.phase == Phase::Spreading) {
+        wanted.entry(outage.pool.clone()).and_modify(|size| *size += usize::from(*size > 0));
+    }
     let mut retire = BTreeSet::from_iter(retire.iter().copied());
     retire.extend(healing.given_up());
     let must_leave = |id: &BrokerId| retire.contains(id) || brokers[id].is_stopping();
     let (mut leaving, mut staying): (BTreeSet<_>, BTreeSet<_>) =
         brokers.keys().copied().partition(must_leave);
     let returned = healing.brokers_in(&[Phase::Returned]);
-    while staying.len() > wanted
-        && let Some(id) = next_to_leave(brokers, &staying, &returned)
-    {
+    let mut sizes = staying.iter().counts_by(|id| &brokers[id].pool);
+    while let Some(id) = next_to_leave(brokers, &staying, &returned, |pool| {
+        sizes[pool] > wanted.get(pool).copied().unwrap_or(0)
+    }) {
+        sizes.entry(&brokers[&id].pool).and_modify(|size| *size -= 1);
         staying.remove(&id);
         leaving.insert(id);
     }
+    let lacking = wanted.iter().flat_map(|(pool, size)| {
+        std::iter::repeat_n(pool.clone(), size - sizes.get(pool).unwrap_or(&0))
+    });
     let free = (0..).filter(|id| !brokers.contains_key(id) && !retire.contains(id));
-    staying.extend(free.take(wanted - staying.len()));
-    Membership { staying, leaving }
+    let new: BTreeMap<_, _> = free.zip(lacking).collect();
+    staying.extend(new.keys());
+    Membership { staying, leaving, new }
 }
 
 /// One that is already draining, so that the choice holds; else one that never started, which
@@ -43,9 +51,10 @@ fn next_to_leave(
     brokers: &Instances,
     staying: &BTreeSet<BrokerId>,
     returned: &BTreeSet<BrokerId>,
+    has_surplus: impl Fn(&Option<String>) -> bool,
 ) -> Option<BrokerId> {
     let rack_sizes = staying.iter().counts_by(|id| &brokers[id].rack);
-    staying.iter().copied().max_by_key(|id| {
+    staying.iter().copied().filter(|id| has_surplus(&brokers[id].pool)).max_by_key(|id| {
         let broker = &brokers[id];
         let is_neighbour =
             |other: &&BrokerId| broker.node.is_some() && brokers[*other].node == broker.node;
@@ -68,14 +77,28 @@ mod tests {
     }
 
     fn lists(brokers: &Instances, wanted: usize, retire: &[BrokerId]) -> [Vec<BrokerId>; 2] {
-        let Membership { staying, leaving } =
-            membership(brokers, wanted, retire, &Healing::default());
+        let Membership { staying, leaving, .. } =
+            membership(brokers, [(None, wanted)].into(), retire, &Healing::default());
         [staying, leaving].map(Vec::from_iter)
     }
 
     #[test]
     fn a_new_broker_takes_the_lowest_id_that_is_neither_used_nor_retired() {
         assert_eq!(lists(&in_racks(&[(0, "a"), (3, "b")]), 4, &[1]), [vec![0, 2, 3, 4], vec![]]);
+    }
+
+    #[test]
+    fn each_pool_keeps_its_own_count_and_one_that_is_gone_is_drained() {
+        let pool = |name: &str| Some(name.to_owned());
+        let mut brokers = in_racks(&[(0, "a"), (1, "b"), (2, "a"), (3, "b")]);
+        for (id, name) in [(2, "old"), (3, "kept")] {
+            brokers.get_mut(&id).unwrap().pool = pool(name);
+        }
+        let wanted = [(None, 1), (pool("kept"), 1), (pool("new"), 1)].into();
+        let Membership { staying, leaving, new } =
+            membership(&brokers, wanted, &[3], &Healing::default());
+        assert_eq!(new, [(4, pool("kept")), (5, pool("new"))].into());
+        assert_eq!((staying, leaving), ([0, 4, 5].into(), [1, 2, 3].into()));
     }
 
     #[test]

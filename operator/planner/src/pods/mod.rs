@@ -22,7 +22,8 @@ mod tests;
 pub use action::{Action, Deletion, Intent, Notice, ProvisionAction};
 pub use budget::Budget;
 pub use facts::{
-    BrokerView, ClaimState, Drift, Facts, Instance, Instances, Leaving, Membership, PodState, View,
+    BrokerView, ClaimState, Drift, Facts, Instance, Instances, Leaving, Membership, PodState,
+    PoolSizes, View,
 };
 pub use membership::membership;
 pub use order::{confirm, decide, provision};

@@ -1,19 +1,18 @@
 //! Builds a broker's pod.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use evenkeel_planner::BrokerId;
 use k8s_openapi::{
     DeepMerge,
     api::core::v1::{Container, Pod, PodSpec},
 };
-use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
     config_map::{CONFIG_FILE, EXTERNAL_ADDRESS},
     overrides::Overrides,
-    sidecar,
+    scheduling, sidecar,
     template::{PodTemplate, literal},
 };
 use crate::{
@@ -26,20 +25,23 @@ use crate::{
     owned,
 };
 
-const USER: i64 = 65532;
+pub const USER: i64 = 65532;
+const LOOPBACK: &str = "127.0.0.1";
 const DATA_DIR: &str = "/var/lib/evenkeel";
 const CONFIG_DIR: &str = "/etc/evenkeel/config";
 const SECRET_DIR: &str = "/etc/evenkeel/secret";
 const TLS_DIR: &str = "/etc/evenkeel/tls";
+const EXTERNAL_TLS_DIR: &str = "/etc/evenkeel/external-tls";
 const STORE_DIR: &str = "/etc/evenkeel/store";
 const ADMIN_DIR: &str = "/etc/evenkeel/admin";
 
 /// The pod of broker `id`. `nonce` sets its ConfigMap apart from those of its predecessors.
 pub fn manifest(template: &PodTemplate, id: BrokerId, nonce: u32) -> Result<Pod, String> {
-    let overrides = Overrides::parse(&template.cluster.spec)?;
+    let overrides = Overrides::parse(template.cluster, template.pool(id))?;
     let name = names::broker(template.cluster, id);
     let config_map = format!("{name}-config-{nonce:08x}");
-    let mut spec = base_spec(template, id, &name, &config_map);
+    let mut spec = base_spec(template, &name, &config_map);
+    scheduling::prefer_spreading(&mut spec, template, id);
     let mut users_spec = overrides.pod.spec.unwrap_or_default();
     sidecar::connect(&mut users_spec, template.cluster, id, &config_map);
     let is_sidecar = !users_spec.containers.is_empty();
@@ -49,9 +51,18 @@ pub fn manifest(template: &PodTemplate, id: BrokerId, nonce: u32) -> Result<Pod,
     if endpoint.is_some() {
         expose(template, &mut broker, &config_map);
     }
+    if template.shows_external_certificate(id) {
+        let secret = names::external_certificates(template.cluster);
+        mount_secret(&mut spec, &mut broker, "evenkeel-external-tls", EXTERNAL_TLS_DIR, secret);
+        broker.args.get_or_insert_default().extend([
+            format!("--external-tls-cert={EXTERNAL_TLS_DIR}/{}", names::CERTIFICATE_KEY),
+            format!("--external-tls-key={EXTERNAL_TLS_DIR}/{}", names::PRIVATE_KEY),
+        ]);
+    }
     connect_store(template, &mut spec, &mut broker);
 
     spec.merge_from(users_spec);
+    short_cut_own_name(&mut spec, template, id);
     broker.merge_from(overrides.broker);
     if is_sidecar {
         broker.restart_policy = Some("Always".to_owned());
@@ -62,14 +73,19 @@ pub fn manifest(template: &PodTemplate, id: BrokerId, nonce: u32) -> Result<Pod,
 
     let users = overrides.pod.metadata.unwrap_or_default();
     let mut labels = BTreeMap::from([("app.kubernetes.io/name".into(), "evenkeel-broker".into())]);
-    labels.extend(
-        users.labels.into_iter().flatten().chain(names::broker_labels(template.cluster, id)),
-    );
+    labels.extend(users.labels.into_iter().flatten().filter(|(key, _)| key != names::POOL_LABEL));
+    labels.extend(names::pool_labels(template.cluster, id, template.pool(id)));
     let mut annotations = users.annotations.unwrap_or_default();
-    annotations.retain(|key, _| key != names::ENDPOINT && key != names::EXTERNAL_ADDRESS);
+    let ours = [names::ENDPOINT, names::EXTERNAL_ADDRESS, names::RECOVERY, names::SPREAD];
+    annotations.retain(|key, _| !ours.contains(&key.as_str()));
+    for key in sidecar::NATIVE_PROXY.into_iter().filter(|_| is_sidecar) {
+        annotations.entry(key.to_owned()).or_insert_with(|| true.to_string());
+    }
+    annotations
+        .extend(template.recovery.iter().map(|it| (names::RECOVERY.into(), it.term.clone())));
     annotations.extend(endpoint.map(|endpoint| (names::ENDPOINT.into(), endpoint.0.clone())));
     annotations.extend([
-        (names::REVISION.to_owned(), template.revision()),
+        (names::REVISION.to_owned(), template.revision(id)),
         (names::CONFIG.to_owned(), json!(template.file()).to_string()),
         (names::CONFIG_MAP.to_owned(), config_map),
     ]);
@@ -158,6 +174,8 @@ fn container(template: &PodTemplate, id: BrokerId, is_sidecar: bool) -> Containe
         format!("--http-listen={any}:{HTTP_PORT}"),
     ];
     args.extend(template.join_args());
+    let recovery = template.recovery.iter().filter(|recovery| recovery.survivor == id);
+    args.extend(recovery.map(|it| format!("--recover-quorum-at={}", literal(&it.term))));
     let probe = |path: &str, period: i32, failures: i32| -> Value {
         json!({
             "httpGet": {"path": path, "port": HTTP_PORT},
@@ -168,7 +186,7 @@ fn container(template: &PodTemplate, id: BrokerId, is_sidecar: bool) -> Containe
     };
     // Recovering large logs takes long, and killing the broker would only start it over. The
     // containers of a sidecar's pod are held until this probe passes, so theirs waits for ready.
-    let startup = probe(if is_sidecar { "/readyz" } else { "/livez" }, 1, 86_400);
+    let startup = probe(if is_sidecar { "/readyz?or=isolated" } else { "/livez" }, 1, 86_400);
     let pull_policy = template
         .defaults
         .image_pull_policy
@@ -202,23 +220,18 @@ fn container(template: &PodTemplate, id: BrokerId, is_sidecar: bool) -> Containe
     }))
 }
 
-/// A preference against the other brokers' nodes. Pod anti-affinity alone can be outscored by an
-/// idle node in a smaller zone. A lost broker's node counts twice, as it may still pass for ready.
-fn away_from_others(template: &PodTemplate, id: BrokerId) -> Option<Value> {
-    let others = template.nodes.iter().filter(|(other, _)| **other != id).map(|(_, node)| node);
-    // A field's requirement takes one value only.
-    let not_on = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
-    let term = |nodes: BTreeSet<_>| json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(nodes.into_iter().map(not_on))}});
-    let avoided = [BTreeSet::from_iter(others), BTreeSet::from_iter(&template.lost_nodes)];
-    let terms: Vec<_> = avoided.into_iter().filter(|nodes| !nodes.is_empty()).map(term).collect();
-    (!terms.is_empty()).then(|| json!({"preferredDuringSchedulingIgnoredDuringExecution": terms}))
+/// A broker dials itself, and an application its broker. Not every network lets a pod reach its own
+/// Service, and loopback is quicker.
+fn short_cut_own_name(spec: &mut PodSpec, template: &PodTemplate, id: BrokerId) {
+    let host = names::stable_host(template.cluster, &template.defaults.cluster_domain, id);
+    let aliases = spec.host_aliases.get_or_insert_default();
+    match aliases.iter_mut().find(|alias| alias.ip == LOOPBACK) {
+        Some(alias) => alias.hostnames.get_or_insert_default().push(host),
+        None => aliases.push(typed(json!({"ip": LOOPBACK, "hostnames": [host]}))),
+    }
 }
 
-fn base_spec(template: &PodTemplate, id: BrokerId, name: &str, config_map: &str) -> PodSpec {
-    let siblings = json!({"matchLabels": owned::labels(&template.cluster.name_any())});
-    let over_racks = template.cluster.spec.effective_rack_label().map(|label| {
-        json!([{"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": siblings}])
-    });
+fn base_spec(template: &PodTemplate, name: &str, config_map: &str) -> PodSpec {
     typed(json!({
         "hostname": name,
         "subdomain": names::headless_service(template.cluster),
@@ -232,15 +245,6 @@ fn base_spec(template: &PodTemplate, id: BrokerId, name: &str, config_map: &str)
             "fsGroup": USER,
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "topologySpreadConstraints": over_racks,
-        // Not a second spread constraint: the scheduler scores none on a node without a rack label.
-        "affinity": {
-            "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
-                "weight": 100,
-                "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
-            }]},
-            "nodeAffinity": away_from_others(template, id),
         },
         "volumes": [
             {"name": "evenkeel-data", "persistentVolumeClaim": {"claimName": name}},

@@ -1,11 +1,18 @@
-//! Reads `spec.podTemplate` and `spec.resources`, which the schema leaves unchecked.
+//! Reads `podTemplate` and `resources`, of the spec and of pools, which the schema leaves unchecked.
 
-use evenkeel_crds::KafkaClusterSpec;
-use k8s_openapi::api::core::v1::{Container, PodTemplateSpec, ResourceRequirements};
+use evenkeel_crds::KafkaCluster;
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{Container, PodTemplateSpec, ResourceRequirements},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::cluster::names::CONTAINER;
+
+/// Without requests, a pod is the first to be evicted. These let a small cluster start anywhere.
+const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
 
 /// The user's additions to each pod.
 #[derive(Debug)]
@@ -17,10 +24,39 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// The error names the field at fault.
-    pub fn parse(spec: &KafkaClusterSpec) -> Result<Self, String> {
-        let mut pod: PodTemplateSpec = strictly("spec.podTemplate", &spec.pod_template)?;
-        let resources: ResourceRequirements = strictly("spec.resources", &spec.resources)?;
+    /// Those of a broker in this pool. The error names the field at fault.
+    pub fn parse(cluster: &KafkaCluster, pool: Option<&str>) -> Result<Self, String> {
+        let spec = &cluster.spec;
+        let mut all = Self::of_template("spec", &spec.pod_template)?;
+        let mut resources: ResourceRequirements = strictly("spec.resources", &spec.resources)?;
+        if let Some(pool) = cluster.pool(pool) {
+            let owner = format!("spec.pools[{}]", pool.name);
+            let own = Self::of_template(&owner, &pool.pod_template)?;
+            all.pod.merge_from(own.pod);
+            all.broker.merge_from(own.broker);
+            if !pool.resources.is_empty() {
+                resources = strictly(&format!("{owner}.resources"), &pool.resources)?;
+            }
+        }
+        // Kubernetes takes a limit for the request too.
+        let is_limited =
+            |name: &str| resources.limits.as_ref().is_some_and(|it| it.contains_key(name));
+        for (name, amount) in DEFAULT_REQUESTS.into_iter().filter(|(name, _)| !is_limited(name)) {
+            let requests = resources.requests.get_or_insert_default();
+            requests.entry(name.to_owned()).or_insert(Quantity(amount.to_owned()));
+        }
+        all.broker.resources = Some(resources);
+        Ok(all)
+    }
+
+    /// What is wrong with those of any pool, or of none.
+    pub fn fault(cluster: &KafkaCluster) -> Option<String> {
+        let pools = cluster.spec.pools.iter().map(|pool| Some(pool.name.as_str()));
+        [None].into_iter().chain(pools).find_map(|pool| Self::parse(cluster, pool).err())
+    }
+
+    fn of_template(owner: &str, template: &Map<String, Value>) -> Result<Self, String> {
+        let mut pod: PodTemplateSpec = strictly(&format!("{owner}.podTemplate"), template)?;
         let pod_spec = pod.spec.get_or_insert_default();
         let at = pod_spec.containers.iter().position(|container| container.name == CONTAINER);
         let mut broker = at.map(|at| pod_spec.containers.remove(at)).unwrap_or_default();
@@ -41,10 +77,9 @@ impl Overrides {
             (has_broker_init, "an init container named broker; list it under containers"),
         ];
         if let Some((_, what)) = refused.iter().find(|(found, _)| *found) {
-            return Err(format!("spec.podTemplate may not set {what}"));
+            return Err(format!("{owner}.podTemplate may not set {what}"));
         }
         broker.name = CONTAINER.to_owned();
-        broker.resources = Some(resources);
         Ok(Self { pod, broker })
     }
 }
@@ -84,7 +119,8 @@ mod tests {
     use super::*;
 
     fn parse(spec: &str) -> Result<Overrides, String> {
-        Overrides::parse(&evenkeel_crds::yaml::from_str(spec).unwrap())
+        let cluster = KafkaCluster::new("demo", evenkeel_crds::yaml::from_str(spec).unwrap());
+        Overrides::parse(&cluster, Some("large"))
     }
 
     #[test]
@@ -106,7 +142,29 @@ mod tests {
         let resources = serde_json::to_value(template.broker.resources).unwrap();
         assert_eq!(
             resources,
-            serde_json::json!({"requests": {"cpu": "0.5"}, "limits": {"cpu": "2"}})
+            serde_json::json!({"requests": {"cpu": "0.5", "memory": "256Mi"}, "limits": {"cpu": "2"}})
         );
+    }
+
+    #[test]
+    fn a_pool_adds_to_the_template_and_replaces_the_resources() {
+        let merged = parse(
+            "{resources: {requests: {cpu: 4}}, pools: [
+               {name: large, brokers: 1, resources: {limits: {memory: 128Mi}},
+                podTemplate: {spec: {nodeSelector: {b: '2'}}}}],
+              podTemplate: {spec: {nodeSelector: {a: '1'}, priorityClassName: high}}}",
+        )
+        .unwrap();
+        assert_eq!(
+            serde_json::json!(merged.pod.spec),
+            serde_json::json!({"containers": [], "nodeSelector": {"b": "2"}, "priorityClassName": "high"})
+        );
+        assert_eq!(
+            serde_json::json!(merged.broker.resources),
+            serde_json::json!({"requests": {"cpu": "100m"}, "limits": {"memory": "128Mi"}})
+        );
+        let error =
+            parse("pools: [{name: large, brokers: 1, podTemplate: {sepc: {}}}]").unwrap_err();
+        assert_eq!(error, "spec.pools[large].podTemplate.sepc is not a known field");
     }
 }

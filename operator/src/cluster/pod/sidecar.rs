@@ -11,6 +11,10 @@ use crate::cluster::{
     names::{self, CLIENT_PORT},
 };
 
+/// Annotations that have Istio and Linkerd start their proxies before the broker, which needs them.
+pub const NATIVE_PROXY: [&str; 2] =
+    ["sidecar.istio.io/nativeSidecar", "config.alpha.linkerd.io/proxy-enable-native-sidecar"];
+
 const LOGIN_DIR: &str = "/etc/evenkeel/login";
 const LOGIN_VOLUME: &str = "evenkeel-login";
 
@@ -20,6 +24,7 @@ pub fn connect(spec: &mut PodSpec, cluster: &KafkaCluster, id: BrokerId, config_
         {"name": "KAFKA_BOOTSTRAP_SERVERS", "value": format!("localhost:{CLIENT_PORT}")},
         {"name": "EVENKEEL_BROKER_ID", "value": id.to_string()},
         {"name": RACK, "valueFrom": {"configMapKeyRef": {"name": config_map, "key": RACK}}},
+        {"name": "EVENKEEL_CLIENT_RACK", "value": format!("$({RACK})@{id}")},
     ]));
     let user = cluster.spec.sidecar_user.as_ref().filter(|_| !spec.containers.is_empty());
     if let Some(user) = user {
@@ -62,6 +67,7 @@ mod tests {
             [
                 ("EVENKEEL_BROKER_ID", Some("2")),
                 (RACK, None),
+                ("EVENKEEL_CLIENT_RACK", Some("$(EVENKEEL_RACK)@2")),
                 ("KAFKA_BOOTSTRAP_SERVERS", Some("other:1"))
             ]
         );

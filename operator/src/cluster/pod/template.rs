@@ -11,11 +11,13 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{
+        addresses::{self, Addresses},
         config::needs_restart,
         expose::ExternalEndpoint,
         names::{self, INTERNAL_PORT},
         pod_state::{broker_args, config_of, protection_of},
-        security::{Protection, store_login::StoreLogin},
+        quorum::Recovery,
+        security::{Protection, TlsStep, store_login::StoreLogin},
     },
     context::Defaults,
 };
@@ -33,6 +35,14 @@ pub struct PodTemplate<'a> {
     pub store: Option<(&'a TieredStorage, StoreLogin)>,
     /// The brokers that listen for clients outside.
     pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
+    /// Those clients are shown a certificate of their own.
+    pub has_external_certificate: bool,
+    /// The brokers that go by their Service.
+    pub stable: BTreeSet<BrokerId>,
+    /// The brokers that are in a pool.
+    pub pools: BTreeMap<BrokerId, String>,
+    pub recovery: Option<Recovery>,
+    pub leaving: BTreeSet<BrokerId>,
     /// Where the brokers run, or last ran.
     pub nodes: BTreeMap<BrokerId, String>,
     /// Where the brokers that are given up ran: by healing, or retired while they are down.
@@ -47,8 +57,11 @@ impl PodTemplate<'_> {
         let (join_args, file) = (broker_args(pod).iter().filter(is_join_arg), config_of(pod));
         Drift {
             bootstrap: self.cluster_id.is_none() && join_args.ne(&self.join_args()),
-            protection: protection_of(pod) != self.protection,
-            spec: pod.annotations().get(names::REVISION) != Some(&self.revision())
+            protection: protection_of(pod) != self.protection
+                || (self.protection.tls != TlsStep::Off
+                    && addresses::is_advertised(self.cluster, id, pod)
+                    && !self.stable.contains(&id)),
+            spec: pod.annotations().get(names::REVISION) != Some(&self.revision(id))
                 || needs_restart(&file, &self.cluster.spec.config, &self.dynamic_keys)
                 || ExternalEndpoint::of_pod(pod).as_ref() != self.endpoints.get(&id),
             file: file != self.file(),
@@ -62,15 +75,31 @@ impl PodTemplate<'_> {
     }
 
     /// Digests what the user wrote, not the pod made of it, so that a new operator restarts nothing.
-    pub fn revision(&self) -> String {
+    pub fn revision(&self, id: BrokerId) -> String {
         let (spec, label) = (&self.cluster.spec, self.cluster.spec.effective_rack_label());
-        let always =
-            [json!(self.image), json!(label), json!(spec.resources), json!(spec.pod_template)];
+        let pool = self.cluster.pool(self.pool(id));
+        let resources = pool.map(|it| &it.resources).filter(|it| !it.is_empty());
+        let resources = json!(resources.unwrap_or(&spec.resources));
+        let always = [json!(self.image), json!(label), resources, json!(spec.pod_template)];
         // A newer field counts only where it is set, which keeps the revisions of older specs.
         let newer = spec.sidecar_user.iter().map(|user| json!(user));
         let store = self.store.iter();
         let store = store.map(|(it, login)| json!([it.url, it.workload_identity, login.digest]));
-        digest(&always.into_iter().chain(newer).chain(store).collect())
+        let of_pool = pool.map(|pool| json!(pool.pod_template));
+        let outside = self.shows_external_certificate(id).then(|| json!("external certificate"));
+        digest(
+            &always.into_iter().chain(newer).chain(store).chain(of_pool).chain(outside).collect(),
+        )
+    }
+
+    pub fn pool(&self, id: BrokerId) -> Option<&str> {
+        self.pools.get(&id).map(String::as_str)
+    }
+
+    pub fn shows_external_certificate(&self, id: BrokerId) -> bool {
+        self.has_external_certificate
+            && self.protection.tls != TlsStep::Off
+            && self.endpoints.contains_key(&id)
     }
 
     /// The flags by which a broker bootstraps or joins the cluster.
@@ -89,7 +118,8 @@ impl PodTemplate<'_> {
     }
 
     pub fn address(&self, id: BrokerId, port: i32) -> String {
-        names::broker_address(self.cluster, &self.defaults.cluster_domain, id, port)
+        let (cluster, domain) = (self.cluster, &*self.defaults.cluster_domain);
+        Addresses { cluster, domain, stable: &self.stable }.of(id, port)
     }
 
     pub fn any_address(&self) -> &'static str {

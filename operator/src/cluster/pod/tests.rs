@@ -31,6 +31,11 @@ fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
         protection: Security::protection(&cluster.spec, None),
         store: cluster.spec.tiered_storage.as_ref().zip(Some(Default::default())),
         endpoints: BTreeMap::new(),
+        has_external_certificate: false,
+        stable: [0, 1].into(),
+        pools: [(2, "large".into())].into(),
+        recovery: None,
+        leaving: Default::default(),
         nodes: BTreeMap::new(),
         lost_nodes: Default::default(),
     })
@@ -100,7 +105,7 @@ fn learning_the_cluster_id_or_scaling_is_no_new_revision() {
 #[test]
 fn a_pod_avoids_the_nodes_of_the_other_brokers_and_that_is_no_new_revision() {
     with_template("{}", |first| {
-        let revision = first.revision();
+        let revision = first.revision(0);
         let nodes = [(0, "a"), (1, "b"), (2, "a")].map(|(id, node)| (id, node.into())).into();
         let later = PodTemplate { nodes, ..first };
         let affinity =
@@ -109,14 +114,14 @@ fn a_pod_avoids_the_nodes_of_the_other_brokers_and_that_is_no_new_revision() {
             affinity["preferredDuringSchedulingIgnoredDuringExecution"][0]["preference"],
             json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a"]}]})
         );
-        assert_eq!(later.revision(), revision);
+        assert_eq!(later.revision(0), revision);
     });
 }
 
 #[test]
 fn the_revision_of_a_spec_never_changes_since_that_would_restart_every_broker() {
     let spec = "{resources: {requests: {memory: 1Gi, cpu: 1}}, podTemplate: {spec: {b: 1, a: 2}}}";
-    assert_eq!(with_template(spec, |template| template.revision()), "YbHUqLZPadI---mH");
+    assert_eq!(with_template(spec, |template| template.revision(0)), "YbHUqLZPadI---mH");
 }
 
 #[test]
@@ -152,4 +157,42 @@ fn a_source_to_restore_from_matters_only_until_the_cluster_has_formed() {
         assert!(!drift.bootstrap && !drift.spec);
         assert!(formed.join_args().iter().all(|arg| !arg.contains("restore")));
     });
+}
+
+#[test]
+fn a_pools_shape_restarts_only_its_own_brokers() {
+    let revisions = |pool: &str| {
+        let spec = format!("pools: [{{name: large, brokers: 1, {pool}}}]");
+        with_template(&spec, |template| [0, 2].map(|id| template.revision(id)))
+    };
+    let plain = revisions("");
+    assert_eq!(revisions("storage: {size: 1Ti}"), plain);
+    for edit in ["resources: {limits: {cpu: 1}}", "podTemplate: {metadata: {labels: {a: b}}}"] {
+        assert!(revisions(edit)[0] == plain[0] && revisions(edit)[1] != plain[1]);
+    }
+}
+
+#[test]
+fn a_broker_restarts_to_give_up_its_services_name_but_not_to_get_it() {
+    with_template("{}", |stable| {
+        let by_service = manifest(&stable, 0, 0).unwrap();
+        let formed = PodTemplate { cluster_id: Some("id".into()), ..stable };
+        let uncovered = PodTemplate { stable: [].into(), ..formed };
+        assert!(uncovered.drift(0, &by_service).protection);
+        let by_pod = manifest(&uncovered, 0, 0).unwrap();
+        let drift = PodTemplate { stable: [0].into(), ..uncovered }.drift(0, &by_pod);
+        assert!(!drift.protection && !drift.spec && !drift.bootstrap);
+    });
+}
+
+#[test]
+fn a_template_with_its_own_spread_constraints_keeps_them() {
+    let own = "podTemplate: {spec: {topologySpreadConstraints: [{topologyKey: a, maxSkew: 2, whenUnsatisfiable: ScheduleAnyway}]}}";
+    for (spec, insists) in [("{}", true), (own, false)] {
+        with_template(spec, |template| {
+            let mut pod = manifest(&template, 0, 0).unwrap();
+            insist_on_spreading(&mut pod, template.cluster, Some("zone"), &[3].into());
+            assert_eq!(json!(pod).to_string().contains("DoNotSchedule"), insists);
+        });
+    }
 }

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod defaults;
+mod external_tls;
 mod logins;
 mod secrets;
 mod steps;
@@ -40,6 +41,10 @@ const REREAD_WHILE_BLOCKED: Duration = Duration::from_secs(2);
 pub struct Credentials {
     /// The CAs of the brokers' certificate, if there is one to mount.
     pub trust: Option<String>,
+    /// The names of the brokers' Services that it covers.
+    pub covered: BTreeSet<String>,
+    /// Whether there is a certificate to mount for clients outside.
+    pub has_external: bool,
     pub passwords: Passwords,
     /// Changes whenever a Secret that pods mount does.
     pub mounted_version: String,
@@ -107,6 +112,11 @@ impl Credentials {
             true => tls::provide(provisioner, hosts, in_use, wanted.tls != TlsStep::Off).await?,
             false => None,
         };
+        let (certificates, covered) = certificates.unzip();
+        self.covered = covered.unwrap_or_default();
+        let has_tls = wanted.tls != TlsStep::Off;
+        let external = external_tls::provide(provisioner, &hosts.outside, has_tls).await?;
+        self.has_external = external.is_some();
         self.trust = certificates.as_ref().map(tls::trust_in);
         // A file that said plaintext, for want of a CA, would have clients send records in the clear.
         let trust = self.trust.clone().filter(|_| wanted.tls != TlsStep::Off);
@@ -120,7 +130,8 @@ impl Credentials {
             None => None,
         };
         self.has_admin = admin.is_some();
-        let mounted = certificates.iter().chain(&admin).filter_map(Secret::resource_version);
+        let mounted = certificates.iter().chain(&admin).chain(&external);
+        let mounted = mounted.filter_map(Secret::resource_version);
         self.mounted_version = mounted.collect::<Vec<_>>().join(",");
         self.write_users(provisioner, target).await?;
         Ok(needs_tls || needs_admin)

@@ -3,11 +3,14 @@
 //! It is the operator's even when the certificate is the user's, so that a broken renewal never
 //! reaches a broker, and a new CA is trusted everywhere before it is presented anywhere.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use kube::ResourceExt;
 
 use super::{
     certificates::{self, Bundle, Mounted, certificates_in},
+    external_tls::external_source,
     secrets::{OwnSecret, text},
 };
 use crate::{
@@ -26,8 +29,13 @@ const PROPAGATION_KEY: &str = "changed-at";
 pub struct Hosts {
     /// What brokers dial each other by. A certificate without these is refused.
     pub brokers: Vec<String>,
-    /// What clients are told to dial. A certificate without these gets a warning.
-    pub clients: Vec<String>,
+    /// The names of their Services, which they go by if the certificate covers those.
+    pub stable: Vec<String>,
+    /// Those of them that running brokers go by. A certificate without these waits for a roll.
+    pub stable_in_use: Vec<String>,
+    /// What clients are told to dial, inside and outside. A certificate without these gets a warning.
+    pub bootstrap: String,
+    pub outside: Vec<String>,
     /// What else the operator's own certificates cover.
     pub aliases: Vec<String>,
 }
@@ -46,14 +54,23 @@ fn keys_of(bundle: Bundle) -> Vec<(&'static str, String)> {
     vec![(CERTIFICATE_KEY, bundle.chain), (PRIVATE_KEY, bundle.key), (CA_KEY, bundle.trust)]
 }
 
-/// Returns the brokers' Secret, if there is one fit to mount. `in_use` says that the brokers run
+/// Those of the hosts that a certificate covers.
+fn covered_by(bundle: &Bundle, hosts: &[String], now: Timestamp) -> BTreeSet<String> {
+    let covers = |hosts: &[String]| bundle.check(hosts, now).is_ok();
+    // An expired one is no reason to restart brokers under other names.
+    let all = covers(hosts) || !covers(&[]);
+    hosts.iter().filter(|host| all || covers(std::slice::from_ref(host))).cloned().collect()
+}
+
+/// Returns the brokers' Secret, if there is one fit to mount, and the stable names that both its
+/// certificate and the next cover. `in_use` says that the brokers run
 /// with it, or last did. It is renewed only while TLS `is_wanted`.
 pub async fn provide(
     provisioner: &mut Provisioner<'_>,
     hosts: &Hosts,
     in_use: bool,
     is_wanted: bool,
-) -> anyhow::Result<Option<Secret>> {
+) -> anyhow::Result<Option<(Secret, BTreeSet<String>)>> {
     let (cluster, now) = (provisioner.api.cluster, Timestamp::now());
     let Some(own) = OwnSecret::open(provisioner, names::certificates(cluster)).await? else {
         return Ok(None);
@@ -65,7 +82,19 @@ pub async fn provide(
         name => from_the_user(provisioner, name, hosts, now).await?,
     };
     let in_use = own.stored.as_ref().filter(|_| in_use);
-    let Some(wanted) = wanted else { return Ok(in_use.cloned()) };
+    let usable = wanted.as_ref().map(|wanted| covered_by(wanted, &hosts.stable, now));
+    let with_names = |secret: Secret| {
+        let names = usable.clone().map_or_else(|| hosts.stable.clone(), Vec::from_iter);
+        let covered = covered_by(&bundle_in(&secret), &names, now);
+        (secret, covered)
+    };
+    let Some(wanted) = wanted else { return Ok(in_use.cloned().map(with_names)) };
+    if in_use.is_some() && wanted.check(&hosts.stable_in_use, now).is_err() {
+        let message = "The new certificate lacks the names of the brokers' Services, so they first \
+                       restart under their pods' names.";
+        provisioner.obstacles.push(ReadyState::progressing("Restarting", message));
+        return Ok(in_use.cloned().map(with_names));
+    }
 
     let mounted = in_use.map(|secret| Mounted {
         bundle: bundle_in(secret),
@@ -85,7 +114,7 @@ pub async fn provide(
         let message = "The brokers take up a new certificate, with no restart.";
         provisioner.api.event("CertificateRenewed", message);
     }
-    Ok(written)
+    Ok(written.map(with_names))
 }
 
 async fn from_our_ca(
@@ -103,8 +132,8 @@ async fn from_our_ca(
     if own.write(provisioner, keys_of(authority.clone())).await?.is_none() {
         return Ok(None);
     }
-    // A wildcard among the aliases covers the brokers, however many there come to be.
-    let covered = [&hosts.clients[..], &hosts.aliases].concat();
+    // Wildcards among the aliases cover the brokers, however many there come to be.
+    let covered = [std::slice::from_ref(&hosts.bootstrap), &hosts.outside, &hosts.aliases].concat();
     certificates::leaf(&owner, &authority, current, &covered, now).map(Some)
 }
 
@@ -117,7 +146,11 @@ async fn from_the_user(
     let secret = provisioner.api.get(name).await?;
     match usable(secret.as_ref(), &hosts.brokers, now) {
         Ok(bundle) => {
-            if let Err(why) = bundle.check(&hosts.clients, now) {
+            let mut dialled = vec![hosts.bootstrap.clone()];
+            if external_source(provisioner.api.cluster).is_none() {
+                dialled.extend_from_slice(&hosts.outside);
+            }
+            if let Err(why) = bundle.check(&dialled, now) {
                 let message = format!("In Secret {name}, {why}, so clients can't dial that.");
                 provisioner.api.warn("NameNotCovered", &message);
             }

@@ -12,12 +12,14 @@ pub(super) struct Groups {
     /// By group. The first are one for each domain, whose replicas may yet move.
     brokers: Vec<Vec<usize>>,
     domains: usize,
+    /// By broker: what the level is multiplied by.
+    sizes: Vec<f64>,
     by_brokers: BTreeMap<Vec<usize>, usize>,
 }
 
 impl Groups {
-    pub fn new(by_domain: Vec<Vec<usize>>) -> Self {
-        Self { domains: by_domain.len(), brokers: by_domain, by_brokers: BTreeMap::new() }
+    pub fn new(by_domain: Vec<Vec<usize>>, sizes: Vec<f64>) -> Self {
+        Self { domains: by_domain.len(), sizes, brokers: by_domain, by_brokers: BTreeMap::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -54,7 +56,7 @@ impl Groups {
                 filling.clear();
                 filling.extend(brokers.iter().zip(&*amounts).map(|(&broker, amount)| {
                     let limit = if group < self.domains { limits[broker] } else { f64::INFINITY };
-                    Filling { load: loads[broker] - amount, limit }
+                    Filling { load: loads[broker] - amount, limit, size: self.sizes[broker] }
                 }));
                 let (level, overflow) = level(&filling, weight);
                 for ((&broker, amount), filling) in brokers.iter().zip(amounts).zip(&filling) {
@@ -73,11 +75,12 @@ impl Groups {
 struct Filling {
     load: f64,
     limit: f64,
+    size: f64,
 }
 
 impl Filling {
     fn takes(&self, level: f64) -> f64 {
-        (level.min(self.limit) - self.load).max(0.0)
+        ((level * self.size).min(self.limit) - self.load).max(0.0)
     }
 }
 
@@ -86,23 +89,23 @@ fn level(brokers: &[Filling], weight: f64) -> (f64, f64) {
     // Brokers whose limit is under this are full. That only ever raises the level.
     let mut full_under = f64::NEG_INFINITY;
     loop {
-        let full = brokers.iter().filter(|broker| broker.limit < full_under);
+        let full = brokers.iter().filter(|broker| broker.limit / broker.size < full_under);
         let left = weight - full.map(|broker| broker.takes(f64::INFINITY)).sum::<f64>();
-        let rising = brokers.iter().filter(|broker| broker.limit >= full_under);
+        let rising = brokers.iter().filter(|broker| broker.limit / broker.size >= full_under);
         if rising.clone().next().is_none() {
             return (f64::INFINITY, left / brokers.len().max(1) as f64);
         }
         // Brokers above the level take nothing. Leaving them out only ever lowers it.
         let mut level = f64::INFINITY;
         loop {
-            let under = rising.clone().filter(|broker| broker.load <= level);
-            let (count, sum) = under.fold((0.0, left), |(n, sum), it| (n + 1.0, sum + it.load));
+            let under = rising.clone().filter(|broker| broker.load / broker.size <= level);
+            let (count, sum) = under.fold((0.0, left), |(n, sum), it| (n + it.size, sum + it.load));
             if count == 0.0 || sum / count >= level {
                 break;
             }
             level = sum / count;
         }
-        if rising.clone().all(|broker| broker.limit >= level) {
+        if rising.clone().all(|broker| broker.limit / broker.size >= level) {
             return (level, 0.0);
         }
         full_under = level;

@@ -19,7 +19,8 @@ pub(in super::super) fn obey(layout: &mut Layout) -> Sorted {
     let rank = |broker: usize| model.nodes[broker].rank;
     let mut sorted = Sorted::default();
     for (index, part) in model.parts.iter().enumerate().filter(|(_, part)| part.may_repair) {
-        if layout.lists.brokers(part).is_sorted_by_key(rank) || layout.names_cordoned(part) {
+        let is_sorted = part.anchor.is_some() || layout.lists.brokers(part).is_sorted_by_key(rank);
+        if is_sorted || layout.names_cordoned(part) {
             continue;
         }
         // A running move ends undisturbed, unless a repair has already replaced it.
@@ -54,5 +55,6 @@ pub(super) fn candidates<'l>(
     let may_change = forced.contains(&index)
         || (part.may_reorder && layout.is_settled(part) && !breaks_its_shape(layout, part));
     let is_peer = move |&broker: &usize| nodes[broker].open && nodes[broker].rank == leader.rank;
-    (may_change && leader.open).then(|| layout.lists.brokers(part).filter(is_peer))
+    (may_change && leader.open && part.anchor.is_none())
+        .then(|| layout.lists.brokers(part).filter(is_peer))
 }

@@ -39,6 +39,9 @@ impl LeaderShares {
         let mut groups = groups(model, |_| true);
         let mut best = Vec::new();
         let group = |part: &PartitionModel| {
+            if let Some(anchor) = part.anchor {
+                return Some(groups.among(&mut [anchor]));
+            }
             if is_unranked(layout, part) {
                 return (part.replication_factor > 0).then_some(part.domain);
             }
@@ -227,7 +230,7 @@ fn groups(model: &Model, may_lead: impl Fn(&BrokerModel) -> bool) -> Groups {
             .positions(|(node, &keeps)| keeps && node.rank == domain.best_rank && may_lead(node))
             .collect()
     });
-    Groups::new(by_domain.collect())
+    Groups::new(by_domain.collect(), model.nodes.iter().map(|node| node.size).collect())
 }
 
 /// A broker's share once each partition that is clearly heavier has a broker to itself.

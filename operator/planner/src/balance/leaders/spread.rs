@@ -50,7 +50,7 @@ pub(in super::super) fn copy_to_spread(
         layout.lists.brokers(part).map(|from| price(layout, part, from)).min()
     });
     for (topic, part) in cheapest_first {
-        let is_crowded = |&leader: &usize| may_lead[(topic, leader)] < 0;
+        let is_crowded = |&leader: &usize| may_lead[(topic, leader)] < 0 && part.anchor.is_none();
         let Some(leader) = layout.lists.leader(part).filter(is_crowded) else { continue };
         if !layout.is_free(part) || !is_unranked(layout, part) || breaks_its_shape(layout, part) {
             continue;

@@ -284,3 +284,29 @@ fn of_partitions_that_would_do_as_well_those_with_the_shortest_tails_move() {
         assert_eq!(Vec::from_iter(changes.iter().map(|it| it.bytes_to_copy)), [MIB; 4]);
     }
 }
+
+#[test]
+fn brokers_carry_and_lead_in_proportion_to_their_weights() {
+    let broker = |id, weight| crate::Broker { id, weight: Some(weight), ..Default::default() };
+    let partition = |index| crate::Partition {
+        topic: "orders".into(),
+        partition: index,
+        replicas: vec![index % 2, 1 - index % 2],
+        size_bytes: 10 << 20,
+        ..Default::default()
+    };
+    let mut snapshot = Snapshot {
+        brokers: vec![broker(0, 10), broker(1, 10), broker(2, 20), broker(3, 40)],
+        partitions: (0..80).map(partition).collect(),
+    };
+    for change in balance(&snapshot, &Constraints::everything(&snapshot)).changes {
+        snapshot.partitions[change.index].replicas = change.replicas;
+    }
+    for (id, share) in [(0, 10), (1, 10), (2, 20), (3, 40)] {
+        let leaders = snapshot.partitions.iter().filter(|it| it.replicas[0] == id).count();
+        let replicas = snapshot.replicas_on(id);
+        assert!(replicas.abs_diff(2 * share) <= share / 10, "broker {id} holds {replicas}");
+        assert!(leaders.abs_diff(share) <= share / 20, "broker {id} leads {leaders}");
+    }
+    assert_eq!(balance(&snapshot, &Constraints::everything(&snapshot)).changes, []);
+}

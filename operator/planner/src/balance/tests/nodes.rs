@@ -71,7 +71,7 @@ fn whatever_is_placed_spans_as_many_racks_and_nodes_as_it_can() {
         };
         let before = Snapshot { brokers, partitions: (0..16).map(partition).collect() };
         let factor = random.random_range(2..=4);
-        let shape = Shape { replication_factor: Some(factor), only_brokers: &[] };
+        let shape = Shape { replication_factor: Some(factor), ..Shape::default() };
         let staying = Vec::from_iter(1..count);
         let all = Partition { replicas: staying.clone(), ..Partition::default() };
         let (nodes, racks) = (nodes_spanned(&before, &staying), racks_spanned(&before, &all));

@@ -203,6 +203,7 @@ fn hard_rules_hold_and_a_second_plan_is_empty_even_where_balance_is_impossible()
             broker.node = Some(random.random_range(0..2).to_string());
         }
         let shape = Shape {
+            leader: None,
             replication_factor: *[None, None, Some(1), Some(3)].choose(&mut random).unwrap(),
             only_brokers: [&[][..], &[], &[0, 2, 3, 5]].choose(&mut random).unwrap(),
         };

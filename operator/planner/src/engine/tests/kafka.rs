@@ -174,6 +174,7 @@ impl Kafka {
                 self.add(topic, lists, 0);
                 self.configs.insert(topic.clone(), config.clone());
             }
+            Step::DeleteTopic { topic } => self.delete(topic),
             Step::AddPartitions { topic, total, replicas } => {
                 let (existing, factor) =
                     (self.snapshot.topic_range(topic).len(), self.get(topic, 0).replicas.len());

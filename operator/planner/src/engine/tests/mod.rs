@@ -1,5 +1,6 @@
 //! The engine, driven as the operator drives it, against a model of Kafka.
 
+mod absent;
 mod balancing;
 mod crashes;
 mod dry_runs;
@@ -7,6 +8,7 @@ mod field_reports;
 mod focus;
 mod kafka;
 mod leader_policy;
+mod local;
 mod placing;
 mod rebuilding;
 mod topics;

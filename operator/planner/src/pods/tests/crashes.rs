@@ -62,7 +62,8 @@ impl Run {
     fn read_pods(&self) -> Facts {
         let World { wanted, retire, revision, suspended, pods, .. } = &self.world;
         let mut brokers = self.world.instances();
-        let membership = membership(&brokers, *wanted, retire, &Default::default());
+        let membership =
+            membership(&brokers, [(None, *wanted)].into(), retire, &Default::default());
         for id in &membership.staying {
             brokers.entry(*id).or_default();
         }

@@ -27,7 +27,7 @@ impl Facts {
         };
         Self {
             brokers: (0..count).map(|id| (id, ready())).collect(),
-            membership: Membership { staying: (0..count).collect(), leaving: [].into() },
+            membership: Membership { staying: (0..count).collect(), ..Membership::default() },
             view: Some(view),
             formed: true,
             knows_dynamic_config: true,

@@ -1,19 +1,24 @@
 # shellcheck shell=bash
-# The default StorageClass. A volume is a directory, made on the node that the scheduler picks, grown on
-# request and removed with its claim, unless it is set to Retain. As with kind's volumes,
-# nothing enforces the size. Like a cloud's, they can't grow without limit.
+# The StorageClasses. A volume is a directory, made on the node that the scheduler picks, grown on
+# request and removed with its claim, unless it is set to Retain. Nothing enforces the size. Like a
+# cloud's, volumes can't grow without limit, and those of the class `slow` take a while to come.
 
 LARGEST_VOLUME=$((1 << 40))
+SLOW_SECONDS=90
 
-storage_class() {
-  cat <<END
+storage_classes() {
+  local pair
+  for pair in local:true slow:false; do
+    cat <<END
+---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata: {name: local, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+metadata: {name: ${pair%:*}, annotations: {storageclass.kubernetes.io/is-default-class: "${pair#*:}"}}
 provisioner: evenkeel.dev/local
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 END
+  done
 }
 
 # One line for each event, with | between fields that may be empty.
@@ -26,33 +31,39 @@ watch_claims() {
 }
 
 run_provisioner() {
-  local event namespace claim uid class volume modes node wanted size
+  local event namespace claim uid class volume modes node wanted size claims watch
   # Claims may have gone since the last watch ended.
   for volume in $(kubectl get persistentvolumes --output 'jsonpath={.items[?(@.status.phase=="Released")].metadata.name}'); do
     [[ ! -d $STATE/volumes/$volume ]] || delete_volume "$volume"
   done
+  exec {claims}< <(watch_claims)
+  watch=$!
   while IFS='|' read -r event namespace claim uid class volume modes node wanted size; do
-    [[ $class == local ]] || continue
+    [[ $class == local || $class == slow ]] || continue
     if [[ $event == DELETED ]]; then
       delete_volume "${volume:-pvc-$uid}"
+    elif [[ -z $volume && -n $node && $class == slow ]]; then
+      (sleep "$SLOW_SECONDS" && kubectl get persistentvolumeclaim "$claim" --namespace "$namespace" &&
+        create_volume "$namespace" "$claim" "$uid" "$node" "$wanted" "$modes" "$class") </dev/null &
     elif [[ -z $volume && -n $node ]]; then
-      create_volume "$namespace" "$claim" "$uid" "$node" "$wanted" "$modes"
+      create_volume "$namespace" "$claim" "$uid" "$node" "$wanted" "$modes" "$class"
     elif [[ -n $size && $size != "$wanted" ]]; then
       grow_volume "$namespace" "$claim" "$volume" "$wanted"
     fi || break # The next watch lists every claim, and so tries again.
-  done < <(watch_claims)
-  kill $! 2>/dev/null
+  done <&"$claims"
+  exec {claims}<&-
+  kill "$watch" 2>/dev/null
 }
 
 create_volume() {
-  local namespace=$1 claim=$2 uid=$3 node=$4 size=$5 modes=$6
+  local namespace=$1 claim=$2 uid=$3 node=$4 size=$5 modes=$6 class=$7
   mkdir -p "$STATE/volumes/pvc-$uid"
   kubectl apply --server-side --validate=false --filename - <<END
 apiVersion: v1
 kind: PersistentVolume
 metadata: {name: pvc-$uid, annotations: {pv.kubernetes.io/provisioned-by: evenkeel.dev/local}}
 spec:
-  storageClassName: local
+  storageClassName: $class
   capacity: {storage: "$size"}
   accessModes: $modes
   persistentVolumeReclaimPolicy: Delete

@@ -10,7 +10,7 @@ make_cgroups() {
     for controller in cpu cpuset hugetlb io memory pids; do
       grep -qw "$controller" /sys/fs/cgroup/cgroup.controllers || continue
       echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control ||
-        die "cannot enable the $controller controller of cgroup v2; inside a container, use kind"
+        die "cannot enable the $controller controller of cgroup v2"
     done
     mkdir -p "/sys/fs/cgroup/$cgroup"
     return

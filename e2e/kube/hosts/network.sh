@@ -51,12 +51,15 @@ run_proxy() {
     --cluster-cidr="$PODS" --conntrack-max-per-core=0 --iptables-sync-period=10m --oom-score-adj=0
 }
 
-# Apart from the control plane, since cluster DNS answers from memory while that is down.
+# Apart from the control plane, since cluster DNS answers from memory while that is down. Like most
+# real ones, it gives out old answers, and "no such name", for 30 s.
 run_hub_services() {
   cat >"$STATE/Corefile" <<END
 cluster.local in-addr.arpa {
   bind $HUB_ADDRESS
+  cache 30
   kubernetes {
+    ttl 30
     kubeconfig $KUBECONFIG $NAME
   }
 }

@@ -35,6 +35,7 @@ run_control() {
   daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address="$HUB_ADDRESS" \
     --tls-cert-file="$pki/api.crt" --tls-private-key-file="$pki/api.key" --token-auth-file="$pki/tokens.csv" \
     --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
+    --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --service-cluster-ip-range="$SERVICES" --kubelet-preferred-address-types=InternalIP \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file="$pki/accounts.key" \
     --service-account-signing-key-file="$pki/accounts.key" --enable-priority-and-fairness=false

@@ -1,22 +1,21 @@
 # shellcheck shell=bash disable=SC2034 # local-kube and the files below read the variables.
-# The backend for machines without Docker. Each host is a set of namespaces, and no route leads out of
-# them: the hub holds a bridge, the control plane and DNS, and each node a kubelet and containerd.
+# Each host is a set of namespaces, and no route leads out of them.
+# The hub holds a bridge, the control plane and DNS, and each node a kubelet and containerd.
 
-BACKEND_TOOLS=(kubernetes)
 NODES=(node1 node2 node3)
 HUB_ADDRESS=10.210.0.1
 CLUSTER_DNS=$HUB_ADDRESS
 SERVICES=10.96.0.0/16
 PODS=10.211.0.0/16
 
-# shellcheck source=e2e/kube/native/network.sh
-source "$E2E/kube/native/network.sh"
-# shellcheck source=e2e/kube/native/control.sh
-source "$E2E/kube/native/control.sh"
-# shellcheck source=e2e/kube/native/node.sh
-source "$E2E/kube/native/node.sh"
-# shellcheck source=e2e/kube/native/volumes.sh
-source "$E2E/kube/native/volumes.sh"
+# shellcheck source=e2e/kube/hosts/network.sh
+source "$E2E/kube/hosts/network.sh"
+# shellcheck source=e2e/kube/hosts/control.sh
+source "$E2E/kube/hosts/control.sh"
+# shellcheck source=e2e/kube/hosts/node.sh
+source "$E2E/kube/hosts/node.sh"
+# shellcheck source=e2e/kube/hosts/volumes.sh
+source "$E2E/kube/hosts/volumes.sh"
 
 # start_host HOST NETWORK_NAMESPACE FUNCTION...: a host has its own process ids, so that all of it dies
 # with its first process, as in a power cut. Memory is cheaper here than Go's collector.
@@ -86,19 +85,19 @@ start_control() {
 
 stop_control() { stop_host control; }
 
-backend_up() {
+start_hosts() {
   local node
   make_network
   make_credentials
   start_control
-  storage_class | in_hub kubectl apply --filename - >/dev/null
+  storage_classes | in_hub kubectl apply --filename - >/dev/null
   start_host hub "$HUB" run_hub_services
   for node in "${NODES[@]}"; do start_node "$node"; done
   for node in "${NODES[@]}"; do retry 60 on_node "$node" ctr version; done
   load_busybox
 }
 
-backend_down() {
+remove_hosts() {
   local node
   for node in "${NODES[@]}"; do
     stop_host "$node"
