@@ -176,7 +176,7 @@ async fn brokers(
                 // The executor reports an invalid template.
                 let Ok(mut pod) = pod::manifest(template, id, rand::random()) else { continue };
                 if let Some(claim) = objects.claims.get(&id) {
-                    spread::insist(api, &mut pod, claim, &membership.leaving).await;
+                    spread::insist(api, &mut pod, claim, template).await;
                 }
                 // Creating it meets the same refusal, and reports that.
                 let _ = admission::admit(api, &mut pod).await;

@@ -23,7 +23,7 @@ use k8s_openapi::api::{
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::{api::ClusterApi, broker_pods::BrokerPods, names, nodes, pod};
+use super::{api::ClusterApi, broker_pods::BrokerPods, names, nodes, pod, pod::PodTemplate};
 
 /// Autoscalers answer a pending pod within about ten seconds.
 const AWAIT_ANSWER: Duration = Duration::from_secs(20);
@@ -52,7 +52,7 @@ pub async fn insist(
     api: ClusterApi<'_>,
     pod: &mut Pod,
     claim: &Claim,
-    leaving: &BTreeSet<BrokerId>,
+    template: &PodTemplate<'_>,
 ) {
     let has_volume = claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some());
     if has_volume || mark(claim).is_some() {
@@ -65,7 +65,7 @@ pub async fn insist(
         let labelled = Api::<Node>::all(api.context.client.clone()).list_metadata(&params).await;
         rack_label.take_if(|_| !labelled.is_ok_and(|found| !found.items.is_empty()));
     }
-    pod::insist_on_spreading(pod, api.cluster, rack_label, leaving);
+    pod::insist_on_spreading(pod, template, rack_label);
 }
 
 /// What is remembered between passes.
@@ -127,7 +127,9 @@ impl Spreader {
 async fn overdue(api: ClusterApi<'_>, pods: &BrokerPods, is_optional: bool) -> Option<BrokerId> {
     for (id, pod) in &pods.objects.pods {
         let PodState::Unscheduled { age, why } = &pods.brokers[id].pod else { continue };
-        let is_in_the_way = is_optional || why.contains("topology spread constraints");
+        let is_in_the_way = is_optional
+            || why.contains("topology spread constraints")
+            || !pods.lost_nodes(api.cluster).is_empty();
         if pod.annotations().contains_key(names::SPREAD)
             && is_in_the_way
             && *age >= AWAIT_ANSWER

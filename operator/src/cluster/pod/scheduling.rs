@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::BrokerId;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::{NodeSelectorTerm, Pod, PodSpec};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -49,9 +49,10 @@ pub fn prefer_spreading(spec: &mut PodSpec, template: &PodTemplate, id: BrokerId
 fn away_from_others(template: &PodTemplate, id: BrokerId) -> Option<Value> {
     let stays = |other: &BrokerId| *other != id && !template.leaving.contains(other);
     let others = template.nodes.iter().filter(|(other, _)| stays(other)).map(|(_, node)| node);
-    // A field's requirement takes one value only.
-    let not_on = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
-    let term = |nodes: BTreeSet<_>| json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(nodes.into_iter().map(not_on))}});
+    let term = |nodes: BTreeSet<&String>| {
+        let fields = Vec::from_iter(nodes.into_iter().map(|node| not_on(node)));
+        json!({"weight": 100, "preference": {"matchFields": fields}})
+    };
     let avoided =
         [others.chain(&template.lost_nodes).collect(), BTreeSet::from_iter(&template.lost_nodes)];
     let terms: Vec<_> = avoided.into_iter().filter(|nodes| !nodes.is_empty()).map(term).collect();
@@ -59,12 +60,8 @@ fn away_from_others(template: &PodTemplate, id: BrokerId) -> Option<Value> {
 }
 
 /// Turns the preference into a demand, unless the pod's template has constraints of its own.
-pub fn insist_on_spreading(
-    pod: &mut Pod,
-    cluster: &KafkaCluster,
-    rack_label: Option<&str>,
-    leaving: &BTreeSet<BrokerId>,
-) {
+pub fn insist_on_spreading(pod: &mut Pod, template: &PodTemplate, rack_label: Option<&str>) {
+    let (cluster, leaving) = (template.cluster, &template.leaving);
     let pool = cluster.pool(pod.labels().get(names::POOL_LABEL).map(String::as_str));
     let mut templates =
         pool.map(|it| &it.pod_template).into_iter().chain([&cluster.spec.pod_template]);
@@ -85,7 +82,29 @@ pub fn insist_on_spreading(
         }))
     };
     let labels = BTreeSet::from_iter(rack_label.into_iter().chain([NODE_LABEL]));
-    pod.spec.get_or_insert_default().topology_spread_constraints =
-        Some(labels.into_iter().map(over).collect());
+    let spec = pod.spec.get_or_insert_default();
+    spec.topology_spread_constraints = Some(labels.into_iter().map(over).collect());
+    for node in &template.lost_nodes {
+        bar(spec, node);
+    }
     pod.annotations_mut().insert(names::SPREAD.to_owned(), "insists".to_owned());
+}
+
+/// A lost broker's node has just the room that its replacement demands, and may pass for ready.
+fn bar(spec: &mut PodSpec, node: &str) {
+    let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    let required =
+        affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default();
+    if required.node_selector_terms.is_empty() {
+        required.node_selector_terms.push(NodeSelectorTerm::default());
+    }
+    // Any one term admits a node.
+    for term in &mut required.node_selector_terms {
+        term.match_fields.get_or_insert_default().push(typed(not_on(node)));
+    }
+}
+
+/// A field's requirement takes one value only.
+fn not_on(node: &str) -> Value {
+    json!({"key": "metadata.name", "operator": "NotIn", "values": [node]})
 }

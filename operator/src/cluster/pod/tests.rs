@@ -191,7 +191,7 @@ fn a_template_with_its_own_spread_constraints_keeps_them() {
     for (spec, insists) in [("{}", true), (own, false)] {
         with_template(spec, |template| {
             let mut pod = manifest(&template, 0, 0).unwrap();
-            insist_on_spreading(&mut pod, template.cluster, Some("zone"), &[3].into());
+            insist_on_spreading(&mut pod, &template, Some("zone"));
             assert_eq!(json!(pod).to_string().contains("DoNotSchedule"), insists);
         });
     }
