@@ -15,7 +15,7 @@ async fn exported_topics_are_kept_made_again_with_a_warning_and_deleted_on_reque
     kube.kubectl(&["delete", "pp/orders"]).await?;
     let configs = [("cleanup.policy", "compact,delete"), ("retention.ms", "9007199254740993")];
     // YAML would take this name for a number.
-    client.create_topic_on("1e3", &[&[2, 0], &[1]], &configs).await?;
+    client.create_topic_on("1e3", &[&[2, 0], &[1, 2]], &configs).await?;
     client.create_topic("old", 2, 3, &[]).await?;
 
     let exported = plugin(kube, "export --cluster demo", "").await?.success()?;
@@ -33,7 +33,7 @@ async fn exported_topics_are_kept_made_again_with_a_warning_and_deleted_on_reque
     }
     let mut topics = kube.get("pp/demo-topics").await?["spec"]["topics"].take();
     let config = Value::from_iter(configs);
-    assert_eq!(topics[0], json!({"name": "1e3", "partitions": 2, "config": config}));
+    assert_eq!(topics[0], json!({"name": "1e3", "partitions": 2, "replicationFactor": 2, "config": config}));
     assert_eq!(topics[1], json!({"name": "old", "partitions": 2, "replicationFactor": 3}));
 
     client.delete_topic("old").await?;

@@ -131,6 +131,8 @@ impl FetchReader {
         let quota_bytes = call.meter.as_ref().map_or(usize::MAX, |meter| meter.burst_bytes());
         let (rack, beside) = place_of(request.rack_id.as_str());
         let is_elsewhere = !rack.is_empty() && broker.settings.rack.as_deref() != Some(rack);
+        // Naming a broker asks for followers by itself: no client does it for Kafka.
+        let is_nearer_wanted = config.fetch_from_followers || beside.is_some();
         Self {
             cluster,
             tiering: broker.tiering.clone(),
@@ -141,8 +143,8 @@ impl FetchReader {
                 .min(request.max_bytes.max(0) as usize)
                 .min(quota_bytes),
             reads_from_followers: call.version >= FIRST_FOLLOWER_VERSION,
-            other_rack: (config.fetch_from_followers && is_elsewhere).then(|| rack.to_owned()),
-            beside: beside.filter(|_| config.fetch_from_followers),
+            other_rack: (is_nearer_wanted && is_elsewhere).then(|| rack.to_owned()),
+            beside,
         }
     }
 
