@@ -15,6 +15,8 @@ TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak tes
 SOAK_SECONDS := 1800
 FUZZ_SECONDS := 600
 SEEDS := 20
+# These tests mostly wait, whatever the number of cores.
+KUBE_THREADS := 6
 SIM_MINUTES := 60
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
@@ -115,7 +117,7 @@ test-plans: build ## Plans, on Evenkeel and on Apache Kafka
 	$(CARGO_TEST) --test plans $(ONLY)
 
 test-kube: build ## The chart and the operator, on a Kubernetes made for the run (ARCHIVE=FILE for an image of make dist)
-	e2e/scripts/with-kube $(CARGO_TEST) --test kube $(ONLY)
+	e2e/scripts/with-kube $(CARGO_TEST) --test kube $(ONLY) -- --test-threads=$(KUBE_THREADS)
 
 test-soak: build ## A short soak: each kind of fault once
 	$(TARGET)/debug/evenkeel-bench soak --seconds 0 $(if $(SEED),--seed $(SEED))

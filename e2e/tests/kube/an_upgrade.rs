@@ -22,7 +22,7 @@ async fn the_last_release_upgrades_with_no_restart_and_then_rolls_with_no_failed
     let kube = &demo.kube;
     start_the_release(&demo, &release).await?;
     let mut writer = demo.start_writer().await?;
-    let (pods, secrets) = (broker_pods(kube).await?, sidecars_secrets(kube).await?);
+    let (pods, released) = (broker_pods(kube).await?, sidecars_secrets(kube).await?);
 
     kube.install_operator(&[]).await?;
     for (cluster, auth) in [(CLUSTER, "None"), (SIDECAR, "SCRAM")] {
@@ -36,6 +36,10 @@ async fn the_last_release_upgrades_with_no_restart_and_then_rolls_with_no_failed
     let exposed = demo.edit(json!({"expose": {"type": "NodePort"}})).await;
     ensure!(format!("{exposed:?}").contains("has no logins"), "{exposed:?}");
 
+    // The brokers' certificate is issued anew, for their Services' names.
+    let secrets = sidecars_secrets(kube).await?;
+    let changed = secrets.keys().filter(|name| released.get(*name) != secrets.get(*name));
+    assert_eq!(Vec::from_iter(changed), ["beacons-broker-certs"]);
     kube.kubectl(&["delete", SIDECAR, "--cascade=foreground"]).await?;
     ensure!(sidecars_secrets(kube).await? == secrets, "the Secrets went before the claims");
 

@@ -33,7 +33,10 @@ async fn exported_topics_are_kept_made_again_with_a_warning_and_deleted_on_reque
     }
     let mut topics = kube.get("pp/demo-topics").await?["spec"]["topics"].take();
     let config = Value::from_iter(configs);
-    assert_eq!(topics[0], json!({"name": "1e3", "partitions": 2, "replicationFactor": 2, "config": config}));
+    assert_eq!(
+        topics[0],
+        json!({"name": "1e3", "partitions": 2, "replicationFactor": 2, "config": config})
+    );
     assert_eq!(topics[1], json!({"name": "old", "partitions": 2, "replicationFactor": 3}));
 
     client.delete_topic("old").await?;

@@ -195,7 +195,7 @@ impl BrokerPods {
     }
 
     /// Kubernetes goes on scheduling to a dead node for most of a minute.
-    pub fn lost_nodes(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
+    fn lost_nodes(&self, cluster: &KafkaCluster) -> BTreeSet<String> {
         let given_up =
             self.healing.given_up().into_iter().map(|id| &self.healing.outages[&id].node);
         let retired = cluster.spec.retire.iter().filter_map(|id| self.brokers.get(id));

@@ -48,12 +48,7 @@ fn mark(claim: &Claim) -> Option<&str> {
 }
 
 /// Has a new pod insist, unless its claim has a volume, which decides where it can run.
-pub async fn insist(
-    api: ClusterApi<'_>,
-    pod: &mut Pod,
-    claim: &Claim,
-    template: &PodTemplate<'_>,
-) {
+pub async fn insist(api: ClusterApi<'_>, pod: &mut Pod, claim: &Claim, template: &PodTemplate<'_>) {
     let has_volume = claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some());
     if has_volume || mark(claim).is_some() {
         return;
@@ -127,9 +122,7 @@ impl Spreader {
 async fn overdue(api: ClusterApi<'_>, pods: &BrokerPods, is_optional: bool) -> Option<BrokerId> {
     for (id, pod) in &pods.objects.pods {
         let PodState::Unscheduled { age, why } = &pods.brokers[id].pod else { continue };
-        let is_in_the_way = is_optional
-            || why.contains("topology spread constraints")
-            || !pods.lost_nodes(api.cluster).is_empty();
+        let is_in_the_way = is_optional || why.contains("topology spread constraints");
         if pod.annotations().contains_key(names::SPREAD)
             && is_in_the_way
             && *age >= AWAIT_ANSWER

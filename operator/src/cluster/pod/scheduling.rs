@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::BrokerId;
-use k8s_openapi::api::core::v1::{NodeSelectorTerm, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -18,19 +17,22 @@ const NODE_LABEL: &str = "kubernetes.io/hostname";
 /// Fewer nodes or racks than this tolerate no failure, so an autoscaler is asked for more.
 const LEAST_DOMAINS: i32 = 3;
 
-/// The pods of the brokers that stay.
-fn siblings(cluster: &KafkaCluster, leaving: &BTreeSet<BrokerId>) -> Value {
-    let ids = Vec::from_iter(leaving.iter().map(ToString::to_string));
+/// The pods of the brokers that stay, and of those that are lost. Until Kubernetes taints a dead
+/// node, it would otherwise seem the one place that is free.
+fn siblings(template: &PodTemplate) -> Value {
+    let is_lost = |id| template.nodes.get(id).is_some_and(|it| template.lost_nodes.contains(it));
+    let ids = template.leaving.iter().filter(|id| !is_lost(id));
+    let ids = Vec::from_iter(ids.map(ToString::to_string));
     let others = json!([{"key": names::BROKER_LABEL, "operator": "NotIn", "values": ids}]);
     json!({
-        "matchLabels": owned::labels(&cluster.name_any()),
+        "matchLabels": owned::labels(&template.cluster.name_any()),
         "matchExpressions": (!ids.is_empty()).then_some(others),
     })
 }
 
 /// Adds the preferences, which keep no pod from running.
 pub fn prefer_spreading(spec: &mut PodSpec, template: &PodTemplate, id: BrokerId) {
-    let siblings = siblings(template.cluster, &template.leaving);
+    let siblings = siblings(template);
     spec.topology_spread_constraints = template.cluster.spec.effective_rack_label().map(|label| {
         typed(json!([{"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": siblings}]))
     });
@@ -61,7 +63,7 @@ fn away_from_others(template: &PodTemplate, id: BrokerId) -> Option<Value> {
 
 /// Turns the preference into a demand, unless the pod's template has constraints of its own.
 pub fn insist_on_spreading(pod: &mut Pod, template: &PodTemplate, rack_label: Option<&str>) {
-    let (cluster, leaving) = (template.cluster, &template.leaving);
+    let cluster = template.cluster;
     let pool = cluster.pool(pod.labels().get(names::POOL_LABEL).map(String::as_str));
     let mut templates =
         pool.map(|it| &it.pod_template).into_iter().chain([&cluster.spec.pod_template]);
@@ -78,30 +80,13 @@ pub fn insist_on_spreading(pod: &mut Pod, template: &PodTemplate, rack_label: Op
             "whenUnsatisfiable": "DoNotSchedule",
             // Kubernetes taints a dead node, which then counts as no place at all.
             "nodeTaintsPolicy": "Honor",
-            "labelSelector": siblings(cluster, leaving),
+            "labelSelector": siblings(template),
         }))
     };
     let labels = BTreeSet::from_iter(rack_label.into_iter().chain([NODE_LABEL]));
-    let spec = pod.spec.get_or_insert_default();
-    spec.topology_spread_constraints = Some(labels.into_iter().map(over).collect());
-    for node in &template.lost_nodes {
-        bar(spec, node);
-    }
+    pod.spec.get_or_insert_default().topology_spread_constraints =
+        Some(labels.into_iter().map(over).collect());
     pod.annotations_mut().insert(names::SPREAD.to_owned(), "insists".to_owned());
-}
-
-/// A lost broker's node has just the room that its replacement demands, and may pass for ready.
-fn bar(spec: &mut PodSpec, node: &str) {
-    let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
-    let required =
-        affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default();
-    if required.node_selector_terms.is_empty() {
-        required.node_selector_terms.push(NodeSelectorTerm::default());
-    }
-    // Any one term admits a node.
-    for term in &mut required.node_selector_terms {
-        term.match_fields.get_or_insert_default().push(typed(not_on(node)));
-    }
 }
 
 /// A field's requirement takes one value only.
