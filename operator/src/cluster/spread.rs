@@ -53,14 +53,27 @@ pub async fn insist(api: ClusterApi<'_>, pod: &mut Pod, claim: &Claim, template:
     if has_volume || mark(claim).is_some() {
         return;
     }
+    let nodes = Api::<Node>::all(api.context.client.clone());
+    // Until Kubernetes taints a dead node, a demand could leave the pod no other place.
+    for name in &template.lost_nodes {
+        if !nodes.get_opt(name).await.is_ok_and(|node| node.is_none_or(is_tainted_as_dead)) {
+            return;
+        }
+    }
     // A constraint bars every node that lacks its label.
     let mut rack_label = api.cluster.spec.effective_rack_label();
     if let Some(label) = rack_label {
         let params = ListParams::default().labels(label).limit(1);
-        let labelled = Api::<Node>::all(api.context.client.clone()).list_metadata(&params).await;
+        let labelled = nodes.list_metadata(&params).await;
         rack_label.take_if(|_| !labelled.is_ok_and(|found| !found.items.is_empty()));
     }
     pod::insist_on_spreading(pod, template, rack_label);
+}
+
+fn is_tainted_as_dead(node: Node) -> bool {
+    let dead = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.any(|taint| dead.contains(&taint.key.as_str()))
 }
 
 /// What is remembered between passes.

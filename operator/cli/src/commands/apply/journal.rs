@@ -164,7 +164,9 @@ fn write_and_sync(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn sync_directory_of(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    // Windows can't open a directory as a file.
+    let directory = path.parent().filter(|_| cfg!(unix));
+    directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{PassError, PlanLoop};
-use evenkeel_crds::{Moves, PartitionPlanSpec, PlanMode, Throttle};
+use evenkeel_crds::{Moves, PartitionPlanSpec, PlanMode, Throttle, TopicState};
 use evenkeel_planner::{
     Decision, Desired, FailureKind, GRACE, Observed, PlanReport, Reason, Record, State,
 };
@@ -138,6 +138,13 @@ fn begin(
         ));
     }
 
+    let absent = spec.topics.iter().filter(|topic| topic.state == Some(TopicState::Absent));
+    for topic in absent.filter(|topic| !observed.snapshot.topic_range(&topic.name).is_empty()) {
+        output::note(format_args!(
+            "this deletes topic {}, for which there is no way back",
+            topic.name
+        ));
+    }
     let before = wanted::rollback(spec, &observed.snapshot);
     let rollback = (!before.is_empty())
         .then(|| save_rollback(file, &manifest::reassignment_json(&before)?))
