@@ -41,8 +41,7 @@ pub fn of(pod: &Pod, now: Timestamp) -> PodState {
         let why = condition(pod, "PodScheduled").and_then(|condition| condition.message.clone());
         return PodState::Unscheduled { age, why: why.unwrap_or_default() };
     }
-    let ready = condition(pod, "Ready");
-    if ready.is_some_and(|condition| condition.status == "True") {
+    if condition(pod, "Ready").is_some_and(|condition| condition.status == "True") {
         let statuses = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
         let uptime = |it: &ContainerStatus| {
             since(it.state.as_ref().and_then(|it| it.running.as_ref()?.started_at.as_ref()))
@@ -57,7 +56,9 @@ pub fn of(pod: &Pod, now: Timestamp) -> PodState {
     match containers(pod).find_map(|container| failure(&pod.name_any(), container)) {
         Some((reason, message)) => PodState::Failing { reason, message, broker_running },
         None => {
-            let changed = ready.and_then(|condition| condition.last_transition_time.as_ref());
+            // Not by `Ready`, which changes for a dead node too: its pod would seem to be starting.
+            let changed =
+                condition(pod, "ContainersReady").and_then(|it| it.last_transition_time.as_ref());
             PodState::Unready { age: changed.map_or(age, |time| since(Some(time))), broker_running }
         }
     }
@@ -195,6 +196,18 @@ mod tests {
         };
         assert_eq!(crashed(0), None);
         assert_eq!(crashed(1).unwrap().reason, "PodNotStarting");
+    }
+
+    #[test]
+    fn a_dead_nodes_pod_is_as_old_as_its_containers_say() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let conditions = json!([
+            {"type": "Ready", "status": "False", "lastTransitionTime": Time(at(90))},
+            {"type": "ContainersReady", "status": "True", "lastTransitionTime": Time(at(10))},
+        ]);
+        let pod = json!({"spec": {"nodeName": "n"}, "status": {"conditions": conditions}});
+        let state = of(&serde_json::from_value(pod).unwrap(), at(100));
+        assert!(matches!(state, PodState::Unready { age, .. } if age.as_secs() == 90), "{state:?}");
     }
 
     #[test]
