@@ -99,11 +99,13 @@ async fn quorum(State(probes): State<Arc<Probes>>, uri: Uri) -> impl IntoRespons
     let ids = uri.query().and_then(|query| query.strip_prefix("without=")).unwrap_or_default();
     let ids = ids.split_terminator(',').take(1000).map(str::parse);
     let Ok(without) = ids.collect::<Result<Vec<BrokerId>, _>>() else {
-        return Err((StatusCode::BAD_REQUEST, "expected ?without=ID,...\n"));
+        return Err((StatusCode::BAD_REQUEST, "expected ?without=ID,...\n".to_owned()));
     };
     let _turn = PAGES.acquire().await;
-    let text = standing::describe(&probes.broker, &without).to_string();
-    Ok(([(CONTENT_TYPE, "application/json")], text))
+    match standing::describe(&probes.broker, &without).await {
+        Ok(standing) => Ok(([(CONTENT_TYPE, "application/json")], standing.to_string())),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n"))),
+    }
 }
 
 async fn scrape(State(probes): State<Arc<Probes>>) -> impl IntoResponse {

@@ -137,6 +137,8 @@ async fn a_lost_quorum_is_recovered_once_a_person_has_seen_what_that_loses() -> 
     let operator = "--selector=app.kubernetes.io/name=evenkeel-operator";
     kube.kubectl(&["delete", "pods", operator]).await?;
     kube.kubectl(&["delete", "pod/demo-0", "pod/demo-1", "pvc/demo-0", "pvc/demo-1"]).await?;
+    // The survivor starts again with no controller to tell it what is committed.
+    kube.kubectl(&["delete", "pod/demo-2"]).await?;
     kube.kubectl(&["scale", "deployment/evenkeel", "--replicas=1"]).await?;
     kube.wait_for(CLUSTER, "the loss is known", |it| it["status"]["dataLoss"].is_object()).await?;
     let message = wait_for_reason(kube, CLUSTER, "QuorumLost").await?;

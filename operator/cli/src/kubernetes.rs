@@ -79,6 +79,9 @@ pub async fn admin(client: &Client, cluster: KafkaCluster) -> Result<Admin> {
     if let Some(attach) = &cluster.spec.attach {
         return attached(client, attach).await;
     }
+    if cluster.spec.stopped {
+        bail!("KafkaCluster {name} is stopped; set spec.stopped to false first");
+    }
     let status = cluster.status.clone().unwrap_or_default();
     let weights = cluster.weights(status.brokers.iter().map(|row| (row.id, row.pool.as_deref())));
     let bootstrap: Vec<String> =

@@ -134,6 +134,12 @@ impl Control {
         self.plane.node.membership().quorums
     }
 
+    /// The state as of that entry, which a recovery would start from. [`Self::state`] may be far
+    /// older in a broker that has had no controller since it started.
+    pub async fn newest_state(&self) -> anyhow::Result<ClusterState> {
+        self.plane.node.replay().await
+    }
+
     /// Whether this broker acts as the controller, which it stops doing without a majority.
     pub fn is_in_control(&self) -> bool {
         self.plane.inbox.lock().is_some()

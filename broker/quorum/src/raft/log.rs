@@ -205,6 +205,10 @@ impl LogStore {
     }
 
     /// The newest vote, durable or not.
+    pub fn entries(&self) -> VecDeque<RaftEntry> {
+        self.log.lock().entries.clone()
+    }
+
     pub fn vote(&self) -> Option<Vote> {
         self.log.lock().vote
     }

@@ -32,6 +32,20 @@ impl Applied {
         Ok(Self { meta: snapshot.meta.clone(), state })
     }
 
+    /// With every entry applied, committed or not.
+    pub fn replayed(
+        snapshot: Option<&Snapshot>,
+        entries: impl IntoIterator<Item = RaftEntry>,
+    ) -> Result<Self, DecodeError> {
+        let mut applied = snapshot.map(Self::from_snapshot).transpose()?.unwrap_or_default();
+        for entry in entries {
+            if Some(entry.position) > applied.meta.last {
+                applied.apply(entry)?;
+            }
+        }
+        Ok(applied)
+    }
+
     pub fn to_snapshot(&self) -> Snapshot {
         Snapshot { meta: self.meta.clone(), state: self.state.encode().into() }
     }

@@ -31,10 +31,10 @@ use tokio::sync::{Notify, watch};
 use self::failure_detector::FailureDetector;
 use self::log::LogStore;
 pub use self::machine::Publish;
-use self::machine::StateMachine;
+use self::machine::{Applied, StateMachine};
 use self::network::Network;
 pub use self::recovery::{recover_quorum, recover_quorum_once};
-use self::store::RaftFiles;
+use self::store::{RaftFiles, SnapshotStore};
 pub use self::types::Membership;
 use self::types::{LogId, Records, Types};
 
@@ -82,6 +82,7 @@ impl MemberStatus {
 pub struct RaftNode {
     raft: Arc<Raft<Types, StateMachine>>,
     log: LogStore,
+    snapshots: SnapshotStore,
     peers: Arc<Peers>,
     network: Network,
     detector: Mutex<FailureDetector>,
@@ -113,7 +114,7 @@ impl RaftNode {
     /// Opens the metadata in `dir`, and starts Raft on the current runtime.
     pub async fn start(dir: &DataDir, peers: Arc<Peers>, publish: Publish) -> anyhow::Result<Self> {
         let (log, snapshots) = RaftFiles::read(dir)?.resume().await?;
-        let machine = StateMachine::new(snapshots, publish).with_context(|| {
+        let machine = StateMachine::new(snapshots.clone(), publish).with_context(|| {
             format!("cannot read the snapshot in {}", dir.metadata_path().display())
         })?;
         let links = || Arc::new(Links::new(peers.clone()));
@@ -133,6 +134,7 @@ impl RaftNode {
         let (detector, leader_gone) = (Mutex::default(), Notify::new());
         let node = Self {
             raft,
+            snapshots,
             log,
             peers,
             network,
@@ -154,6 +156,14 @@ impl RaftNode {
     /// The term and the index of the last entry.
     pub fn last_entry(&self) -> Option<(u64, u64)> {
         self.log.last().map(|last| (last.term, last.index))
+    }
+
+    /// The state as of the last entry.
+    pub async fn replay(&self) -> anyhow::Result<evenkeel_metadata::ClusterState> {
+        // In this order, since entries are purged only after a snapshot has them.
+        let (entries, snapshot) = (self.log.entries(), self.snapshots.newest());
+        let replay = move || Applied::replayed(snapshot.as_ref(), entries);
+        Ok(evenkeel_host::spawn_blocking(replay).await??.state)
     }
 
     /// Durably writes the first entry of a new cluster.

@@ -29,16 +29,8 @@ pub fn recover_quorum_once(dir: &DataDir, term: u64) -> anyhow::Result<()> {
 pub fn recover_quorum(dir: &DataDir, confirm: bool) -> anyhow::Result<String> {
     let me = PeerId { node: dir.node_id(), disk: dir.disk_id() };
     let stored = RaftFiles::read(dir)?;
-    let mut applied = match &stored.snapshot {
-        Some(snapshot) => Applied::from_snapshot(snapshot)?,
-        None => Applied::default(),
-    };
     // Any entry may have been committed by the voters that are lost, so all are kept.
-    for entry in &stored.log.entries {
-        if Some(entry.position) > applied.meta.last {
-            applied.apply(entry.clone())?;
-        }
-    }
+    let mut applied = Applied::replayed(stored.snapshot.as_ref(), stored.log.entries.clone())?;
     let (last, cluster_id) = applied
         .meta
         .last

@@ -33,6 +33,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     )?;
     let client = kubernetes::client(global).await?;
     let cluster: KafkaCluster = kubernetes::get(&client, name).await?;
+    ensure!(!cluster.spec.stopped, "{name} is stopped; set spec.stopped to false first");
     let Some(loss) = loss_of(&cluster) else {
         let ready = cluster
             .status

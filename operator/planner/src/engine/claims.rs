@@ -59,6 +59,17 @@ impl<'a> PlanClaims<'a> {
                 tallies[index].add_problem(key, problem);
             }
         }
+        // A plan that is rehearsed, cancelled or finished still keeps its topics from deletion.
+        if active.iter().flat_map(|&at| &plans[at].topics).any(|topic| topic.is_absent) {
+            for (index, plan) in plans.iter().enumerate() {
+                let declared = plan.topics.iter().filter(|it| !it.is_absent).map(|it| &*it.name);
+                for topic in declared.chain(plan.placements.iter().map(|(key, _)| &*key.topic)) {
+                    if let Some(claims) = claims.0.get_mut(topic) {
+                        claims.needed_by.get_or_insert(index);
+                    }
+                }
+            }
+        }
         for (topic, claims) in &mut claims.0 {
             let Some(plan) = claims.local else { continue };
             match local::partitions(topic, snapshot) {

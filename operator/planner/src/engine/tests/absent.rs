@@ -51,6 +51,20 @@ fn a_topic_that_any_plan_still_needs_is_kept_whichever_is_older() {
 }
 
 #[test]
+fn a_plan_keeps_its_topic_in_every_mode() {
+    for mode in [Mode::Keep, Mode::Once, Mode::DryRun, Mode::Pause, Mode::Cancel] {
+        let mut world = World::with_orders(3, &[[0, 1]]);
+        let keeper = world.edit("keeper");
+        (keeper.mode, keeper.topics) = (mode, vec![topic("orders")]);
+        world.run_for(10);
+        world.edit("p").topics = vec![absent("orders")];
+        world.run_for(10);
+        world.assert_state("p", State::Stalled(Reason::Conflict), &["while plan keeper"]);
+        assert!(exists(&world), "{mode:?}");
+    }
+}
+
+#[test]
 fn the_brokers_own_topics_are_kept() {
     let mut world = World::new(3);
     world.kafka.add("__consumer_offsets", [vec![0]], 0);
