@@ -20,7 +20,7 @@ use super::standing;
 use crate::broker::Broker;
 use crate::metrics;
 
-/// How long a broker that finds no controller holds up the containers that start after it.
+/// How long a broker that reaches no controller holds up the containers that start after it.
 const ISOLATED_AFTER: Duration = Duration::from_secs(30);
 
 /// A page may cost a look at every replica and group, and a connection to every other broker.
@@ -64,7 +64,7 @@ async fn livez(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 async fn readyz(State(probes): State<Arc<Probes>>, uri: Uri) -> (StatusCode, String) {
     // A mesh's proxy may be one of those containers, and the network come with it.
     if uri.query() == Some("or=isolated")
-        && probes.broker.control.controller().is_none()
+        && !probes.broker.control.is_in_touch()
         && probes.started.elapsed() >= ISOLATED_AFTER
     {
         return (StatusCode::OK, "isolated\n".into());

@@ -158,7 +158,8 @@ async fn brokers_beside_an_application_start_though_their_network_comes_after_th
     kube.kubectl(&["label", "namespace", kube.namespace(), level, "--overwrite"]).await?;
     kube.install_operator(&[]).await?;
     let image = kube.load_kcat_image().await?;
-    let cut = "nft 'table inet mesh { chain out { type filter hook output priority 0; tcp dport 9093 reject; }; }'";
+    // The late one is dialled by the other, and so hears of a controller that it can't reach.
+    let cut = "[ $HOSTNAME = demo-0 ] || sleep 8; nft 'table inet mesh { chain out { type filter hook output priority 0; tcp dport 9093 reject; }; }'";
     let join = "nft flush ruleset; trap exit TERM; sleep 9999 & wait";
     let (init, proxy) =
         (container("init", &image, cut, true), container("proxy", &image, join, true));
