@@ -15,8 +15,6 @@ TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak tes
 SOAK_SECONDS := 1800
 FUZZ_SECONDS := 600
 SEEDS := 20
-# These tests mostly wait, whatever the number of cores.
-KUBE_THREADS := 6
 SIM_MINUTES := 60
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
@@ -39,7 +37,7 @@ ifneq ($(NAMED),)
 	@e2e/demo/context down
 else
 	@e2e/kube/local-kube down
-	@EVENKEEL_KUBE=evenkeel-test e2e/kube/local-kube down
+	@for name in evenkeel-test evenkeel-alone; do EVENKEEL_KUBE=$$name e2e/kube/local-kube down; done
 endif
 
 dist: ## Make the image archive, the chart, one manifest and the plugin, in dist/ (IMAGE=REPOSITORY, URL=)
@@ -117,7 +115,7 @@ test-plans: build ## Plans, on Evenkeel and on Apache Kafka
 	$(CARGO_TEST) --test plans $(ONLY)
 
 test-kube: build ## The chart and the operator, on a Kubernetes made for the run (ARCHIVE=FILE for an image of make dist)
-	e2e/scripts/with-kube $(CARGO_TEST) --test kube $(ONLY) -- --test-threads=$(KUBE_THREADS)
+	e2e/scripts/test-kube $(CARGO_TEST)
 
 test-soak: build ## A short soak: each kind of fault once
 	$(TARGET)/debug/evenkeel-bench soak --seconds 0 $(if $(SEED),--seed $(SEED))
