@@ -1,6 +1,6 @@
 use anyhow::Result;
 use evenkeel_e2e::client::{decode_batches, text, topic_name};
-use evenkeel_e2e::values;
+use evenkeel_e2e::{Cluster, values};
 use evenkeel_protocol::{decode_response, encode_request};
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -136,10 +136,7 @@ pub async fn a_session_starves_no_partition(scene: &mut Scene) -> Result<()> {
 pub async fn a_consumer_is_sent_to_the_follower_in_its_rack(scene: &mut Scene) -> Result<()> {
     scene.produce(batch(&["v"])).await?;
     let request = scene.fetch_request(&[(0, 0)]).with_min_bytes(1).with_max_wait_ms(FOREVER_MS);
-    let beside_a_broker = [("@1", 1, 0), ("c@1", 1, 0), ("c@0", -1, 1), ("c@7", 2, 0)];
-    for (rack, sent_to, values) in
-        [("c", 2, 0), ("a", -1, 1), ("elsewhere", -1, 1)].into_iter().chain(beside_a_broker)
-    {
+    for (rack, sent_to, values) in [("c", 2, 0), ("a", -1, 1), ("elsewhere", -1, 1)] {
         let answer =
             scene.send_fetch(FETCH, &request.clone().with_rack_id(text(rack))).await?.remove(0);
         assert_eq!(
@@ -150,5 +147,20 @@ pub async fn a_consumer_is_sent_to_the_follower_in_its_rack(scene: &mut Scene) -
     }
     scene.leader = scene.client.connect_to(2).await?;
     assert_eq!(read(&scene.send_fetch(FETCH, &request.with_rack_id(text("c"))).await?[0])?, ["v"]);
+    Ok(())
+}
+
+/// Evenkeel's own, so not among the checks that Apache Kafka must pass.
+#[tokio::test]
+async fn a_consumer_that_names_a_broker_is_sent_there_with_no_selector() -> Result<()> {
+    let cluster = Cluster::evenkeel(3).racks(&["a", "b", "c"]).start().await?;
+    let mut scene = Scene::new(&cluster, "beside").await?;
+    scene.produce(batch(&["v"])).await?;
+    let request = scene.fetch_request(&[(0, 0)]).with_min_bytes(1).with_max_wait_ms(FOREVER_MS);
+    for (rack, sent_to) in [("@1", 1), ("c@1", 1), ("c@0", -1), ("c@7", 2), ("c", -1)] {
+        let answer =
+            scene.send_fetch(FETCH, &request.clone().with_rack_id(text(rack))).await?.remove(0);
+        assert_eq!(*answer.preferred_read_replica, sent_to, "rack {rack}");
+    }
     Ok(())
 }
