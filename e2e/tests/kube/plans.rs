@@ -19,11 +19,8 @@ async fn plans_are_rehearsed_cancelled_and_deleted_and_leave_nothing_behind() ->
     kube.patch("pp/orders", json!({"spec": {"mode": "Once", "topics": topics}})).await?;
     kube.wait_for_condition("pp/orders", "Ready").await?;
     write_a_megabyte_to_each_partition(kube).await?;
-    demo.edit(json!({"moves": {"throttle": CRAWL}})).await?;
-    // Clusters and plans are watched apart, so a later plan could be seen before this throttle.
-    demo.wait_until_ready().await?;
 
-    a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube).await?;
+    a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(&demo).await?;
     a_younger_plan_conflicts_and_takes_over_when_the_older_is_deleted(kube).await?;
     an_attached_cluster_that_is_deleted_mid_move_takes_the_move_back(kube).await?;
     continuous_balancing_is_a_plan_that_the_cluster_owns(&demo).await
@@ -51,7 +48,8 @@ async fn wait_for_replicas(kube: &Kube, wanted: &[i32]) -> Result<()> {
     .await
 }
 
-async fn a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube: &Kube) -> Result<()> {
+async fn a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(demo: &Demo) -> Result<()> {
+    let kube = &demo.kube;
     kube.apply(&resource("PartitionPlan", "first", placing("demo", "DryRun", &[1]))).await?;
     wait_for_reason(kube, "pp/first", "DryRun").await?;
     let status = kube.get("pp/first").await?["status"].take();
@@ -61,6 +59,10 @@ async fn a_dry_run_shows_the_move_and_cancel_takes_the_real_one_back(kube: &Kube
     ensure!(status["bytesRemaining"].as_i64() > Some(500_000), "{status}");
     wait_for_replicas(kube, &[0]).await?;
 
+    // Only now: a dry run would rightly find it too low for the writes that it may just have sampled.
+    demo.edit(json!({"moves": {"throttle": CRAWL}})).await?;
+    // Clusters and plans are watched apart, so a later plan could be seen before this throttle.
+    demo.wait_until_ready().await?;
     kube.patch("pp/first", json!({"spec": {"mode": "Keep"}})).await?;
     wait_for_reason(kube, "pp/first", "Moving").await?;
     let status = kube.get("pp/first").await?["status"].take();

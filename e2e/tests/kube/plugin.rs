@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use evenkeel_e2e::{Kube, Output, Partition, Process, binary};
+use evenkeel_e2e::{Kube, Output, PATIENCE, Partition, Process, binary};
 use serde_json::{Value, json};
 
 use crate::stock;
@@ -11,7 +11,8 @@ use crate::stock;
 pub async fn plugin(kube: &Kube, args: &str, input: &str) -> Result<Output> {
     let mut command = Command::new(binary("kubectl-evenkeel")?);
     command.args(args.split(' ')).args(["--namespace", kube.namespace()]);
-    Process::start_with_input(kube.inside(&command), input)?.finish().await
+    // `recover` waits while every broker is restarted.
+    Process::start_with_input(kube.inside(&command), input)?.finish_within(3 * PATIENCE).await
 }
 
 #[tokio::test]
