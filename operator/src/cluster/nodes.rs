@@ -9,7 +9,10 @@ use anyhow::Context as _;
 use evenkeel_planner::{BrokerId, Observed, healing::Outage, pods::PodState};
 use futures::future::try_join_all;
 use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Node},
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Node, Taint},
+    },
     jiff::{SignedDuration, Timestamp},
 };
 use kube::{Api, Client, api::ListParams};
@@ -74,13 +77,16 @@ pub async fn has_free_node(
     Ok(nodes.iter().any(|node| is_free(node, pods)))
 }
 
+pub fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
+}
+
 /// Whether a node works, and runs no broker.
 pub fn is_free(node: &Node, pods: &BrokerPods) -> bool {
     // Kubernetes taints a node that is cordoned, not ready or under pressure.
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     pods.brokers.values().all(|broker| broker.node != node.metadata.name)
         && state(Some(node), None, Timestamp::now()) == NodeState::Ready
-        && !taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"))
+        && !taints(node).any(|taint| taint.key.starts_with("node.kubernetes.io/"))
 }
 
 /// Names each dead node with its brokers, but for the `ignored` ones. It asks Kubernetes only about

@@ -72,8 +72,7 @@ pub async fn insist(api: ClusterApi<'_>, pod: &mut Pod, claim: &Claim, template:
 
 fn is_tainted_as_dead(node: Node) -> bool {
     let dead = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.any(|taint| dead.contains(&taint.key.as_str()))
+    nodes::taints(&node).any(|taint| dead.contains(&taint.key.as_str()))
 }
 
 /// What is remembered between passes.
@@ -221,9 +220,8 @@ async fn has_better_node(
     let listed = Api::<Node>::all(api.context.client.clone()).list(&params).await;
     let tolerated = Vec::from_iter(spec.tolerations.iter().flatten().map(|it| it.key.as_ref()));
     Ok(listed.context("listing nodes")?.items.iter().any(|node| {
-        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         nodes::is_free(node, pods)
-            && taints
+            && nodes::taints(node)
                 .all(|it| it.effect == "PreferNoSchedule" || tolerated.contains(&Some(&it.key)))
     }))
 }

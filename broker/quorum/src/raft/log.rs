@@ -204,11 +204,11 @@ impl LogStore {
         self.log.lock().last()
     }
 
-    /// The newest vote, durable or not.
     pub fn entries(&self) -> VecDeque<RaftEntry> {
         self.log.lock().entries.clone()
     }
 
+    /// The newest vote, durable or not.
     pub fn vote(&self) -> Option<Vote> {
         self.log.lock().vote
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_crds::{ACCEPT_DATA_LOSS, DataLoss, KafkaCluster, LostQuorum, condition};
 use evenkeel_planner::Snapshot;
 use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -35,11 +36,8 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     let cluster: KafkaCluster = kubernetes::get(&client, name).await?;
     ensure!(!cluster.spec.stopped, "{name} is stopped; set spec.stopped to false first");
     let Some(loss) = loss_of(&cluster) else {
-        let ready = cluster
-            .status
-            .as_ref()
-            .and_then(|it| condition::find(&it.conditions, condition::READY));
-        ensure!(ready.is_none_or(|it| it.reason != "QuorumLost"), "not yet. {}", state(&cluster));
+        let is_awaited = ready(&cluster).is_some_and(|it| it.reason == "QuorumLost");
+        ensure!(!is_awaited, "not yet. {}", state(&cluster));
         let text = format!("Nothing to recover: {name} reports no lost data. {}", state(&cluster));
         return report(global, None, &text);
     };
@@ -74,11 +72,13 @@ fn loss_of(cluster: &KafkaCluster) -> Option<&DataLoss> {
     cluster.status.as_ref()?.data_loss.as_ref()
 }
 
+fn ready(cluster: &KafkaCluster) -> Option<&Condition> {
+    condition::find(&cluster.status.as_ref()?.conditions, condition::READY)
+}
+
 /// What `Ready` says.
 fn state(cluster: &KafkaCluster) -> &str {
-    let ready =
-        cluster.status.as_ref().and_then(|it| condition::find(&it.conditions, condition::READY));
-    ready.map_or("The operator has not seen it yet.", |ready| &ready.message)
+    ready(cluster).map_or("The operator has not seen it yet.", |ready| &ready.message)
 }
 
 fn report(global: &Global, accepted: Option<&DataLoss>, text: &str) -> Result<()> {
