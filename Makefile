@@ -11,7 +11,8 @@ TOOL := e2e/scripts/tool
 # Every stage selects the whole workspace, so that all share one set of features and nothing is built twice.
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 CHECKS := check-format check-scripts check-clients check-chart check-clippy
-TESTS := test-crates test-sim test-brokers test-clients test-plans test-soak test-kube
+TESTS := test-crates test-sim test-brokers test-clients test-plans test-kube
+SOAKS := soak-kube soak-kafkas soak-brokers
 SOAK_SECONDS := 1800
 FUZZ_SECONDS := 600
 SEEDS := 20
@@ -19,7 +20,7 @@ SIM_MINUTES := 60
 # An error names its cause, and a backtrace of the async runtime would bury that.
 export RUST_LIB_BACKTRACE ?= 0
 
-.PHONY: help demo down dist platforms test check tools build soak bench fuzz seeds mutants $(CHECKS) $(TESTS)
+.PHONY: help demo down dist platforms test check tools build soak bench fuzz seeds mutants $(CHECKS) $(TESTS) $(SOAKS)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,7 +38,7 @@ ifneq ($(NAMED),)
 	@e2e/demo/context down
 else
 	@e2e/kube/local-kube down
-	@for name in evenkeel-test evenkeel-alone; do EVENKEEL_KUBE=$$name e2e/kube/local-kube down; done
+	@EVENKEEL_KUBE=evenkeel-test e2e/kube/local-kube down
 endif
 
 dist: ## Make the image archive, the chart, one manifest and the plugin, in dist/ (IMAGE=REPOSITORY, URL=)
@@ -50,9 +51,8 @@ test: ## Run every check and test, installing what is missing
 check: ## Run only the formatters and linters
 	@e2e/scripts/stages -- $(CHECKS)
 
-soak: ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SEED=)
-	cargo build --workspace --locked --bins
-	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
+soak: ## Run the long tests, for about an hour
+	@e2e/scripts/stages tools build -- $(SOAKS)
 
 bench: ## Compare with Apache Kafka on a release build (BENCH='NAME FLAGS' for another)
 	cargo build --workspace --locked --release --bin evenkeel-broker --bin evenkeel-bench
@@ -115,7 +115,14 @@ test-plans: build ## Plans, on Evenkeel and on Apache Kafka
 	$(CARGO_TEST) --test plans $(ONLY)
 
 test-kube: build ## The chart and the operator, on a Kubernetes made for the run (ARCHIVE=FILE for an image of make dist)
-	e2e/scripts/test-kube $(CARGO_TEST)
+	e2e/scripts/test-kube short $(CARGO_TEST)
 
-test-soak: build ## A short soak: each kind of fault once
-	$(TARGET)/debug/evenkeel-bench soak --seconds 0 $(if $(SEED),--seed $(SEED))
+soak-kube: build ## The Kubernetes tests that stop nodes, upgrade, or wait for minutes
+	e2e/scripts/test-kube long $(CARGO_TEST)
+
+soak-kafkas: build ## The plans on older releases of Apache Kafka
+	for kafka in 2.8-zookeeper 3.9-zookeeper 3.9-kraft; do \
+	  EVENKEEL_KAFKA=$$kafka $(CARGO_TEST) --test plans carried_out_on_apache_kafka -- --nocapture; done
+
+soak-brokers: build ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SEED=)
+	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))

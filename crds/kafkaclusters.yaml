@@ -106,6 +106,18 @@ spec:
                   minimum: 0.0
                   nullable: true
                   type: integer
+                clientCertificates:
+                  description: "Beside SCRAM, and with TLS: a certificate from these CAs is a login."
+                  nullable: true
+                  properties:
+                    caSecretName:
+                      description: A Secret in this namespace with ca.crt. A certificate from one of those CAs logs in as its common name. The CAs can change with no restart. Empty turns this off.
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"
+                      type: string
+                  required:
+                    - caSecretName
+                  type: object
                 config:
                   description: Broker settings by Kafka's names, such as log.retention.hours. Numbers and booleans need no quotes. Dynamic settings apply at once; the others restart the brokers one at a time.
                   properties:
@@ -402,6 +414,37 @@ spec:
                       pattern: "^(auto|unlimited|([1-9][0-9]{0,17}|([1-9][0-9]{0,5}(\\.[0-9]{1,6})?|0\\.[0-9]{0,5}[1-9]) ?[kKMGT]i?) ?B?(/s)?)$"
                       x-kubernetes-int-or-string: true
                   type: object
+                oidc:
+                  description: "Beside SCRAM, and with TLS: a token from this issuer is a login."
+                  nullable: true
+                  properties:
+                    audience:
+                      description: What a token must have in aud.
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    caSecretName:
+                      description: A Secret with the ca.crt of the issuer's own certificate. Empty means the public CAs.
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"
+                      type: string
+                    issuer:
+                      description: The tokens' iss, under which the brokers find the issuer's keys.
+                      maxLength: 2048
+                      type: string
+                      x-kubernetes-validations:
+                        - message: "issuer must be the tokens' iss: a URL with https://, and with no query and no /.well-known"
+                          rule: "isURL(self) && !self.matches('[?# ]|/[.]well-known/') && (self.startsWith('https://') || self.matches('^http://(localhost|127[.]0[.]0[.]1)(:[0-9]+)?(/|$)'))"
+                    userClaim:
+                      description: The claim that names the user; sub unless set.
+                      maxLength: 255
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                    - audience
+                    - issuer
+                  type: object
                 podTemplate:
                   description: A pod template (metadata and spec) that is merged into each pod. A container named broker adjusts the broker's own. With any other container, the broker is its sidecar.
                   type: object
@@ -609,6 +652,15 @@ spec:
                         x-kubernetes-validations:
                           - message: admin and evenkeel-cluster are built in; choose another name
                             rule: "self != 'admin' && self != 'evenkeel-cluster'"
+                      principal:
+                        description: The common name of its certificate, or the user's claim in its token. It then has no password and no Secret.
+                        maxLength: 255
+                        minLength: 1
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                          - message: "no certificate or token can log in as admin or evenkeel-cluster, and * would be everyone"
+                            rule: "!(self in ['admin', 'evenkeel-cluster', '*'])"
                       quotas:
                         description: Limits on its traffic. Left out, the operator leaves its quotas to others.
                         nullable: true
@@ -678,8 +730,10 @@ spec:
                   rule: "!has(self.users) || size(self.users) == 0 || !has(self.auth) || self.auth == 'SCRAM'"
                 - message: "allowAnonymous needs auth: SCRAM"
                   rule: "!has(self.allowAnonymous) || !self.allowAnonymous || !has(self.auth) || self.auth == 'SCRAM'"
-                - message: sidecarUser must name one of users; it is never admin
-                  rule: "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser))"
+                - message: sidecarUser must name one of users, with no principal; it is never admin
+                  rule: "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser && !has(user.principal)))"
+                - message: "oidc and clientCertificates need brokers with auth: SCRAM and TLS"
+                  rule: "!(has(self.oidc) || has(self.clientCertificates)) || !(has(self.attach) || (has(self.auth) && self.auth != 'SCRAM') || (has(self.tls) && !self.tls.enabled))"
             status:
               description: The cluster as the operator last saw it.
               nullable: true

@@ -10,6 +10,13 @@ imagePullSecrets: []
 # The namespaces to manage, with rights in those alone. Empty: all.
 watchNamespaces: []
 
+# For attaching to Amazon MSK with the operator's own IAM role, where the Secret has no keys.
+workloadIdentity:
+  # Whoever may write a KafkaCluster in these can act with that role. Empty: nobody.
+  namespaces: []
+  # Such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+
 # One replica works at a time; the others stand by.
 replicas: 1
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Auth, Config, Expose, Healing, KafkaClusterStatus, Pool, Throttle, TieredStorage, Tls, Upgrade,
-    User, schema, tiered_storage::stays_tiered_rule,
+    Auth, ClientCertificates, Config, Expose, Healing, KafkaClusterStatus, Oidc, Pool, Throttle,
+    TieredStorage, Tls, Upgrade, User, schema, tiered_storage::stays_tiered_rule,
 };
 
 /// The brokers that are wanted, and how their load is kept even.
@@ -81,8 +81,12 @@ use crate::{
         "message": "allowAnonymous needs auth: SCRAM",
     },
     {
-        "rule": "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser))",
-        "message": "sidecarUser must name one of users; it is never admin",
+        "rule": "!has(self.sidecarUser) || (has(self.users) && self.users.exists(user, user.name == self.sidecarUser && !has(user.principal)))",
+        "message": "sidecarUser must name one of users, with no principal; it is never admin",
+    },
+    {
+        "rule": "!(has(self.oidc) || has(self.clientCertificates)) || !(has(self.attach) || (has(self.auth) && self.auth != 'SCRAM') || (has(self.tls) && !self.tls.enabled))",
+        "message": "oidc and clientCertificates need brokers with auth: SCRAM and TLS",
     },
 ]))]
 pub struct KafkaClusterSpec {
@@ -193,6 +197,14 @@ pub struct KafkaClusterSpec {
     /// With auth SCRAM: clients that don't log in may still do everything, while they move to logins.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_anonymous: bool,
+
+    /// Beside SCRAM, and with TLS: a certificate from these CAs is a login.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_certificates: Option<ClientCertificates>,
+
+    /// Beside SCRAM, and with TLS: a token from this issuer is a login.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
 
     /// Logins, and what each may do. Removing one ends its access.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -40,7 +40,7 @@ pub use plan_status::{
     BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,
 };
 pub use pool::{Pool, PoolStorage};
-pub use security::{Auth, Expose, Quotas, ServiceType, Tls, User};
+pub use security::{Auth, ClientCertificates, Expose, Oidc, Quotas, ServiceType, Tls, User};
 pub use tiered_storage::TieredStorage;
 pub use undo::UndoRecord;
 pub use upgrade::{Finalize, PendingUpgrade, Upgrade};

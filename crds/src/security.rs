@@ -33,6 +33,42 @@ pub enum Auth {
     Scram,
 }
 
+/// Logins by client certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientCertificates {
+    /// A Secret in this namespace with ca.crt. A certificate from one of those CAs logs in as its
+    /// common name. The CAs can change with no restart. Empty turns this off.
+    #[schemars(length(max = 253), regex(pattern = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub ca_secret_name: String,
+}
+
+/// Logins by an OpenID Connect issuer's tokens, through OAUTHBEARER.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Oidc {
+    /// The tokens' iss, under which the brokers find the issuer's keys.
+    #[schemars(length(max = 2048), extend("x-kubernetes-validations" = [{
+        "rule": "isURL(self) && !self.matches('[?# ]|/[.]well-known/') && (self.startsWith('https://') || self.matches('^http://(localhost|127[.]0[.]0[.]1)(:[0-9]+)?(/|$)'))",
+        "message": "issuer must be the tokens' iss: a URL with https://, and with no query and no /.well-known",
+    }]))]
+    pub issuer: String,
+
+    /// What a token must have in aud.
+    #[schemars(length(min = 1, max = 2048))]
+    pub audience: String,
+
+    /// The claim that names the user; sub unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 255))]
+    pub user_claim: Option<String>,
+
+    /// A Secret with the ca.crt of the issuer's own certificate. Empty means the public CAs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253), regex(pattern = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub ca_secret_name: String,
+}
+
 /// A login, and all that it may do. A trailing * makes a name a prefix.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +80,15 @@ pub struct User {
         "message": "admin and evenkeel-cluster are built in; choose another name",
     }]))]
     pub name: String,
+
+    /// The common name of its certificate, or the user's claim in its token. It then has no password
+    /// and no Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 255), extend("x-kubernetes-validations" = [{
+        "rule": "!(self in ['admin', 'evenkeel-cluster', '*'])",
+        "message": "no certificate or token can log in as admin or evenkeel-cluster, and * would be everyone",
+    }]))]
+    pub principal: Option<String>,
 
     /// Topics that it may write to, and create.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -68,6 +113,13 @@ pub struct User {
     /// Limits on its traffic. Left out, the operator leaves its quotas to others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quotas: Option<Quotas>,
+}
+
+impl User {
+    /// The name that the brokers know it by.
+    pub fn login_name(&self) -> &str {
+        self.principal.as_deref().unwrap_or(&self.name)
+    }
 }
 
 /// Bytes a second on each broker, for all of a user's clients together: 10Mi, 10MB/s or a number.

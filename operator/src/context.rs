@@ -34,6 +34,8 @@ pub struct Defaults {
     pub image_pull_policy: Option<String>,
     /// The suffix of Service names in DNS, such as `cluster.local`.
     pub cluster_domain: String,
+    /// The namespaces whose attached clusters may log in with the operator's own AWS identity.
+    pub identity_namespaces: Vec<String>,
 }
 
 impl Context {

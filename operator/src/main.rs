@@ -41,6 +41,10 @@ struct Flags {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     namespaces: Vec<String>,
 
+    /// Attached clusters in these namespaces may log in to MSK with the operator's own identity
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    workload_identity_namespaces: Vec<String>,
+
     /// The suffix of Service names in DNS
     #[arg(long, value_name = "DOMAIN", default_value = "cluster.local")]
     cluster_domain: String,
@@ -103,6 +107,7 @@ async fn main() -> anyhow::Result<()> {
         image: flags.broker_image,
         image_pull_policy: flags.broker_image_pull_policy,
         cluster_domain: flags.cluster_domain,
+        identity_namespaces: flags.workload_identity_namespaces,
     };
     let mut lease = Lease::new(client.clone(), flags.lease_name, identity.clone());
     let work = async {

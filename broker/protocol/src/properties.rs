@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+/// Java's, and the no-break space that web pages put in their place.
+const BLANKS: [char; 4] = [' ', '\t', '\x0c', '\u{a0}'];
 
 /// One `key=value`. Its `Debug` leaves the value out, since that may be a password.
 #[derive(Clone, PartialEq, Eq)]
@@ -37,7 +38,8 @@ pub fn parse(file: &[u8]) -> Result<Vec<Property>, ParseError> {
     let mut lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).zip(1..);
     let mut properties = Vec::new();
     while let Some((mut part, line)) = lines.next() {
-        if part.starts_with(['#', '!']) {
+        // No setting begins as a Markdown fence or a shell's prompt does.
+        if ["#", "!", "```", "$ "].iter().any(|start| part.starts_with(start)) {
             continue;
         }
         let mut joined = String::new();
@@ -52,7 +54,7 @@ pub fn parse(file: &[u8]) -> Result<Vec<Property>, ParseError> {
             return Err(ParseError { line, reason });
         }
         if !joined.is_empty() {
-            let (key, value) = split(&joined);
+            let (key, value) = split(joined.trim_end_matches('\u{a0}'));
             let unescape = |text| unescape(text).map_err(|reason| ParseError { line, reason });
             properties.push(Property { key: unescape(key)?, value: unescape(value)?, line });
         }
@@ -65,7 +67,7 @@ pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for unit in text.encode_utf16() {
         match u8::try_from(unit) {
-            Ok(byte @ (b'\\' | b' ' | b'=' | b':' | b'#' | b'!')) => {
+            Ok(byte @ (b'\\' | b' ' | b'=' | b':' | b'#' | b'!' | b'`')) => {
                 escaped.extend(['\\', byte.into()])
             }
             Ok(byte) if byte.is_ascii_graphic() => escaped.push(byte.into()),

@@ -4,6 +4,9 @@
 //! come in SaslAuthenticate requests; after version 0 they come as bare frames, for as long as
 //! [`ServerSession::expects_raw_token`]. After sending each answer, the caller closes the
 //! connection if [`ServerSession::has_failed`].
+//!
+//! Checking a bearer token may take I/O, so the caller does it: while
+//! [`ServerSession::awaits_bearer`], it passes its verdict to [`ServerSession::judge_bearer`] first.
 
 use std::mem;
 
@@ -23,11 +26,13 @@ pub enum Mechanism {
     /// Sends the password itself: offer it only under TLS.
     Plain,
     Scram(Algorithm),
+    /// Sends a token that anyone could use again: likewise.
+    OAuthBearer,
 }
 
 impl Mechanism {
-    /// Every mechanism, for a listener with TLS.
-    pub const ALL: &[Self] =
+    /// Those that take a password, for a listener with TLS.
+    pub const PASSWORDS: &[Self] =
         &[Self::Scram(Algorithm::Sha256), Self::Scram(Algorithm::Sha512), Self::Plain];
     /// The mechanisms that are safe without TLS.
     pub const SCRAM: &[Self] = &[Self::Scram(Algorithm::Sha256), Self::Scram(Algorithm::Sha512)];
@@ -38,25 +43,35 @@ impl Mechanism {
             Self::Plain => "PLAIN",
             Self::Scram(Algorithm::Sha256) => "SCRAM-SHA-256",
             Self::Scram(Algorithm::Sha512) => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 
     /// The mechanism of that name, if it is supported.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|mechanism| mechanism.name() == name)
+        Self::PASSWORDS.iter().copied().chain([Self::OAuthBearer]).find(|it| it.name() == name)
     }
 }
 
 /// Finds a user's stored credential. PLAIN passwords are checked against these too.
 pub type Lookup<'a> = &'a dyn Fn(&str, Algorithm) -> Option<Credential>;
 
+/// Whom a token stands for, and for how much longer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Bearer {
+    pub user: String,
+    pub lifetime_ms: i64,
+}
+
 /// One connection's login.
 #[derive(Debug)]
 pub struct ServerSession {
-    offered: &'static [Mechanism],
+    offered: Vec<Mechanism>,
     decoy_key: Secret,
     raw_tokens: bool,
     state: LoginState,
+    /// The last token that it logged in with. Its user may log in again (KIP-368).
+    bearer: Option<Bearer>,
 }
 
 #[derive(Debug)]
@@ -64,6 +79,7 @@ enum LoginState {
     New,
     Chosen(Mechanism),
     Challenged(Box<scram::Server>),
+    Judged(Result<Bearer, LoginError>),
     LoggedIn(String),
     Failed,
 }
@@ -71,15 +87,29 @@ enum LoginState {
 impl ServerSession {
     /// `decoy_key` makes up salts for unknown users. It should be the same on every broker and
     /// across restarts, as real salts are.
-    pub fn new(offered: &'static [Mechanism], decoy_key: Secret) -> Self {
-        Self { offered, decoy_key, raw_tokens: false, state: LoginState::New }
+    pub fn new(offered: &[Mechanism], decoy_key: Secret) -> Self {
+        let (offered, state) = (offered.to_vec(), LoginState::New);
+        Self { offered, decoy_key, raw_tokens: false, state, bearer: None }
     }
 
     /// Who has logged in, once someone has.
     pub fn user(&self) -> Option<&str> {
         match &self.state {
             LoginState::LoggedIn(user) => Some(user),
-            _ => None,
+            LoginState::Failed => None,
+            _ => self.bearer.as_ref().map(|bearer| bearer.user.as_str()),
+        }
+    }
+
+    /// Whether the next token is one for [`bearer_token`].
+    pub fn awaits_bearer(&self) -> bool {
+        matches!(self.state, LoginState::Chosen(Mechanism::OAuthBearer))
+    }
+
+    /// Says what the token of the next [`step`](Self::step) proves.
+    pub fn judge_bearer(&mut self, verdict: Result<Bearer, LoginError>) {
+        if self.awaits_bearer() {
+            self.state = LoginState::Judged(verdict);
         }
     }
 
@@ -94,7 +124,10 @@ impl ServerSession {
     }
 
     fn is_under_way(&self) -> bool {
-        matches!(self.state, LoginState::Chosen(_) | LoginState::Challenged(_))
+        matches!(
+            self.state,
+            LoginState::Chosen(_) | LoginState::Challenged(_) | LoginState::Judged(_)
+        )
     }
 
     /// Answers SaslHandshake.
@@ -108,6 +141,12 @@ impl ServerSession {
             (LoginState::New, Some(mechanism)) => {
                 self.state = LoginState::Chosen(mechanism);
                 self.raw_tokens = version == 0;
+                0
+            }
+            (LoginState::LoggedIn(_), Some(Mechanism::OAuthBearer))
+                if self.bearer.is_some() && version > 0 =>
+            {
+                (self.state, self.raw_tokens) = (LoginState::Chosen(Mechanism::OAuthBearer), false);
                 0
             }
             (LoginState::New, None) => self.refuse(ResponseError::UnsupportedSaslMechanism),
@@ -131,7 +170,10 @@ impl ServerSession {
                 .with_error_message(Some("no login is under way on this connection".into()));
         }
         match self.step(&request.auth_bytes, lookup) {
-            Ok(token) => response.with_error_message(None).with_auth_bytes(token.into()),
+            Ok(token) => response
+                .with_error_message(None)
+                .with_auth_bytes(token.into())
+                .with_session_lifetime_ms(self.bearer.as_ref().map_or(0, |it| it.lifetime_ms)),
             Err(error) => response
                 .with_error_code(ResponseError::SaslAuthenticationFailed.code())
                 .with_error_message(Some(format!("Authentication failed: {error}").into())),
@@ -156,6 +198,13 @@ impl ServerSession {
                 let (user, proof) = server.finish(token)?;
                 (LoginState::LoggedIn(user), proof)
             }
+            LoginState::Judged(verdict) => {
+                let bearer = verdict?;
+                if self.bearer.as_ref().is_some_and(|earlier| earlier.user != bearer.user) {
+                    return Err(LoginError::Token("the new token is another user's"));
+                }
+                (LoginState::LoggedIn(self.bearer.insert(bearer).user.clone()), Vec::new())
+            }
             _ => return Err(LoginError::Malformed("no login is under way")),
         };
         self.state = state;
@@ -168,6 +217,26 @@ impl ServerSession {
             self.state = LoginState::Failed;
         }
         error.code()
+    }
+}
+
+/// The first message of OAUTHBEARER (RFC 7628), with these extensions (KIP-342).
+pub fn bearer_message(token: &str, extensions: &[(String, String)]) -> Vec<u8> {
+    let extensions = extensions.iter().map(|(name, value)| format!("{name}={value}\x01"));
+    format!("n,,\x01auth=Bearer {token}\x01{}\x01", String::from_iter(extensions)).into_bytes()
+}
+
+/// The token in such a message, and the user that the client asks to act as, if it names one.
+pub fn bearer_token(message: &[u8]) -> Result<(&str, Option<&str>), LoginError> {
+    let malformed = LoginError::Malformed("an OAUTHBEARER message needs auth=Bearer and a token");
+    let mut parts = scram::text(message)?.split('\x01');
+    let header = parts.next().and_then(|header| header.strip_prefix("n,")?.strip_suffix(','));
+    let auth = parts.find_map(|part| part.strip_prefix("auth=")?.split_once(' '));
+    match header.zip(auth) {
+        Some((acts_as, (scheme, token))) if scheme.eq_ignore_ascii_case("bearer") => {
+            Ok((token.trim(), acts_as.strip_prefix("a=")))
+        }
+        _ => Err(malformed),
     }
 }
 

@@ -69,6 +69,8 @@ pub enum LoginError {
     ServerNotProven,
     #[error("malformed login: {0}")]
     Malformed(&'static str),
+    #[error("{0}")]
+    Token(&'static str),
 }
 
 /// What a server stores for one user and algorithm. It isn't enough to log in with.

@@ -11,6 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::tcp;
 use tokio_rustls::TlsStream;
 
+use crate::tls::ClientCertificate;
+
 /// A connection, dialled or accepted. Flush after writing: TLS buffers.
 #[derive(Debug)]
 pub enum Stream {
@@ -44,6 +46,12 @@ impl Stream {
     /// Whether the connection is encrypted.
     pub fn is_tls(&self) -> bool {
         matches!(self, Self::Tls(_))
+    }
+
+    /// The certificate that the other side proved to be its own, if it showed one.
+    pub fn client_certificate(&self) -> Option<ClientCertificate> {
+        let Self::Tls(tls) = self else { return None };
+        ClientCertificate::read(tls.get_ref().1.peer_certificates()?.first()?)
     }
 
     /// The socket underneath, for its options.

@@ -19,6 +19,15 @@ pub fn is_built_in(user: &str) -> bool {
     user == CLUSTER_USER || user == ADMIN
 }
 
+/// Checks the name in a token or a certificate, which someone outside the cluster chose.
+pub(super) fn check_outsider(user: &str) -> Result<(), &'static str> {
+    if is_built_in(user) {
+        return Err("admin and evenkeel-cluster log in only with their passwords");
+    }
+    let is_name = (1..=255).contains(&user.len()) && !user.contains(char::is_control);
+    is_name.then_some(()).ok_or("a user's name is one line of 1 to 255 bytes")
+}
+
 /// The hash function of a stored credential.
 pub fn algorithm_of(mechanism: Mechanism) -> Algorithm {
     match mechanism {

@@ -9,6 +9,7 @@ mod throttle;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_oauth::Issuer;
 use evenkeel_quorum::Control;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{MissedTickBehavior, interval};
@@ -22,6 +23,7 @@ pub use self::throttle::Meter;
 use crate::settings::Settings;
 
 const PASSWORD_POLL: Duration = Duration::from_secs(1);
+const ISSUER_KEYS_FILE: &str = "oidc-keys.json";
 
 /// What all connections of a broker share.
 pub struct AccessControl {
@@ -47,9 +49,19 @@ impl AccessControl {
         })
     }
 
+    fn issuer(&self) -> Option<&Issuer> {
+        self.settings.logins.as_ref()?.issuer.as_deref()
+    }
+
     /// Wakes connections that are idle or waiting when their access may have changed.
     pub async fn run(self: Arc<Self>) {
-        tokio::join!(follow_metadata(&self), follow_password_file(&self));
+        tokio::join!(follow_metadata(&self), follow_password_file(&self), follow_issuer(&self));
+    }
+}
+
+async fn follow_issuer(gate: &AccessControl) {
+    if let Some(issuer) = gate.issuer() {
+        issuer.run(gate.settings.data_dir.join(ISSUER_KEYS_FILE)).await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use evenkeel_metadata::ClusterState;
 use evenkeel_metadata::access::{Access, Traffic};
-use evenkeel_protocol::RequestHeader;
+use evenkeel_protocol::{RequestHeader, Stream};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kafka_protocol::messages::ApiKey;
@@ -21,6 +21,8 @@ use crate::settings::Listener;
 
 /// How long a stranger may stay, unless `connections.max.idle.ms` is less.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long after its token's expiry a connection may still be answered, or log in again.
+const EXPIRY_GRACE: Duration = Duration::from_secs(5);
 /// Whose quota applies to a client that has not logged in, as in Kafka.
 const ANONYMOUS: &str = "ANONYMOUS";
 
@@ -34,8 +36,8 @@ pub struct Permit {
     states: watch::Receiver<Arc<ClusterState>>,
     news: watch::Receiver<()>,
     access: Arc<Access>,
-    /// Whom `rights` and `meters` are for: whether logged in, and the client id if that matters.
-    assessed: Option<(bool, String)>,
+    /// Whom `rights` and `meters` are for: the user, and the client id if that matters.
+    assessed: Option<(Option<String>, String)>,
     rights: Rights,
     /// By [`Traffic`].
     meters: [Option<Arc<Meter>>; 2],
@@ -46,13 +48,13 @@ impl Permit {
         gate: Arc<AccessControl>,
         listener: Listener,
         peer: SocketAddr,
-        is_tls: bool,
+        stream: &Stream,
         max_idle: Duration,
     ) -> Self {
         let mut states = gate.control.watch();
         let access = states.borrow_and_update().access().clone();
         Self {
-            login: Login::new(gate.clone(), listener, is_tls),
+            login: Login::new(gate.clone(), listener, stream, peer),
             log_in_by: Instant::now() + max_idle.min(LOGIN_TIMEOUT),
             news: gate.news.subscribe(),
             peer_address: peer,
@@ -69,12 +71,14 @@ impl Permit {
     /// Fails once the connection must end. While nothing changes, it costs a few loads.
     pub fn check(&mut self) -> io::Result<()> {
         let denied = |why: String| Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-        if !self.login.is_complete() && Instant::now() >= self.log_in_by {
+        if self.deadline().is_some_and(|at| Instant::now() >= at) {
+            // A client that is idle has done nothing wrong by not logging in again.
             return Err(io::Error::new(io::ErrorKind::TimedOut, "no login came in time"));
         }
-        let has_logged_in = self.login.user().is_some();
         // A credential may have gone between the two steps of a login.
-        let is_new = has_logged_in && self.assessed.as_ref().is_none_or(|(was, _)| !was);
+        let user = self.login.user();
+        let is_new =
+            user.is_some() && self.assessed.as_ref().is_none_or(|(was, _)| was.as_deref() != user);
         let changes = [self.states.has_changed(), self.news.has_changed()];
         if !is_new && !changes.iter().any(|changed| matches!(changed, Ok(true))) {
             return Ok(());
@@ -95,6 +99,14 @@ impl Permit {
         Ok(())
     }
 
+    /// When the connection ends, unless a login comes first.
+    fn deadline(&self) -> Option<Instant> {
+        match self.login.is_complete() {
+            true => self.login.expires_at().map(|at| at + EXPIRY_GRACE),
+            false => Some(self.log_in_by),
+        }
+    }
+
     /// Whether [`Self::alarm`] could have anything to say.
     pub fn needs_alarm(&self) -> bool {
         !self.login.is_complete()
@@ -105,7 +117,7 @@ impl Permit {
     /// Ends when [`Self::check`] is due although the connection is idle.
     pub fn alarm(&self) -> BoxFuture<'static, ()> {
         let mut news = self.news.clone();
-        let deadline = (!self.login.is_complete()).then_some(self.log_in_by);
+        let deadline = self.deadline();
         let waiting = async move {
             match deadline {
                 Some(deadline) => drop(timeout_at(deadline, news.changed()).await),
@@ -130,8 +142,7 @@ impl Permit {
             let peer = self.peer_address;
             tracing::info!(%peer, client_id = ?format!("{client_id:.255}"), "a client has not logged in");
         }
-        let is_current =
-            |(_, known): &(bool, String)| !self.access.has_quotas() || known == client_id;
+        let is_current = |(_, known): &(_, String)| !self.access.has_quotas() || known == client_id;
         if !self.assessed.as_ref().is_some_and(is_current) {
             self.assess(client_id);
         }
@@ -159,6 +170,6 @@ impl Permit {
             *meter = quota.map(|quota| self.gate.buckets.meter(quota, meter.take()));
         }
         // A longer one would stay as long as the connection, and is assessed for each request.
-        self.assessed = Some((user.is_some(), format!("{client_id:.255}")));
+        self.assessed = Some((user.map(str::to_owned), format!("{client_id:.255}")));
     }
 }

@@ -80,8 +80,10 @@ async fn repair_all(repairer: Arc<Repairer>, id: PartitionId) {
     while let Some(partition) = still_damaged(id, &repairer.running) {
         let result = repair_one(&repairer, &partition).await;
         let was_overtaken = result.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::Interrupted);
+        // A failed disk refuses at once, and the log may commit nothing until it is repaired.
+        let was_cheap = was_overtaken || partition.volume().health().failure.is_some();
         if log_failure(&partition, "repair a damaged segment", result).is_none() {
-            sleep(if was_overtaken { RETRY_INTERVAL } else { REST_AFTER_FAILURE }).await;
+            sleep(if was_cheap { RETRY_INTERVAL } else { REST_AFTER_FAILURE }).await;
         }
     }
 }

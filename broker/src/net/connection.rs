@@ -72,8 +72,7 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     broker.replicas.opened().await;
     let max_idle = broker.config().connections_max_idle.unwrap_or(FOREVER).min(FOREVER);
-    let permit =
-        Permit::new(broker.gate.clone(), listener, peer_address, stream.is_tls(), max_idle);
+    let permit = Permit::new(broker.gate.clone(), listener, peer_address, &stream, max_idle);
     let (reader, writer) = hang_up::split(stream);
     let mut connection = ClientConnection {
         permit,
@@ -118,7 +117,11 @@ impl ClientConnection {
                     next = ready.transpose()?.flatten();
                 }
                 if let Some(request) = next.take() {
+                    let expires_at = self.permit.login.expires_at();
                     self.start(request).await?;
+                    if self.permit.login.expires_at() != expires_at {
+                        alarm = self.permit.alarm();
+                    }
                     last_active = Instant::now();
                     continue;
                 }
@@ -163,6 +166,12 @@ impl ClientConnection {
         if header.api_key == ApiKey::ApiVersions {
             self.is_librdkafka = handlers::names_librdkafka(header.version, body.clone());
         }
+        if !matches!(
+            header.api_key,
+            ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate
+        ) {
+            self.permit.login.admit(header.api_key)?;
+        }
         let (rights, meter) = self.permit.terms(&header);
         let call = Call {
             broker: self.broker.clone(),
@@ -181,10 +190,6 @@ impl ClientConnection {
             ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
                 let answer = self.permit.login.answer(&header, body).await;
                 self.answer_login(api, answer.map_err(invalid)?);
-            }
-            key if key != ApiKey::ApiVersions && !self.permit.login.is_complete() => {
-                let message = format!("{key:?} came before a login, which this listener requires");
-                return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
             }
             ApiKey::Produce => {
                 let answer = produce::start(call, header.correlation_id, body).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use evenkeel_host::Socket;
 use evenkeel_peer::TlsStage;
 use evenkeel_protocol::Stream;
-use evenkeel_protocol::tls::begins_handshake;
+use evenkeel_protocol::tls::{begins_handshake, cause_of};
 use tokio::time::timeout;
 
 use crate::broker::Broker;
@@ -34,7 +34,10 @@ pub(super) async fn open(
     // Plaintext goes to rustls too, whose alert tells the client what is spoken here.
     timeout(limit, tls.server(listener).accept(socket)).await?.map_err(|error| {
         let cause = if is_tls {
-            format!("TLS failed: {error}")
+            format!(
+                "TLS failed: {}",
+                cause_of(&error).map_or(error.to_string(), |it| it.to_string())
+            )
         } else {
             "the client spoke plaintext, and TLS is required".into()
         };

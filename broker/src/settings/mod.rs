@@ -167,6 +167,13 @@ impl Settings {
                  {internal} would serve anyone without a login"
             );
         }
+        let mut for_clients = [&self.listen].into_iter().chain(&self.external_listen);
+        ensure!(
+            self.logins.as_ref().is_none_or(|logins| logins.issuer.is_none())
+                || self.tls.is_some()
+                || for_clients.all(address::is_loopback),
+            "--oidc-issuer needs --tls-cert, or anyone on the network could take a token and use it"
+        );
         for (flag, name) in [
             ("--rack", &self.rack),
             ("--cluster-id", &self.cluster_id),

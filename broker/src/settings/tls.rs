@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use evenkeel_metadata::Address;
 use evenkeel_peer::{PeerTls, TlsStage};
-use evenkeel_protocol::tls::{ClientTls, ServerTls};
+use evenkeel_protocol::tls::{Chain, ClientTls, ServerTls};
 
 use super::Listener;
 
@@ -25,6 +25,12 @@ pub struct TlsFlags {
     /// The authorities that sign brokers' certificates, in PEM; required with --internal-listen
     #[arg(long, value_name = "FILE", help_heading = TLS, requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
+
+    /// A client's certificate from one of these authorities is a login, as its common name; in PEM,
+    /// and reloaded too
+    #[arg(long, value_name = "FILE", help_heading = TLS)]
+    #[arg(requires_all = ["tls_cert", "admin_password_file"])]
+    tls_client_ca: Option<PathBuf>,
 
     /// Another chain for --external-listen alone, as from a public CA; it is reloaded too
     #[arg(long, value_name = "FILE", help_heading = TLS)]
@@ -53,7 +59,9 @@ enum Mode {
 /// A broker's TLS.
 #[derive(Clone, Debug)]
 pub struct Tls {
+    /// For the internal listener, which takes no client's certificate.
     server: ServerTls,
+    for_clients: ServerTls,
     external: Option<ServerTls>,
     pub stage: TlsStage,
     /// Present whenever there is an internal listener.
@@ -73,11 +81,17 @@ impl TlsFlags {
         };
         let host = internal.map(|address| address.host.clone());
         // Not the issuer: the authorities' file may be renewed a moment after the certificate.
-        let server = ServerTls::from_files(certificate, key, move |chain| {
+        let check = move |chain: &Chain| {
             chain.check_expiry()?;
             host.as_deref().map_or(Ok(()), |host| chain.check_name(host))
-        })
-        .context("cannot use --tls-cert and --tls-key")?;
+        };
+        let server = ServerTls::from_files(certificate, key, check.clone())
+            .context("cannot use --tls-cert and --tls-key")?;
+        let for_clients = match &self.tls_client_ca {
+            Some(authorities) => ServerTls::asking_clients(certificate, key, authorities, check)
+                .context("cannot use --tls-client-ca")?,
+            None => server.clone(),
+        };
         let client = match &self.tls_ca {
             Some(path) => {
                 let client = ClientTls::from_ca_file(path).context("cannot use --tls-ca")?;
@@ -98,10 +112,13 @@ impl TlsFlags {
         // Not its expiry, which must not keep a broker from serving everyone else.
         let external = self.external_tls_cert.as_ref().zip(self.external_tls_key.as_ref());
         let external = external
-            .map(|(certificate, key)| ServerTls::from_files(certificate, key, |_| Ok(())))
+            .map(|(certificate, key)| match &self.tls_client_ca {
+                Some(cas) => ServerTls::asking_clients(certificate, key, cas, |_| Ok(())),
+                None => ServerTls::from_files(certificate, key, |_| Ok(())),
+            })
             .transpose()
             .context("cannot use --external-tls-cert and --external-tls-key")?;
-        Ok(Some(Tls { server, external, stage: self.stage(), client }))
+        Ok(Some(Tls { server, for_clients, external, stage: self.stage(), client }))
     }
 
     fn stage(&self) -> TlsStage {
@@ -115,7 +132,11 @@ impl TlsFlags {
 
 impl Tls {
     pub fn server(&self, listener: Listener) -> &ServerTls {
-        self.external.as_ref().filter(|_| listener == Listener::External).unwrap_or(&self.server)
+        match (listener, &self.external) {
+            (Listener::Internal, _) => &self.server,
+            (Listener::External, Some(external)) => external,
+            _ => &self.for_clients,
+        }
     }
 
     /// When the first of the certificates expires, in Unix time.

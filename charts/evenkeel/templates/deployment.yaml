@@ -39,6 +39,9 @@ spec:
             {{- with .Values.watchNamespaces }}
             - --namespaces={{ join "," . }}
             {{- end }}
+            {{- with (.Values.workloadIdentity).namespaces }}
+            - --workload-identity-namespaces={{ join "," . }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

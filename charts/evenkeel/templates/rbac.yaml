@@ -6,6 +6,9 @@ metadata:
   name: {{ $name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "evenkeel.labels" . | nindent 4 }}
+  {{- with (.Values.workloadIdentity).serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 # Granted in each watched namespace, or in all.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -12,7 +12,7 @@ pub const ADMIN_PASSWORD: &str = "the-admins-own-words";
 
 pub(super) fn scram(user: &str, password: &str) -> Login {
     let mechanism = Mechanism::Scram(Algorithm::Sha256);
-    Login { mechanism, user: user.into(), password: password.into() }
+    Login::with_password(mechanism, user, password)
 }
 
 impl Cluster {

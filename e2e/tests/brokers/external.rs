@@ -69,7 +69,7 @@ async fn outside_clients_log_in_like_any_other() -> Result<()> {
     cluster.spawn(0)?;
     let anonymous = Client::new(&address).with_config(cluster.client_config());
     let as_user = |mechanism, user: &str, password: &str| {
-        let sasl = Some(Login { mechanism, user: user.into(), password: password.into() });
+        let sasl = Some(Login::with_password(mechanism, user, password));
         anonymous.clone().with_config(ClientConfig { sasl, ..cluster.client_config() })
     };
     let scram = Mechanism::Scram(Algorithm::Sha256);

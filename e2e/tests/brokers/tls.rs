@@ -54,11 +54,11 @@ async fn records_are_replicated_and_served_over_tls_alone() -> Result<()> {
         let plaintext = refusal(&address, ClientConfig::default()).await;
         assert!(plaintext.contains("speaks TLS"), "{plaintext}");
         let distrustful = refusal(&address, trusting(&Authority::new()?)?).await;
-        assert!(distrustful.contains("UnknownIssuer"), "{distrustful}");
+        assert!(distrustful.contains("none of the CAs has signed"), "{distrustful}");
     }
     wait_for_log(&cluster, 1, "the client spoke plaintext, and TLS is required").await?;
     let mechanism = Mechanism::Scram(Algorithm::Sha256);
-    let login = Login { mechanism, user: "evenkeel-cluster".into(), password: "hush".into() };
+    let login = Login::with_password(mechanism, "evenkeel-cluster", "hush");
     let operator = ClientConfig { sasl: Some(login), ..cluster.client_config() };
     let listed = Client::new(&broker.internal_address()).with_config(operator).brokers().await?;
     assert_eq!(listed[&1], broker.internal_address());
@@ -106,7 +106,7 @@ async fn certificates_and_their_authority_are_replaced_with_no_restart() -> Resu
         })
         .await?;
         let stale = refusal(&cluster.broker(id).address(), cluster.client_config()).await;
-        assert!(stale.contains("UnknownIssuer"), "{stale}");
+        assert!(stale.contains("none of the CAs has signed"), "{stale}");
     }
     fetch_from(&mut lasting, "orders", 0, 0).await?;
 
@@ -127,7 +127,7 @@ async fn a_broker_of_another_authority_stays_out_and_both_sides_say_why() -> Res
     other.issue(HOST)?.write_to(&dir)?;
     fs::write(dir.join("ca.crt"), other.pem())?;
     cluster.spawn(id)?;
-    wait_for_log(&cluster, id, "TLS failed: invalid peer certificate: UnknownIssuer").await?;
+    wait_for_log(&cluster, id, "TLS failed: none of the CAs has signed").await?;
     wait_for_log(&cluster, 0, "refused a broker: TLS failed").await?;
     let client = Client::new(&cluster.broker(0).address()).with_config(cluster.client_config());
     assert_eq!(client.brokers().await?.len(), 1);

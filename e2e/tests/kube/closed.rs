@@ -67,8 +67,9 @@ async fn run_the_documented_line(kube: &Kube, folder: &Path) -> Result<()> {
     shell.args(["-ec", &line.replace("kubectl", &in_namespace)]).current_dir(folder);
     run(shell).await?;
     let for_java = fs::read(folder.join("client.properties"))?;
-    let config =
-        evenkeel_admin::read_client_properties(for_java, |name| fs::read(folder.join(name)))?;
+    let folder = folder.to_owned();
+    let files = evenkeel_admin::Surroundings::of_files(move |name| fs::read(folder.join(name)));
+    let config = evenkeel_admin::read_client_properties(for_java, &files)?;
     ensure!(config.tls.is_some() && config.sasl.is_some());
     Ok(())
 }

@@ -51,5 +51,6 @@ pub async fn kcat_login(kube: &Kube, cluster: &str) -> Result<Vec<String>> {
 /// What a Secret's `client.properties` says, with no other file.
 pub async fn login(kube: &Kube, secret: &str) -> Result<ClientConfig> {
     let file = read_secret(kube, secret, "client.properties").await?;
-    Ok(evenkeel_admin::read_client_properties(file, |_| Err(io::ErrorKind::NotFound.into()))?)
+    let nothing = evenkeel_admin::Surroundings::of_files(|_| Err(io::ErrorKind::NotFound.into()));
+    Ok(evenkeel_admin::read_client_properties(file, &nothing)?)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use evenkeel_admin::{Surroundings, read_client_properties};
 use evenkeel_e2e::{
     Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
 };
@@ -130,7 +131,7 @@ impl Kafka {
             "--bootstrap-server",
             &self.address(listener),
         ]);
-        command.arg("--command-config").arg(file);
+        command.arg("--command-config").arg(file).env_clear().env("HOME", self.cluster.dir());
         Process::start(command)?.finish().await
     }
 
@@ -255,12 +256,16 @@ async fn refusals(kafka: &Kafka) -> Result<()> {
         (Listener::Bare, login("SCRAM-SHA-256", "ann", "secret-256"), "it offers [SCRAM-SHA-512]"),
         (Listener::Login, trusted("security.protocol=SSL"), "does it need a login?"),
         (Listener::Login, format!("{scram}\nsecurity.protocol=SASL_PLAINTEXT"), "speaks TLS"),
-        (Listener::Login, format!("{scram}\nssl.ca.location=stranger.pem"), "UnknownIssuer"),
+        (
+            Listener::Login,
+            format!("{scram}\nssl.ca.location=stranger.pem"),
+            "none of the CAs has signed",
+        ),
         // The root is in there, but only as part of a key's chain.
         (
             Listener::Login,
             format!("{scram}\n{}", TRUST_P12.replace("trust.p12", "client.p12")),
-            "UnknownIssuer",
+            "none of the CAs has signed",
         ),
         (Listener::Mutual, trusted(&key_store("slow.p12")), "over 2000000 rounds"),
         (Listener::Mutual, TRUST_PEM.into(), "check --bootstrap-server"),
@@ -276,8 +281,8 @@ fn damaged_stores(dir: &Path) -> Result<()> {
     let settings = "security.protocol=SSL\nssl.ca.location=root\nssl.keystore.location=store\nssl.key.password=key-pass";
     let root = fs::read(dir.join("root.pem"))?;
     let load = |store: &[u8]| {
-        let read = |name: &str| Ok(if name == "root" { root.clone() } else { store.to_vec() });
-        evenkeel_admin::read_client_properties(settings, read)
+        let files = [("root".into(), root.clone()), ("store".into(), store.to_vec())];
+        read_client_properties(settings, &Surroundings::of_secret(files.into()))
     };
     let (jks, pkcs12) = (fs::read(dir.join("client.jks"))?, fs::read(dir.join("client.p12"))?);
     let plain = fs::read(dir.join("plain.p12"))?;

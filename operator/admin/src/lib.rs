@@ -16,6 +16,7 @@ mod groups;
 mod hidden;
 mod key_store;
 mod losses;
+pub mod msk;
 mod observe;
 mod offsets;
 mod plan_loop;
@@ -35,7 +36,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     access::{Grant, Operation, Resource},
-    client_properties::{ClientPropertiesError, read_client_properties},
+    client_properties::{ClientPropertiesError, Surroundings, read_client_properties},
     configs::{ConfigEntry, ConfigSource},
     error::Error,
     features::FormatLevels,

@@ -197,7 +197,11 @@ impl Pool {
     }
 
     fn take_idle(&self, node: &Endpoint) -> Option<Connection> {
-        self.idle.lock().get_mut(node)?.pop()
+        let mut idle = self.idle.lock();
+        let connections = idle.get_mut(node)?;
+        // A new one logs in with a new token.
+        connections.retain(|connection| !connection.is_expiring());
+        connections.pop()
     }
 
     /// Dials in a task of its own. If the caller gives up, a slow login still serves the next one.

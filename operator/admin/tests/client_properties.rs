@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use evenkeel_admin::{ClientPropertiesError, read_client_properties};
+use evenkeel_admin::{ClientPropertiesError, Surroundings, read_client_properties};
 use evenkeel_protocol::client::{ClientConfig, Connection, Login};
-use evenkeel_protocol::sasl::Mechanism;
 use evenkeel_protocol::scram::Algorithm;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::ServerConfig;
@@ -51,8 +50,10 @@ impl Pki {
 }
 
 fn load(pki: &Pki, text: &str) -> Result<ClientConfig, ClientPropertiesError> {
-    let missing = || io::Error::new(io::ErrorKind::NotFound, "No such file");
-    read_client_properties(text, |name| Ok(pki.0.get(name).ok_or_else(missing)?.clone().into()))
+    let (files, missing) =
+        (pki.0.clone(), || io::Error::new(io::ErrorKind::NotFound, "No such file"));
+    let read = move |name: &str| Ok(files.get(name).ok_or_else(missing)?.clone().into());
+    read_client_properties(text, &Surroundings::of_files(read))
 }
 
 /// Whether a client with these settings completes a handshake with `server`, dialled as `host`.
@@ -77,14 +78,13 @@ fn a_login_is_read_in_javas_names_and_librdkafkas() {
             password="a;b=\\"c\\\\ \\101";
     "#;
     let librdkafka = "security.protocol=sasl_plaintext \nsasl.mechanisms=SCRAM-SHA-512\nsasl.username=ann\nsasl.password=a;b=\"c\\\\ A";
-    let login = Login {
-        mechanism: Mechanism::Scram(Algorithm::Sha512),
-        user: "ann".into(),
-        password: r#"a;b="c\ A"#.into(),
-    };
     for text in [java, librdkafka] {
         let config = load(&Pki::new(), text).unwrap();
-        assert!(config.sasl.as_ref() == Some(&login) && config.tls.is_none());
+        let Some(Login::Scram { algorithm: Algorithm::Sha512, user, password }) = &config.sasl
+        else {
+            panic!("{config:?}");
+        };
+        assert!(user == "ann" && password.expose() == r#"a;b="c\ A"# && config.tls.is_none());
         assert!(!format!("{config:?}").contains("a;b"));
     }
 }
@@ -101,7 +101,7 @@ fn what_cannot_work_is_refused_by_name_without_quoting_a_password() {
             "line 2: sasl.mechanism: GSSAPI (Kerberos) is not supported",
         ),
         ("sasl.mechanism=AWS_MSK_IAM".into(), "AWS IAM"),
-        ("sasl.mechanism=OAUTHBEARER".into(), "OAuth"),
+        ("sasl.mechanism=OAUTHBEARER".into(), "needs sasl.oauthbearer.token.endpoint.url"),
         ("sasl.mechanism=PLAIN \\\nsasl.password=hunter2".into(), "not supported"),
         ("sasl.mechanism=PLAIN".into(), "needs sasl.jaas.config"),
         ("security.protocol=TLS".into(), "expected PLAINTEXT"),

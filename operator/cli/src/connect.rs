@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use evenkeel_admin::Admin;
+use evenkeel_admin::{Admin, Surroundings};
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{FailureKind, LeaderPolicy, Observed, Quorum, hidden_topics};
 use evenkeel_protocol::client::ClientConfig;
@@ -100,9 +100,9 @@ pub async fn look_at(live: &LiveCluster, window: &RateWindow) -> Result<Observed
 
 /// A file that the properties name is sought as Kafka's tools do, and then beside them.
 fn command_config(path: &Path) -> Result<ClientConfig> {
-    let read = |name: &str| {
-        std::fs::read(name).or_else(|_| std::fs::read(path.with_file_name("").join(name)))
-    };
-    evenkeel_admin::read_client_properties(input::read(path)?, read)
+    let folder = path.with_file_name("");
+    let read = move |name: &str| std::fs::read(name).or_else(|_| std::fs::read(folder.join(name)));
+    let surroundings = Surroundings::of_files(read).with_own_identity();
+    evenkeel_admin::read_client_properties(input::read(path)?, &surroundings)
         .with_context(|| input::name(path))
 }

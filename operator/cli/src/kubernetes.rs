@@ -124,9 +124,10 @@ async fn attached(client: &Client, attach: &Attach) -> Result<Admin> {
         let secret: Secret = get(client, &attach.secret_name).await?;
         let in_secret = || format!("Secret {}", attach.secret_name);
         let properties = file(&secret, "client.properties").with_context(in_secret)?;
-        let read = |path: &str| file(&secret, path.rsplit('/').next().unwrap_or(path));
-        config =
-            evenkeel_admin::read_client_properties(properties, read).with_context(in_secret)?;
+        let keys = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0));
+        let surroundings = evenkeel_admin::Surroundings::of_secret(keys.collect());
+        config = evenkeel_admin::read_client_properties(properties, &surroundings)
+            .with_context(in_secret)?;
     }
     Ok(Admin::new(bootstrap, Arc::new(config)))
 }

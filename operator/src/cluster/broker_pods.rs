@@ -185,6 +185,7 @@ impl BrokerPods {
             store: cluster.spec.tiered_storage.as_ref().zip(self.store_login.clone()),
             endpoints: self.endpoints(cluster, protection, wanted),
             has_external_certificate: self.credentials.has_external,
+            authorities: self.credentials.authorities.clone(),
             stable: addresses::stable(api, self, protection.tls != TlsStep::Off),
             pools: self.pools().filter_map(|(id, pool)| Some((id, pool?.to_owned()))).collect(),
             recovery: Recovery::of(&self.objects),

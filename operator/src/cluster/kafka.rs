@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    io,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use evenkeel_admin::Admin;
+use evenkeel_admin::{Admin, Surroundings};
 use evenkeel_crds::Attach;
 use evenkeel_protocol::{
     client::{ClientConfig, Login},
@@ -38,7 +37,11 @@ enum ClientAuth {
     /// The cluster secret, and the CAs if the brokers are dialled by TLS.
     ClusterSecret(String, Option<String>),
     /// A Secret's name, and its `client.properties` with the files that those name.
-    Properties(String, Files),
+    Properties {
+        name: String,
+        files: Files,
+        lends_identity: bool,
+    },
 }
 
 /// An admin client that is kept for as long as its addresses and credentials stay the same.
@@ -109,10 +112,11 @@ impl Connector {
             )));
         };
         self.secret_read = Some((Instant::now(), generation));
-        Ok(self.connect(
-            addresses,
-            ClientAuth::Properties(name.clone(), secret.data.unwrap_or_default()),
-        ))
+        let namespace = api.cluster.metadata.namespace.as_ref();
+        let lends_identity =
+            namespace.is_some_and(|it| api.context.defaults.identity_namespaces.contains(it));
+        let (name, files) = (name.clone(), secret.data.unwrap_or_default());
+        Ok(self.connect(addresses, ClientAuth::Properties { name, files, lends_identity }))
     }
 
     fn connect(&mut self, addresses: Vec<String>, auth: ClientAuth) -> Result<Arc<Admin>, String> {
@@ -138,36 +142,16 @@ fn client_config(auth: &ClientAuth) -> Result<ClientConfig, String> {
                 ..plain
             })
         }
-        ClientAuth::Properties(name, files) => {
+        ClientAuth::Properties { name, files, lends_identity } => {
             let properties = files
                 .get(PROPERTIES_KEY)
                 .ok_or(format!("Secret {name} has no key {PROPERTIES_KEY}"))?;
-            evenkeel_admin::read_client_properties(&properties.0, |path| file_in(files, path))
+            let secret = Surroundings::of_secret(
+                files.iter().map(|(key, it)| (key.clone(), it.0.clone())).collect(),
+            );
+            let surroundings = if *lends_identity { secret.with_own_identity() } else { secret };
+            evenkeel_admin::read_client_properties(&properties.0, &surroundings)
                 .map_err(|error| format!("{PROPERTIES_KEY} in Secret {name}: {error}"))
         }
-    }
-}
-
-/// A path means the Secret's key of that file name, and never a file of the operator's.
-fn file_in(files: &Files, path: &str) -> io::Result<Vec<u8>> {
-    let key = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    let missing =
-        || io::Error::new(io::ErrorKind::NotFound, format!("the Secret has no key {key}"));
-    files.get(key).map(|file| file.0.clone()).ok_or_else(missing)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_in_client_properties_reaches_only_the_secret() {
-        let files = Files::from([("ca.pem".to_owned(), ByteString(b"x".into()))]);
-        assert_eq!(file_in(&files, "/etc/kafka/ca.pem").unwrap(), b"x");
-        let own_file = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
-        assert_eq!(
-            file_in(&files, own_file).unwrap_err().to_string(),
-            "the Secret has no key Cargo.toml"
-        );
     }
 }

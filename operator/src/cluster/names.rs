@@ -20,6 +20,8 @@ pub const CERTIFICATE_KEY: &str = "tls.crt";
 pub const PRIVATE_KEY: &str = "tls.key";
 pub const CA_KEY: &str = "ca.crt";
 /// The keys of a login's Secret.
+pub const CLIENT_CA_KEY: &str = "clients.crt";
+pub const ISSUER_CA_KEY: &str = "issuer.crt";
 pub const PASSWORD_KEY: &str = "password";
 pub const PROPERTIES_KEY: &str = "client.properties";
 pub const LIBRDKAFKA_KEY: &str = "librdkafka.properties";
@@ -100,6 +102,11 @@ pub fn stable_host(cluster: &KafkaCluster, domain: &str, id: BrokerId) -> String
 /// The Secret that brokers read the certificate for clients outside from.
 pub fn external_certificates(cluster: &KafkaCluster) -> String {
     format!("{}-external-certs", cluster.name_any())
+}
+
+/// The Secret that brokers read the CAs of clients, and of their tokens' issuer, from.
+pub fn authorities(cluster: &KafkaCluster) -> String {
+    format!("{}-login-cas", cluster.name_any())
 }
 
 /// The headless Service that gives each broker its name in DNS.

@@ -38,8 +38,8 @@ impl Error {
     /// Tells apart, in a failed read, write or handshake, what a new connection can't cure.
     pub(super) fn from_io(address: &str, cause: io::Error) -> Self {
         let address = address.to_owned();
-        if cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) {
-            Self::Tls { address, reason: cause.to_string() }
+        if let Some(reason) = crate::tls::cause_of(&cause) {
+            Self::Tls { address, reason: reason.to_string() }
         } else if cause.kind() == io::ErrorKind::InvalidData {
             Self::Response { address, reason: cause.to_string() }
         } else {

@@ -10,16 +10,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::{Request, VersionRange};
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 
-use crate::sasl::Mechanism;
-use crate::scram::Algorithm;
 use crate::tls::ClientTls;
-use crate::{FrameReader, Secret, Stream, decode_response, encode_request};
+use crate::{FrameReader, Stream, decode_response, encode_request};
 
 mod error;
 mod login;
 
 pub use error::Error;
+pub use login::{Login, TokenError, TokenFuture, TokenLogin};
 
 /// Under what a TLS alert reads as, so that dialling a TLS port in plaintext is named as such.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -45,22 +45,6 @@ impl Default for ClientConfig {
     }
 }
 
-/// A SASL user.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Login {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: Secret,
-}
-
-impl Login {
-    /// Logs in to Evenkeel's brokers as the user whose password is the cluster secret.
-    pub fn with_cluster_secret(secret: &str) -> Self {
-        let mechanism = Mechanism::Scram(Algorithm::Sha256);
-        Self { mechanism, user: "evenkeel-cluster".to_owned(), password: secret.into() }
-    }
-}
-
 /// A connection that knows the broker's versions and has logged in.
 ///
 /// A call that fails or is dropped midway leaves it [broken](Self::is_broken): later calls fail
@@ -75,6 +59,8 @@ pub struct Connection {
     broken: bool,
     /// No login is configured, and only ApiVersions, which needs none, has been answered.
     may_lack_login: bool,
+    /// A while before the broker ends the session (KIP-368).
+    renew_at: Option<Instant>,
 }
 
 impl Connection {
@@ -133,6 +119,7 @@ impl Connection {
             correlation_id: 0,
             broken: false,
             may_lack_login: false,
+            renew_at: None,
         })
     }
 
@@ -144,6 +131,11 @@ impl Connection {
     /// Whether a call failed or was dropped midway, so that a new connection is needed.
     pub fn is_broken(&self) -> bool {
         self.broken
+    }
+
+    /// Whether its login is about to expire, so that a new connection should take its place.
+    pub fn is_expiring(&self) -> bool {
+        self.renew_at.is_some_and(|at| at <= Instant::now())
     }
 
     /// Changes the limit for each later request.

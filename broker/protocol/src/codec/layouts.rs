@@ -205,6 +205,16 @@ pub(super) static LAYOUTS: &[Layout] = &[
         response: &[I32, list(&[I16, STR, I8, STR])],
     },
     Layout {
+        api: ApiKey::AlterReplicaLogDirs,
+        request: &[list(&[STR, list(&[STR, I32S])])],
+        response: &[I32, list(&[STR, list(&[I32, I16])])],
+    },
+    Layout {
+        api: ApiKey::ListConfigResources,
+        request: &[Field::fixed_list(1).since(1)],
+        response: &[I32, I16, list(&[STR, I8.since(1)])],
+    },
+    Layout {
         api: ApiKey::DescribeLogDirs,
         request: &[list(&[STR, I32S])],
         response: &[I32, I16.since(3), list(&[I16, STR, list(&[STR, list(&[I32, I64, I64,

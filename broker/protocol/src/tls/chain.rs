@@ -5,7 +5,7 @@ use std::path::Path;
 use rustls::CertificateError;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 
-use super::check::explain;
+use super::explain::explain;
 use super::verify::{self, Checks, Verifier};
 use super::{Certificates, TlsError, pem, reload, x509};
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::{ServerName, UnixTime};
-use rustls::{CertificateError, Error};
 
-use super::verify::{Checks, Verifier};
+use super::clients::ClientVerifier;
+use super::explain::explain;
+use super::verify::{self, Checks, Verifier};
 use super::{Identity, TlsError, pem};
 
 /// Whether a client that trusts `authorities` and dials each of `hosts` would accept a server with
@@ -21,6 +22,7 @@ pub fn check_certificate(
     let identity = Identity::from_pem(chain, key)?;
     identity.resolver()?;
     let chain = identity.chain;
+    verify::parse(&chain[0]).map_err(explain)?;
     let trusted = pem::certificates(authorities)?;
     let now = UnixTime::since_unix_epoch(Duration::from_secs(unix_seconds));
     let verify = |verifier: &Verifier, host: &str| {
@@ -34,22 +36,11 @@ pub fn check_certificate(
     hosts.iter().try_for_each(|host| verify(&by_name, host))
 }
 
-/// rustls's messages include the current time, so the same fault would read differently each time.
-pub(super) fn explain(error: Error) -> TlsError {
-    use CertificateError::*;
-    let fault = match error {
-        Error::InvalidCertificate(fault) => fault,
-        Error::General(reason) => return TlsError::new(reason),
-        other => return TlsError::new(other),
-    };
-    TlsError::new(match fault {
-        BadEncoding => "the certificate is damaged".to_owned(),
-        Expired | ExpiredContext { .. } => "the certificate has expired".to_owned(),
-        NotValidYet | NotValidYetContext { .. } => "the certificate is not valid yet".to_owned(),
-        UnknownIssuer | BadSignature => "none of the CAs has signed the certificate".to_owned(),
-        NotValidForNameContext { expected, .. } => {
-            format!("the certificate does not cover {}", expected.to_str())
-        }
-        other => other.to_string(),
-    })
+/// Whether servers, or `for_clients` clients, could be checked by the authorities in this PEM text.
+pub fn check_authorities(authorities: &[u8], for_clients: bool) -> Result<(), TlsError> {
+    let trusted = pem::certificates(authorities)?;
+    match for_clients {
+        true => ClientVerifier::new(trusted).map(drop),
+        false => Verifier::new(trusted, Checks::Issuer).map(drop),
+    }
 }

@@ -8,6 +8,8 @@ use pkcs8::PrivateKeyInfoRef;
 use rustls::pki_types::{PrivateKeyDer, PrivateSec1KeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use super::ecdsa::P521Key;
+use super::explain::unsupported_key;
 use super::{Certificates, TlsError, pem, provider, x509};
 
 /// A certificate chain, leaf first, and the leaf's key.
@@ -26,15 +28,16 @@ impl Identity {
     pub(super) fn resolver(&self) -> Result<Arc<SingleCertAndKey>, TlsError> {
         let leaf = self.chain.first().and_then(|leaf| x509(leaf));
         let leaf = leaf.ok_or_else(|| TlsError::new("the certificate is missing or damaged"))?;
+        if let Some(why) = unsupported_key(&leaf) {
+            return Err(TlsError::new(why));
+        }
         let public_key = &leaf.public_key().subject_public_key.data;
         let load = |key| provider().key_provider.load_private_key(key).ok();
         let key = load(self.key.clone_key())
             .or_else(|| load(with_public_key(&self.key, public_key)?))
+            .or_else(|| P521Key::load(elliptic(&self.key)?.private_key.as_bytes()))
             .ok_or_else(|| {
-                TlsError::new(
-                    "the key is not this certificate's, or not RSA of 2048 to 4096 bits, P-256, \
-                     P-384 or Ed25519",
-                )
+                TlsError::new("the key is not this certificate's, or is RSA of over 4096 bits")
             })?;
         let certified = CertifiedKey::new(self.chain.clone(), key);
         if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
@@ -55,18 +58,19 @@ struct EcPrivateKey {
     public_key: Option<BitString>,
 }
 
-/// Java writes an elliptic-curve key without its public key, which ring requires and then checks.
-fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
+fn elliptic(key: &PrivateKeyDer<'_>) -> Option<EcPrivateKey> {
     let sec1 = match key {
         PrivateKeyDer::Pkcs8(_) => {
             PrivateKeyInfoRef::from_der(key.secret_der()).ok()?.private_key.as_bytes()
         }
         _ => key.secret_der(),
     };
-    let whole = EcPrivateKey {
-        parameters: None,
-        public_key: Some(BitString::from_bytes(public_key).ok()?),
-        ..EcPrivateKey::from_der(sec1).ok()?
-    };
+    EcPrivateKey::from_der(sec1).ok()
+}
+
+/// Java writes an elliptic-curve key without its public key, which ring requires and then checks.
+fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    let public_key = Some(BitString::from_bytes(public_key).ok()?);
+    let whole = EcPrivateKey { parameters: None, public_key, ..elliptic(key)? };
     Some(PrivateSec1KeyDer::from(whole.to_der().ok()?).into())
 }

@@ -1,7 +1,7 @@
 //! TLS by rustls on ring, from PEM files that may be renewed while the program runs.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 use std::{fmt, io};
 
@@ -13,7 +13,10 @@ use x509_parser::certificate::X509Certificate;
 
 use crate::Stream;
 pub use chain::Chain;
-pub use check::check_certificate;
+pub use check::{check_authorities, check_certificate};
+pub use clients::ClientCertificate;
+use clients::ClientVerifier;
+use explain::explain;
 pub use identity::Identity;
 use reload::Reloading;
 pub use verify::Checks;
@@ -21,10 +24,14 @@ use verify::Verifier;
 
 mod chain;
 mod check;
+mod clients;
+mod ecdsa;
+mod explain;
 mod identity;
 pub mod pem;
 mod reload;
 mod verify;
+mod version_1;
 
 /// Certificates in DER.
 pub type Certificates = Vec<CertificateDer<'static>>;
@@ -65,14 +72,36 @@ impl ServerTls {
         key: &Path,
         check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
     ) -> Result<Self, TlsError> {
-        let files = Reloading::open(vec![certificate.into(), key.into()], move |pem| {
+        Self::open(vec![certificate.into(), key.into()], check)
+    }
+
+    /// The same, and it takes clients' certificates from the authorities in a third file.
+    pub fn asking_clients(
+        certificate: &Path,
+        key: &Path,
+        authorities: &Path,
+        check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
+    ) -> Result<Self, TlsError> {
+        Self::open(vec![certificate.into(), key.into(), authorities.into()], check)
+    }
+
+    fn open(
+        paths: Vec<PathBuf>,
+        check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
+    ) -> Result<Self, TlsError> {
+        let files = Reloading::open(paths, move |pem| {
             let identity = Identity::from_pem(&pem[0], &pem[1])?;
             let chain = Chain::new(&identity.chain)?;
-            let config = rustls::ServerConfig::builder_with_provider(provider())
+            let builder = rustls::ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
-                .map_err(TlsError::new)?
-                .with_no_client_auth()
-                .with_cert_resolver(identity.resolver()?);
+                .map_err(TlsError::new)?;
+            let builder = match pem.get(2) {
+                Some(authorities) => builder.with_client_cert_verifier(Arc::new(
+                    ClientVerifier::new(pem::certificates(authorities)?)?,
+                )),
+                None => builder.with_no_client_auth(),
+            };
+            let config = builder.with_cert_resolver(identity.resolver()?);
             check(&chain)?;
             Ok(Presented { config: Arc::new(config), chain })
         })?;
@@ -143,12 +172,16 @@ impl ClientTls {
             ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {
                 io::Error::other(rustls::Error::General(format!("{host} is no valid host name")))
             })?;
-        let config = match &self.0 {
+        let stream = Box::pin(TlsConnector::from(self.config()).connect(name, socket)).await?;
+        Ok(Stream::Tls(Box::new(stream.into())))
+    }
+
+    /// What a new connection uses.
+    pub fn config(&self) -> Arc<rustls::ClientConfig> {
+        match &self.0 {
             ClientSource::Fixed(config) => Arc::clone(config),
             ClientSource::File(file) => file.get(Instant::now()),
-        };
-        let stream = Box::pin(TlsConnector::from(config).connect(name, socket)).await?;
-        Ok(Stream::Tls(Box::new(stream.into())))
+        }
     }
 }
 
@@ -191,5 +224,21 @@ fn x509(certificate: &[u8]) -> Option<X509Certificate<'_>> {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let mut provider = rustls::crypto::ring::default_provider();
+        let algorithms = &mut provider.signature_verification_algorithms;
+        *algorithms = ecdsa::with_more(*algorithms);
+        Arc::new(provider)
+    });
+    Arc::clone(&PROVIDER)
+}
+
+/// The sentence for an error of TLS that is `error` or among its causes.
+pub fn cause_of(error: &(dyn std::error::Error + 'static)) -> Option<TlsError> {
+    match (error.downcast_ref::<rustls::Error>(), error.downcast_ref::<io::Error>()) {
+        (Some(error), _) => Some(explain(error.clone())),
+        // Its `source` would skip the error that it wraps.
+        (_, Some(error)) => cause_of(error.get_ref()?),
+        _ => cause_of(error.source()?),
+    }
 }

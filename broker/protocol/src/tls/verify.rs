@@ -2,17 +2,16 @@
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use webpki::EndEntityCert;
-use x509_parser::x509::X509Version;
+use webpki::{EndEntityCert, RawPublicKeyEntity};
 
-use super::{Certificates, TlsError, provider, x509};
+use super::explain::{unsupported_key, unsupported_link};
+use super::{Certificates, TlsError, provider, version_1, x509};
 
-const VERSION_1: &str =
-    "the server's certificate is X.509 version 1: reissue it with a subjectAltName";
+const VERSION_1: &str = "the certificate is X.509 version 1: reissue it with a subjectAltName";
 
 /// How much of a server's certificate is checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +25,7 @@ pub enum Checks {
 pub(super) struct Verifier {
     checks: Checks,
     trusted: Certificates,
-    roots: RootCertStore,
+    pub(super) roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -36,10 +35,8 @@ impl Verifier {
             return Err(TlsError::new("found no usable certificate to trust"));
         }
         // webpki lets any trust anchor sign, so a trusted server's certificate must not become one.
-        // Version 1, which old roots use, can't say whether it is a CA.
-        let authorities = trusted
-            .iter()
-            .filter(|it| x509(it).is_some_and(|it| it.version() == X509Version::V1 || it.is_ca()));
+        let authorities =
+            trusted.iter().filter(|it| x509(it).is_some_and(|it| version_1::is_authority(&it)));
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.cloned());
         let algorithms = provider().signature_verification_algorithms;
@@ -52,6 +49,16 @@ impl Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), Error> {
+        if let Some(leaf) = version_1::parse(leaf) {
+            let Self { trusted, algorithms, .. } = self;
+            return version_1::check_issuer(
+                &leaf,
+                !intermediates.is_empty(),
+                trusted,
+                algorithms,
+                now,
+            );
+        }
         let issued = verify_server_cert_signed_by_trust_anchor(
             &ParsedCertificate::try_from(leaf)?,
             &self.roots,
@@ -82,9 +89,14 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        parse(leaf)?;
+        if let Some(why) = unsupported_key(&x509(leaf).ok_or(CertificateError::BadEncoding)?) {
+            return Err(Error::General(why));
+        }
         if self.checks != Checks::Nothing {
-            self.check_issuer(leaf, intermediates, now)?;
+            self.check_issuer(leaf, intermediates, now).map_err(|error| {
+                let chain = [leaf].into_iter().chain(intermediates);
+                unsupported_link(chain, &self.trusted).map_or(error, Error::General)
+            })?;
         }
         if self.checks == Checks::IssuerAndName {
             // webpki checks name constraints only against alternative names, so a common name
@@ -100,7 +112,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -109,12 +121,45 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// By the certificate's key alone, since rustls's own check takes no version 1.
+pub(super) fn tls12_signature(
+    message: &[u8],
+    certificate: &CertificateDer<'_>,
+    signature: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let (key, known) = (key_of(certificate)?, provider().signature_verification_algorithms.mapping);
+    let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+    let mut algorithms = known.iter().filter(|it| it.0 == signature.scheme).flat_map(|it| it.1);
+    match algorithms.any(|&it| key.verify_signature(it, message, signature.signature()).is_ok()) {
+        true => Ok(HandshakeSignatureValid::assertion()),
+        false => Err(CertificateError::BadSignature.into()),
+    }
+}
+
+pub(super) fn tls13_signature(
+    message: &[u8],
+    certificate: &CertificateDer<'_>,
+    signature: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let algorithms = provider().signature_verification_algorithms;
+    verify_tls13_signature_with_raw_key(message, &key_of(certificate)?, signature, &algorithms)
+}
+
+fn key_of<'a>(certificate: &'a CertificateDer<'a>) -> Result<SubjectPublicKeyInfoDer<'a>, Error> {
+    Ok(x509(certificate)
+        .ok_or(CertificateError::BadEncoding)?
+        .tbs_certificate
+        .subject_pki
+        .raw
+        .into())
 }
 
 pub(super) fn parse<'a>(leaf: &'a CertificateDer<'a>) -> Result<EndEntityCert<'a>, Error> {
@@ -130,11 +175,15 @@ pub(super) fn check_name(
     common_name_counts: bool,
 ) -> Result<(), Error> {
     // The common name counts only in a certificate that lists no DNS name (RFC 2818).
-    if common_name_counts
-        && parse(leaf)?.valid_dns_names().next().is_none()
+    let is_version_1 = version_1::parse(leaf).is_some();
+    if (is_version_1 || common_name_counts && parse(leaf)?.valid_dns_names().next().is_none())
         && common_name_matches(leaf, name)
     {
         return Ok(());
+    }
+    if is_version_1 {
+        let (expected, presented) = (name.to_owned(), Vec::new());
+        return Err(CertificateError::NotValidForNameContext { expected, presented }.into());
     }
     verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
 }

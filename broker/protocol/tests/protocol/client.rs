@@ -22,7 +22,7 @@ async fn broker(tls: Option<ServerTls>) -> String {
             None => Stream::plain(socket)?,
         };
         let mut frames = FrameReader::new(stream, 1 << 20);
-        let mut session = ServerSession::new(Mechanism::ALL, "decoy".into());
+        let mut session = ServerSession::new(Mechanism::PASSWORDS, "decoy".into());
         let lookup =
             |user: &str, algorithm| (user == "ann").then(|| Credential::new(algorithm, "pencil"));
         while let Some(frame) = frames.next().await? {
@@ -87,9 +87,9 @@ async fn versions_are_agreed_with_a_broker_that_finds_our_api_versions_too_new()
 #[tokio::test]
 async fn every_mechanism_logs_in_with_the_right_password_alone() {
     let pki = Pki::new();
-    for &mechanism in Mechanism::ALL {
+    for &mechanism in Mechanism::PASSWORDS {
         for (user, password) in [("ann", "pencil"), ("ann", "pen"), ("bob", "pencil")] {
-            let login = Login { mechanism, user: user.into(), password: password.into() };
+            let login = Login::with_password(mechanism, user, password);
             let config =
                 ClientConfig { tls: Some(pki.client()), sasl: Some(login), ..Default::default() };
             match Connection::connect(&broker(Some(pki.server())).await, &config).await {
@@ -138,13 +138,9 @@ async fn an_answer_to_another_request_is_refused() {
 #[tokio::test]
 async fn mistakes_about_tls_are_named_and_not_retriable() {
     let pki = Pki::new();
-    let login = Login {
-        mechanism: Mechanism::Scram(Algorithm::Sha512),
-        user: "ann".into(),
-        password: "pencil".into(),
-    };
+    let login = Login::with_password(Mechanism::Scram(Algorithm::Sha512), "ann", "pencil");
     for (tls, expected) in
-        [(None, "speaks TLS"), (Some(Pki::new().client()), "invalid peer certificate")]
+        [(None, "speaks TLS"), (Some(Pki::new().client()), "none of the CAs has signed")]
     {
         let config = ClientConfig { tls, sasl: Some(login.clone()), ..Default::default() };
         let error =

@@ -67,7 +67,7 @@ fn nobody_may_act_as_another_user() {
     let lookup = |_: &str, algorithm| Some(Credential::new(algorithm, "pencil"));
     assert!(scram_session(1).step(b"n,a=admin,n=ann,r=abc", &lookup).is_err());
     for (token, user) in [("admin\0ann\0pencil", None), ("ann\0ann\0pencil", Some("ann"))] {
-        let mut session = ServerSession::new(Mechanism::ALL, "decoy-key".into());
+        let mut session = ServerSession::new(Mechanism::PASSWORDS, "decoy-key".into());
         handshake(&mut session, "PLAIN", 1);
         assert_eq!(session.step(token.as_bytes(), &lookup).is_ok(), user.is_some());
         assert_eq!(session.user(), user);

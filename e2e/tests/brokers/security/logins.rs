@@ -27,7 +27,7 @@ async fn log_in(
     user: &str,
     password: &str,
 ) -> Result<(), Error> {
-    let sasl = Some(Login { mechanism: how, user: user.into(), password: password.into() });
+    let sasl = Some(Login::with_password(how, user, password));
     let config = ClientConfig { sasl, ..cluster.client_config() };
     Connection::connect(&cluster.broker(0).address(), &config).await.map(drop)
 }
@@ -55,7 +55,7 @@ async fn each_mechanism_takes_only_the_right_password_and_no_secret_is_logged() 
     cluster.start_all().await?;
     user(&cluster, "ann", &[]).await?;
     let mut refusals = BTreeSet::new();
-    for &mechanism in Mechanism::ALL {
+    for &mechanism in Mechanism::PASSWORDS {
         log_in(&cluster, mechanism, "admin", ADMIN_PASSWORD).await?;
         let has_credential = mechanism != Mechanism::Scram(Algorithm::Sha512);
         assert_eq!(log_in(&cluster, mechanism, "ann", PASSWORD).await.is_ok(), has_credential);

@@ -36,8 +36,14 @@ fn tokenize(text: &str) -> Result<Vec<Token>, &'static str> {
             _ if first.is_whitespace() => continue,
             '=' => Token::Equals,
             ';' => Token::End,
-            '"' | '\'' => {
-                Token::Text(quoted(&mut characters, first).ok_or("a quote is never closed")?)
+            '"' | '\'' | '“' | '”' | '‘' => {
+                // A word processor or a web page curls quotes.
+                let end = match first {
+                    '“' => '”',
+                    '‘' => '’',
+                    same => same,
+                };
+                Token::Text(quoted(&mut characters, end).ok_or("a quote is never closed")?)
             }
             _ => {
                 let in_word = |next: &char| !next.is_whitespace() && !matches!(next, '=' | ';');

@@ -19,7 +19,7 @@ use pkcs12::{
 use ring::{hmac, pbkdf2};
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use sha1::Sha1;
-use sha2::{Sha256, Sha512};
+use sha2::{Sha256, Sha384, Sha512};
 
 use super::StoreError::{self, TooManyRounds, UnsupportedEncryption, WrongPassword};
 
@@ -27,12 +27,15 @@ const PBES2: Oid = Oid::new_unwrap("1.2.840.113549.1.5.13");
 const PBKDF2: Oid = Oid::new_unwrap("1.2.840.113549.1.5.12");
 const HMAC_SHA1: Oid = Oid::new_unwrap("1.2.840.113549.2.7");
 const HMAC_SHA256: Oid = Oid::new_unwrap("1.2.840.113549.2.9");
+const HMAC_SHA384: Oid = Oid::new_unwrap("1.2.840.113549.2.10");
 const HMAC_SHA512: Oid = Oid::new_unwrap("1.2.840.113549.2.11");
 const DES_EDE3_CBC: Oid = Oid::new_unwrap("1.2.840.113549.3.7");
 const AES_128_CBC: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.1.2");
+const AES_192_CBC: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.1.22");
 const AES_256_CBC: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.1.42");
 const SHA1: Oid = Oid::new_unwrap("1.3.14.3.2.26");
 const SHA256: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.2.1");
+const SHA384: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.2.2");
 const SHA512: Oid = Oid::new_unwrap("2.16.840.1.101.3.4.2.3");
 
 /// Bounds the work that one file can cause. Java uses 10,000 rounds an entry, once 100,000.
@@ -77,6 +80,7 @@ impl<'a> Decryptor<'a> {
         let (kdf, algorithm): (Kdf, _) = match mac.mac.algorithm.oid {
             SHA1 => (derive_key::<Sha1>, hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY),
             SHA256 => (derive_key::<Sha256>, hmac::HMAC_SHA256),
+            SHA384 => (derive_key::<Sha384>, hmac::HMAC_SHA384),
             SHA512 => (derive_key::<Sha512>, hmac::HMAC_SHA512),
             _ => return Err(UnsupportedEncryption),
         };
@@ -107,6 +111,7 @@ impl<'a> Decryptor<'a> {
     fn pbes2(&mut self, scheme: Pbes2Params) -> Result<(Cipher, Vec<u8>, Vec<u8>), StoreError> {
         let (cipher, key_len): (Cipher, _) = match (scheme.kdf.oid, scheme.encryption.oid) {
             (PBKDF2, AES_128_CBC) => (decrypt::<cbc::Decryptor<aes::Aes128>>, 16),
+            (PBKDF2, AES_192_CBC) => (decrypt::<cbc::Decryptor<aes::Aes192>>, 24),
             (PBKDF2, AES_256_CBC) => (decrypt::<cbc::Decryptor<aes::Aes256>>, 32),
             (PBKDF2, DES_EDE3_CBC) => (decrypt::<cbc::Decryptor<des::TdesEde3>>, 24),
             _ => return Err(UnsupportedEncryption),
@@ -115,6 +120,7 @@ impl<'a> Decryptor<'a> {
         let prf = match kdf.prf.map_or(HMAC_SHA1, |prf| prf.oid) {
             HMAC_SHA1 => pbkdf2::PBKDF2_HMAC_SHA1,
             HMAC_SHA256 => pbkdf2::PBKDF2_HMAC_SHA256,
+            HMAC_SHA384 => pbkdf2::PBKDF2_HMAC_SHA384,
             HMAC_SHA512 => pbkdf2::PBKDF2_HMAC_SHA512,
             _ => return Err(UnsupportedEncryption),
         };

@@ -13,7 +13,7 @@ use super::{
     config_map::{CONFIG_FILE, EXTERNAL_ADDRESS},
     overrides::Overrides,
     scheduling, sidecar,
-    template::{PodTemplate, literal},
+    template::{AUTHORITIES_DIR, PodTemplate, literal},
 };
 use crate::{
     cluster::{
@@ -113,6 +113,13 @@ fn protect(template: &PodTemplate, spec: &mut PodSpec, broker: &mut Container) {
     if login != LoginStep::Off {
         let file = format!("--admin-password-file={ADMIN_DIR}/{}", names::PASSWORD_KEY);
         add("evenkeel-admin", ADMIN_DIR, names::admin(template.cluster), &[login.arg(), file]);
+    }
+    let args = template.login_args();
+    match args.iter().any(|arg| arg.contains(AUTHORITIES_DIR)) {
+        true => {
+            add("evenkeel-login-cas", AUTHORITIES_DIR, names::authorities(template.cluster), &args)
+        }
+        false => broker.args.get_or_insert_default().extend(args),
     }
 }
 

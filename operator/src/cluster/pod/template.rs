@@ -17,10 +17,12 @@ use crate::{
         names::{self, INTERNAL_PORT},
         pod_state::{broker_args, config_of, protection_of},
         quorum::Recovery,
-        security::{Protection, TlsStep, store_login::StoreLogin},
+        security::{LoginStep, Protection, TlsStep, authorities, store_login::StoreLogin},
     },
     context::Defaults,
 };
+
+pub const AUTHORITIES_DIR: &str = "/etc/evenkeel/login-cas";
 
 pub struct PodTemplate<'a> {
     pub cluster: &'a KafkaCluster,
@@ -37,6 +39,8 @@ pub struct PodTemplate<'a> {
     pub endpoints: BTreeMap<BrokerId, ExternalEndpoint>,
     /// Those clients are shown a certificate of their own.
     pub has_external_certificate: bool,
+    /// The keys of the Secret with the CAs for logins.
+    pub authorities: BTreeSet<String>,
     /// The brokers that go by their Service.
     pub stable: BTreeSet<BrokerId>,
     /// The brokers that are in a pool.
@@ -87,9 +91,35 @@ impl PodTemplate<'_> {
         let store = store.map(|(it, login)| json!([it.url, it.workload_identity, login.digest]));
         let of_pool = pool.map(|pool| json!(pool.pod_template));
         let outside = self.shows_external_certificate(id).then(|| json!("external certificate"));
-        digest(
-            &always.into_iter().chain(newer).chain(store).chain(of_pool).chain(outside).collect(),
-        )
+        let logins = self.login_args().into_iter().map(|arg| json!(arg));
+        let newer = newer.chain(store).chain(of_pool).chain(outside).chain(logins);
+        digest(&always.into_iter().chain(newer).collect())
+    }
+
+    /// The flags of logins by certificate and by token, as far as they can work.
+    pub fn login_args(&self) -> Vec<String> {
+        let (spec, Protection { tls, login }) = (&self.cluster.spec, self.protection);
+        if tls == TlsStep::Off || login == LoginStep::Off {
+            return Vec::new();
+        }
+        let is_wanted = |key| authorities::sources(spec).iter().any(|it| it.0 == key);
+        let file = |flag, key| {
+            (is_wanted(key) && self.authorities.contains(key))
+                .then(|| format!("{flag}={AUTHORITIES_DIR}/{key}"))
+        };
+        let mut args = Vec::from_iter(file("--tls-client-ca", names::CLIENT_CA_KEY));
+        let issuers_ca = file("--oidc-ca", names::ISSUER_CA_KEY);
+        if let Some(oidc) =
+            spec.oidc.as_ref().filter(|it| it.ca_secret_name.is_empty() || issuers_ca.is_some())
+        {
+            args.push(format!("--oidc-issuer={}", literal(&oidc.issuer)));
+            args.push(format!("--oidc-audience={}", literal(&oidc.audience)));
+            args.extend(
+                oidc.user_claim.iter().map(|it| format!("--oidc-user-claim={}", literal(it))),
+            );
+            args.extend(issuers_ca);
+        }
+        args
     }
 
     pub fn pool(&self, id: BrokerId) -> Option<&str> {

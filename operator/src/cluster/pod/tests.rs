@@ -18,8 +18,12 @@ use crate::{
 
 fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
     let cluster = KafkaCluster::new("demo", evenkeel_crds::yaml::from_str(spec).unwrap());
-    let defaults =
-        Defaults { image: "e:1".into(), image_pull_policy: None, cluster_domain: "k8s".into() };
+    let defaults = Defaults {
+        image: "e:1".into(),
+        image_pull_policy: None,
+        cluster_domain: "k8s".into(),
+        identity_namespaces: Default::default(),
+    };
     check(PodTemplate {
         cluster: &cluster,
         defaults: &defaults,
@@ -32,6 +36,7 @@ fn with_template<T>(spec: &str, check: impl FnOnce(PodTemplate) -> T) -> T {
         store: cluster.spec.tiered_storage.as_ref().zip(Some(Default::default())),
         endpoints: BTreeMap::new(),
         has_external_certificate: false,
+        authorities: Default::default(),
         stable: [0, 1].into(),
         pools: [(2, "large".into())].into(),
         recovery: None,

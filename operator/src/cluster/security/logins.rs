@@ -92,6 +92,7 @@ fn librdkafka_properties(user: &str, password: &str, target: ClientTarget) -> St
 
 #[cfg(test)]
 mod tests {
+    use evenkeel_protocol::client::Login;
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
@@ -103,9 +104,12 @@ mod tests {
         for trust in [None, Some(ca.trust.as_str())] {
             let file =
                 client_properties("shop", "a=b;#c", ClientTarget { bootstrap: "k:1", trust });
-            let config = evenkeel_admin::read_client_properties(file, |_| unreachable!()).unwrap();
-            let login = config.sasl.unwrap();
-            assert_eq!((&*login.user, login.password.expose()), ("shop", "a=b;#c"));
+            let nothing = evenkeel_admin::Surroundings::of_files(|_| unreachable!());
+            let config = evenkeel_admin::read_client_properties(file, &nothing).unwrap();
+            let Some(Login::Scram { user, password, .. }) = config.sasl else {
+                panic!("{config:?}")
+            };
+            assert_eq!((&*user, password.expose()), ("shop", "a=b;#c"));
             assert_eq!(config.tls.is_some(), trust.is_some());
         }
     }

@@ -1,5 +1,6 @@
 //! TLS, logins and users: the Secrets behind them, and how far they can be on.
 
+pub mod authorities;
 mod certificates;
 mod defaults;
 mod external_tls;
@@ -45,6 +46,8 @@ pub struct Credentials {
     pub covered: BTreeSet<String>,
     /// Whether there is a certificate to mount for clients outside.
     pub has_external: bool,
+    /// The keys of the Secret with the CAs for logins.
+    pub authorities: BTreeSet<String>,
     pub passwords: Passwords,
     /// Changes whenever a Secret that pods mount does.
     pub mounted_version: String,
@@ -130,7 +133,14 @@ impl Credentials {
             None => None,
         };
         self.has_admin = admin.is_some();
-        let mounted = certificates.iter().chain(&admin).chain(&external);
+        let authorities =
+            authorities::provide(provisioner, has_tls && wanted.login != LoginStep::Off).await?;
+        self.authorities = authorities
+            .iter()
+            .flat_map(|it| it.data.iter().flatten())
+            .map(|it| it.0.clone())
+            .collect();
+        let mounted = certificates.iter().chain(&admin).chain(&external).chain(&authorities);
         let mounted = mounted.filter_map(Secret::resource_version);
         self.mounted_version = mounted.collect::<Vec<_>>().join(",");
         self.write_users(provisioner, target).await?;
@@ -143,7 +153,10 @@ impl Credentials {
         target: Option<ClientTarget<'_>>,
     ) -> anyhow::Result<()> {
         let (api, cluster) = (provisioner.api, provisioner.api.cluster);
-        let wanted: BTreeSet<_> = cluster.spec.users.iter().map(|user| user.name.clone()).collect();
+        let wanted: BTreeSet<_> = (cluster.spec.users.iter())
+            .filter(|user| user.principal.is_none())
+            .map(|user| user.name.clone())
+            .collect();
         self.passwords.retain(|user, _| wanted.contains(user));
         for gone in self.users(cluster).difference(&wanted) {
             let secret: Option<Secret> = api.get(&names::user(cluster, gone)).await?;
@@ -171,6 +184,10 @@ impl Credentials {
     /// Has the next round delete the Secret of a user that the brokers no longer have. The status
     /// doesn't list one that was left out when the KafkaCluster was made again.
     pub fn discard(&mut self, cluster: &KafkaCluster, user: String) {
+        // A principal may be any text, and had no Secret.
+        if !user.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-') {
+            return;
+        }
         let mut users = self.users(cluster);
         users.insert(user);
         (self.users, self.read) = (Some(users), None);

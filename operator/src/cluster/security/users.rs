@@ -61,6 +61,14 @@ impl Users {
             }
             admin.revoke(&[mark(user)]).await?;
         }
+        // A user may have been given its own name as its principal.
+        let has_password =
+            |name| cluster.spec.users.iter().any(|it| it.principal.is_none() && it.name == name);
+        for user in cluster.spec.users.iter().filter(|it| !has_password(it.login_name())) {
+            if let Some(algorithms) = stored.get(user.login_name()) {
+                admin.delete_password(user.login_name(), algorithms).await?;
+            }
+        }
         // After the removals, which a refused grant must not hold up.
         admin.grant(&changes.grant).await?;
         // Before the passwords, so that a new user is never without its limits.
@@ -79,7 +87,7 @@ impl Users {
 }
 
 async fn apply_quotas(admin: &Admin, users: &[User]) -> Result<(), Error> {
-    let limited = Vec::from_iter(users.iter().filter_map(|it| Some((&it.name, it.quotas?))));
+    let limited = Vec::from_iter(users.iter().filter_map(|it| Some((it.login_name(), it.quotas?))));
     let current = if limited.is_empty() { BTreeMap::new() } else { admin.user_quotas().await? };
     for (user, quotas) in limited {
         let [produce, consume] =
@@ -131,9 +139,12 @@ fn grants_of(user: &User) -> Vec<Grant> {
         (Operation::Write, Resource::TransactionalId, &user.transactional_ids),
     ];
     let grants = rights.into_iter().flat_map(|(operation, resource, names)| {
-        names.iter().map(move |name| Grant::new(&user.name, operation, resource, name))
+        names.iter().map(move |name| Grant::new(user.login_name(), operation, resource, name))
     });
-    grants.chain([mark(&user.name)]).chain(user.quotas.map(|_| quotas_mark(&user.name))).collect()
+    grants
+        .chain([mark(user.login_name())])
+        .chain(user.quotas.map(|_| quotas_mark(user.login_name())))
+        .collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,8 @@ macro_rules! with_every_request {
             DeleteRecordsRequest InitProducerIdRequest OffsetForLeaderEpochRequest
             AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest
             TxnOffsetCommitRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
-            DescribeConfigsRequest AlterConfigsRequest
+            DescribeConfigsRequest AlterConfigsRequest AlterReplicaLogDirsRequest
+            ListConfigResourcesRequest
             DescribeLogDirsRequest SaslAuthenticateRequest CreatePartitionsRequest
             DeleteGroupsRequest ElectLeadersRequest IncrementalAlterConfigsRequest
             AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest OffsetDeleteRequest
