@@ -48,6 +48,14 @@ pub struct KafkaClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
 
+    /// For an attached cluster: the service that runs it, if its answers give that away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
+
+    /// For an attached cluster: what it can do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<CapabilityStatus>,
+
     /// Whether the brokers have begun to use an object store. From then on they need it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tiered: bool,
@@ -105,6 +113,18 @@ pub struct KafkaClusterStatus {
     /// A row for each broker.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub brokers: Vec<BrokerStatus>,
+}
+
+/// One thing that plans make use of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CapabilityStatus {
+    /// Moves, Elections, Throttles, Sizes, DiskSpace, Isr or TopicConfigs.
+    pub name: String,
+    /// Whether the cluster has it.
+    pub available: bool,
+    /// What follows if it doesn't.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// One broker's load.

@@ -28,13 +28,13 @@ pub use cluster::{
     Attach, BalanceMode, ClusterBalance, KafkaCluster, KafkaClusterSpec, LeaderRebalance, Moves,
     Storage,
 };
-pub use cluster_status::{BrokerLoad, BrokerStatus, KafkaClusterStatus};
+pub use cluster_status::{BrokerLoad, BrokerStatus, CapabilityStatus, KafkaClusterStatus};
 pub use config::{Config, ConfigValue, OWNED_SETTINGS};
 pub use data_loss::{ACCEPT_DATA_LOSS, DataLoss, LostQuorum};
 pub use healing::{Healing, HealingPhase, HealingStatus};
 pub use plan::{
-    MAX_PARTITIONS, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec, Placement, PlanBalance,
-    PlanMode, TopicSpec, TopicState,
+    ANY_LOG_DIR, LogDir, MAX_PARTITIONS, MAX_PATH, MAX_REPLICAS, PartitionPlan, PartitionPlanSpec,
+    Placement, PlanBalance, PlanMode, TopicSpec, TopicState, plain_path,
 };
 pub use plan_status::{
     BrokerPreview, MoveStatus, PartitionCounts, PartitionPlanStatus, PlanProblem, PlanSummary,

@@ -12,6 +12,12 @@ pub const MAX_PARTITIONS: usize = 10_000;
 /// The most replicas in an exact placement; the API server's budget for rules allows no more.
 pub const MAX_REPLICAS: usize = 12;
 
+/// In place of a log directory: whichever has the replica, or the most room.
+pub const ANY_LOG_DIR: &str = "any";
+
+/// The longest path of a log directory.
+pub const MAX_PATH: usize = 1024;
+
 /// The topics and placements that are wanted.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -138,7 +144,12 @@ pub enum TopicState {
 }
 
 /// The brokers that hold one partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.logDirs) || size(self.logDirs) == 0 || size(self.logDirs) == size(self.replicas)",
+    "message": "logDirs needs a path, or any, for each of the replicas",
+}]))]
 pub struct Placement {
     /// The topic's name in Kafka.
     #[schemars(regex(pattern = schema::TOPIC_NAME), length(max = 249))]
@@ -151,6 +162,48 @@ pub struct Placement {
     /// Broker ids. The first leads.
     #[schemars(schema_with = "schema::replicas")]
     pub replicas: Vec<i32>,
+
+    /// For each replica, in the same order: its log directory, or any. For an attached Kafka whose
+    /// brokers have several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_REPLICAS), inner(length(min = 1, max = MAX_PATH)))]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub log_dirs: Vec<String>,
+}
+
+impl Placement {
+    /// The replicas that have a log directory other than any.
+    pub fn paths(&self) -> impl Iterator<Item = (i32, String)> {
+        let named = self.replicas.iter().zip(&self.log_dirs).filter(|it| it.1 != ANY_LOG_DIR);
+        named.map(|(&id, path)| (id, plain_path(path).to_owned()))
+    }
+
+    /// Gives each replica the log directory that `path_of` has for its broker, or else any.
+    pub fn in_log_dirs<'a>(self, path_of: impl Fn(i32) -> Option<&'a str>) -> Self {
+        let paths = || self.replicas.iter().map(|&id| path_of(id));
+        let needed = paths().any(|path| path.is_some());
+        let log_dirs = paths().filter(|_| needed).map(|it| it.unwrap_or(ANY_LOG_DIR).to_owned());
+        Self { log_dirs: log_dirs.collect(), ..self }
+    }
+}
+
+/// A path as Kafka reports it: with no slash at its end.
+pub fn plain_path(path: &str) -> &str {
+    Some(path.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or(path)
+}
+
+/// One log directory of one broker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
+pub struct LogDir {
+    /// The broker's id.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub broker: i32,
+
+    /// The directory, as in the broker's log.dirs.
+    #[schemars(length(min = 1, max = MAX_PATH))]
+    pub path: String,
 }
 
 /// Which partitions to balance, and how evenly.
@@ -166,13 +219,23 @@ pub struct PlanBalance {
     #[schemars(schema_with = "schema::broker_set")]
     pub exclude_brokers: Vec<i32>,
 
-    /// How far a broker may be from its fair share before anything moves.
+    /// Log directories to empty of those topics, onto their brokers' other disks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "atomic"))]
+    pub exclude_log_dirs: Vec<LogDir>,
+
+    /// How far a broker, or one of its disks, may be from its fair share before anything moves.
     #[schemars(range(min = 1, max = 100))]
     pub tolerance_percent: i32,
 }
 
 impl Default for PlanBalance {
     fn default() -> Self {
-        Self { topics: vec!["*".to_owned()], exclude_brokers: Vec::new(), tolerance_percent: 10 }
+        Self {
+            topics: vec!["*".to_owned()],
+            exclude_brokers: Vec::new(),
+            exclude_log_dirs: Vec::new(),
+            tolerance_percent: 10,
+        }
     }
 }

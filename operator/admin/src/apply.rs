@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use evenkeel_planner::{
-    BrokerId, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, Failure, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, PartitionKey, Step, Throttle, TopicLayout,
+    BrokerId, DISK_MOVE_RATE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, Failure,
+    FailureKind, LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, PartitionKey, Step, TopicLayout,
 };
 use futures::future::join_all;
 use kafka_protocol::{
@@ -23,6 +23,7 @@ use kafka_protocol::{
 
 use crate::{
     Admin, Error,
+    capabilities::MSK_ADVICE,
     configs::{ConfigResource, alteration, text, topic_name},
     error::{check, check_unless},
     pool::SERVER_TIMEOUT_MS,
@@ -49,6 +50,7 @@ enum StepKind {
     ThrottleTopic,
     ThrottleBroker,
     Cancel,
+    PlaceReplica,
     Reassign,
     Elect,
 }
@@ -71,12 +73,20 @@ impl Admin {
                 continue;
             }
             let batch: Vec<_> = indexes.iter().map(|&at| unwrapped(&steps[at]).0).collect();
+            if matches!(kind, StepKind::Configure | StepKind::ThrottleTopic) {
+                batch.iter().for_each(|step| self.rota.lock().note_change(result_key(step).topic));
+            }
             let results = self.apply_batch(kind, &batch, validate_only).await;
             for (at, result) in indexes.into_iter().zip(results) {
-                if let (StepKind::ThrottleTopic | StepKind::ThrottleBroker, Err(failure)) =
-                    (kind, &result)
-                {
-                    let message = format!("setting its throttle failed: {}", failure.message);
+                let needed = match kind {
+                    StepKind::ThrottleTopic | StepKind::ThrottleBroker => {
+                        Some("setting its throttle")
+                    }
+                    StepKind::PlaceReplica => Some("choosing its disk"),
+                    _ => None,
+                };
+                if let (Some(doing), Err(failure)) = (needed, &result) {
+                    let message = format!("{doing} failed: {}", failure.message);
                     unset.push((&steps[at], Failure { message, ..*failure }));
                 }
                 outcomes[at] = result;
@@ -124,14 +134,11 @@ impl Admin {
             }
             StepKind::Cancel | StepKind::Reassign => self.reassign(batch).await,
             StepKind::Elect => self.elect_batch(&keys, false).await,
-            StepKind::ThrottleBroker => {
-                let calls = batch.iter().filter_map(|step| match step {
-                    Step::ThrottleBroker { broker, rates } => {
-                        Some(self.set_rates(*broker, rates, validate_only))
-                    }
-                    _ => None,
-                });
-                return join_all(calls.collect::<Vec<_>>()).await;
+            StepKind::ThrottleBroker | StepKind::PlaceReplica => {
+                let calls =
+                    Vec::from_iter(batch.iter().map(|step| self.ask_broker(step, validate_only)));
+                let results = join_all(calls).await.into_iter();
+                return results.map(|result| result.map_err(|error| error.failure())).collect();
             }
         };
         result_of_each(keys, by_key)
@@ -237,18 +244,25 @@ impl Admin {
         Ok(by_key.collect())
     }
 
-    async fn set_rates(
-        &self,
-        broker: BrokerId,
-        rates: &Throttle,
-        validate_only: bool,
-    ) -> StepResult {
-        let changes = BTreeMap::from([
-            (LEADER_THROTTLED_RATE.to_owned(), rates.leader.clone()),
-            (FOLLOWER_THROTTLED_RATE.to_owned(), rates.follower.clone()),
-        ]);
-        let altered = self.alter_broker(Some(broker), &changes, validate_only).await;
-        altered.map_err(|error| error.failure())
+    /// Takes one of the steps that are for a broker itself.
+    async fn ask_broker(&self, step: &Step, validate_only: bool) -> Result<(), Error> {
+        let (broker, changes) = match step {
+            Step::ThrottleBroker { broker, rates } => (
+                broker,
+                vec![
+                    (LEADER_THROTTLED_RATE, &rates.leader),
+                    (FOLLOWER_THROTTLED_RATE, &rates.follower),
+                ],
+            ),
+            Step::ThrottleDisks { broker, rate } => (broker, vec![(DISK_MOVE_RATE, rate)]),
+            Step::PlaceReplica { partition, broker, log_dir } => {
+                return self.place_replica(partition, *broker, log_dir).await;
+            }
+            _ => unreachable!("{step:?} is of another kind"),
+        };
+        let changes =
+            changes.into_iter().map(|(name, rate)| (name.to_owned(), rate.clone())).collect();
+        self.alter_broker(Some(*broker), &changes, validate_only).await
     }
 
     async fn reassign(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {
@@ -269,13 +283,27 @@ impl Admin {
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(topics.collect());
         let response = self.pool.ask_controller(&request).await?;
-        check(response.error_code, response.error_message.as_ref())?;
+        let advise = |error: Error| match (error.kind(), error) {
+            (FailureKind::Refused | FailureKind::Denied, Error::Response { code, message })
+                if self.is_msk() =>
+            {
+                Error::Response {
+                    code,
+                    message: format!("{}; {MSK_ADVICE}", message.trim_end_matches('.')),
+                }
+            }
+            (_, error) => error,
+        };
+        check(response.error_code, response.error_message.as_ref()).map_err(advise)?;
         let mut by_key = ResultsByKey::new();
         for topic in &response.responses {
             for p in &topic.partitions {
                 let already = ResponseError::NoReassignmentInProgress;
                 let result = check_unless(already, p.error_code, p.error_message.as_ref());
-                by_key.insert(PartitionKey::new(topic.name.as_str(), p.partition_index), result);
+                by_key.insert(
+                    PartitionKey::new(topic.name.as_str(), p.partition_index),
+                    result.map_err(advise),
+                );
             }
         }
         Ok(by_key)
@@ -355,7 +383,8 @@ fn kind_and_records(step: &Step) -> (StepKind, usize) {
         Step::AddPartitions { total, .. } => (StepKind::Grow, *total),
         Step::ConfigureTopic { config, .. } => (StepKind::Configure, config.len()),
         Step::ThrottleTopic { .. } => (StepKind::ThrottleTopic, 2),
-        Step::ThrottleBroker { .. } => (StepKind::ThrottleBroker, 0),
+        Step::ThrottleBroker { .. } | Step::ThrottleDisks { .. } => (StepKind::ThrottleBroker, 0),
+        Step::PlaceReplica { .. } => (StepKind::PlaceReplica, 100),
         Step::Cancel { .. } => (StepKind::Cancel, 1),
         Step::Reassign { .. } => (StepKind::Reassign, 1),
         Step::Elect { .. } => (StepKind::Elect, 1),
@@ -371,8 +400,11 @@ fn result_key(step: &Step) -> PartitionKey {
         | Step::AddPartitions { topic, .. }
         | Step::ConfigureTopic { topic, .. }
         | Step::ThrottleTopic { topic, .. } => whole(topic),
-        Step::ThrottleBroker { broker, .. } => PartitionKey::new("", *broker),
+        Step::ThrottleBroker { broker, .. } | Step::ThrottleDisks { broker, .. } => {
+            PartitionKey::new("", *broker)
+        }
         Step::Reassign { partition, .. }
+        | Step::PlaceReplica { partition, .. }
         | Step::Cancel { partition }
         | Step::Elect { partition } => partition.clone(),
     }

@@ -1,10 +1,12 @@
-//! What it takes to restart or remove a broker.
+//! What it takes to restart or remove a broker, and to choose among its disks.
 
-use evenkeel_planner::{BrokerId, Quorum, Voter};
+use evenkeel_planner::{BrokerId, PartitionKey, Quorum, Voter};
 use kafka_protocol::{
     ResponseError,
     messages::{
-        self, DescribeQuorumRequest, DescribeQuorumResponse, UnregisterBrokerRequest,
+        self, AlterReplicaLogDirsRequest, DescribeQuorumRequest, DescribeQuorumResponse,
+        UnregisterBrokerRequest,
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
         describe_quorum_request::{PartitionData, TopicData},
         describe_quorum_response,
     },
@@ -12,7 +14,7 @@ use kafka_protocol::{
 
 use crate::{
     Admin, Error,
-    configs::topic_name,
+    configs::{text, topic_name},
     error::{check, check_unless},
 };
 
@@ -46,6 +48,27 @@ impl Admin {
     pub async fn cordon(&self, broker: BrokerId, cordoned: bool) -> Result<(), Error> {
         let change = (CORDONED_LOG_DIRS.to_owned(), cordoned.then(|| "*".to_owned()));
         self.alter_broker_configs(Some(broker), &[change].into()).await
+    }
+
+    /// A broker that has no such replica yet says so, but remembers the directory until it restarts.
+    pub(crate) async fn place_replica(
+        &self,
+        key: &PartitionKey,
+        broker: BrokerId,
+        path: &str,
+    ) -> Result<(), Error> {
+        let topic = AlterReplicaLogDirTopic::default()
+            .with_name(topic_name(&key.topic))
+            .with_partitions(vec![key.partition]);
+        let dir = AlterReplicaLogDir::default().with_path(text(path)).with_topics(vec![topic]);
+        let request = AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]);
+        let response = self.pool.ask(&self.pool.node(broker).await?, &request).await?;
+        let result = response.results.first().and_then(|topic| topic.partitions.first());
+        check_unless(
+            ResponseError::ReplicaNotAvailable,
+            result.ok_or(Error::Incomplete)?.error_code,
+            None,
+        )
     }
 
     /// Makes the cluster forget a stopped broker. One that it doesn't know is no error.

@@ -10,12 +10,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, offset_fetch_request::OffsetFetchRequestGroup,
 };
 
-use crate::{
-    Admin, Error,
-    error::check,
-    offsets::{Asker, LATEST, by_leader},
-    pool::Endpoint,
-};
+use crate::{Admin, Error, error::check, offsets::by_leader, pool::Endpoint};
 
 const GROUPS_AT_ONCE: usize = 100;
 
@@ -58,11 +53,13 @@ impl Admin {
         Ok(all.into_iter().flatten().sorted_by(|a, b| a.name.cmp(&b.name)).collect())
     }
 
-    /// The offset after the last committed record of each partition whose leader answers.
-    pub async fn end_offsets(&self, snapshot: &Snapshot) -> BTreeMap<PartitionKey, i64> {
+    /// From the log start offset to the high watermark, of each partition whose leader answers.
+    pub async fn offset_ranges(
+        &self,
+        snapshot: &Snapshot,
+    ) -> BTreeMap<PartitionKey, std::ops::Range<i64>> {
         let led = by_leader(snapshot);
-        let asking =
-            led.iter().map(|(&leader, led)| self.offsets_at(Asker::Consumer, LATEST, leader, led));
+        let asking = led.iter().map(|(&leader, led)| self.held_offsets(leader, led, Vec::new()));
         join_all(asking).await.into_iter().flatten().flatten().collect()
     }
 

@@ -7,6 +7,7 @@
 mod access;
 mod apply;
 mod brokers;
+mod capabilities;
 mod client_properties;
 mod configs;
 mod delays;
@@ -15,6 +16,7 @@ mod features;
 mod groups;
 mod hidden;
 mod key_store;
+mod log_dirs;
 mod losses;
 pub mod msk;
 mod observe;
@@ -44,7 +46,7 @@ pub use self::{
     plan_loop::{PassError, PlanLoop, RecordStore},
     quotas::UserQuotas,
 };
-use self::{hidden::Denials, offsets::Sampler, pool::Pool};
+use self::{hidden::Denials, offsets::Sampler, pool::Pool, topic_settings::Rota};
 
 /// Has Java's client give up on a silent broker in 10 s, not 30. By then its partitions have new
 /// leaders, also if its disk hangs, so a shorter wait would only repeat slow writes.
@@ -69,6 +71,7 @@ pub struct Admin {
     pool: Pool,
     sampler: Mutex<Sampler>,
     denials: Mutex<Denials>,
+    rota: Mutex<Rota>,
     nodes: Mutex<BTreeMap<BrokerId, String>>,
     weights: Mutex<BTreeMap<BrokerId, u64>>,
 }
@@ -76,8 +79,8 @@ pub struct Admin {
 impl Admin {
     /// Connects only when first used. `bootstrap` holds `host:port` addresses.
     pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
-        let (sampler, denials, nodes, weights) = Default::default();
-        Self { pool: Pool::new(bootstrap, dial), sampler, denials, nodes, weights }
+        let (sampler, denials, rota, nodes, weights) = Default::default();
+        Self { pool: Pool::new(bootstrap, dial), sampler, denials, rota, nodes, weights }
     }
 
     /// Has later observations put brokers on these nodes, whatever their `broker.node` says. A

@@ -6,11 +6,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use evenkeel_planner::{Broker, BrokerId, Observed, Partition, Quorum, Snapshot};
+use evenkeel_planner::{Broker, BrokerId, Capability, Observed, Partition, Quorum, Snapshot};
 use evenkeel_protocol::client;
 use itertools::Itertools;
 use kafka_protocol::messages::{
-    DescribeLogDirsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    ApiKey, DescribeLogDirsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
     describe_log_dirs_request::DescribableLogDirTopic, metadata_request::MetadataRequestTopic,
 };
 use tokio::time::{Instant, timeout};
@@ -19,6 +19,7 @@ use crate::{
     Admin, Error,
     configs::topic_name,
     error::check,
+    log_dirs,
     pool::SERVER_TIMEOUT_MS,
     round::Round,
     view::{self, ListedMoves},
@@ -65,6 +66,7 @@ impl Observer {
             last.attendance != round.attendance()
                 || last.observed.cluster_id != round.observed.cluster_id
         });
+        let mut in_motion = focus.clone().unwrap_or_default();
         let read_all_at = self.last.as_ref().map(|last| last.read_all_at);
         let focus = focus.filter(|_| read_all_at.is_some_and(|at| began < at));
         let is_partial = focus.is_some();
@@ -73,7 +75,10 @@ impl Observer {
         let known = self.last.as_ref().map(|last| &last.observed.snapshot);
         let sizes = log_dirs_request(known.zip(asked.as_ref()).filter(|_| is_partial));
         let answers = round.ask_all(admin, &metadata_request(asked.as_ref()), &sizes).await?;
-        let (fresh, disputed) = answers.view.finish(&moves_before, admin.list_moves().await?);
+        let (mut fresh, disputed) = answers.view.finish(&moves_before, admin.list_moves().await?);
+        if !round.observed.capabilities.has(Capability::Isr) {
+            fresh.iter_mut().for_each(|it| it.out_of_sync.clone_from(&it.adding));
+        }
         let moving = fresh.iter().filter(|it| it.is_moving()).map(|it| &it.topic);
         let unsettled = moving.chain(disputed.iter().map(|key| &key.topic)).dedup().cloned();
         let (unsettled, attendance) = (unsettled.collect(), round.attendance());
@@ -101,11 +106,14 @@ impl Observer {
         if !is_partial {
             snapshot.partitions.iter_mut().for_each(forget_measures);
         }
-        let largest = view::add_sizes(&mut snapshot, &answers.log_dirs);
+        let largest = log_dirs::add_sizes(&mut snapshot, &answers.log_dirs);
         (observed.snapshot, observed.topics, observed.disputed) = (snapshot, topics, disputed);
+        in_motion.extend(asked.iter().flatten().cloned());
         observed.focus = asked.filter(|_| is_partial);
 
-        admin.add_topic_settings(&mut observed, answers.source_broker, config_names).await?;
+        admin
+            .add_topic_settings(&mut observed, answers.source_broker, config_names, &in_motion)
+            .await?;
         if is_partial {
             keep_hidden(&mut observed.snapshot, earlier);
         } else {
@@ -183,6 +191,9 @@ impl Admin {
     }
 
     async fn list_moves(&self) -> Result<ListedMoves, Error> {
+        if !self.pool.offers(ApiKey::ListPartitionReassignments) {
+            return Ok(ListedMoves::new());
+        }
         let request = ListPartitionReassignmentsRequest::default()
             .with_timeout_ms(SERVER_TIMEOUT_MS)
             .with_topics(None);
@@ -215,6 +226,8 @@ fn forget_measures(partition: &mut Partition) {
     (partition.size_bytes, partition.local_bytes, partition.min_isr) = (0, None, None);
     (partition.bytes_in_per_second, partition.bytes_out_per_second) = (0, 0);
     partition.copied_bytes.clear();
+    partition.log_dirs.clear();
+    partition.future_replicas.clear();
 }
 
 /// Only a list of all that a broker holds shows the topics that the login may not describe.

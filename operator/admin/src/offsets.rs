@@ -120,7 +120,7 @@ impl Admin {
     }
 
     /// The offsets on the leader's own disk, which are those that its size is of.
-    async fn held_offsets(
+    pub(crate) async fn held_offsets(
         &self,
         leader: BrokerId,
         partitions: &[&Partition],

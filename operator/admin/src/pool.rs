@@ -1,7 +1,7 @@
 //! Finds the brokers, and keeps connections to them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -44,6 +44,8 @@ pub(crate) struct Pool {
     dial: Arc<dyn Dial>,
     live: Mutex<LiveBrokers>,
     idle: Idle,
+    /// The requests that the broker last asked offers.
+    offered: Mutex<BTreeSet<i16>>,
 }
 
 /// The live brokers, as the last Metadata response listed them.
@@ -56,7 +58,13 @@ struct LiveBrokers {
 
 impl Pool {
     pub fn new(bootstrap: Vec<String>, dial: Arc<dyn Dial>) -> Self {
-        Self { bootstrap, dial, live: Mutex::default(), idle: Idle::default() }
+        Self {
+            bootstrap,
+            dial,
+            live: Mutex::default(),
+            idle: Idle::default(),
+            offered: Mutex::default(),
+        }
     }
 
     /// Asks who is live, and remembers the answer.
@@ -83,6 +91,11 @@ impl Pool {
             .retain(|node, _| node.id.is_some_and(|id| addresses.get(&id) == Some(&node.address)));
         *self.live.lock() = LiveBrokers { addresses, preferred: Some(response.controller_id.0) };
         Ok(response)
+    }
+
+    /// Whether the cluster takes this request. Ask after [`Self::discover`].
+    pub fn offers(&self, key: ApiKey) -> bool {
+        self.offered.lock().contains(&(key as i16))
     }
 
     /// The live brokers, the preferred one first.
@@ -150,12 +163,14 @@ impl Pool {
                     // The broker may have closed it while it was idle. Every request can be repeated.
                     Err(client::Error::Disconnected { .. }) => self.idle.lock().remove(node),
                     outcome => {
+                        self.note_offers(&connection);
                         keep(&self.idle, node, connection);
                         return Ok(outcome?);
                     }
                 };
             }
             let mut connection = self.connect(node).await?;
+            self.note_offers(&connection);
             let outcome = send(&mut connection, request).await;
             keep(&self.idle, node, connection);
             Ok(outcome?)
@@ -193,6 +208,13 @@ impl Pool {
                 }
                 Err(_) => {}
             }
+        }
+    }
+
+    fn note_offers(&self, connection: &Connection) {
+        let mut offered = self.offered.lock();
+        if !offered.iter().eq(connection.versions().keys()) {
+            *offered = connection.versions().keys().copied().collect();
         }
     }
 

@@ -6,10 +6,12 @@ use std::{
 };
 
 use evenkeel_planner::{
-    BROKER_NODE, Broker, BrokerId, FOLLOWER_THROTTLED_RATE, FailureKind, LEADER_THROTTLED_RATE,
-    Observed, Throttle,
+    BROKER_NODE, Broker, BrokerId, Capability, DISK_MOVE_RATE, FOLLOWER_THROTTLED_RATE,
+    FailureKind, LEADER_THROTTLED_RATE, Observed, Throttle, UNREADABLE_RATE,
 };
+use evenkeel_protocol::client;
 use futures::{StreamExt, future::join_all, stream};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeLogDirsRequest, DescribeLogDirsResponse, MetadataRequest,
     MetadataResponse,
@@ -19,8 +21,10 @@ use tokio::time::Instant;
 use crate::{
     Admin, ConfigEntry, ConfigSource, Error,
     brokers::CORDONED_LOG_DIRS,
+    capabilities::INTER_BROKER_LISTENER,
     configs::{self, ConfigResource},
     error::check,
+    log_dirs::LogDirs,
     pool::Endpoint,
     remote::{self, StartsAtTail},
     view::MetadataView,
@@ -46,7 +50,7 @@ pub(crate) struct Round {
 /// What the brokers said of the topics.
 pub(crate) struct Answers {
     pub view: MetadataView,
-    pub log_dirs: BTreeMap<BrokerId, DescribeLogDirsResponse>,
+    pub log_dirs: BTreeMap<BrokerId, LogDirs>,
     /// Settings are read from one broker for as long as it lives, so they never go back in time.
     pub source_broker: BrokerId,
     /// The least of all brokers.
@@ -76,6 +80,8 @@ impl Round {
                 Err(error) => round.note_silent(id_of(&node), error)?,
             }
         }
+        let settings = Vec::from_iter(round.answered.iter().map(|(_, settings)| settings));
+        round.observed.capabilities = admin.capabilities(overview, &settings);
         Ok(round)
     }
 
@@ -117,8 +123,17 @@ impl Round {
                 view.add(&metadata);
                 self.note_settings(id, &settings);
             }
-            all_dirs.insert(id, dirs);
+            let cordoned = settings.get(CORDONED_LOG_DIRS).and_then(|it| it.value.clone());
+            all_dirs.insert(id, LogDirs { response: dirs, cordoned: cordoned.unwrap_or_default() });
         }
+        let dirs = || all_dirs.values().flat_map(|it: &LogDirs| &it.response.results);
+        let lacks = &mut self.observed.capabilities.lacks;
+        lacks.extend(dirs().next().is_none().then_some(Capability::Sizes));
+        lacks.extend(
+            dirs()
+                .all(|it| it.error_code == 0 && it.total_bytes <= 0)
+                .then_some(Capability::DiskSpace),
+        );
         let Some(&source_broker) = self.observed.rates.keys().chain(diskless.keys()).next() else {
             return Err(self.failure.take().unwrap_or(Error::NoBrokers));
         };
@@ -139,6 +154,7 @@ impl Round {
 
     fn note_settings(&mut self, id: BrokerId, settings: &Settings) {
         self.observed.rates.insert(id, own_rates(settings));
+        self.observed.disk_rates.extend(own_rate(settings, DISK_MOVE_RATE).map(|rate| (id, rate)));
         self.observed.remote.extend(remote::status(settings).map(|status| (id, status)));
         self.brokers.entry(id).and_modify(|broker| broker.cordoned = is_cordoned(settings));
         if let Some(entry) = settings.get(BROKER_NODE) {
@@ -171,10 +187,21 @@ impl Admin {
     pub(crate) async fn ask_settings(&self, node: &Endpoint) -> Result<Settings, Error> {
         let names =
             [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE, CORDONED_LOG_DIRS, BROKER_NODE];
-        let names = [&names[..], &remote::SETTINGS].concat();
+        let names =
+            [&names[..], &[DISK_MOVE_RATE, INTER_BROKER_LISTENER], &remote::SETTINGS].concat();
         let request = configs::describe([ConfigResource::Broker(node.id)], Some(&names));
         let response = self.pool.ask_within(FIRST_RESPONSE_TIMEOUT, node, &request).await?;
-        configs::entries(response.results.first().ok_or(Error::Incomplete)?)
+        match configs::entries(response.results.first().ok_or(Error::Incomplete)?) {
+            // Serverless services have no brokers to describe.
+            Err(Error::Response {
+                code:
+                    ResponseError::InvalidRequest
+                    | ResponseError::UnsupportedVersion
+                    | ResponseError::UnknownTopicOrPartition,
+                ..
+            }) => Ok(Settings::new()),
+            outcome => outcome,
+        }
     }
 
     async fn ask_both(
@@ -185,8 +212,21 @@ impl Admin {
     ) -> Result<(MetadataResponse, DescribeLogDirsResponse), Error> {
         let metadata = self.pool.ask(node, metadata).await?;
         check(metadata.error_code, None)?;
-        let log_dirs = self.pool.ask(node, log_dirs).await?;
-        check(log_dirs.error_code, None)?;
+        let answer = self.pool.ask(node, log_dirs).await;
+        let mut log_dirs = match answer.and_then(|it| check(it.error_code, None).map(|()| it)) {
+            // The list of moves takes the same right, so a refusal here is the service's own.
+            Err(Error::Client(client::Error::Unsupported { .. }))
+            | Err(Error::Response {
+                code:
+                    ResponseError::ClusterAuthorizationFailed
+                    | ResponseError::UnsupportedVersion
+                    | ResponseError::PolicyViolation,
+                ..
+            }) => DescribeLogDirsResponse::default(),
+            outcome => outcome?,
+        };
+        // Redpanda lists its bucket.
+        log_dirs.results.retain(|dir| !dir.log_dir.starts_with("remote://"));
         Ok((metadata, log_dirs))
     }
 }
@@ -195,10 +235,16 @@ fn id_of(node: &Endpoint) -> BrokerId {
     node.id.expect("the pool lists only brokers")
 }
 
-/// The rates set on the broker itself. A cluster's default or a static rate needs no restoring.
 fn own_rates(settings: &Settings) -> Throttle {
-    let own = |name| settings.get(name).filter(|e| e.source == ConfigSource::Broker)?.value.clone();
-    Throttle { leader: own(LEADER_THROTTLED_RATE), follower: own(FOLLOWER_THROTTLED_RATE) }
+    let [leader, follower] =
+        [LEADER_THROTTLED_RATE, FOLLOWER_THROTTLED_RATE].map(|it| own_rate(settings, it));
+    Throttle { leader, follower }
+}
+
+/// A rate set on the broker itself. A cluster's default or a static rate needs no restoring.
+fn own_rate(settings: &Settings, name: &str) -> Option<String> {
+    let entry = settings.get(name).filter(|entry| entry.source == ConfigSource::Broker)?;
+    Some(entry.value.clone().unwrap_or_else(|| UNREADABLE_RATE.to_owned()))
 }
 
 fn is_cordoned(settings: &Settings) -> bool {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use evenkeel_planner::{BrokerId, Disk, Partition, PartitionKey, Snapshot};
+use evenkeel_planner::{BrokerId, Partition, PartitionKey, Snapshot};
 use itertools::Itertools;
 use kafka_protocol::messages::{
-    self, DescribeLogDirsResponse, ListPartitionReassignmentsResponse, MetadataResponse,
+    self, ListPartitionReassignmentsResponse, MetadataResponse,
     metadata_response::MetadataResponsePartition,
 };
 
@@ -179,73 +179,6 @@ pub(crate) fn moves(response: &ListPartitionReassignmentsResponse) -> ListedMove
         }
     }
     moves
-}
-
-/// Fills in disks, sizes, and the replicas of topics that the snapshot lacks. A partition's size is
-/// its leader's, or else its largest replica's. Returns the place of each whose leader answered, with
-/// its largest follower's size.
-pub(crate) fn add_sizes(
-    snapshot: &mut Snapshot,
-    responses: &BTreeMap<BrokerId, DescribeLogDirsResponse>,
-) -> Vec<(usize, u64)> {
-    let mut leaders = Vec::new();
-    for (&id, response) in responses {
-        add_sizes_on(snapshot, id, response, &mut leaders);
-    }
-    for (at, bytes) in &mut leaders {
-        std::mem::swap(&mut snapshot.partitions[*at].size_bytes, bytes);
-    }
-    leaders
-}
-
-fn add_sizes_on(
-    snapshot: &mut Snapshot,
-    id: BrokerId,
-    response: &DescribeLogDirsResponse,
-    leaders: &mut Vec<(usize, u64)>,
-) {
-    let dirs = || response.results.iter().filter(|dir| dir.error_code == 0);
-    // Directories on one volume each report all of it.
-    let volumes: BTreeSet<_> = dirs().map(|dir| (dir.total_bytes, dir.usable_bytes)).collect();
-    let sum = |bytes: fn(&(i64, i64)) -> i64| {
-        let each = volumes.iter().map(|volume| u64::try_from(bytes(volume)).ok());
-        each.sum::<Option<u64>>().filter(|_| !volumes.is_empty())
-    };
-    let mut hidden = BTreeMap::new();
-    for topic in dirs().flat_map(|dir| &dir.topics) {
-        let replicas = topic.partitions.iter().filter(|replica| !replica.is_future_key).count();
-        if replicas > 0 && snapshot.topic_range(&topic.name).is_empty() {
-            *hidden.entry(topic.name.to_string()).or_default() += replicas;
-        }
-    }
-    let disks = response.results.iter().map(|dir| Disk {
-        path: dir.log_dir.to_string(),
-        free_bytes: u64::try_from(dir.usable_bytes).ok().filter(|_| dir.total_bytes > 0),
-        failed: dir.error_code != 0,
-    });
-    if let Some(broker) = snapshot.brokers.iter_mut().find(|broker| broker.id == id) {
-        (broker.disks, broker.hidden_replicas) = (disks.collect(), hidden);
-        broker.capacity_bytes = sum(|volume| volume.0).filter(|&bytes| bytes > 0);
-        broker.free_bytes = sum(|volume| volume.1).filter(|_| broker.capacity_bytes.is_some());
-    }
-    for topic in dirs().flat_map(|dir| &dir.topics) {
-        let range = snapshot.topic_range(&topic.name);
-        for replica in topic.partitions.iter().filter(|replica| !replica.is_future_key) {
-            let found = snapshot.partitions[range.clone()]
-                .binary_search_by_key(&replica.partition_index, |it| it.partition);
-            let Ok(at) = found.map(|at| range.start + at) else { continue };
-            let partition = &mut snapshot.partitions[at];
-            let bytes = u64::try_from(replica.partition_size).unwrap_or(0);
-            if partition.out_of_sync.contains(&id) {
-                partition.copied_bytes.push((id, bytes));
-            }
-            if partition.leader == Some(id) {
-                leaders.push((at, bytes));
-            } else if partition.replicas.contains(&id) {
-                partition.size_bytes = partition.size_bytes.max(bytes);
-            }
-        }
-    }
 }
 
 fn ids(ids: &[messages::BrokerId]) -> Vec<BrokerId> {

@@ -73,7 +73,7 @@ impl LiveCluster {
 pub async fn look(global: &Global, window: &RateWindow) -> Result<(Observed, LeaderPolicy)> {
     if let Some(path) = &global.snapshot {
         // A file says nothing of voters, so only its partitions are judged.
-        let (snapshot, quorum) = (input::snapshot(path)?, Some(Quorum::default()));
+        let (snapshot, quorum) = (crate::snapshot_file::read(path)?, Some(Quorum::default()));
         return Ok((Observed { snapshot, quorum, ..Observed::default() }, LeaderPolicy::default()));
     }
     let live = LiveCluster::connect(global).await?;

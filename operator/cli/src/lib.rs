@@ -10,6 +10,7 @@ mod manifest;
 mod output;
 mod progress;
 pub mod reassignment;
+mod snapshot_file;
 mod table;
 
 use std::process::ExitCode;

@@ -90,11 +90,22 @@ pub fn print_plans(plans: &[Value]) -> Result<()> {
 /// What `kafka-reassign-partitions --execute` reads.
 pub fn reassignment_json(partitions: &[Placement]) -> Result<String> {
     #[derive(Serialize)]
+    struct Entry<'a> {
+        topic: &'a str,
+        partition: i32,
+        replicas: &'a [i32],
+        #[serde(skip_serializing_if = "<[String]>::is_empty")]
+        log_dirs: &'a [String],
+    }
+    #[derive(Serialize)]
     struct File<'a> {
         version: u32,
-        partitions: &'a [Placement],
+        partitions: Vec<Entry<'a>>,
     }
-    Ok(serde_json::to_string(&File { version: 1, partitions })?)
+    let entries = partitions.iter().map(|Placement { topic, partition, replicas, log_dirs }| {
+        Entry { topic, partition: *partition, replicas, log_dirs }
+    });
+    Ok(serde_json::to_string(&File { version: 1, partitions: entries.collect() })?)
 }
 
 /// Tells one value from another, the same way in every release.
@@ -130,6 +141,7 @@ mod tests {
                 topic: "t".repeat(name_length),
                 partition,
                 replicas: vec![1, 2, 3],
+                log_dirs: Vec::new(),
             };
             let placements: Vec<_> = (0..2001).map(placement).collect();
             split(&placements).iter().map(|part| part.len()).collect::<Vec<_>>()

@@ -149,7 +149,7 @@ fn a_broken_snapshot_is_refused_with_its_cause() {
     let mut repeated = snapshot();
     repeated["partitions"][1]["partition"] = 0.into();
     assert_fails("status --snapshot -", repeated, "orders-0 is listed twice");
-    assert_fails("plan --snapshot -", REASSIGNMENT, "missing field `sizeBytes` at line 1");
+    assert_fails("plan --snapshot -", REASSIGNMENT, "this is a plan or a reassignment");
     assert_fails("status", "", "say which cluster");
 }
 
@@ -170,6 +170,43 @@ fn status_is_plain_when_piped_and_says_why_replicas_lag() {
         (&status["brokers"][0]["leaders"], &status["laggingReplicas"][0]["broker"]),
         (&json!(4), &json!(2))
     );
+}
+
+/// One broker, whose first disk has all four partitions.
+fn three_disks() -> Value {
+    let disk = |path, used: u64| json!({"path": path, "capacityBytes": 10_u64 << 30, "freeBytes": (10 - used) << 30});
+    let partition = |at| json!({"topic": "orders", "partition": at, "replicas": [0], "sizeBytes": 1 << 30, "logDirs": {"0": "/a"}});
+    json!({
+        "brokers": [{"id": 0, "disks": [disk("/a", 4), disk("/b", 0), disk("/c", 10)]}],
+        "partitions": Value::from_iter((0..4).map(partition)),
+    })
+}
+
+#[test]
+fn plan_evens_out_disks_and_empties_one() {
+    let moved_to_b = |args| {
+        let ran = run(args, three_disks());
+        assert!(!ran.stdout.contains("/c") && !ran.stderr.contains("note"), "{}", ran.stderr);
+        ran.stdout.matches(r#""log_dirs":["/b"]"#).count()
+    };
+    assert_eq!(moved_to_b("plan --snapshot - -o json"), 2);
+    assert_eq!(moved_to_b("plan --snapshot - -o json --remove-log-dirs 0:/a/"), 4);
+    assert_fails(
+        "plan --snapshot - --remove-log-dirs 0:/a,0:/b",
+        three_disks(),
+        "has room for 4 replicas",
+    );
+    assert_fails("plan --snapshot - --remove-log-dirs 0:/d", three_disks(), "it has /a, /b, /c");
+}
+
+#[test]
+fn status_has_a_row_for_each_disk() {
+    let text = run("status --snapshot -", three_disks()).stdout;
+    let rows =
+        Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
+    for row in ["0 /a up 4 4GiB 6GiB 40%", "0 /c full 0 0B 0B 100%"] {
+        assert!(rows.iter().any(|it| it == row), "{text}");
+    }
 }
 
 #[test]

@@ -62,6 +62,8 @@ pub struct Plan {
     pub topics: Vec<Topic>,
     /// Exact placements, each with distinct brokers and the leader first.
     pub placements: Vec<(PartitionKey, Vec<BrokerId>)>,
+    /// The log directories that those placements name for their replicas.
+    pub log_dirs: BTreeMap<PartitionKey, BTreeMap<BrokerId, String>>,
     /// If present, the other placements are computed.
     pub balance: Option<Balance>,
 }
@@ -108,6 +110,8 @@ pub struct Balance {
     pub topics: Vec<String>,
     /// Brokers to empty of those topics.
     pub exclude_brokers: BTreeSet<BrokerId>,
+    /// Log directories to empty of those topics.
+    pub exclude_log_dirs: BTreeSet<(BrokerId, String)>,
     /// How far a broker may be from its fair share. `None` moves only what must move.
     pub tolerance_percent: Option<u32>,
     /// What else is put right where there is no tolerance.

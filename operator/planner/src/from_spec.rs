@@ -1,11 +1,14 @@
 //! Converts between the resources' types and ours, for the operator and the plugin alike.
 
 use evenkeel_crds::{
-    BrokerLoad, HealingPhase, KafkaCluster, Moves, PartitionPlanSpec, PlanBalance, PlanMode,
-    Throttle, TopicSpec, TopicState,
+    BrokerLoad, CapabilityStatus, HealingPhase, KafkaCluster, Moves, PartitionPlanSpec,
+    PlanBalance, PlanMode, Throttle, TopicSpec, TopicState,
 };
 
-use crate::{Balance, Desired, Holding, LeaderPolicy, Mode, PartitionKey, Plan, Topic, Upkeep};
+use crate::{
+    Balance, Capabilities, Capability, Desired, Holding, LeaderPolicy, Mode, PartitionKey, Plan,
+    Topic, Upkeep,
+};
 
 /// The caller adds the plan's id, name and revision.
 impl From<&PartitionPlanSpec> for Plan {
@@ -21,6 +24,9 @@ impl From<&PartitionPlanSpec> for Plan {
             topics: spec.topics.iter().map(Topic::from).collect(),
             placements: (spec.partitions.iter())
                 .map(|p| (PartitionKey::new(&p.topic, p.partition), p.replicas.clone()))
+                .collect(),
+            log_dirs: (spec.partitions.iter().filter(|p| !p.log_dirs.is_empty()))
+                .map(|p| (PartitionKey::new(&p.topic, p.partition), p.paths().collect()))
                 .collect(),
             balance: spec.balance.as_ref().map(Balance::from),
             ..Self::default()
@@ -53,6 +59,9 @@ impl From<&PlanBalance> for Balance {
         Self {
             topics: spec.topics.clone(),
             exclude_brokers: spec.exclude_brokers.iter().copied().collect(),
+            exclude_log_dirs: (spec.exclude_log_dirs.iter())
+                .map(|it| (it.broker, evenkeel_crds::plain_path(&it.path).to_owned()))
+                .collect(),
             tolerance_percent: Some(spec.tolerance_percent.unsigned_abs()),
             upkeep: Upkeep::None,
             yields: false,
@@ -84,6 +93,18 @@ impl From<Holding> for BrokerLoad {
             leader_bytes_in_per_second: figure(holding.leader_bytes_in_per_second),
             leader_bytes_out_per_second: figure(holding.leader_bytes_out_per_second),
         }
+    }
+}
+
+impl Capabilities {
+    /// A row for each.
+    pub fn status(&self) -> Vec<CapabilityStatus> {
+        let row = |(name, lack): (Capability, Option<&str>)| CapabilityStatus {
+            name: name.to_string(),
+            available: lack.is_none(),
+            message: lack.map(str::to_owned),
+        };
+        self.all().map(row).collect()
     }
 }
 

@@ -4,7 +4,9 @@
 
 pub mod backups;
 pub mod balance;
+mod capabilities;
 mod desired;
+pub mod disks;
 mod engine;
 #[cfg(feature = "crds")]
 mod from_spec;
@@ -26,6 +28,7 @@ pub mod snapshot;
 mod step;
 mod words;
 
+pub use capabilities::{Capabilities, Capability, Service};
 pub use desired::{Balance, Desired, LeaderRebalance, Mode, Plan, Topic, Upkeep};
 pub use engine::{Decision, GRACE, Memory, decide};
 pub use gate::{Gate, Quorum, Voter, may_stop};
@@ -34,15 +37,15 @@ pub use hidden::{hidden_from_drain, hidden_topics};
 pub use holding::Holding;
 pub use leader_policy::LeaderPolicy;
 pub use observed::{
-    BROKER_NODE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_RATE,
-    LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed, REMOTE_SEGMENTS_TOPIC, RemoteStatus,
-    Throttle, TopicSettings,
+    BROKER_NODE, DISK_MOVE_RATE, FOLLOWER_THROTTLED_RATE, FOLLOWER_THROTTLED_REPLICAS,
+    LEADER_THROTTLED_RATE, LEADER_THROTTLED_REPLICAS, MIN_INSYNC_REPLICAS, Observed,
+    REMOTE_SEGMENTS_TOPIC, RemoteStatus, Throttle, TopicSettings, UNREADABLE_RATE,
 };
 pub use rates::WriteRates;
 pub use read_rates::ReadRates;
 pub use record::Record;
 pub use report::{BrokerChange, Counts, Event, MoveReport, PlanReport, RateLimiter, Reason, State};
 pub use safety::Safety;
-pub use snapshot::{Broker, BrokerId, Disk, Partition, PartitionKey, Snapshot};
+pub use snapshot::{Broker, BrokerId, Disk, FutureReplica, Partition, PartitionKey, Snapshot};
 pub use step::{Failure, FailureKind, Step, TopicLayout};
 pub use words::count;

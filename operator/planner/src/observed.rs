@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BrokerId, PartitionKey, Quorum, Snapshot};
+use crate::{BrokerId, Capabilities, PartitionKey, Quorum, Snapshot};
 
 /// The topic setting that lists the replicas whose sending is throttled.
 pub const LEADER_THROTTLED_REPLICAS: &str = "leader.replication.throttled.replicas";
@@ -15,6 +15,10 @@ pub const FOLLOWER_THROTTLED_REPLICAS: &str = "follower.replication.throttled.re
 pub const LEADER_THROTTLED_RATE: &str = "leader.replication.throttled.rate";
 /// The broker setting that limits what it fetches for listed replicas.
 pub const FOLLOWER_THROTTLED_RATE: &str = "follower.replication.throttled.rate";
+/// The broker setting that limits what it copies between its own log directories.
+pub const DISK_MOVE_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+/// Stands for a rate that is set, but that Kafka before 2.5.1 won't tell (KAFKA-9625).
+pub const UNREADABLE_RATE: &str = "unreadable";
 /// The topic setting below which `acks=all` writes are refused.
 pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 /// The broker setting that names the machine that it runs on.
@@ -35,6 +39,12 @@ pub struct Observed {
     pub topics: BTreeMap<String, TopicSettings>,
     /// The throttle rates set on each broker itself, for those that answered and have a disk.
     pub rates: BTreeMap<BrokerId, Throttle>,
+    /// The [`DISK_MOVE_RATE`] of each of those that has one set on itself.
+    pub disk_rates: BTreeMap<BrokerId, String>,
+    /// What the cluster can do.
+    pub capabilities: Capabilities,
+    /// The topics whose settings are from an earlier look, though this one read all topics.
+    pub stale_settings: BTreeSet<String>,
     /// The `broker.node` of each broker that answered and knows that setting.
     pub node_settings: BTreeMap<BrokerId, Option<String>>,
     /// What each of Evenkeel's brokers that answered says of its object store, if it has or needs one.
@@ -60,6 +70,8 @@ pub struct TopicSettings {
     pub chosen_min_isr: Option<usize>,
     /// Whether `remote.storage.enable` is true.
     pub is_tiered: bool,
+    /// Some of its replicas are Confluent's observers, which never join the ISR.
+    pub has_observers: bool,
 }
 
 /// What one broker says of tiered storage.
@@ -92,6 +104,16 @@ impl Observed {
     /// Whether every live broker answered, and they all said the same.
     pub fn is_agreed(&self) -> bool {
         self.silent.is_empty() && self.disputed.is_empty()
+    }
+
+    /// Whether this look read the topic, and its settings too.
+    pub fn has_fresh_settings(&self, topic: &str) -> bool {
+        self.is_fresh(topic) && !self.stale_settings.contains(topic)
+    }
+
+    /// Whether the topic has replicas that never join the ISR.
+    pub fn has_observers(&self, topic: &str) -> bool {
+        self.topics.get(topic).is_some_and(|settings| settings.has_observers)
     }
 
     /// Whether this look read the topic.

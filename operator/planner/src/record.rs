@@ -20,6 +20,11 @@ pub struct Record {
     /// The rates that each broker had before ours.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) earlier_rates: BTreeMap<BrokerId, Throttle>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) disk_moves: Vec<DiskMove>,
+    /// The rate for those that each broker had before ours.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) earlier_disk_rates: BTreeMap<BrokerId, Option<String>>,
     /// By plan id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) plans: BTreeMap<String, Milestones>,
@@ -38,6 +43,17 @@ pub(crate) struct Move {
     /// The lost broker whose replica it rebuilds. It is cancelled if that one stays after all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<BrokerId>,
+}
+
+/// A move of ours between two log directories of one broker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DiskMove {
+    #[serde(flatten)]
+    pub key: PartitionKey,
+    /// The id of the plan that it serves.
+    pub plan: String,
+    pub broker: BrokerId,
+    pub to: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,17 +105,22 @@ impl Record {
     pub fn has_work_to_undo(&self, snapshot: &Snapshot) -> bool {
         !self.moves.is_empty()
             || !self.throttled_topics.is_empty()
-            || self.earlier_rates.keys().any(|&id| snapshot.is_sound(id))
+            || !self.disk_moves.is_empty()
+            || self.throttled_brokers().any(|id| snapshot.is_sound(id))
     }
 
     /// The brokers that may still have a rate of ours.
     pub fn throttled_brokers(&self) -> impl Iterator<Item = BrokerId> + '_ {
-        self.earlier_rates.keys().copied()
+        self.earlier_rates.keys().merge(self.earlier_disk_rates.keys()).dedup().copied()
     }
 
     /// A record of nothing but the rates to put back.
     pub fn only_rates(&self) -> Self {
-        Self { earlier_rates: self.earlier_rates.clone(), ..Self::default() }
+        Self {
+            earlier_rates: self.earlier_rates.clone(),
+            earlier_disk_rates: self.earlier_disk_rates.clone(),
+            ..Self::default()
+        }
     }
 
     /// Whether a move of ours has arrived, and its first replica runs but doesn't lead yet.
@@ -126,7 +147,10 @@ impl Record {
             format!("{topic} ({})", added.leader.union(&added.follower).join(","))
         });
         let moves = self.moves.iter().map(|entry| format!("{} (was {:?})", entry.key, entry.from));
-        let tasks: [(&str, Vec<String>); 3] = [
+        let disk_rates = (self.earlier_disk_rates.iter())
+            .map(|(id, rate)| format!("{id} ({})", rate.as_deref().unwrap_or("unset")));
+        let tasks: [(&str, Vec<String>); 4] = [
+            ("put back the rate of moves between disks of brokers", disk_rates.collect()),
             ("put back the throttled rates of brokers", rates.collect()),
             ("remove these throttled replicas of topics", lists.collect()),
             ("cancel or see through the moves of", moves.collect()),

@@ -108,6 +108,8 @@ pub enum Reason {
     NotEnoughDisk,
     /// The disk of a broker that is needed is full or has failed.
     DiskFailed,
+    /// The cluster can't do what the plan asks.
+    Unsupported,
     /// The cluster refused a move or an election.
     Refused,
     /// A broker that is needed doesn't run.

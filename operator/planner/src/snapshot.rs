@@ -61,12 +61,31 @@ pub struct Broker {
 pub struct Disk {
     /// Where it is on its broker.
     pub path: String,
+    /// The size of its volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<u64>,
     /// The room left on its volume.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub free_bytes: Option<u64>,
     /// It returns errors, or doesn't answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: bool,
+    /// It is meant to get no new replicas (KIP-1066).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cordoned: bool,
+    /// An earlier directory of the broker's that is on the same volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_volume_as: Option<String>,
+}
+
+/// A copy of a replica that will take its place, in another log directory of its broker (KIP-113).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FutureReplica {
+    /// That directory.
+    pub path: String,
+    /// How much it holds so far.
+    pub size_bytes: u64,
 }
 
 /// One partition.
@@ -108,6 +127,12 @@ pub struct Partition {
     /// How much each replica in `out_of_sync` holds so far, where its broker reported it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copied_bytes: Vec<(BrokerId, u64)>,
+    /// The log directory of each replica whose broker has several, and has listed it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub log_dirs: BTreeMap<BrokerId, String>,
+    /// The replicas that are moving to another log directory.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub future_replicas: BTreeMap<BrokerId, FutureReplica>,
 }
 
 /// Names a partition. Displays as Kafka does: `orders-0`.
@@ -187,8 +212,9 @@ impl Broker {
 
     /// Whether it has no room for another record.
     pub fn is_full(&self) -> bool {
-        let is_full = |disk: &Disk| disk.free_bytes == Some(0);
-        self.free_bytes == Some(0) || (!self.disks.is_empty() && self.disks.iter().all(is_full))
+        let working = || self.disks.iter().filter(|disk| !disk.failed);
+        self.free_bytes == Some(0)
+            || (working().next().is_some() && working().all(|disk| disk.free_bytes == Some(0)))
     }
 
     /// How many replicas it holds that the login may not describe.

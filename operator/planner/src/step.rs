@@ -19,6 +19,10 @@ pub enum Step {
     ThrottleTopic { topic: String, lists: Throttle },
     /// Replace a broker's throttle rates.
     ThrottleBroker { broker: BrokerId, rates: Throttle },
+    /// Replace the rate at which a broker copies between its log directories.
+    ThrottleDisks { broker: BrokerId, rate: Option<String> },
+    /// Have a broker keep its replica in this log directory, whether it has that replica yet or not.
+    PlaceReplica { partition: PartitionKey, broker: BrokerId, log_dir: String },
     /// Move or reorder a partition's replicas.
     Reassign { partition: PartitionKey, replicas: Vec<BrokerId> },
     /// Cancel a partition's running move.
@@ -30,14 +34,23 @@ pub enum Step {
 }
 
 impl Step {
-    /// Whether this sets a throttle that `other`, a move, must not start without.
+    /// Whether this sets a throttle or a disk that `other`, a move, must not start without.
     ///
     /// A move doesn't name the brokers that it copies from, so a broker's rates may cover any.
     pub fn covers(&self, other: &Self) -> bool {
-        let Self::Reassign { partition, .. } = other else { return false };
-        match self {
-            Self::ThrottleTopic { topic, .. } => *topic == partition.topic,
-            Self::ThrottleBroker { rates, .. } => *rates != Throttle::default(),
+        match (self, other) {
+            (Self::ThrottleTopic { topic, .. }, Self::Reassign { partition, .. }) => {
+                *topic == partition.topic
+            }
+            (Self::ThrottleBroker { rates, .. }, Self::Reassign { .. }) => {
+                *rates != Throttle::default()
+            }
+            (Self::PlaceReplica { partition: placed, .. }, Self::Reassign { partition, .. }) => {
+                placed == partition
+            }
+            (Self::ThrottleDisks { broker, rate }, Self::PlaceReplica { broker: holder, .. }) => {
+                rate.is_some() && broker == holder
+            }
             _ => false,
         }
     }

@@ -175,6 +175,8 @@ pub fn of_attached(
         let brokers = &observed.snapshot.brokers;
         let live = brokers.iter().filter(|broker| !broker.down).count();
         status.cluster_id = observed.cluster_id.clone();
+        status.service = observed.capabilities.service.map(|service| service.to_string());
+        status.capabilities = observed.capabilities.status();
         status.broker_count = Some(brokers.len() as i32);
         status.ready_brokers = Some(format!("{live}/{}", brokers.len()));
         status.brokers = brokers.iter().map(|broker| row(cluster, broker.id, health)).collect();

@@ -50,6 +50,7 @@ impl Moves {
 
             cluster.add_broker().await?;
             let balance = Some(Balance {
+                exclude_log_dirs: [].into(),
                 topics: vec!["*".into()],
                 exclude_brokers: [].into(),
                 tolerance_percent: Some(10),

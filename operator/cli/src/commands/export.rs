@@ -54,6 +54,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
             topic: it.topic.clone(),
             partition: it.partition,
             replicas: it.replicas.clone(),
+            log_dirs: Vec::new(),
         }));
     }
     manifest::check_replicas(&placements)?;

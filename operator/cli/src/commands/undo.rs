@@ -53,8 +53,12 @@ pub async fn run(global: &Global, Args { plan: name, naming }: &Args) -> Result<
         ));
     }
     let placements = record.placements.into_iter().flat_map(|(topic, partitions)| {
-        let place =
-            move |(partition, replicas)| Placement { topic: topic.clone(), partition, replicas };
+        let place = move |(partition, replicas)| Placement {
+            topic: topic.clone(),
+            partition,
+            replicas,
+            log_dirs: Vec::new(),
+        };
         partitions.into_iter().map(place)
     });
     manifest::print(global, &plan.spec.cluster, naming, &Vec::from_iter(placements))

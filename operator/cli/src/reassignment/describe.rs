@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Refusal;
-use super::placements::{Collector, Word};
+use super::placements::{Collector, NO_OBSERVERS, Word};
 use super::text::quoted;
 
 /// The first words of the labels that have two.
@@ -73,6 +73,9 @@ fn read_partition(
             found.refuse(listed.at, "the row ends before `Isr:`, so its replicas may be cut off")
         );
     }
+    if let Some(observers) = row.column("Observers:").filter(|it| !it.text.is_empty()) {
+        return Err(found.refuse(observers.at, NO_OBSERVERS));
+    }
     let removing = row.column("Removing Replicas:").map(brokers).unwrap_or_default();
     let adding = row.column("Adding Replicas:").map(brokers).unwrap_or_default();
     for broker in removing.iter().chain(&adding) {
@@ -89,6 +92,7 @@ fn read_partition(
         topic,
         partition,
         &replicas,
+        Vec::new(),
     )?;
     if !adding.is_empty() || !removing.is_empty() {
         found.note(&format!("{}-{} was moving; used its target", topic.text, partition.text));

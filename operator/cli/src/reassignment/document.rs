@@ -1,11 +1,12 @@
 //! What a JSON or YAML document means: a reassignment, one entry of one, or a PartitionPlan.
 
-use evenkeel_crds::{PlanBalance, PlanMode, TopicSpec};
-use serde::de::DeserializeOwned;
+use evenkeel_crds::{ANY_LOG_DIR, MAX_PATH, PlanBalance, PlanMode, TopicSpec, plain_path};
 
 use super::Refusal;
+use super::names::{self, is_named};
 use super::node::{Node, Value};
-use super::placements::{Collector, MAX_REPLICAS, Word, check_topic_name};
+use super::placements::{Collector, MAX_REPLICAS, NO_OBSERVERS, Word, check_topic_name};
+use super::typed::typed;
 
 pub(super) fn read(document: &Node, found: &mut Collector) -> Result<(), Refusal> {
     if matches!(document.value, Value::List(_)) {
@@ -29,7 +30,7 @@ pub(super) fn read(document: &Node, found: &mut Collector) -> Result<(), Refusal
         if fields.get("version").is_none() {
             found.note("it has no version; read it as version 1");
         }
-        fields.ignore_all_but(&["version", "partitions"], found);
+        fields.ignore_all_but(&["version", "partitions"], found)?;
         return entries(partitions, found);
     } else if fields.get("topic").is_some() {
         found.note("read a lone entry as a list of one partition");
@@ -59,33 +60,61 @@ fn entry(node: &Node, found: &mut Collector) -> Result<(), Refusal> {
     let replicas =
         replicas.iter().take(MAX_REPLICAS + 1).map(|id| number(id, "a broker id", found));
     let replicas = replicas.collect::<Result<Vec<_>, _>>()?;
-    found.add(node.at, Word { at: topic.at, text }, partition, &replicas)?;
+    let dirs = fields.get("log_dirs").map(|dirs| log_dirs(dirs, replicas.len(), found));
+    let dirs = dirs.transpose()?.unwrap_or_default();
+    found.add(node.at, Word { at: topic.at, text }, partition, &replicas, dirs)?;
 
-    if let Some(dirs) = fields.get("log_dirs") {
-        let dirs = list(dirs, "`log_dirs`", found)?;
-        if let Some(dir) = dirs
-            .iter()
-            .find(|dir| !dir.text().is_some_and(|dir| dir.trim().eq_ignore_ascii_case("any")))
-        {
-            let cause = format!(
-                "log directory {} can't be honoured: Evenkeel moves replicas between brokers, not between disks; write \"any\"",
-                dir.describe()
-            );
-            return Err(found.refuse(dir.at, cause));
-        } else if dirs.len() != replicas.len() {
-            found.note("ignored `log_dirs` of the wrong length, since all of them are \"any\"");
-        }
-    }
     if let Some(observers) = fields.get("observers")
         && !list(observers, "`observers`", found)?.is_empty()
     {
-        return Err(found
-            .refuse(observers.at, "observers are not supported: they would become full replicas"));
+        return Err(found.refuse(observers.at, NO_OBSERVERS));
     }
     fields.ignore_all_but(
         &["version", "topic", "partition", "replicas", "log_dirs", "observers"],
         found,
-    );
+    )
+}
+
+/// Empty if all are "any".
+fn log_dirs(node: &Node, replicas: usize, found: &mut Collector) -> Result<Vec<String>, Refusal> {
+    let path = |dir: &Node| {
+        let text = dir.text().unwrap_or_default().trim();
+        found.input.check(dir.at, text)?;
+        // Kafka runs on Windows too.
+        let is_absolute = text.starts_with(['/', '\\']) || text.get(1..2) == Some(":");
+        if text.eq_ignore_ascii_case(ANY_LOG_DIR) {
+            Ok(ANY_LOG_DIR.to_owned())
+        } else if is_absolute && text.len() <= MAX_PATH && !text.contains(char::is_control) {
+            Ok(plain_path(text).to_owned())
+        } else {
+            let cause =
+                format!("a log directory is an absolute path, or \"any\", not {}", dir.describe());
+            Err(found.refuse(dir.at, cause))
+        }
+    };
+    let dirs = list(node, "`log_dirs`", found)?.iter().map(path).collect::<Result<Vec<_>, _>>()?;
+    let has_paths = dirs.iter().any(|dir| dir != ANY_LOG_DIR);
+    if dirs.len() != replicas && has_paths {
+        let cause = format!(
+            "`log_dirs` lists {}, but `replicas` {replicas}; give each replica a path, or \"any\"",
+            dirs.len()
+        );
+        return Err(found.refuse(node.at, cause));
+    } else if dirs.len() != replicas && !dirs.is_empty() {
+        found.note("ignored `log_dirs` of the wrong length, since all of them are \"any\"");
+    }
+    Ok(if has_paths { dirs } else { Vec::new() })
+}
+
+/// Refuses the files that are most often given in place of a snapshot.
+pub(super) fn expect_snapshot(document: &Node, found: &Collector) -> Result<(), Refusal> {
+    let fields = Fields::of(document, "a snapshot", found)?;
+    if fields.get("kind").is_some()
+        || (fields.get("version").is_some() && fields.get("brokers").is_none())
+    {
+        let cause = "this is a plan or a reassignment, with no brokers or sizes; `kubectl evenkeel snapshot` prints a snapshot";
+        return Err(found.refuse(document.at, cause));
+    }
     Ok(())
 }
 
@@ -131,17 +160,7 @@ fn resource(fields: &Fields, found: &mut Collector) -> Result<(), Refusal> {
     spec.get("partitions").map_or(Ok(()), |partitions| entries(partitions, found))
 }
 
-fn topic(node: &Node, found: &Collector) -> Result<TopicSpec, Refusal> {
-    let known = [
-        "name",
-        "state",
-        "localPartitions",
-        "partitions",
-        "replicationFactor",
-        "onlyBrokers",
-        "config",
-    ];
-    Fields::of(node, "a topic", found)?.refuse_all_but(&known, found)?;
+fn topic(node: &Node, found: &mut Collector) -> Result<TopicSpec, Refusal> {
     let topic: TopicSpec = typed(node, found)?;
     check_topic_name(&topic.name).map_err(|cause| found.refuse(node.at, cause))?;
     let problem = if found.spec.topics.len() >= 10_000 {
@@ -158,9 +177,7 @@ fn topic(node: &Node, found: &Collector) -> Result<TopicSpec, Refusal> {
     Err(found.refuse(node.at, format!("topic {} {problem}", topic.name)))
 }
 
-fn balance(node: &Node, found: &Collector) -> Result<PlanBalance, Refusal> {
-    let known = ["topics", "excludeBrokers", "tolerancePercent"];
-    Fields::of(node, "`balance`", found)?.refuse_all_but(&known, found)?;
+fn balance(node: &Node, found: &mut Collector) -> Result<PlanBalance, Refusal> {
     let balance: PlanBalance = typed(node, found)?;
     if found.spec.balance.is_some() {
         return Err(found.refuse(node.at, "an earlier plan balances too; give them one at a time"));
@@ -168,27 +185,6 @@ fn balance(node: &Node, found: &Collector) -> Result<PlanBalance, Refusal> {
         return Err(found.refuse(node.at, "tolerancePercent must be from 1 to 100"));
     }
     Ok(balance)
-}
-
-fn typed<T: DeserializeOwned>(node: &Node, found: &Collector) -> Result<T, Refusal> {
-    check_decoded(node, found)?;
-    serde_json::from_value(node.to_json()).map_err(|error| {
-        found.refuse(
-            node.at,
-            error.to_string().chars().filter(|c| !c.is_control()).take(200).collect::<String>(),
-        )
-    })
-}
-
-fn check_decoded(node: &Node, found: &Collector) -> Result<(), Refusal> {
-    let check = |node| check_decoded(node, found);
-    match &node.value {
-        Value::Text(text) | Value::Literal(text) => found.input.check(node.at, text),
-        Value::List(items) => items.iter().try_for_each(check),
-        Value::Map(fields) => {
-            fields.iter().try_for_each(|(key, value)| check(key).and(check(value)))
-        }
-    }
 }
 
 fn list<'n>(node: &'n Node, what: &str, found: &Collector) -> Result<&'n [Node<'n>], Refusal> {
@@ -232,14 +228,11 @@ impl<'n> Fields<'n> {
         }
         for (count, (key, _)) in fields.iter().enumerate() {
             // A damaged name would pass for an unknown field, and be ignored.
-            check_decoded(key, found)?;
+            found.input.check(key.at, key.text().unwrap_or_default())?;
             if key.text().is_some_and(|name| {
                 fields[..count].iter().any(|(earlier, _)| is_named(earlier, name))
             }) {
-                return Err(found.refuse(
-                    key.at,
-                    format!("{} appears twice in one object; keep only one", key.describe()),
-                ));
+                return Err(found.refuse(key.at, names::repeated(key)));
             }
         }
         Ok(Self { at: node.at, fields })
@@ -258,28 +251,25 @@ impl<'n> Fields<'n> {
             .ok_or_else(|| found.refuse(self.at, format!("`{name}` is missing from this object")))
     }
 
-    fn ignore_all_but(&self, known: &[&str], found: &mut Collector) {
-        for (key, _) in
-            self.fields.iter().filter(|(key, _)| !known.iter().any(|name| is_named(key, name)))
-        {
+    /// Other tools add fields of their own. One that is near a real name was meant as that.
+    fn ignore_all_but(&self, known: &[&str], found: &mut Collector) -> Result<(), Refusal> {
+        for key in self.others(known) {
+            if names::nearest(key, known).is_some() {
+                return Err(found.refuse(key.at, names::unknown(key, known)));
+            }
             found.note(&format!("ignored the unknown field {}", key.describe()));
         }
+        Ok(())
     }
 
     fn refuse_all_but(&self, known: &[&str], found: &Collector) -> Result<(), Refusal> {
-        let is_known = |key: &Node| key.text().is_some_and(|name| known.contains(&name));
-        self.fields.iter().find(|(key, _)| !is_known(key)).map_or(Ok(()), |(key, _)| {
-            let cause =
-                format!("unknown field {}; expected one of {}", key.describe(), known.join(", "));
-            Err(found.refuse(key.at, cause))
-        })
+        self.others(known)
+            .next()
+            .map_or(Ok(()), |key| Err(found.refuse(key.at, names::unknown(key, known))))
     }
-}
 
-/// `log_dirs`, `log-dirs` and `LogDirs` are one field, so that a path under any of them is seen.
-fn is_named(key: &Node, name: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|byte| !b"_- ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    fn others(&self, known: &[&str]) -> impl Iterator<Item = &'n Node<'n>> {
+        let keys = self.fields.iter().map(|(key, _)| key);
+        keys.filter(|key| !known.iter().any(|name| is_named(key, name)))
     }
-    key.text().is_some_and(|key| key == name || letters(key).eq(letters(name)))
 }

@@ -1,4 +1,4 @@
-//! Reads placements as people paste them.
+//! Reads placements and snapshots as people paste them.
 //!
 //! It takes reassignment JSON, the output of `kafka-reassign-partitions` and of `kafka-topics
 //! --describe`, YAML, and PartitionPlans. What has only one meaning is repaired, with a note.
@@ -7,16 +7,20 @@
 mod describe;
 mod document;
 mod json;
+mod lookalikes;
+mod names;
 mod node;
 mod placements;
 #[cfg(test)]
 mod tests;
-pub(crate) mod text;
+mod text;
 mod transcript;
+mod typed;
 mod yaml;
 
 use derive_more::Display;
 use evenkeel_crds::PartitionPlanSpec;
+use evenkeel_planner::Snapshot;
 
 use self::placements::Collector;
 pub(crate) use self::placements::check_topic_name;
@@ -25,6 +29,10 @@ pub(crate) use self::placements::check_topic_name;
 pub const MAX_BYTES: usize = 256 << 20;
 /// How deep lists and objects may nest.
 pub const MAX_DEPTH: usize = 64;
+
+const UNKNOWN_FORM: &str = "this is neither reassignment JSON, YAML, nor the output of \
+    kafka-reassign-partitions or kafka-topics --describe";
+const NO_SNAPSHOT: &str = "this is no snapshot; `kubectl evenkeel snapshot` prints one";
 
 /// Which placement to take from the output of `kafka-reassign-partitions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +82,39 @@ impl Position {
 
 /// Reads an input in any of the known forms. It never panics, whatever the bytes.
 pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
+    read_text(bytes, |text, mut found| {
+        let read = read_any_form(text, half, &mut found).and_then(|()| found.finish());
+        read.map_err(|refusal| {
+            lookalikes::recognise(text).map_or(refusal, |cause| Position::START.refuse(cause))
+        })
+    })
+}
+
+/// Reads a snapshot in JSON or YAML, and says what was repaired. Its figures are not checked.
+pub fn read_snapshot(bytes: &[u8]) -> Result<(Snapshot, Vec<String>), Refusal> {
+    read_text(bytes, |text, mut found| {
+        let documents = match json::recognises(text) {
+            true => vec![json::parse(text, 0, json::Rest::Nothing, &mut found)?],
+            false => yaml::parse(text, NO_SNAPSHOT)?,
+        };
+        match &documents[..] {
+            [] => Err(Position::START.refuse(NO_SNAPSHOT)),
+            [document] => {
+                document::expect_snapshot(document, &found)?;
+                Ok((typed::typed(document, &mut found)?, found.notes))
+            }
+            [_, second, ..] => {
+                Err(found.refuse(second.at, "a second document begins here; keep only one"))
+            }
+        }
+    })
+}
+
+/// Gives `read` the text, less what pasting adds to it.
+fn read_text<T>(
+    bytes: &[u8],
+    read: impl FnOnce(&str, Collector) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
     if bytes.len() > MAX_BYTES {
         return Err(Position::START.refuse("it is larger than 256MiB; split it"));
     }
@@ -91,8 +132,7 @@ pub fn read(bytes: &[u8], half: Half) -> Result<Reassignment, Refusal> {
     if had_no_break_spaces {
         found.note("read no-break spaces as spaces");
     }
-    let read = read_any_form(&input.text, half, &mut found).and_then(|()| found.finish());
-    read.map_err(|refusal| input.explain(refusal))
+    read(&input.text, found).map_err(|refusal| input.explain(refusal))
 }
 
 fn read_any_form(text: &str, half: Half, found: &mut Collector) -> Result<(), Refusal> {
@@ -103,6 +143,6 @@ fn read_any_form(text: &str, half: Half, found: &mut Collector) -> Result<(), Re
     } else if json::recognises(text) {
         document::read(&json::parse(text, 0, json::Rest::Nothing, found)?, found)
     } else {
-        yaml::parse(text)?.iter().try_for_each(|node| document::read(node, found))
+        yaml::parse(text, UNKNOWN_FORM)?.iter().try_for_each(|node| document::read(node, found))
     }
 }

@@ -30,6 +30,14 @@ impl Node<'_> {
         }
     }
 
+    /// A scalar as written, with or without quotes.
+    pub fn word(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(word) | Value::Literal(word) => Some(word),
+            _ => None,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Literal(word) if word == "null")
     }
@@ -41,18 +49,6 @@ impl Node<'_> {
             Value::Literal(word) => quoted(word).replace('"', ""),
             Value::List(_) => "a list".into(),
             Value::Map(_) => "an object".into(),
-        }
-    }
-
-    pub fn to_json(&self) -> serde_json::Value {
-        match &self.value {
-            Value::Text(text) => text.as_ref().into(),
-            Value::Literal(word) => word.parse().unwrap_or_else(|_| word.as_ref().into()),
-            Value::List(items) => items.iter().map(Node::to_json).collect(),
-            Value::Map(fields) => {
-                let name = |key: &Node| key.text().map_or_else(|| key.describe(), str::to_owned);
-                fields.iter().map(|(key, value)| (name(key), value.to_json())).collect()
-            }
         }
     }
 }

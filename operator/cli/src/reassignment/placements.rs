@@ -11,6 +11,8 @@ use super::{Position, Reassignment, Refusal};
 /// Far more than any partition has. It bounds the work that one entry can cause.
 pub(super) const MAX_REPLICAS: usize = 1000;
 const MAX_NOTES: usize = 20;
+pub(super) const NO_OBSERVERS: &str =
+    "observers are not supported: they would become full replicas";
 
 /// A piece of the input, and where it is.
 #[derive(Clone, Copy)]
@@ -22,8 +24,8 @@ pub(super) struct Word<'a> {
 pub(super) struct Collector<'t> {
     /// All but the placements.
     pub spec: PartitionPlanSpec,
-    placements: BTreeMap<(String, i32), (usize, Vec<i32>)>,
-    notes: Vec<String>,
+    placements: BTreeMap<(String, i32), (usize, Placement)>,
+    pub notes: Vec<String>,
     pub input: &'t Decoded,
 }
 
@@ -65,6 +67,7 @@ impl<'t> Collector<'t> {
         topic: Word,
         partition: Word,
         replicas: &[Word],
+        log_dirs: Vec<String>,
     ) -> Result<(), Refusal> {
         self.input.check(topic.at, topic.text)?;
         check_topic_name(topic.text).map_err(|cause| self.refuse(topic.at, cause))?;
@@ -87,19 +90,25 @@ impl<'t> Collector<'t> {
             ids.push(id);
         }
 
+        let placement =
+            Placement { topic: topic.text.to_owned(), partition, replicas: ids, log_dirs };
         let (first_at, first) = match self.placements.entry((topic.text.to_owned(), partition)) {
             Entry::Occupied(first) => first.get().clone(),
             Entry::Vacant(vacant) => {
-                vacant.insert((at, ids));
+                vacant.insert((at, placement));
                 return Ok(());
             }
         };
-        if first != ids {
+        if first != placement {
             let (name, there) = (name(), position(&self.input.text, first_at));
-            return Err(self.refuse(
-                at,
-                format!("{name} is {ids:?} here, but {first:?} at {there}; keep only one"),
-            ));
+            let cause = match first.replicas == placement.replicas {
+                true => format!("{name} has other log directories here than at {there}"),
+                false => format!(
+                    "{name} is {:?} here, but {:?} at {there}",
+                    placement.replicas, first.replicas
+                ),
+            };
+            return Err(self.refuse(at, format!("{cause}; keep only one")));
         }
         self.note(&format!("{} is listed twice with the same replicas; merged them", name()));
         Ok(())
@@ -110,9 +119,7 @@ impl<'t> Collector<'t> {
         {
             return Err(Position::START.refuse("it lists no partitions, so there is nothing to do"));
         }
-        let placement =
-            |((topic, partition), (_, replicas))| Placement { topic, partition, replicas };
-        self.spec.partitions = self.placements.into_iter().map(placement).collect();
+        self.spec.partitions = self.placements.into_values().map(|(_, it)| it).collect();
         Ok(Reassignment { spec: self.spec, notes: self.notes })
     }
 }

@@ -21,9 +21,8 @@ fn generated(gap: &str) -> String {
 }
 
 fn executed(ending: &str) -> String {
-    let old = OLD.replace(r#""/a","/b""#, r#""any","any""#);
     format!(
-        "Current partition replica assignment\n\n{old}\n\n\
+        "Current partition replica assignment\n\n{OLD}\n\n\
          Save this to use as the --reassignment-json-file option during rollback\n{ending}\n"
     )
 }
@@ -127,13 +126,78 @@ fn any_quotes_are_read_as_straight_ones() {
 }
 
 #[test]
-fn log_dirs_may_have_the_wrong_length_but_no_path() {
-    assert_gives(NEW.replace("[3,4]", "[3,4,5]"), "piers-0 = [3, 4, 5]; ignored `log_dirs`");
-    assert_gives(OLD, "line 1, column 88: log directory \"/a\" can't be honoured");
-    assert_gives(OLD.replace("log_dirs", "logDirs"), "line 1, column 87: log directory");
-    assert!(
-        outcome(generated("\n"), Half::Current).starts_with("line 2, column 88: log directory")
+fn log_dirs_are_kept_in_every_form() {
+    let dirs =
+        |text: &str, half| read(text.as_bytes(), half).unwrap().spec.partitions.remove(0).log_dirs;
+    assert_eq!(dirs(OLD, Half::Proposed), ["/a", "/b"]);
+    assert_eq!(dirs(&generated("\n"), Half::Current), ["/a", "/b"]);
+    assert_eq!(
+        dirs(&PLAN.replace("1]}", "1], logDirs: [/a/, ANY]}"), Half::Proposed),
+        ["/a", "any"]
     );
+    assert!(dirs(NEW, Half::Proposed).is_empty());
+}
+
+#[test]
+fn log_dirs_may_have_the_wrong_length_only_without_a_path() {
+    assert_gives(NEW.replace("[3,4]", "[3,4,5]"), "piers-0 = [3, 4, 5]; ignored `log_dirs`");
+    assert_gives(
+        OLD.replace("[1,2]", "[1,2,5]"),
+        "line 1, column 89: `log_dirs` lists 2, but `replicas` 3",
+    );
+    assert_gives(OLD.replace("/a", "a"), "line 1, column 88: a log directory is an absolute path");
+    let entry =
+        |dir| format!("- {{topic: piers, partition: 0, replicas: [1], log_dirs: [{dir}]}}\n");
+    assert_gives(entry("/a") + &entry("/b"), "line 2, column 3: piers-0 has other log directories");
+}
+
+#[test]
+fn what_changes_the_meaning_is_never_ignored() {
+    for slip in ["log_dir", "logs_dirs"] {
+        assert!(
+            outcome(OLD.replace("log_dirs", slip), Half::Proposed)
+                .ends_with("did you mean `log_dirs`?")
+        );
+    }
+    let row = "Topic: docks Partition: 0 Leader: 1 Replicas: 1,2 Isr: 1 Offline: Observers: ";
+    assert_gives(format!("{row}\n"), "docks-0 = [1, 2]");
+    assert_gives(format!("{row}2\n"), "line 1, column 78: observers are not supported");
+}
+
+#[test]
+fn the_output_of_other_commands_is_named() {
+    let kcat = "Metadata for all topics (from broker 1: a:9092/1):\n 1 brokers:\n  broker 1 at a:9092\n \
+        1 topics:\n  topic \"piers\" with 1 partitions:\n    partition 0, leader 1, replicas: 1, isrs: 1\n";
+    assert_gives(kcat, "line 1, column 1: this looks like the output of `kcat -L`");
+    assert_gives(
+        "__consumer_offsets\npiers\n",
+        "line 1, column 1: this looks like a list of topics",
+    );
+}
+
+#[test]
+fn a_snapshot_gets_the_same_repairs_and_no_field_of_it_is_dropped() {
+    let read = |broker: &str| {
+        let text = format!("// edited\n{{'brokers': [{broker},], partitions: []}}");
+        read_snapshot(text.as_bytes()).map_err(|refusal| refusal.to_string())
+    };
+    let (snapshot, notes) = read(r#"{"id": "1", "Rack": "b", "node": null}"#).unwrap();
+    assert_eq!((snapshot.brokers[0].id, snapshot.brokers[0].rack.as_deref()), (1, Some("b")));
+    assert!(notes.contains(&"read \"Rack\" as `rack`".to_owned()), "{notes:?}");
+    let yaml = read_snapshot(b"brokers:\n- {id: 1, rack: b}\npartitions: []\n");
+    assert_eq!(yaml, Ok((snapshot, Vec::new())));
+    for (broker, refusal) in [
+        (
+            "{id: 1, capacity: 7}",
+            "line 2, column 22: unknown field \"capacity\"; did you mean `capacityBytes`?",
+        ),
+        ("{id: 1, zone: a}", "line 2, column 22: unknown field \"zone\"; expected one of id, rack"),
+        ("{id: 1, ID: 2}", "line 2, column 22: \"ID\" appears twice"),
+        ("{id: 1, freeBytes: -1}", "line 2, column 33: invalid value"),
+        ("{rack: a}", "line 2, column 14: missing field `id`"),
+    ] {
+        assert!(read(broker).unwrap_err().starts_with(refusal), "{:?}", read(broker));
+    }
 }
 
 #[test]
@@ -306,9 +370,11 @@ fn a_plan_keeps_its_topics_and_refuses_misspelt_fields() {
     );
     let spec = read(plan.as_bytes(), Half::Proposed).unwrap().spec;
     assert_eq!((spec.cluster.as_str(), spec.topics[0].replication_factor), ("demo", Some(2)));
+    let in_lower_case = read(plan.replace("Factor", "factor").as_bytes(), Half::Proposed);
+    assert_eq!(in_lower_case.unwrap().spec, spec);
     assert_gives(
-        plan.replace("Factor", "factor"),
-        "line 8, column 26: unknown field \"replicationfactor\"",
+        plan.replace("Factor", "Facter"),
+        "line 8, column 26: unknown field \"replicationFacter\"; did you mean `replicationFactor`?",
     );
 }
 

@@ -23,7 +23,7 @@ impl Decoded {
         Self { text, is_lossy }
     }
 
-    pub fn is_damaged(&self, value: &str) -> bool {
+    fn is_damaged(&self, value: &str) -> bool {
         self.is_lossy && value.contains(char::REPLACEMENT_CHARACTER)
     }
 

@@ -20,11 +20,8 @@ const MAX_NODES: usize = node::MAX_NODES / 4;
 /// The parser recurses, and in a debug build takes 3 MiB of stack to reach [`MAX_DEPTH`].
 const STACK_BYTES: usize = 32 << 20;
 
-const UNKNOWN_FORM: &str = "this is neither reassignment JSON, YAML, nor the output of \
-    kafka-reassign-partitions or kafka-topics --describe";
-
-/// The documents that aren't empty.
-pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, Refusal> {
+/// The documents that aren't empty. Prose is refused with `if_prose`.
+pub(super) fn parse<'a>(text: &'a str, if_prose: &str) -> Result<Vec<Node<'a>>, Refusal> {
     if text.len() > MAX_BYTES {
         return Err(Position::START.refuse("it is not JSON, and YAML is read only up to 32MiB"));
     }
@@ -41,7 +38,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, Refusal> {
     let mut documents = documents?;
     documents.retain(|node| !node.is_null());
     match documents.iter().find(|node| !is_collection(node)) {
-        Some(prose) => Err(text::position(text, prose.at).refuse(UNKNOWN_FORM)),
+        Some(prose) => Err(text::position(text, prose.at).refuse(if_prose)),
         None => Ok(documents),
     }
 }

@@ -88,7 +88,9 @@ impl<'m> Layout<'m> {
 
     /// Whether the broker's disk can take this many more bytes.
     pub fn has_room(&self, broker: usize, bytes: f64) -> bool {
-        bytes <= 0.0 || self.loads[broker][BYTES] + bytes <= self.model.nodes[broker].disk_limit
+        let node = &self.model.nodes[broker];
+        bytes <= 0.0
+            || (self.loads[broker][BYTES] + bytes <= node.disk_limit && bytes <= node.largest_room)
     }
 
     pub fn is_overfull(&self, broker: usize) -> bool {

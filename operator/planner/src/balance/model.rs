@@ -68,6 +68,8 @@ pub(super) struct BrokerModel<'a> {
     pub rank: (bool, bool),
     /// The bytes of replicas that fill its disk to [`DISK_LIMIT`]; infinite where unknown.
     pub disk_limit: f64,
+    /// The most that one of its several disks can take at once; else infinite.
+    pub largest_room: f64,
     /// Its share over the lightest broker's, where no rule decides.
     pub size: f64,
 }
@@ -363,6 +365,9 @@ fn nodes_and_racks<'a>(
                 .leader_policy
                 .rank(broker.unwrap_or(&&Broker { id, ..Broker::default() })),
             disk_limit: f64::INFINITY,
+            largest_room: broker
+                .and_then(|it| it.largest_room())
+                .map_or(f64::INFINITY, |it| it as f64),
             size: broker.and_then(|it| weight(it)).unwrap_or(lightest) as f64 / lightest as f64,
         });
     }

@@ -6,11 +6,12 @@ use itertools::Itertools;
 
 use super::{
     Engine, Evaluation, WantedReplicas,
+    disk_space::{Chosen, DiskSpace, Shortage},
     problem::Problem,
     track::{MovePhase, TrackedMove},
 };
 use crate::{
-    Broker, BrokerId, Mode, Partition, Reason, Step,
+    BrokerId, Capability, Mode, Partition, Reason, Step,
     record::Move,
     words::{self, Few},
 };
@@ -41,14 +42,15 @@ enum Urgency {
     Other,
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
     /// Returns the partitions whose move could start, the most urgent first, and then by the age of
     /// their plan. Adds a problem for each move that can't.
     pub(super) fn admit(
         &mut self,
         evaluation: &mut Evaluation,
         dry_run: Option<usize>,
-    ) -> Vec<usize> {
+        space: &mut DiskSpace<'a>,
+    ) -> Vec<(usize, Chosen<'a>)> {
         let mut wanted: Vec<_> = (evaluation.wants.iter())
             .filter(|(at, want)| {
                 let partition = &self.snapshot.partitions[**at];
@@ -62,7 +64,6 @@ impl Engine<'_> {
         let urgency = |at: usize, want| self.urgency(&self.snapshot.partitions[at], want);
         wanted.sort_by_cached_key(|&(&at, want)| (urgency(at, want), want.plan));
 
-        let mut disks = DiskSpace::new(self);
         let (mut admitted, mut short) = (Vec::new(), Vec::new());
         for (&at, want) in wanted {
             let partition = &self.snapshot.partitions[at];
@@ -72,20 +73,24 @@ impl Engine<'_> {
                 evaluation.tallies[want.plan].add_problem(words::name(partition), problem);
             } else if self.min_isr_floor(partition, &want.replicas) > want.replicas.len() {
                 // The plan lowers the minimum too, and that comes first.
-            } else if let Some(broker) = disks.reserve(partition, &want.replicas) {
-                short.push((partition, want.plan, broker));
             } else {
-                admitted.push(at);
+                match space.reserve(
+                    partition,
+                    &want.replicas,
+                    self.named_dirs(want.plan, partition),
+                ) {
+                    Ok(disks) => admitted.push((at, disks)),
+                    Err(Shortage::Lacking(broker)) => short.push((partition, want.plan, broker)),
+                    Err(Shortage::Uncertain) => {}
+                }
             }
         }
-        for (partition, plan, broker) in short {
-            if !disks.will_have_room(broker, partition.copy_bytes()) {
-                let text = format!(
-                    "broker {broker} lacks the disk space; grow its disk, free some, or choose \
-                     another broker"
-                );
-                let problem = Problem::persistent(Reason::NotEnoughDisk, text);
-                evaluation.tallies[plan].add_problem(words::name(partition), problem);
+        for (partition, plan, id) in short {
+            let named =
+                self.named_dirs(plan, partition).and_then(|it| it.get(&id)).map(String::as_str);
+            if !space.will_have_room(id, named, partition.copy_bytes()) {
+                evaluation.tallies[plan]
+                    .add_problem(words::name(partition), Problem::no_room(id, named));
             }
         }
         admitted
@@ -114,6 +119,9 @@ impl Engine<'_> {
         planned_min_isr: Option<usize>,
     ) -> Option<Problem> {
         let adding = || want.replicas.iter().copied().filter(|id| !partition.replicas.contains(id));
+        if let Some(problem) = self.why_unsupported(partition, adding().next().is_some()) {
+            return Some(problem);
+        }
         let absent = |id| Problem::with_broker(id, self.snapshot, &self.desired.expected);
         if let Some(problem) = adding().filter_map(absent).min() {
             return Some(problem);
@@ -138,6 +146,10 @@ impl Engine<'_> {
             );
             return Some(Problem::persistent(Reason::Conflict, text));
         }
+        let named = self.named_dirs(want.plan, partition);
+        if let Some(problem) = adding().find_map(|id| self.why_not_in(id, named?.get(&id)?)) {
+            return Some(problem);
+        }
         let floor = match planned_min_isr {
             Some(planned) if want.replicas.len() < partition.replicas.len() => planned,
             _ => self.min_isr_floor(partition, &want.replicas),
@@ -151,7 +163,7 @@ impl Engine<'_> {
             return Some(Problem::persistent(Reason::BelowMinIsr, text));
         }
         if partition.leader.is_none() {
-            return Some(Problem::leaderless(&partition.replicas));
+            return Some(self.why_leaderless(partition, &partition.replicas));
         }
         let lagging =
             || want.replicas.iter().copied().filter(|id| partition.out_of_sync.contains(id));
@@ -174,6 +186,21 @@ impl Engine<'_> {
         silent.map(|id| absent(id).unwrap_or_else(|| Problem::silent(id)))
     }
 
+    fn why_unsupported(&self, partition: &Partition, copies: bool) -> Option<Problem> {
+        let has = |capability| self.observed.capabilities.has(capability);
+        if !has(Capability::Moves) {
+            return Some(Problem::unsupported(Capability::Moves));
+        }
+        if self.observed.has_observers(&partition.topic) {
+            let text = "the topic has observers, which a move would make full replicas; move it \
+                        with Confluent's own tools";
+            return Some(Problem::persistent(Reason::Unsupported, text));
+        }
+        let is_throttled = copies && self.desired.throttle.is_some();
+        (is_throttled && !has(Capability::Throttles))
+            .then(|| Problem::unsupported(Capability::Throttles))
+    }
+
     /// The fewest replicas that a partition may shrink to.
     fn min_isr_floor(&self, partition: &Partition, wanted: &[BrokerId]) -> usize {
         let shrinks = wanted.len() < partition.replicas.len();
@@ -182,10 +209,14 @@ impl Engine<'_> {
         chosen.filter(|_| shrinks && !self.shrinks_with_cluster(&partition.topic)).unwrap_or(1)
     }
 
-    pub(super) fn start_moves(&mut self, evaluation: &mut Evaluation, admitted: &[usize]) {
+    pub(super) fn start_moves(
+        &mut self,
+        evaluation: &mut Evaluation,
+        admitted: &[(usize, Chosen)],
+    ) {
         let (mut slots, mut next_slots) = (Slots::new(self), Slots::default());
         let mut started = BTreeMap::<usize, Few>::new();
-        for &at in admitted.iter().filter(|_| !self.desired.suspend) {
+        for &(at, ref disks) in admitted.iter().filter(|_| !self.desired.suspend) {
             let (partition, want) = (&self.snapshot.partitions[at], &evaluation.wants[&at]);
             let step =
                 Step::Reassign { partition: partition.key(), replicas: want.replicas.clone() };
@@ -210,7 +241,7 @@ impl Engine<'_> {
                 continue;
             }
             let has_slot = self.tracked.len() < MAX_TRACKED && slots.take(&entry, partition, self);
-            if !has_slot || !self.observed.is_fresh(&partition.topic) {
+            if !has_slot || !self.observed.has_fresh_settings(&partition.topic) {
                 self.awaits_look |= has_slot;
                 if has_slot || next_slots.take(&entry, partition, self) {
                     self.upcoming.insert(&partition.topic);
@@ -221,6 +252,11 @@ impl Engine<'_> {
             started.entry(want.plan).or_default().add(line);
             let (plan, phase) = (Some(want.plan), MovePhase::Running);
             self.tracked.insert(at, TrackedMove { entry, plan, phase, problem: None });
+            self.steps.extend(disks.iter().map(|&(broker, path)| Step::PlaceReplica {
+                partition: partition.key(),
+                broker,
+                log_dir: path.to_owned(),
+            }));
             self.steps.push(step);
         }
         for (plan, moves) in started {
@@ -279,7 +315,7 @@ impl Slots {
                 && entry.adding().any(copying)
             {
                 for id in participants(entry, partition, engine) {
-                    *slots.taken.entry(id).or_default() += weight(partition);
+                    *slots.taken.entry(id).or_default() += weight(partition, engine);
                 }
             }
         }
@@ -293,79 +329,26 @@ impl Slots {
         }
         let brokers = participants(entry, partition, engine);
         let most = engine.desired.max_per_broker.saturating_mul(EMPTY_MOVES_PER_SLOT);
-        let has_room = |id| self.taken.get(id).copied().unwrap_or(0) + weight(partition) <= most;
+        let has_room =
+            |id| self.taken.get(id).copied().unwrap_or(0) + weight(partition, engine) <= most;
         let free = brokers.iter().all(has_room);
         for id in brokers.into_iter().filter(|_| free) {
-            *self.taken.entry(id).or_default() += weight(partition);
+            *self.taken.entry(id).or_default() += weight(partition, engine);
         }
         free
     }
 }
 
-fn weight(partition: &Partition) -> usize {
-    if partition.size_bytes == 0 { 1 } else { EMPTY_MOVES_PER_SLOT }
+fn weight(partition: &Partition, engine: &Engine) -> usize {
+    if partition.size_bytes == 0 && engine.observed.capabilities.has(Capability::Sizes) {
+        1
+    } else {
+        EMPTY_MOVES_PER_SLOT
+    }
 }
 
 /// The live brokers that gain, lose or serve the replica.
 fn participants(entry: &Move, partition: &Partition, engine: &Engine) -> Vec<BrokerId> {
     let brokers = entry.adding().chain(entry.removing()).chain(partition.leader);
     brokers.filter(|&id| engine.snapshot.is_up(id)).sorted_unstable().dedup().collect()
-}
-
-/// The free space of each broker that reports it, less what moves will take.
-struct DiskSpace {
-    room: BTreeMap<BrokerId, u64>,
-    freeing: BTreeMap<BrokerId, u64>,
-}
-
-impl DiskSpace {
-    fn new(engine: &Engine) -> Self {
-        let room = engine.snapshot.brokers.iter().filter_map(|b| Some((b.id, usable_bytes(b)?)));
-        let mut disks = Self { room: room.collect(), freeing: BTreeMap::new() };
-        for partition in engine.snapshot.partitions.iter().filter(|p| p.is_moving()) {
-            for &id in &partition.adding {
-                disks.consume(id, partition.bytes_missing_on(id));
-            }
-            for &id in &partition.removing {
-                *disks.freeing.entry(id).or_default() += partition.size_bytes;
-            }
-        }
-        disks
-    }
-
-    fn consume(&mut self, id: BrokerId, bytes: u64) {
-        self.room.entry(id).and_modify(|room| *room = room.saturating_sub(bytes));
-    }
-
-    /// Sets room aside for a move, or returns a broker that lacks it.
-    fn reserve(&mut self, partition: &Partition, wanted: &[BrokerId]) -> Option<BrokerId> {
-        let adding = || wanted.iter().copied().filter(|id| !partition.replicas.contains(id));
-        let size = partition.copy_bytes();
-        if let Some(id) = adding().find(|id| self.room.get(id).is_some_and(|&room| room < size)) {
-            return Some(id);
-        }
-        adding().for_each(|id| self.consume(id, size));
-        for &id in partition.replicas.iter().filter(|id| !wanted.contains(id)) {
-            *self.freeing.entry(id).or_default() += partition.size_bytes;
-        }
-        None
-    }
-
-    /// Whether the moves that leave a broker make room for this much more.
-    fn will_have_room(&mut self, id: BrokerId, bytes: u64) -> bool {
-        let lacking = bytes.saturating_sub(self.room.get(&id).copied().unwrap_or(0));
-        let freeing = self.freeing.entry(id).or_default();
-        let enough = *freeing >= lacking;
-        if enough {
-            *freeing -= lacking;
-            self.consume(id, bytes);
-        }
-        enough
-    }
-}
-
-/// Leaves producers a twentieth of the disk, or a gibibyte if that is less.
-fn usable_bytes(broker: &Broker) -> Option<u64> {
-    let margin = (broker.capacity_bytes.unwrap_or(0) / 20).min(1 << 30);
-    Some(broker.free_bytes?.saturating_sub(margin))
 }

@@ -195,6 +195,13 @@ impl<'a> Engine<'a> {
         if foreign {
             self.count_foreign_move(partition, !satisfied, tally);
         }
+        if let Some(&is_running) = tally.between_disks.get(&covered.at).filter(|_| satisfied) {
+            return *(if is_running {
+                &mut tally.counts.moving
+            } else {
+                &mut tally.counts.waiting
+            }) += 1;
+        }
         if satisfied {
             tally.counts.in_place += 1;
             return self.check_settled(partition, covered, plan, tally);
@@ -283,11 +290,15 @@ impl<'a> Engine<'a> {
         }
         if partition.leader.is_none() {
             tally.settling.add(name());
-            return tally.add_problem(name(), Problem::leaderless(&partition.replicas));
+            return tally.add_problem(name(), self.why_leaderless(partition, &partition.replicas));
         }
         let Some(replicas) = covered.placement else { return };
-        let led_by_first = partition.leader == Some(replicas[0]);
-        if !led_by_first || !partition.out_of_sync.is_empty() {
+        let led_by_first = partition.leader == Some(replicas[0]) || !self.can_elect();
+        let is_in_sync = match self.observed.has_observers(&partition.topic) {
+            true => partition.isr().count() >= partition.required_isr(),
+            false => partition.out_of_sync.is_empty(),
+        };
+        if !led_by_first || !is_in_sync {
             tally.settling.add(name());
         }
         let down = replicas.iter().find(|&&id| !self.snapshot.is_up(id));
@@ -297,6 +308,8 @@ impl<'a> Engine<'a> {
             partition.out_of_sync.iter().find(|&&id| !self.snapshot.takes_writes(id))
         {
             tally.add_problem(name(), Problem::disk_failed(id));
+        } else if let Some(problem) = self.failed_disk_among(partition, replicas) {
+            tally.add_problem(name(), problem);
         }
         if !led_by_first
             && self.desired.plans[plan].mode.acts()

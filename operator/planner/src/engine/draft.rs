@@ -214,6 +214,11 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
                     continue;
                 }
                 match self.shape(&self.future.partitions[at], claims, limits) {
+                    Ok(shape)
+                        if engine.observed.has_observers(&self.future.partitions[at].topic) =>
+                    {
+                        rules[at] = Rule::Repair(shape)
+                    }
                     Ok(shape) if tolerance.is_some() => rules[at] = Rule::Balance(shape),
                     Ok(shape) => {
                         rules[at] = match upkeep {

@@ -11,7 +11,10 @@ impl Engine<'_> {
         let mut active = active.to_vec();
         active.insert(active.partition_point(|&member| member < plan), plan);
         let mut evaluation = self.evaluate(&active, Some(plan));
-        let admitted = self.admit(&mut evaluation, Some(plan));
+        let mut space = self.disk_space();
+        let admitted = self.admit(&mut evaluation, Some(plan), &mut space);
+        let admitted = Vec::from_iter(admitted.into_iter().map(|(at, _)| at));
+        self.start_disk_moves(&mut evaluation, plan, &mut space);
         self.check_moves(&mut evaluation, &admitted, plan);
         self.adjust_topics(&mut evaluation, plan);
         self.count(&mut evaluation, plan);

@@ -31,6 +31,7 @@ impl Engine<'_> {
             _ => None,
         });
         let moving = self.tracked.values().map(|tracked| &tracked.entry.key.topic);
+        let moving = moving.chain(self.disk_moves.iter().map(|entry| &entry.key.topic));
         let topics = moving.chain(elected).chain(next.throttled_topics.keys()).map(String::as_str);
         let topics: BTreeSet<_> = topics.chain(self.upcoming.iter().copied()).collect();
         Some(topics.into_iter().map(str::to_owned).collect())

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Engine;
-use crate::{BrokerId, Partition, PartitionKey, Step, health::leader_imbalance, words};
+use crate::{BrokerId, Capability, Partition, PartitionKey, Step, health::leader_imbalance, words};
 
 /// The most elections in one pass. Each holds its partition's writes for a moment.
 const BATCH: usize = 100;
@@ -109,6 +109,7 @@ impl Engine<'_> {
     pub(super) fn is_electable(&self, partition: &Partition) -> bool {
         partition.replicas.first().is_some_and(|&first| {
             partition.leader != Some(first)
+                && self.can_elect()
                 && !partition.is_moving()
                 && partition.is_in_sync(first)
                 && self.snapshot.takes_writes(first)
@@ -116,6 +117,10 @@ impl Engine<'_> {
                 && !self.desired.stopping.contains(&first)
                 && !self.is_disputed(partition)
         })
+    }
+
+    pub(super) fn can_elect(&self) -> bool {
+        self.observed.capabilities.has(Capability::Elections)
     }
 
     pub(super) fn has_room_for_election(&self) -> bool {

@@ -30,6 +30,7 @@ pub struct Memory {
     pub(super) answered_lists: HashMap<String, Throttle>,
     /// The same for each broker's throttle rates.
     pub(super) answered_rates: HashMap<BrokerId, Throttle>,
+    pub(super) answered_disk_rates: HashMap<BrokerId, Option<String>>,
     /// When another tool's throttled move last ran on each broker.
     pub(super) foreign_throttles: HashMap<BrokerId, Instant>,
     /// The minimum ISRs that each revision of a plan has lowered, or is about to.
@@ -80,10 +81,17 @@ impl Memory {
                 Step::ThrottleBroker { broker, rates } if answered => {
                     self.answered_rates.insert(*broker, rates.clone());
                 }
+                Step::ThrottleDisks { broker, rate } if result.is_ok() => {
+                    self.answered_disk_rates.insert(*broker, rate.clone());
+                }
                 _ => {}
             }
-            if let (Step::ThrottleTopic { .. } | Step::ThrottleBroker { .. }, Err(failure)) =
-                (step, result)
+            if let (
+                Step::ThrottleTopic { .. }
+                | Step::ThrottleBroker { .. }
+                | Step::ThrottleDisks { .. },
+                Err(failure),
+            ) = (step, result)
             {
                 self.throttle_failure = Some(failure.clone());
             }

@@ -12,6 +12,8 @@ mod absent;
 mod admit;
 mod claims;
 mod count;
+mod disk_moves;
+mod disk_space;
 mod draft;
 mod drift;
 mod dry_run;
@@ -43,8 +45,9 @@ use evenkeel_placement::Candidate;
 pub use self::memory::Memory;
 use self::{claims::PlanClaims, tally::Tally, track::TrackedMove};
 use crate::{
-    BrokerId, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record, Snapshot, State,
-    Step, record::Milestones,
+    BrokerId, Capability, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record,
+    Snapshot, State, Step,
+    record::{DiskMove, Milestones},
 };
 
 /// How long a transient problem may last before it stalls a plan.
@@ -78,6 +81,15 @@ pub fn decide(
     memory: &mut Memory,
     now: Instant,
 ) -> Decision {
+    let unthrottled;
+    let desired = match desired.paces && !observed.capabilities.has(Capability::Throttles) {
+        true => {
+            unthrottled =
+                Desired { throttle: None, paces: false, max_per_broker: 1, ..desired.clone() };
+            &unthrottled
+        }
+        false => desired,
+    };
     let mut engine = Engine::new(desired, observed, record, memory, now);
     let all = 0..desired.plans.len();
     let (dry_runs, active): (Vec<_>, Vec<_>) = all
@@ -87,10 +99,14 @@ pub fn decide(
     engine.watch_progress();
     let mut evaluation = engine.evaluate(&active, None);
     engine.follow_moves(&evaluation);
-    let admitted = engine.admit(&mut evaluation, None);
+    engine.follow_disk_moves(&mut evaluation);
+    let mut space = engine.disk_space();
+    let admitted = engine.admit(&mut evaluation, None, &mut space);
     engine.start_moves(&mut evaluation, &admitted);
+    active.iter().for_each(|&plan| engine.start_disk_moves(&mut evaluation, plan, &mut space));
     engine.pace();
     let mut next = engine.throttle();
+    next.earlier_disk_rates = engine.throttle_disks();
     for &plan in &active {
         engine.adjust_topics(&mut evaluation, plan);
         engine.count(&mut evaluation, plan);
@@ -111,6 +127,7 @@ pub fn decide(
     let again_in = engine.again_in(&plans);
     let hidden = engine.hidden_moves().cloned();
     next.moves = engine.tracked.into_values().map(|tracked| tracked.entry).chain(hidden).collect();
+    next.disk_moves = engine.disk_moves;
     next.plans = std::iter::zip(&desired.plans, engine.milestones)
         .filter(|(_, milestones)| {
             milestones.reached || milestones.balancing || !milestones.recreated.is_empty()
@@ -141,6 +158,7 @@ struct Engine<'a> {
     now: Instant,
     milestones: Vec<Milestones>,
     tracked: BTreeMap<usize, TrackedMove>,
+    disk_moves: Vec<DiskMove>,
     /// What each broker holds, with the new partitions placed so far. Counted when first needed.
     candidates: Option<Vec<Candidate>>,
     /// The topics whose moves are the next to start.
@@ -192,6 +210,7 @@ impl<'a> Engine<'a> {
             now,
             milestones: milestones.collect(),
             tracked: BTreeMap::new(),
+            disk_moves: Vec::new(),
             candidates: None,
             upcoming: BTreeSet::new(),
             awaits_look: false,
@@ -216,6 +235,7 @@ impl<'a> Engine<'a> {
         const LATEST: Duration = Duration::from_secs(1);
         let busy = !self.steps.is_empty()
             || !self.tracked.is_empty()
+            || !self.disk_moves.is_empty()
             || plans.iter().any(|plan| matches!(plan.state, State::Progressing(_)));
         if !busy {
             return self.next_leader_check();

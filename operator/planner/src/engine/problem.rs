@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{BrokerId, Failure, FailureKind, Reason, Snapshot, words};
+use crate::{BrokerId, Capability, Failure, FailureKind, Reason, Snapshot, words};
 
 /// One cause. Its text holds no changing figure, so that it can be grouped and timed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,6 +50,30 @@ impl Problem {
             "the disk of broker {id} is full or has failed; repair it, or do without that broker"
         );
         Self::transient(Reason::DiskFailed, text)
+    }
+
+    pub fn log_dir_failed(id: BrokerId, path: &str) -> Self {
+        let text = format!(
+            "log directory {path} of broker {id} has failed; replace that disk and restart the \
+             broker, or do without that replica"
+        );
+        Self::transient(Reason::DiskFailed, text)
+    }
+
+    pub fn no_room(id: BrokerId, path: Option<&str>) -> Self {
+        let text = match path {
+            Some(path) => format!(
+                "log directory {path} of broker {id} lacks the space; free some, or choose another"
+            ),
+            None => format!(
+                "broker {id} lacks the disk space; grow its disk, free some, or choose another broker"
+            ),
+        };
+        Self::persistent(Reason::NotEnoughDisk, text)
+    }
+
+    pub fn unsupported(capability: Capability) -> Self {
+        Self::persistent(Reason::Unsupported, capability.consequence())
     }
 
     /// Why the snapshot lacks a topic.

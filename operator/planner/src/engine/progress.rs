@@ -99,10 +99,26 @@ impl Engine<'_> {
         });
     }
 
+    /// The problem, if one of these brokers runs on without the disk that has its replica.
+    pub(super) fn failed_disk_among(
+        &self,
+        partition: &Partition,
+        brokers: &[BrokerId],
+    ) -> Option<Problem> {
+        let failed = |&id: &BrokerId| {
+            Some(Problem::log_dir_failed(id, &self.snapshot.failed_disks_under(partition, id)?))
+        };
+        brokers.iter().find_map(failed)
+    }
+
+    pub(super) fn why_leaderless(&self, partition: &Partition, holders: &[BrokerId]) -> Problem {
+        self.failed_disk_among(partition, holders).unwrap_or_else(|| Problem::leaderless(holders))
+    }
+
     /// What holds up a running move, if anything.
     pub(super) fn why_stuck(&self, partition: &Partition) -> Option<Problem> {
         if partition.leader.is_none() {
-            return Some(Problem::leaderless(&partition.original()));
+            return Some(self.why_leaderless(partition, &partition.original()));
         }
         let lagging: Vec<_> =
             partition.adding.iter().copied().filter(|&id| !partition.is_in_sync(id)).collect();
@@ -112,6 +128,9 @@ impl Engine<'_> {
         }
         if let Some(&id) = awaited.iter().find(|&&id| !self.snapshot.is_sound(id)) {
             return Some(Problem::disk_failed(id));
+        }
+        if let Some(problem) = self.failed_disk_among(partition, &awaited) {
+            return Some(problem);
         }
         // Moves onto one broker share its throttle, and may well take turns.
         let progress = &self.memory.progress;

@@ -16,6 +16,8 @@ pub(super) struct Tally {
     pub deleting: Few,
     /// Partitions on the right brokers, whose replicas, leader or throttle are not yet right.
     pub settling: Few,
+    /// The partitions with a replica to move between disks, by place, and whether that has begun.
+    pub between_disks: BTreeMap<usize, bool>,
     /// Partitions whose move is being taken back.
     pub cancelling: Few,
     /// How many of its moves are in the record.

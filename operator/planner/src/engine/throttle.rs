@@ -11,6 +11,7 @@ use std::{
 use super::{Engine, track::MovePhase};
 use crate::{
     BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Record, Step, Throttle,
+    UNREADABLE_RATE,
     record::{AddedEntries, Move},
 };
 
@@ -65,7 +66,8 @@ impl Engine<'_> {
         let none = AddedEntries::default();
         recorded.retain(|topic, added| {
             let settings = self.observed.topics.get(topic);
-            let Some(settings) = settings.filter(|_| self.observed.is_fresh(topic)) else {
+            let Some(settings) = settings.filter(|_| self.observed.has_fresh_settings(topic))
+            else {
                 return !self.snapshot.topic_range(topic).is_empty()
                     || self.snapshot.is_hidden(topic);
             };
@@ -99,6 +101,19 @@ impl Engine<'_> {
         let mut earlier = self.record.earlier_rates.clone();
         self.watch_foreign_throttles();
         for (&broker, current) in &self.observed.rates {
+            let is_unreadable = [&current.leader, &current.follower]
+                .iter()
+                .any(|it| it.as_deref() == Some(UNREADABLE_RATE));
+            // Someone's rate that could not be put back stays, and holds our moves too.
+            if is_unreadable && !earlier.contains_key(&broker) {
+                continue;
+            }
+            let written = self
+                .memory
+                .answered_rates
+                .get(&broker)
+                .filter(|it| is_unreadable && is_for_moves(it));
+            let current = &written.unwrap_or(current).clone();
             // What we took for a lasting rate was another tool's, which has now lifted it.
             if let Some(before) = earlier.get_mut(&broker).filter(|before| is_for_moves(before))
                 && *current == Throttle::default()

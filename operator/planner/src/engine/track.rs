@@ -88,7 +88,11 @@ impl<'a> Engine<'a> {
         if partition.target() != entry.to {
             return None;
         }
-        if wanted {
+        let overflows = |&id: &BrokerId| {
+            let path = partition.log_dirs.get(&id);
+            path.is_some_and(|path| self.would_overflow(id, path, partition.bytes_missing_on(id)))
+        };
+        if wanted && !partition.adding.iter().any(overflows) {
             // The usual advice is to do without the dead broker, which fails if the move can't be
             // cancelled.
             let is_trapped =
@@ -206,6 +210,7 @@ impl<'a> Engine<'a> {
             // A dead or departing first replica is left to the leader rebalance.
             Some(plan)
                 if partition.leader != Some(first)
+                    && self.can_elect()
                     && self.snapshot.takes_writes(first)
                     && !self.desired.leaving.contains(&first) =>
             {

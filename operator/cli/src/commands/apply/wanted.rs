@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use evenkeel_crds::{Moves, PartitionPlanSpec, Placement};
 use evenkeel_planner::{Balance, Desired, Mode, Partition, Plan, Snapshot};
 
+use crate::commands::plan::disks::unknown_log_dir;
 use crate::{manifest, output};
 
 /// Leaves the mode out, so that a plan is still itself when it is paused.
@@ -26,7 +27,7 @@ pub fn desired(spec: &PartitionPlanSpec, moves: Moves) -> Result<Desired> {
 /// A file with a mistake in it, or one for another cluster, is refused before any of it is done.
 pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     let mut problems = BTreeSet::new();
-    for Placement { topic, partition, replicas } in &spec.partitions {
+    for placement @ Placement { topic, partition, replicas, .. } in &spec.partitions {
         let declared = spec.topics.iter().find(|it| it.name == *topic).and_then(|it| it.partitions);
         let count = snapshot.topic_range(topic).len().max(declared.unwrap_or(0) as usize);
         if snapshot.is_hidden(topic) {
@@ -43,6 +44,9 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
             let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
             problems.insert(format!("there is no broker {id}: the brokers are {known}"));
         }
+        problems.extend(
+            placement.paths().filter_map(|(id, path)| unknown_log_dir(snapshot.broker(id)?, &path)),
+        );
     }
     let problems: Vec<String> = problems.into_iter().collect();
     ensure!(
@@ -59,17 +63,24 @@ pub fn rollback(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Vec<Placement>
     let may_change = |partition: &&Partition| {
         let key = (&partition.topic, partition.partition);
         match spec.partitions.binary_search_by_key(&key, |p| (&p.topic, p.partition)) {
-            Ok(at) => partition.is_moving() || spec.partitions[at].replicas != partition.replicas,
+            Ok(at) => {
+                let is_elsewhere =
+                    |(id, path)| partition.log_dirs.get(&id).is_some_and(|it| *it != path);
+                let wanted = &spec.partitions[at];
+                partition.is_moving()
+                    || wanted.replicas != partition.replicas
+                    || wanted.paths().any(is_elsewhere)
+            }
             Err(_) => {
                 spec.topics.iter().any(|topic| topic.name == partition.topic)
                     || balance.as_ref().is_some_and(|balance| balance.covers(&partition.topic))
             }
         }
     };
-    let placement = |p: &Partition| Placement {
-        topic: p.topic.clone(),
-        partition: p.partition,
-        replicas: p.original(),
+    let placement = |p: &Partition| {
+        let (topic, replicas) = (p.topic.clone(), p.original());
+        Placement { topic, partition: p.partition, replicas, log_dirs: Vec::new() }
+            .in_log_dirs(|id| p.log_dirs.get(&id).map(String::as_str))
     };
     snapshot.partitions.iter().filter(may_change).map(placement).collect()
 }

@@ -1,6 +1,7 @@
 //! Consumer groups' lag, and what stands out in it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use evenkeel_admin::Group;
 use evenkeel_planner::balance::format_bytes;
@@ -25,6 +26,7 @@ pub struct GroupLag {
     state: String,
     consumers: usize,
     lag: u64,
+    missed: u64,
     partitions: Vec<PartitionLag>,
     /// Those that were given no partition.
     idle_consumers: Vec<String>,
@@ -39,11 +41,13 @@ struct PartitionLag {
     end_offset: Option<i64>,
     /// Unknown if nothing is committed, or if the partition has no leader.
     lag: Option<u64>,
+    /// The records that were removed before the group read them. They are not in its lag.
+    missed: u64,
     consumer: Option<String>,
 }
 
 impl GroupLag {
-    pub fn of(group: &Group, ends: &BTreeMap<PartitionKey, i64>) -> Self {
+    pub fn of(group: &Group, ranges: &BTreeMap<PartitionKey, Range<i64>>) -> Self {
         let mut readers = BTreeMap::new();
         for member in &group.members {
             readers.extend(member.partitions.iter().map(|key| (key, &member.id)));
@@ -51,15 +55,16 @@ impl GroupLag {
         let keys: BTreeSet<&PartitionKey> =
             group.offsets.keys().chain(readers.keys().copied()).collect();
         let partitions = keys.into_iter().map(|key| {
-            let (committed, end) = (group.offsets.get(key).copied(), ends.get(key).copied());
+            let (committed, range) = (group.offsets.get(key).copied(), ranges.get(key));
+            let (known, between) =
+                (committed.zip(range), |from: i64, to: i64| to.max(from).abs_diff(from));
             PartitionLag {
                 topic: key.topic.clone(),
                 partition: key.partition,
                 committed_offset: committed,
-                end_offset: end,
-                lag: committed
-                    .zip(end)
-                    .map(|(committed, end)| (end - committed).max(0).unsigned_abs()),
+                end_offset: range.map(|range| range.end),
+                lag: known.map(|(committed, range)| between(committed.max(range.start), range.end)),
+                missed: known.map_or(0, |(committed, range)| between(committed, range.start)),
                 consumer: readers.get(key).map(|&id| id.clone()),
             }
         });
@@ -77,6 +82,7 @@ impl GroupLag {
                 .iter()
                 .filter_map(|partition| partition.lag)
                 .fold(0, u64::saturating_add),
+            missed: partitions.iter().map(|it| it.missed).fold(0, u64::saturating_add),
             partitions,
             idle_consumers: idle
                 .map(|member| format!("{} at {}", member.id, member.host.trim_start_matches('/')))
@@ -124,6 +130,12 @@ impl GroupLag {
             count(self.consumers, "consumer"),
             self.lag
         );
+        if self.missed > 0 {
+            text += &format!(
+                "; it missed {} that had been removed",
+                count(self.missed as usize, "record")
+            );
+        }
         if !worst.is_empty() {
             text += &format!("\n{}", table::render(&header, &rows.collect::<Vec<_>>(), 2));
         }
@@ -168,6 +180,10 @@ mod tests {
     use super::*;
 
     fn group(state: &str) -> GroupLag {
+        group_from(state, 0)
+    }
+
+    fn group_from(state: &str, log_start: i64) -> GroupLag {
         let key = |partition| PartitionKey::new("orders", partition);
         let member = |id: &str, partitions: &[i32]| GroupMember {
             id: id.into(),
@@ -180,7 +196,15 @@ mod tests {
             members: vec![member("busy", &[0, 1, 2]), member("spare", &[])],
             offsets: [(key(0), 90), (key(1), 100)].into(),
         };
-        GroupLag::of(&group, &[(key(0), 100), (key(1), 5100), (key(2), 7)].into())
+        GroupLag::of(&group, &[(key(0), 0..100), (key(1), log_start..5100), (key(2), 0..7)].into())
+    }
+
+    #[test]
+    fn records_that_retention_removed_are_missed_and_no_lag() {
+        let text = group_from("Stable", 5100).render(false);
+        assert!(text.contains("lag 10; it missed 5000 records that had been removed"), "{text}");
+        let partly = group_from("Stable", 1100);
+        assert_eq!((partly.lag, partly.missed), (4010, 1000));
     }
 
     #[test]

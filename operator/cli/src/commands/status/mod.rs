@@ -1,5 +1,6 @@
 //! `status`: each broker's load, and the replicas and consumers that lag.
 
+mod disks;
 mod groups;
 pub(super) mod throttles;
 
@@ -7,12 +8,14 @@ use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use evenkeel_crds::CapabilityStatus;
 use evenkeel_planner::balance::{self, DEFAULT_TOLERANCE_PERCENT, format_bytes};
 use evenkeel_planner::{
     BrokerId, Holding, LeaderPolicy, Observed, Partition, Snapshot, Verdict, backups, health,
 };
 use serde::Serialize;
 
+use self::disks::DiskRow;
 use self::groups::GroupLag;
 use crate::args::{Global, RateWindow};
 use crate::connect::LiveCluster;
@@ -26,6 +29,10 @@ const BAR_WIDTH: usize = 8;
 #[serde(rename_all = "camelCase")]
 struct Status {
     brokers: Vec<BrokerRow>,
+    disks: Vec<DiskRow>,
+    service: Option<String>,
+    /// Empty for a snapshot file, which doesn't say.
+    capabilities: Vec<CapabilityStatus>,
     conditions: Vec<Condition>,
     /// Disks that are full or have failed, in sentences.
     disk_faults: Vec<String>,
@@ -81,7 +88,14 @@ pub async fn run(global: &Global, window: &RateWindow) -> Result<()> {
             Vec::new()
         });
         let groups = group_lags(&live, &observed).await;
-        Status { lost_records, ..Status::of(&observed, &live.leader_policy, groups) }
+        let service = observed.capabilities.service.map(|it| it.to_string());
+        let capabilities = observed.capabilities.status();
+        Status {
+            service,
+            capabilities,
+            lost_records,
+            ..Status::of(&observed, &live.leader_policy, groups)
+        }
     };
     match global.output {
         Some(format) => output::print_value(&status, format),
@@ -100,8 +114,8 @@ async fn group_lags(live: &LiveCluster, observed: &Observed) -> Vec<GroupLag> {
     if groups.is_empty() {
         return Vec::new();
     }
-    let ends = live.admin.end_offsets(&observed.snapshot).await;
-    groups.iter().map(|group| GroupLag::of(group, &ends)).collect()
+    let ranges = live.admin.offset_ranges(&observed.snapshot).await;
+    groups.iter().map(|group| GroupLag::of(group, &ranges)).collect()
 }
 
 fn backed_up(Observed { remote, .. }: &Observed) -> Option<(&'static str, Verdict)> {
@@ -165,6 +179,9 @@ impl Status {
         });
         Self {
             brokers: brokers.collect(),
+            disks: disks::rows(snapshot),
+            service: None,
+            capabilities: Vec::new(),
             conditions: verdicts.into_iter().chain(backed_up(observed)).map(condition).collect(),
             disk_faults: health.disk_faults.into_iter().map(|(_, text)| text).collect(),
             lost_records: Vec::new(),
@@ -180,9 +197,18 @@ impl Status {
 
     fn render(&self, with_bars: bool) -> String {
         let mut text = self.broker_table(with_bars) + "\n";
+        if !self.disks.is_empty() {
+            text += &format!("\n{}\n", disks::render(&self.disks, with_bars));
+        }
         for Condition { r#type, status, message, .. } in &self.conditions {
             let verdict = status.map_or("?  ", |holds| if holds { "yes" } else { "NO " });
             text += format!("\n{type:<16}  {verdict}  {message}").trim_end();
+        }
+        let lack = |it: &CapabilityStatus| Some(format!("{}: {}", it.name, it.message.as_ref()?));
+        let lacks = Vec::from_iter(self.capabilities.iter().filter_map(lack));
+        if !lacks.is_empty() {
+            let service = self.service.as_deref().unwrap_or("This cluster");
+            text += &format!("\n\n{service} lacks:\n{}", output::first_few(&lacks));
         }
         if !self.lost_records.is_empty() {
             text += &format!(
@@ -287,6 +313,8 @@ fn lagging_replica(observed: &Observed, partition: &Partition, id: BrokerId) -> 
         throttle.map_or(String::new(), |rate| format!(", throttled to {}/s", format_bytes(rate)));
     let reason = if !observed.snapshot.is_up(id) {
         "the broker is down".into()
+    } else if let Some(paths) = observed.snapshot.failed_disks_under(partition, id) {
+        format!("its log directory {paths} has failed")
     } else if !observed.snapshot.takes_writes(id) {
         "the broker's disk is full or has failed".into()
     } else if partition.leader.is_none() {

@@ -206,6 +206,9 @@ impl Kafka {
                 assert!(self.snapshot.is_up(*broker), "a call to dead broker {broker} would hang");
                 self.rates.insert(*broker, rates.clone());
             }
+            Step::ThrottleDisks { .. } | Step::PlaceReplica { .. } => {
+                return refuse("each broker has one disk");
+            }
             Step::Reassign { partition, replicas } => return self.reassign(partition, replicas),
             Step::Cancel { partition } => {
                 cancel(self.get_mut(&partition.topic, partition.partition))
@@ -265,7 +268,7 @@ impl Kafka {
                 config.get(MIN_INSYNC_REPLICAS).map(|value| value.parse().unwrap());
             observed.topics.insert(
                 topic.clone(),
-                TopicSettings { is_tiered: false, overrides: config.clone(), chosen_min_isr },
+                TopicSettings { overrides: config.clone(), chosen_min_isr, ..Default::default() },
             );
             let range = self.snapshot.topic_range(topic);
             observed.snapshot.partitions[range].iter_mut().for_each(|p| p.min_isr = chosen_min_isr);

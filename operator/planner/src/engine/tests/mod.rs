@@ -3,6 +3,7 @@
 mod absent;
 mod balancing;
 mod crashes;
+mod disks;
 mod dry_runs;
 mod field_reports;
 mod focus;
@@ -232,6 +233,7 @@ fn balance_all(exclude: &[BrokerId]) -> Option<Balance> {
     Some(Balance {
         topics: vec!["*".into()],
         exclude_brokers: exclude.iter().copied().collect(),
+        exclude_log_dirs: BTreeSet::new(),
         tolerance_percent: Some(10),
         upkeep: Upkeep::None,
         yields: false,

@@ -1,12 +1,17 @@
 //! `plan`: prints the moves that balance a cluster.
 
+pub(super) mod disks;
+
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail, ensure};
 use evenkeel_crds::Placement;
 use evenkeel_planner::balance::{
-    self, BrokerLoad, Constraints, DEFAULT_TOLERANCE_PERCENT, Measure, Proposal, Rule, Shape,
-    format_bytes,
+    self, BrokerLoad, Change, Constraints, DEFAULT_TOLERANCE_PERCENT, Measure, Proposal, Rule,
+    Shape, format_bytes,
 };
-use evenkeel_planner::{BrokerId, LeaderPolicy, Observed, Snapshot, hidden_from_drain};
+use evenkeel_planner::disks::Relocation;
+use evenkeel_planner::{Balance, BrokerId, LeaderPolicy, Observed, Snapshot, hidden_from_drain};
 
 use crate::args::{Format, Global, RateWindow};
 use crate::manifest::{self, Naming};
@@ -30,6 +35,9 @@ pub struct Args {
     /// Empties these brokers, dead or alive, of every topic
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     remove_brokers: Vec<BrokerId>,
+    /// Empties these log directories onto their brokers' other disks, and moves nothing else
+    #[arg(long, value_name = "ID:PATH", value_delimiter = ',', value_parser = disks::log_dir, conflicts_with_all = ["remove_brokers", "topics", "tolerance"])]
+    remove_log_dirs: Vec<(BrokerId, String)>,
     /// Moves only these topics for the sake of balance; a trailing * makes a name a prefix
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "*")]
     topics: Vec<String>,
@@ -44,9 +52,36 @@ pub struct Args {
 
 pub async fn run(global: &Global, args: &Args) -> Result<()> {
     let (Observed { snapshot, .. }, leader_policy) = connect::look(global, &args.window).await?;
-    let proposal = balance::balance(&snapshot, &constraints(&snapshot, args, leader_policy)?);
+    let (changes, relocations) = match args.remove_log_dirs.is_empty() {
+        true => rebalance(&snapshot, args, leader_policy)?,
+        false => (Vec::new(), disks::empty(&snapshot, &args.remove_log_dirs)?),
+    };
+    if !relocations.is_empty() || !args.remove_log_dirs.is_empty() {
+        output::tell(disks::summary(&snapshot, &relocations));
+    }
+    let placements = placements(&snapshot, changes, &relocations);
+    if global.cluster.is_none() && global.output != Some(Format::Json) && !placements.is_empty() {
+        output::note(format_args!(
+            "the plan names cluster {UNNAMED:?}; for Kubernetes, pass --cluster NAME too"
+        ));
+    }
+    manifest::print(global, global.cluster.as_deref().unwrap_or(UNNAMED), &args.naming, &placements)
+}
+
+impl Args {
+    fn chooses(&self, topic: &str) -> bool {
+        self.topics.iter().any(|pattern| Balance::matches(pattern, topic))
+    }
+}
+
+fn rebalance<'a>(
+    snapshot: &'a Snapshot,
+    args: &Args,
+    leader_policy: LeaderPolicy,
+) -> Result<(Vec<Change>, Vec<Relocation<'a>>)> {
+    let proposal = balance::balance(snapshot, &constraints(snapshot, args, leader_policy)?);
     let hidden =
-        args.remove_brokers.iter().filter_map(|&id| hidden_from_drain(&snapshot, id, |_| true));
+        args.remove_brokers.iter().filter_map(|&id| hidden_from_drain(snapshot, id, |_| true));
     let hidden: Vec<String> = hidden.collect();
     ensure!(
         hidden.is_empty(),
@@ -63,27 +98,32 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
         output::first_few(&blocked),
     );
 
+    let relocations =
+        disks::even_out(snapshot, &proposal.changes, args.tolerance, |it| args.chooses(it));
     output::tell(before_and_after(&proposal));
-    output::tell(summary(&proposal, args.tolerance));
-    proposal.notes.iter().for_each(output::note);
-    if global.cluster.is_none()
-        && global.output != Some(Format::Json)
-        && !proposal.changes.is_empty()
-    {
-        output::note(format_args!(
-            "the plan names cluster {UNNAMED:?}; for Kubernetes, pass --cluster NAME too"
-        ));
+    if !proposal.changes.is_empty() || relocations.is_empty() {
+        output::tell(summary(&proposal, args.tolerance));
     }
-    let placements = proposal.changes.into_iter().map(|change| {
-        let partition = &snapshot.partitions[change.index];
-        Placement {
-            topic: partition.topic.clone(),
-            partition: partition.partition,
-            replicas: change.replicas,
-        }
-    });
-    let cluster = global.cluster.as_deref().unwrap_or(UNNAMED);
-    manifest::print(global, cluster, &args.naming, &placements.collect::<Vec<_>>())
+    proposal.notes.iter().for_each(output::note);
+    Ok((proposal.changes, relocations))
+}
+
+fn placements(
+    snapshot: &Snapshot,
+    changes: Vec<Change>,
+    relocations: &[Relocation],
+) -> Vec<Placement> {
+    let mut replicas = BTreeMap::from_iter(
+        relocations.iter().map(|it| (it.at, snapshot.partitions[it.at].replicas.clone())),
+    );
+    replicas.extend(changes.into_iter().map(|change| (change.index, change.replicas)));
+    let paths = BTreeMap::from_iter(relocations.iter().map(|it| ((it.at, it.broker), it.to)));
+    let placement = |(at, replicas): (usize, _)| {
+        let key = snapshot.partitions[at].key();
+        Placement { topic: key.topic, partition: key.partition, replicas, log_dirs: Vec::new() }
+            .in_log_dirs(|id| paths.get(&(at, id)).copied())
+    };
+    replicas.into_iter().map(placement).collect()
 }
 
 fn constraints<'a>(
@@ -95,16 +135,13 @@ fn constraints<'a>(
         let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
         bail!("there is no broker {unknown} to remove; the brokers are {known}");
     }
-    let matches = |pattern: &String, topic: &str| {
-        pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
-    };
     for pattern in args.topics.iter().filter(|&pattern| pattern != "*") {
         let is_used =
-            snapshot.partitions.iter().any(|partition| matches(pattern, &partition.topic));
+            snapshot.partitions.iter().any(|partition| Balance::matches(pattern, &partition.topic));
         ensure!(is_used, "no topic matches {pattern:?}; check --topics");
     }
     let rules = snapshot.partitions.iter().map(|partition| {
-        let is_chosen = args.topics.iter().any(|pattern| matches(pattern, &partition.topic));
+        let is_chosen = args.chooses(&partition.topic);
         if is_chosen { Rule::Balance(Shape::default()) } else { Rule::Repair(Shape::default()) }
     });
     Ok(Constraints {

@@ -1,0 +1,316 @@
+//! Starts, follows, throttles and cancels the moves between one broker's disks (KIP-113).
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Engine, Evaluation,
+    disk_space::{DiskSpace, Shortage},
+    problem::Problem,
+};
+use crate::{
+    BrokerId, Capability, Mode, MoveReport, Partition, Reason, Step, UNREADABLE_RATE,
+    disks::{self, Wishes},
+    record::DiskMove,
+    words::{self, Few},
+};
+
+/// The rate under `auto`, since no answer of a broker's shows how busy one disk is.
+const AUTO_RATE: u64 = 50 << 20;
+
+/// A replica that should be in another directory.
+struct Wanted<'a> {
+    at: usize,
+    broker: BrokerId,
+    to: &'a str,
+}
+
+impl<'a> Engine<'a> {
+    /// The directories that the plan's exact placement of a partition names.
+    pub(super) fn named_dirs(
+        &self,
+        plan: usize,
+        partition: &Partition,
+    ) -> Option<&'a BTreeMap<BrokerId, String>> {
+        let named = &self.desired.plans[plan].log_dirs;
+        if named.is_empty() { None } else { named.get(&partition.key()) }
+    }
+
+    pub(super) fn disk_space(&self) -> DiskSpace<'a> {
+        let live = (0..self.desired.plans.len()).filter(|&plan| !self.is_finished(plan));
+        let balances = live.filter_map(|plan| self.desired.plans[plan].balance.as_ref());
+        DiskSpace::new(self.snapshot, &balances.flat_map(|it| &it.exclude_log_dirs).collect())
+    }
+
+    /// Why a live broker can't be asked to put a replica in this directory.
+    pub(super) fn why_not_in(&self, id: BrokerId, path: &str) -> Option<Problem> {
+        let broker = self.snapshot.broker(id)?;
+        match broker.disk(path) {
+            None => self.why_unknown(id, path),
+            Some(disk) if disk.failed => Some(Problem::log_dir_failed(id, path)),
+            Some(disk) if disk.cordoned => {
+                let text =
+                    format!("log directory {path} of broker {id} is cordoned; choose another");
+                Some(Problem::persistent(Reason::Conflict, text))
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn why_unknown(&self, id: BrokerId, path: &str) -> Option<Problem> {
+        if !self.observed.capabilities.has(Capability::Sizes) {
+            return Some(Problem::unsupported(Capability::Sizes));
+        }
+        let Some(broker) = self.snapshot.broker(id).filter(|it| !it.down) else {
+            return Problem::with_broker(id, self.snapshot, &self.desired.expected);
+        };
+        let known: Few = broker.disks.iter().map(|disk| &disk.path).collect();
+        let Some(known) = known.if_any() else { return Some(Problem::silent(id)) };
+        let text =
+            format!("broker {id} has no log directory {path}, only {known}; correct the plan");
+        broker.disk(path).is_none().then(|| Problem::persistent(Reason::InvalidConfig, text))
+    }
+
+    /// Keeps the recorded moves that still run, and cancels those that are no longer wanted.
+    pub(super) fn follow_disk_moves(&mut self, evaluation: &mut Evaluation) {
+        for entry in &self.record.disk_moves {
+            let Some(at) = self.snapshot.position(&entry.key.topic, entry.key.partition) else {
+                continue;
+            };
+            let (partition, id) = (&self.snapshot.partitions[at], entry.broker);
+            let (from, plan) = (partition.log_dirs.get(&id), self.plan_with_id(&entry.plan));
+            let future = partition.future_replicas.get(&id).filter(|it| it.path == entry.to);
+            let place = |to: &String| Step::PlaceReplica {
+                partition: entry.key.clone(),
+                broker: id,
+                log_dir: to.clone(),
+            };
+            // A broker that comes back goes on with the move.
+            let is_unseen =
+                !self.observed.rates.contains_key(&id) || !self.observed.is_fresh(&entry.key.topic);
+            let may_yet_show = from != Some(&entry.to)
+                && self.memory.may_not_show_yet(&place(&entry.to), self.now);
+            if !partition.replicas.contains(&id) || !(future.is_some() || is_unseen || may_yet_show)
+            {
+                continue;
+            }
+            self.disk_moves.push(entry.clone());
+            let left = partition.size_bytes.saturating_sub(future.map_or(0, |it| it.size_bytes));
+            let is_wanted = plan.is_some_and(|plan| self.still_wants(plan, partition, entry))
+                && !self.would_overflow(id, &entry.to, left);
+            let mut problem = Problem::with_broker(id, self.snapshot, &self.desired.expected);
+            if let Some(back) = from.filter(|_| !is_wanted && !is_unseen).map(place) {
+                let retry = self.memory.retry_state(&back, 0, self.now);
+                self.steps.extend(retry.due.then_some(back));
+                problem = retry
+                    .failure
+                    .as_ref()
+                    .map(|it| Problem::failed("cancel the move", it, Reason::Refused));
+            }
+            let Some(tally) = plan.map(|plan| &mut evaluation.tallies[plan]) else { continue };
+            tally.tracked += 1;
+            tally.between_disks.insert(at, true);
+            tally.moves.push(report(partition, left, problem.as_ref()));
+            problem.into_iter().for_each(|problem| tally.add_problem(&entry.key, problem));
+            match is_wanted {
+                true => *tally.inbound.entry(id).or_default() += left,
+                false => tally.cancelling.add(&entry.key),
+            }
+        }
+    }
+
+    fn still_wants(&self, index: usize, partition: &Partition, entry: &DiskMove) -> bool {
+        let plan = &self.desired.plans[index];
+        let suits = match self.named_dirs(index, partition).and_then(|it| it.get(&entry.broker)) {
+            Some(path) => *path == entry.to,
+            None => plan.balance.as_ref().is_some_and(|it| {
+                it.covers(&partition.topic)
+                    && !it.exclude_log_dirs.contains(&(entry.broker, entry.to.clone()))
+            }),
+        };
+        suits && matches!(plan.mode, Mode::Keep | Mode::Once | Mode::Pause)
+    }
+
+    /// Kafka takes a directory that fills up offline, with every replica in it.
+    pub(super) fn would_overflow(&self, id: BrokerId, path: &str, bytes: u64) -> bool {
+        let free = self.snapshot.broker(id).and_then(|broker| broker.disk(path)?.free_bytes);
+        free.is_some_and(|free| free < bytes)
+    }
+
+    /// Starts as many of the plan's as the limits allow, and counts the others as waiting.
+    pub(super) fn start_disk_moves(
+        &mut self,
+        evaluation: &mut Evaluation,
+        plan: usize,
+        space: &mut DiskSpace,
+    ) {
+        let spec = &self.desired.plans[plan];
+        let mut started = Few::default();
+        for Wanted { at, broker, to } in self.wanted_disks(evaluation, plan) {
+            let (partition, tally) = (&self.snapshot.partitions[at], &mut evaluation.tallies[plan]);
+            tally.between_disks.entry(at).or_insert(false);
+            *tally.inbound.entry(broker).or_default() += partition.size_bytes;
+            let step =
+                Step::PlaceReplica { partition: partition.key(), broker, log_dir: to.to_owned() };
+            let retry = self.memory.retry_state(&step, self.tag(plan), self.now);
+            let room = space.reserve_within(partition, broker, to);
+            let is_short = room == Err(Shortage::Lacking(broker))
+                && !space.will_have_room(broker, Some(to), partition.size_bytes);
+            let obstacle = (self.why_not_in(broker, to))
+                .or(is_short.then(|| Problem::no_room(broker, Some(to))))
+                .or(retry.keeps_being_undone.then(|| Problem::undone("this log directory")));
+            let is_clear = obstacle.is_none() && room.is_ok();
+            let failure = retry
+                .failure
+                .map(|it| Problem::failed("move it between disks", &it, Reason::Refused));
+            obstacle
+                .or(failure)
+                .into_iter()
+                .for_each(|it| tally.add_problem(words::name(partition), it));
+            tally.moves.extend(
+                (spec.mode == Mode::DryRun).then(|| report(partition, partition.size_bytes, None)),
+            );
+
+            let running = self.disk_moves.iter().filter(|it| it.broker == broker).count();
+            let may_start =
+                spec.mode.acts() && !self.desired.suspend && running < self.desired.max_per_broker;
+            if is_clear && may_start && retry.due && self.observed.is_fresh(&partition.topic) {
+                started.add(format_args!("{} on broker {broker} to {to}", words::name(partition)));
+                self.disk_moves.push(DiskMove {
+                    key: partition.key(),
+                    plan: spec.id.clone(),
+                    broker,
+                    to: to.to_owned(),
+                });
+                self.steps.push(step);
+                tally.tracked += 1;
+                tally.between_disks.insert(at, true);
+                tally.moves.push(report(partition, partition.size_bytes, None));
+            }
+        }
+        if let Some(moves) = started.if_any() {
+            self.emit(Some(plan), false, "MovesStarted", format!("Moving {moves}"));
+        }
+    }
+
+    /// First what the plan names, and then what its balance calls for.
+    fn wanted_disks(&self, evaluation: &mut Evaluation, plan: usize) -> Vec<Wanted<'a>> {
+        let (snapshot, spec) = (self.snapshot, &self.desired.plans[plan]);
+        let Evaluation { claims, wants, tallies } = evaluation;
+        let (tally, mut wanted) = (&mut tallies[plan], Vec::new());
+        let is_recorded = |partition: &Partition, id| {
+            self.disk_moves.iter().any(|it| {
+                it.broker == id
+                    && it.key.partition == partition.partition
+                    && it.key.topic == partition.topic
+            })
+        };
+        for (key, named) in &spec.log_dirs {
+            let Some(at) = snapshot.position(&key.topic, key.partition) else { continue };
+            let (partition, want) = (&snapshot.partitions[at], wants.get(&at));
+            if partition.is_moving()
+                || !want.is_some_and(|it| it.plan == plan && it.replicas == partition.replicas)
+            {
+                continue;
+            }
+            for (&broker, to) in named.iter().filter(|(id, _)| !is_recorded(partition, **id)) {
+                let future = partition.future_replicas.get(&broker).map(|it| &it.path);
+                match (partition.log_dirs.get(&broker), future) {
+                    (Some(path), None) if path == to => {}
+                    (Some(_), _) => wanted.push(Wanted { at, broker, to }),
+                    // Once it is ready, a plan doesn't answer for a broker that is away.
+                    (None, _) => {
+                        let problem =
+                            self.why_unknown(broker, to).filter(|it| !it.transient || !spec.ready);
+                        problem.into_iter().for_each(|it| tally.add_problem(key, it));
+                    }
+                }
+            }
+        }
+        let Some(balance) = &spec.balance else { return wanted };
+        for (id, path) in &balance.exclude_log_dirs {
+            let has_one = snapshot.broker(*id).is_some_and(|it| it.disks.len() == 1);
+            let text =
+                format!("broker {id} has only one log directory; exclude the broker instead");
+            let alone = has_one.then(|| Problem::persistent(Reason::InvalidConfig, text));
+            self.why_unknown(*id, path)
+                .or(alone)
+                .into_iter()
+                .for_each(|it| tally.add_plan_problem(it));
+        }
+        if !snapshot.brokers.iter().any(|broker| broker.has_several_disks()) {
+            return wanted;
+        }
+        let mut busy = BTreeSet::new();
+        for (&at, want) in wants.iter() {
+            let held = BTreeSet::from_iter(snapshot.partitions[at].original());
+            busy.extend(held.symmetric_difference(&want.replicas.iter().copied().collect()));
+        }
+        let may_move = |at: usize, id| {
+            let (partition, want) = (&snapshot.partitions[at], wants.get(&at));
+            let named = want.and_then(|want| self.named_dirs(want.plan, partition));
+            claims.get(&partition.topic).is_some_and(|it| it.balancer == Some(plan))
+                && !partition.is_moving()
+                && want.is_none_or(|want| want.replicas.contains(&id))
+                && named.is_none_or(|named| !named.contains_key(&id))
+                && !is_recorded(partition, id)
+        };
+        let (excluded, tolerance_percent) = (&balance.exclude_log_dirs, balance.tolerance_percent);
+        let found = disks::arrange(
+            snapshot,
+            &Wishes { excluded, tolerance_percent, busy: &busy, may_move: &may_move },
+        );
+        for (at, id) in found.blocked {
+            let text =
+                format!("no other disk of broker {id} has room; free some, or exclude the broker");
+            tally.between_disks.entry(at).or_insert(false);
+            tally.add_problem(
+                words::name(&snapshot.partitions[at]),
+                Problem::persistent(Reason::NotEnoughDisk, text),
+            );
+        }
+        wanted.extend(found.moves.into_iter().map(|it| Wanted {
+            at: it.at,
+            broker: it.broker,
+            to: it.to,
+        }));
+        wanted
+    }
+
+    /// Returns the rates to put back. As with other throttles, that takes an answer and a read.
+    pub(super) fn throttle_disks(&mut self) -> BTreeMap<BrokerId, Option<String>> {
+        let mut earlier = self.record.earlier_disk_rates.clone();
+        let rate =
+            self.desired.throttle.map(|it| if self.desired.paces { it.min(AUTO_RATE) } else { it });
+        for &broker in self.observed.rates.keys() {
+            let current = self.observed.disk_rates.get(&broker).cloned();
+            let is_unreadable = current.as_deref() == Some(UNREADABLE_RATE);
+            let is_wanted = rate.is_some() && self.disk_moves.iter().any(|it| it.broker == broker);
+            if is_wanted && !is_unreadable {
+                earlier.entry(broker).or_insert_with(|| current.clone());
+            }
+            let Some(before) = earlier.get(&broker) else { continue };
+            let rate = if is_wanted { rate.map(|it| it.to_string()) } else { before.clone() };
+            let is_answered = self.memory.answered_disk_rates.get(&broker) == Some(&rate);
+            if !is_answered || (current != rate && !(is_unreadable && rate.is_some())) {
+                self.memory.answered_disk_rates.remove(&broker);
+                self.steps.push(Step::ThrottleDisks { broker, rate });
+            } else if !is_wanted {
+                earlier.remove(&broker);
+            }
+        }
+        self.memory.answered_disk_rates.retain(|id, _| earlier.contains_key(id));
+        earlier
+    }
+}
+
+fn report(partition: &Partition, bytes_remaining: u64, problem: Option<&Problem>) -> MoveReport {
+    MoveReport {
+        partition: partition.key(),
+        from: partition.replicas.clone(),
+        to: partition.replicas.clone(),
+        bytes_total: partition.size_bytes,
+        bytes_remaining,
+        since_progress: None,
+        reason: problem.map(|problem| problem.text.clone()),
+    }
+}

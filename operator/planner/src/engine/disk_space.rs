@@ -1,0 +1,164 @@
+//! The room on each disk, less what moves will take.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{BrokerId, Disk, Partition, Snapshot, disks};
+
+/// The disk that each new replica goes to, on the brokers that have several.
+pub(super) type Chosen<'a> = Vec<(BrokerId, &'a str)>;
+
+pub(super) struct DiskSpace<'a> {
+    /// A broker that reports no disks has one room for all.
+    rooms: BTreeMap<BrokerId, Vec<Room<'a>>>,
+}
+
+struct Room<'a> {
+    /// `None` unless the broker has several.
+    disk: Option<&'a Disk>,
+    is_excluded: bool,
+    bytes: u64,
+    /// What is left if the disks that look like it turn out to be the same volume.
+    certain: u64,
+    /// What the moves that leave it will free.
+    freeing: u64,
+}
+
+/// Why a replica can't be given room now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shortage {
+    Lacking(BrokerId),
+    /// The moves ahead of it will show whether there is room.
+    Uncertain,
+}
+
+impl<'a> DiskSpace<'a> {
+    /// No replica goes to an `excluded` disk, unless its plan names that.
+    pub fn new(snapshot: &'a Snapshot, excluded: &BTreeSet<&(BrokerId, String)>) -> Self {
+        let room = |disk, is_excluded, bytes: Option<u64>| {
+            let bytes = bytes.unwrap_or(u64::MAX);
+            Room { disk, is_excluded, bytes, certain: bytes, freeing: 0 }
+        };
+        let rooms = snapshot.brokers.iter().map(|broker| {
+            let of_disk = |it: &'a Disk| {
+                room(Some(it), excluded.contains(&(broker.id, it.path.clone())), it.room())
+            };
+            let rooms = match broker.has_several_disks() {
+                true => broker.disks.iter().filter(|disk| disk.is_open()).map(of_disk).collect(),
+                false => {
+                    vec![room(None, false, disks::room(broker.capacity_bytes, broker.free_bytes))]
+                }
+            };
+            (broker.id, rooms)
+        });
+        let mut space = Self { rooms: rooms.collect() };
+        for partition in &snapshot.partitions {
+            for &id in &partition.adding {
+                let path = partition.log_dirs.get(&id).map(String::as_str);
+                space.consume(id, path, partition.bytes_missing_on(id));
+            }
+            partition.removing.iter().for_each(|&id| space.free(id, partition));
+            for (&id, future) in &partition.future_replicas {
+                space.consume(
+                    id,
+                    Some(&future.path),
+                    partition.size_bytes.saturating_sub(future.size_bytes),
+                );
+                space.free(id, partition);
+            }
+        }
+        space
+    }
+
+    /// Sets room aside for a move, in the directories that its plan names, or else the roomiest.
+    pub fn reserve(
+        &mut self,
+        partition: &Partition,
+        wanted: &[BrokerId],
+        named: Option<&BTreeMap<BrokerId, String>>,
+    ) -> Result<Chosen<'a>, Shortage> {
+        let size = partition.copy_bytes();
+        let adding = wanted.iter().copied().filter(|id| !partition.replicas.contains(id));
+        let choose = |id| {
+            Ok((id, self.choose(id, named.and_then(|it| it.get(&id)).map(String::as_str), size)?))
+        };
+        let chosen: Vec<_> = adding.map(choose).collect::<Result<_, _>>()?;
+        chosen.iter().for_each(|&(id, path)| self.consume(id, path, size));
+        let dropped = partition.replicas.iter().filter(|id| !wanted.contains(id));
+        dropped.for_each(|&id| self.free(id, partition));
+        Ok(chosen.into_iter().filter_map(|(id, path)| Some((id, path?))).collect())
+    }
+
+    /// The same for a move between a broker's own disks.
+    pub fn reserve_within(
+        &mut self,
+        partition: &Partition,
+        id: BrokerId,
+        to: &str,
+    ) -> Result<(), Shortage> {
+        self.choose(id, Some(to), partition.size_bytes)?;
+        self.consume(id, Some(to), partition.size_bytes);
+        self.free(id, partition);
+        Ok(())
+    }
+
+    /// Whether the moves that leave a broker's disks make room for this much more on one of them.
+    pub fn will_have_room(&mut self, id: BrokerId, named: Option<&str>, bytes: u64) -> bool {
+        let mut rooms = self.rooms.get_mut(&id).into_iter().flatten().filter(|it| it.may_be(named));
+        let Some(room) = rooms.find(|it| it.bytes.saturating_add(it.freeing) >= bytes) else {
+            return false;
+        };
+        room.freeing -= bytes.saturating_sub(room.bytes);
+        (room.bytes, room.certain) =
+            (room.bytes.saturating_sub(bytes), room.certain.saturating_sub(bytes));
+        true
+    }
+
+    fn choose(
+        &self,
+        id: BrokerId,
+        named: Option<&str>,
+        bytes: u64,
+    ) -> Result<Option<&'a str>, Shortage> {
+        let rooms = self.rooms.get(&id).into_iter().flatten().filter(|it| it.may_be(named));
+        let fitting = rooms.filter(|it| it.bytes >= bytes);
+        match fitting.rev().max_by_key(|it| (it.certain >= bytes, it.bytes)) {
+            Some(room) if room.certain >= bytes => Ok(room.disk.map(|disk| disk.path.as_str())),
+            Some(_) => Err(Shortage::Uncertain),
+            None => Err(Shortage::Lacking(id)),
+        }
+    }
+
+    /// With no `path`, the bytes may go to any of the broker's disks.
+    fn consume(&mut self, id: BrokerId, path: Option<&str>, bytes: u64) {
+        let Some(rooms) = self.rooms.get_mut(&id) else { return };
+        let target = rooms.iter().find_map(|room| room.disk.filter(|it| Some(&*it.path) == path));
+        for room in rooms {
+            let (is_same, may_be_same) = match (room.disk, target) {
+                (None, _) => (true, true),
+                (Some(_), None) => (false, path.is_none()),
+                (Some(disk), Some(it)) => (disk.volume() == it.volume(), disk.looks_like(it)),
+            };
+            room.bytes = room.bytes.saturating_sub(if is_same { bytes } else { 0 });
+            room.certain =
+                room.certain.saturating_sub(if is_same || may_be_same { bytes } else { 0 });
+        }
+    }
+
+    fn free(&mut self, id: BrokerId, partition: &Partition) {
+        let holds = |room: &&mut Room| {
+            room.disk.is_none_or(|it| partition.log_dirs.get(&id) == Some(&it.path))
+        };
+        if let Some(room) = self.rooms.get_mut(&id).into_iter().flatten().find(holds) {
+            room.freeing += partition.size_bytes;
+        }
+    }
+}
+
+impl Room<'_> {
+    fn may_be(&self, named: Option<&str>) -> bool {
+        match self.disk.zip(named) {
+            Some((disk, path)) => disk.path == path,
+            None => !self.is_excluded,
+        }
+    }
+}
