@@ -14,7 +14,7 @@ use tempfile::{NamedTempFile, TempPath};
 use crate::cgroup::Cgroup;
 use crate::cleanup::Cleanup;
 use crate::paths::tool;
-use crate::process::run;
+use crate::process::{run, run_under};
 use crate::skip::skip;
 use crate::wait::eventually;
 
@@ -53,11 +53,23 @@ impl Disk {
 
     /// Makes and mounts `mount_point.ext4`.
     pub(crate) async fn create(mount_point: &Path, mebibytes: u64) -> Result<Self> {
+        Self::create_beside(None, mount_point, mebibytes).await
+    }
+
+    /// The same, in a namespace that also has all that is mounted in `other`'s just now.
+    pub(crate) async fn create_beside(
+        other: Option<&Self>,
+        mount_point: &Path,
+        mebibytes: u64,
+    ) -> Result<Self> {
         fs::create_dir(mount_point)?;
         let (mount_point, tools) = (mount_point.canonicalize()?, tool("disks")?.join("bin"));
         let mut shell = Command::new(tools.join("unshare"));
         shell.args(["--mount", "--propagation", "private", "sh"]);
         shell.env("TOOLS", &tools);
+        if let Some(other) = other {
+            shell = run_under(other.enter(), &shell);
+        }
         // Unmounted, the path would name the file system around it.
         let thaw =
             r#""$TOOLS/mountpoint" -q "$0" && "$TOOLS/fsfreeze" --unfreeze "$0" 2>/dev/null"#;

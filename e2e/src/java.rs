@@ -37,7 +37,12 @@ pub fn kafka_tool_command(class: &str, args: &[&str]) -> Result<Command> {
 
 /// A JVM with Kafka's jars on its class path; the caller adds the class.
 pub(crate) fn java(flags: &[&str], log_level: &str) -> Result<Command> {
-    let kafka = tool("kafka")?;
+    java_of("kafka", flags, log_level)
+}
+
+/// The same with the jars of another of `e2e/scripts/tool`'s Kafkas.
+pub(crate) fn java_of(kafka: &str, flags: &[&str], log_level: &str) -> Result<Command> {
+    let kafka = tool(kafka)?;
     let mut command = Command::new(kafka.join("bin/java"));
     command.env("CLASSPATH", kafka.join("libs/*")).args(flags);
     command.arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"));

@@ -1,4 +1,4 @@
-//! Apache Kafka's controller, and the command lines of its brokers.
+//! Apache Kafka's controller or ZooKeeper, and the command lines of its brokers.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,10 +10,10 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
-use super::{ADMIN_PASSWORD, Broker, ClusterBuilder};
-use crate::java::{QUICK_JVM, java, kafka_tool};
+use super::{ADMIN_PASSWORD, Broker, ClusterBuilder, KafkaRelease};
+use crate::java::QUICK_JVM;
 use crate::port::Port;
-use crate::process::Process;
+use crate::process::{Process, run};
 
 const CONTROLLER_ID: i32 = 1000;
 
@@ -32,12 +32,13 @@ const STOCK_JVM: &[&str] = &[
 
 type Properties = BTreeMap<String, String>;
 
-/// The running controller, and what its brokers must know of it.
+/// The running controller or ZooKeeper, and what its brokers must know of it.
 #[derive(Debug)]
 pub(super) struct Controller {
     pub(super) process: Process,
     _port: Port,
     pub(super) log_file: PathBuf,
+    pub(super) release: KafkaRelease,
     cluster_id: String,
     common: Properties,
     jvm: &'static [&'static str],
@@ -45,51 +46,60 @@ pub(super) struct Controller {
 
 impl Controller {
     pub(super) async fn start(spec: &ClusterBuilder, root: &Path) -> Result<Self> {
-        let port = Port::reserve()?;
+        let (release, port, cluster_id) = (KafkaRelease::chosen()?, Port::reserve()?, kafka_uuid());
         let address = format!("127.0.0.1:{}", port.number());
-        let common = common_properties(spec, &address);
-        let mut properties = common.clone();
-        properties.extend(to_properties([
-            ("process.roles", "controller"),
-            ("node.id", &CONTROLLER_ID.to_string()),
-            ("listeners", &format!("CONTROLLER://{address}")),
-            ("log.dirs", &root.join("controller").to_string_lossy()),
-        ]));
-        properties.extend(spec.settings.clone());
-        let config = root.join("controller.properties");
-        write_properties(&config, &properties)?;
-
-        let cluster_id = kafka_uuid();
-        let format = ["format", "--cluster-id", &cluster_id, "--config", &config.to_string_lossy()];
-        let admin = format!("SCRAM-SHA-256=[name=admin,password={ADMIN_PASSWORD}]");
-        let users = if spec.logins { vec!["--add-scram", &admin] } else { Vec::new() };
-        kafka_tool("kafka.tools.StorageTool", &[&format[..], &users].concat()).await?;
         let jvm = if spec.full_speed { STOCK_JVM } else { QUICK_JVM };
-        let log_file = root.join("controller.log");
-        let process = Process::start_logging_to(server_command(jvm, &config)?, &log_file)?;
-        Ok(Self { process, _port: port, log_file, cluster_id, common, jvm })
+        let (config, data) = (root.join("controller.properties"), root.join("controller"));
+        let mut common = common_properties(spec);
+        let class = if release.uses_zookeeper {
+            common.extend(zookeeper_properties(spec, &address));
+            let lines = [
+                ("clientPortAddress", "127.0.0.1"),
+                ("clientPort", &port.number().to_string()),
+                ("dataDir", &data.to_string_lossy()),
+                ("admin.enableServer", "false"),
+                ("forceSync", "no"),
+            ];
+            write_properties(&config, &to_properties(lines))?;
+            "org.apache.zookeeper.server.ZooKeeperServerMain"
+        } else {
+            common.extend(kraft_properties(spec, &address));
+            let mut properties = common.clone();
+            properties.extend(to_properties([
+                ("process.roles", "controller"),
+                ("node.id", &CONTROLLER_ID.to_string()),
+                ("listeners", &format!("CONTROLLER://{address}")),
+                ("log.dirs", &data.to_string_lossy()),
+            ]));
+            properties.extend(spec.settings.clone());
+            write_properties(&config, &properties)?;
+            let mut format = release.command(QUICK_JVM, "kafka.tools.StorageTool")?;
+            format.args(["format", "--cluster-id", &cluster_id, "--config"]).arg(&config);
+            if spec.logins {
+                let admin = format!("SCRAM-SHA-256=[name=admin,password={ADMIN_PASSWORD}]");
+                format.args(["--add-scram", &admin]);
+            }
+            run(format).await?;
+            "kafka.Kafka"
+        };
+        let (mut server, log_file) = (release.command(jvm, class)?, root.join("controller.log"));
+        server.arg(config);
+        let process = Process::start_logging_to(server, &log_file)?;
+        if release.uses_zookeeper && spec.logins {
+            let admin = format!("SCRAM-SHA-256=[password={ADMIN_PASSWORD}]");
+            let mut add = release.command(QUICK_JVM, "kafka.admin.ConfigCommand")?;
+            add.args(["--zookeeper", &address, "--alter", "--add-config", &admin]);
+            add.args(["--entity-type", "users", "--entity-name", "admin"]);
+            run(add).await?;
+        }
+        Ok(Self { process, _port: port, log_file, release, cluster_id, common, jvm })
     }
 
     pub(super) fn broker_command(&self, broker: &Broker) -> Result<Command> {
         let id = broker.id.to_string();
-        // A broker's whole format is this file; writing it saves starting a JVM.
-        let identity = broker.data_dir.join("meta.properties");
-        if !identity.exists() {
-            fs::create_dir_all(&broker.data_dir)?;
-            let disk = kafka_uuid();
-            let lines = [
-                ("version", "1"),
-                ("cluster.id", &self.cluster_id),
-                ("node.id", &id),
-                ("directory.id", &disk),
-            ];
-            write_properties(&identity, &to_properties(lines))?;
-        }
-
         let mut properties = self.common.clone();
         properties.extend(to_properties([
-            ("process.roles", "broker"),
-            ("node.id", &id),
+            ("broker.id", &*id),
             (
                 "listeners",
                 &format!(
@@ -109,17 +119,39 @@ impl Controller {
             ask_for_logins(&mut properties);
         }
         properties.extend(broker.settings.clone());
+        if !self.release.uses_zookeeper {
+            properties.extend(to_properties([("process.roles", "broker"), ("node.id", &id)]));
+            for dir in properties["log.dirs"].split(',').map(Path::new).chain([&*broker.data_dir]) {
+                self.format(dir, &id)?;
+            }
+        }
         let config = broker.log_file.with_extension("properties");
         write_properties(&config, &properties)?;
-        server_command(self.jvm, &config)
+        let mut command = self.release.command(self.jvm, "kafka.Kafka")?;
+        command.arg(config);
+        Ok(command)
+    }
+
+    /// A directory's whole format is one file; writing it saves starting a JVM.
+    fn format(&self, dir: &Path, id: &str) -> Result<()> {
+        let identity = dir.join("meta.properties");
+        if identity.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(dir)?;
+        let lines = [
+            ("version", "1"),
+            ("cluster.id", &self.cluster_id),
+            ("node.id", id),
+            ("directory.id", &kafka_uuid()),
+        ];
+        write_properties(&identity, &to_properties(lines))
     }
 }
 
-fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
+fn common_properties(spec: &ClusterBuilder) -> Properties {
     let replicas = spec.brokers.clamp(1, 3).to_string();
     let mut properties = to_properties([
-        ("controller.quorum.voters", &format!("{CONTROLLER_ID}@{controller}")),
-        ("controller.listener.names", "CONTROLLER"),
         (
             "listener.security.protocol.map",
             "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
@@ -129,11 +161,8 @@ fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
         ("transaction.state.log.min.isr", "1"),
     ]);
     if spec.logins {
-        properties.extend(to_properties([
-            ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
-            // Its brokers and its controller don't log in to each other.
-            ("super.users", "User:admin;User:ANONYMOUS"),
-        ]));
+        // Its brokers and its controller don't log in to each other.
+        properties.insert("super.users".into(), "User:admin;User:ANONYMOUS".into());
     }
     if !spec.full_speed {
         properties.extend(to_properties([
@@ -142,9 +171,30 @@ fn common_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
             ("group.initial.rebalance.delay.ms", "0"),
             ("broker.heartbeat.interval.ms", "500"),
             ("broker.session.timeout.ms", "6000"),
+            ("zookeeper.session.timeout.ms", "6000"),
             ("log.cleaner.dedupe.buffer.size", "4194304"),
         ]));
     }
+    properties
+}
+
+fn kraft_properties(spec: &ClusterBuilder, controller: &str) -> Properties {
+    let mut properties = to_properties([
+        ("controller.quorum.voters", &format!("{CONTROLLER_ID}@{controller}")),
+        ("controller.listener.names", "CONTROLLER"),
+    ]);
+    let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    properties.extend(spec.logins.then(|| ("authorizer.class.name".into(), authorizer.into())));
+    properties
+}
+
+fn zookeeper_properties(spec: &ClusterBuilder, zookeeper: &str) -> Properties {
+    let mut properties = to_properties([
+        ("zookeeper.connect", zookeeper),
+        ("zookeeper.connection.timeout.ms", "60000"),
+    ]);
+    let authorizer = "kafka.security.authorizer.AclAuthorizer";
+    properties.extend(spec.logins.then(|| ("authorizer.class.name".into(), authorizer.into())));
     properties
 }
 
@@ -171,12 +221,6 @@ fn ask_for_logins(properties: &mut Properties) {
         ("listener.name.plaintext.scram-sha-256.sasl.jaas.config", module),
         ("listener.name.plaintext.scram-sha-512.sasl.jaas.config", module),
     ]));
-}
-
-fn server_command(jvm: &[&str], config: &Path) -> Result<Command> {
-    let mut command = java(jvm, "info")?;
-    command.arg("kafka.Kafka").arg(config);
-    Ok(command)
 }
 
 /// Kafka's form of a UUID. One that began with a dash would be taken for a flag.

@@ -13,6 +13,7 @@ pub enum Flavor {
     /// `evenkeel-broker`, from this checkout's `target/`.
     Evenkeel,
     /// Apache Kafka in KRaft mode. Its controller is a process of its own, so that any broker may be stopped.
+    /// `EVENKEEL_KAFKA` chooses an older [`super::KafkaRelease`].
     ApacheKafka,
 }
 

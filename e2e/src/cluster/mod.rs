@@ -5,6 +5,7 @@ mod broker;
 mod builder;
 mod disks;
 mod logins;
+mod release;
 mod tiering;
 mod tls;
 
@@ -21,8 +22,10 @@ use tempfile::TempDir;
 pub use self::broker::Broker;
 pub use self::builder::{ClusterBuilder, Flavor};
 pub use self::logins::ADMIN_PASSWORD;
+pub use self::release::KafkaRelease;
 use crate::authority::Authority;
 use crate::client::Client;
+use crate::disk::Disk;
 use crate::process::{Process, read_text, tail};
 use crate::wait::eventually;
 
@@ -36,6 +39,7 @@ pub type BrokerId = i32;
 #[derive(Debug)]
 pub struct Cluster {
     brokers: BTreeMap<BrokerId, Broker>,
+    log_disks: BTreeMap<BrokerId, Vec<Disk>>,
     apache: Option<apache::Controller>,
     authority: Authority,
     spec: ClusterBuilder,
@@ -62,7 +66,8 @@ impl Cluster {
             Flavor::ApacheKafka => Some(apache::Controller::start(&spec, root.path()).await?),
         };
         let authority = Authority::new()?;
-        let mut cluster = Self { brokers: BTreeMap::new(), apache, authority, spec, root };
+        let (brokers, log_disks) = Default::default();
+        let mut cluster = Self { brokers, log_disks, apache, authority, spec, root };
         fs::write(cluster.ca_file(), cluster.authority.pem())?;
         for _ in 0..cluster.spec.brokers {
             let id = cluster.prepare_broker()?;
@@ -74,6 +79,16 @@ impl Cluster {
     /// Whose brokers these are.
     pub fn flavor(&self) -> Flavor {
         self.spec.flavor
+    }
+
+    /// Which Apache Kafka runs, if one does.
+    pub fn kafka_release(&self) -> Option<KafkaRelease> {
+        self.apache.as_ref().map(|controller| controller.release)
+    }
+
+    /// Its brokers then forward nothing to the controller, which is one of them.
+    fn uses_zookeeper(&self) -> bool {
+        self.kafka_release().is_some_and(|release| release.uses_zookeeper)
     }
 
     /// A directory for the test's own files, removed with the cluster.
@@ -123,7 +138,8 @@ impl Cluster {
 
     /// A client that speaks the raw protocol to this cluster.
     pub fn client(&self) -> Client {
-        Client::new(&self.bootstrap()).with_config(self.client_config())
+        let first = self.uses_zookeeper().then(|| self.broker(0).address());
+        Client::new(&first.unwrap_or_else(|| self.bootstrap())).with_config(self.client_config())
     }
 
     /// How [`Self::client`] connects: with TLS and as `admin`, if every broker takes that.
@@ -162,6 +178,10 @@ impl Cluster {
 
     /// Starts every stopped broker at once, and waits until they all list each other.
     pub async fn start_all(&mut self) -> Result<()> {
+        // The first becomes the controller, which is the one that `client` asks.
+        if self.uses_zookeeper() && self.broker(0).process.is_none() {
+            self.start(0).await?;
+        }
         for id in self.ids() {
             if self.broker(id).process.is_none() {
                 self.spawn(id)?;

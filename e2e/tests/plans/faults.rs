@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use evenkeel_planner::{Gate, Health, LeaderRebalance, Reason, State, health, may_stop};
 
 use crate::moves::balance_all;
@@ -22,9 +22,10 @@ pub async fn leadership_returns_to_a_broker_that_was_away(rig: &mut Rig) -> Resu
         .await?;
     (0..).zip(table).for_each(|(partition, list)| rig.place("ring", partition, &list));
     rig.run_until_ready().await?;
-    let quorum = rig.admin.describe_quorum().await?;
-    assert!(
+    let quorum = rig.observed.quorum.clone().context("the quorum is not described")?;
+    assert_eq!(
         quorum.voters.iter().any(|voter| Some(voter.id) == quorum.leader && voter.caught_up),
+        rig.cluster.kafka_release().is_none_or(|release| !release.uses_zookeeper),
         "{quorum:?}"
     );
     rig.run_until("broker 4 may stop", |rig| {

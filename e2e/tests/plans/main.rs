@@ -3,39 +3,30 @@
 //! Starting Apache Kafka is slow, so the scenarios take turns on one cluster of five brokers, and each
 //! leaves it empty. `SCENARIO=cancel,dead` tells only those whose name holds one of these words.
 
+mod disks;
 mod faults;
 mod healing;
 mod logins;
 mod moves;
 mod offsets;
+mod plugin;
 mod rig;
+mod services;
+mod stand_in;
 mod streams;
 mod tiered;
 mod topics;
 
-use std::time::Instant;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use evenkeel_e2e::{ClusterBuilder, Flavor};
 
-use self::rig::Rig;
+use self::rig::{Rig, scenarios};
 
 async fn run_scenarios(flavor: Flavor) -> Result<()> {
     let builder = ClusterBuilder::new(flavor, 5).set("auto.leader.rebalance.enable", false);
     let mut rig = Rig::new(builder.start().await?);
-    let filter = std::env::var("SCENARIO").unwrap_or_default();
-    macro_rules! run {
-        ($($module:ident::$scenario:ident),* $(,)?) => {$(
-            let name = stringify!($scenario);
-            if filter.split(',').any(|text| name.contains(text)) {
-                let started = Instant::now();
-                Box::pin($module::$scenario(&mut rig)).await.context(name)?;
-                rig.clean_up().await.with_context(|| format!("after {name}"))?;
-                println!("{flavor:?}: {name} ({:.1?})", started.elapsed());
-            }
-        )*};
-    }
-    run![
+    scenarios![
+        rig:
         topics::a_topic_is_created_grown_and_configured,
         topics::what_cannot_be_done_is_named_and_recovers,
         topics::a_dry_run_has_the_cluster_check_its_changes,
@@ -68,5 +59,3 @@ async fn plans_are_carried_out_on_evenkeel() -> Result<()> {
 async fn plans_are_carried_out_on_apache_kafka() -> Result<()> {
     run_scenarios(Flavor::ApacheKafka).await
 }
-
-mod plugin;

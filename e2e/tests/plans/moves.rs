@@ -12,13 +12,14 @@ use evenkeel_planner::{
     Upkeep,
 };
 
-use crate::rig::{BRISK, CRAWL, HEAVY_BYTES, Rig};
+use crate::rig::{BRISK, CRAWL, HEAVY_BYTES, Rig, admin_of};
 
 pub fn balance_all(exclude: &[i32], tolerance_percent: Option<u32>) -> Option<Balance> {
     let exclude_brokers = exclude.iter().copied().collect();
     Some(Balance {
         topics: vec!["*".into()],
         exclude_brokers,
+        exclude_log_dirs: [].into(),
         tolerance_percent,
         upkeep: Upkeep::None,
         yields: false,
@@ -79,7 +80,7 @@ pub async fn no_step_is_taken_unless_the_record_is_stored(rig: &mut Rig) -> Resu
     Ok(())
 }
 
-async fn wait_for_throttles(rig: &Rig, wanted: &BTreeMap<String, String>) -> Result<()> {
+pub async fn wait_for_throttles(rig: &Rig, wanted: &BTreeMap<String, String>) -> Result<()> {
     eventually("the throttles are as they should be", async || {
         let found = rig.throttles().await?;
         ensure!(found == *wanted, "{found:?} is not {wanted:?}");
@@ -147,9 +148,10 @@ pub async fn throttles_hold_a_move_come_back_if_removed_and_restore_what_was_the
     lift_by_hand(rig, "held", 0).await
 }
 
-async fn lift_by_hand(rig: &Rig, topic: &str, broker: i32) -> Result<()> {
+pub async fn lift_by_hand(rig: &Rig, topic: &str, broker: i32) -> Result<()> {
     let lists = Step::ThrottleTopic { topic: topic.into(), lists: Throttle::default() };
-    rig.admin.apply(&[lists, Step::ThrottleBroker { broker, rates: Throttle::default() }]).await;
+    let rates = Step::ThrottleBroker { broker, rates: Throttle::default() };
+    admin_of(&rig.cluster).apply(&[lists, rates]).await;
     wait_for_throttles(rig, &BTreeMap::new()).await
 }
 

@@ -21,14 +21,18 @@ use tempfile::TempDir;
 use crate::rig::admin_of;
 
 /// The program, run in a directory of its own that also takes its journal.
-struct Plugin {
+pub struct Plugin {
     bootstrap: String,
-    home: TempDir,
+    pub home: TempDir,
 }
 
 impl Plugin {
-    fn new(cluster: &Cluster) -> Result<Self> {
-        Ok(Self { bootstrap: cluster.bootstrap(), home: tempfile::tempdir()? })
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        Self::at(cluster.bootstrap())
+    }
+
+    pub fn at(bootstrap: String) -> Result<Self> {
+        Ok(Self { bootstrap, home: tempfile::tempdir()? })
     }
 
     fn start(&self, args: &str, input: &str) -> Result<Process> {
@@ -38,21 +42,21 @@ impl Plugin {
         Process::start_with_input(command, input)
     }
 
-    async fn run(&self, args: &str, input: &str) -> Result<Output> {
+    pub async fn run(&self, args: &str, input: &str) -> Result<Output> {
         self.start(args, input)?.finish().await
     }
 
-    async fn succeed(&self, args: &str) -> Result<String> {
+    pub async fn succeed(&self, args: &str) -> Result<String> {
         self.run(args, "").await?.success()
     }
 
-    async fn fail(&self, args: &str, input: &str, message: &str) -> Result<()> {
+    pub async fn fail(&self, args: &str, input: &str, message: &str) -> Result<()> {
         let Output { status, stderr, .. } = self.run(args, input).await?;
         ensure!(status.code() == Some(1) && stderr.contains(message), "{status}: {stderr}");
         Ok(())
     }
 
-    async fn wait_for_status(&self, text: &str) -> Result<String> {
+    pub async fn wait_for_status(&self, text: &str) -> Result<String> {
         eventually("status shows it", async || {
             let status = self.succeed("status --rate-window 0").await?;
             ensure!(status.contains(text), "no {text:?} in\n{status}");
@@ -76,7 +80,7 @@ impl Plugin {
     }
 }
 
-fn placing(topic: &str, broker: i32) -> String {
+pub fn placing(topic: &str, broker: i32) -> String {
     json!({"version": 1, "partitions": [{"topic": topic, "partition": 0, "replicas": [broker]}]})
         .to_string()
 }
@@ -174,8 +178,7 @@ async fn a_command_config_logs_in_or_says_what_is_wrong() -> Result<()> {
     let secret = "a-secret-that-only-this-test-knows";
     let cluster = Cluster::evenkeel(1).secret(secret).start().await?;
     cluster.client().create_topic_on("orders", &[&[0]], &[]).await?;
-    let plugin =
-        Plugin { bootstrap: cluster.broker(0).internal_address(), home: tempfile::tempdir()? };
+    let plugin = Plugin::at(cluster.broker(0).internal_address())?;
     let login = |password: &str| {
         format!(
             "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\n\

@@ -7,13 +7,29 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{Admin, ConfigSource, PlanLoop};
 use evenkeel_e2e::{BrokerId, Client, Cluster, PATIENCE, eventually};
-use evenkeel_planner::{Desired, Observed, PartitionKey, Plan, PlanReport, Record, State, Step};
+use evenkeel_planner::{
+    DISK_MOVE_RATE, Desired, Observed, PartitionKey, Plan, PlanReport, Record, State, Step,
+};
 use evenkeel_protocol::client::ClientConfig;
 
 /// So low that a move of a [`Rig::heavy_topic`] outlasts any scenario, Kafka's first burst included.
 pub const CRAWL: Option<u64> = Some(1024);
 pub const BRISK: Option<u64> = Some(100 << 20);
 pub const HEAVY_BYTES: u64 = 12 << 20;
+
+/// Runs each scenario that `SCENARIO` selects, and cleans up after it.
+macro_rules! scenarios {
+    ($rig:ident: $($scenario:path),* $(,)?) => {$(
+        let name = stringify!($scenario);
+        if std::env::var("SCENARIO").unwrap_or_default().split(',').any(|it| name.contains(it)) {
+            let started = std::time::Instant::now();
+            anyhow::Context::context(Box::pin($scenario(&mut $rig)).await, name)?;
+            anyhow::Context::context($rig.clean_up().await, format!("after {name}"))?;
+            println!("{:?}: {name} ({:.1?})", $rig.cluster.flavor(), started.elapsed());
+        }
+    )*};
+}
+pub(crate) use scenarios;
 
 pub struct Rig {
     pub cluster: Cluster,
@@ -24,6 +40,8 @@ pub struct Rig {
     pub observed: Arc<Observed>,
     /// Every step so far in this scenario.
     pub steps: Vec<Step>,
+    /// How many of those the last pass took.
+    pub last_steps: usize,
     reports: Vec<PlanReport>,
     record: Record,
     plan_loop: PlanLoop,
@@ -44,10 +62,16 @@ impl Rig {
             desired: Desired { throttle: BRISK, ..Desired::default() },
             observed: Arc::default(),
             steps: Vec::new(),
+            last_steps: 0,
             reports: Vec::new(),
             record: Record::default(),
             plan_loop: PlanLoop::default(),
         }
+    }
+
+    /// Whether the brokers can do what this release of Apache Kafka can.
+    pub fn is_at_least(&self, version: (u8, u8)) -> bool {
+        self.cluster.kafka_release().is_none_or(|release| release.version >= version)
     }
 
     /// The one plan, in a new revision.
@@ -80,6 +104,7 @@ impl Rig {
         for (plan, report) in self.desired.plans.iter_mut().zip(&decision.plans) {
             plan.ready = report.state == State::Ready;
         }
+        self.last_steps = decision.steps.len();
         self.steps.extend(decision.steps);
         self.reports = decision.plans;
         Ok(decision.again_in.unwrap_or(Duration::MAX).min(Duration::from_millis(250)))
@@ -178,9 +203,13 @@ impl Rig {
     /// A topic whose partition 0 holds [`HEAVY_BYTES`], and whose others are empty.
     pub async fn heavy_topic(&mut self, name: &str, lists: &[&[BrokerId]]) -> Result<()> {
         self.topic(name, lists, &[]).await?;
+        self.fill(name, 0, HEAVY_BYTES).await
+    }
+
+    pub async fn fill(&self, topic: &str, partition: i32, bytes: u64) -> Result<()> {
         let value = vec![b'x'; 256 << 10];
-        for _ in 0..HEAVY_BYTES / value.len() as u64 {
-            self.write(name, 0, &value).await?;
+        for _ in 0..bytes / value.len() as u64 {
+            self.write(topic, partition, &value).await?;
         }
         Ok(())
     }
@@ -195,15 +224,17 @@ impl Rig {
 
     /// Every throttle setting on a topic or on a running broker itself, as `owner name`.
     pub async fn throttles(&self) -> Result<BTreeMap<String, String>> {
-        let mut found = BTreeMap::new();
-        for (topic, settings) in self.admin.observe(&BTreeSet::new()).await?.topics {
+        let (mut found, admin) = (BTreeMap::new(), admin_of(&self.cluster));
+        for (topic, settings) in admin.observe(&BTreeSet::new()).await?.topics {
             let lists =
                 settings.overrides.into_iter().filter(|(name, _)| name.contains("throttled"));
             found.extend(lists.map(|(name, list)| (format!("{topic} {name}"), list)));
         }
         for id in self.cluster.running() {
-            for (name, entry) in self.admin.broker_configs(Some(id)).await? {
-                if name.contains("throttled") && entry.source == ConfigSource::Broker {
+            for (name, entry) in admin.broker_configs(Some(id)).await? {
+                if (name.contains("throttled") || name == DISK_MOVE_RATE)
+                    && entry.source == ConfigSource::Broker
+                {
                     found.insert(format!("{id} {name}"), entry.value.context("a rate is hidden")?);
                 }
             }
@@ -214,6 +245,7 @@ impl Rig {
     /// Ends a scenario, and fails if it left a throttle or a move behind.
     pub async fn clean_up(&mut self) -> Result<()> {
         self.desired = Desired { throttle: BRISK, ..Desired::default() };
+        self.admin = admin_of(&self.cluster);
         self.run_until_idle().await?;
         let throttles = self.throttles().await?;
         ensure!(throttles.is_empty(), "throttles are left: {throttles:?}");

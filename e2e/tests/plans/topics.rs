@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::eventually;
-use evenkeel_planner::{Mode, ReadRates, Reason, State, Topic};
+use evenkeel_planner::{Capability, Mode, ReadRates, Reason, State, Topic};
 
 use crate::rig::{HEAVY_BYTES, Rig};
 
@@ -87,10 +87,13 @@ pub async fn disks_sizes_and_write_rates_are_observed(rig: &mut Rig) -> Result<(
     );
     assert_eq!((idle.size_bytes, idle.bytes_in_per_second), (0, 0));
     for broker in &observed.snapshot.brokers {
-        assert!(
-            broker.free_bytes > Some(0) && broker.free_bytes <= broker.capacity_bytes,
-            "{broker:?}"
-        );
+        let is_measured = broker.free_bytes > Some(0) && broker.free_bytes <= broker.capacity_bytes;
+        assert_eq!(is_measured, rig.is_at_least((3, 3)), "{broker:?}");
+    }
+    let lacks = Vec::from_iter(observed.capabilities.lacks);
+    assert_eq!(lacks, Vec::from_iter((!rig.is_at_least((3, 3))).then_some(Capability::DiskSpace)));
+    if !rig.is_at_least((4, 3)) {
+        return Ok(());
     }
 
     for cordoned in [true, false] {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use evenkeel_planner::{PartitionKey, Snapshot};
+use evenkeel_protocol::client;
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 use kafka_protocol::messages::{
@@ -151,7 +152,17 @@ impl Admin {
             OffsetFetchRequestGroup::default().with_group_id(id).with_topics(None)
         });
         let request = OffsetFetchRequest::default().with_groups(wanted.collect());
-        for response in self.pool.ask(coordinator, &request).await?.groups {
+        let answer = match self.pool.ask(coordinator, &request).await {
+            // Before Kafka 3.0, a request holds one group.
+            Err(Error::Client(client::Error::Request(_))) => {
+                for group in groups {
+                    self.add_own_offsets(coordinator, group).await?;
+                }
+                return Ok(());
+            }
+            outcome => outcome?,
+        };
+        for response in answer.groups {
             check(response.error_code, None)?;
             let Some(group) =
                 groups.iter_mut().find(|group| group.name == response.group_id.as_str())
@@ -163,6 +174,24 @@ impl Admin {
                     let key = PartitionKey::new(topic.name.as_str(), committed.partition_index);
                     group.offsets.insert(key, committed.committed_offset);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_own_offsets(
+        &self,
+        coordinator: &Endpoint,
+        group: &mut Group,
+    ) -> Result<(), Error> {
+        let id = GroupId(group.name.clone().into());
+        let request = OffsetFetchRequest::default().with_group_id(id).with_topics(None);
+        let response = self.pool.ask(coordinator, &request).await?;
+        check(response.error_code, None)?;
+        for topic in &response.topics {
+            for committed in topic.partitions.iter().filter(|p| p.committed_offset >= 0) {
+                let key = PartitionKey::new(topic.name.as_str(), committed.partition_index);
+                group.offsets.insert(key, committed.committed_offset);
             }
         }
         Ok(())

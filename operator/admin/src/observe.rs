@@ -79,6 +79,9 @@ impl Observer {
         if !round.observed.capabilities.has(Capability::Isr) {
             fresh.iter_mut().for_each(|it| it.out_of_sync.clone_from(&it.adding));
         }
+        if !round.observed.capabilities.keeps_replica_order() {
+            fresh.iter_mut().for_each(|it| it.replicas.sort_unstable());
+        }
         let moving = fresh.iter().filter(|it| it.is_moving()).map(|it| &it.topic);
         let unsettled = moving.chain(disputed.iter().map(|key| &key.topic)).dedup().cloned();
         let (unsettled, attendance) = (unsettled.collect(), round.attendance());
@@ -157,8 +160,12 @@ impl Observer {
         let second = others.get(self.looks % others.len().max(1)).copied();
         for id in [first].into_iter().chain(second) {
             let node = admin.pool.node(id).await.ok()?;
-            let all = admin.pool.ask(&node, &metadata_request(None)).await.ok()?;
+            let mut all = admin.pool.ask(&node, &metadata_request(None)).await.ok()?;
             check(all.error_code, None).ok()?;
+            if !last.observed.capabilities.keeps_replica_order() {
+                let partitions = all.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+                partitions.for_each(|it| it.replica_nodes.sort_unstable());
+            }
             topics.extend(view::changed_topics(snapshot, &all));
         }
         Some(topics)

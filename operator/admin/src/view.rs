@@ -92,7 +92,13 @@ impl MetadataView {
                     disputed.insert(key.clone());
                 }
                 let (replicas, adding, removing) = match listed {
-                    Some(listed) => (listed.replicas, listed.adding, listed.removing),
+                    Some(ListedMove { mut replicas, adding, removing }) => {
+                        // Redpanda lists only the target.
+                        let unlisted =
+                            Vec::from_iter(removing.iter().filter(|id| !replicas.contains(id)));
+                        replicas.extend(unlisted);
+                        (replicas, adding, removing)
+                    }
                     None => (state.replicas, Vec::new(), Vec::new()),
                 };
                 partitions.push(Partition {

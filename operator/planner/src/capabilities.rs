@@ -1,8 +1,10 @@
 //! What a cluster can do. Services that speak Kafka's protocol leave out parts of it.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use derive_more::Display;
+
+use crate::Desired;
 
 /// What one cluster is, and what it can't do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,11 +42,33 @@ impl Capabilities {
         !self.lacks.contains(&capability)
     }
 
+    /// Redpanda's allocator lists replicas in an order of its own, which means nothing. Both what
+    /// is observed and what is wanted are then sorted.
+    pub fn keeps_replica_order(&self) -> bool {
+        self.service != Some(Service::Redpanda)
+    }
+
     /// Each capability, with what follows if the cluster lacks it.
     pub fn all(&self) -> impl Iterator<Item = (Capability, Option<&'static str>)> {
         use Capability::*;
         let all = [Moves, Elections, Throttles, Sizes, DiskSpace, Isr, TopicConfigs];
         all.into_iter().map(|it| (it, (!self.has(it)).then(|| it.consequence())))
+    }
+}
+
+impl Desired {
+    /// What is left of it on a cluster that can do only so much.
+    pub(crate) fn within(&self, capabilities: &Capabilities) -> Cow<'_, Self> {
+        let mut desired = Cow::Borrowed(self);
+        if self.paces && !capabilities.has(Capability::Throttles) {
+            let desired = desired.to_mut();
+            (desired.throttle, desired.paces, desired.max_per_broker) = (None, false, 1);
+        }
+        if !capabilities.keeps_replica_order() {
+            let placements = desired.to_mut().plans.iter_mut().flat_map(|it| &mut it.placements);
+            placements.for_each(|(_, replicas)| replicas.sort_unstable());
+        }
+        desired
     }
 }
 

@@ -331,7 +331,13 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
     }
 
     fn adopt(&mut self, proposal: Proposal, owner: impl Fn(usize) -> Option<usize>) -> Vec<String> {
-        for change in proposal.changes {
+        for mut change in proposal.changes {
+            if !self.engine.observed.capabilities.keeps_replica_order() {
+                change.replicas.sort_unstable();
+                if change.replicas == self.future.partitions[change.index].target() {
+                    continue;
+                }
+            }
             if let Some(plan) = owner(change.index) {
                 self.decide(change.index, plan, change.replicas);
             }

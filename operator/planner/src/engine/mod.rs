@@ -45,8 +45,8 @@ use evenkeel_placement::Candidate;
 pub use self::memory::Memory;
 use self::{claims::PlanClaims, tally::Tally, track::TrackedMove};
 use crate::{
-    BrokerId, Capability, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record,
-    Snapshot, State, Step,
+    BrokerId, Desired, Event, Mode, Observed, Partition, Plan, PlanReport, Record, Snapshot, State,
+    Step,
     record::{DiskMove, Milestones},
 };
 
@@ -81,15 +81,7 @@ pub fn decide(
     memory: &mut Memory,
     now: Instant,
 ) -> Decision {
-    let unthrottled;
-    let desired = match desired.paces && !observed.capabilities.has(Capability::Throttles) {
-        true => {
-            unthrottled =
-                Desired { throttle: None, paces: false, max_per_broker: 1, ..desired.clone() };
-            &unthrottled
-        }
-        false => desired,
-    };
+    let desired = &*desired.within(&observed.capabilities);
     let mut engine = Engine::new(desired, observed, record, memory, now);
     let all = 0..desired.plans.len();
     let (dry_runs, active): (Vec<_>, Vec<_>) = all

@@ -6,8 +6,8 @@ use evenkeel_placement::{Candidate, place};
 
 use super::{Engine, Evaluation, GRACE, claims::TopicClaims, problem::Problem, tally::Tally};
 use crate::{
-    BrokerId, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Mode, Reason, Snapshot, Step,
-    Topic, TopicLayout, words,
+    BrokerId, Capability, FOLLOWER_THROTTLED_REPLICAS, LEADER_THROTTLED_REPLICAS, Mode, Reason,
+    Snapshot, Step, Topic, TopicLayout, words,
 };
 
 /// The replicas of a new topic under `onlyBrokers` with no factor, as brokers' own default has it.
@@ -199,7 +199,13 @@ impl Engine<'_> {
         }
         let retry = self.memory.retry_state(&step, self.tag(plan), self.now);
         if retry.keeps_being_undone {
-            return tally.add_problem(topic, Problem::undone("what the plan sets on this topic"));
+            let problem = match self.observed.capabilities.has(Capability::TopicConfigs) {
+                true => Problem::undone("what the plan sets on this topic"),
+                false => {
+                    Problem::persistent(Reason::Conflict, Capability::TopicConfigs.consequence())
+                }
+            };
+            return tally.add_problem(topic, problem);
         }
         match &retry.failure {
             Some(failure) => {

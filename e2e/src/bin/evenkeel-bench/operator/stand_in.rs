@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{
     api_versions_response::ApiVersion,
-    describe_configs_response::DescribeConfigsResult,
+    describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult},
     describe_log_dirs_response::{
         DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
     },
@@ -21,9 +21,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 const PARTITIONS_PER_TOPIC: i32 = 30;
+const BROKER_RESOURCE: i8 = 4;
 
-/// Each with the one version that is served.
-const APIS: [(ApiKey, i16); 7] = [
+/// Each with the one version that is served. The last three tell the operator that it could act.
+const APIS: [(ApiKey, i16); 10] = [
     (ApiKey::ApiVersions, 3),
     (ApiKey::Metadata, 12),
     (ApiKey::DescribeConfigs, 4),
@@ -31,6 +32,9 @@ const APIS: [(ApiKey, i16); 7] = [
     (ApiKey::ListPartitionReassignments, 0),
     (ApiKey::ListOffsets, 7),
     (ApiKey::ListGroups, 4),
+    (ApiKey::AlterPartitionReassignments, 0),
+    (ApiKey::ElectLeaders, 2),
+    (ApiKey::IncrementalAlterConfigs, 1),
 ];
 
 /// It stops listening when it is dropped.
@@ -125,7 +129,13 @@ impl Cluster {
             ApiKey::DescribeConfigs => {
                 let asked = DescribeConfigsRequest::decode(request, version)?.resources;
                 let results = asked.into_iter().map(|it| {
-                    let result = DescribeConfigsResult::default();
+                    // A broker that describes nothing would be taken for a serverless one.
+                    let setting = DescribeConfigsResourceResult::default()
+                        .with_name("inter.broker.listener.name".into())
+                        .with_value(None);
+                    let settings = (it.resource_type == BROKER_RESOURCE).then_some(setting);
+                    let result =
+                        DescribeConfigsResult::default().with_configs(Vec::from_iter(settings));
                     result.with_resource_type(it.resource_type).with_resource_name(it.resource_name)
                 });
                 encode(&DescribeConfigsResponse::default().with_results(results.collect()), version)
@@ -139,7 +149,7 @@ impl Cluster {
                 encode(&offsets(ListOffsetsRequest::decode(request, version)?), version)
             }
             ApiKey::ListGroups => encode(&ListGroupsResponse::default(), version),
-            _ => bail!("{api:?} was not offered"),
+            _ => bail!("an idle cluster needs no {api:?}"),
         }
     }
 
