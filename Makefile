@@ -45,7 +45,7 @@ dist: ## Make the image archive, the chart, one manifest and the plugin, in dist
 	@e2e/scripts/dist
 
 # The simulation runs in virtual time, so it can take the cores while other tests wait.
-test: ## Run every check and test, installing what is missing
+test: ## Run the checks and tests, installing what is missing
 	@e2e/scripts/stages tools build -- $(CHECKS) $(TESTS:test-sim=+test-sim)
 
 check: ## Run only the formatters and linters
@@ -72,7 +72,7 @@ platforms: ## Type-check the plugin for macOS and Windows, and see the broker re
 	@e2e/scripts/platforms
 
 tools: ## Install the programs and clients that the tests use
-	@for name in compiler shellcheck helm prometheus promtool kubectl network disks strace kcat minio kafka mirror plug-in key-tools java python go node; do $(TOOL) $$name; done
+	@for name in compiler shellcheck helm prometheus promtool kubectl network disks strace kcat minio kafka mirror msk-iam plug-in key-tools java python go node; do $(TOOL) $$name; done
 
 build: ## Build every program and test, and the last release to upgrade from
 	cargo build --workspace --locked --all-targets
@@ -122,7 +122,8 @@ soak-kube: build ## The Kubernetes tests that stop nodes, upgrade, or wait for m
 
 soak-kafkas: build ## The plans on older releases of Apache Kafka
 	for kafka in 2.8-zookeeper 3.9-zookeeper 3.9-kraft; do \
-	  EVENKEEL_KAFKA=$$kafka $(CARGO_TEST) --test plans carried_out_on_apache_kafka -- --nocapture; done
+	  EVENKEEL_KAFKA=$$kafka EVENKEEL_AGAINST_KAFKA=1 $(CARGO_TEST) --test plans -- \
+	    on_apache_kafka plugin:: streams::; done
 
 soak-brokers: build ## Break five brokers at random under stock clients (SOAK_SECONDS=1800, SEED=)
 	$(TARGET)/debug/evenkeel-bench soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))

@@ -64,9 +64,32 @@ spec:
                       maxItems: 1000
                       type: array
                       x-kubernetes-list-type: set
+                    excludeLogDirs:
+                      description: Log directories to empty of those topics, onto their brokers' other disks.
+                      items:
+                        description: One log directory of one broker.
+                        properties:
+                          broker:
+                            description: The broker's id.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                          path:
+                            description: The directory, as in the broker's log.dirs.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                          - broker
+                          - path
+                        type: object
+                      maxItems: 1000
+                      type: array
+                      x-kubernetes-list-type: atomic
                     tolerancePercent:
                       default: 10
-                      description: How far a broker may be from its fair share before anything moves.
+                      description: How far a broker, or one of its disks, may be from its fair share before anything moves.
                       format: int32
                       maximum: 100.0
                       minimum: 1.0
@@ -104,6 +127,15 @@ spec:
                   items:
                     description: The brokers that hold one partition.
                     properties:
+                      logDirs:
+                        description: "For each replica, in the same order: its log directory, or any. For an attached Kafka whose brokers have several."
+                        items:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        maxItems: 12
+                        type: array
+                        x-kubernetes-list-type: atomic
                       partition:
                         description: The partition's number, from 0.
                         format: int32
@@ -134,6 +166,9 @@ spec:
                       - replicas
                       - topic
                     type: object
+                    x-kubernetes-validations:
+                      - message: logDirs needs a path, or any, for each of the replicas
+                        rule: "!has(self.logDirs) || size(self.logDirs) == 0 || size(self.logDirs) == size(self.replicas)"
                   maxItems: 10000
                   type: array
                   x-kubernetes-list-type: atomic

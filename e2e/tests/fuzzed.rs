@@ -4,6 +4,8 @@
 mod batches;
 #[path = "../fuzz/src/frames.rs"]
 mod frames;
+#[path = "../fuzz/src/logins.rs"]
+mod logins;
 #[path = "../fuzz/src/pasted.rs"]
 mod pasted;
 #[path = "../fuzz/src/recovery.rs"]
@@ -23,6 +25,7 @@ fn every_seed_is_accepted() {
     };
     accepts(batches::check, batches::seeds());
     accepts(frames::check, frames::seeds());
+    accepts(logins::check, logins::seeds());
     accepts(pasted::check, pasted::seeds());
     accepts(recovery::check, recovery::seeds());
 }
@@ -35,6 +38,7 @@ fn what_fuzzing_found_stays_fixed() -> Result<()> {
         let check = match name.split('-').next() {
             Some("batches") => batches::check,
             Some("frames") => frames::check,
+            Some("logins") => logins::check,
             Some("pasted") => pasted::check,
             Some("recovery") => recovery::check,
             _ => bail!("{name} must start with the name of its target"),

@@ -819,6 +819,26 @@ spec:
                   description: The CAs for clients to trust, in PEM. It is set while every broker takes TLS.
                   nullable: true
                   type: string
+                capabilities:
+                  description: "For an attached cluster: what it can do."
+                  items:
+                    description: One thing that plans make use of.
+                    properties:
+                      available:
+                        description: Whether the cluster has it.
+                        type: boolean
+                      message:
+                        description: What follows if it doesn't.
+                        nullable: true
+                        type: string
+                      name:
+                        description: Moves, Elections, Throttles, Sizes, DiskSpace, Isr or TopicConfigs.
+                        type: string
+                    required:
+                      - available
+                      - name
+                    type: object
+                  type: array
                 clusterId:
                   description: Kafka's id of the cluster.
                   nullable: true
@@ -1070,6 +1090,10 @@ spec:
                   type: string
                 selector:
                   description: The label selector of the broker pods.
+                  nullable: true
+                  type: string
+                service:
+                  description: "For an attached cluster: the service that runs it, if its answers give that away."
                   nullable: true
                   type: string
                 storageSize:

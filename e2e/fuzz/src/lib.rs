@@ -3,6 +3,7 @@
 
 pub mod batches;
 pub mod frames;
+pub mod logins;
 pub mod pasted;
 pub mod recovery;
 

@@ -1,13 +1,22 @@
-//! Files as people paste them: placements in every form, and Java's `.properties`.
+//! Files as people paste them: placements in every form, snapshots, and Java's `.properties`.
 
 use std::collections::BTreeSet;
 
 use evenkeel_protocol::properties;
-use kubectl_evenkeel::reassignment::{Half, read};
+use kubectl_evenkeel::reassignment::{Half, read, read_snapshot};
 
 pub fn check(input: &[u8]) -> bool {
     check_properties(input);
-    check_placements(input, Half::Proposed) | check_placements(input, Half::Current)
+    check_placements(input, Half::Proposed)
+        | check_placements(input, Half::Current)
+        | check_snapshot(input)
+}
+
+fn check_snapshot(input: &[u8]) -> bool {
+    let Ok((snapshot, _)) = read_snapshot(input) else { return false };
+    let clean = serde_json::to_vec(&snapshot).expect("it is plain data");
+    assert_eq!(read_snapshot(&clean), Ok((snapshot, Vec::new())));
+    true
 }
 
 /// A refusal points into the input. What is accepted is valid, and reads the same as clean JSON.
@@ -46,6 +55,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let current = format!("Current partition replica assignment\n{json}\n\n");
     let texts = [
         json.to_owned(),
+        json.replace(r#""any"]"#, r#""/data/1"]"#),
+        "{brokers: [{id: 0, Rack: a, disks: [{path: '/a', freeBytes: '7'}]}], partitions: [\
+         {topic: piers, partition: 0, replicas: [0], sizeBytes: 1, logDirs: {'0': '/a'}, copiedBytes: [[0, 1]]}]}"
+            .to_owned(),
         format!("```json\n$ cat plan.json\n// moved\n/* twice */ {}\n```", json.replace('"', "'")),
         format!("{current}Proposed partition reassignment configuration\n{json}"),
         format!(

@@ -131,7 +131,10 @@ impl<'a> Arrangement<'a> {
                 .rev()
                 .filter(helps)
                 .find_map(|from| Some((from.best_for(to)?, from)));
-            let Some((replica, from)) = found else { return };
+            // Other files may have filled the emptiest, which must not keep the rest uneven.
+            let Some((replica, from)) = found else {
+                return self.even_out(broker, fuller, tolerance);
+            };
             from.movable.remove(&replica);
             from.bytes -= replica.0;
             self.put(broker, to, replica);
