@@ -11,6 +11,7 @@ mod counts;
 mod fetch_sessions;
 mod groups;
 mod handlers;
+mod logging;
 mod maintenance;
 mod memory;
 mod metrics;
@@ -24,6 +25,7 @@ mod shards;
 mod tiering;
 mod transactions;
 
+pub use logging::start_logging;
 pub use process::{recover_quorum, run};
 pub use server::serve;
 pub use settings::{Flags, Settings};

@@ -1,12 +1,10 @@
 //! The `evenkeel-broker` program.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use evenkeel_broker::{Flags, Settings};
-use tracing_subscriber::EnvFilter;
 
 /// The code that clap, too, exits with.
 const BAD_SETTINGS: u8 = 2;
@@ -63,7 +61,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, log_format, flags } = Arguments::parse();
-    start_logging(log_format);
+    evenkeel_broker::start_logging(matches!(log_format, LogFormat::Json));
     let fail = |error: anyhow::Error, code: u8| {
         match log_format {
             LogFormat::Text => eprintln!("error: {error:#}"),
@@ -88,17 +86,4 @@ fn serve(settings: Settings) -> anyhow::Result<()> {
         tracing::warn!("{warning}");
     }
     evenkeel_broker::run(settings)
-}
-
-fn start_logging(format: LogFormat) {
-    // openraft logs every missed heartbeat as an error. What matters in it is logged here too.
-    let wanted = std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty());
-    let filter = EnvFilter::new(format!("openraft=off,{}", wanted.as_deref().unwrap_or("info")));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => {
-            logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
-        }
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
 }

@@ -9,11 +9,16 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 pub struct LogConfig {
     pub segment_bytes: u32,
     pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
     pub index_interval_bytes: u32,
     /// `max.message.bytes`: the largest batch, as stored.
     pub max_message_bytes: u32,
     /// `compression.type`; `None` is `producer`.
     pub compression: Option<Compression>,
+    /// `compression.gzip.level` or `compression.zstd.level`, for that codec.
+    pub compression_level: Option<i32>,
+    /// `max.decompressed.message.bytes`: the largest record in a compressed batch.
+    pub max_decompressed_record_bytes: u32,
     /// Whether `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     /// `message.timestamp.before.max.ms`
@@ -56,9 +61,12 @@ impl Default for LogConfig {
         Self {
             segment_bytes: 1 << 30,
             segment_ms: 7 * DAY_MS,
+            segment_jitter_ms: 0,
             index_interval_bytes: 4096,
             max_message_bytes: (1 << 20) + 12,
             compression: None,
+            compression_level: None,
+            max_decompressed_record_bytes: u32::MAX,
             log_append_time: false,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 60 * 60 * 1000,

@@ -5,7 +5,7 @@ use std::io;
 const KAFKA_STORAGE_ERROR: i16 = 56;
 
 /// Why a batch is unacceptable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     /// `CORRUPT_MESSAGE`: the bytes changed on their way, so sending them again may help.
     #[error("corrupt batch: {0}")]
@@ -13,15 +13,18 @@ pub enum BatchError {
     /// `INVALID_RECORD`
     #[error("invalid batch: {0}")]
     Invalid(&'static str),
+    /// `INVALID_RECORD`
+    #[error("a partition needs exactly one batch")]
+    NotOneBatch,
     /// `MESSAGE_TOO_LARGE`
     #[error("the batch has {bytes} bytes or more, and the limit is {limit}")]
     TooLarge { bytes: usize, limit: usize },
     /// `RECORD_LIST_TOO_LARGE`
     #[error("the batch has {bytes} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { bytes: usize, limit: usize },
-    /// `INVALID_TIMESTAMP`
-    #[error("timestamp {timestamp} is outside the range that the topic accepts, [{min}, {max}]")]
-    Timestamp { timestamp: i64, min: i64, max: i64 },
+    /// `INVALID_TIMESTAMP` if any record has a bad timestamp, and else `INVALID_RECORD`.
+    #[error(transparent)]
+    Records(Box<BadRecords>),
     /// `UNSUPPORTED_COMPRESSION_TYPE`
     #[error("zstd needs Produce version 7 or later")]
     ZstdNotAllowed,
@@ -32,11 +35,52 @@ impl BatchError {
     pub fn code(&self) -> i16 {
         match self {
             Self::Corrupt(_) => 2,
-            Self::Invalid(_) => 87,
+            Self::Invalid(_) | Self::NotOneBatch => 87,
             Self::TooLarge { .. } => 10,
             Self::LargerThanSegment { .. } => 18,
-            Self::Timestamp { .. } => 32,
+            Self::Records(bad) if matches!(bad.cause, RecordFault::Timestamp { .. }) => 32,
+            Self::Records(_) => 87,
             Self::ZstdNotAllowed => 76,
+        }
+    }
+}
+
+/// Why one record is unacceptable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordFault {
+    #[error("its offset does not follow the one before")]
+    Offset,
+    #[error("a compacted topic needs a key in every record")]
+    NoKey,
+    #[error("timestamp {timestamp} is outside the range that the topic accepts, [{min}, {max}]")]
+    Timestamp { timestamp: i64, min: i64, max: i64 },
+}
+
+/// The records for which a batch is refused (KIP-467).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{count} of the batch's records are refused: {cause}")]
+pub struct BadRecords {
+    /// The first [`Self::MOST_LISTED`], each with its index in the batch.
+    pub listed: Vec<(i32, RecordFault)>,
+    count: usize,
+    /// The first bad timestamp, which decides the error code in Kafka, or else the first fault.
+    cause: RecordFault,
+}
+
+impl BadRecords {
+    /// As many as librdkafka puts in a batch. A small batch can inflate to millions.
+    pub const MOST_LISTED: usize = 10_000;
+
+    pub(crate) fn add(all: &mut Option<Box<Self>>, index: i32, fault: RecordFault) {
+        let all = all
+            .get_or_insert_with(|| Box::new(Self { listed: Vec::new(), count: 0, cause: fault }));
+        let is_timestamp = |fault| matches!(fault, RecordFault::Timestamp { .. });
+        if is_timestamp(fault) && !is_timestamp(all.cause) {
+            all.cause = fault;
+        }
+        all.count += 1;
+        if all.count <= Self::MOST_LISTED {
+            all.listed.push((index, fault));
         }
     }
 }

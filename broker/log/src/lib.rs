@@ -28,7 +28,7 @@ pub use data_dir::{
     Removal, StoredLog, count_strays, delete_log, list_logs, set_aside, unfinished_removals,
 };
 pub use disk::{Disk, OsDisk};
-pub use error::{AppendError, BatchError, ReadError};
+pub use error::{AppendError, BadRecords, BatchError, ReadError, RecordFault};
 pub use journal::{Journal, Restored};
 pub use log::{
     Aged, Appended, Compaction, CompactionLimits, FlushJob, Flushed, History, HistoryJob,

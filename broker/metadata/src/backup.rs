@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
@@ -34,6 +35,7 @@ pub struct SavedSettings {
     pub(crate) configs: Overrides,
     pub(crate) access: Arc<Access>,
     pub(crate) next_producer_id: i64,
+    pub(crate) group_configs: OrdMap<String, Arc<Overrides>>,
 }
 
 /// A topic without its placement.
@@ -54,6 +56,7 @@ impl ClusterState {
             configs: lasting(self.overrides(ConfigOwner::Cluster)),
             access: self.access().clone(),
             next_producer_id: self.next_producer_id(),
+            group_configs: self.stored().level_2.group_overrides.clone(),
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Access, AccessRecord};
+use crate::config::Overrides;
 use crate::{
     BrokerId, BrokerInfo, DiskFault, FormatLevel, Partition, PartitionId, Restore, TopicId,
 };
@@ -41,6 +42,8 @@ pub enum MetadataRecord {
     Restore(Option<Restore>),
     /// All users, ACLs and quotas are replaced by those of a backup.
     RestoredAccess(Arc<Access>),
+    /// All of a group's configs are replaced.
+    GroupConfigs { group: String, configs: Overrides },
 }
 
 impl MetadataRecord {

@@ -219,6 +219,8 @@ pub enum ConfigResource {
     Cluster,
     Broker(BrokerId),
     Topic(String),
+    /// Only from format level 2 on.
+    Group(String),
 }
 
 /// A change to one config.

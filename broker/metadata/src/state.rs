@@ -17,6 +17,7 @@ use crate::{
 };
 
 const REMEMBERED_TERMS: usize = 1000;
+static NONE: Overrides = Overrides::new();
 
 /// Brokers, topics, placement and configs. A clone shares its memory with the original.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +60,7 @@ pub(crate) struct Level2 {
     terms: OrdMap<u64, u64>,
     disk_faults: OrdMap<BrokerId, DiskFault>,
     restore: Option<Restore>,
+    pub group_overrides: OrdMap<String, Arc<Overrides>>,
 }
 
 /// What follows from [`Stored`], kept so that nobody need scan every partition.
@@ -265,12 +267,21 @@ impl ClusterState {
     }
 
     pub fn overrides(&self, owner: ConfigOwner) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
         match owner {
             ConfigOwner::Cluster => &self.stored.cluster_overrides,
             ConfigOwner::Broker(id) => self.stored.broker_overrides.get(&id).map_or(&NONE, |o| o),
             ConfigOwner::Topic(id) => self.topic(id).map_or(&NONE, Topic::overrides),
         }
+    }
+
+    /// A group's own configs. They are set by name, whether or not the group exists.
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        self.stored.level_2.group_overrides.get(group).map_or(&NONE, |own| own)
+    }
+
+    /// The groups that have configs of their own.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.stored.level_2.group_overrides.keys()
     }
 
     /// Users, ACLs and quotas. States in which they are unchanged share the pointer.
@@ -299,6 +310,7 @@ impl ClusterState {
         match record {
             MetadataRecord::Bootstrapped { .. }
             | MetadataRecord::NextProducerId(_)
+            | MetadataRecord::GroupConfigs { .. }
             | MetadataRecord::Access(_) => {}
             MetadataRecord::FormatLevel(_) | MetadataRecord::StaticNode { .. } => {}
             MetadataRecord::Restore(_) | MetadataRecord::RestoredAccess(_) => {}
@@ -386,6 +398,10 @@ impl ClusterState {
                     Some(value) => overrides.insert(name.clone(), value.clone()),
                     None => overrides.remove(name),
                 };
+            }
+            MetadataRecord::GroupConfigs { group, configs } => {
+                let own = (!configs.is_empty()).then(|| Arc::new(configs.clone()));
+                set(&mut stored.level_2.group_overrides, group.clone(), own);
             }
             MetadataRecord::Restore(restore) => stored.level_2.restore.clone_from(restore),
             MetadataRecord::RestoredAccess(access) => stored.access = access.clone(),

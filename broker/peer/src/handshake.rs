@@ -53,10 +53,12 @@ pub enum Channel {
     Replication = 3,
     Repair = 4,
     Transactions = 5,
-    /// Where partitions end, for the lag of groups.
+    /// Where partitions end, for the lag of groups. Only below format level 2.
     HighWatermarks = 6,
     /// The catalog, backups and restores. Only from format level 2 on.
     Tiering = 7,
+    /// Where partitions start and end, for the lag of groups. Only from format level 2 on.
+    OffsetRanges = 8,
 }
 
 /// A connection whose two ends know the cluster secret.
@@ -162,6 +164,7 @@ pub async fn classify(socket: &mut Socket) -> io::Result<Option<Channel>> {
         Channel::Transactions,
         Channel::HighWatermarks,
         Channel::Tiering,
+        Channel::OffsetRanges,
     ]
     .into_iter()
     .find(|known| *known as u8 == channel)

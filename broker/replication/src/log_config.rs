@@ -9,6 +9,7 @@ pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
     LogConfig {
         segment_bytes: topic.segment_bytes.try_into().unwrap_or(u32::MAX),
         segment_ms: topic.segment_ms,
+        segment_jitter_ms: topic.segment_jitter_ms,
         index_interval_bytes: topic.index_interval_bytes,
         max_message_bytes: topic.max_message_bytes.try_into().unwrap_or(u32::MAX),
         compression: topic.compression.map(|compression| match compression {
@@ -18,6 +19,12 @@ pub fn log_config(topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
             Compression::Lz4 => Codec::Lz4,
             Compression::Zstd => Codec::Zstd,
         }),
+        compression_level: match topic.compression {
+            Some(Compression::Gzip) => Some(topic.gzip_level),
+            Some(Compression::Zstd) => Some(topic.zstd_level),
+            _ => None,
+        },
+        max_decompressed_record_bytes: topic.max_decompressed_message_bytes,
         log_append_time: topic.timestamp_type == TimestampType::LogAppendTime,
         timestamp_before_max_ms: topic.timestamp_before_max_ms,
         timestamp_after_max_ms: topic.timestamp_after_max_ms,

@@ -91,6 +91,7 @@ apis! {
     UnregisterBroker 0..=0 => admin::cluster::unregister,
     UpdateFeatures 0..=2 => admin::features::update,
     DescribeConfigs 1..=4 => admin::describe_configs::handle,
+    ListConfigResources 0..=1 => admin::config_resources::list,
     IncrementalAlterConfigs 0..=1 => admin::alter_configs::incremental,
     AlterConfigs 0..=2 => admin::alter_configs::replace,
     AlterPartitionReassignments 0..=1 => admin::reassignments::alter,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_log::{BatchError, CheckedBatch, Rules};
+use evenkeel_log::{BadRecords, BatchError, CheckedBatch, RecordFault, Rules};
 use evenkeel_metadata::access::{Operation, Resource};
 use evenkeel_metadata::{ClusterState, PartitionId, Topic};
 use evenkeel_protocol::{decode_request, encode_response};
@@ -14,7 +14,8 @@ use futures::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use tokio::time::Instant;
@@ -44,18 +45,50 @@ struct Written {
 struct Refusal {
     code: i16,
     message: Option<String>,
+    /// Each with its index in the batch.
+    bad_records: Vec<(i32, RecordFault)>,
+    log_start: i64,
 }
 
 impl From<ResponseError> for Refusal {
     fn from(error: ResponseError) -> Self {
-        Self { code: error.code(), message: None }
+        Self { code: error.code(), message: None, bad_records: Vec::new(), log_start: -1 }
     }
 }
 
 impl Refusal {
     fn because(code: i16, why: impl ToString) -> Self {
-        Self { code, message: Some(why.to_string()) }
+        Self { code, message: Some(why.to_string()), bad_records: Vec::new(), log_start: -1 }
     }
+
+    fn of_batch(error: BatchError, partition: &Partition) -> Self {
+        let refusal = Self::because(error.code(), &error);
+        match error {
+            // Kafka finds these before it looks for the log.
+            BatchError::NotOneBatch | BatchError::ZstdNotAllowed => refusal,
+            BatchError::Records(bad) => Self { bad_records: bad.listed, ..refusal.by(partition) },
+            _ => refusal.by(partition),
+        }
+    }
+
+    /// Adds where the log starts, unless the error is one for which Kafka leaves that out.
+    fn by(self, partition: &Partition) -> Self {
+        match ResponseError::try_from_code(self.code) {
+            Some(
+                ResponseError::UnknownTopicOrPartition
+                | ResponseError::NotLeaderOrFollower
+                | ResponseError::MessageTooLarge
+                | ResponseError::RecordListTooLarge
+                | ResponseError::CorruptMessage
+                | ResponseError::KafkaStorageError,
+            ) => self,
+            _ => Self { log_start: log_start(partition).unwrap_or(-1), ..self },
+        }
+    }
+}
+
+fn log_start(partition: &Partition) -> Result<i64, ResponseError> {
+    partition.read(|replica| replica.start_offset().unwrap_or(-1))
 }
 
 type Appends = Vec<(TopicName, Vec<(i32, Result<Written, Refusal>)>)>;
@@ -82,6 +115,8 @@ pub async fn start(
     let in_transaction = (request.transactional_id.as_ref())
         .map_or(Ok(()), |id| call.require(Operation::Write, Resource::TransactionalId(id)));
     let mut turn_began = Instant::now();
+    // For the whole request, or many small batches could ask for a huge answer.
+    let mut listable = BadRecords::MOST_LISTED;
     for data in request.topic_data {
         let topic = in_transaction
             .and_then(|()| call.require(Operation::Write, Resource::Topic(&data.name)))
@@ -90,7 +125,12 @@ pub async fn start(
             });
         let mut results = Vec::with_capacity(data.partition_data.len());
         for batch in &data.partition_data {
-            let result = append(&call, &cluster, topic, batch, &guards, acks, deadline).await;
+            let mut result = append(&call, &cluster, topic, batch, &guards, acks, deadline).await;
+            if let Err(Refusal { bad_records, .. }) = &mut result {
+                bad_records.truncate(listable);
+                bad_records.shrink_to_fit();
+                listable -= bad_records.len();
+            }
             results.push((batch.index, result));
             if turn_began.elapsed() >= TURN {
                 tokio::task::yield_now().await;
@@ -157,7 +197,7 @@ async fn append(
     };
     let batch = check(call, data.records.as_deref().unwrap_or_default(), &rules)
         .await
-        .map_err(|error| Refusal::because(error.code(), error))?;
+        .map_err(|error| Refusal::of_batch(error, &partition))?;
     let guard = (batch.header().is_transactional())
         .then(|| guards.of(call.version, partition.id, batch.header()))
         .transpose()
@@ -168,10 +208,10 @@ async fn append(
             Some(guard) => replica.write_in_transaction(&batch, guard, clock::now()),
         })
         .await
-        .map_err(|error| Refusal::because(error.code(), error))?;
+        .map_err(|error| Refusal::because(error.code(), error).by(&partition))?;
     COUNTS.produced_bytes.inc_by(batch.size() as u64);
     Ok(Written {
-        log_start: partition.read(|replica| replica.start_offset().unwrap_or(-1))?,
+        log_start: log_start(&partition)?,
         log_append_time: config.log_append_time.then_some(rules.now_ms),
         partition,
         ticket,
@@ -205,7 +245,9 @@ async fn acknowledge(call: &Call, appends: Appends, deadline: Instant) -> Produc
                     .with_base_offset(written.ticket.appended.base_offset)
                     .with_log_start_offset(written.log_start)
                     .with_log_append_time_ms(written.log_append_time.unwrap_or(-1)),
-                Err(Refusal { code, message }) => answer
+                Err(Refusal { code, message, bad_records, log_start }) => answer
+                    .with_log_start_offset(log_start)
+                    .with_record_errors(bad_records.into_iter().map(record_error).collect())
                     .with_error_code(code)
                     .with_base_offset(-1)
                     .with_error_message(message.map(Into::into))
@@ -224,8 +266,16 @@ async fn acknowledge(call: &Call, appends: Appends, deadline: Instant) -> Produc
 
 async fn settle(appended: Result<Written, Refusal>, deadline: Instant) -> Result<Written, Refusal> {
     let written = appended?;
-    written.partition.outcome(&written.ticket, deadline).await?;
-    Ok(written)
+    match written.partition.outcome(&written.ticket, deadline).await {
+        Ok(_) => Ok(written),
+        Err(error) => Err(Refusal { log_start: written.log_start, ..error.into() }),
+    }
+}
+
+fn record_error((index, fault): (i32, RecordFault)) -> BatchIndexAndErrorMessage {
+    BatchIndexAndErrorMessage::default()
+        .with_batch_index(index)
+        .with_batch_index_error_message(Some(fault.to_string().into()))
 }
 
 fn hint(

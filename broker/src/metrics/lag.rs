@@ -1,7 +1,8 @@
 //! How far behind the groups that are coordinated here are. Their partitions are led anywhere, so a
-//! scrape asks the leaders where those end.
+//! scrape asks the leaders where those start and end.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -29,14 +30,13 @@ pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
             }
         });
     }
-    let ends = broker.replicas.ask_high_watermarks(&cluster, wanted).await;
+    let ranges = broker.replicas.ask_offset_ranges(&cluster, wanted).await;
     let mut worst = Worst::default();
     for shard in &shards {
         let _ = shard.peek(|groups, _| {
             for (group, topic, mut offsets) in groups.positions() {
-                let lag = offsets.try_fold(0_i64, |sum, (index, offset)| {
-                    let end = ends.get(&cluster.partition_named(topic, index)?.0)?;
-                    Some(sum.saturating_add((end - offset).max(0)))
+                let lag = offsets.try_fold(Lag::default(), |sum, (index, offset)| {
+                    Some(sum.plus(offset, ranges.get(&cluster.partition_named(topic, index)?.0)?))
                 });
                 worst.add(group, topic, lag);
             }
@@ -45,19 +45,38 @@ pub(super) async fn register(broker: &Broker, registry: &mut Registry) {
     worst.register(registry);
 }
 
+/// The records after committed offsets.
+#[derive(Clone, Copy, Default)]
+struct Lag {
+    readable: i64,
+    /// Removed before the group read them.
+    missed: i64,
+}
+
+impl Lag {
+    fn plus(self, committed: i64, log: &Range<i64>) -> Self {
+        // A client commits -1 for "no position".
+        let committed = if committed < 0 { log.start } else { committed };
+        Self {
+            readable: self.readable.saturating_add((log.end - committed.max(log.start)).max(0)),
+            missed: self.missed.saturating_add((log.start - committed).max(0)),
+        }
+    }
+}
+
 /// The largest lags, and a count of the rest.
 #[derive(Default)]
 struct Worst {
-    lags: Vec<(Reverse<i64>, String, String)>,
+    lags: Vec<(Lag, String, String)>,
     seen: usize,
 }
 
 impl Worst {
     /// A lag that lacks a partition would look like progress, so it is left out.
-    fn add(&mut self, group: &str, topic: &str, lag: Option<i64>) {
+    fn add(&mut self, group: &str, topic: &str, lag: Option<Lag>) {
         self.seen += 1;
         if let Some(lag) = lag.filter(|_| group.len() <= MAX_GROUP_ID_BYTES) {
-            self.lags.push((Reverse(lag), group.to_owned(), topic.to_owned()));
+            self.lags.push((lag, group.to_owned(), topic.to_owned()));
         }
         if self.lags.len() >= 2 * MOST_SERIES {
             self.trim();
@@ -65,7 +84,7 @@ impl Worst {
     }
 
     fn trim(&mut self) {
-        self.lags.sort_unstable();
+        self.lags.sort_by_key(|(lag, ..)| Reverse(lag.readable.saturating_add(lag.missed)));
         self.lags.truncate(MOST_SERIES);
     }
 
@@ -73,12 +92,16 @@ impl Worst {
         self.trim();
         let omitted = ConstGauge::new((self.seen - self.lags.len()) as i64);
         registry.register("group_lags_omitted", "Lags that are not shown", omitted);
-        let family = Family::<[(&'static str, String); 2], Gauge>::default();
-        for (Reverse(lag), group, topic) in self.lags {
-            family.get_or_create(&[("group", group), ("topic", topic)]).set(lag);
+        let [readable, missed] = <[Family<[(&'static str, String); 2], Gauge>; 2]>::default();
+        for (lag, group, topic) in self.lags {
+            let labels = [("group", group), ("topic", topic)];
+            readable.get_or_create(&labels).set(lag.readable);
+            missed.get_or_create(&labels).set(lag.missed);
         }
-        let help = "Records after a group's committed offsets, over a topic's partitions";
-        registry.register("group_lag_records", help, family);
+        let help = "Records that a group has yet to read, over a topic's partitions";
+        registry.register("group_lag_records", help, readable);
+        let help = "Records after a group's committed offsets that have been removed";
+        registry.register("group_missed_records", help, missed);
     }
 }
 
@@ -90,14 +113,15 @@ mod tests {
     fn only_the_largest_lags_are_shown_and_the_rest_are_counted() {
         let mut worst = Worst::default();
         for lag in (0..5000).map(|n| n * 7 % 5000) {
-            worst.add(&format!("g{lag}"), "t", Some(lag));
+            worst.add(&format!("g{lag}"), "t", Some(Lag { readable: lag, missed: 0 }));
         }
         worst.add("leaderless", "t", None);
-        worst.add(&"x".repeat(256), "t", Some(9999));
+        worst.add(&"x".repeat(256), "t", Some(Lag { readable: 9999, missed: 0 }));
         let (mut registry, mut page) = (Registry::default(), String::new());
         worst.register(&mut registry);
         prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
-        let shown = page.lines().filter_map(|line| line.split_once("} ")?.1.parse().ok());
+        let lags = page.lines().filter(|line| line.starts_with("group_lag_records"));
+        let shown = lags.filter_map(|line| line.split_once("} ")?.1.parse().ok());
         let mut shown: Vec<i64> = shown.collect();
         shown.sort_unstable();
         assert_eq!(shown, Vec::from_iter(4000..5000));

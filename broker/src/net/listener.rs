@@ -129,6 +129,9 @@ async fn route(
         Channel::HighWatermarks => {
             replicas.serve_high_watermarks(accept(socket, admission).await?).await
         }
+        Channel::OffsetRanges => {
+            replicas.serve_offset_ranges(accept(socket, admission).await?).await
+        }
         Channel::Tiering => broker.tiering.clone().serve(accept(socket, admission).await?).await,
         Channel::Transactions => {
             broker.transactions.clone().serve(accept(socket, admission).await?).await

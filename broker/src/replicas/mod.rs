@@ -23,7 +23,7 @@ use arc_swap::{ArcSwap, Guard};
 use evenkeel_disk::{DataDir, Volume};
 use evenkeel_log::Journal;
 use evenkeel_metadata::{BrokerConfig, BrokerId, ClusterState, LogReport, PartitionId};
-use evenkeel_peer::{Links, Peers};
+use evenkeel_peer::Peers;
 use evenkeel_quorum::LogReports;
 use evenkeel_replication::Replica;
 use futures::FutureExt;
@@ -56,7 +56,7 @@ pub struct Replicas {
     pub departures: departures::Departures,
     /// How many logs in the data directory are set aside.
     pub strays: AtomicU64,
-    leader_links: Links<leader_offsets::HighWatermarksRequest>,
+    leader_links: leader_offsets::LeaderLinks,
     partitions: RwLock<FxHashMap<PartitionId, Arc<Partition>>>,
     /// The metadata that every replica has taken in. `None` until the logs are open.
     applied: watch::Sender<Option<Arc<ClusterState>>>,
@@ -74,7 +74,7 @@ impl Replicas {
         dir.journal().set_memory(crate::memory::LIMITS.deferred_bytes() as u64);
         Arc::new(Self {
             me: settings.node_id,
-            leader_links: Links::new(peers.clone()),
+            leader_links: leader_offsets::LeaderLinks::new(&peers),
             peers,
             volume: volume.clone(),
             losses: <_>::default(),

@@ -1,6 +1,7 @@
 //! What a broker was started with: its flags and `server.properties`, merged and checked.
 
 mod address;
+mod described;
 mod flags;
 mod listener;
 mod logins;
@@ -64,8 +65,7 @@ pub struct Settings {
 impl Settings {
     /// Reads the files that `flags` name, fills in defaults, and checks the whole.
     pub fn new(mut flags: Flags) -> anyhow::Result<Self> {
-        let mut properties = properties::read(&flags)?;
-        properties::fill(&mut flags, &mut properties)?;
+        let mut config = properties::load(&mut flags)?;
 
         let listen = flags.listen.unwrap_or(Address { host: "127.0.0.1".into(), port: 9092 });
         let advertise = advertised(flags.advertise, &listen, host_name)?;
@@ -93,7 +93,6 @@ impl Settings {
                 std::env::vars_os().filter_map(text),
             )
         });
-        let mut config = StaticConfig::new(properties)?;
         config.has_store = remote.is_some();
         config.restore_from =
             flags.restore_from.map(|id| id.trim().trim_end_matches('/').to_owned());

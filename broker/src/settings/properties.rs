@@ -3,15 +3,45 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use evenkeel_metadata::Address;
+use evenkeel_metadata::config::ConfigErrors;
+use evenkeel_metadata::{Address, StaticConfig};
 
 use super::Flags;
 
 /// Settings by name.
-pub type Properties = BTreeMap<String, String>;
+type Properties = BTreeMap<String, String>;
+
+const CONTROLLER_LISTENERS: &str = "controller.listener.names";
+
+/// Moves the settings that have a flag into the flags that weren't given, and checks the others.
+/// The error names every setting that is wrong.
+pub fn load(flags: &mut Flags) -> anyhow::Result<StaticConfig> {
+    let mut properties = read(flags)?;
+    let controller_listeners = properties.get(CONTROLLER_LISTENERS).cloned();
+    flags.rack = flags.rack.take().or(take(&mut properties, "broker.rack"));
+    let mut outcomes = vec![
+        fill_node_id(flags, &mut properties),
+        fill_data_dir(flags, &mut properties),
+        check_quorum(flags, &properties),
+    ];
+    outcomes.extend(fill_listeners(flags, &mut properties));
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    let mut errors: Vec<_> = errors.map(|error| format!("{error:#}")).collect();
+    match StaticConfig::new(properties) {
+        Ok(mut config) if errors.is_empty() => {
+            if let Some(names) = controller_listeners {
+                config.show(CONTROLLER_LISTENERS.into(), names);
+            }
+            return Ok(config);
+        }
+        Ok(_) => {}
+        Err(ConfigErrors(more)) => errors.extend(more),
+    }
+    Err(ConfigErrors(errors).into())
+}
 
 /// Reads `--config`, and lays `--set` over it.
-pub fn read(flags: &Flags) -> anyhow::Result<Properties> {
+fn read(flags: &Flags) -> anyhow::Result<Properties> {
     let mut properties = Properties::new();
     if let Some(path) = &flags.config {
         let read = || anyhow::Ok(evenkeel_protocol::properties::parse(&std::fs::read(path)?)?);
@@ -22,13 +52,14 @@ pub fn read(flags: &Flags) -> anyhow::Result<Properties> {
     Ok(properties)
 }
 
-/// Moves the settings that have a flag out of `properties`, into the flags that weren't given.
-pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
-    let mut take = |key: &str| properties.remove(key).filter(|value| !value.is_empty());
+fn take(properties: &mut Properties, key: &str) -> Option<String> {
+    properties.remove(key).filter(|value| !value.is_empty())
+}
 
+fn fill_node_id(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
     // -1 is Kafka's default for both.
     let [node_id, broker_id] =
-        ["node.id", "broker.id"].map(|key| take(key).filter(|id| id != "-1"));
+        ["node.id", "broker.id"].map(|key| take(properties, key).filter(|id| id != "-1"));
     if flags.node_id.is_none()
         && let Some(id) = node_id.as_ref().or(broker_id.as_ref())
     {
@@ -36,10 +67,11 @@ pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()
         let parsed = id.parse().ok().filter(|id| *id >= 0);
         flags.node_id = Some(parsed.with_context(|| format!("node.id `{id}` is no broker id"))?);
     }
+    Ok(())
+}
 
-    flags.rack = flags.rack.take().or(take("broker.rack"));
-
-    if let Some(directories) = take("log.dirs").or(take("log.dir"))
+fn fill_data_dir(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
+    if let Some(directories) = take(properties, "log.dirs").or(take(properties, "log.dir"))
         && flags.data_dir.is_none()
     {
         let [directory] = list(&directories).collect::<Vec<_>>()[..] else {
@@ -47,30 +79,52 @@ pub fn fill(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()
         };
         flags.data_dir = Some(directory.into());
     }
+    Ok(())
+}
 
+/// The file of one broker among several must not quietly start a cluster of its own.
+fn check_quorum(flags: &Flags, properties: &Properties) -> anyhow::Result<()> {
+    let roles = properties.get("process.roles");
+    let is_controller = roles.is_none_or(|roles| list(roles).any(|role| role == "controller"));
+    let is_another = |voter: &str| {
+        let id = voter.split_once('@').and_then(|(id, _)| id.trim().parse().ok());
+        !is_controller || id.zip(flags.node_id).is_some_and(|(id, me): (i32, _)| id != me)
+    };
+    for key in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
+        let voters = Vec::from_iter(properties.get(key).into_iter().flat_map(|it| list(it)));
+        ensure!(
+            !flags.peers.is_empty() || voters.len() < 2 && !voters.into_iter().any(is_another),
+            "{key} names other nodes, but this broker would form a cluster alone; give the \
+             internal addresses of the first brokers as --peers, or remove the setting"
+        );
+    }
+    Ok(())
+}
+
+/// Gives the outcome of each setting.
+fn fill_listeners(flags: &mut Flags, properties: &mut Properties) -> Vec<anyhow::Result<()>> {
     let roles = Roles {
-        controller: take("controller.listener.names").unwrap_or_default(),
-        internal: take("inter.broker.listener.name"),
-        protocols: take("listener.security.protocol.map").unwrap_or_default(),
+        controller: take(properties, CONTROLLER_LISTENERS).unwrap_or_default(),
+        internal: take(properties, "inter.broker.listener.name"),
+        protocols: take(properties, "listener.security.protocol.map").unwrap_or_default(),
         has_tls: flags.tls.refuse_plaintext(),
         has_logins: flags.logins.are_required(),
     };
-    for name in list(&roles.controller) {
-        roles.ensure_provided(name).context("in controller.listener.names")?;
-    }
-    if let Some(name) = &roles.internal {
-        roles.ensure_provided(name).context("in inter.broker.listener.name")?;
-    }
+    let provided = |name| roles.ensure_provided(name);
+    let mut outcomes = vec![
+        list(&roles.controller).try_for_each(provided).context("in controller.listener.names"),
+        roles.internal.as_deref().map_or(Ok(()), provided).context("in inter.broker.listener.name"),
+    ];
     let pairs = [
         ("listeners", &mut flags.listen, &mut flags.internal_listen),
         ("advertised.listeners", &mut flags.advertise, &mut flags.internal_advertise),
     ];
     for (key, client, internal) in pairs {
-        if let Some(listeners) = take(key) {
-            roles.assign(&listeners, client, internal).with_context(|| format!("in {key}"))?;
+        if let Some(listeners) = take(properties, key) {
+            outcomes.push(roles.assign(&listeners, client, internal).context(format!("in {key}")));
         }
     }
-    Ok(())
+    outcomes
 }
 
 fn list(text: &str) -> impl Iterator<Item = &str> {

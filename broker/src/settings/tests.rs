@@ -89,6 +89,55 @@ fn a_mistake_is_refused_with_its_cause() {
 }
 
 #[test]
+fn every_mistake_in_a_file_is_named_at_once() {
+    let text = "node.id=x\nlog.dirs=/a,/b\nlisteners=SSL://:1\nnum.partitions=0\n\
+                log.retention.hour=1\nssl.client.auth=required\nconfluent.support.customer.id=nobody";
+    let error = format!("{:#}", parse("--config FILE", text).unwrap_err());
+    let causes = [
+        "6 settings",
+        "node.id",
+        "log.dirs",
+        "in listeners",
+        "hours?",
+        "num.part",
+        "--tls-client-ca",
+    ];
+    assert_eq!(error.lines().count(), causes.len(), "{error}");
+    assert!(error.lines().zip(causes).all(|(line, cause)| line.contains(cause)), "{error}");
+}
+
+#[test]
+fn the_file_of_one_node_among_several_needs_peers() {
+    let peers = "--config FILE --internal-listen 127.0.0.1:1 --peers 127.0.0.1:1";
+    for text in [
+        "node.id=1\ncontroller.quorum.voters=1@a:9093,2@b:9093,3@c:9093",
+        "node.id=2\ncontroller.quorum.voters=1@a:9093",
+        "controller.quorum.bootstrap.servers=a:9093, b:9093",
+        "process.roles=broker\ncontroller.quorum.bootstrap.servers=a:9093",
+    ] {
+        let error = parse("--config FILE", text).unwrap_err().to_string();
+        assert!(error.starts_with("controller.quorum.") && error.contains("--peers"), "{error}");
+        parse(peers, text).unwrap();
+    }
+    let alone = "node.id=1\nprocess.roles=broker,controller\ncontroller.quorum.voters=1@a:9093";
+    parse("--config FILE", alone).unwrap();
+}
+
+#[test]
+fn what_is_described_of_the_flags_starts_the_same_broker() {
+    let settings = parse("--config FILE", KAFKA_FILE).unwrap();
+    let line = |it: evenkeel_metadata::config::Described<'_>| {
+        format!("{}={}\n", it.name, it.value.unwrap())
+    };
+    let file: String = settings.flags_as_configs().into_iter().map(line).collect();
+    let listeners = "\nlisteners=PLAINTEXT://0.0.0.0:9092,INTERNAL://127.0.0.1:9094\n";
+    assert!(file.contains(listeners), "{file}");
+    let again = parse("--config FILE", &file).unwrap();
+    assert_eq!(again.flags_as_configs(), settings.flags_as_configs());
+    assert_eq!((again.node_id, again.advertise), (4, settings.advertise));
+}
+
+#[test]
 fn a_protected_listener_is_refused_even_if_it_would_not_be_opened() {
     for (text, setting) in [
         ("listeners=SSL://:9092", "in listeners"),

@@ -3,9 +3,13 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use evenkeel_e2e::client::{encode_batch, produce_to, record};
+use evenkeel_e2e::client::{encode_batch, produce_to, record, topic_name};
 use evenkeel_e2e::metrics::{Program, check_page};
 use evenkeel_e2e::{Cluster, Process, eventually, tool};
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use serde_json::Value;
 
 use crate::member::Member;
@@ -71,6 +75,20 @@ async fn lag_is_summed_over_leaders_and_the_page_has_what_the_chart_uses() -> Re
     }
     let coordinator = client.coordinator(GROUP).await?;
     cluster.wait_for_metric(coordinator, LAG, 17.0).await?;
+    // Broker 1 removes two records that the group has yet to read, and broker 0 all ten.
+    for (partition, offset) in [(0, 10), (1, 5)] {
+        let wanted =
+            DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
+        let topic = DeleteRecordsTopic::default()
+            .with_name(topic_name("orders"))
+            .with_partitions(vec![wanted]);
+        let request =
+            DeleteRecordsRequest::default().with_timeout_ms(25_000).with_topics(vec![topic]);
+        let answer = client.connect_to(partition).await?.send(&request).await?;
+        assert_eq!(answer.topics[0].partitions[0].error_code, 0);
+    }
+    cluster.wait_for_metric(coordinator, LAG, 5.0).await?;
+    cluster.wait_for_metric(coordinator, &LAG.replace("lag", "missed"), 12.0).await?;
     cluster.wait_for_backup().await?;
     let (_, page) = cluster.broker(coordinator).http_get("/metrics").await?;
     let takes_backups = client.leader("__remote_segments", 0).await?;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{Cluster, ClusterBuilder, Flavor, values};
+use evenkeel_e2e::{Cluster, ClusterBuilder, Flavor, eventually, values};
 use serde_json::{Value, json};
 
 use crate::tools::run;
@@ -67,6 +67,49 @@ async fn kafka_configs_sets_and_shows_the_configs_of_topics_and_brokers() -> Res
     assert!(!topic.contains("segment.ms"), "{topic}");
     let synonyms = "DYNAMIC_BROKER_CONFIG:log.retention.ms=6000, DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7000";
     expect(&cluster, CONFIGS, "--describe --broker 1 --all", &[synonyms]).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn kafka_configs_shows_what_a_broker_started_with_and_changes_groups_and_loggers()
+-> Result<()> {
+    let builder = Cluster::evenkeel(1).racks(&["north"]).set("num.io.threads", 5);
+    let builder = builder.set("ssl.key.password", "hunter2").set("vendor.login", "hunter2");
+    let mut cluster = builder.start().await?;
+    let address = format!("advertised.listeners=PLAINTEXT://{}", cluster.broker(0).address());
+    let dir = format!("log.dirs={}", cluster.broker(0).data_dir.display());
+    let shown = [
+        &address,
+        &dir,
+        "broker.rack=north",
+        "node.id=0",
+        "num.io.threads=5",
+        "ssl.key.password=null sensitive=true",
+        "vendor.login=null sensitive=true",
+    ];
+    expect(&cluster, CONFIGS, "--describe --broker 0 --all", &shown).await?;
+
+    let session = "consumer.session.timeout.ms=50000";
+    run(&cluster, CONFIGS, &format!("--alter --group shop --add-config {session}")).await?;
+    cluster.stop(0).await?;
+    cluster.start(0).await?;
+    expect(&cluster, CONFIGS, "--describe --entity-type groups", &["shop", session]).await?;
+
+    let client = cluster.client();
+    client.create_topic_on("before", &[&[0]], &[]).await?;
+    client.delete_topic("before").await?;
+    run(&cluster, CONFIGS, "--alter --broker-logger 0 --add-config evenkeel_broker=DEBUG").await?;
+    client.create_topic_on("after", &[&[0]], &[]).await?;
+    client.delete_topic("after").await?;
+    eventually("only the later deletion is logged", async || {
+        let log = cluster.broker(0).log();
+        let logged = ["before", "after"].map(|it| log.contains(&format!("a replica topic={it}")));
+        ensure!(logged == [false, true], "{log}");
+        Ok(())
+    })
+    .await?;
+    let levels = ["root=INFO", "evenkeel_broker::net=DEBUG", "evenkeel_log=INFO", "openraft=OFF"];
+    expect(&cluster, CONFIGS, "--describe --broker-logger 0", &levels).await?;
     Ok(())
 }
 

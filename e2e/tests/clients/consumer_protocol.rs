@@ -1,8 +1,10 @@
 //! Stock consumers with `group.protocol=consumer`, whose partitions the broker assigns.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use evenkeel_e2e::StockClient::{Confluent, FranzGo, Java};
-use evenkeel_e2e::{Flavor, kafka_tool};
+use evenkeel_e2e::{Flavor, eventually, kafka_tool};
 
 use crate::members::{GROUP, Group, TOPIC, reports};
 
@@ -102,6 +104,26 @@ async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
         kafkas_decoder_reads_the_log(&group).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_group_that_is_rolled_back_assigns_as_its_classic_members_choose() -> Result<()> {
+    let mut group = Group::start(1).await?;
+    let classic = ["heartbeat.interval.ms=200", "partition.assignment.strategy=roundrobin"];
+    group.add(Confluent, TOPIC, &[CONSUMER])?;
+    group.settle(&[10]).await?;
+    group.add(Confluent, TOPIC, &classic)?;
+    group.add(Confluent, TOPIC, &classic)?;
+    group.settle(&[3, 3, 4]).await?;
+    group.stop(0).await?;
+    let evens = BTreeSet::from_iter([0, 2, 4, 6, 8].map(|index| format!("{TOPIC}-{index}")));
+    eventually("the members take turns", async || {
+        let owned = group.settle(&[5, 5]).await?;
+        ensure!(owned.contains(&evens), "{owned:?}");
+        Ok(())
+    })
+    .await?;
+    group.check_single_owners()
 }
 
 async fn kafkas_decoder_reads_the_log(group: &Group) -> Result<()> {

@@ -111,6 +111,16 @@ impl Scope<'_> {
     fn after(&self, timeout_ms: i32) -> u64 {
         self.cx.monotonic_ms + timeout_ms.max(0) as u64
     }
+
+    fn consumer_session_timeout_ms(&self) -> u64 {
+        let own = self.cx.topics.group_config(self.group_id).session_timeout_ms;
+        own.map_or(self.config.consumer_session_timeout_ms, |ms| ms as u64)
+    }
+
+    fn consumer_heartbeat_interval_ms(&self) -> i32 {
+        let own = self.cx.topics.group_config(self.group_id).heartbeat_interval_ms;
+        own.unwrap_or(self.config.consumer_heartbeat_interval_ms)
+    }
 }
 
 struct MemberIds(u128);
@@ -180,7 +190,11 @@ impl Groups {
     ) -> Option<R> {
         let Self { config, groups, timers, member_ids, outbox, .. } = self;
         let group = groups.get_mut(group_id)?;
-        let result = work(group, &mut Scope { group_id, cx, config, member_ids, outbox });
+        let scope = &mut Scope { group_id, cx, config, member_ids, outbox };
+        let result = work(group, scope);
+        if let Some(classic) = group.consumer.as_mut().and_then(|it| it.downgrade(scope)) {
+            (group.classic, group.consumer) = (classic, None);
+        }
         debug_assert!(group.classic.is_consistent(), "group {group_id:?}");
         if let Some(consumer) = &mut group.consumer {
             outbox.write(std::mem::take(&mut consumer.records));

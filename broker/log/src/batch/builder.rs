@@ -16,6 +16,7 @@ pub struct BatchBuilder {
     /// Up to date but for the length and the checksum.
     header: [u8; HEADER_BYTES],
     compression: Compression,
+    level: Option<i32>,
     records: Vec<u8>,
 }
 
@@ -27,7 +28,7 @@ impl BatchBuilder {
         put(&mut header, field::BASE_OFFSET, [0; 8]);
         put(&mut header, field::ATTRIBUTES, (compression as i16).to_be_bytes());
         put(&mut header, field::RECORD_COUNT, [0; 4]);
-        Self { header, compression, records: Vec::new() }
+        Self { header, compression, level: None, records: Vec::new() }
     }
 
     /// Names the producer. The broker's own batches pass -1 as the sequence, which skips its check.
@@ -64,7 +65,7 @@ impl BatchBuilder {
         if self.records.is_empty() {
             self = self.with_attributes(0, attribute::CODEC | attribute::DELETE_HORIZON);
         } else {
-            body = self.compression.compress(self.records);
+            body = self.compression.compress(self.records, self.level);
         }
         seal(&mut self.header, &body);
         CheckedBatch { header: self.header, body: Cow::Owned(body) }
@@ -94,8 +95,13 @@ impl BatchBuilder {
         let mut header = *original.0;
         put(&mut header, field::RECORD_COUNT, [0; 4]);
         put(&mut header, field::MAX_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
-        Self { header, compression, records: Vec::new() }
+        Self { header, compression, level: None, records: Vec::new() }
             .with_attributes(compression as i16, attribute::CODEC | attribute::DELETE_HORIZON)
+    }
+
+    /// How hard gzip or zstd compresses. `None` is the codec's default.
+    pub(crate) fn level(self, level: Option<i32>) -> Self {
+        Self { level, ..self }
     }
 
     /// Must come before any record, since timestamps are stored relative to the horizon.

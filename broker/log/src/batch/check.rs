@@ -7,7 +7,7 @@ use super::{
     Batch, BatchBuilder, Compression, HEADER_BYTES, Header, Marker, NO_TIMESTAMP, Records,
     attribute, field, put, seal,
 };
-use crate::{BatchError, LogConfig};
+use crate::{BadRecords, BatchError, LogConfig, RecordFault};
 
 /// What a producer's batch is checked against.
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +39,11 @@ impl<'a> CheckedBatch<'a> {
         max_inflated_bytes: usize,
     ) -> Result<Self, BatchError> {
         if bytes.is_empty() {
-            return Err(BatchError::Invalid("a partition needs exactly one batch"));
+            return Err(BatchError::NotOneBatch);
         }
         let batch = Batch::parse(bytes)?;
         if batch.bytes().len() != bytes.len() {
-            return Err(BatchError::Invalid("a partition needs exactly one batch"));
+            return Err(BatchError::NotOneBatch);
         }
         check_size(bytes.len(), rules.config)?;
         batch.verify()?;
@@ -56,9 +56,12 @@ impl<'a> CheckedBatch<'a> {
         put(&mut header, field::ATTRIBUTES, attributes.to_be_bytes());
 
         let codec = rules.config.compression.filter(|&codec| codec != sent_codec);
-        let mut rewritten = codec.map(|codec| BatchBuilder::replacing(Header(&header), codec));
+        let mut rewritten = codec.map(|codec| {
+            BatchBuilder::replacing(Header(&header), codec).level(rules.config.compression_level)
+        });
         let max_bytes = max_inflated_bytes.min(MAX_INFLATED_BYTES);
-        let records = Records::within(Header(&header), batch.body(), max_bytes)?;
+        let records = Records::within(Header(&header), batch.body(), max_bytes)?
+            .each_inflating_to(rules.config.max_decompressed_record_bytes);
         let max_timestamp = check_records(Header(&header), records, rules, rewritten.as_mut())?;
         put(&mut header, field::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
         let mut checked = match rewritten {
@@ -141,26 +144,23 @@ fn check_records(
 ) -> Result<i64, BatchError> {
     let min = now_ms.saturating_sub(config.timestamp_before_max_ms);
     let max = now_ms.saturating_add(config.timestamp_after_max_ms);
-    let (mut expected_offset, mut max_timestamp) = (header.base_offset(), NO_TIMESTAMP);
+    let (mut index, mut max_timestamp, mut bad) = (0, NO_TIMESTAMP, None);
     while let Some(record) = records.next_record()? {
-        if record.offset != expected_offset {
-            return Err(BatchError::Invalid("its records' offsets are not consecutive"));
-        }
-        if config.compact && record.key.is_none() {
-            return Err(BatchError::Invalid("a compacted topic needs a key in every record"));
-        }
         let timestamp = record.timestamp;
-        if (timestamp < min || timestamp > max)
+        let is_untimely = (timestamp < min || timestamp > max)
             && timestamp != NO_TIMESTAMP
-            && !config.log_append_time
-        {
-            return Err(BatchError::Timestamp { timestamp, min, max });
-        }
-        if let Some(builder) = &mut rewritten {
+            && !config.log_append_time;
+        if config.compact && record.key.is_none() {
+            BadRecords::add(&mut bad, index, RecordFault::NoKey);
+        } else if is_untimely {
+            BadRecords::add(&mut bad, index, RecordFault::Timestamp { timestamp, min, max });
+        } else if record.offset != header.base_offset().wrapping_add(index.into()) {
+            BadRecords::add(&mut bad, index, RecordFault::Offset);
+        } else if let Some(builder) = &mut rewritten {
             builder.keep(&record);
         }
-        expected_offset = expected_offset.wrapping_add(1);
+        index += 1;
         max_timestamp = max_timestamp.max(timestamp);
     }
-    Ok(max_timestamp)
+    bad.map_or(Ok(max_timestamp), |bad| Err(BatchError::Records(bad)))
 }

@@ -39,15 +39,18 @@ impl Compression {
         Self::ALL.get(id as usize).copied().ok_or(BatchError::Invalid("its codec is unknown"))
     }
 
-    pub(super) fn compress(self, plain: Vec<u8>) -> Vec<u8> {
-        self.try_compress(plain).expect("compressing into memory can't fail")
+    pub(super) fn compress(self, plain: Vec<u8>, level: Option<i32>) -> Vec<u8> {
+        self.try_compress(plain, level).expect("compressing into memory can't fail")
     }
 
-    fn try_compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    fn try_compress(self, plain: Vec<u8>, level: Option<i32>) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                // Kafka writes gzip's default as -1.
+                let level = level.and_then(|it| it.try_into().ok()).map(flate2::Compression::new);
+                let mut encoder =
+                    flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
                 encoder.write_all(&plain)?;
                 encoder.finish()
             }
@@ -67,7 +70,9 @@ impl Compression {
                 encoder.write_all(&plain)?;
                 Ok(encoder.finish()?)
             }
-            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Self::Zstd => {
+                zstd::bulk::compress(&plain, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))
+            }
         }
     }
 }

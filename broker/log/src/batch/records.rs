@@ -29,6 +29,7 @@ pub struct Records<'a> {
     base_timestamp: i64,
     log_append_time: Option<i64>,
     remaining: i32,
+    max_inflated_record_bytes: u32,
 }
 
 impl<'a> Records<'a> {
@@ -50,7 +51,13 @@ impl<'a> Records<'a> {
             base_timestamp: header.base_timestamp(),
             log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
             remaining: header.record_count(),
+            max_inflated_record_bytes: u32::MAX,
         })
+    }
+
+    /// Reading fails at a compressed record that is larger than this, before it is inflated.
+    pub(super) fn each_inflating_to(self, max_inflated_record_bytes: u32) -> Self {
+        Self { max_inflated_record_bytes, ..self }
     }
 
     /// The next record, or `None` after as many as the header counts.
@@ -70,6 +77,9 @@ impl<'a> Records<'a> {
         let prefix = ahead.len() - rest.len();
         let size = prefix + length as usize;
         let bytes = match &mut self.inflater {
+            Some(_) if length > self.max_inflated_record_bytes => {
+                return Err(BatchError::Invalid("a record is over max.decompressed.message.bytes"));
+            }
             Some(inflater) => (inflater.peek(size)?.len() >= size).then(|| inflater.take(size)),
             None => self.plain.split_off(..size),
         };

@@ -1,5 +1,6 @@
 //! Appending, as leader and as follower, and rolling to a new segment.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IoSlice};
 
 use super::{History, Log};
@@ -203,10 +204,23 @@ impl Log {
     }
 
     pub(super) fn active_is_older_than(&self, age_ms: i64, now_ms: i64) -> bool {
+        let age_ms = age_ms - self.jitter_ms(age_ms);
         self.active()
             .summary
             .first_append_ms
             .is_some_and(|first| now_ms.saturating_sub(first) >= age_ms)
+    }
+
+    /// How much sooner the active segment rolls. A hash stands in for chance, so that the answer
+    /// stays the same for as long as the segment is active, also over a restart.
+    fn jitter_ms(&self, age_ms: i64) -> i64 {
+        let most_ms = self.config.segment_jitter_ms.min(age_ms);
+        if most_ms <= 0 {
+            return 0;
+        }
+        let mut hasher = DefaultHasher::new();
+        (self.folder.dir.file_name(), self.active().base_offset()).hash(&mut hasher);
+        (hasher.finish() % most_ms as u64) as i64
     }
 
     /// Starts a new segment, unless the last one is empty.

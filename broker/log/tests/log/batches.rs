@@ -78,6 +78,44 @@ fn a_topic_with_its_own_codec_recompresses() {
 }
 
 #[test]
+fn a_higher_level_stores_fewer_bytes() {
+    let text: String = (0..20_000).map(|n| format!("order {} ", n * n % 977)).collect();
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.push(0, None, Some(text.as_bytes()));
+    let sent = builder.into_bytes();
+    for (codec, levels) in [(Compression::Gzip, [1, 9]), (Compression::Zstd, [-100, 9])] {
+        let config = LogConfig { compression: Some(codec), ..LogConfig::default() };
+        let [fast, small] = levels
+            .map(|level| stored(&sent, LogConfig { compression_level: Some(level), ..config }));
+        assert!(small.len() < fast.len(), "{codec:?}");
+    }
+}
+
+#[test]
+fn only_a_compressed_record_is_held_to_the_decompressed_limit() {
+    let within = |bytes| LogConfig { max_decompressed_record_bytes: bytes, ..Default::default() };
+    assert_eq!(code(&sample(Compression::Lz4), within(100_000)), 87);
+    assert_eq!(code(&sample(Compression::Lz4), within(100_020)), 0);
+    assert_eq!(code(&sample(Compression::None), within(1)), 0);
+}
+
+#[test]
+fn bad_records_are_listed_up_to_a_limit_and_any_bad_timestamp_decides_the_code() {
+    let mut builder = BatchBuilder::new(Compression::Zstd);
+    builder.push(0, Some(b"k"), None);
+    for _ in 0..=BadRecords::MOST_LISTED {
+        builder.push(0, None, None);
+    }
+    let config = LogConfig { compact: true, ..LogConfig::default() };
+    assert_eq!(code(&builder.clone().into_bytes(), config), 87);
+    builder.push(i64::MAX, Some(b"k"), None);
+    let error = check(&builder.into_bytes(), &config).unwrap_err();
+    assert_eq!(error.code(), 32);
+    let BatchError::Records(bad) = error else { panic!("{error}") };
+    assert!(bad.listed.into_iter().eq((1..=10_000).map(|index| (index, RecordFault::NoKey))));
+}
+
+#[test]
 fn snappy_is_read_without_its_framing_too() {
     let plain = sample(Compression::None);
     let body = snap::raw::Encoder::new().compress_vec(&plain[HEADER_BYTES..]).unwrap();

@@ -55,6 +55,20 @@ fn a_segment_rolls_when_its_first_append_is_old() {
 }
 
 #[test]
+fn jitter_takes_another_share_off_each_segments_age() {
+    let config = LogConfig { segment_ms: 100, segment_jitter_ms: 50, ..LogConfig::default() };
+    let (mut rig, mut rolled_at_ms) = (Rig::new(config), Vec::new());
+    for now_ms in 1000..2000 {
+        rig.now_ms = now_ms;
+        rig.fill(1);
+        rolled_at_ms.resize(rig.files(".log").len(), now_ms);
+    }
+    let ages_ms = Vec::from_iter(rolled_at_ms.windows(2).map(|pair| pair[1] - pair[0]));
+    assert!(ages_ms.iter().all(|age_ms| (51..=100).contains(age_ms)), "{ages_ms:?}");
+    assert!(ages_ms.iter().any(|age_ms| *age_ms != ages_ms[0]), "{ages_ms:?}");
+}
+
+#[test]
 fn retention_frees_a_disk_with_no_room_for_a_checkpoint() {
     let mut rig = Rig::new(LogConfig { retention_ms: Some(100), ..small() });
     rig.fill(20);

@@ -1,7 +1,8 @@
-//! Kafka's topic and broker configs: which exist, what they accept, and which value wins.
+//! Kafka's topic, broker and group configs: which exist, what they accept, and which value wins.
 //!
 //! To add one, add its row to `table.rs`, and its field to a view in `views.rs`.
 
+mod groups;
 mod ignored;
 mod resolve;
 mod setting;
@@ -13,11 +14,13 @@ mod views;
 
 use std::collections::BTreeMap;
 
+pub use groups::GroupConfig;
+pub(crate) use groups::check_group;
 pub use resolve::{Described, Layers, Source, Synonym};
 pub use setting::{Scope, Setting, ValueType};
 pub(crate) use setting::{check_dynamic, list_items};
-pub use static_config::{ConfigError, StaticConfig};
-pub use table::SETTINGS;
+pub use static_config::{ConfigErrors, StaticConfig};
+pub use table::{SETTINGS, WITHOUT_EFFECT};
 pub use views::{
     BrokerConfig, Compression, InternalTopicConfig, ThrottledReplicas, TimestampType, TopicConfig,
 };

@@ -1,10 +1,11 @@
 //! Which value wins (KIP-226): the topic's, the broker's, the cluster's, the static, the default.
 
-use super::{Overrides, SETTINGS, Scope, Setting, StaticConfig, ValueType};
+use super::{Overrides, SETTINGS, Scope, Setting, StaticConfig, ValueType, WITHOUT_EFFECT};
 use crate::partition::min_isr;
 use crate::{BrokerId, ClusterState, ConfigOwner};
 
 static NOTHING: Overrides = Overrides::new();
+const NO_EFFECT: &str = "Has no effect in Evenkeel.";
 
 /// Where a value was set, numbered as in Kafka's protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub enum Source {
     Cluster = 3,
     Static = 4,
     Default = 5,
+    Logger = 6,
+    Group = 8,
 }
 
 /// One of the values that compete for a config.
@@ -31,11 +34,21 @@ pub struct Described<'a> {
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
+    /// Whether it has a value that is not shown.
+    pub is_secret: bool,
     /// None for a config that was accepted, but has no effect.
     pub kind: Option<ValueType>,
     pub doc: &'static str,
     /// Strongest first.
     pub synonyms: Vec<Synonym<'a>>,
+}
+
+impl<'a> Described<'a> {
+    /// A value that no config competes for, and that no request changes.
+    pub fn fact(name: &'a str, value: Option<String>, source: Source, doc: &'static str) -> Self {
+        let (kind, synonyms) = (Some(ValueType::Name), Vec::new());
+        Self { name, value, source, read_only: true, is_secret: false, kind, doc, synonyms }
+    }
 }
 
 /// Every place in which a value can be set, as one broker sees them.
@@ -44,7 +57,7 @@ pub struct Layers<'a> {
     topic: &'a Overrides,
     broker: &'a Overrides,
     cluster: &'a Overrides,
-    fixed: &'a Overrides,
+    fixed: &'a StaticConfig,
     pub(super) is_tiered: bool,
 }
 
@@ -55,7 +68,7 @@ impl<'a> Layers<'a> {
             topic: &NOTHING,
             broker: broker.map_or(&NOTHING, |id| state.overrides(ConfigOwner::Broker(id))),
             cluster: state.overrides(ConfigOwner::Cluster),
-            fixed: &fixed.values,
+            fixed,
             is_tiered: state.is_tiered(),
         }
     }
@@ -67,13 +80,15 @@ impl<'a> Layers<'a> {
 
     /// Every value that is set for a setting, strongest first, each with the size of its unit.
     fn candidates(self, setting: &'static Setting) -> impl Iterator<Item = (Synonym<'a>, i64)> {
-        let find = |layer: &'a Overrides, source, name, unit| {
-            layer.get(name).map(|value| (Synonym { name, value, source }, unit))
+        let is_valid =
+            |value: &&String| !setting.was_kept_on_topics || setting.kind.check("", value).is_ok();
+        let find = move |layer: &'a Overrides, source, name, unit| {
+            layer.get(name).filter(is_valid).map(|value| (Synonym { name, value, source }, unit))
         };
         let layers = [
             (self.broker, Source::Broker),
             (self.cluster, Source::Cluster),
-            (self.fixed, Source::Static),
+            (&self.fixed.values, Source::Static),
         ];
         let own = setting.topic_name.and_then(|name| find(self.topic, Source::Topic, name, 1));
         let inherited = setting.broker_names().flat_map(move |(name, unit)| {
@@ -97,7 +112,7 @@ impl<'a> Layers<'a> {
 
     /// Every config of a topic with this many replicas, by name.
     pub fn describe_topic(self, replication_factor: usize) -> Vec<Described<'a>> {
-        let known = SETTINGS.iter().filter_map(|setting| {
+        let known = SETTINGS.iter().chain(WITHOUT_EFFECT).filter_map(|setting| {
             let synonyms: Vec<_> = self.candidates(setting).map(|(synonym, _)| synonym).collect();
             Some(Described {
                 name: setting.topic_name?,
@@ -107,6 +122,7 @@ impl<'a> Layers<'a> {
                 }),
                 source: synonyms.first().map_or(Source::Default, |first| first.source),
                 read_only: false,
+                is_secret: false,
                 kind: Some(setting.kind),
                 doc: setting.doc,
                 synonyms,
@@ -123,7 +139,12 @@ impl<'a> Layers<'a> {
         });
         let own = without_effect(self.broker, Source::Broker, Setting::on_broker);
         let shared = without_effect(self.cluster, Source::Cluster, Setting::on_broker);
-        finish(known.chain(own).chain(shared), replication_factor)
+        let fixed = self.fixed.without_effect.iter().map(|(name, value)| Described {
+            is_secret: value.is_none(),
+            kind: None,
+            ..Described::fact(name, value.clone(), Source::Static, NO_EFFECT)
+        });
+        finish(known.chain(own).chain(shared).chain(fixed), replication_factor)
     }
 
     /// The configs that are set as the default for every broker.
@@ -134,7 +155,11 @@ impl<'a> Layers<'a> {
         all
     }
 
-    fn describe_on_broker(self, setting: &'static Setting, name: &'static str) -> Described<'a> {
+    pub(super) fn describe_on_broker(
+        self,
+        setting: &'static Setting,
+        name: &'static str,
+    ) -> Described<'a> {
         let weaker: Vec<_> = setting.broker_names().skip_while(|it| it.0 != name).collect();
         let synonyms: Vec<_> = (self.candidates(setting).map(|(synonym, _)| synonym))
             .filter(|synonym| weaker.iter().any(|it| it.0 == synonym.name))
@@ -145,6 +170,7 @@ impl<'a> Layers<'a> {
             value: own.map(|own| setting.kind.normalize(own.value)),
             source: own.map_or(Source::Default, |own| own.source),
             read_only: setting.scope_of(name) == Scope::Static,
+            is_secret: false,
             kind: Some(setting.kind_of(name)),
             doc: setting.doc,
             synonyms,
@@ -163,8 +189,9 @@ fn without_effect<'a>(
             value: Some(value.clone()),
             source,
             read_only: false,
+            is_secret: false,
             kind: None,
-            doc: "Has no effect in Evenkeel.",
+            doc: NO_EFFECT,
             synonyms: vec![Synonym { name, value, source }],
         }
     })

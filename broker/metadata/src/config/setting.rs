@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::{SETTINGS, ThrottledReplicas, ignored};
+use super::{SETTINGS, ThrottledReplicas, WITHOUT_EFFECT, ignored};
 use crate::error::refuse;
 use crate::lost_records::LostRecords;
 use crate::{ApiError, ClusterState, ConfigOwner, FormatLevel};
@@ -28,7 +28,8 @@ pub struct Setting {
     pub scope: Scope,
     /// The format level from which it can be set while the cluster runs.
     pub since: FormatLevel,
-    /// Whether topics take it below that level too, as the last release kept it there without effect.
+    /// Whether the last release kept it on topics, unchecked and without effect. They then take it
+    /// below that level too, and a stored value may be invalid.
     pub was_kept_on_topics: bool,
     pub doc: &'static str,
 }
@@ -54,6 +55,10 @@ pub enum ValueType {
     Short(i64),
     /// 32 bits, from this minimum.
     Int(i64),
+    /// 32 bits, from the first to the second.
+    Between(i64, i64),
+    /// From 1 to 9, or -1.
+    GzipLevel,
     /// 64 bits, from this minimum.
     Long(i64),
     /// From 0 to 1.
@@ -81,6 +86,8 @@ impl ValueType {
             Self::Bool => "true or false".into(),
             Self::Short(min) => format!("a whole number from {min} to {}", i16::MAX),
             Self::Int(min) => format!("a whole number from {min} to {}", i32::MAX),
+            Self::Between(min, max) => format!("a whole number from {min} to {max}"),
+            Self::GzipLevel => "a whole number from 1 to 9, or -1".into(),
             Self::Long(i64::MIN) => "a whole number".into(),
             Self::Long(min) => format!("a whole number of at least {min}"),
             Self::Ratio => "a number from 0 to 1".into(),
@@ -99,6 +106,8 @@ impl ValueType {
             Self::Bool => ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)),
             Self::Short(min) => within(min, i16::MAX.into()),
             Self::Int(min) => within(min, i32::MAX.into()),
+            Self::Between(min, max) => within(min, max),
+            Self::GzipLevel => within(1, 9) || within(-1, -1),
             Self::Long(min) => within(min, i64::MAX),
             Self::Ratio => text.parse::<f64>().is_ok_and(|n| (0.0..=1.0).contains(&n)),
             Self::OneOf(words) => words.contains(&text),
@@ -118,7 +127,7 @@ impl ValueType {
         let text = value.trim();
         let normal = match self {
             Self::Bool => Some(text.to_ascii_lowercase()),
-            Self::Short(_) | Self::Int(_) | Self::Long(_) => {
+            Self::Short(_) | Self::Int(_) | Self::Between(..) | Self::GzipLevel | Self::Long(_) => {
                 text.parse::<i64>().ok().map(|number| number.to_string())
             }
             Self::Ratio => text.parse::<f64>().ok().map(|number| format!("{number:?}")),
@@ -186,23 +195,62 @@ impl Setting {
     }
 }
 
-/// The real name that is closest to a misspelt one.
-pub(super) fn nearest(name: &str, on_topic: bool) -> &'static str {
-    let name: String = name.chars().take(100).collect();
-    let (real, ignored) = if on_topic {
-        (&ON_TOPICS, ignored::ON_TOPICS)
-    } else {
-        (&ON_BROKERS, ignored::ON_BROKERS)
-    };
+/// The real name that a misspelt one stands for, if any is near.
+pub(super) fn nearest(name: &str, on_topic: bool) -> Option<&'static str> {
+    const MOST_EDITS: usize = 4;
+    // The variables of Kafka's container images spell a name like KAFKA_LOG_DIRS.
+    let name = String::from_iter(name.chars().take(100)).to_lowercase().replace(['_', '-'], ".");
+    let name = name.strip_prefix("kafka.").unwrap_or(&name);
     // Kafka's own name for the same setting on the other kind of resource is the best guess.
-    let counterpart = match on_topic {
-        true => Setting::on_broker(&name).and_then(|setting| setting.topic_name),
-        false => Setting::on_topic(&name).and_then(|setting| setting.broker_name),
+    let (counterpart, names): (_, Vec<_>) = match on_topic {
+        true => (
+            Setting::on_broker(name).and_then(|setting| setting.topic_name),
+            SETTINGS.iter().chain(WITHOUT_EFFECT).filter_map(|it| it.topic_name).collect(),
+        ),
+        false => (
+            Setting::on_topic(name).and_then(|setting| setting.broker_name),
+            ON_BROKERS.keys().copied().chain(ignored::ON_BROKERS.split_whitespace()).collect(),
+        ),
     };
-    let names = real.keys().copied().chain(ignored.split_whitespace());
-    counterpart
-        .or_else(|| names.min_by_key(|real| strsim::damerau_levenshtein(&name, real)))
-        .unwrap_or_default()
+    counterpart.or_else(|| closest(name, names, (name.len() / 4).min(MOST_EDITS)))
+}
+
+/// The setting with an effect that a name in one of Kafka's open families is a slip away from.
+pub(super) fn slip_of(name: &str) -> Option<&'static str> {
+    closest(name, ON_BROKERS.keys().copied().filter(|real| real.len().abs_diff(name.len()) < 2), 1)
+}
+
+fn closest(
+    name: &str,
+    names: impl IntoIterator<Item = &'static str>,
+    most_edits: usize,
+) -> Option<&'static str> {
+    let distances = names.into_iter().map(|real| (strsim::damerau_levenshtein(name, real), real));
+    distances.min().filter(|(edits, _)| *edits <= most_edits).map(|(_, real)| real)
+}
+
+fn suggestion(name: &str, on_topic: bool) -> String {
+    nearest(name, on_topic).map(|real| format!(" Did you mean {real}?")).unwrap_or_default()
+}
+
+fn check_on_topic(name: &str, value: &str) -> Result<bool, ApiError> {
+    let idle = WITHOUT_EFFECT.iter().find(|it| it.topic_name == Some(name));
+    let Some(setting) = Setting::on_topic(name).or(idle) else {
+        if ignored::is_retired_on_topics(name) {
+            return Ok(false);
+        }
+        refuse!(InvalidConfig, "Unknown topic config name: {name}.{}", suggestion(name, true));
+    };
+    if let Err(problem) = setting.kind.check(name, value) {
+        refuse!(InvalidConfig, "{problem}.");
+    }
+    // Whoever sets one of these counts on what becomes of the uploaded records.
+    if let Some(default) = idle.and_then(|it| it.default).filter(|_| name.starts_with("remote."))
+        && setting.kind.normalize(value) != default
+    {
+        refuse!(InvalidConfig, "In Evenkeel, {name} can only be {default}. {}", setting.doc);
+    }
+    Ok(idle.is_none())
 }
 
 /// Checks a config that is set while the cluster runs. False means that it is Kafka's, and
@@ -221,22 +269,7 @@ pub(crate) fn check_dynamic(
         state.require_format_level(setting.since, name)?;
     }
     if let ConfigOwner::Topic(_) = owner {
-        return match Setting::on_topic(name).map(|setting| setting.kind.check(name, value)) {
-            Some(Ok(())) => Ok(true),
-            Some(Err(problem)) => refuse!(InvalidConfig, "{problem}."),
-            None if ignored::on_topic(name, value) => Ok(false),
-            None if name.starts_with("remote.") => {
-                refuse!(
-                    InvalidConfig,
-                    "Evenkeel has no {name}. remote.storage.enable=false stops uploads and keeps what is uploaded; DeleteRecords deletes that."
-                )
-            }
-            None => refuse!(
-                InvalidConfig,
-                "Unknown topic config name: {name}. Did you mean {}?",
-                nearest(name, true)
-            ),
-        };
+        return check_on_topic(name, value);
     }
     let Some(setting) = Setting::on_broker(name) else {
         if ignored::is_tuning(name) {
@@ -245,11 +278,7 @@ pub(crate) fn check_dynamic(
         if ignored::on_broker(name).is_some() {
             refuse!(InvalidRequest, "{name} has no meaning in Evenkeel.");
         }
-        refuse!(
-            InvalidConfig,
-            "Unknown broker config name: {name}. Did you mean {}?",
-            nearest(name, false)
-        );
+        refuse!(InvalidConfig, "Unknown broker config name: {name}.{}", suggestion(name, false));
     };
     match (setting.scope_of(name), owner) {
         (Scope::Static, _) => {

@@ -1,9 +1,9 @@
-//! Every setting that has an effect, under Kafka's names.
+//! Every setting that has an effect, and every other that a topic has in Kafka.
 
 use super::Scope::{self, Broker, Cluster, Dynamic, Static};
 use super::Setting;
 use super::ValueType::{
-    self, Bool, Int, ListOf, Long, Name, Offsets, OneOf, Ratio, Replicas, Short,
+    self, Between, Bool, GzipLevel, Int, ListOf, Long, Name, Offsets, OneOf, Ratio, Replicas, Short,
 };
 use crate::{FormatLevel, OLDEST_FORMAT_LEVEL};
 
@@ -20,9 +20,19 @@ pub static SETTINGS: &[Setting] = &[
     topic("cleanup.policy", ListOf(&["compact", "delete"]), Some("delete"))
         .inherits("log.cleanup.policy", Dynamic)
         .doc("Whether old records are deleted, compacted by key, or both."),
+    topic("compression.gzip.level", GzipLevel, Some("-1"))
+        .inherits("compression.gzip.level", Dynamic)
+        .since(2)
+        .kept_on_topics()
+        .doc("With `compression.type=gzip`, how hard the broker compresses batches that come otherwise: 1 to 9, or -1 for 6."),
     topic("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), Some("producer"))
         .inherits("compression.type", Dynamic)
         .doc("The codec of stored batches; `producer` keeps them as sent."),
+    topic("compression.zstd.level", Between(-131_072, 22), Some("3"))
+        .inherits("compression.zstd.level", Dynamic)
+        .since(2)
+        .kept_on_topics()
+        .doc("With `compression.type=zstd`, how hard the broker compresses batches that come otherwise: up to 22."),
     topic("delete.retention.ms", Long(0), Some("86400000"))
         .inherits("log.cleaner.delete.retention.ms", Dynamic)
         .doc("How long compaction keeps a tombstone."),
@@ -52,6 +62,10 @@ pub static SETTINGS: &[Setting] = &[
     topic("max.compaction.lag.ms", Long(1), NEVER)
         .inherits("log.cleaner.max.compaction.lag.ms", Dynamic)
         .doc("The longest that a record waits for compaction."),
+    topic("max.decompressed.message.bytes", Between(1, 2_147_483_639), Some("2147483639"))
+        .inherits("max.decompressed.message.bytes", Dynamic)
+        .since(2)
+        .doc("The largest record that a producer may write in a compressed batch."),
     topic("max.message.bytes", Int(0), Some("1048588"))
         .inherits("message.max.bytes", Dynamic)
         .doc("The largest batch that a producer may write."),
@@ -87,6 +101,11 @@ pub static SETTINGS: &[Setting] = &[
     topic("segment.bytes", Int(1024), Some("1073741824"))
         .inherits("log.segment.bytes", Dynamic)
         .doc("The size at which a new segment begins."),
+    topic("segment.jitter.ms", Long(0), Some("0"))
+        .inherits("log.roll.jitter.ms", Dynamic)
+        .aliases(&[("log.roll.jitter.hours", HOUR_MS)])
+        .kept_on_topics()
+        .doc("The most that is taken off `segment.ms` for each segment, so that logs don't all begin one at once."),
     topic("segment.ms", Long(1), Some("168"))
         .inherits("log.roll.ms", Dynamic)
         .aliases(&[("log.roll.hours", HOUR_MS)])
@@ -126,8 +145,16 @@ pub static SETTINGS: &[Setting] = &[
         .doc("Bytes a second that a broker copies for throttled replicas."),
     broker("group.consumer.heartbeat.interval.ms", Int(1), Some("5000"), Static)
         .doc("The time between heartbeats under `group.protocol=consumer`."),
+    broker("group.consumer.max.heartbeat.interval.ms", Int(1), Some("15000"), Static)
+        .doc("The longest `consumer.heartbeat.interval.ms` that a group may be given."),
+    broker("group.consumer.max.session.timeout.ms", Int(1), Some("60000"), Static)
+        .doc("The longest `consumer.session.timeout.ms` that a group may be given."),
     broker("group.consumer.max.size", Int(1), Some("2147483647"), Static)
         .doc("The most members in a group with `group.protocol=consumer`."),
+    broker("group.consumer.min.heartbeat.interval.ms", Int(1), Some("5000"), Static)
+        .doc("The shortest `consumer.heartbeat.interval.ms` that a group may be given."),
+    broker("group.consumer.min.session.timeout.ms", Int(1), Some("45000"), Static)
+        .doc("The shortest `consumer.session.timeout.ms` that a group may be given."),
     broker("group.consumer.session.timeout.ms", Int(1), Some("45000"), Static)
         .doc("The silence after which a member with `group.protocol=consumer` is dropped."),
     broker("group.initial.rebalance.delay.ms", Int(0), Some("3000"), Static)
@@ -215,6 +242,30 @@ pub static SETTINGS: &[Setting] = &[
         .doc("`segment.bytes` of `__transaction_state`, when it is created."),
     broker("transactional.id.expiration.ms", Int(1), Some("604800000"), Static)
         .doc("How long an idle transactional id is remembered."),
+];
+
+/// Kafka's topic configs that have no meaning here, each with why. Applications set them and tools
+/// read them, so they are checked, kept and shown.
+#[rustfmt::skip]
+pub static WITHOUT_EFFECT: &[Setting] = &[
+    topic("compression.lz4.level", Between(1, 17), Some("9"))
+        .doc("The broker's LZ4 has one level."),
+    topic("errors.deadletterqueue.group.enable", Bool, Some("false"))
+        .doc("There are no share groups."),
+    topic("file.delete.delay.ms", Long(0), Some("60000"))
+        .doc("A segment's file goes once a checkpoint has dropped it, and reads that have it open finish."),
+    topic("preallocate", Bool, Some("false"))
+        .doc("A segment's file takes only the room of its records."),
+    topic("remote.copy.lag.bytes", Long(-1), Some("-1"))
+        .doc("Uploads are also the backup, so they follow `remote.upload.interval.ms`."),
+    topic("remote.copy.lag.ms", Long(-1), Some("0"))
+        .doc("Uploads are also the backup, so they follow `remote.upload.interval.ms`."),
+    topic("remote.log.copy.disable", Bool, Some("false"))
+        .doc("`remote.storage.enable=false` stops uploads and keeps what is uploaded."),
+    topic("remote.log.delete.on.disable", Bool, Some("false"))
+        .doc("Only retention and DeleteRecords delete what is uploaded."),
+    topic("segment.index.bytes", Int(4), Some("10485760"))
+        .doc("An index grows with its segment, and never ends one."),
 ];
 
 type Text = &'static str;

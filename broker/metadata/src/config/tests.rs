@@ -15,12 +15,44 @@ fn a_misspelt_setting_is_an_error_that_names_the_nearest_real_one() {
         ("log.retension.hours", "log.retention.hours"),
         ("num.io.thread", "num.io.threads"),
         ("segment.ms", "log.roll.ms"),
+        ("log.retention.days", "log.retention.ms"),
+        ("KAFKA_NUM_PARTITIONS", "num.partitions"),
+        ("transaction.max.timout.ms", "transaction.max.timeout.ms"),
     ] {
         assert_eq!(
             error(misspelt, "1"),
             format!("Unknown setting {misspelt:?}. Did you mean {real}?")
         );
     }
+}
+
+#[test]
+fn a_name_that_is_near_no_real_one_is_a_warning() {
+    for name in ["confluent.support.customer.id", "confluent.balancer.enable", "port", "x"] {
+        let config = StaticConfig::new([(name, "nobody")]).unwrap();
+        assert_eq!(config.warnings(), [format!("{name:?} is unknown to Evenkeel, and is ignored")]);
+    }
+}
+
+#[test]
+fn a_value_that_may_be_a_secret_is_not_kept() {
+    let names = [
+        "ssl.key.password",
+        "listener.name.a.plain.sasl.jaas.config",
+        "vendor.login",
+        "metrics.secret",
+    ];
+    let config = StaticConfig::new(names.map(|name| (name, "hunter2"))).unwrap();
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn a_bad_value_that_the_last_release_kept_is_passed_over() {
+    let (state, none) = (ClusterState::default(), StaticConfig::default());
+    let kept = SETTINGS.iter().filter(|it| it.was_kept_on_topics).filter_map(|it| it.topic_name);
+    let own = kept.map(|name| (name.to_owned(), "much".to_owned())).collect();
+    let layers = Layers::new(&state, None, &none);
+    assert_eq!(layers.with_topic(&own).topic_config(), layers.topic_config());
 }
 
 #[test]
@@ -60,7 +92,7 @@ fn a_setting_that_asks_for_missing_protection_is_an_error_that_names_it() {
 #[test]
 fn no_setting_is_both_in_the_table_and_said_to_have_no_effect() {
     assert!(ignored::ON_BROKERS.split_whitespace().all(|name| Setting::on_broker(name).is_none()));
-    assert!(ignored::ON_TOPICS.split_whitespace().all(|name| Setting::on_topic(name).is_none()));
+    assert!(WITHOUT_EFFECT.iter().all(|it| it.topic_name.and_then(Setting::on_topic).is_none()));
 }
 
 #[test]
@@ -76,6 +108,8 @@ fn extremes(kind: ValueType) -> Vec<String> {
         ValueType::Short(min) => vec![min.to_string(), i16::MAX.to_string()],
         ValueType::Int(min) => vec![min.to_string(), format!("+{}", i32::MAX)],
         ValueType::Long(min) => vec![format!(" {min}"), "7".into(), i64::MAX.to_string()],
+        ValueType::Between(min, max) => vec![min.to_string(), format!("{max} ")],
+        ValueType::GzipLevel => vec!["-1".into(), "1".into(), "9".into()],
         ValueType::Ratio => vec!["0".into(), "1e0".into()],
         ValueType::OneOf(words) => words.iter().map(|word| format!("{word} ")).collect(),
         ValueType::ListOf(words) => vec![String::new(), words.join(" , ")],
@@ -130,6 +164,13 @@ fn tables() -> String {
         let (default, inherits) = (default(setting), inherits.join(", "));
         writeln!(text, "| `{name}` | {default} | {inherits} | {} |", setting.doc).unwrap();
     }
+    text += "\n## Topic configs without effect\n\n";
+    text += "These are checked, kept and shown. The `remote.` ones take only their defaults.\n\n";
+    text += "| Name | Default | Why it has no meaning here |\n|---|---|---|\n";
+    for setting in WITHOUT_EFFECT {
+        let (name, default) = (setting.topic_name.unwrap(), default(setting));
+        writeln!(text, "| `{name}` | {default} | {} |", setting.doc).unwrap();
+    }
     text +=
         "\n## Broker configs\n\n| Name | Default | While running | Meaning |\n|---|---|---|---|\n";
     for setting in SETTINGS.iter().filter(|setting| setting.topic_name.is_none()) {
@@ -154,5 +195,5 @@ fn the_docs_list_every_setting_as_the_table_has_it() {
         return std::fs::write(DOCS, expected).unwrap();
     }
     assert!(page == expected, "stale: run UPDATE_DOCS=1 cargo test -p evenkeel-metadata docs");
-    assert!(ignored::ON_TOPICS.split_whitespace().all(|name| prose.contains(name)));
+    assert!(ignored::RETIRED_ON_TOPICS.split_whitespace().all(|name| prose.contains(name)));
 }

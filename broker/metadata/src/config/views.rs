@@ -4,6 +4,7 @@
 //! config changed.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,10 @@ pub struct TopicConfig {
     pub compact: bool,
     /// `compression.type`; None keeps the producer's.
     pub compression: Option<Compression>,
+    /// `compression.gzip.level`.
+    pub gzip_level: i32,
+    /// `compression.zstd.level`.
+    pub zstd_level: i32,
     pub delete_retention_ms: i64,
     pub flush_messages: Option<u64>,
     pub flush_ms: Option<i64>,
@@ -34,6 +39,7 @@ pub struct TopicConfig {
     /// `leader.replication.throttled.replicas`.
     pub leader_throttled_replicas: ThrottledReplicas,
     pub max_compaction_lag_ms: Option<i64>,
+    pub max_decompressed_message_bytes: u32,
     pub max_message_bytes: usize,
     /// `message.timestamp.after.max.ms`.
     pub timestamp_after_max_ms: i64,
@@ -46,6 +52,7 @@ pub struct TopicConfig {
     pub retention_bytes: Option<u64>,
     pub retention_ms: Option<i64>,
     pub segment_bytes: u64,
+    pub segment_jitter_ms: i64,
     pub segment_ms: i64,
     pub write_caching: bool,
     /// Whether the brokers keep their own state in it.
@@ -78,6 +85,10 @@ pub struct BrokerConfig {
     /// `follower.replication.throttled.rate`.
     pub follower_throttled_rate: Option<u64>,
     pub group_consumer_heartbeat_interval: Duration,
+    /// From `group.consumer.min.heartbeat.interval.ms` to its `max`.
+    pub group_consumer_heartbeat_intervals_ms: RangeInclusive<i32>,
+    /// From `group.consumer.min.session.timeout.ms` to its `max`.
+    pub group_consumer_session_timeouts_ms: RangeInclusive<i32>,
     pub group_consumer_max_size: usize,
     pub group_consumer_session_timeout: Duration,
     pub group_initial_rebalance_delay: Duration,
@@ -257,6 +268,8 @@ impl Layers<'_> {
                 "LogAppendTime" => TimestampType::LogAppendTime,
                 _ => TimestampType::CreateTime,
             },
+            gzip_level: read.get("compression.gzip.level"),
+            zstd_level: read.get("compression.zstd.level"),
             delete_retention_ms: read.get("delete.retention.ms"),
             flush_messages: read.limit("flush.messages"),
             flush_ms: read.limit("flush.ms"),
@@ -264,6 +277,7 @@ impl Layers<'_> {
             index_interval_bytes: read.get("index.interval.bytes"),
             leader_throttled_replicas: replicas("leader.replication.throttled.replicas"),
             max_compaction_lag_ms: read.limit("max.compaction.lag.ms"),
+            max_decompressed_message_bytes: read.get("max.decompressed.message.bytes"),
             max_message_bytes: read.get("max.message.bytes"),
             timestamp_after_max_ms: read.get("message.timestamp.after.max.ms"),
             timestamp_before_max_ms: read.get("message.timestamp.before.max.ms"),
@@ -272,6 +286,7 @@ impl Layers<'_> {
             retention_bytes: read.limit("retention.bytes"),
             retention_ms: read.limit("retention.ms"),
             segment_bytes: read.get("segment.bytes"),
+            segment_jitter_ms: read.get("segment.jitter.ms"),
             segment_ms: read.get("segment.ms"),
             write_caching: read.get("write.caching"),
             internal: false,
@@ -306,6 +321,14 @@ impl Layers<'_> {
             fetch_max_bytes: read.get("fetch.max.bytes"),
             follower_throttled_rate: read.limit("follower.replication.throttled.rate"),
             group_consumer_heartbeat_interval: read.millis("group.consumer.heartbeat.interval.ms"),
+            group_consumer_heartbeat_intervals_ms: RangeInclusive::new(
+                read.get("group.consumer.min.heartbeat.interval.ms"),
+                read.get("group.consumer.max.heartbeat.interval.ms"),
+            ),
+            group_consumer_session_timeouts_ms: RangeInclusive::new(
+                read.get("group.consumer.min.session.timeout.ms"),
+                read.get("group.consumer.max.session.timeout.ms"),
+            ),
             group_consumer_max_size: read.get("group.consumer.max.size"),
             group_consumer_session_timeout: read.millis("group.consumer.session.timeout.ms"),
             group_initial_rebalance_delay: read.millis("group.initial.rebalance.delay.ms"),

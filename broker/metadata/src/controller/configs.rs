@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Controller, Notice, Review};
-use crate::config::{Layers, Overrides, Setting, check_dynamic, list_items};
+use crate::config::{Layers, Overrides, Setting, check_dynamic, check_group, list_items};
 use crate::error::refuse;
 use crate::lost_records::LOST_RECORDS;
 use crate::{
@@ -14,13 +14,30 @@ use crate::{
 /// The configs that partitions must be looked at again for.
 const DECIDE_PARTITIONS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
+/// Every broker holds them all, and whoever may configure groups chooses their names.
+const MOST_CONFIGURED_GROUPS: usize = 20_000;
+const MAX_GROUP_ID_BYTES: usize = 1024;
+
 impl Controller {
     pub(super) fn alter_config(
         &mut self,
         asked: AlterConfig,
         validate_only: bool,
     ) -> Result<(), ApiError> {
-        let owner = self.owner(&asked.resource)?;
+        let owner = match asked.resource {
+            ConfigResource::Cluster => ConfigOwner::Cluster,
+            ConfigResource::Broker(id) => match self.state().broker(id) {
+                Some(_) => ConfigOwner::Broker(id),
+                None => refuse!(InvalidRequest, "Broker {id} is not registered."),
+            },
+            ConfigResource::Topic(ref name) => match self.state().topic_named(name) {
+                Some(topic) => ConfigOwner::Topic(topic.id),
+                None => refuse!(UnknownTopicOrPartition, "There is no topic named {name}."),
+            },
+            ConfigResource::Group(ref group) => {
+                return self.alter_group(group.clone(), asked, validate_only);
+            }
+        };
         let old = self.state().overrides(owner).clone();
         let mut new = old.clone();
         // A loss is accepted only by a request that names it.
@@ -62,18 +79,37 @@ impl Controller {
         Ok(())
     }
 
-    fn owner(&self, resource: &ConfigResource) -> Result<ConfigOwner, ApiError> {
-        Ok(match *resource {
-            ConfigResource::Cluster => ConfigOwner::Cluster,
-            ConfigResource::Broker(id) => match self.state().broker(id) {
-                Some(_) => ConfigOwner::Broker(id),
-                None => refuse!(InvalidRequest, "Broker {id} is not registered."),
-            },
-            ConfigResource::Topic(ref name) => match self.state().topic_named(name) {
-                Some(topic) => ConfigOwner::Topic(topic.id),
-                None => refuse!(UnknownTopicOrPartition, "There is no topic named {name}."),
-            },
-        })
+    fn alter_group(
+        &mut self,
+        group: String,
+        asked: AlterConfig,
+        validate_only: bool,
+    ) -> Result<(), ApiError> {
+        self.state().require_format_level(2, "A group's config")?;
+        let old = self.state().group_overrides(&group);
+        let mut configs = if asked.replace { Overrides::new() } else { old.clone() };
+        for (name, operation) in asked.operations {
+            match operation {
+                ConfigOperation::Set(value) => configs.insert(name, value.trim().to_owned()),
+                ConfigOperation::Delete => configs.remove(&name),
+                ConfigOperation::Append(_) | ConfigOperation::Subtract(_) => {
+                    return not_a_list(&name);
+                }
+            };
+        }
+        check_group(&configs, &self.config)?;
+        let is_full = self.state().configured_groups().len() >= MOST_CONFIGURED_GROUPS;
+        if old.is_empty() && !configs.is_empty() && (is_full || group.len() > MAX_GROUP_ID_BYTES) {
+            refuse!(
+                PolicyViolation,
+                "Up to {MOST_CONFIGURED_GROUPS} groups can have configs, with ids of up to \
+                 {MAX_GROUP_ID_BYTES} bytes."
+            );
+        }
+        if !validate_only && configs != *old {
+            self.draft.write(MetadataRecord::GroupConfigs { group, configs });
+        }
+        Ok(())
     }
 
     /// A config's value after an operation.
@@ -91,7 +127,7 @@ impl Controller {
         };
         let Some(setting) = Setting::of(owner, name).filter(|setting| setting.kind.is_list())
         else {
-            refuse!(InvalidConfig, "{name} is not a list, so it can only be set or deleted.");
+            return not_a_list(name);
         };
         // As in Kafka, an unset list starts from its default, not from what it inherits.
         let present = self.state().overrides(owner).get(name).map(String::as_str);
@@ -111,6 +147,10 @@ impl Controller {
     pub(super) fn report_without_effect(&mut self, names: Vec<String>) {
         names.into_iter().for_each(|name| self.draft.notice(Notice::ConfigWithoutEffect(name)));
     }
+}
+
+fn not_a_list<T>(name: &str) -> Result<T, ApiError> {
+    refuse!(InvalidConfig, "{name} is not a list, so it can only be set or deleted.")
 }
 
 /// Checks a new topic's configs, and returns the names of those that will have no effect.

@@ -60,6 +60,9 @@ impl Controller {
     fn restore_settings(&mut self, saved: SavedSettings) {
         self.write_configs(ConfigOwner::Cluster, saved.configs);
         self.config = Layers::new(self.state(), None, &self.fixed).broker_config();
+        for (group, configs) in saved.group_configs {
+            self.draft.write(MetadataRecord::GroupConfigs { group, configs: (*configs).clone() });
+        }
         self.draft.write(MetadataRecord::RestoredAccess(saved.access));
         let next = saved.next_producer_id + PRODUCER_IDS_SKIPPED;
         if next > self.state().next_producer_id() {

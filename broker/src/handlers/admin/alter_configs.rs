@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 
 use evenkeel_metadata::access::Operation;
-use evenkeel_metadata::{AlterConfig, ConfigOperation, Request};
+use evenkeel_metadata::{AlterConfig, ConfigOperation, ConfigResource, Request};
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::describe_configs::resource;
+use super::config_resources::{Target, target};
 use super::{DEFAULT_TIMEOUT, Forwarder, Outcome, code, invalid_request, message};
 use crate::call::Call;
+use crate::logging;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -75,16 +76,27 @@ async fn alter(
     let repeated: BTreeSet<_> = keys.filter(|&key| !seen.insert(key)).collect();
     let checked = asked.iter().map(|it| match repeated.contains(&(it.kind, it.name.as_str())) {
         true => Err(invalid_request("The request names this resource more than once.")),
-        false => change(call, it, replace),
+        false => change(call, it, replace, validate_only),
     });
-    let checked = checked.collect();
-    let outcomes = Forwarder::within(call, DEFAULT_TIMEOUT)
-        .ask_checked(checked, |resources| Request::AlterConfigs { resources, validate_only })
-        .await;
+    let checked: Vec<_> = checked.collect();
+    let is_done: Vec<_> = checked.iter().map(|it| matches!(it, Ok(None))).collect();
+    let for_controller = checked.into_iter().filter_map(Result::transpose).collect();
+    let mut answers = Forwarder::within(call, DEFAULT_TIMEOUT)
+        .ask_checked(for_controller, |resources| Request::AlterConfigs { resources, validate_only })
+        .await
+        .into_iter();
+    let outcomes =
+        is_done.into_iter().filter_map(|it| if it { Some(Ok(())) } else { answers.next() });
     asked.into_iter().zip(outcomes).collect()
 }
 
-fn change(call: &Call, asked: &Asked, replace: bool) -> Outcome<AlterConfig> {
+/// What the controller must do for a resource. `None` if it has been done here.
+fn change(
+    call: &Call,
+    asked: &Asked,
+    replace: bool,
+    validate_only: bool,
+) -> Outcome<Option<AlterConfig>> {
     let mut seen = BTreeSet::new();
     let operations = asked.configs.iter().map(|(name, operation, value)| {
         if !seen.insert(name.as_str()) {
@@ -101,6 +113,16 @@ fn change(call: &Call, asked: &Asked, replace: bool) -> Outcome<AlterConfig> {
         Ok((name.to_string(), operation))
     });
     let operations = operations.collect::<Outcome<_>>()?;
-    let resource = resource(call, Operation::AlterConfigs, asked.kind, &asked.name)?;
-    Ok(AlterConfig { resource, replace, operations })
+    let resource = match target(call, Operation::AlterConfigs, asked.kind, &asked.name)? {
+        Target::Stored(resource) => resource,
+        Target::Loggers if replace => {
+            return Err(invalid_request("Loggers are changed by IncrementalAlterConfigs."));
+        }
+        Target::Loggers => return logging::alter(operations, validate_only).map(|()| None),
+    };
+    if let ConfigResource::Group(_) = resource {
+        // A controller of the release before could not even read the request.
+        call.broker.control.state().require_format_level(2, "A group's config")?;
+    }
+    Ok(Some(AlterConfig { resource, replace, operations }))
 }

@@ -9,13 +9,12 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::{
-    Outcome, code, distinct, invalid_request, message, no_such_topic, permit, state_that, text,
-};
+use super::config_resources::{TOPIC, Target, target};
+use super::{Outcome, code, distinct, invalid_request, message, no_such_topic, state_that, text};
 use crate::call::Call;
+use crate::logging;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+const PASSWORD_TYPE: i8 = 9;
 
 pub async fn handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     // A small request that repeated one resource could otherwise ask for a huge answer.
@@ -45,32 +44,24 @@ pub async fn handle(call: Call, request: DescribeConfigsRequest) -> DescribeConf
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-/// The resource that a request names by type and name, if the client may do this to it.
-pub(super) fn resource(
-    call: &Call,
-    operation: Operation,
-    kind: i8,
-    name: &str,
-) -> Outcome<ConfigResource> {
-    permit(call, operation, if kind == TOPIC { Resource::Topic(name) } else { Resource::Cluster })?;
-    match kind {
-        TOPIC => Ok(ConfigResource::Topic(name.to_owned())),
-        BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
-        BROKER => (name.parse().map(ConfigResource::Broker))
-            .map_err(|_| invalid_request(format!("A broker's id is a number, not {name:?}."))),
-        _ => Err(invalid_request(format!(
-            "Topics and brokers have configs; resource type {kind} has none."
-        ))),
-    }
-}
-
 fn configs<'a>(
     call: &'a Call,
     state: &'a ClusterState,
     asked: &DescribeConfigsResource,
 ) -> Outcome<Vec<Described<'a>>> {
     let me = call.broker.settings.node_id;
-    match resource(call, Operation::DescribeConfigs, asked.resource_type, &asked.resource_name)? {
+    let (kind, name) = (asked.resource_type, &asked.resource_name);
+    let Target::Stored(resource) = target(call, Operation::DescribeConfigs, kind, name)? else {
+        let logger = |(name, level): (_, &str)| Described {
+            read_only: false,
+            ..Described::fact(name, Some(level.into()), Source::Logger, "")
+        };
+        return Ok(logging::levels().into_iter().map(logger).collect());
+    };
+    match resource {
+        ConfigResource::Group(group) => {
+            Ok(layers(call, state).describe_group(state.group_overrides(&group)))
+        }
         ConfigResource::Topic(name) => {
             let topic = state.topic_named(&name).ok_or_else(|| no_such_topic(&name))?;
             let factors = topic.partitions().map(|(_, it)| it.replicas.len() - it.adding.len());
@@ -80,17 +71,12 @@ fn configs<'a>(
         ConfigResource::Broker(id) if id == me => {
             let mut configs =
                 layers(call, state).describe_broker(state.automatic_replication_factor());
-            configs.extend(call.broker.tiering.status().into_iter().map(|(name, doc, value)| {
-                Described {
-                    name,
-                    value,
-                    source: Source::Default,
-                    read_only: true,
-                    kind: Some(ValueType::Name),
-                    doc,
-                    synonyms: Vec::new(),
-                }
-            }));
+            configs.extend(call.broker.settings.flags_as_configs());
+            let tiering = call.broker.tiering.status().into_iter();
+            configs.extend(
+                tiering
+                    .map(|(name, doc, value)| Described::fact(name, value, Source::Default, doc)),
+            );
             Ok(configs)
         }
         // Only that broker knows what it was started with.
@@ -126,13 +112,17 @@ fn row(
             .with_value(Some(text(synonym.value)))
             .with_source(synonym.source as i8)
     });
-    DescribeConfigsResourceResult::default()
+    let row = DescribeConfigsResourceResult::default()
         .with_name(text(config.name))
         .with_value(config.value.as_deref().map(text))
         .with_read_only(config.read_only)
+        .with_is_sensitive(config.is_secret)
         .with_config_source(config.source as i8)
-        .with_synonyms(synonyms.collect())
-        .with_config_type(type_code(config.kind))
+        .with_synonyms(synonyms.collect());
+    if config.source == Source::Logger {
+        return row;
+    }
+    row.with_config_type(if config.is_secret { PASSWORD_TYPE } else { type_code(config.kind) })
         .with_documentation(with_doc.then(|| text(config.doc)))
 }
 
@@ -140,7 +130,7 @@ fn type_code(kind: Option<ValueType>) -> i8 {
     match kind {
         Some(ValueType::Bool) => 1,
         Some(ValueType::OneOf(_) | ValueType::Name) | None => 2,
-        Some(ValueType::Int(_)) => 3,
+        Some(ValueType::Int(_) | ValueType::Between(..) | ValueType::GzipLevel) => 3,
         Some(ValueType::Short(_)) => 4,
         Some(ValueType::Long(_)) => 5,
         Some(ValueType::Ratio) => 6,

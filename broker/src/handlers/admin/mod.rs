@@ -4,6 +4,7 @@
 pub mod acls;
 pub mod alter_configs;
 pub mod cluster;
+pub mod config_resources;
 pub mod describe_configs;
 pub mod describe_partitions;
 pub mod elect_leaders;

@@ -15,6 +15,12 @@ const FIRST_HINT_VERSION: i16 = 16;
 const DIVERGING_EPOCH_TAG: u8 = 0;
 const CURRENT_LEADER_TAG: u8 = 1;
 const NODE_ENDPOINTS_TAG: u8 = 0;
+/// With these, Kafka's list of aborted transactions is empty. With other errors it is null.
+const EARLY_ERRORS: [ResponseError; 3] = [
+    ResponseError::UnknownTopicOrPartition,
+    ResponseError::UnknownTopicId,
+    ResponseError::TopicAuthorizationFailed,
+];
 
 /// An answer that refuses the whole request.
 pub(super) fn refusal(call: &Call, correlation_id: i32, error: ResponseError) -> Outgoing {
@@ -103,7 +109,8 @@ impl Writer {
         if self.version >= 5 {
             bytes.put_i64(marks.log_start);
         }
-        self.count(read.aborted.as_ref().map(Vec::len));
+        let early = EARLY_ERRORS.iter().any(|error| error.code() == error_code);
+        self.count(read.aborted.as_ref().map(Vec::len).or(early.then_some(0)));
         for aborted in read.aborted.iter().flatten() {
             self.out.bytes().put_i64(aborted.producer_id);
             self.out.bytes().put_i64(aborted.first_offset);

@@ -43,6 +43,9 @@ pub async fn all(run: &mut Run) -> Result<()> {
         if version == 1 {
             other_requests(run, &group, epoch).await?;
         }
+        let owned = vec![TopicPartitions::default().with_partitions(vec![0])];
+        run.ask("owning something", version, &join.with_topic_partitions(Some(owned)), as_is)
+            .await?;
         run.ask("leaving", version, &stay.with_member_epoch(-1), as_is).await?;
         for (case, group) in [("classic", "committed"), ("unknown", "missing"), ("no id", "")] {
             describe(run, version, case, group).await?;
@@ -52,14 +55,13 @@ pub async fn all(run: &mut Run) -> Result<()> {
 }
 
 async fn refused_joins(run: &mut Run, version: i16, join: &Heartbeat) -> Result<()> {
-    let owned = vec![TopicPartitions::default().with_partitions(vec![0])];
     let cases = [
         (0, "no group id", join.clone().with_group_id(id(""))),
         (1, "no member id", join.clone().with_member_id(text(""))),
         (0, "an empty instance id", join.clone().with_instance_id(Some(text("")))),
         (0, "no rebalance timeout", join.clone().with_rebalance_timeout_ms(-1)),
         (0, "no subscription", join.clone().with_subscribed_topic_names(None)),
-        (0, "owning something", join.clone().with_topic_partitions(Some(owned))),
+        (0, "no list of partitions", join.clone().with_topic_partitions(None)),
         (0, "a bad epoch", join.clone().with_member_epoch(-3)),
         (0, "an unknown assignor", join.clone().with_server_assignor(Some(text("best")))),
         (1, "a bad pattern", join.clone().with_subscribed_topic_regex(Some(text("(")))),

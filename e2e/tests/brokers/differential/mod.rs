@@ -36,15 +36,21 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("Quotas other than byte rates", "AlterClientQuotas", &["a share of request time"]),
     ("An ACL with a filter's operation or pattern", "CreateAcls", &["a matching pattern", "any operation"]),
     ("A marker sent to a broker that lacks the partition", "WriteTxnMarkers", &["a partition that is elsewhere"]),
+    ("A consumer joins, and lists partitions", "ConsumerGroupHeartbeat", &["owning something"]),
+    ("A batch whose records' offsets are not consecutive", "Produce", &["offsets that skip"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),
     ("`segment.bytes` under 1 MiB", "AlterConfigs", &["a small segment"]),
     ("`segment.bytes` under 1 MiB", "IncrementalAlterConfigs", &["a small segment"]),
+    ("Configs of share groups", "AlterConfigs", &["a share group's config"]),
+    ("Configs of share groups", "IncrementalAlterConfigs", &["a share group's config"]),
+    ("A subscription to client metrics", "DescribeConfigs", &["client metrics", "client metrics, with synonyms"]),
     ("An unknown broker config", "AlterConfigs", &["an unknown broker config"]),
     ("An unknown broker config", "IncrementalAlterConfigs", &["an unknown broker config"]),
     ("Another broker's configs", "AlterConfigs", &["another broker"]),
     ("Another broker's configs", "IncrementalAlterConfigs", &["another broker"]),
     ("Values and synonyms that Kafka leaves out", "DescribeConfigs", &[
         "segment.ms, with synonyms",
+        "broker advertised.listeners",
         "broker follower.replication.throttled.rate",
         "broker leader.replication.throttled.rate",
         "broker log.flush.interval.ms",
@@ -78,6 +84,7 @@ async fn script(run: &mut Run) -> Result<()> {
     configs::describe_configs(run).await?;
     configs::incremental_alter_configs(run).await?;
     configs::alter_configs(run).await?;
+    configs::list_config_resources(run).await?;
     describe::all(run, "all up").await?;
     describe::auto_creation(run).await?;
     quorum::describe(run).await?;

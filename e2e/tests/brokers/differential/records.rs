@@ -4,6 +4,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use evenkeel_e2e::client::{check, text, topic_name};
 use evenkeel_e2e::eventually;
+use evenkeel_log::batch::HEADER_BYTES;
 use evenkeel_log::{BatchBuilder, Compression};
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
@@ -24,6 +25,7 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::run::{Run, as_is};
+use crate::protocol::requests::patched;
 
 const TOPIC: &str = "records";
 /// Fixed, so that both clusters store the same bytes.
@@ -45,6 +47,7 @@ pub async fn all(run: &mut Run) -> Result<()> {
     connections(run).await?;
     init_producer_id(run).await?;
     produce(run).await?;
+    refused_records(run).await?;
     fetch(run).await?;
     list_offsets(run).await?;
     offset_for_leader_epoch(run).await?;
@@ -109,6 +112,52 @@ async fn init_producer_id(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
+fn producing(topic: &str, index: i32, bytes: Bytes) -> ProduceRequest {
+    let data = PartitionProduceData::default().with_index(index).with_records(Some(bytes));
+    let topic =
+        TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(vec![data]);
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(25_000).with_topic_data(vec![topic])
+}
+
+async fn refused_records(run: &mut Run) -> Result<()> {
+    const STRICT: &str = "strict";
+    let limits = [
+        ("cleanup.policy", "compact"),
+        ("max.message.bytes", "2000"),
+        ("max.decompressed.message.bytes", "1000"),
+    ];
+    run.client.create_topic_on(STRICT, &[&[0]], &limits).await?;
+    run.settle().await?;
+    let good = (TIME, Some(&b"key"[..]), 1);
+    let (keyless, early, both) = ((TIME, None, 1), (4 * TIME, good.1, 1), (4 * TIME, None, 1));
+    let cases: [(&str, &[_]); 7] = [
+        ("two without keys", &[good, keyless, good, keyless, good]),
+        ("one from the future", &[good, good, early]),
+        ("a fault of each kind", &[keyless, good, early, keyless]),
+        ("both faults in one", &[good, both]),
+        ("a large record", &[good, (TIME, good.1, 1500)]),
+        ("a large record after a fault", &[keyless, (TIME, good.1, 1500)]),
+        ("a huge record", &[(TIME, good.1, 2500)]),
+    ];
+    for version in run.versions::<ProduceRequest>() {
+        for codec in [Compression::None, Compression::Gzip] {
+            for (case, records) in cases {
+                let mut builder = BatchBuilder::new(codec);
+                for &(time, key, bytes) in records {
+                    builder.push(time, key, Some(&vec![0; bytes]));
+                }
+                let request = producing(STRICT, 0, builder.into_bytes().into());
+                run.ask(&format!("{case}, {codec:?}"), version, &request, as_is).await?;
+            }
+        }
+    }
+    // Last, as Kafka appends it. The first record's offset delta becomes 1.
+    let one = batch(BatchBuilder::new(Compression::None), TIME);
+    let request = producing(STRICT, 0, patched(&one, HEADER_BYTES + 3, &[2]).into());
+    run.ask("offsets that skip", 8, &request, as_is).await?;
+    run.client.delete_topic(STRICT).await
+}
+
 async fn produce(run: &mut Run) -> Result<()> {
     let plain = || BatchBuilder::new(Compression::None);
     for version in run.versions::<ProduceRequest>() {
@@ -135,19 +184,9 @@ async fn produce(run: &mut Run) -> Result<()> {
             own("an old epoch", -1, idempotent(0, 1)),
         ]);
         for (case, topic, index, acks, bytes) in cases {
-            let data = PartitionProduceData::default().with_index(index).with_records(Some(bytes));
-            let topic = TopicProduceData::default()
-                .with_name(topic_name(topic))
-                .with_partition_data(vec![data]);
-            let request = ProduceRequest::default()
-                .with_acks(acks)
-                .with_timeout_ms(25_000)
-                .with_topic_data(vec![topic]);
+            let request = producing(topic, index, bytes).with_acks(acks);
             run.ask(case, version, &request, |answer| {
                 let result = &mut answer.responses[0].partition_responses[0];
-                if result.error_code != 0 {
-                    (result.log_start_offset, result.record_errors) = (-1, Vec::new());
-                }
                 if case == "a retry" {
                     result.log_append_time_ms = -1;
                 }
@@ -180,6 +219,7 @@ async fn fetch(run: &mut Run) -> Result<()> {
         cases.extend([
             ("committed", request(TOPIC, at(0, 3)).with_isolation_level(1)),
             ("past the end", request(TOPIC, at(0, 9999))),
+            ("past the end, committed", request(TOPIC, at(0, 9999)).with_isolation_level(1)),
             ("nothing", FetchRequest::default()),
         ]);
         if version >= 7 {
@@ -195,15 +235,7 @@ async fn fetch(run: &mut Run) -> Result<()> {
             cases.push(("diverged", request(TOPIC, at(0, 9999).with_last_fetched_epoch(0))));
         }
         for (case, request) in cases {
-            run.ask(case, version, &request, |answer| {
-                let partitions =
-                    answer.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
-                partitions.for_each(|data| {
-                    data.aborted_transactions =
-                        data.aborted_transactions.take().filter(|_| data.error_code == 0)
-                });
-            })
-            .await?;
+            run.ask(case, version, &request, as_is).await?;
         }
     }
     Ok(())

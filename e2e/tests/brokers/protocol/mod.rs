@@ -13,7 +13,7 @@ mod idempotence;
 mod metadata;
 mod offsets;
 mod produce;
-mod requests;
+pub mod requests;
 mod transactions;
 
 use anyhow::{Context, Result};

@@ -2,10 +2,12 @@ use std::io::Read;
 
 use anyhow::Result;
 use bytes::Bytes;
-use evenkeel_e2e::client::{decode_batches, encode_batch, record, text};
-use evenkeel_e2e::values;
+use evenkeel_e2e::client::{decode_batches, encode_batch, record, text, topic_name};
+use evenkeel_e2e::{Cluster, values};
 use evenkeel_log::batch::Header;
 use evenkeel_log::{BatchBuilder, Compression};
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 use super::requests::{PRODUCE, Scene, batch, fill, now_ms, patched, records};
 
@@ -77,6 +79,23 @@ pub async fn bad_batches_are_refused_with_their_own_errors(scene: &mut Scene) ->
 
     scene.use_new_topic("needs-keys", &[("cleanup.policy", "compact")]).await?;
     assert_eq!(scene.produce(good).await?.error_code, 87);
+    Ok(())
+}
+
+/// Apache Kafka has no such limit.
+#[tokio::test]
+async fn one_answer_lists_at_most_ten_thousand_bad_records() -> Result<()> {
+    let cluster = Cluster::evenkeel(1).start().await?;
+    cluster.client().create_topic("keyed", 2, 1, &[("cleanup.policy", "compact")]).await?;
+    let data = PartitionProduceData::default().with_records(Some(batch(&["v"; 6000])));
+    let topic = TopicProduceData::default()
+        .with_name(topic_name("keyed"))
+        .with_partition_data(vec![data.clone(), data.with_index(1)]);
+    let request = ProduceRequest::default().with_acks(1).with_topic_data(vec![topic]);
+    let answer = cluster.client().connect().await?.send(&request).await?;
+    let results = answer.responses[0].partition_responses.iter();
+    let listed = Vec::from_iter(results.map(|it| (it.error_code, it.record_errors.len())));
+    assert_eq!(listed, [(87, 6000), (87, 4000)]);
     Ok(())
 }
 

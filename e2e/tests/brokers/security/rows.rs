@@ -20,6 +20,8 @@ const TRANSACTION: Resource = Resource::TransactionalId("till");
 
 const TOPIC_CONFIG: i8 = 2;
 const BROKER_CONFIG: i8 = 4;
+const LOGGER_CONFIG: i8 = 8;
+const GROUP_CONFIG: i8 = 32;
 
 fn orders() -> TopicName {
     topic_name("orders")
@@ -166,7 +168,12 @@ fn topics(id: Uuid, old_id: Uuid) -> Vec<Row> {
 }
 
 fn configs() -> Vec<Row> {
-    let owners = [(TOPIC_CONFIG, "orders", TOPIC), (BROKER_CONFIG, "", CLUSTER)];
+    let owners = [
+        (TOPIC_CONFIG, "orders", TOPIC),
+        (BROKER_CONFIG, "", CLUSTER),
+        (GROUP_CONFIG, "shop", GROUP),
+        (LOGGER_CONFIG, "0", CLUSTER),
+    ];
     let rows = owners.into_iter().flat_map(|(kind, name, resource)| {
         let describe = describe_configs_request::DescribeConfigsResource::default()
             .with_resource_type(kind)
@@ -177,22 +184,24 @@ fn configs() -> Vec<Row> {
         let change = incremental_alter_configs_request::AlterConfigsResource::default()
             .with_resource_type(kind)
             .with_resource_name(text(name));
+        let replace = row(
+            AlterConfigsRequest::default().with_resources(vec![replace]),
+            &[(AlterConfigs, resource)],
+        );
         [
             row(
                 DescribeConfigsRequest::default().with_resources(vec![describe]),
                 &[(DescribeConfigs, resource)],
             ),
-            row(
-                AlterConfigsRequest::default().with_resources(vec![replace]),
-                &[(AlterConfigs, resource)],
-            ),
+            if kind == LOGGER_CONFIG { replace.let_in() } else { replace },
             row(
                 IncrementalAlterConfigsRequest::default().with_resources(vec![change]),
                 &[(AlterConfigs, resource)],
             ),
         ]
     });
-    rows.collect()
+    let list = row(ListConfigResourcesRequest::default(), &[(DescribeConfigs, CLUSTER)]);
+    rows.chain([list]).collect()
 }
 
 fn moves() -> Vec<Row> {

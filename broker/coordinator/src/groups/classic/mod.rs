@@ -87,6 +87,13 @@ impl Phase {
 }
 
 impl Classic {
+    /// A group of members that no leader has assigned to yet, unless they share no protocol.
+    pub fn of_consumers(generation: i32, members: IndexMap<String, ClassicMember>) -> Option<Self> {
+        let (phase, protocol_type) = (Phase::Stable, CONSUMER.to_owned());
+        let group = Self { phase, generation, protocol_type, members, ..Self::default() };
+        Some(Self { protocol: Some(group.vote()?), ..group })
+    }
+
     /// Whether the phase fits the members, and will answer every request that waits.
     pub fn is_consistent(&self) -> bool {
         let joins = self.members.values().any(|member| member.joining.is_some());
@@ -159,7 +166,9 @@ impl Classic {
 
     pub fn start(&mut self, scope: &mut Scope<'_>) {
         self.members.values_mut().for_each(|member| member.renew_session(scope.cx.monotonic_ms));
-        if self.members.len() > scope.config.max_members {
+        // Members without a leader are those of a downgrade whose rebalance was cut short.
+        let is_unassigned = self.has_members() && self.leader.is_none();
+        if is_unassigned || self.members.len() > scope.config.max_members {
             self.rebalance(scope);
         }
     }

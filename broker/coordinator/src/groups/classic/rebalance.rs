@@ -9,7 +9,7 @@ use crate::groups::Scope;
 
 impl Classic {
     /// Calls for a new generation, unless that is under way.
-    pub(super) fn rebalance(&mut self, scope: &mut Scope<'_>) {
+    pub fn rebalance(&mut self, scope: &mut Scope<'_>) {
         match self.phase {
             Phase::Empty => {
                 let until_ms = scope.cx.monotonic_ms + scope.config.initial_rebalance_delay_ms;

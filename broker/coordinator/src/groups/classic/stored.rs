@@ -14,6 +14,12 @@ const VERSION: i16 = 3;
 
 impl Classic {
     pub(super) fn store(&mut self, scope: &mut Scope<'_>) {
+        let record = self.record(scope);
+        scope.outbox.write(vec![record]);
+    }
+
+    /// The caller must write it.
+    pub fn record(&mut self, scope: &Scope<'_>) -> KeyValue {
         self.stored_at_ms = Some(scope.cx.unix_ms);
         let mut value = FieldWriter::versioned(VERSION, NEVER_FLEXIBLE);
         value.string(&self.protocol_type).i32(self.generation);
@@ -24,8 +30,7 @@ impl Classic {
             value.i32(member.rebalance_timeout_ms).i32(member.session_timeout_ms);
             value.bytes(&member.metadata(self.protocol.as_deref())).bytes(&member.assignment)
         });
-        let key = classic_key(scope.group_id);
-        scope.outbox.write(vec![KeyValue { key, value: Some(value.finish()) }]);
+        KeyValue { key: classic_key(scope.group_id), value: Some(value.finish()) }
     }
 
     /// What removes it from the log, if it is there.

@@ -3,6 +3,7 @@
 //! Each has a rebalance of its own: a heartbeat tells it to join, the join is its step towards its
 //! target, and the sync hands it the result. Its generation is its epoch, and it never leads.
 
+use bytes::Bytes;
 use evenkeel_metadata::ClusterState;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupResponse};
@@ -56,14 +57,11 @@ impl ConsumerGroup {
         let member = self.classic_member(claim)?;
         member.renew_session(scope);
         member.act_by_ms = None;
-        let topics = by_topic(&member.assigned).into_iter().filter_map(|(id, indexes)| {
-            Some((scope.cx.topics.topic(id)?.name.to_string(), indexes))
-        });
         let protocol = member.profile.classic.as_ref().and_then(|it| it.protocols.keys().next());
         Ok(SyncGroupResponse::default()
             .with_protocol_type(Some(CONSUMER.into()))
             .with_protocol_name(protocol.map(|name| text(name)))
-            .with_assignment(subscription::encode_assignment(&topics.collect()).into()))
+            .with_assignment(assignment_bytes(&member.assigned, scope.cx.topics)))
     }
 
     pub fn classic_heartbeat(
@@ -129,6 +127,13 @@ pub(super) fn profile_of(
         }),
     };
     Some((profile, with_ids(&subscription.owned, topics)))
+}
+
+/// Partitions as a classic leader would have assigned them.
+pub(super) fn assignment_bytes(partitions: &Partitions, topics: &ClusterState) -> Bytes {
+    let named = (by_topic(partitions).into_iter())
+        .filter_map(|(id, indexes)| Some((topics.topic(id)?.name.to_string(), indexes)));
+    subscription::encode_assignment(&named.collect()).into()
 }
 
 /// Leaves out partitions that don't exist.

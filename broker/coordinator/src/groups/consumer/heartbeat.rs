@@ -80,7 +80,9 @@ fn check(version: i16, request: &Request) -> Result<(), Refusal> {
     let needs_id = version >= FIRST_OWN_ID_VERSION || !joins;
     let subscribes =
         request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
-    let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
+    // Kafka also wants the list empty, but librdkafka can rejoin with a revocation unfinished. That
+    // is safe: a list gives a member nothing, and only keeps it from being taken to have let go.
+    let lists_owned = request.topic_partitions.is_some();
     let faults = [
         (needs_id && request.member_id.trim().is_empty(), "The member id is empty."),
         (request.group_id.trim().is_empty(), "The group id is empty."),
@@ -90,7 +92,7 @@ fn check(version: i16, request: &Request) -> Result<(), Refusal> {
         ),
         (request.rack_id.as_ref().is_some_and(|it| it.trim().is_empty()), "The rack is empty."),
         (joins && request.rebalance_timeout_ms < 0, "A joining member needs a rebalance timeout."),
-        (joins && !owns_nothing, "A joining member must list no partitions."),
+        (joins && !lists_owned, "A joining member needs a list of its partitions."),
         (joins && !subscribes, "A joining member needs topics or a regular expression."),
         (epoch == AWAY && request.instance_id.is_none(), "Only a static member can come back."),
         (epoch < AWAY, "The member epoch is invalid."),
@@ -134,7 +136,7 @@ impl ConsumerGroup {
             _ => self.stay(scope, &id, caller, request, owned.as_ref())?,
         }
         let records = self.records.len();
-        let interval_ms = scope.config.consumer_heartbeat_interval_ms;
+        let interval_ms = scope.consumer_heartbeat_interval_ms();
         self.reconcile(scope, &id, owned.as_ref());
         let member = &self.members[&id];
         // A client that lost an answer sends all its fields again.

@@ -82,7 +82,7 @@ impl ConsumerMember {
     pub fn renew_session(&mut self, scope: &Scope<'_>) {
         self.session_ends_ms = match &self.profile.classic {
             Some(classic) => scope.after(classic.session_timeout_ms),
-            None => scope.cx.monotonic_ms + scope.config.consumer_session_timeout_ms,
+            None => scope.cx.monotonic_ms + scope.consumer_session_timeout_ms(),
         };
     }
 

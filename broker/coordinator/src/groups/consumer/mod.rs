@@ -7,6 +7,7 @@
 mod assignors;
 mod classic_members;
 mod describe;
+mod downgrade;
 mod heartbeat;
 mod member;
 mod stored;

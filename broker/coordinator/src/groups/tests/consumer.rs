@@ -218,6 +218,104 @@ fn a_classic_group_is_upgraded_while_its_member_reads_on() {
     assert_eq!(rig.groups.describe(GROUP).unwrap().members.len(), 1);
 }
 
+/// A group of one classic member, and one that the broker assigns to.
+fn mixed(rig: &mut Rig) -> (JoinGroupResponse, Consumer) {
+    let mut new = [Consumer::new("new", &["orders"])];
+    converge(rig, &mut new);
+    let old = rig.settle(&joining("orders"));
+    assert_eq!(converge(rig, &mut new), [3]);
+    let old = rig.settle(&rejoining(&old));
+    assert_eq!((rig.heartbeat(&old), old.leader.as_str()), (0, ""));
+    let [new] = new;
+    (old, new)
+}
+
+#[test]
+fn a_group_that_is_left_with_classic_members_lets_them_assign() {
+    for (expires, fails_over) in [(false, false), (false, true), (true, false)] {
+        let mut rig = Rig::new();
+        let (old, mut new) = mixed(&mut rig);
+        if expires {
+            rig.pass(SESSION_MS - 1);
+            rig.heartbeat(&old);
+            rig.pass(1);
+        } else {
+            new.request.member_epoch = -1;
+            new.send(&mut rig);
+        }
+        if fails_over {
+            rig.fail_over();
+        }
+        assert_eq!(rig.heartbeat(&old), 27);
+        let commit = committing("orders").with_member_id(old.member_id.clone());
+        assert_eq!(rig.commit(&commit.with_generation_id_or_member_epoch(old.generation_id)), 0);
+        let leader = rig.join_now(&rejoining(&old));
+        assert_eq!((&leader.leader, leader.generation_id), (&old.member_id, old.generation_id + 1));
+        rig.sync(&leader, b"my own way");
+        rig.fail_over();
+        assert_eq!(rig.heartbeat(&leader), 0);
+        let group = rig.groups.describe(GROUP).unwrap();
+        assert_eq!(group.members[0].member_assignment, b"my own way"[..]);
+        assert_eq!(rig.log.iter().filter(|it| it.value.is_some()).count(), 2, "group and offset");
+    }
+}
+
+#[test]
+fn classic_members_in_different_epochs_are_brought_into_one_before_the_downgrade() {
+    let mut rig = Rig::new();
+    let (old, mut new) = mixed(&mut rig);
+    let late = rig.settle(&joining("orders"));
+    new.request.member_epoch = -1;
+    new.send(&mut rig);
+    assert_ne!(old.generation_id, late.generation_id);
+    let members = [old, late].map(|member| {
+        assert_eq!(rig.heartbeat(&member), 27);
+        rig.settle(&rejoining(&member))
+    });
+    let waiters = members.map(|member| {
+        assert_eq!(rig.heartbeat(&member), 27);
+        rig.join(&rejoining(&member))
+    });
+    let listed = waiters.map(|waiter| rig.joined(waiter).unwrap().members.len());
+    assert_eq!(listed.iter().sum::<usize>(), 2, "one of them leads");
+}
+
+#[test]
+fn a_member_may_rejoin_with_partitions_and_gains_none_by_it() {
+    let mut rig = Rig::new();
+    let (mut a, mut b) = (Consumer::new("a", &["orders"]), Consumer::new("b", &["orders"]));
+    a.beat(&mut rig);
+    b.beat(&mut rig);
+    a.request.member_epoch = 0;
+    assert_eq!(a.send(&mut rig).error_code, 0);
+    assert_eq!((b.beat(&mut rig), b.owned.len()), (0, 0), "what it lists is not let go");
+
+    a.request.member_epoch = -1;
+    a.send(&mut rig);
+    b.beat(&mut rig);
+    a.request.member_epoch = 0;
+    assert_eq!((a.owned.len(), b.owned.len()), (6, 6));
+    assert_eq!((a.beat(&mut rig), a.owned.len()), (0, 0));
+    assert_eq!(converge(&mut rig, &mut [a, b]), [3, 3]);
+}
+
+#[test]
+fn a_groups_own_timeouts_win_over_the_brokers() {
+    let mut rig = Rig::new();
+    let configs =
+        [("consumer.session.timeout.ms", "20000"), ("consumer.heartbeat.interval.ms", "7")];
+    let configs = configs.map(|(name, value)| (name.into(), value.into())).into();
+    testing::apply(
+        &mut rig.cluster,
+        [MetadataRecord::GroupConfigs { group: GROUP.into(), configs }],
+    );
+    assert_eq!(Consumer::new("a", &["orders"]).send(&mut rig).heartbeat_interval_ms, 7);
+    rig.pass(19_999);
+    assert_eq!(rig.state().unwrap(), "Stable");
+    rig.pass(1);
+    assert_eq!(rig.state().unwrap(), "Empty");
+}
+
 #[test]
 fn a_group_whose_assignor_passes_its_own_data_stays_classic() {
     let mut rig = Rig::new();

@@ -97,6 +97,10 @@ fn a_config_is_refused_where_it_could_not_take_effect() {
         (Broker(9), "log.retention.ms", "1"),
         (ConfigResource::Cluster, "cordoned.log.dirs", "*"),
         (topic_t(), "remote.storage.enable", "true"),
+        (topic_t(), "remote.log.copy.disable", "true"),
+        (topic_t(), "remote.copy.lag.ms", "1000"),
+        (ConfigResource::Group("g".into()), "share.session.timeout.ms", "50000"),
+        (ConfigResource::Group("g".repeat(1025)), "consumer.session.timeout.ms", "50000"),
         (topic_t(), "leader.replication.throttled.replicas", "0:1,*"),
     ] {
         assert!(cluster.set(resource, name, value).is_err(), "{name}");

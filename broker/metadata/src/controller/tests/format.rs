@@ -65,6 +65,10 @@ fn no_config_that_the_release_before_lacks_is_stored_until_finalization() {
         cluster.set(topic_t(), "remote.storage.enable", "true"),
         Err(ResponseError::InvalidConfig)
     );
+    assert_eq!(
+        cluster.set(ConfigResource::Group("g".into()), "consumer.session.timeout.ms", "50000"),
+        Err(ResponseError::InvalidConfig)
+    );
     assert_eq!(cluster.state, before);
     assert_eq!(cluster.set(topic_t(), "local.retention.ms", "1"), Ok(()));
 }
