@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use evenkeel_protocol::tls::ClientTls;
+use evenkeel_protocol::tls::{Checks, ClientTls, Identity, pem};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use uuid::Uuid;
 
@@ -44,16 +45,26 @@ impl Authority {
         Ok(ClientTls::from_ca_pem(self.pem.as_bytes())?)
     }
 
-    /// A certificate for one host name or address.
+    /// A certificate for one host name, address or user.
     pub fn issue(&self, host: &str) -> Result<Certified> {
         self.issue_until(host, 4000)
     }
 
     /// One that expires when `year` begins.
     pub fn issue_until(&self, host: &str, year: i32) -> Result<Certified> {
+        self.sign(host, |params| params.not_after = rcgen::date_time_ymd(year, 1, 1))
+    }
+
+    /// One that expires soon.
+    pub fn issue_for(&self, host: &str, lifetime: Duration) -> Result<Certified> {
+        let end = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed()? + lifetime;
+        self.sign(host, |params| params.not_after = end)
+    }
+
+    fn sign(&self, host: &str, change: impl FnOnce(&mut CertificateParams)) -> Result<Certified> {
         let mut params = CertificateParams::new([host.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, host);
-        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        change(&mut params);
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
         Ok(Certified { certificate, key: key.serialize_pem() })
@@ -61,6 +72,14 @@ impl Authority {
 }
 
 impl Certified {
+    /// For a client that presents it, and trusts the authorities in this PEM text.
+    pub fn client_tls(&self, authorities: &str) -> Result<ClientTls> {
+        let chain = pem::certificates(self.certificate.as_bytes())?;
+        let identity = Identity { chain, key: pem::Key::read(self.key.as_bytes())?.into_plain()? };
+        let trusted = pem::certificates(authorities.as_bytes())?;
+        Ok(ClientTls::new(trusted, Checks::IssuerAndName, [identity])?)
+    }
+
     /// Writes `tls.crt` and `tls.key`.
     pub fn write_to(&self, dir: &Path) -> Result<()> {
         fs::create_dir_all(dir)?;

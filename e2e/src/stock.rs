@@ -4,8 +4,8 @@
 //!   fails if a write did.
 //! - `consume BOOTSTRAP TOPIC GROUP` reads in a group and commits. On SIGTERM it leaves the group and ends.
 //!
-//! Both print `PARTITION OFFSET VALUE` for each record, the producer once it is acknowledged. Java's, and
-//! librdkafka's producer, take `KEY=VALUE` settings after these arguments.
+//! Both print `PARTITION OFFSET VALUE` for each record, the producer once it is acknowledged. Java and
+//! librdkafka take `KEY=VALUE` settings after these arguments, and franz-go takes librdkafka's for TLS and logins.
 //!
 //! Java, librdkafka and franz-go also take `member BOOTSTRAP TOPIC GROUP [KEY=VALUE...]`. It stays in a group
 //! until SIGTERM, and on each change prints the time in microseconds and every `TOPIC-PARTITION` that it owns.
@@ -151,6 +151,13 @@ pub fn word_count(
 ) -> Result<Command> {
     let mut command = StockClient::Java.program()?;
     command.args(["count", bootstrap, application, instance]).arg(state);
+    Ok(command)
+}
+
+/// Java's client, which reads the paths of `client.properties` files and prints for each `connects`, or why not.
+pub fn java_connects() -> Result<Command> {
+    let mut command = StockClient::Java.program()?;
+    command.arg("connect");
     Ok(command)
 }
 

@@ -133,3 +133,30 @@ fn trusted_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(is_safe);
     url.ok_or_else(|| "it must be a URL with https://, or with http:// on loopback".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_come_only_by_https_or_from_this_machine() {
+        let takes = |issuer: &str| {
+            let (audience, user_claim) = ("kafka".into(), "sub".into());
+            Issuer::new(Expected { issuer: issuer.into(), audience, user_claim }, Http::default())
+                .is_ok()
+        };
+        for good in ["https://id.example/realms/a/", "http://localhost:8080", "http://[::1]"] {
+            assert!(takes(good), "{good}");
+        }
+        for bad in [
+            "id.example",
+            "http://id.example",
+            "http://localhost.example",
+            "http://localhost@id.example",
+            "https://id.example?realm=a",
+            "https://id.example/.well-known/openid-configuration",
+        ] {
+            assert!(!takes(bad), "{bad}");
+        }
+    }
+}

@@ -106,11 +106,21 @@ impl ServerSession {
         matches!(self.state, LoginState::Chosen(Mechanism::OAuthBearer))
     }
 
-    /// Says what the token of the next [`step`](Self::step) proves.
-    pub fn judge_bearer(&mut self, verdict: Result<Bearer, LoginError>) {
+    /// Says what the token of the next [`step`](Self::step) proves. Returns the verdict that counts.
+    pub fn judge_bearer(
+        &mut self,
+        verdict: Result<Bearer, LoginError>,
+    ) -> Result<Bearer, LoginError> {
+        let verdict = verdict.and_then(|bearer| match self.user() {
+            Some(earlier) if earlier != bearer.user => {
+                Err(LoginError::Token("the new token is another user's"))
+            }
+            _ => Ok(bearer),
+        });
         if self.awaits_bearer() {
-            self.state = LoginState::Judged(verdict);
+            self.state = LoginState::Judged(verdict.clone());
         }
+        verdict
     }
 
     /// Whether the connection is to be closed. There is no second attempt.
@@ -199,11 +209,7 @@ impl ServerSession {
                 (LoginState::LoggedIn(user), proof)
             }
             LoginState::Judged(verdict) => {
-                let bearer = verdict?;
-                if self.bearer.as_ref().is_some_and(|earlier| earlier.user != bearer.user) {
-                    return Err(LoginError::Token("the new token is another user's"));
-                }
-                (LoginState::LoggedIn(self.bearer.insert(bearer).user.clone()), Vec::new())
+                (LoginState::LoggedIn(self.bearer.insert(verdict?).user.clone()), Vec::new())
             }
             _ => return Err(LoginError::Malformed("no login is under way")),
         };

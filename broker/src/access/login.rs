@@ -212,10 +212,9 @@ impl Login {
                 false => Err(LoginError::Token("the token is not that of the authorization id")),
             }
         };
-        let verdict = Box::pin(check).await;
+        let verdict = session.judge_bearer(Box::pin(check).await);
         self.expires_at = verdict.as_ref().ok().and_then(|bearer| after(bearer.lifetime_ms));
         self.refusal = verdict.as_ref().err().map(|why| format!("a login by token failed: {why}"));
-        session.judge_bearer(verdict);
     }
 
     async fn step<T>(

@@ -18,13 +18,14 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /** Apache Kafka's own client. e2e/src/stock.rs describes the commands. */
 public final class JavaClient {
     public static void main(String[] args) throws IOException {
-        var settings = List.of(args).subList(4, args.length);
+        var settings = List.of(args).subList(Math.min(4, args.length), args.length);
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3], settings);
             case "consume" -> consume(args[1], args[2], args[3], settings);
             case "member" -> Member.run(args[1], args[2], args[3], settings);
             case "transact" -> Transact.run(args[1], args[2], args[3]);
             case "count" -> WordCount.run(args[1], args[2], args[3], args[4]);
+            case "connect" -> Connects.run();
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }

@@ -2,11 +2,15 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{
-    ADMIN_PASSWORD, Cluster, ClusterBuilder, Entry, Flavor, History, Process, StockClient, Writer,
+    ADMIN_PASSWORD, Authority, Cluster, ClusterBuilder, Entry, Flavor, History, MockIssuer,
+    Process, StockClient, Writer,
 };
+use futures::future::try_join_all;
+use tokio::time::sleep;
 
 use crate::tools::run;
 
@@ -120,6 +124,122 @@ async fn kafka_configs_and_kafka_acls_set_up_a_user_for_java_and_librdkafka() ->
     admin(&cluster, CONFIGS, "--alter --user shop --delete-config SCRAM-SHA-512").await?;
     let removed = produce(StockClient::Java, "SCRAM-SHA-512").await?;
     ensure!(removed.stderr.contains("SaslAuthenticationException"), "{}", removed.stderr);
+    Ok(())
+}
+
+const STOCKS: [StockClient; 3] = [StockClient::Java, StockClient::Confluent, StockClient::FranzGo];
+
+/// `command` with a certificate for `user`.
+fn with_certificate(
+    mut command: Command,
+    stock: StockClient,
+    cluster: &Cluster,
+    (authority, user): (&Authority, &str),
+) -> Result<Command> {
+    let (own, dir) = (authority.issue(user)?, tempfile::tempdir_in(cluster.dir())?.keep());
+    own.write_to(&dir)?;
+    fs::write(dir.join("store.pem"), own.key + &own.certificate)?;
+    let dir = dir.display();
+    match stock {
+        StockClient::Java => command.args(cluster.tls_properties()).args([
+            "ssl.keystore.type=PEM".into(),
+            format!("ssl.keystore.location={dir}/store.pem"),
+        ]),
+        _ => command.args([
+            "security.protocol=ssl".into(),
+            format!("ssl.ca.location={}", cluster.ca_file().display()),
+            format!("ssl.certificate.location={dir}/tls.crt"),
+            format!("ssl.key.location={dir}/tls.key"),
+        ]),
+    };
+    Ok(command)
+}
+
+/// `command` with the client credentials of `user`.
+fn with_tokens(
+    mut command: Command,
+    stock: StockClient,
+    cluster: &Cluster,
+    (issuer, user): (&MockIssuer, &str),
+) -> Command {
+    let secret = MockIssuer::CLIENT_SECRET;
+    let package = "org.apache.kafka.common.security.oauthbearer";
+    match stock {
+        StockClient::Java => command.args(cluster.tls_properties()).args([
+            format!("sasl.login.callback.handler.class={package}.OAuthBearerLoginCallbackHandler"),
+            format!(
+                "sasl.jaas.config={package}.OAuthBearerLoginModule required \
+                 clientId=\"{user}\" clientSecret=\"{secret}\";"
+            ),
+            // With a token of seconds, the default leaves it no time to get the next.
+            "sasl.login.refresh.window.factor=0.5".into(),
+        ]),
+        _ => command.args([
+            format!("ssl.ca.location={}", cluster.ca_file().display()),
+            "sasl.oauthbearer.method=oidc".into(),
+            format!("sasl.oauthbearer.client.id={user}"),
+            format!("sasl.oauthbearer.client.secret={secret}"),
+        ]),
+    };
+    command.args(["security.protocol=SASL_SSL", "sasl.mechanism=OAUTHBEARER"]);
+    command.arg(format!("sasl.oauthbearer.token.endpoint.url={}", issuer.token_url()));
+    command.env("JAVA_TOOL_OPTIONS", issuer.java_options()).env("NO_PROXY", "*");
+    command
+}
+
+#[tokio::test]
+async fn stock_clients_log_in_by_tokens_and_certificates_under_the_same_acls() -> Result<()> {
+    const LIFETIME: Duration = Duration::from_secs(10);
+    let (issuer, authority) = (MockIssuer::start(None).await?, Authority::new()?);
+    let builder = Cluster::evenkeel(1).tls().logins().set("group.initial.rebalance.delay.ms", 0);
+    let mut cluster = builder.prepare().await?;
+    cluster.trust_clients_of(&authority)?;
+    cluster.broker_mut(0).flags.extend(issuer.flags());
+    cluster.start_all().await?;
+    let bootstrap = cluster.bootstrap();
+    cluster.client().create_topic(TOPIC, 1, 1, &[]).await?;
+    add_shop(&cluster, "SCRAM-SHA-256").await?;
+    let others = STOCKS.map(|stock| format!("--allow-principal User:{stock:?}")).join(" ");
+    admin(&cluster, ACLS, &format!("--add {others} {GRANT}")).await?;
+
+    // Each writes until its first token has expired.
+    let producer = |stock: StockClient| stock.produce(&bootstrap, TOPIC, "none");
+    let written = try_join_all(STOCKS.map(async |stock| {
+        let user = format!("{stock:?}");
+        issuer.shorten_next_token(&user, LIFETIME);
+        let command = with_tokens(producer(stock)?, stock, &cluster, (&issuer, &user));
+        let mut writer = Writer::start(command, &user, 20, 0)?;
+        writer.wait_for_progress(1).await?;
+        sleep(LIFETIME + Duration::from_secs(1)).await;
+        writer.wait_for_progress(1).await?;
+        writer.finish().await
+    }));
+    let acknowledged = written.await?.concat();
+    let log = cluster.broker(0).log();
+    ensure!(!log.contains("closed a connection"), "a client did not log in again in time");
+
+    for stock in STOCKS {
+        let consume = stock.consume(&bootstrap, TOPIC, &format!("shop-{stock:?}"))?;
+        let mut consumer =
+            Process::start(with_certificate(consume, stock, &cluster, (&authority, "shop"))?)?;
+        let has_all = |output: &str| {
+            Entry::parse_all(output).ok().filter(|all| all.len() >= acknowledged.len())
+        };
+        let log = consumer.wait_for_output("every record is read", has_all).await?;
+        History { acknowledged: acknowledged.clone(), consumed: Vec::new(), log }.check()?;
+    }
+    let write = async |command| Process::start_with_input(command, "one-0 \n")?.finish().await;
+    for stock in STOCKS {
+        write(as_shop(producer(stock)?, stock, &cluster, "SCRAM-SHA-256")).await?.success()?;
+        for command in [
+            with_tokens(producer(stock)?, stock, &cluster, (&issuer, "guest")),
+            with_certificate(producer(stock)?, stock, &cluster, (&authority, "guest"))?,
+        ] {
+            let denied = write(command).await?;
+            let is_denied = denied.stderr.to_lowercase().contains("authoriz");
+            ensure!(!denied.status.success() && is_denied, "{stock:?}: {}", denied.stderr);
+        }
+    }
     Ok(())
 }
 

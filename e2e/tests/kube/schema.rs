@@ -29,6 +29,10 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
     let attach = json!({"bootstrapServers": "kafka:9092"});
     let with_users = |users| json!({"brokers": 3, "users": users});
     let open_with = |field: &str, value| json!({"brokers": 3, "auth": "None", field: value});
+    let oidc = |issuer| json!({"issuer": issuer, "audience": "kafka"});
+    let issued_by = |issuer| json!({"brokers": 3, "oidc": oidc(issuer)});
+    let (certificates, with_principal) =
+        (json!({"caSecretName": "ca"}), |name| json!([{"name": "a", "principal": name}]));
     let mistakes = [
         (plan, placing(json!([1, 2, 1])), "a broker is listed twice"),
         (plan, placing(json!([])), "at least 1 items"),
@@ -65,6 +69,33 @@ async fn mistakes_are_refused_with_their_cause() -> Result<()> {
         (cluster, json!({"brokers": 3, "sidecarUser": "admin"}), "must name one of users"),
         (cluster, json!({"attach": attach, "upgrade": {}}), "an attached cluster has no pods"),
         (cluster, json!({"brokers": 3, "tls": {"secretName": "x"}}), "tls.enabled: Required"),
+        (cluster, issued_by("http://id.example"), "issuer must be"),
+        (cluster, issued_by("http://localhost.example"), "issuer must be"),
+        (cluster, issued_by("id.example"), "issuer must be"),
+        (
+            cluster,
+            issued_by("https://id.example/.well-known/openid-configuration"),
+            "issuer must be",
+        ),
+        (cluster, json!({"brokers": 3, "oidc": {"issuer": "https://a"}}), "audience: Required"),
+        (cluster, open_with("oidc", oidc("https://id.example")), "auth: SCRAM and TLS"),
+        (
+            cluster,
+            json!({"attach": attach, "clientCertificates": certificates}),
+            "auth: SCRAM and TLS",
+        ),
+        (
+            cluster,
+            json!({"brokers": 3, "tls": {"enabled": false}, "clientCertificates": certificates}),
+            "auth: SCRAM and TLS",
+        ),
+        (cluster, with_users(with_principal("admin")), "no certificate or token"),
+        (cluster, with_users(with_principal("*")), "would be everyone"),
+        (
+            cluster,
+            json!({"brokers": 3, "users": with_principal("ann"), "sidecarUser": "a"}),
+            "with no principal",
+        ),
         (cluster, with_users(json!([{"name": "admin"}])), "are built in"),
         (cluster, with_users(json!([{"name": "a"}, {"name": "a"}])), "Duplicate value"),
         (cluster, with_users(json!([{"name": "a\"b"}])), "spec.users[0].name"),
@@ -120,6 +151,16 @@ async fn the_examples_unquoted_values_and_the_largest_plan_are_accepted() -> Res
         resource("KafkaCluster", "demo", spec)
     });
     try_applying(&kube, clusters.into_iter()).await?.success()?;
+
+    let logins = ["https://id.example/realms/shop/", "http://127.0.0.1:8080"].map(|issuer| {
+        let spec = json!({
+            "brokers": 3, "clientCertificates": {"caSecretName": "ca"},
+            "oidc": {"issuer": issuer, "audience": "api://kafka", "userClaim": "email", "caSecretName": "ca"},
+            "users": [{"name": "ann", "principal": "Ann Lee@example.com"}],
+        });
+        resource("KafkaCluster", "demo", spec)
+    });
+    try_applying(&kube, logins.into_iter()).await?.success()?;
 
     // A dry run never reaches etcd, whose limit this is about.
     for first in [0, 3] {

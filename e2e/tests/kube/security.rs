@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{
-    Client, Entry, History, Kube, StockClient, Writer, eventually, kafka_error, kafka_tool,
-    repo_path,
+    Authority, Client, Entry, History, Kube, StockClient, Writer, eventually, kafka_error,
+    kafka_tool, repo_path,
 };
 use evenkeel_protocol::client::{ClientConfig, Error};
 use kafka_protocol::ResponseError;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::demo::{CLUSTER, Demo, PARTITIONS, items, text};
 use crate::plugin::plugin;
-use crate::secrets::{login, read_secret};
+use crate::secrets::{login, read_secret, write_secret};
 
 #[tokio::test]
 async fn a_running_cluster_is_secured_and_exposed_without_losing_a_write() -> Result<()> {
@@ -25,10 +25,17 @@ async fn a_running_cluster_is_secured_and_exposed_without_losing_a_write() -> Re
 
     let users = json!([
         {"name": "shop", "write": ["orders"], "read": ["orders", "stock-*"], "groups": ["shop-*"]},
+        {"name": "till", "principal": "till-1.example.com", "read": ["stock-*"]},
         {"name": "guest", "write": ["*"], "quotas": {"produce": "10Mi", "consume": 5000}},
     ]);
     let tls = json!({"enabled": true, "secretName": null, "allowPlaintext": true});
-    demo.edit(json!({"tls": tls, "auth": "SCRAM", "allowAnonymous": true, "users": users})).await?;
+    let clients_ca = Authority::new()?;
+    write_secret(kube, "clients-ca", json!({"ca.crt": clients_ca.pem()})).await?;
+    demo.edit(json!({
+        "tls": tls, "auth": "SCRAM", "allowAnonymous": true, "users": users,
+        "clientCertificates": {"caSecretName": "clients-ca"},
+    }))
+    .await?;
     demo.wait_until_ready().await?;
     plain.wait_for_progress(PARTITIONS).await?;
     let mut acknowledged = plain.finish().await?;
@@ -40,6 +47,7 @@ async fn a_running_cluster_is_secured_and_exposed_without_losing_a_write() -> Re
 
     plaintext_and_anonymous_clients_are_refused(kube).await?;
     a_user_may_do_only_what_it_is_granted(kube).await?;
+    a_certificate_logs_in_as_the_user_with_its_principal(kube, &clients_ca).await?;
     removing_a_user_ends_its_access(&demo).await?;
     the_plugin_and_kafkas_tools_log_in(kube).await?;
     a_new_operator_restarts_nothing_and_a_deleted_secret_is_a_new_password(&demo).await?;
@@ -96,6 +104,27 @@ async fn a_user_may_do_only_what_it_is_granted(kube: &Kube) -> Result<()> {
         kafka_error(&shop.delete_topic("orders").await),
     ];
     ensure!(refused == [Some(ResponseError::TopicAuthorizationFailed); 3], "{refused:?}");
+    Ok(())
+}
+
+async fn a_certificate_logs_in_as_the_user_with_its_principal(
+    kube: &Kube,
+    clients_ca: &Authority,
+) -> Result<()> {
+    let brokers_ca = read_secret(kube, "demo-admin", "ca.crt").await?;
+    let client_as = |name| {
+        let tls = Some(clients_ca.issue(name)?.client_tls(&brokers_ca)?);
+        let config = ClientConfig { tls, ..ClientConfig::default() };
+        anyhow::Ok(Client::new(&kube.bootstrap("demo")).with_config(config))
+    };
+    let till = client_as("till-1.example.com")?;
+    ensure!(till.read_all("stock-eu", 0).await?.len() == 1);
+    let refused = [
+        kafka_error(&till.produce("stock-eu", 0, &["pears"]).await),
+        kafka_error(&client_as("till")?.partitions("stock-eu").await),
+    ];
+    ensure!(refused == [Some(ResponseError::TopicAuthorizationFailed); 2], "{refused:?}");
+    ensure!(kube.get("secret/demo-user-till").await.is_err(), "it has a password too");
     Ok(())
 }
 

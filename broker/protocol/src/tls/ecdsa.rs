@@ -69,8 +69,7 @@ impl SignatureVerificationAlgorithm for Ecdsa {
             return Err(InvalidSignature);
         }
         let signature = [widen(r.as_bytes()), widen(s.as_bytes())].concat();
-        verify(key, &widen(digest::digest(hash, message).as_ref()), &signature)
-            .ok_or(InvalidSignature)
+        verify(key, digest::digest(hash, message).as_ref(), &signature).ok_or(InvalidSignature)
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {

@@ -1,5 +1,7 @@
 //! Why a certificate or a handshake is refused, in one sentence.
 
+use std::io;
+
 use rustls::pki_types::CertificateDer;
 use rustls::{AlertDescription, CertificateError, Error};
 use x509_parser::certificate::X509Certificate;
@@ -14,6 +16,7 @@ const KEYS: &str = "RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519";
 const RSA: &str = "1.2.840.113549.1.1.1";
 const ELLIPTIC: &str = "1.2.840.10045.2.1";
 const ED25519: &str = "1.3.101.112";
+const ECDSA_SHA1: &str = "1.2.840.10045.4.1";
 const CURVES: [&str; 3] = ["1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35"];
 /// RSASSA-PSS; RSA, and then ECDSA, with SHA-256, SHA-384 and SHA-512; Ed25519.
 const SIGNATURES: &str = "1.2.840.113549.1.1.10 1.2.840.113549.1.1.11 1.2.840.113549.1.1.12 \
@@ -33,9 +36,20 @@ pub(super) fn explain(error: Error) -> TlsError {
         Error::AlertReceived(Alert::CertificateRequired) => "it needs a client certificate".into(),
         Error::AlertReceived(
             Alert::BadCertificate | Alert::UnknownCA | Alert::CertificateUnknown,
-        ) => "it needs a client certificate, from a CA that it trusts".into(),
+        ) => "it needs a client certificate that is in date, and from a CA that it trusts".into(),
         other => other.to_string(),
     })
+}
+
+/// Kafka sends no alert when it finds that it can't sign with its key. Trying again may still help.
+pub(super) fn explain_hanging_up(error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::UnexpectedEof {
+        return error;
+    }
+    let why = format!(
+        "it hung up in the TLS handshake: it is stopping, speaks no TLS, or has a key that is not {KEYS}"
+    );
+    io::Error::new(error.kind(), why)
 }
 
 fn of_certificate(fault: CertificateError) -> String {
@@ -54,11 +68,20 @@ fn of_certificate(fault: CertificateError) -> String {
              length of salt in RSASSA-PSS"
                 .to_owned()
         }
-        Other(other)
-            if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
-        {
-            "the certificate is marked as a CA's, and is not itself in the trust store".to_owned()
+        InvalidPurpose | InvalidPurposeContext { .. } => {
+            "the certificate's extended key usage must list serverAuth for a server, and clientAuth \
+             for a client"
+                .to_owned()
         }
+        Other(other) => match other.0.downcast_ref() {
+            Some(webpki::Error::CaUsedAsEndEntity) => {
+                "the certificate is marked as a CA's, and is not itself in the trust store".to_owned()
+            }
+            Some(webpki::Error::UnsupportedCriticalExtension) => {
+                "a certificate has a critical extension that is not supported, such as policies".to_owned()
+            }
+            _ => format!("the certificate is refused: {other}"),
+        },
         other => other.to_string(),
     }
 }
@@ -92,7 +115,9 @@ pub(super) fn unsupported_link<'a>(
         let is_known = SIGNATURES.split_whitespace().any(|it| it == signature.to_id_string());
         let weak = (!is_known && issued.subject() != issued.issuer()).then(|| {
             let (subject, name) = (subject_of(&issued), name_of(signature));
-            format!("{subject} is signed with {name}; have it signed with SHA-256 or stronger")
+            format!(
+                "{subject} is signed with {name}; have it signed with SHA-256, SHA-384 or SHA-512"
+            )
         });
         unsupported_key(&issued).or_else(|| unsupported_key(&issuer?)).or(weak)
     })
@@ -103,6 +128,9 @@ fn subject_of(certificate: &X509Certificate<'_>) -> String {
 }
 
 fn name_of(oid: &Oid<'_>) -> String {
-    oid2sn(oid, oid_registry())
-        .map_or_else(|_| format!("{:.40}", oid.to_id_string()), str::to_owned)
+    match (oid2sn(oid, oid_registry()), oid.to_id_string()) {
+        (Ok(name), _) => name.to_owned(),
+        (_, number) if number == ECDSA_SHA1 => "ecdsa-with-SHA1".to_owned(),
+        (_, number) => format!("{number:.40}"),
+    }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use der::asn1::{Any, BitString, OctetString};
 use der::{Decode, Encode, Sequence};
+use itertools::Itertools;
 use pkcs8::PrivateKeyInfoRef;
+use rustls::SignatureScheme;
+use rustls::client::ResolvesClientCert;
 use rustls::pki_types::{PrivateKeyDer, PrivateSec1KeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
@@ -23,9 +26,13 @@ impl Identity {
         Ok(Self { chain: pem::certificates(chain)?, key: pem::Key::read(key)?.into_plain()? })
     }
 
+    pub(super) fn resolver(&self) -> Result<Arc<SingleCertAndKey>, TlsError> {
+        Ok(Arc::new(self.certified()?.into()))
+    }
+
     /// Fails unless the key is the leaf's. A leaf that rustls can't parse (X.509 version 1) is
     /// presented all the same, since the peer may accept it.
-    pub(super) fn resolver(&self) -> Result<Arc<SingleCertAndKey>, TlsError> {
+    fn certified(&self) -> Result<CertifiedKey, TlsError> {
         let leaf = self.chain.first().and_then(|leaf| x509(leaf));
         let leaf = leaf.ok_or_else(|| TlsError::new("the certificate is missing or damaged"))?;
         if let Some(why) = unsupported_key(&leaf) {
@@ -43,7 +50,40 @@ impl Identity {
         if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
             return Err(TlsError::new("the private key doesn't belong to the certificate"));
         }
-        Ok(Arc::new(certified.into()))
+        Ok(certified)
+    }
+}
+
+/// A client's certificates. As Java does, it presents the first from a CA that the server names.
+#[derive(Debug)]
+pub(super) struct OwnCertificates(Vec<Arc<CertifiedKey>>);
+
+impl OwnCertificates {
+    /// Leaves out those that can't be used, and fails if that is all of them.
+    pub(super) fn new(identities: impl IntoIterator<Item = Identity>) -> Result<Self, TlsError> {
+        let (usable, faults): (Vec<_>, Vec<_>) =
+            identities.into_iter().map(|it| it.certified().map(Arc::new)).partition_result();
+        match faults.into_iter().next() {
+            Some(fault) if usable.is_empty() => Err(fault),
+            _ => Ok(Self(usable)),
+        }
+    }
+}
+
+impl ResolvesClientCert for OwnCertificates {
+    fn resolve(&self, authorities: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let is_wanted = |own: &&Arc<CertifiedKey>| {
+            own.cert
+                .iter()
+                .filter_map(|it| x509(it))
+                .any(|it| authorities.contains(&it.issuer().as_raw()))
+        };
+        // The server's refusal of a wrong one says more than its refusal of none.
+        self.0.iter().find(is_wanted).or(self.0.first()).cloned()
+    }
+
+    fn has_certs(&self) -> bool {
+        !self.0.is_empty()
     }
 }
 

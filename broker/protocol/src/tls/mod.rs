@@ -16,8 +16,9 @@ pub use chain::Chain;
 pub use check::{check_authorities, check_certificate};
 pub use clients::ClientCertificate;
 use clients::ClientVerifier;
-use explain::explain;
+use explain::{explain, explain_hanging_up};
 pub use identity::Identity;
+use identity::OwnCertificates;
 use reload::Reloading;
 pub use verify::Checks;
 use verify::Verifier;
@@ -150,13 +151,13 @@ impl ClientTls {
         Ok(Self(ClientSource::File(Arc::new(file))))
     }
 
-    /// Trusts these certificates, and presents `identity` to a server that asks for one.
+    /// Trusts these certificates, and presents one of `identities` to a server that asks.
     pub fn new(
         trusted: Certificates,
         checks: Checks,
-        identity: Option<Identity>,
+        identities: impl IntoIterator<Item = Identity>,
     ) -> Result<Self, TlsError> {
-        client_config(trusted, checks, identity).map(Self::fixed)
+        client_config(trusted, checks, identities).map(Self::fixed)
     }
 
     fn fixed(config: rustls::ClientConfig) -> Self {
@@ -172,7 +173,8 @@ impl ClientTls {
             ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {
                 io::Error::other(rustls::Error::General(format!("{host} is no valid host name")))
             })?;
-        let stream = Box::pin(TlsConnector::from(self.config()).connect(name, socket)).await?;
+        let connecting = Box::pin(TlsConnector::from(self.config()).connect(name, socket));
+        let stream = connecting.await.map_err(explain_hanging_up)?;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
 
@@ -204,17 +206,14 @@ fn trusting(authorities: &[u8]) -> Result<rustls::ClientConfig, TlsError> {
 fn client_config(
     trusted: Certificates,
     checks: Checks,
-    identity: Option<Identity>,
+    identities: impl IntoIterator<Item = Identity>,
 ) -> Result<rustls::ClientConfig, TlsError> {
     let builder = rustls::ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(TlsError::new)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier::new(trusted, checks)?));
-    Ok(match identity {
-        Some(identity) => builder.with_client_cert_resolver(identity.resolver()?),
-        None => builder.with_no_client_auth(),
-    })
+    Ok(builder.with_client_cert_resolver(Arc::new(OwnCertificates::new(identities)?)))
 }
 
 /// Unlike webpki, this reads version 1, and shows every field.

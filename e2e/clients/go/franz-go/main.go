@@ -24,12 +24,19 @@ var codecs = map[string]kgo.CompressionCodec{
 }
 
 func main() {
-	if os.Args[1] == "member" {
-		member(os.Args[2], os.Args[3], os.Args[4], os.Args[5:])
-		return
+	bootstrap, topic, argument, settings := os.Args[2], os.Args[3], os.Args[4], os.Args[5:]
+	switch os.Args[1] {
+	case "produce":
+		produce(bootstrap, topic, argument, settings)
+	case "consume":
+		consume(bootstrap, topic, argument, settings)
+	case "member":
+		member(bootstrap, topic, argument, settings)
+	case "transact":
+		transact(bootstrap, topic, argument)
+	default:
+		log.Fatal("unknown command ", os.Args[1])
 	}
-	commands := map[string]func(bootstrap, topic, argument string){"produce": produce, "consume": consume, "transact": transact}
-	commands[os.Args[1]](os.Args[2], os.Args[3], os.Args[4])
 }
 
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
@@ -47,9 +54,9 @@ func show(record *kgo.Record) {
 	fmt.Printf("%d %d %s\n", record.Partition, record.Offset, record.Value)
 }
 
-func produce(bootstrap, topic, codec string) {
-	client := connect(bootstrap, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(codecs[codec]),
-		kgo.StopProducerOnDataLossDetected())
+func produce(bootstrap, topic, codec string, settings []string) {
+	client := connect(bootstrap, append(login(settings), kgo.DefaultProduceTopic(topic),
+		kgo.ProducerBatchCompression(codecs[codec]), kgo.StopProducerOnDataLossDetected())...)
 	defer client.Close()
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		client.Produce(context.Background(), kgo.KeyStringRecord(lines.Text(), lines.Text()), func(record *kgo.Record, err error) {
@@ -64,11 +71,11 @@ func produce(bootstrap, topic, codec string) {
 	}
 }
 
-func consume(bootstrap, topic, group string) {
+func consume(bootstrap, topic, group string, settings []string) {
 	running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	client := connect(bootstrap, kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group),
-		kgo.AutoCommitInterval(200*time.Millisecond))
+	client := connect(bootstrap, append(login(settings), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group),
+		kgo.AutoCommitInterval(200*time.Millisecond))...)
 	defer client.Close()
 	for running.Err() == nil {
 		fetches := client.PollFetches(running)

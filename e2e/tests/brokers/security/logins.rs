@@ -40,7 +40,7 @@ async fn choose_scram(cluster: &Cluster, version: i16) -> Result<Connection> {
 }
 
 /// Waits for the broker to hang up.
-async fn expect_closing(connection: &mut Connection) -> Result<()> {
+pub(super) async fn expect_closing(connection: &mut Connection) -> Result<()> {
     connection.set_timeout(PATIENCE);
     let next = connection.receive_raw().await;
     ensure!(matches!(next, Err(Error::Disconnected { .. })), "{next:?}");

@@ -1,11 +1,13 @@
 //! Logins, ACLs and quotas.
 
 mod backups;
+mod certificates;
 mod every_api;
 mod logins;
 mod quotas;
 mod rows;
 mod secrecy;
+mod tokens;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;

@@ -19,13 +19,14 @@ use crate::msk::{Presigned, region_in};
 pub(super) const MECHANISM: &str = "AWS_MSK_IAM";
 const VALID_SECONDS: i64 = 900;
 const EXPORT: &str = "`aws configure export-credentials --format env` prints them";
-/// Each set of variables by which a platform says where to ask it.
-const PLATFORMS: [&[&str]; 4] = [
-    &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+/// The variables by which a platform says where to ask it. AWS's SDKs put the first set before the
+/// default profile, and the others after it.
+const WEB_IDENTITY: [&str; 2] = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"];
+const CONTAINERS: [&[&str]; 2] = [
     &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
     &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
-    &[INSTANCE_ENDPOINT],
 ];
+/// It says where the instance is asked, not whether.
 const INSTANCE_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 
 pub(super) struct IamLogin {
@@ -83,16 +84,22 @@ impl ClientProperties<'_> {
         if let Some(name) = named.or(self.variable("AWS_PROFILE")) {
             return self.profile(Some(name));
         }
-        let is_set = |names: &&[&str]| names.iter().all(|name| self.variable(name).is_some());
+        let is_set = |names: &[&str]| names.iter().all(|name| self.variable(name).is_some());
+        let is_true = |text: &str| text.eq_ignore_ascii_case("true");
         let asks_instance =
-            self.option(&["awsAddDefaultProviders"]).is_some_and(|it| value(it) == "true")
-                && self.variable("AWS_EC2_METADATA_DISABLED").is_none_or(|it| it != "true");
+            self.option(&["awsAddDefaultProviders"]).map(value).is_some_and(is_true);
+        let is_disabled = self.variable("AWS_EC2_METADATA_DISABLED").is_some_and(|it| is_true(&it));
         match self.profile(None) {
-            _ if PLATFORMS.iter().any(is_set) => platform(&self.surroundings.variables),
+            _ if is_set(&WEB_IDENTITY) => platform(&self.surroundings.variables),
+            Err(_) if CONTAINERS.into_iter().any(is_set) => platform(&self.surroundings.variables),
             Err(_) if !self.surroundings.lends_identity => Err(
                 "AWS IAM needs the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the Secret, \
                  or its namespace in the chart's workloadIdentity.namespaces".into(),
             ),
+            Err(_) if is_disabled => Err(format!(
+                "AWS IAM needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY ({EXPORT}), since \
+                 AWS_EC2_METADATA_DISABLED is true"
+            )),
             Err(_) if asks_instance => platform(&self.surroundings.variables),
             Err(_) => Err(format!(
                 "AWS IAM needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY ({EXPORT}); to ask the \

@@ -53,17 +53,6 @@ struct Pbkdf2Params {
     prf: Option<AlgorithmIdentifierOwned>,
 }
 
-/// Decrypts a PKCS #8 `EncryptedPrivateKeyInfo`.
-pub(super) fn decrypt_key(
-    der: &[u8],
-    password: &str,
-) -> Result<PrivateKeyDer<'static>, StoreError> {
-    let info = EncryptedPrivateKeyInfo::from_der(der)?;
-    let key = Decryptor::new(password)
-        .decrypt(&info.encryption_algorithm, info.encrypted_data.as_bytes())?;
-    Ok(PrivatePkcs8KeyDer::from(key).into())
-}
-
 /// Decrypts the parts of one file, within one budget of rounds.
 pub(super) struct Decryptor<'a> {
     password: &'a str,
@@ -88,6 +77,13 @@ impl<'a> Decryptor<'a> {
         let key = self.derive(kdf, Pkcs12KeyType::Mac, &mac.mac_salt, mac.iterations, len)?;
         hmac::verify(&hmac::Key::new(algorithm, &key), contents, mac.mac.digest.as_bytes())
             .map_err(|_| WrongPassword)
+    }
+
+    /// Decrypts a PKCS #8 `EncryptedPrivateKeyInfo`.
+    pub(super) fn decrypt_key(&mut self, der: &[u8]) -> Result<PrivateKeyDer<'static>, StoreError> {
+        let info = EncryptedPrivateKeyInfo::from_der(der)?;
+        let key = self.decrypt(&info.encryption_algorithm, info.encrypted_data.as_bytes())?;
+        Ok(PrivatePkcs8KeyDer::from(key).into())
     }
 
     /// Returns the plaintext, which must be a DER sequence.

@@ -5,7 +5,11 @@ mod jks;
 mod p12;
 
 use evenkeel_protocol::tls::{Certificates, Identity, TlsError, pem};
+use itertools::Itertools;
 use rustls::pki_types::PrivateKeyDer;
+
+/// Bounds the work that one file can cause.
+const MAX_KEYS: usize = 32;
 
 /// Why a store or a key can't be opened.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +32,8 @@ pub(crate) enum StoreError {
     UnsupportedEncryption,
     #[error("opening it takes over {} rounds of hashing", encryption::MAX_ROUNDS)]
     TooManyRounds,
+    #[error("it holds over {MAX_KEYS} keys: export the one for Kafka")]
+    TooManyKeys,
     #[error("the password is wrong or missing")]
     WrongPassword,
     #[error("the store's password is wrong")]
@@ -72,24 +78,40 @@ pub(crate) fn trusted(store: &[u8], password: Option<&str>) -> Result<Certificat
     if found.is_empty() { Err(StoreError::NothingTrusted) } else { Ok(found) }
 }
 
-/// The first key in a key store, if it holds any. `key_password` defaults to the store's.
-pub(crate) fn identity(
+/// The keys in a key store. `key_password` defaults to the store's.
+pub(crate) fn identities(
     store: &[u8],
     password: Option<&str>,
     key_password: Option<&str>,
-) -> Result<Option<Identity>, StoreError> {
+) -> Result<Vec<Identity>, StoreError> {
     let key_password = key_password.or(password);
     match format_of(store)? {
-        Format::Pem => Ok(Some(Identity {
+        Format::Pem => Ok(vec![Identity {
             chain: pem::certificates(store)?,
             key: pem_key(store, key_password)?,
-        })),
+        }]),
         Format::Jks => {
-            let entry = jks::read(store, password)?.keys.into_iter().next();
-            entry.map(|entry| entry.decrypt(key_password.unwrap_or(""))).transpose()
+            let keys = jks::read(store, password)?.keys;
+            those_that_open(keys.into_iter().map(|key| key.decrypt(key_password.unwrap_or(""))))
         }
-        Format::Pkcs12 => p12::read(store, password.or(key_password).unwrap_or(""))?
-            .identity(key_password.unwrap_or("")),
+        Format::Pkcs12 => {
+            let store = p12::read(store, password.or(key_password).unwrap_or(""))?;
+            those_that_open(store.identities(key_password.unwrap_or("")))
+        }
+    }
+}
+
+/// Keys may have different passwords. It is an error only if none opens.
+fn those_that_open(
+    keys: impl ExactSizeIterator<Item = Result<Identity, StoreError>>,
+) -> Result<Vec<Identity>, StoreError> {
+    if keys.len() > MAX_KEYS {
+        return Err(StoreError::TooManyKeys);
+    }
+    let (open, faults): (Vec<_>, Vec<_>) = keys.partition_result();
+    match faults.into_iter().next() {
+        Some(fault) if open.is_empty() => Err(fault),
+        _ => Ok(open),
     }
 }
 
@@ -99,7 +121,9 @@ pub(crate) fn pem_key(
     password: Option<&str>,
 ) -> Result<PrivateKeyDer<'static>, StoreError> {
     match (pem::Key::read(text)?, password) {
-        (pem::Key::Encrypted(der), Some(password)) => encryption::decrypt_key(&der, password),
+        (pem::Key::Encrypted(der), Some(password)) => {
+            encryption::Decryptor::new(password).decrypt_key(&der)
+        }
         (key, _) => Ok(key.into_plain()?),
     }
 }

@@ -16,7 +16,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use x509_parser::parse_x509_certificate;
 
 use super::StoreError;
-use super::encryption::{Decryptor, decrypt_key};
+use super::encryption::Decryptor;
 
 const DATA: Oid = Oid::new_unwrap("1.2.840.113549.1.7.1");
 const ENCRYPTED_DATA: Oid = Oid::new_unwrap("1.2.840.113549.1.7.6");
@@ -30,7 +30,7 @@ const MAX_CHAIN_LENGTH: usize = 10;
 #[derive(Default)]
 pub(super) struct Store {
     certificates: Vec<Certificate>,
-    first_key: Option<SafeBag>,
+    keys: Vec<SafeBag>,
 }
 
 struct Certificate {
@@ -67,14 +67,25 @@ impl Store {
     /// As in Java, a CA isn't trusted just for being in a key's chain. In a store without keys
     /// every certificate is trusted, because OpenSSL doesn't write Java's mark.
     pub(super) fn trusted(self) -> Certificates {
-        let has_keys = self.first_key.is_some();
+        let has_keys = !self.keys.is_empty();
         let is_trusted = |it: &Certificate| !has_keys || it.marked_trusted || it.key_id.is_some();
         self.certificates.into_iter().filter(is_trusted).map(|it| it.der).collect()
     }
 
-    /// The first key, with its certificate and that certificate's issuers.
-    pub(super) fn identity(&self, key_password: &str) -> Result<Option<Identity>, StoreError> {
-        let Some(bag) = &self.first_key else { return Ok(None) };
+    /// Each key, with its certificate and that certificate's issuers.
+    pub(super) fn identities(
+        &self,
+        key_password: &str,
+    ) -> impl ExactSizeIterator<Item = Result<Identity, StoreError>> {
+        let mut decryptor = Decryptor::new(key_password);
+        self.keys.iter().map(move |bag| self.identity(bag, &mut decryptor))
+    }
+
+    fn identity(
+        &self,
+        bag: &SafeBag,
+        decryptor: &mut Decryptor<'_>,
+    ) -> Result<Identity, StoreError> {
         let with_id = |id| self.certificates.iter().find(|it| it.key_id.as_ref() == id);
         let leaf = with_id(attribute(bag, LOCAL_KEY_ID)).or_else(|| with_id(None));
         let leaf = leaf.ok_or(StoreError::KeyWithoutCertificate)?;
@@ -83,9 +94,9 @@ impl Store {
         let der = ContextSpecific::<Any>::from_der(&bag.bag_value)?.value.to_der()?;
         let key = match bag.bag_id {
             PKCS_12_KEY_BAG_OID => PrivatePkcs8KeyDer::from(der).into(),
-            _ => decrypt_key(&der, key_password)?,
+            _ => decryptor.decrypt_key(&der)?,
         };
-        Ok(Some(Identity { chain, key }))
+        Ok(Identity { chain, key })
     }
 
     fn issuer_of(&self, certificate: &Certificate) -> Option<&Certificate> {
@@ -107,9 +118,7 @@ impl Store {
                     der: der.as_bytes().to_vec().into(),
                 });
             }
-            PKCS_12_KEY_BAG_OID | PKCS_12_PKCS8_KEY_BAG_OID => {
-                self.first_key.get_or_insert(bag);
-            }
+            PKCS_12_KEY_BAG_OID | PKCS_12_PKCS8_KEY_BAG_OID => self.keys.push(bag),
             _ => {}
         }
         Ok(())

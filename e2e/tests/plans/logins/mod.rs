@@ -1,5 +1,9 @@
 //! Logging in to Apache Kafka from a `client.properties`, which the plugin and `attach` read alike.
 
+mod keys;
+mod msk;
+mod tokens;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -7,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use evenkeel_admin::{Surroundings, read_client_properties};
 use evenkeel_e2e::{
-    Cluster, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
+    Cluster, MockIssuer, Output, Port, Process, binary, eventually, kafka_tool, repo_path, run,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -32,19 +36,24 @@ enum Listener {
     Login,
     /// A login in the clear.
     Bare,
+    /// A login by token, inside TLS.
+    Bearer,
 }
 
-const LISTENERS: [(Listener, &str); 4] = [
+const LISTENERS: [(Listener, &str); 5] = [
     (Listener::Mutual, "SSL"),
     (Listener::Older, "SSL"),
     (Listener::Login, "SASL_SSL"),
     (Listener::Bare, "SASL_PLAINTEXT"),
+    (Listener::Bearer, "SASL_SSL"),
 ];
 
 /// One broker of Apache Kafka with each kind of listener.
 struct Kafka {
     cluster: Cluster,
     ports: Vec<Port>,
+    issuer: MockIssuer,
+    cases: Vec<keys::Case>,
 }
 
 impl Kafka {
@@ -54,9 +63,14 @@ impl Kafka {
         make_stores.current_dir(cluster.dir());
         run(make_stores).await?;
         let ports = LISTENERS.iter().map(|_| Port::reserve()).collect::<Result<_>>()?;
-        let mut kafka = Self { cluster, ports };
-        let settings = kafka.settings();
-        kafka.cluster.broker_mut(0).settings.extend(settings);
+        let (issuer, cases) =
+            (MockIssuer::start(None).await?, keys::make_cases(cluster.dir()).await?);
+        let mut kafka = Self { cluster, ports, issuer, cases };
+        let settings = [kafka.settings(), tokens::broker_settings(&kafka.issuer)].concat();
+        let broker = kafka.cluster.broker_mut(0);
+        broker.settings.extend(settings);
+        keys::add_listeners(&kafka.cases, &mut broker.settings);
+        broker.variables.insert("JAVA_TOOL_OPTIONS".into(), kafka.issuer.java_options());
         kafka.cluster.start_all().await?;
 
         let credentials = "SCRAM-SHA-256=[password=secret-256],SCRAM-SHA-512=[password=secret-512]";
@@ -121,18 +135,10 @@ impl Kafka {
 
     async fn snapshot(&self, listener: Listener, settings: &str) -> Result<Output> {
         let (_, protocol) = LISTENERS[listener as usize];
-        let file = self.cluster.dir().join("client.properties");
-        fs::write(&file, format!("security.protocol={protocol}\n{settings}\n"))?;
-        let mut command = Command::new(binary("kubectl-evenkeel")?);
-        command.args([
-            "snapshot",
-            "--rate-window",
-            "0",
-            "--bootstrap-server",
-            &self.address(listener),
-        ]);
-        command.arg("--command-config").arg(file).env_clear().env("HOME", self.cluster.dir());
-        Process::start(command)?.finish().await
+        let settings = format!("security.protocol={protocol}\n{settings}\n");
+        Process::start(snapshot(self.cluster.dir(), &self.address(listener), &settings)?)?
+            .finish()
+            .await
     }
 
     async fn admits(&self, listener: Listener, settings: &str) -> Result<()> {
@@ -149,10 +155,20 @@ impl Kafka {
             status.code() == Some(1) && stderr.contains(cause),
             "{settings}\n{status}: {stderr}"
         );
-        let secrets = ["store-pass", "key-pass", "secret-", "hunter2"];
+        let secrets = ["store-pass", "key-pass", "secret-", "hunter2", "eyJ"];
         ensure!(!secrets.iter().any(|secret| stderr.contains(secret)), "{stderr}");
         Ok(())
     }
+}
+
+/// The plugin, with `settings` as a `client.properties` in `dir`, which is also its home.
+fn snapshot(dir: &Path, address: &str, settings: &str) -> Result<Command> {
+    let file = tempfile::NamedTempFile::new_in(dir)?.keep()?.1;
+    fs::write(&file, settings)?;
+    let mut command = Command::new(binary("kubectl-evenkeel")?);
+    command.args(["snapshot", "--rate-window", "0", "--bootstrap-server", address]);
+    command.arg("--command-config").arg(file).env_clear().env("HOME", dir);
+    Ok(command)
 }
 
 fn key_store(name: &str) -> String {
@@ -169,9 +185,15 @@ fn login(mechanism: &str, user: &str, password: &str) -> String {
 #[tokio::test]
 async fn the_plugin_logs_in_to_apache_kafka_in_each_way_that_it_supports() -> Result<()> {
     let kafka = Kafka::start().await?;
-    client_certificates(&kafka).await?;
-    passwords(&kafka).await?;
-    refusals(&kafka).await?;
+    let others = async {
+        client_certificates(&kafka).await?;
+        passwords(&kafka).await?;
+        tokens::each_clients_settings_work(&kafka).await?;
+        refusals(&kafka).await
+    };
+    tokio::try_join!(tokens::tokens_are_renewed_before_they_expire(&kafka), others)?;
+    keys::where_java_connects_the_plugin_does_or_says_why_not(&kafka).await?;
+    keys::java_logs_in_to_evenkeel_with_them(&kafka).await?;
     damaged_stores(kafka.cluster.dir())
 }
 
@@ -234,14 +256,11 @@ async fn passwords(kafka: &Kafka) -> Result<()> {
 }
 
 async fn refusals(kafka: &Kafka) -> Result<()> {
-    let iam = "sasl.mechanism=AWS_MSK_IAM\n\
-               sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;";
     let kerberos = "sasl.kerberos.service.name=kafka\n\
                     sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;";
     let scram = login("SCRAM-SHA-512", "ann", "secret-512");
     let trusted = |login: &str| format!("{TRUST_PEM}\n{login}");
     for (listener, settings, cause) in [
-        (Listener::Login, trusted(iam), "AWS IAM"),
         (Listener::Login, trusted(kerberos), "Kerberos"),
         (
             Listener::Login,
