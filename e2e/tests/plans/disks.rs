@@ -23,7 +23,9 @@ async fn several_disks_are_told_apart_on_apache_kafka() -> Result<()> {
     let builder = Cluster::apache_kafka(2)
         .set("log.segment.delete.delay.ms", 100)
         .set("log.initial.task.delay.ms", 100)
-        .set("replica.fetch.backoff.ms", 50);
+        .set("replica.fetch.backoff.ms", 50)
+        // Its controller learns late which disk has a replica, so a failed one may just lag.
+        .set("replica.lag.time.max.ms", 3000);
     let mut cluster = builder.prepare().await?;
     cluster.give_log_disks(1, 3, MEBIBYTES).await?;
     cluster.start_all().await?;

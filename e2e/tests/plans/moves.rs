@@ -188,6 +188,11 @@ pub async fn a_foreign_move_is_left_to_finish_and_then_put_right(rig: &mut Rig) 
     rig.heavy_topic("shared", &[&[0, 1], &[0, 1]]).await?;
     rig.client.set_topic_configs("shared", &[(FOLLOWER_THROTTLED_REPLICAS, "0:4")]).await?;
     rig.client.set_broker_configs(Some(4), &[(FOLLOWER_THROTTLED_RATE, "1024")]).await?;
+    let theirs = [
+        (format!("shared {FOLLOWER_THROTTLED_REPLICAS}"), "0:4".to_owned()),
+        (format!("4 {FOLLOWER_THROTTLED_RATE}"), "1024".to_owned()),
+    ];
+    wait_for_throttles(rig, &theirs.into()).await?;
     rig.client.reassign("shared", 0, &[4, 1]).await?;
     rig.place("shared", 0, &[0, 1]);
     rig.place("shared", 1, &[2, 1]);

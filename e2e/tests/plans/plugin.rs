@@ -383,7 +383,9 @@ async fn a_drain_by_a_login_that_sees_only_some_topics_stalls_with_what_is_left(
 
     // Now no broker that answers has any of the hidden topic.
     cluster.stop(2).await?;
-    plugin.fail(plan, "", "broker 2 can't say what it holds").await
+    let is_listed = cluster.kafka_release().is_none_or(|release| release.version >= (4, 0));
+    let why = if is_listed { "broker 2 can't say what it holds" } else { "there is no broker 2" };
+    plugin.fail(plan, "", why).await
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ async fn plans_do_what_each_services_stand_in_allows() -> Result<()> {
     let mut rig = Rig::new(builder.start().await?);
     scenarios![
         rig:
-        strimzi_has_throttles_put_back_and_is_named_in_a_conflict,
+        throttles_that_strimzi_removes_are_put_back,
         a_rate_that_cannot_be_read_is_left_alone,
         redpanda_moves_with_no_throttle_election_or_order,
         msk_express_is_told_to_pause_its_own_rebalancing,
@@ -54,7 +54,7 @@ fn topic(name: &str, partitions: usize) -> Topic {
     Topic { name: name.into(), partitions: Some(partitions), config, ..Topic::default() }
 }
 
-async fn strimzi_has_throttles_put_back_and_is_named_in_a_conflict(rig: &mut Rig) -> Result<()> {
+async fn throttles_that_strimzi_removes_are_put_back(rig: &mut Rig) -> Result<()> {
     rig.heavy_topic("managed", &[&[0, 1]]).await?;
     let _strimzi =
         attach(rig, Service::Strimzi, Some("Strimzi"), &[Capability::TopicConfigs]).await?;
@@ -65,25 +65,14 @@ async fn strimzi_has_throttles_put_back_and_is_named_in_a_conflict(rig: &mut Rig
         rig.observed.topics["managed"].overrides.contains_key(FOLLOWER_THROTTLED_REPLICAS)
     };
     // More often than other changes are repeated. The sending side stays, so that the move is held.
-    for _ in 0..6 {
+    for _ in 0..5 {
         let lists = Throttle { leader: Some("0:0,0:1".into()), follower: None };
         rig.admin.apply(&[Step::ThrottleTopic { topic: "managed".into(), lists }]).await;
         rig.run_until("the list is gone", |rig| !is_throttled(rig)).await?;
         rig.run_until("the list is back", is_throttled).await?;
     }
     rig.desired.throttle = BRISK;
-    rig.run_until_ready().await?;
-
-    rig.edit().topics = vec![topic("managed", 1)];
-    let has_given_way = |rig: &Rig| rig.report().state == State::Stalled(Reason::Conflict);
-    for _ in 0..4 {
-        rig.run_until_ready().await?;
-        rig.client.set_topic_configs("managed", &[("retention.ms", "5000")]).await?;
-        rig.run_until("the reset shows", |rig| rig.report().state != State::Ready).await?;
-    }
-    rig.run_until("the plan gives way", has_given_way).await?;
-    ensure!(rig.report().message.contains("KafkaTopic"), "{}", rig.report().message);
-    Ok(())
+    rig.run_until_ready().await
 }
 
 async fn a_rate_that_cannot_be_read_is_left_alone(rig: &mut Rig) -> Result<()> {
@@ -195,23 +184,23 @@ async fn observers_are_not_waited_for_and_not_moved(rig: &mut Rig) -> Result<()>
 }
 
 async fn zookeeper_is_asked_about_a_few_topics_at_a_time(rig: &mut Rig) -> Result<()> {
-    let names = (0..150).map(|number| format!("t{number:03}"));
+    let names = (0..110).map(|number| format!("t{number:03}"));
     let single = |name: String| Topic { replication_factor: Some(1), ..topic(&name, 1) };
     rig.edit().topics = names.map(single).collect();
     rig.run_until_ready().await?;
     let zookeeper = attach(rig, Service::ZooKeeper, None, &[]).await?;
-    assert_eq!(zookeeper.proxy.topics_described.swap(0, Relaxed), 150);
+    assert_eq!(zookeeper.proxy.topics_described.swap(0, Relaxed), 110);
     for _ in 0..3 {
         rig.pass().await?;
         assert_eq!(zookeeper.proxy.topics_described.swap(0, Relaxed), 100);
-        assert_eq!((rig.report().state, rig.observed.topics.len()), (State::Ready, 150));
+        assert_eq!((rig.report().state, rig.observed.topics.len()), (State::Ready, 110));
     }
 
     // A change behind the plan's back is seen in its turn.
-    rig.client.set_topic_configs("t149", &[("retention.ms", "5000")]).await?;
-    rig.run_until_state(State::Progressing(Reason::UpdatingTopics), "t149").await?;
+    rig.client.set_topic_configs("t109", &[("retention.ms", "5000")]).await?;
+    rig.run_until_state(State::Progressing(Reason::UpdatingTopics), "t109").await?;
     rig.run_until_ready().await?;
-    let overrides = admin_of(&rig.cluster).topic_overrides(&["t149"]).await?.remove("t149");
+    let overrides = admin_of(&rig.cluster).topic_overrides(&["t109"]).await?.remove("t109");
     ensure!(overrides.is_some_and(|it| it.is_ok_and(|it| it["retention.ms"] == "1000000")));
 
     let elsewhere = (rig.replicas("t075", 0)[0] + 1) % 4;

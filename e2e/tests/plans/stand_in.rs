@@ -146,18 +146,24 @@ impl Proxy {
     fn refusal(&self, api: ApiKey, version: i16, mut request: Bytes) -> Result<Option<Bytes>> {
         let denied = ResponseError::ClusterAuthorizationFailed.code();
         let refusal = match (self.service, api) {
-            (Service::Redpanda, ApiKey::IncrementalAlterConfigs) => {
+            (Service::Redpanda | Service::ConfluentCloud, ApiKey::IncrementalAlterConfigs) => {
                 let asked = IncrementalAlterConfigsRequest::decode(&mut request, version)?;
                 let first = &asked.resources[0];
                 if first.resource_type != BROKER_RESOURCE {
                     return Ok(None);
                 }
                 let message = "Setting broker properties on named brokers is unsupported";
+                let (code, message) = match self.service {
+                    Service::Redpanda => {
+                        (ResponseError::InvalidConfig.code(), Some(message.into()))
+                    }
+                    _ => (denied, None),
+                };
                 let result = AlterConfigsResourceResponse::default()
                     .with_resource_type(BROKER_RESOURCE)
                     .with_resource_name(first.resource_name.clone())
-                    .with_error_code(ResponseError::InvalidConfig.code())
-                    .with_error_message(Some(message.into()));
+                    .with_error_code(code)
+                    .with_error_message(message);
                 let answer = IncrementalAlterConfigsResponse::default();
                 encode(&answer.with_responses(vec![result]), version)
             }

@@ -262,7 +262,11 @@ impl Admin {
         };
         let changes =
             changes.into_iter().map(|(name, rate)| (name.to_owned(), rate.clone())).collect();
-        self.alter_broker(Some(*broker), &changes, validate_only).await
+        self.alter_broker(Some(*broker), &changes, validate_only).await?;
+        if self.is_on_zookeeper() && !validate_only {
+            self.wait_for_rates(*broker, &changes).await;
+        }
+        Ok(())
     }
 
     async fn reassign(&self, batch: &[&Step]) -> Result<ResultsByKey, Error> {

@@ -1,6 +1,8 @@
-//! What it takes to restart or remove a broker, and to choose among its disks.
+//! What it takes to restart, throttle or remove a broker, and to choose among its disks.
 
-use evenkeel_planner::{BrokerId, PartitionKey, Quorum, Voter};
+use std::{collections::BTreeMap, time::Duration};
+
+use evenkeel_planner::{BrokerId, PartitionKey, Quorum, UNREADABLE_RATE, Voter};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -11,11 +13,13 @@ use kafka_protocol::{
         describe_quorum_response,
     },
 };
+use tokio::time::{sleep, timeout};
 
 use crate::{
     Admin, Error,
     configs::{text, topic_name},
     error::{check, check_unless},
+    round::{Settings, own_rate},
 };
 
 pub(crate) const CORDONED_LOG_DIRS: &str = "cordoned.log.dirs";
@@ -23,6 +27,8 @@ pub(crate) const CORDONED_LOG_DIRS: &str = "cordoned.log.dirs";
 /// How far a voter may trail the controller, in entries and in time, and still be counted on.
 const MAX_ENTRIES_BEHIND: i64 = 100;
 const MAX_MS_BEHIND: i64 = 5_000;
+
+const RATES_ARRIVE_WITHIN: Duration = Duration::from_secs(5);
 
 impl Admin {
     /// The voters of the metadata quorum.
@@ -69,6 +75,30 @@ impl Admin {
             result.ok_or(Error::Incomplete)?.error_code,
             None,
         )
+    }
+
+    /// A broker hears of its new rates from ZooKeeper, and may hear of a move first. It takes changes
+    /// in order, so once it shows the rates, it has the topics' lists too.
+    pub(crate) async fn wait_for_rates(
+        &self,
+        broker: BrokerId,
+        rates: &BTreeMap<String, Option<String>>,
+    ) {
+        let are_in = |settings: &Settings| {
+            rates.iter().all(|(name, rate)| match own_rate(settings, name) {
+                Some(own) if own == UNREADABLE_RATE => rate.is_some(),
+                own => own == *rate,
+            })
+        };
+        let waiting = async {
+            let node = self.pool.node(broker).await?;
+            while !are_in(&self.ask_settings(&node).await?) {
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok::<_, Error>(())
+        };
+        // The rates are stored either way, and the next look shows a broker that is stuck.
+        let _ = timeout(RATES_ARRIVE_WITHIN, waiting).await;
     }
 
     /// Makes the cluster forget a stopped broker. One that it doesn't know is no error.

@@ -65,7 +65,7 @@ impl Presigned {
     /// The token for OAUTHBEARER.
     pub fn token(&self) -> String {
         let (query, agent) = (encode(&self.query), utf8_percent_encode(USER_AGENT, ENCODED));
-        BASE64_URL_SAFE_NO_PAD.encode(format!("https://{}/?{query}&User-Agent={agent}", self.host))
+        BASE64_URL_SAFE_NO_PAD.encode(format!("https://{}?{query}&User-Agent={agent}", self.host))
     }
 }
 

@@ -242,7 +242,7 @@ fn own_rates(settings: &Settings) -> Throttle {
 }
 
 /// A rate set on the broker itself. A cluster's default or a static rate needs no restoring.
-fn own_rate(settings: &Settings, name: &str) -> Option<String> {
+pub(crate) fn own_rate(settings: &Settings, name: &str) -> Option<String> {
     let entry = settings.get(name).filter(|entry| entry.source == ConfigSource::Broker)?;
     Some(entry.value.clone().unwrap_or_else(|| UNREADABLE_RATE.to_owned()))
 }

@@ -1,6 +1,9 @@
 //! The room on each disk, less what moves will take.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{BrokerId, Disk, Partition, Snapshot, disks};
 
@@ -16,6 +19,7 @@ struct Room<'a> {
     /// `None` unless the broker has several.
     disk: Option<&'a Disk>,
     is_excluded: bool,
+    replicas: usize,
     bytes: u64,
     /// What is left if the disks that look like it turn out to be the same volume.
     certain: u64,
@@ -34,19 +38,21 @@ pub(super) enum Shortage {
 impl<'a> DiskSpace<'a> {
     /// No replica goes to an `excluded` disk, unless its plan names that.
     pub fn new(snapshot: &'a Snapshot, excluded: &BTreeSet<&(BrokerId, String)>) -> Self {
-        let room = |disk, is_excluded, bytes: Option<u64>| {
-            let bytes = bytes.unwrap_or(u64::MAX);
-            Room { disk, is_excluded, bytes, certain: bytes, freeing: 0 }
-        };
+        let contents = disks::contents(snapshot);
         let rooms = snapshot.brokers.iter().map(|broker| {
-            let of_disk = |it: &'a Disk| {
-                room(Some(it), excluded.contains(&(broker.id, it.path.clone())), it.room())
+            let room = |disk: Option<&'a Disk>, bytes: Option<u64>| {
+                let held = disk.and_then(|it| contents.get(&(broker.id, &*it.path)).copied());
+                let disks::Contents { replicas, bytes: held } = held.unwrap_or_default();
+                let is_excluded =
+                    disk.is_some_and(|it| excluded.contains(&(broker.id, it.path.clone())));
+                // Disks of unknown size count as vast and equal.
+                let bytes = bytes.unwrap_or(u64::MAX - held);
+                Room { disk, is_excluded, replicas, bytes, certain: bytes, freeing: 0 }
             };
+            let open = broker.disks.iter().filter(|disk| disk.is_open());
             let rooms = match broker.has_several_disks() {
-                true => broker.disks.iter().filter(|disk| disk.is_open()).map(of_disk).collect(),
-                false => {
-                    vec![room(None, false, disks::room(broker.capacity_bytes, broker.free_bytes))]
-                }
+                true => open.map(|it| room(Some(it), it.room())).collect(),
+                false => vec![room(None, disks::room(broker.capacity_bytes, broker.free_bytes))],
             };
             (broker.id, rooms)
         });
@@ -82,7 +88,11 @@ impl<'a> DiskSpace<'a> {
             Ok((id, self.choose(id, named.and_then(|it| it.get(&id)).map(String::as_str), size)?))
         };
         let chosen: Vec<_> = adding.map(choose).collect::<Result<_, _>>()?;
-        chosen.iter().for_each(|&(id, path)| self.consume(id, path, size));
+        for &(id, path) in &chosen {
+            self.consume(id, path, size);
+            let rooms = self.rooms.get_mut(&id).into_iter().flatten();
+            rooms.filter(|it| it.may_be(path)).for_each(|it| it.replicas += 1);
+        }
         let dropped = partition.replicas.iter().filter(|id| !wanted.contains(id));
         dropped.for_each(|&id| self.free(id, partition));
         Ok(chosen.into_iter().filter_map(|(id, path)| Some((id, path?))).collect())
@@ -121,7 +131,9 @@ impl<'a> DiskSpace<'a> {
     ) -> Result<Option<&'a str>, Shortage> {
         let rooms = self.rooms.get(&id).into_iter().flatten().filter(|it| it.may_be(named));
         let fitting = rooms.filter(|it| it.bytes >= bytes);
-        match fitting.rev().max_by_key(|it| (it.certain >= bytes, it.bytes)) {
+        // Empty replicas take no room yet, so they would all go to one disk, and fill it later.
+        let crowd = |it: &Room| (bytes == 0).then_some((it.bytes > 0, Reverse(it.replicas)));
+        match fitting.rev().max_by_key(|it| (it.certain >= bytes, crowd(it), it.bytes)) {
             Some(room) if room.certain >= bytes => Ok(room.disk.map(|disk| disk.path.as_str())),
             Some(_) => Err(Shortage::Uncertain),
             None => Err(Shortage::Lacking(id)),

@@ -81,7 +81,7 @@ impl Memory {
                 Step::ThrottleBroker { broker, rates } if answered => {
                     self.answered_rates.insert(*broker, rates.clone());
                 }
-                Step::ThrottleDisks { broker, rate } if result.is_ok() => {
+                Step::ThrottleDisks { broker, rate } if answered => {
                     self.answered_disk_rates.insert(*broker, rate.clone());
                 }
                 _ => {}

@@ -68,3 +68,29 @@ fn a_move_whose_disk_no_longer_has_room_is_taken_back() {
     world.kafka.snapshot.brokers[1].disks[0].free_bytes = Some(99 * MIB);
     assert!(cancels(&mut world));
 }
+
+#[test]
+fn empty_replicas_are_dealt_out_to_the_disks_that_are_not_full() {
+    let mut world = with_disks(&[900, 0, 500], 4);
+    world.kafka.snapshot.partitions.iter_mut().for_each(|it| it.size_bytes = 0);
+    assert_eq!(chosen(&mut world), ["/0", "/2", "/0", "/2"]);
+}
+
+#[test]
+fn a_refused_rate_starts_no_move_between_disks_and_is_not_asked_for_without_end() {
+    let mut world = with_disks(&[900, 800], 1);
+    let partition = world.kafka.get_mut("orders", 0);
+    (partition.replicas, partition.leader) = (vec![1], Some(1));
+    partition.log_dirs.insert(1, "/0".into());
+    world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
+    for _ in 0..3 {
+        let decision = world.decide(&world.kafka.observe());
+        world.stored = serde_json::to_string(&decision.record).unwrap();
+        let refusal = Err(Failure { kind: FailureKind::Refused, message: "not here".into() });
+        world.memory.learn(&decision.steps, &vec![refusal; decision.steps.len()], world.now);
+        world.steps.clear();
+        world.publish(decision);
+    }
+    world.assert_state("p", State::Stalled(Reason::Refused), &["not here"]);
+    assert!(world.steps.is_empty() && !world.record().has_work_to_undo(&world.kafka.snapshot));
+}

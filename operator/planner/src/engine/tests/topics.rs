@@ -147,3 +147,21 @@ fn small_confined_topics_that_are_created_together_do_not_pile_up() {
     world.run_until_ready();
     assert_eq!([0, 1, 2, 3].map(|id| world.kafka.snapshot.replicas_on(id)), [0, 2, 2, 2]);
 }
+
+#[test]
+fn a_config_that_strimzi_resets_every_two_minutes_is_a_conflict_that_names_it() {
+    let mut world = World::with_orders(2, &[[0, 1]]);
+    let config = [("retention.ms".into(), "1000".into())].into();
+    world.edit("p").topics = vec![Topic { name: "orders".into(), config, ..Topic::default() }];
+    for _ in 0..5 {
+        world.kafka.configs.entry("orders".into()).or_default().clear();
+        let reset = world.now + Duration::from_secs(120);
+        while world.now < reset {
+            let mut observed = world.kafka.observe();
+            observed.capabilities.lacks.insert(Capability::TopicConfigs);
+            world.pass_seeing(&observed);
+        }
+    }
+    world.assert_state("p", State::Stalled(Reason::Conflict), &["orders", "KafkaTopic"]);
+    assert_eq!(world.steps.len(), 4);
+}
