@@ -58,6 +58,11 @@ impl StaticConfig {
         if name == LOST_RECORDS {
             return Err(format!("{name} is the controller's to set"));
         }
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(format!(
+                "{name:?} is no setting: a name has only visible ASCII characters"
+            ));
+        }
         if let Some(setting) = Setting::on_broker(&name) {
             setting.kind_of(&name).check(&name, &value)?;
             self.values.insert(name, value);

@@ -104,6 +104,7 @@ pub static SETTINGS: &[Setting] = &[
     topic("segment.jitter.ms", Long(0), Some("0"))
         .inherits("log.roll.jitter.ms", Dynamic)
         .aliases(&[("log.roll.jitter.hours", HOUR_MS)])
+        .since(2)
         .kept_on_topics()
         .doc("The most that is taken off `segment.ms` for each segment, so that logs don't all begin one at once."),
     topic("segment.ms", Long(1), Some("168"))

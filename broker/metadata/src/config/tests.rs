@@ -35,6 +35,13 @@ fn a_name_that_is_near_no_real_one_is_a_warning() {
 }
 
 #[test]
+fn a_name_that_only_looks_like_a_real_one_is_an_error() {
+    for name in ["ｂｒｏｋｅｒ.ｒａｃｋ", "export num.partitions", ""] {
+        assert!(error(name, "1").contains("only visible ASCII"), "{name}");
+    }
+}
+
+#[test]
 fn a_value_that_may_be_a_secret_is_not_kept() {
     let names = [
         "ssl.key.password",

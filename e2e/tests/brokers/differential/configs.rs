@@ -198,6 +198,7 @@ const CHANGES: &[(&str, i8, &str, &[Change<'_>])] = &[
     ("a bad broker value", BROKER, "0", &[set("log.retention.ms", "soon")]),
     ("a static config", BROKER, "0", &[set("log.retention.hours", "1")]),
     ("an unknown broker config", BROKER, "0", &[set("no.such.config", "1")]),
+    ("Kerberos", BROKER, "0", &[set("sasl.kerberos.min.time.before.relogin", "58000")]),
     ("min ISR on one broker", BROKER, "0", &[set("min.insync.replicas", "1")]),
     ("another broker", BROKER, "1", &[set("log.retention.ms", "6000")]),
     ("an unknown broker", BROKER, "9", &[set("log.retention.ms", "6000")]),

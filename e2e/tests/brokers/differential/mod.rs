@@ -46,6 +46,8 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("A subscription to client metrics", "DescribeConfigs", &["client metrics", "client metrics, with synonyms"]),
     ("An unknown broker config", "AlterConfigs", &["an unknown broker config"]),
     ("An unknown broker config", "IncrementalAlterConfigs", &["an unknown broker config"]),
+    ("something that Evenkeel lacks", "AlterConfigs", &["Kerberos"]),
+    ("something that Evenkeel lacks", "IncrementalAlterConfigs", &["Kerberos"]),
     ("Another broker's configs", "AlterConfigs", &["another broker"]),
     ("Another broker's configs", "IncrementalAlterConfigs", &["another broker"]),
     ("Values and synonyms that Kafka leaves out", "DescribeConfigs", &[

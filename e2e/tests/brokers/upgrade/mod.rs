@@ -153,9 +153,12 @@ async fn until_finalization_the_last_release_reads_all_that_this_one_stores_and_
     let mut cluster = founded(&old, &[2]).await?;
     let client = client_of(&cluster, 0);
     let kept = [
+        ("compression.gzip.level", "1"),
+        ("compression.zstd.level", "1"),
         ("local.retention.bytes", "1"),
         ("local.retention.ms", "1"),
         ("remote.storage.enable", "false"),
+        ("segment.jitter.ms", "1"),
     ];
     client.create_topic("orders", 1, 3, &kept).await?;
     ensure_level_1_configs_are_known_to(&cluster, 2, "orders").await?;

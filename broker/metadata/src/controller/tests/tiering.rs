@@ -18,7 +18,8 @@ fn a_topic_counts_on_a_store_only_where_there_is_one_and_nobody_else_owns_the_ca
 
 #[test]
 fn a_restore_keeps_ids_fits_fewer_brokers_and_lets_no_namesake_in_first() {
-    let source = Cluster::with_partition(3, &[0, 1, 2]);
+    let mut source = Cluster::with_partition(3, &[0, 1, 2]);
+    source.set(ConfigResource::Group("g".into()), "consumer.session.timeout.ms", "50000").unwrap();
     let saved = source.state.topic(P.topic).unwrap().saved(7);
 
     let mut cluster = Cluster::bootstrapped(2, &[]);
@@ -31,6 +32,10 @@ fn a_restore_keeps_ids_fits_fewer_brokers_and_lets_no_namesake_in_first() {
         cluster.fail_over();
     }
     assert_eq!((cluster.p().replicas.len(), cluster.p().leader_epoch), (2, 8));
+    let settings = RestoreStep::Settings(source.state.saved_settings());
+    cluster.ask_one(Request::Restore(settings)).unwrap();
+    let reread = ClusterState::decode(&cluster.state.encode()).unwrap();
+    assert_eq!(reread.group_config("g").session_timeout_ms, Some(50_000));
 
     cluster.ask_one(Request::Restore(RestoreStep::End)).unwrap();
     assert!(cluster.ask_one(Request::Restore(RestoreStep::Topics(vec![saved]))).is_err());
