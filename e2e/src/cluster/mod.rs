@@ -172,6 +172,16 @@ impl Cluster {
     /// Starts a broker, and waits until it and all running brokers list each other. That takes a majority:
     /// to start a broker without one, use [`Self::spawn`].
     pub async fn start(&mut self, id: BrokerId) -> Result<()> {
+        // ZooKeeper refuses a broker for as long as the session of its killed process lasts.
+        if let Some(&other) = self.running().first().filter(|_| self.uses_zookeeper()) {
+            let client =
+                Client::new(&self.broker(other).address()).with_config(self.client_config());
+            eventually("the broker's old session has ended", async || {
+                ensure!(!client.brokers().await?.contains_key(&id), "it is still listed");
+                Ok(())
+            })
+            .await?;
+        }
         self.spawn(id)?;
         self.wait_until_formed().await
     }
