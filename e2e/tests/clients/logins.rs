@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use evenkeel_e2e::{
     ADMIN_PASSWORD, Authority, Cluster, ClusterBuilder, Entry, Flavor, History, MockIssuer,
-    Process, StockClient, Writer,
+    Process, StockClient, Writer, eventually,
 };
 use futures::future::try_join_all;
 use tokio::time::sleep;
@@ -229,8 +229,19 @@ async fn stock_clients_log_in_by_tokens_and_certificates_under_the_same_acls() -
         History { acknowledged: acknowledged.clone(), consumed: Vec::new(), log }.check()?;
     }
     let write = async |command| Process::start_with_input(command, "one-0 \n")?.finish().await;
-    for stock in STOCKS {
+    // Java's tools have logged in by SCRAM above.
+    for &stock in &STOCKS[1..] {
         write(as_shop(producer(stock)?, stock, &cluster, "SCRAM-SHA-256")).await?.success()?;
+    }
+    for stock in STOCKS {
+        let as_admin = with_tokens(producer(stock)?, stock, &cluster, (&issuer, "admin"));
+        let refused = Process::start_with_input(as_admin, "one-0 \n")?;
+        eventually("the client shows why its token is refused", async || {
+            ensure!(refused.stderr().contains("only with their passwords"), "{}", refused.stderr());
+            Ok(())
+        })
+        .await?;
+        drop(refused);
         for command in [
             with_tokens(producer(stock)?, stock, &cluster, (&issuer, "guest")),
             with_certificate(producer(stock)?, stock, &cluster, (&authority, "guest"))?,

@@ -106,6 +106,9 @@ fn what_cannot_work_is_refused_by_name_without_quoting_a_password() {
         ("sasl.mechanism=PLAIN".into(), "needs sasl.jaas.config"),
         ("security.protocol=TLS".into(), "expected PLAINTEXT"),
         (format!("{jaas} password=\"hunter2"), "never closed"),
+        (format!("{jaas} \\ \n  password=\"hunter2\";"), "must end with a backslash"),
+        (format!("{jaas} username=a\n  password=\"hunter2\";"), "must end with a backslash"),
+        ("security.protocol=\"SSL\"".into(), "no quotes"),
         (format!("{jaas} password=hunter2;"), "username is missing"),
         (format!("{jaas} username=a password=hunter2 tokenauth=true;"), "delegation tokens"),
         (format!("{jaas} username=a password=\"${{env:P}}\";\nconfig.providers=env"), "providers"),
@@ -117,12 +120,33 @@ fn what_cannot_work_is_refused_by_name_without_quoting_a_password() {
             format!(
                 "{plain}\nssl.ca.location=ca.pem\nssl.certificate.location=ca.pem\nssl.key.location=key.pem"
             ),
-            "doesn't belong",
+            "ssl.key.location: the private key doesn't belong",
         ),
     ] {
         let error =
             load(&pki, &format!("security.protocol=SASL_SSL\n{settings}")).unwrap_err().to_string();
         assert!(error.contains(expected) && !error.to_lowercase().contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_file_that_means_more_than_plaintext_is_never_read_as_that() {
+    let pki = Pki::new();
+    for (text, expected) in [
+        ("sasl.password=hunter2", "security.protocol is unset"),
+        ("security.protocl=SSL", "did you mean security.protocol?"),
+        ("spring.kafka.properties.security.protocol=SSL", "with security.protocol="),
+        ("KAFKA_SASL_PASSWORD: hunter2", "with sasl.password="),
+        ("export KAFKA_SECURITY_PROTOCOL=SSL", "with security.protocol="),
+        ("-X sasl.password=hunter2", "with sasl.password="),
+        ("KafkaClient {\n a.PlainLoginModule required\n password=hunter2;\n};", "a JAAS file"),
+        (&pki.0["key.pem"], "a PEM file"),
+    ] {
+        let error = load(&pki, text).unwrap_err().to_string();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+    for text in ["", "security.protocol=", "producer.security.protocol=PLAINTEXT\nacks=all"] {
+        assert!(load(&pki, text).unwrap().tls.is_none());
     }
 }
 

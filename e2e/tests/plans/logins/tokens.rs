@@ -5,11 +5,11 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{Admin, Surroundings, read_client_properties};
 use evenkeel_e2e::{Authority, MockIssuer};
-use evenkeel_protocol::client::{ClientConfig, Connection};
-use tokio::time::{Instant, sleep_until};
+use evenkeel_protocol::client::{ClientConfig, Connection, Login, TokenError};
+use tokio::time::{Instant, advance, pause, resume, sleep_until};
 
 use super::{Kafka, Listener, TRUST_PEM};
 
@@ -153,5 +153,31 @@ pub async fn tokens_are_renewed_before_they_expire(kafka: &Kafka) -> Result<()> 
     sleep_until(began + LIFETIME + Duration::from_secs(1)).await;
     observe().await.context("after the first tokens have expired")?;
     ensure!(issuer.grants("operator").len() == 2, "a token with an hour left was not kept");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_is_kept_while_its_issuer_is_down_and_no_longer_than_it_lasts() -> Result<()> {
+    const LIFETIME: Duration = Duration::from_secs(100);
+    let issuer = MockIssuer::start(None).await?;
+    let settings =
+        java(&issuer.token_url(), &credentials("ann")) + "\nsecurity.protocol=SASL_PLAINTEXT";
+    let nothing = Surroundings::of_secret(Default::default());
+    let Some(Login::Token(login)) = read_client_properties(settings, &nothing)?.sasl else {
+        bail!("it is no login by token");
+    };
+    let message_after = async |time| {
+        pause();
+        advance(time).await;
+        resume();
+        login.message("broker").await
+    };
+    issuer.shorten_next_token("ann", LIFETIME);
+    let first = message_after(Duration::ZERO).await?;
+    issuer.set_down(true);
+    assert_eq!(message_after(LIFETIME * 4 / 5).await?, first);
+    assert!(matches!(message_after(LIFETIME / 5).await, Err(TokenError::Unavailable(_))));
+    issuer.set_down(false);
+    assert_ne!(message_after(Duration::from_secs(1)).await?, first);
     Ok(())
 }

@@ -14,7 +14,7 @@ enum Token {
 pub(super) fn parse(text: &str) -> Result<(String, BTreeMap<String, String>), &'static str> {
     let tokens = tokenize(text)?;
     let [Token::Text(module), Token::Text(_control_flag), rest @ ..] = &tokens[..] else {
-        return Err("expected a login module and `required`");
+        return Err("expected a login module and `required`, with no quotes around them");
     };
     let mut rest = rest;
     let mut options = BTreeMap::new();

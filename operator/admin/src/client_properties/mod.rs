@@ -16,15 +16,6 @@ use evenkeel_protocol::properties::{self, ParseError, Property};
 pub use self::surroundings::Surroundings;
 use crate::key_store::StoreError;
 
-const PROTECTION: [&str; 6] = [
-    "sasl.jaas.config",
-    "sasl.mechanism",
-    "sasl.password",
-    "ssl.ca.location",
-    "ssl.keystore.location",
-    "ssl.truststore.location",
-];
-
 /// Why a `client.properties` can't be used. It never quotes a password or a key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ClientPropertiesError {
@@ -62,18 +53,15 @@ pub fn read_client_properties(
             "SASL_PLAINTEXT" => (true, false),
             "SASL_SSL" => (true, true),
             _ => {
-                return Err(invalid(
-                    protocol,
-                    "expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
-                ));
+                let expected = "expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, with no quotes \
+                                and no comment";
+                return Err(invalid(protocol, expected));
             }
         };
         config.sasl = sasl.then(|| settings.login(protocol)).transpose()?;
         config.tls = tls.then(|| settings.tls(protocol)).transpose()?;
-    } else if let Some(setting) = settings.find(&PROTECTION) {
-        let reason = "security.protocol is unset, which means PLAINTEXT, so this would be ignored; \
-                      set that to SSL, SASL_SSL, SASL_PLAINTEXT or PLAINTEXT";
-        return Err(invalid(setting, reason));
+    } else {
+        names::refuse_unintended_plaintext(&settings.all)?;
     }
     Ok(config)
 }

@@ -2,7 +2,7 @@
 
 use evenkeel_protocol::properties::Property;
 
-use super::{ClientPropertiesError, bearer, invalid};
+use super::{ClientPropertiesError, bearer, invalid, value};
 
 const KNOWN: &str = "
     security.protocol enable.ssl.certificate.verification https.ca.location https.ca.pem
@@ -14,6 +14,49 @@ const KNOWN: &str = "
     ssl.keystore.type ssl.truststore.certificates ssl.truststore.location ssl.truststore.password
     ssl.truststore.type";
 
+const PROTECTION: [&str; 7] = [
+    "security.protocol",
+    "sasl.jaas.config",
+    "sasl.mechanism",
+    "sasl.password",
+    "ssl.ca.location",
+    "ssl.keystore.location",
+    "ssl.truststore.location",
+];
+
+/// For a file without `security.protocol`: refuses one that shows that it means more than PLAINTEXT.
+pub(super) fn refuse_unintended_plaintext(all: &[Property]) -> Result<(), ClientPropertiesError> {
+    for property in all.iter().filter(|it| !value(it).is_empty()) {
+        let key = &property.key;
+        // Such as `producer.NAME=`, `KAFKA_NAME=`, `export NAME=` and `-X NAME=`.
+        let [own, next] = [key, value(property).split('=').next().unwrap_or_default()].map(dotted);
+        let is_in = |name: &&str| {
+            own.ends_with(name) || property.value.contains('=') && next.ends_with(name)
+        };
+        let reason = match PROTECTION.into_iter().find(is_in) {
+            _ if key == "-----BEGIN" => "this is a PEM file; a client.properties names it".into(),
+            _ if key.ends_with("LoginModule") => {
+                "this is a JAAS file; a client.properties has that text in sasl.jaas.config".into()
+            }
+            Some(name) if name == key => {
+                "security.protocol is unset, which means PLAINTEXT, so this would be ignored; set \
+                 that to SSL, SASL_SSL, SASL_PLAINTEXT or PLAINTEXT"
+                    .into()
+            }
+            Some(name) if !value(property).eq_ignore_ascii_case("PLAINTEXT") => {
+                format!("this would be ignored, which means PLAINTEXT; begin the line with {name}=")
+            }
+            _ => continue,
+        };
+        return Err(invalid(property, reason));
+    }
+    Ok(())
+}
+
+fn dotted(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-'], ".")
+}
+
 /// Refuses a name that is nearly one of those, unless that one is set too.
 pub(super) fn refuse_misspelt(all: &[Property]) -> Result<(), ClientPropertiesError> {
     let of_oauth = [&bearer::ENDPOINT[..], &bearer::ID, &bearer::SECRET, &bearer::SCOPE].concat();
@@ -22,7 +65,7 @@ pub(super) fn refuse_misspelt(all: &[Property]) -> Result<(), ClientPropertiesEr
     );
     let unset = Vec::from_iter(known.iter().filter(|&&name| all.iter().all(|it| it.key != name)));
     for property in all.iter().filter(|it| it.key.len() < 64 && !known.contains(&it.key.as_str())) {
-        let plain = property.key.to_lowercase().replace(['_', '-'], ".");
+        let plain = dotted(&property.key);
         let is_near = |name: &&&&str| {
             name.len().abs_diff(plain.len()) <= 2 && strsim::osa_distance(name, &plain) <= 2
         };

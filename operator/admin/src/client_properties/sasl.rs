@@ -46,6 +46,14 @@ impl ClientProperties<'_> {
     /// Fills in `options`.
     fn read_jaas(&mut self, mechanism: Option<Mechanism>) -> Result<(), ClientPropertiesError> {
         let Some(setting) = self.find(&["sasl.jaas.config"]) else { return Ok(()) };
+        let next = self.all.iter().find(|it| it.line > setting.line);
+        if !value(setting).ends_with(';')
+            && next.is_some_and(|it| value(it).starts_with(['"', '\'']))
+        {
+            let reason =
+                "each of its lines but the last must end with a backslash, with no space after it";
+            return Err(invalid(setting, reason));
+        }
         let (module, options) = jaas::parse(value(setting)).map_err(|why| invalid(setting, why))?;
         let modules: &[&str] = match mechanism {
             None => &["IAMLoginModule"],
