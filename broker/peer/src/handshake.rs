@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use evenkeel_host::Socket;
 use evenkeel_metadata::FormatLevel;
-use evenkeel_protocol::tls::{ClientTls, ServerTls, begins_handshake};
+use evenkeel_protocol::tls::{ClientTls, ServerTls, begins_handshake, cause_of};
 use evenkeel_protocol::{Secret, Stream};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -109,7 +109,7 @@ pub enum HandshakeError {
     #[error("the other broker dialled with TLS, for which this one has no certificate")]
     TlsUnavailable,
     /// One side refused the other's certificate or terms.
-    #[error("TLS failed: {0}")]
+    #[error("TLS failed: {}", cause_of(.0).map_or(.0.to_string(), |it| it.to_string()))]
     Tls(io::Error),
     #[error(
         "the other broker speaks versions {0:?} and this one {VERSIONS:?}; upgrade one release at a time"

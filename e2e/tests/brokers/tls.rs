@@ -128,7 +128,7 @@ async fn a_broker_of_another_authority_stays_out_and_both_sides_say_why() -> Res
     fs::write(dir.join("ca.crt"), other.pem())?;
     cluster.spawn(id)?;
     wait_for_log(&cluster, id, "TLS failed: none of the CAs has signed").await?;
-    wait_for_log(&cluster, 0, "refused a broker: TLS failed").await?;
+    wait_for_log(&cluster, 0, "refused a broker: TLS failed: the other side doesn't trust").await?;
     let client = Client::new(&cluster.broker(0).address()).with_config(cluster.client_config());
     assert_eq!(client.brokers().await?.len(), 1);
     Ok(())

@@ -52,6 +52,21 @@ pub(super) fn explain_hanging_up(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), why)
 }
 
+/// [`explain`] reads an alert as a server's. From a client, the same ones mean something else.
+pub(super) fn explain_clients_alert(error: io::Error) -> io::Error {
+    use AlertDescription as Alert;
+    let Some(Error::AlertReceived(alert)) = error.get_ref().and_then(|it| it.downcast_ref()) else {
+        return error;
+    };
+    let why = match alert {
+        Alert::BadCertificate | Alert::UnknownCA | Alert::CertificateUnknown => {
+            "the other side doesn't trust this broker's certificate, or its names".to_owned()
+        }
+        _ => format!("the other side gave up, with the alert {alert:?}"),
+    };
+    io::Error::new(error.kind(), Error::General(why))
+}
+
 fn of_certificate(fault: CertificateError) -> String {
     use CertificateError::*;
     match fault {

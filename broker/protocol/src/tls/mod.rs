@@ -16,7 +16,7 @@ pub use chain::Chain;
 pub use check::{check_authorities, check_certificate};
 pub use clients::ClientCertificate;
 use clients::ClientVerifier;
-use explain::{explain, explain_hanging_up};
+use explain::{explain, explain_clients_alert, explain_hanging_up};
 pub use identity::Identity;
 use identity::OwnCertificates;
 use reload::Reloading;
@@ -119,7 +119,7 @@ impl ServerTls {
         let socket = socket.into();
         socket.set_nodelay()?;
         let acceptor = TlsAcceptor::from(Arc::clone(&self.0.get(Instant::now()).config));
-        let stream = Box::pin(acceptor.accept(socket)).await?;
+        let stream = Box::pin(acceptor.accept(socket)).await.map_err(explain_clients_alert)?;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
 }
