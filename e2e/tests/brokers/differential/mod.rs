@@ -36,6 +36,7 @@ const INTENDED: &[(&str, &str, &[&str])] = &[
     ("Quotas other than byte rates", "AlterClientQuotas", &["a share of request time"]),
     ("An ACL with a filter's operation or pattern", "CreateAcls", &["a matching pattern", "any operation"]),
     ("A marker sent to a broker that lacks the partition", "WriteTxnMarkers", &["a partition that is elsewhere"]),
+    ("A consumer joins without a rebalance timeout", "ConsumerGroupHeartbeat", &["no rebalance timeout"]),
     ("A consumer joins, and lists partitions", "ConsumerGroupHeartbeat", &["owning something"]),
     ("A batch whose records' offsets are not consecutive", "Produce", &["offsets that skip"]),
     ("An unregistered broker", "DescribeTopicPartitions", &["a lone replica, one gone"]),

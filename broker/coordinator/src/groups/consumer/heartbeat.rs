@@ -77,11 +77,18 @@ impl Groups {
 
 fn check(version: i16, request: &Request) -> Result<(), Refusal> {
     let (epoch, joins) = (request.member_epoch, request.member_epoch == JOINING);
+    // librdkafka sends this if it unsubscribed while a revocation waited: it leaves out what it has
+    // told us before, its assignor and instance id too. INVALID_REQUEST would kill it, whereas a
+    // fenced member joins again with all its fields.
+    if joins && request.rebalance_timeout_ms < 0 {
+        let why = "A joining member needs a rebalance timeout, and all its other fields.";
+        return Err(Refusal(ResponseError::FencedMemberEpoch, why.to_owned()));
+    }
     let needs_id = version >= FIRST_OWN_ID_VERSION || !joins;
     let subscribes =
         request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
-    // Kafka also wants the list empty, but librdkafka can rejoin with a revocation unfinished. That
-    // is safe: a list gives a member nothing, and only keeps it from being taken to have let go.
+    // Kafka also wants the list empty. It need not be: a list gives a member nothing, and only
+    // keeps it from being taken to have let go.
     let lists_owned = request.topic_partitions.is_some();
     let faults = [
         (needs_id && request.member_id.trim().is_empty(), "The member id is empty."),
@@ -91,7 +98,6 @@ fn check(version: i16, request: &Request) -> Result<(), Refusal> {
             "The instance id is empty.",
         ),
         (request.rack_id.as_ref().is_some_and(|it| it.trim().is_empty()), "The rack is empty."),
-        (joins && request.rebalance_timeout_ms < 0, "A joining member needs a rebalance timeout."),
         (joins && !lists_owned, "A joining member needs a list of its partitions."),
         (joins && !subscribes, "A joining member needs topics or a regular expression."),
         (epoch == AWAY && request.instance_id.is_none(), "Only a static member can come back."),

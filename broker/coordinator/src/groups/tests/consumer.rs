@@ -300,6 +300,16 @@ fn a_member_may_rejoin_with_partitions_and_gains_none_by_it() {
 }
 
 #[test]
+fn a_join_that_leaves_fields_out_is_fenced_so_that_its_client_sends_them_all() {
+    let mut rig = Rig::new();
+    let mut a = Consumer::new("a", &["orders"]);
+    let partial = a.request.clone().with_rebalance_timeout_ms(-1).with_topic_partitions(None);
+    let answer = rig.call(|groups, cx| groups.consumer_heartbeat(cx, caller(1), &partial));
+    assert_eq!((answer.error_code, rig.state()), (110, None));
+    assert_eq!((a.beat(&mut rig), a.owned.len()), (0, 6));
+}
+
+#[test]
 fn a_groups_own_timeouts_win_over_the_brokers() {
     let mut rig = Rig::new();
     let configs =
