@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode};
 
-use super::text::{Decoded, position, quoted};
+use super::text::{Decoded, position, quoted, whole};
 use super::{Position, Reassignment, Refusal};
 
 /// Far more than any partition has. It bounds the work that one entry can cause.
@@ -49,7 +49,7 @@ impl<'t> Collector<'t> {
 
     /// Reads plain decimal digits. A leading zero may mean octal, so it is refused.
     pub fn number(&self, word: Word, what: &str) -> Result<i32, Refusal> {
-        let digits = word.text.trim();
+        let digits = whole(word.text);
         let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit())
             && (digits == "0" || !digits.starts_with('0'));
         digits.parse().ok().filter(|_| is_plain).ok_or_else(|| {

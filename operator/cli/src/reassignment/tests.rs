@@ -193,7 +193,8 @@ fn a_snapshot_gets_the_same_repairs_and_no_field_of_it_is_dropped() {
         ),
         ("{id: 1, zone: a}", "line 2, column 22: unknown field \"zone\"; expected one of id, rack"),
         ("{id: 1, ID: 2}", "line 2, column 22: \"ID\" appears twice"),
-        ("{id: 1, freeBytes: -1}", "line 2, column 33: invalid value"),
+        ("{id: 1, freeBytes: -1}", "line 2, column 33: -1 is out of range"),
+        ("{id: 1.0, weight: 1.5}", "line 2, column 32: expected a whole number, not 1.5"),
         ("{rack: a}", "line 2, column 14: missing field `id`"),
     ] {
         assert!(read(broker).unwrap_err().starts_with(refusal), "{:?}", read(broker));
@@ -219,6 +220,7 @@ fn numbers_may_be_quoted_but_must_be_whole_and_fit() {
         with_replicas(r#"["5",2147483647]"#),
         "piers-0 = [5, 2147483647]; read quoted numbers",
     );
+    assert_gives(with_replicas("[5.0]"), "piers-0 = [5]");
     for bad in ["-1", "1.5", "1e3", "2147483648", "010", "\"\"", "null", "<broker>", "$ID", "[1]"] {
         assert_gives(with_replicas(&format!("[{bad}]")), "line 1, column 71: a broker id must be");
     }

@@ -82,3 +82,9 @@ pub fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(60)];
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
+
+/// A number without the `.0` that spreadsheets and data frames give it.
+pub(super) fn whole(number: &str) -> &str {
+    let number = number.trim();
+    number.strip_suffix(".0").unwrap_or(number)
+}

@@ -9,6 +9,7 @@ use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor}
 
 use super::node::{Node, Value};
 use super::placements::Collector;
+use super::text::whole;
 use super::{Refusal, names};
 
 pub(super) fn typed<T: DeserializeOwned>(node: &Node, found: &mut Collector) -> Result<T, Refusal> {
@@ -65,14 +66,19 @@ impl<'a> Reader<'a, '_, '_> {
     }
 
     fn number<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
-        let Some(Ok(number)) = self.node.text().map(|it| it.trim().parse::<serde_json::Number>())
-        else {
-            return self.deserialize_any(visitor);
+        self.check_decoded()?;
+        let number = self.node.word().and_then(|it| whole(it).parse::<serde_json::Number>().ok());
+        let Some(number) = number.filter(|it| !it.is_f64()) else {
+            return Err(
+                self.refuse(format!("expected a whole number, not {}", self.node.describe()))
+            );
         };
-        if !self.is_key {
+        if self.node.text().is_some() && !self.is_key {
             self.found.borrow_mut().note("read quoted numbers as numbers");
         }
-        self.located(number.deserialize_any(visitor).map_err(de::Error::custom))
+        number
+            .deserialize_any(visitor)
+            .map_err(|_| self.refuse(format!("{} is out of range", self.node.describe())))
     }
 }
 
