@@ -30,6 +30,11 @@ pub struct DataLoss {
     pub records: Vec<String>,
 }
 
+impl DataLoss {
+    /// The most partitions that are listed. The rest are reported as the next loss.
+    pub const MOST_PARTITIONS: usize = 2000;
+}
+
 /// A metadata quorum that can never have a majority again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

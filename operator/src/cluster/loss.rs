@@ -14,9 +14,6 @@ use super::{
 };
 use crate::conditions::ReadyState;
 
-/// The most partitions that the status lists. The rest are reported as the next loss.
-const MOST_PARTITIONS: usize = 2000;
-
 /// What a pass knows of the cluster's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Evidence {
@@ -90,7 +87,7 @@ impl Evidence {
         let partitions = admin.awaiting_unclean_election(&observed.snapshot).await;
         match (or_none(partitions), or_none(admin.lost_records().await)) {
             (Ok(mut partitions), Ok(records)) => {
-                partitions.truncate(MOST_PARTITIONS);
+                partitions.truncate(DataLoss::MOST_PARTITIONS);
                 Self::Brokers { partitions, records }
             }
             (Err(error), _) | (_, Err(error)) => {

@@ -51,6 +51,9 @@ pub async fn run(global: &Global, args: &Args) -> Result<()> {
     } else if !loss.partitions.is_empty() {
         show_partitions(&LiveCluster::connect(global).await?.observe().await?.snapshot, loss);
     }
+    if loss.partitions.len() >= DataLoss::MOST_PARTITIONS {
+        output::tell("The list ends there. Any others are reported afterwards, as another loss.");
+    }
     if !loss.records.is_empty() {
         show_records(loss);
     }
