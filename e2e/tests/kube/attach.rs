@@ -28,20 +28,24 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
 
     let servers = format!("{host}:{}", ports[0].number());
     let attach = json!({"bootstrapServers": servers, "secretName": "login"});
-    let log_in_with = async |mechanism: &str, password: &str| {
+    let log_in_with = async |password: &str| {
         let file = format!(
-            "security.protocol=SASL_SSL\nsasl.mechanism={mechanism}\n\
+            "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\n\
              sasl.jaas.config={MODULE} username=\"operator\" password=\"{password}\";\n\
              ssl.truststore.type=PEM\nssl.truststore.location=/home/me/kafka/ca.pem\n"
         );
         let keys = json!({"client.properties": file, "ca.pem": kafka.authority().pem()});
         write_secret(&kube, "login", keys).await
     };
-    log_in_with("AWS_MSK_IAM", PASSWORD).await?;
+    // The operator's own role is lent only to the namespaces that the chart names.
+    let iam = "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM\n\
+               sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;\n";
+    write_secret(&kube, "login", json!({"client.properties": iam})).await?;
     kube.apply(&resource("KafkaCluster", "kafka", json!({"attach": attach}))).await?;
-    ensure!(wait_for_reason(&kube, "ekc/kafka", "InvalidConfig").await?.contains("AWS IAM"));
+    let message = wait_for_reason(&kube, "ekc/kafka", "InvalidConfig").await?;
+    ensure!(message.contains("workloadIdentity.namespaces"), "{message}");
 
-    log_in_with("SCRAM-SHA-512", "a-wrong-one").await?;
+    log_in_with("a-wrong-one").await?;
     let topics = json!([{"name": "orders", "partitions": 1, "replicationFactor": 1}]);
     let on = |id| json!([{"topic": "orders", "partition": 0, "replicas": [id]}]);
     let plan = json!({"cluster": "kafka", "topics": topics, "partitions": on(0)});
@@ -49,7 +53,7 @@ async fn apache_kafka_is_managed_through_a_login_until_its_namespace_is_deleted(
     let message = wait_for_reason(&kube, "pp/orders", "NotAuthorized").await?;
     ensure!(!message.contains("a-wrong-one"), "{message}");
 
-    log_in_with("SCRAM-SHA-512", PASSWORD).await?;
+    log_in_with(PASSWORD).await?;
     kube.patch("ekc/kafka", json!({"spec": {"moves": {"maxPerBroker": 4}}})).await?;
     kube.wait_for_condition("pp/orders", "Ready").await?;
     kube.patch("pp/orders", json!({"spec": {"partitions": on(1)}})).await?;

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::{Entry, History, Kube, StockClient, Writer, eventually, read_topic, run, tool};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::secrets::kcat_login;
 
@@ -85,8 +88,12 @@ impl Demo {
         self.kube.patch(CLUSTER, json!({"spec": spec})).await
     }
 
+    /// Also waits for kube-proxy, which may hear of the ready pods a second after the operator.
     pub async fn wait_until_ready(&self) -> Result<()> {
-        self.kube.wait_for_condition(CLUSTER, "Ready").await.map(drop)
+        self.kube.wait_for_condition(CLUSTER, "Ready").await?;
+        let dial = || TcpStream::connect(self.kube.bootstrap("demo"));
+        let is_routed = async || Ok(timeout(Duration::from_secs(2), dial()).await?.map(drop)?);
+        eventually("the Service has a route to a broker", is_routed).await
     }
 
     /// Waits until the cluster is stalled for `reason`, and returns the message.

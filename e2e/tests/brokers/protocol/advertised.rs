@@ -82,6 +82,7 @@ async fn every_advertised_api_answers_at_its_lowest_and_highest_version() -> Res
         ask(client, DescribeProducersRequest::default()),
         ask(client, ConsumerGroupHeartbeatRequest::default()),
         ask(client, ConsumerGroupDescribeRequest::default()),
+        ask(client, ListConfigResourcesRequest::default()),
         ask(client, DescribeTopicPartitionsRequest::default()),
     ];
     let mut answered = Vec::new();
