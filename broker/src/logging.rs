@@ -16,20 +16,21 @@ const ROOT: &str = "root";
 /// It logs every missed heartbeat as an error. What matters in it is logged by the quorum too.
 const RAFT: &str = "openraft";
 
-/// The modules that log. One that has no level of its own takes its parent's.
+/// The modules that log. One that has no level of its own takes its parent's. Kafka's tool allows no
+/// colon in a name, so a dot stands for `::`.
 const LOGGERS: &[&str] = &[
     ROOT,
     RAFT,
     "evenkeel_broker",
-    "evenkeel_broker::access",
-    "evenkeel_broker::groups",
-    "evenkeel_broker::handlers",
-    "evenkeel_broker::maintenance",
-    "evenkeel_broker::net",
-    "evenkeel_broker::replicas",
-    "evenkeel_broker::shards",
-    "evenkeel_broker::tiering",
-    "evenkeel_broker::transactions",
+    "evenkeel_broker.access",
+    "evenkeel_broker.groups",
+    "evenkeel_broker.handlers",
+    "evenkeel_broker.maintenance",
+    "evenkeel_broker.net",
+    "evenkeel_broker.replicas",
+    "evenkeel_broker.shards",
+    "evenkeel_broker.tiering",
+    "evenkeel_broker.transactions",
     "evenkeel_disk",
     "evenkeel_log",
     "evenkeel_oauth",
@@ -64,9 +65,13 @@ impl Loggers {
     fn filter(&self) -> Targets {
         self.changed.iter().fold(self.at_start.clone(), |filter, (&name, &(_, level))| match name {
             ROOT => filter.with_default(level),
-            _ => filter.with_target(name, level),
+            _ => filter.with_target(module(name), level),
         })
     }
+}
+
+fn module(logger: &str) -> String {
+    logger.replace('.', "::")
 }
 
 /// Logs to standard error, at the levels of `RUST_LOG`.
@@ -95,7 +100,7 @@ pub fn levels() -> Vec<(&'static str, &'static str)> {
     let filter = loggers.filter();
     let level_of = |name| {
         let logs = |(_, level): &&(_, Option<Level>)| {
-            level.is_some_and(|it| filter.would_enable(name, &it))
+            level.is_some_and(|it| filter.would_enable(&module(name), &it))
         };
         loggers.changed.get(name).or(LEVELS.iter().find(logs)).map_or("OFF", |(word, _)| *word)
     };

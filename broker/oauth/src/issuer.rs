@@ -79,7 +79,7 @@ impl Issuer {
             self.fetches.send_modify(|count| *count += 1);
             if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                 let issuer = &self.expected.issuer;
-                tracing::warn!(issuer, error, "can't get the issuer's keys; the known ones stay");
+                tracing::warn!(issuer, error, "can't get the issuer's keys");
             }
             let pause = if failure.is_some() { RETRY_AFTER } else { REFRESH_AFTER };
             last_failure = failure;
@@ -97,7 +97,9 @@ impl Issuer {
         let url = trusted_url(found["jwks_uri"].as_str().unwrap_or_default());
         let set = self.get(&url.map_err(|why| format!("its jwks_uri: {why}"))?).await?;
         let copy = json!({"issuer": self.expected.issuer, "keys": set["keys"]}).to_string();
-        let keys = Keys::read(copy.as_bytes()).ok_or("it publishes no key for signatures")?;
+        // An empty list is an answer too: the last key may be the one that has leaked.
+        set["keys"].as_array().ok_or("its key set has no list of keys")?;
+        let keys = Keys::read(copy.as_bytes()).unwrap_or_default();
         let earlier = std::mem::replace(&mut *self.keys.lock(), Arc::new(keys.clone()));
         if *earlier != keys {
             tracing::info!(issuer = self.expected.issuer, "the issuer has new keys");
@@ -109,7 +111,7 @@ impl Issuer {
                 }
             });
         }
-        Ok(())
+        if keys.is_empty() { Err("it publishes no key for signatures".into()) } else { Ok(()) }
     }
 
     async fn get(&self, url: &Url) -> Result<Value, String> {

@@ -21,7 +21,7 @@ use crate::settings::Listener;
 
 /// How long a stranger may stay, unless `connections.max.idle.ms` is less.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long after its token's expiry a connection may still be answered, or log in again.
+/// How long a connection has to log in again, after its token's expiry and its last answer.
 const EXPIRY_GRACE: Duration = Duration::from_secs(5);
 /// Whose quota applies to a client that has not logged in, as in Kafka.
 const ANONYMOUS: &str = "ANONYMOUS";
@@ -33,6 +33,7 @@ pub struct Permit {
     listener: Listener,
     peer_address: SocketAddr,
     log_in_by: Instant,
+    served_at: Instant,
     states: watch::Receiver<Arc<ClusterState>>,
     news: watch::Receiver<()>,
     access: Arc<Access>,
@@ -56,6 +57,7 @@ impl Permit {
         Self {
             login: Login::new(gate.clone(), listener, stream, peer),
             log_in_by: Instant::now() + max_idle.min(LOGIN_TIMEOUT),
+            served_at: Instant::now(),
             news: gate.news.subscribe(),
             peer_address: peer,
             assessed: None,
@@ -99,10 +101,17 @@ impl Permit {
         Ok(())
     }
 
+    /// A new login waits behind a request that came in time, as a JoinGroup may for minutes.
+    pub fn note_serving(&mut self) {
+        if self.login.expires_at().is_some() {
+            self.served_at = Instant::now();
+        }
+    }
+
     /// When the connection ends, unless a login comes first.
     fn deadline(&self) -> Option<Instant> {
         match self.login.is_complete() {
-            true => self.login.expires_at().map(|at| at + EXPIRY_GRACE),
+            true => self.login.expires_at().map(|at| at.max(self.served_at) + EXPIRY_GRACE),
             false => Some(self.log_in_by),
         }
     }

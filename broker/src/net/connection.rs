@@ -57,6 +57,8 @@ struct ClientConnection {
     unanswered: VecDeque<Owed>,
     /// Whether the last of `unanswered` must end before another request starts.
     blocked: bool,
+    /// Whether a request that needs a login is being answered, or waited out for a quota.
+    is_serving: bool,
     /// The end of the last answer's [`Outgoing::pause`].
     paused_until: Option<Instant>,
     max_idle: Duration,
@@ -85,6 +87,7 @@ pub(super) async fn serve(
         writer,
         unanswered: VecDeque::new(),
         blocked: false,
+        is_serving: false,
         paused_until: None,
         max_idle,
     };
@@ -105,10 +108,14 @@ impl ClientConnection {
         let mut next: Option<AdmittedRequest> = None;
         let mut alarm = self.permit.alarm();
         while !self.permit.login.has_failed() {
+            if self.is_serving {
+                self.permit.note_serving();
+            }
             // A Fetch that is parked must bring a removed user nothing more.
             self.permit.check().inspect_err(|_| self.unanswered.clear())?;
             self.paused_until.take_if(|until| *until <= Instant::now());
             let muted_until = self.permit.muted_until().max(self.paused_until);
+            self.is_serving &= !self.unanswered.is_empty() || muted_until.is_some();
             let (may_start, unanswered) = (self.may_start(), self.unanswered.len());
             if may_start && muted_until.is_none() {
                 // What arrived together is answered together.
@@ -171,6 +178,7 @@ impl ClientConnection {
             ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate
         ) {
             self.permit.login.admit(header.api_key)?;
+            self.is_serving = true;
         }
         let (rights, meter) = self.permit.terms(&header);
         let call = Call {

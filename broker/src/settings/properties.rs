@@ -12,14 +12,16 @@ use super::Flags;
 type Properties = BTreeMap<String, String>;
 
 const CONTROLLER_LISTENERS: &str = "controller.listener.names";
+const NEEDS_PEERS: &str = "names other nodes, but this broker would form a cluster alone; give the \
+    internal addresses of the first brokers as --peers, or remove the setting";
 
 /// Moves the settings that have a flag into the flags that weren't given, and checks the others.
 /// The error names every setting that is wrong.
 pub fn load(flags: &mut Flags) -> anyhow::Result<StaticConfig> {
     let mut properties = read(flags)?;
     let controller_listeners = properties.get(CONTROLLER_LISTENERS).cloned();
-    flags.rack = flags.rack.take().or(take(&mut properties, "broker.rack"));
     let mut outcomes = vec![
+        fill_rack(flags, &mut properties),
         fill_node_id(flags, &mut properties),
         fill_data_dir(flags, &mut properties),
         check_quorum(flags, &properties),
@@ -46,6 +48,13 @@ fn read(flags: &Flags) -> anyhow::Result<Properties> {
     if let Some(path) = &flags.config {
         let read = || anyhow::Ok(evenkeel_protocol::properties::parse(&std::fs::read(path)?)?);
         let file = read().with_context(|| format!("cannot read --config {}", path.display()))?;
+        if let Some(line) = file.iter().find(|it| it.key == "export") {
+            bail!(
+                "line {} of {} begins with `export`, but the file is no script",
+                line.line,
+                path.display()
+            );
+        }
         properties.extend(file.into_iter().map(|line| (line.key, line.value.trim().into())));
     }
     properties.extend(flags.set.iter().cloned());
@@ -54,6 +63,26 @@ fn read(flags: &Flags) -> anyhow::Result<Properties> {
 
 fn take(properties: &mut Properties, key: &str) -> Option<String> {
     properties.remove(key).filter(|value| !value.is_empty())
+}
+
+/// Java would take these for part of the value, which nobody means.
+fn ensure_literal(key: &str, value: &str, flag: &str) -> anyhow::Result<()> {
+    let has_comment = value.split_whitespace().any(|word| word.starts_with('#'));
+    ensure!(
+        !value.starts_with(['"', '\'', '~']) && !value.contains("${") && !has_comment,
+        "{key} takes no quotes, comment, ~ or variable; write the value alone, or give it as {flag}"
+    );
+    Ok(())
+}
+
+fn fill_rack(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
+    if let Some(rack) = take(properties, "broker.rack")
+        && flags.rack.is_none()
+    {
+        ensure_literal("broker.rack", &rack, "--rack")?;
+        flags.rack = Some(rack);
+    }
+    Ok(())
 }
 
 fn fill_node_id(flags: &mut Flags, properties: &mut Properties) -> anyhow::Result<()> {
@@ -74,6 +103,7 @@ fn fill_data_dir(flags: &mut Flags, properties: &mut Properties) -> anyhow::Resu
     if let Some(directories) = take(properties, "log.dirs").or(take(properties, "log.dir"))
         && flags.data_dir.is_none()
     {
+        ensure_literal("log.dirs", &directories, "--data-dir")?;
         let [directory] = list(&directories).collect::<Vec<_>>()[..] else {
             bail!("log.dirs must name one directory, since a broker uses one disk");
         };
@@ -86,6 +116,12 @@ fn fill_data_dir(flags: &mut Flags, properties: &mut Properties) -> anyhow::Resu
 fn check_quorum(flags: &Flags, properties: &Properties) -> anyhow::Result<()> {
     let roles = properties.get("process.roles");
     let is_controller = roles.is_none_or(|roles| list(roles).any(|role| role == "controller"));
+    ensure!(
+        roles.is_none_or(|roles| !list(roles).eq(["controller"])),
+        "process.roles is controller alone, but every node here is a broker too; remove the setting"
+    );
+    let ensemble = properties.get("zookeeper.connect").map_or(0, |hosts| list(hosts).count());
+    ensure!(ensemble < 2 || !flags.peers.is_empty(), "zookeeper.connect {NEEDS_PEERS}");
     let is_another = |voter: &str| {
         let id = voter.split_once('@').and_then(|(id, _)| id.trim().parse().ok());
         !is_controller || id.zip(flags.node_id).is_some_and(|(id, me): (i32, _)| id != me)
@@ -94,8 +130,7 @@ fn check_quorum(flags: &Flags, properties: &Properties) -> anyhow::Result<()> {
         let voters = Vec::from_iter(properties.get(key).into_iter().flat_map(|it| list(it)));
         ensure!(
             !flags.peers.is_empty() || voters.len() < 2 && !voters.into_iter().any(is_another),
-            "{key} names other nodes, but this broker would form a cluster alone; give the \
-             internal addresses of the first brokers as --peers, or remove the setting"
+            "{key} {NEEDS_PEERS}"
         );
     }
     Ok(())

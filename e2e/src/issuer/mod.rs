@@ -140,6 +140,11 @@ impl MockIssuer {
         keys.drain(..keys.len() - 1);
     }
 
+    /// It then publishes an empty list, and can sign nothing until [`Self::add_keys`].
+    pub fn withdraw_all_keys(&self) {
+        self.state.lock().keys.clear();
+    }
+
     /// While it is down, it answers every request with 503.
     pub fn set_down(&self, is_down: bool) {
         self.state.lock().is_down = is_down;

@@ -98,7 +98,8 @@ async fn kafka_configs_shows_what_a_broker_started_with_and_changes_groups_and_l
     let client = cluster.client();
     client.create_topic_on("before", &[&[0]], &[]).await?;
     client.delete_topic("before").await?;
-    run(&cluster, CONFIGS, "--alter --broker-logger 0 --add-config evenkeel_broker=DEBUG").await?;
+    let levels = "evenkeel_broker=DEBUG,evenkeel_broker.tiering=ERROR";
+    run(&cluster, CONFIGS, &format!("--alter --broker-logger 0 --add-config {levels}")).await?;
     client.create_topic_on("after", &[&[0]], &[]).await?;
     client.delete_topic("after").await?;
     eventually("only the later deletion is logged", async || {
@@ -108,7 +109,13 @@ async fn kafka_configs_shows_what_a_broker_started_with_and_changes_groups_and_l
         Ok(())
     })
     .await?;
-    let levels = ["root=INFO", "evenkeel_broker::net=DEBUG", "evenkeel_log=INFO", "openraft=OFF"];
+    let levels = [
+        "root=INFO",
+        "evenkeel_broker.net=DEBUG",
+        "evenkeel_broker.tiering=ERROR",
+        "evenkeel_log=INFO",
+        "openraft=OFF",
+    ];
     expect(&cluster, CONFIGS, "--describe --broker-logger 0", &levels).await?;
     Ok(())
 }

@@ -8,7 +8,10 @@ use evenkeel_e2e::{Authority, Client, Cluster, MockIssuer, eventually};
 use evenkeel_metadata::access::{Operation, Permission, Resource};
 use evenkeel_protocol::client::{ClientConfig, Connection};
 use evenkeel_protocol::sasl::bearer_message;
-use kafka_protocol::messages::{MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{
+    FetchRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
@@ -129,9 +132,26 @@ async fn a_session_ends_with_its_token_unless_its_user_logs_in_again(
     cluster.wait_for_log(0, "another user's").await?;
 
     let ((mut idle, _), (mut busy, end)) = (brief_session().await?, brief_session().await?);
-    sleep_until(end).await;
-    ensure!(busy.send(&MetadataRequest::default()).await.is_err(), "an expired token is served");
-    expect_closing(&mut idle).await?;
+    let (mut parked, _) = brief_session().await?;
+    let outlast_the_token = async {
+        let wanted = vec![FetchPartition::default().with_partition_max_bytes(1 << 20)];
+        let topic = FetchTopic::default().with_topic(text("orders").into()).with_partitions(wanted);
+        let fetch = FetchRequest::default()
+            .with_min_bytes(1)
+            .with_max_wait_ms(9000)
+            .with_topics(vec![topic]);
+        parked.send_at(12, &fetch).await.context("a request that came in time")?;
+        present(&mut parked, &issuer.token("ann")?).await.context("a login behind it")
+    };
+    let expire = async {
+        sleep_until(end).await;
+        ensure!(
+            busy.send(&MetadataRequest::default()).await.is_err(),
+            "an expired token is served"
+        );
+        expect_closing(&mut idle).await
+    };
+    tokio::try_join!(outlast_the_token, expire)?;
     fetch_from(&mut renewed, "orders", 0, 0).await.map(drop)
 }
 
@@ -175,6 +195,13 @@ async fn keys_change_with_no_restart_and_outlast_the_issuer() -> Result<()> {
     log_in(&cluster, &third).await?;
     cluster.restart(0).await?;
     log_in(&cluster, &third).await.context("after a restart")?;
+
+    issuer.set_down(false);
+    issuer.withdraw_all_keys();
+    expect_refusal(&cluster, &first, "can't get the issuer's keys").await?;
+    expect_refusal(&cluster, &third, "can't get the issuer's keys").await?;
+    issuer.add_keys().await?;
+    log_in(&cluster, &token()?).await?;
 
     // The stored keys are not those of another issuer.
     let other = format!("{}2", issuer.url());
