@@ -74,8 +74,8 @@ fn a_login_is_read_in_javas_names_and_librdkafkas() {
         security.protocol=SASL_PLAINTEXT
         sasl.mechanism=SCRAM-SHA-512
         sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
-            username = 'ann' \
-            password="a;b=\\"c\\\\ \\101";
+            /* the shop's **/ username = 'ann' \
+            password="a;b=\\"c\\\\ \\101"; // ann's
     "#;
     let librdkafka = "security.protocol=sasl_plaintext \nsasl.mechanisms=SCRAM-SHA-512\nsasl.username=ann\nsasl.password=a;b=\"c\\\\ A";
     for text in [java, librdkafka] {
@@ -113,6 +113,13 @@ fn what_cannot_work_is_refused_by_name_without_quoting_a_password() {
         (format!("{jaas} username=a password=hunter2 tokenauth=true;"), "delegation tokens"),
         (format!("{jaas} username=a password=\"${{env:P}}\";\nconfig.providers=env"), "providers"),
         (format!("{plain}\nssl.truststore.location=gone.jks"), "gone.jks: No such file"),
+        (format!("{plain}\nssl.ca.location=C:\\keys\\ca.pem"), "each backslash twice"),
+        (format!("{plain}\nsasl.client.callback.handler.class=com.example.Vault"), "a Java class"),
+        (format!("{jaas} /* password=hunter2"), "a comment is never closed"),
+        (
+            "sasl.mechanism=OAUTHBEARER\nsasl.jaas.config=OAuthBearerLoginModule required oauth.access.token=hunter2;".into(),
+            "put the token in a file",
+        ),
         (format!("{plain}\nssl.crl.location=crl.pem"), "revocation lists"),
         (format!("{plain}\nssl.ca.location=key.pem"), "no PEM certificate"),
         (format!("{plain}\nssl.certificate.location=cert.pem"), "private key is not set"),

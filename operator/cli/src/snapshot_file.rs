@@ -1,9 +1,11 @@
 //! Checks a snapshot file, and fills in what it may leave out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use evenkeel_planner::{Broker, Partition, Snapshot};
+use evenkeel_crds::plain_path;
+use evenkeel_planner::{Broker, Disk, Partition, Snapshot, disks};
 use itertools::Itertools;
 
 use crate::reassignment::{self, check_topic_name};
@@ -15,16 +17,27 @@ pub fn read(path: &Path) -> Result<Snapshot> {
         reassignment::read_snapshot(&input::read(path)?).with_context(name)?;
     notes.iter().for_each(output::note);
     snapshot.sort();
+    let disks = snapshot.brokers.iter_mut().flat_map(|broker| &mut broker.disks);
+    let of_disks = disks.flat_map(|disk| disk.same_volume_as.iter_mut().chain([&mut disk.path]));
+    let of_replicas = snapshot.partitions.iter_mut().flat_map(|it| it.log_dirs.values_mut());
+    of_disks.chain(of_replicas).for_each(|path| *path = plain_path(path).to_owned());
     check(&snapshot).with_context(name)?;
 
+    let contents = disks::contents(&snapshot).into_iter();
+    let held =
+        BTreeMap::from_iter(contents.map(|((id, path), it)| ((id, path.to_owned()), it.bytes)));
     for broker in &mut snapshot.brokers {
+        for disk in &mut broker.disks {
+            let held = held.get(&(broker.id, disk.path.clone())).copied().unwrap_or(0);
+            disk.free_bytes =
+                disk.free_bytes.or(disk.capacity_bytes.map(|it| it.saturating_sub(held)));
+        }
         let [capacity, free] = broker.disks_in_sum();
         broker.capacity_bytes = broker.capacity_bytes.or(capacity);
         broker.free_bytes = broker.free_bytes.or(free);
     }
     let named = snapshot.partitions.iter().flat_map(|partition| &partition.replicas).copied();
-    let unlisted: std::collections::BTreeSet<_> =
-        named.filter(|&id| snapshot.broker(id).is_none()).collect();
+    let unlisted: BTreeSet<_> = named.filter(|&id| snapshot.broker(id).is_none()).collect();
     if !unlisted.is_empty() {
         output::note(format_args!(
             "took broker {} to be down, since `brokers` leaves it out",
@@ -55,10 +68,17 @@ fn check(snapshot: &Snapshot) -> Result<()> {
     if let Some([twice, _]) = snapshot.brokers.array_windows().find(|[a, b]| a.id == b.id) {
         bail!("broker {} is listed twice", twice.id);
     }
-    for Broker { id, disks, .. } in &snapshot.brokers {
+    for broker @ Broker { id, disks, .. } in &snapshot.brokers {
         ensure!(disks.len() <= 1000, "broker {id} has more than 1,000 disks");
         if let Some(path) = disks.iter().map(|disk| &disk.path).duplicates().next() {
             bail!("broker {id} lists disk {path:?} twice");
+        }
+        for Disk { path, capacity_bytes, free_bytes, same_volume_as, .. } in disks {
+            let fits = free_bytes.zip(*capacity_bytes).is_none_or(|(free, all)| free <= all);
+            ensure!(fits, "disk {path:?} of broker {id} has more freeBytes than capacityBytes");
+            if let Some(other) = same_volume_as.as_ref().filter(|it| broker.disk(it).is_none()) {
+                bail!("sameVolumeAs names {other:?}, which is no disk of broker {id}");
+            }
         }
     }
     let is_same = |[a, b]: &&[Partition; 2]| (&a.topic, a.partition) == (&b.topic, b.partition);

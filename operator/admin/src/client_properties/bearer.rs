@@ -75,6 +75,12 @@ impl ClientProperties<'_> {
                     }
                 },
                 (None, None) => {
+                    if let Some(token) = self.option(&["oauth.access.token"]) {
+                        return Err(invalid(
+                            token,
+                            "put the token in a file, and name that in oauth.access.token.location",
+                        ));
+                    }
                     return Err(invalid(mechanism, format!("OAUTHBEARER needs {}", ENDPOINT[0])));
                 }
             };

@@ -34,6 +34,16 @@ fn tokenize(text: &str) -> Result<Vec<Token>, &'static str> {
     while let Some(first) = characters.next() {
         tokens.push(match first {
             _ if first.is_whitespace() => continue,
+            '/' if characters.next_if_eq(&'/').is_some() => {
+                characters.find(|&next| next == '\n');
+                continue;
+            }
+            '/' if characters.next_if_eq(&'*').is_some() => {
+                while characters.next().ok_or("a comment is never closed")? != '*'
+                    || characters.next_if_eq(&'/').is_none()
+                {}
+                continue;
+            }
             '=' => Token::Equals,
             ';' => Token::End,
             '"' | '\'' | '“' | '”' | '‘' => {

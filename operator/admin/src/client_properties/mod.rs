@@ -8,6 +8,7 @@ mod sasl;
 mod surroundings;
 mod tls;
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use evenkeel_protocol::client::ClientConfig;
@@ -125,8 +126,18 @@ impl ClientProperties<'_> {
         if text.contains("-----BEGIN") {
             return Err(invalid(setting, "expected a file's path, not its contents"));
         }
-        let bytes = (self.surroundings.read_file)(text)
-            .map_err(|error| invalid(setting, format!("{text}: {error}")))?;
+        let bytes = (self.surroundings.read_file)(text).map_err(|error| {
+            let advice = match (error.kind(), text.as_bytes()) {
+                (ErrorKind::IsADirectory, _) => {
+                    "; name a file, or leave it out to trust the system's authorities"
+                }
+                (_, [_, b':', next, ..]) if !b"/\\".contains(next) => {
+                    "; write each backslash twice, or as /"
+                }
+                _ => "",
+            };
+            invalid(setting, format!("{text}: {error}{advice}"))
+        })?;
         parse(&bytes).map_err(|error| invalid(setting, format!("{text}: {error}")))
     }
 }

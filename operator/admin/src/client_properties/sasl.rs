@@ -77,6 +77,14 @@ impl ClientProperties<'_> {
         mechanism: Mechanism,
         protocol: &Property,
     ) -> Result<Login, ClientPropertiesError> {
+        let handlers = ["sasl.login.callback.handler.class", "sasl.client.callback.handler.class"];
+        let mut handlers = handlers.into_iter().filter_map(|name| self.find(&[name]));
+        if let Some(own) = handlers.find(|it| !value(it).starts_with("org.apache.kafka.")) {
+            return Err(invalid(
+                own,
+                "a Java class can't be run here: remove it, and write the password itself",
+            ));
+        }
         let Some(setting) = self.find(&["sasl.jaas.config"]) else {
             let given = self.value(&["sasl.username"]).zip(self.value(&["sasl.password"]));
             let missing = "a login needs sasl.jaas.config, or sasl.username and sasl.password";

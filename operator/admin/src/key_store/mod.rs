@@ -20,6 +20,8 @@ pub(crate) enum StoreError {
         "JCEKS is not supported: convert it with keytool -importkeystore -deststoretype PKCS12"
     )]
     Jceks,
+    #[error("a lone certificate in DER is not supported: convert it with openssl x509 -inform der")]
+    Der,
     #[error(transparent)]
     Pem(#[from] TlsError),
     #[error("unreadable as PKCS12: it is damaged, or not in DER")]
@@ -62,6 +64,7 @@ fn format_of(store: &[u8]) -> Result<Format, StoreError> {
     match store {
         [0xfe, 0xed, 0xfe, 0xed, ..] => Ok(Format::Jks),
         [0xce, 0xce, 0xce, 0xce, ..] => Err(StoreError::Jceks),
+        [0x30, 0x82, _, _, 0x30, ..] => Err(StoreError::Der),
         [0x30, 0x80..=0x84, ..] => Ok(Format::Pkcs12),
         _ if String::from_utf8_lossy(store).contains("-----BEGIN ") => Ok(Format::Pem),
         _ => Err(StoreError::UnknownFormat),

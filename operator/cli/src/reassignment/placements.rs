@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use evenkeel_crds::{PartitionPlanSpec, Placement, PlanMode};
 
-use super::text::{Decoded, position, quoted, whole};
+use super::text::{Decoded, NO_POINT, READ_WHOLE, position, quoted, whole};
 use super::{Position, Reassignment, Refusal};
 
 /// Far more than any partition has. It bounds the work that one entry can cause.
@@ -71,6 +71,9 @@ impl<'t> Collector<'t> {
     ) -> Result<(), Refusal> {
         self.input.check(topic.at, topic.text)?;
         check_topic_name(topic.text).map_err(|cause| self.refuse(topic.at, cause))?;
+        if partition.text.contains('.') {
+            self.note(READ_WHOLE);
+        }
         let partition = self.number(partition, "a partition")?;
         let name = || format!("{}-{partition}", topic.text);
         if replicas.is_empty() || replicas.len() > MAX_REPLICAS {
@@ -80,6 +83,9 @@ impl<'t> Collector<'t> {
         let mut ids = Vec::with_capacity(replicas.len());
         for &replica in replicas {
             let id = self.number(replica, "a broker id")?;
+            if replica.text.contains('.') {
+                return Err(self.refuse(replica.at, NO_POINT));
+            }
             if ids.contains(&id) {
                 let cause = format!(
                     "{} lists broker {id} twice; name another broker, or remove one",

@@ -220,8 +220,9 @@ fn numbers_may_be_quoted_but_must_be_whole_and_fit() {
         with_replicas(r#"["5",2147483647]"#),
         "piers-0 = [5, 2147483647]; read quoted numbers",
     );
-    assert_gives(with_replicas("[5.0]"), "piers-0 = [5]");
-    for bad in ["-1", "1.5", "1e3", "2147483648", "010", "\"\"", "null", "<broker>", "$ID", "[1]"] {
+    for bad in
+        ["2.0", "-1", "1.5", "1e3", "2147483648", "010", "\"\"", "null", "<broker>", "$ID", "[1]"]
+    {
         assert_gives(with_replicas(&format!("[{bad}]")), "line 1, column 71: a broker id must be");
     }
 }

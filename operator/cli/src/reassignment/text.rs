@@ -83,6 +83,11 @@ pub fn quoted(text: &str) -> String {
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
+/// In a list, `2.0` may be a slip for `2,0`, and reading it as 2 would drop a replica.
+pub(super) const NO_POINT: &str =
+    "a broker id must be a whole number with no point; is that meant as a comma?";
+pub(super) const READ_WHOLE: &str = "read numbers that end in .0 as whole numbers";
+
 /// A number without the `.0` that spreadsheets and data frames give it.
 pub(super) fn whole(number: &str) -> &str {
     let number = number.trim();

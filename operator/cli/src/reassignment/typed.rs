@@ -9,12 +9,12 @@ use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor}
 
 use super::node::{Node, Value};
 use super::placements::Collector;
-use super::text::whole;
+use super::text::{NO_POINT, READ_WHOLE, whole};
 use super::{Refusal, names};
 
 pub(super) fn typed<T: DeserializeOwned>(node: &Node, found: &mut Collector) -> Result<T, Refusal> {
     let found = RefCell::new(found);
-    let reader = Reader { node, is_key: false, found: &found };
+    let reader = Reader { node, is_key: false, is_item: false, found: &found };
     T::deserialize(reader).map_err(|misfit| reader.locate(misfit))
 }
 
@@ -38,12 +38,14 @@ struct Reader<'a, 'f, 't> {
     node: &'a Node<'a>,
     /// JSON quotes a key even where it is a number.
     is_key: bool,
+    /// Every list of numbers is one of broker ids.
+    is_item: bool,
     found: &'a RefCell<&'f mut Collector<'t>>,
 }
 
 impl<'a> Reader<'a, '_, '_> {
     fn of(self, node: &'a Node<'a>) -> Self {
-        Self { node, is_key: false, ..self }
+        Self { node, is_key: false, is_item: false, ..self }
     }
 
     fn locate(self, misfit: Misfit) -> Refusal {
@@ -73,6 +75,11 @@ impl<'a> Reader<'a, '_, '_> {
                 self.refuse(format!("expected a whole number, not {}", self.node.describe()))
             );
         };
+        match self.node.word().is_some_and(|it| it.contains('.')) {
+            true if self.is_item => return Err(self.refuse(NO_POINT.into())),
+            true => self.found.borrow_mut().note(READ_WHOLE),
+            false => {}
+        }
         if self.node.text().is_some() && !self.is_key {
             self.found.borrow_mut().note("read quoted numbers as numbers");
         }
@@ -101,8 +108,10 @@ impl<'de> Deserializer<'de> for Reader<'_, '_, '_> {
                 Ok(value) => value.deserialize_any(visitor).map_err(de::Error::custom),
                 Err(_) => visitor.visit_str(word),
             },
-            Value::List(items) => SeqDeserializer::new(items.iter().map(|item| self.of(item)))
-                .deserialize_any(visitor),
+            Value::List(items) => SeqDeserializer::new(
+                items.iter().map(|item| Self { is_item: true, ..self.of(item) }),
+            )
+            .deserialize_any(visitor),
             Value::Map(fields) => {
                 let mut seen = BTreeSet::new();
                 if let Some((key, _)) = fields.iter().find(|(key, _)| !seen.insert(key.word())) {
