@@ -384,6 +384,10 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      logDir:
+                        description: "Where a move between one broker's disks goes, as `ID:PATH`."
+                        nullable: true
+                        type: string
                       partition:
                         description: The partition's number.
                         format: int32

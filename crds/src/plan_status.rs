@@ -82,6 +82,9 @@ pub struct MoveStatus {
     pub from: Vec<i32>,
     /// The replicas after it.
     pub to: Vec<i32>,
+    /// Where a move between one broker's disks goes, as `ID:PATH`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_dir: Option<String>,
     /// Bytes still to copy.
     #[serde(default)]
     pub bytes_remaining: i64,

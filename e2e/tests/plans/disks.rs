@@ -35,6 +35,7 @@ async fn several_disks_are_told_apart_on_apache_kafka() -> Result<()> {
         a_replica_goes_to_a_disk_with_room_or_stays,
         a_drain_fills_equal_disks_and_one_is_emptied_and_filled_again,
         a_move_between_disks_is_throttled_and_can_be_cancelled,
+        a_move_that_would_fill_its_disk_ends_elsewhere_if_it_cannot_go_back,
         files_name_directories_and_kafkas_rollback_goes_back,
         // Last, since the disk stays down.
         a_failed_disk_is_named_and_done_without,
@@ -191,6 +192,41 @@ async fn a_move_between_disks_is_throttled_and_can_be_cancelled(rig: &mut Rig) -
         (Some(to), 48)
     );
     Ok(())
+}
+
+async fn a_move_that_would_fill_its_disk_ends_elsewhere_if_it_cannot_go_back(
+    rig: &mut Rig,
+) -> Result<()> {
+    if !rig.is_at_least((4, 3)) {
+        return Ok(());
+    }
+    wait_for_deletions(rig).await?;
+    rig.heavy_topic("trapped", &[&[1]]).await?;
+    let (paths, from) = (paths(rig), disk_of(rig, "trapped-0").context("it is on a disk")?);
+    let (to, other) = ((from + 1) % 3, (from + 2) % 3);
+    let is_headed_for = |rig: &Rig, disk: usize| {
+        let future =
+            rig.observed.snapshot.partition("trapped", 0).and_then(|it| it.future_replicas.get(&1));
+        future.is_some_and(|it| it.path == paths[disk])
+    };
+    rig.client.set_broker_configs(Some(1), &[("cordoned.log.dirs", &paths[from])]).await?;
+    let is_cordoned =
+        |rig: &Rig| rig.observed.snapshot.brokers[1].disks.iter().any(|it| it.cordoned);
+    rig.run_until("the disk is cordoned", is_cordoned).await?;
+    rig.desired.throttle = CRAWL;
+    place_in(rig, "trapped", 0, &[1], &paths[to]);
+    rig.run_until("it is being copied", |rig| is_headed_for(rig, to)).await?;
+
+    let filler = rig.cluster.log_disks(1)[to].path().join("other");
+    fs::write(&filler, vec![1; 32 << 20])?;
+    rig.run_until("it goes to the third disk", |rig| is_headed_for(rig, other)).await?;
+    rig.run_until_state(State::Stalled(Reason::Conflict), "lift the cordon").await?;
+    rig.admin.cordon(1, false).await?;
+    rig.run_until_state(State::Stalled(Reason::NotEnoughDisk), &paths[to]).await?;
+    rig.run_until_idle().await?;
+    assert_eq!(disk_of(rig, "trapped-0"), Some(from));
+    ensure!(rig.observed.snapshot.brokers[1].disks.iter().all(|disk| !disk.failed));
+    Ok(fs::remove_file(filler)?)
 }
 
 async fn files_name_directories_and_kafkas_rollback_goes_back(rig: &mut Rig) -> Result<()> {

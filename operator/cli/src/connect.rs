@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use evenkeel_admin::{Admin, Surroundings};
 use evenkeel_crds::KafkaCluster;
 use evenkeel_planner::{FailureKind, LeaderPolicy, Observed, Quorum, hidden_topics};
-use evenkeel_protocol::client::ClientConfig;
+use evenkeel_protocol::client::{self, ClientConfig};
 
 use crate::args::{Global, RateWindow};
 use crate::{input, kubernetes, output};
@@ -61,6 +61,9 @@ impl LiveCluster {
 
     pub fn explain(&self, error: &evenkeel_admin::Error) -> anyhow::Error {
         match error.kind() {
+            _ if matches!(error, evenkeel_admin::Error::Client(client::Error::Login { .. })) => {
+                anyhow!("{error}")
+            }
             FailureKind::Denied => anyhow!(
                 "{error}; log in as a user who may describe and alter the cluster and its topics"
             ),

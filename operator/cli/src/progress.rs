@@ -39,6 +39,8 @@ pub struct MoveProgress {
     pub partition: i32,
     pub from: Vec<BrokerId>,
     pub to: Vec<BrokerId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_dir: Option<String>,
     pub bytes_total: u64,
     pub bytes_remaining: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,9 +119,10 @@ impl PlanProgress {
 }
 
 impl MoveProgress {
-    /// `orders-0  [0, 1] -> [2, 1]`.
+    /// `orders-0  [0, 1] -> [2, 1]`, or between disks `orders-0  [0, 1] -> 1:/data/2`.
     pub fn label(&self) -> String {
-        format!("{}-{}  {:?} -> {:?}", self.topic, self.partition, self.from, self.to)
+        let to = self.log_dir.clone().unwrap_or_else(|| format!("{:?}", self.to));
+        format!("{}-{}  {:?} -> {to}", self.topic, self.partition, self.from)
     }
 }
 
@@ -178,6 +181,7 @@ mod tests {
             partition: 0,
             from: vec![0, 1],
             to: vec![2, 1],
+            log_dir: None,
             bytes_total: 4 << 20,
             bytes_remaining: 3 << 20,
             reason: Some("broker 2 is down".into()),

@@ -165,6 +165,8 @@ pub struct MoveReport {
     pub from: Vec<BrokerId>,
     /// Its replicas after.
     pub to: Vec<BrokerId>,
+    /// Where a move between a broker's disks goes, as `ID:PATH`.
+    pub log_dir: Option<String>,
     /// The bytes that the whole move copies.
     pub bytes_total: u64,
     /// The bytes still to copy.

@@ -73,12 +73,12 @@ fn progress(plan: &PartitionPlan, sizes: &mut BTreeMap<(String, i32), u64>) -> P
     };
     let earlier_sizes = std::mem::take(sizes);
     let running = |running: &MoveStatus| {
-        let MoveStatus { topic, partition, from, to, reason, .. } = running.clone();
+        let MoveStatus { topic, partition, from, to, log_dir, reason, .. } = running.clone();
         let (key, bytes_remaining) =
             ((topic.clone(), partition), running.bytes_remaining.unsigned_abs());
         let bytes_total = bytes_remaining.max(earlier_sizes.get(&key).copied().unwrap_or(0));
         sizes.insert(key, bytes_total);
-        MoveProgress { topic, partition, from, to, bytes_total, bytes_remaining, reason }
+        MoveProgress { topic, partition, from, to, log_dir, bytes_total, bytes_remaining, reason }
     };
     let counts = status.partitions.unwrap_or_default();
     PlanProgress {

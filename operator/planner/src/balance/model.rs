@@ -300,7 +300,10 @@ impl<'a> Model<'a> {
             let node = self.node(broker.id);
             let used = broker.free_bytes.map_or(0, |free| capacity.saturating_sub(free));
             let other_files = (used as f64 - held[node]).max(0.0);
-            self.nodes[node].disk_limit = DISK_LIMIT * (capacity as f64 - other_files);
+            let limit = DISK_LIMIT * (capacity as f64 - other_files);
+            // A cordon takes room from new replicas, and is no reason to move old ones.
+            let open = limit - DISK_LIMIT * broker.cordoned_free_bytes() as f64;
+            self.nodes[node].disk_limit = open.max(held[node]).min(limit);
         }
     }
 }

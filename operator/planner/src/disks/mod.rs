@@ -83,6 +83,14 @@ impl Broker {
         [sum(|disk| disk.capacity_bytes), sum(|disk| disk.free_bytes)]
     }
 
+    /// What is free on the volumes whose directories are all cordoned.
+    pub(crate) fn cordoned_free_bytes(&self) -> u64 {
+        let is_open = |volume| self.disks.iter().any(|it| it.volume() == volume && it.is_open());
+        let closed = self.disks.iter().filter(|it| it.cordoned && it.same_volume_as.is_none());
+        let free = closed.filter(|it| !is_open(it.volume())).filter_map(|it| it.free_bytes);
+        free.fold(0, u64::saturating_add)
+    }
+
     /// The largest replica that one of its several disks can take.
     pub(crate) fn largest_room(&self) -> Option<u64> {
         let open = self.disks.iter().filter(|disk| disk.is_open());
@@ -129,7 +137,12 @@ impl Snapshot {
     }
 }
 
-/// Leaves producers a twentieth of the disk, or a gibibyte if that is less.
+/// What moves may take of a disk.
 pub(crate) fn room(capacity_bytes: Option<u64>, free_bytes: Option<u64>) -> Option<u64> {
-    Some(free_bytes?.saturating_sub((capacity_bytes.unwrap_or(0) / 20).min(1 << 30)))
+    Some(free_bytes?.saturating_sub(headroom(capacity_bytes)))
+}
+
+/// What they leave to producers: a twentieth of it, or a gibibyte if that is less.
+pub(crate) fn headroom(capacity_bytes: Option<u64>) -> u64 {
+    (capacity_bytes.unwrap_or(0) / 20).min(1 << 30)
 }

@@ -81,7 +81,7 @@ impl<'a> Engine<'a> {
                 ) {
                     Ok(disks) => admitted.push((at, disks)),
                     Err(Shortage::Lacking(broker)) => short.push((partition, want.plan, broker)),
-                    Err(Shortage::Uncertain) => {}
+                    Err(Shortage::Uncertain) => admitted.extend(dry_run.map(|_| (at, Vec::new()))),
                 }
             }
         }

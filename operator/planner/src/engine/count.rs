@@ -336,6 +336,7 @@ fn describe(partition: &Partition, from: &[BrokerId], to: &[BrokerId]) -> MoveRe
         partition: partition.key(),
         from: from.to_vec(),
         to: to.to_vec(),
+        log_dir: None,
         bytes_total: partition.copy_bytes() * adding().count() as u64,
         bytes_remaining: adding().map(|&id| partition.bytes_missing_on(id)).sum(),
         since_progress: None,

@@ -1,4 +1,4 @@
-//! Starts, follows, throttles and cancels the moves between one broker's disks (KIP-113).
+//! Starts, follows and cancels the moves between one broker's disks (KIP-113).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,16 +6,14 @@ use super::{
     Engine, Evaluation,
     disk_space::{DiskSpace, Shortage},
     problem::Problem,
+    tally::Tally,
 };
 use crate::{
-    BrokerId, Capability, Mode, MoveReport, Partition, Reason, Step, UNREADABLE_RATE,
+    Balance, BrokerId, Capability, Mode, MoveReport, Partition, Reason, Step,
     disks::{self, Wishes},
     record::DiskMove,
     words::{self, Few},
 };
-
-/// The rate under `auto`, since no answer of a broker's shows how busy one disk is.
-const AUTO_RATE: u64 = 50 << 20;
 
 /// A replica that should be in another directory.
 struct Wanted<'a> {
@@ -79,43 +77,83 @@ impl<'a> Engine<'a> {
             let (partition, id) = (&self.snapshot.partitions[at], entry.broker);
             let (from, plan) = (partition.log_dirs.get(&id), self.plan_with_id(&entry.plan));
             let future = partition.future_replicas.get(&id).filter(|it| it.path == entry.to);
-            let place = |to: &String| Step::PlaceReplica {
-                partition: entry.key.clone(),
-                broker: id,
-                log_dir: to.clone(),
-            };
             // A broker that comes back goes on with the move.
             let is_unseen =
                 !self.observed.rates.contains_key(&id) || !self.observed.is_fresh(&entry.key.topic);
             let may_yet_show = from != Some(&entry.to)
-                && self.memory.may_not_show_yet(&place(&entry.to), self.now);
+                && self.memory.may_not_show_yet(&place(entry, &entry.to), self.now);
             if !partition.replicas.contains(&id) || !(future.is_some() || is_unseen || may_yet_show)
             {
                 continue;
             }
-            self.disk_moves.push(entry.clone());
+            self.keep_disk_move(entry.clone());
             let left = partition.size_bytes.saturating_sub(future.map_or(0, |it| it.size_bytes));
-            let is_wanted = plan.is_some_and(|plan| self.still_wants(plan, partition, entry))
-                && !self.would_overflow(id, &entry.to, left);
-            let mut problem = Problem::with_broker(id, self.snapshot, &self.desired.expected);
-            if let Some(back) = from.filter(|_| !is_wanted && !is_unseen).map(place) {
-                let retry = self.memory.retry_state(&back, 0, self.now);
-                self.steps.extend(retry.due.then_some(back));
-                problem = retry
-                    .failure
-                    .as_ref()
-                    .map(|it| Problem::failed("cancel the move", it, Reason::Refused));
-            }
+            let overflows = future.is_some() && self.overflows(at, id, plan);
+            let is_wanted =
+                !overflows && plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
+            let problem = match from.filter(|_| !is_wanted && !is_unseen) {
+                Some(from) => self.take_back(entry, partition, from, overflows),
+                None => Problem::with_broker(id, self.snapshot, &self.desired.expected)
+                    .or_else(|| self.why_stuck_between_disks(partition, id)),
+            };
             let Some(tally) = plan.map(|plan| &mut evaluation.tallies[plan]) else { continue };
             tally.tracked += 1;
             tally.between_disks.insert(at, true);
-            tally.moves.push(report(partition, left, problem.as_ref()));
+            tally.moves.push(report(partition, (id, &entry.to), left, problem.as_ref()));
             problem.into_iter().for_each(|problem| tally.add_problem(&entry.key, problem));
             match is_wanted {
                 true => *tally.inbound.entry(id).or_default() += left,
                 false => tally.cancelling.add(&entry.key),
             }
         }
+    }
+
+    fn keep_disk_move(&mut self, entry: DiskMove) {
+        if !self.disk_moves.contains(&entry) {
+            self.disk_moves.push(entry);
+        }
+    }
+
+    /// Kafka cancels such a move when it is asked for the old directory, unless that is cordoned.
+    fn take_back(
+        &mut self,
+        entry: &DiskMove,
+        partition: &Partition,
+        from: &str,
+        overflows: bool,
+    ) -> Option<Problem> {
+        let (id, to) = (entry.broker, &entry.to);
+        if !self.snapshot.broker(id)?.disk(from)?.cordoned {
+            return self.send_to(entry, from, "cancel the move");
+        }
+        let is_trapped =
+            format!("the move can't be taken back while {from} of broker {id} is cordoned");
+        if !overflows {
+            self.keep_disk_rate(id);
+            let text = format!("{is_trapped}; lift the cordon, or let it finish in {to}");
+            return Some(Problem::persistent(Reason::Conflict, text));
+        }
+        let elsewhere = self.disk_space().roomiest(id, partition.size_bytes);
+        let refusal = elsewhere.map(|other| {
+            self.keep_disk_move(DiskMove { to: other.to_owned(), ..entry.clone() });
+            self.send_to(entry, other, "send the move to a disk with room")
+        });
+        if refusal == Some(None) {
+            return None;
+        }
+        self.slow_disk_moves_to_a_crawl(id);
+        let text = format!(
+            "{is_trapped}, and it would fill {to}, so it is slowed to a crawl; lift the cordon or \
+             free space there now"
+        );
+        refusal.flatten().or(Some(Problem::persistent(Reason::NotEnoughDisk, text)))
+    }
+
+    fn send_to(&mut self, entry: &DiskMove, path: &str, doing: &str) -> Option<Problem> {
+        let step = place(entry, path);
+        let retry = self.memory.retry_state(&step, 0, self.now);
+        self.steps.extend(retry.due.then_some(step));
+        retry.failure.map(|it| Problem::failed(doing, &it, Reason::Refused))
     }
 
     fn still_wants(&self, index: usize, partition: &Partition, entry: &DiskMove) -> bool {
@@ -128,12 +166,6 @@ impl<'a> Engine<'a> {
             }),
         };
         suits && matches!(plan.mode, Mode::Keep | Mode::Once | Mode::Pause)
-    }
-
-    /// Kafka takes a directory that fills up offline, with every replica in it.
-    pub(super) fn would_overflow(&self, id: BrokerId, path: &str, bytes: u64) -> bool {
-        let free = self.snapshot.broker(id).and_then(|broker| broker.disk(path)?.free_bytes);
-        free.is_some_and(|free| free < bytes)
     }
 
     /// Starts as many of the plan's as the limits allow, and counts the others as waiting.
@@ -167,7 +199,8 @@ impl<'a> Engine<'a> {
                 .into_iter()
                 .for_each(|it| tally.add_problem(words::name(partition), it));
             tally.moves.extend(
-                (spec.mode == Mode::DryRun).then(|| report(partition, partition.size_bytes, None)),
+                (spec.mode == Mode::DryRun)
+                    .then(|| report(partition, (broker, to), partition.size_bytes, None)),
             );
 
             let running = self.disk_moves.iter().filter(|it| it.broker == broker).count();
@@ -184,7 +217,7 @@ impl<'a> Engine<'a> {
                 self.steps.push(step);
                 tally.tracked += 1;
                 tally.between_disks.insert(at, true);
-                tally.moves.push(report(partition, partition.size_bytes, None));
+                tally.moves.push(report(partition, (broker, to), partition.size_bytes, None));
             }
         }
         if let Some(moves) = started.if_any() {
@@ -227,17 +260,11 @@ impl<'a> Engine<'a> {
             }
         }
         let Some(balance) = &spec.balance else { return wanted };
-        for (id, path) in &balance.exclude_log_dirs {
-            let has_one = snapshot.broker(*id).is_some_and(|it| it.disks.len() == 1);
-            let text =
-                format!("broker {id} has only one log directory; exclude the broker instead");
-            let alone = has_one.then(|| Problem::persistent(Reason::InvalidConfig, text));
-            self.why_unknown(*id, path)
-                .or(alone)
-                .into_iter()
-                .for_each(|it| tally.add_plan_problem(it));
-        }
-        if !snapshot.brokers.iter().any(|broker| broker.has_several_disks()) {
+        // A mistyped directory must not get replicas in place of losing them.
+        let are_exclusions_sound = self.check_exclusions(balance, tally);
+        if !are_exclusions_sound
+            || !snapshot.brokers.iter().any(|broker| broker.has_several_disks())
+        {
             return wanted;
         }
         let mut busy = BTreeSet::new();
@@ -276,38 +303,61 @@ impl<'a> Engine<'a> {
         wanted
     }
 
-    /// Returns the rates to put back. As with other throttles, that takes an answer and a read.
-    pub(super) fn throttle_disks(&mut self) -> BTreeMap<BrokerId, Option<String>> {
-        let mut earlier = self.record.earlier_disk_rates.clone();
-        let rate =
-            self.desired.throttle.map(|it| if self.desired.paces { it.min(AUTO_RATE) } else { it });
-        for &broker in self.observed.rates.keys() {
-            let current = self.observed.disk_rates.get(&broker).cloned();
-            let is_unreadable = current.as_deref() == Some(UNREADABLE_RATE);
-            let is_wanted = rate.is_some() && self.disk_moves.iter().any(|it| it.broker == broker);
-            if is_wanted && !is_unreadable {
-                earlier.entry(broker).or_insert_with(|| current.clone());
+    /// Whether no excluded directory is a mistake.
+    fn check_exclusions(&self, balance: &Balance, tally: &mut Tally) -> bool {
+        let mut are_sound = true;
+        for (id, path) in &balance.exclude_log_dirs {
+            let has_one = self.snapshot.broker(*id).is_some_and(|it| it.disks.len() == 1);
+            let text =
+                format!("broker {id} has only one log directory; exclude the broker instead");
+            let alone = has_one.then(|| Problem::persistent(Reason::InvalidConfig, text));
+            if let Some(problem) = self.why_unknown(*id, path).or(alone) {
+                are_sound &= problem.transient;
+                tally.add_plan_problem(problem);
             }
-            let Some(before) = earlier.get(&broker) else { continue };
-            let rate = if is_wanted { rate.map(|it| it.to_string()) } else { before.clone() };
-            let is_answered = self.memory.answered_disk_rates.get(&broker) == Some(&rate);
-            if !is_answered || (current != rate && !(is_unreadable && rate.is_some())) {
-                self.memory.answered_disk_rates.remove(&broker);
-                self.steps.push(Step::ThrottleDisks { broker, rate });
-            } else if !is_wanted {
-                earlier.remove(&broker);
+            let has_failed =
+                self.snapshot.broker(*id).and_then(|it| it.disk(path)).is_some_and(|it| it.failed);
+            let is_lost = |it: &&Partition| {
+                it.replicas.contains(id)
+                    && !it.is_moving()
+                    && !it.log_dirs.contains_key(id)
+                    && balance.covers(&it.topic)
+            };
+            for partition in self.snapshot.partitions.iter().filter(|_| has_failed).filter(is_lost)
+            {
+                tally.add_problem(words::name(partition), Problem::log_dir_failed(*id, path));
+            }
+            let stays =
+                |it: &Partition| it.log_dirs.get(id) == Some(path) && !balance.covers(&it.topic);
+            if self.snapshot.partitions.iter().any(stays) {
+                tally.notes.push(format!(
+                    "Log directory {path} of broker {id} keeps the replicas of topics that the plan leaves out"
+                ));
             }
         }
-        self.memory.answered_disk_rates.retain(|id, _| earlier.contains_key(id));
-        earlier
+        are_sound
     }
 }
 
-fn report(partition: &Partition, bytes_remaining: u64, problem: Option<&Problem>) -> MoveReport {
+fn place(entry: &DiskMove, path: &str) -> Step {
+    Step::PlaceReplica {
+        partition: entry.key.clone(),
+        broker: entry.broker,
+        log_dir: path.to_owned(),
+    }
+}
+
+fn report(
+    partition: &Partition,
+    (id, path): (BrokerId, &str),
+    bytes_remaining: u64,
+    problem: Option<&Problem>,
+) -> MoveReport {
     MoveReport {
         partition: partition.key(),
         from: partition.replicas.clone(),
         to: partition.replicas.clone(),
+        log_dir: Some(format!("{id}:{path}")),
         bytes_total: partition.size_bytes,
         bytes_remaining,
         since_progress: None,

@@ -87,15 +87,17 @@ impl<'a> DiskSpace<'a> {
         let choose = |id| {
             Ok((id, self.choose(id, named.and_then(|it| it.get(&id)).map(String::as_str), size)?))
         };
-        let chosen: Vec<_> = adding.map(choose).collect::<Result<_, _>>()?;
-        for &(id, path) in &chosen {
+        let chosen: Vec<_> = adding.map(choose).collect::<Result<_, Shortage>>()?;
+        for &(id, (path, _)) in &chosen {
             self.consume(id, path, size);
             let rooms = self.rooms.get_mut(&id).into_iter().flatten();
             rooms.filter(|it| it.may_be(path)).for_each(|it| it.replicas += 1);
         }
         let dropped = partition.replicas.iter().filter(|id| !wanted.contains(id));
         dropped.for_each(|&id| self.free(id, partition));
-        Ok(chosen.into_iter().filter_map(|(id, path)| Some((id, path?))).collect())
+        // A move that waits keeps its room, so that those which can never fit are known at once.
+        chosen.iter().try_for_each(|&(_, (_, certainty))| certainty)?;
+        Ok(chosen.into_iter().filter_map(|(id, (path, _))| Some((id, path?))).collect())
     }
 
     /// The same for a move between a broker's own disks.
@@ -105,10 +107,16 @@ impl<'a> DiskSpace<'a> {
         id: BrokerId,
         to: &str,
     ) -> Result<(), Shortage> {
-        self.choose(id, Some(to), partition.size_bytes)?;
+        let (_, certainty) = self.choose(id, Some(to), partition.size_bytes)?;
         self.consume(id, Some(to), partition.size_bytes);
         self.free(id, partition);
-        Ok(())
+        certainty
+    }
+
+    /// The one of a broker's several disks with the most room, if it surely has this much.
+    pub fn roomiest(&self, id: BrokerId, bytes: u64) -> Option<&'a str> {
+        let (path, certainty) = self.choose(id, None, bytes).ok()?;
+        certainty.ok().and(path)
     }
 
     /// Whether the moves that leave a broker's disks make room for this much more on one of them.
@@ -128,16 +136,15 @@ impl<'a> DiskSpace<'a> {
         id: BrokerId,
         named: Option<&str>,
         bytes: u64,
-    ) -> Result<Option<&'a str>, Shortage> {
+    ) -> Result<(Option<&'a str>, Result<(), Shortage>), Shortage> {
         let rooms = self.rooms.get(&id).into_iter().flatten().filter(|it| it.may_be(named));
         let fitting = rooms.filter(|it| it.bytes >= bytes);
         // Empty replicas take no room yet, so they would all go to one disk, and fill it later.
         let crowd = |it: &Room| (bytes == 0).then_some((it.bytes > 0, Reverse(it.replicas)));
-        match fitting.rev().max_by_key(|it| (it.certain >= bytes, crowd(it), it.bytes)) {
-            Some(room) if room.certain >= bytes => Ok(room.disk.map(|disk| disk.path.as_str())),
-            Some(_) => Err(Shortage::Uncertain),
-            None => Err(Shortage::Lacking(id)),
-        }
+        let room = fitting.rev().max_by_key(|it| (it.certain >= bytes, crowd(it), it.bytes));
+        let room = room.ok_or(Shortage::Lacking(id))?;
+        let certainty = if room.certain >= bytes { Ok(()) } else { Err(Shortage::Uncertain) };
+        Ok((room.disk.map(|disk| disk.path.as_str()), certainty))
     }
 
     /// With no `path`, the bytes may go to any of the broker's disks.

@@ -118,9 +118,10 @@ impl<'p, 'a> PlacementDraft<'p, 'a> {
                 && keeps_factor
                 && !entry.to.iter().any(|id| barred.contains(id))
                 && !entry.adding().any(|id| lost.contains(&id))
-                && entry
-                    .replaces
-                    .is_none_or(|id| barred.contains(&id) || !self.future.is_sound(id));
+                // Once it is taken back, a new outage gets a new grace period.
+                && entry.replaces.is_none_or(|id| {
+                    barred.contains(&id) || (!self.future.is_sound(id) && (arrived || partition.is_moving()))
+                });
             if fits {
                 self.decide(at, plan, entry.to.clone());
             }

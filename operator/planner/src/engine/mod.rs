@@ -14,6 +14,7 @@ mod claims;
 mod count;
 mod disk_moves;
 mod disk_space;
+mod disk_throttle;
 mod draft;
 mod drift;
 mod dry_run;
@@ -22,6 +23,7 @@ mod leaders;
 mod local;
 mod memory;
 mod min_isr;
+mod overflow;
 mod pace;
 mod pacing;
 mod problem;
@@ -90,6 +92,7 @@ pub fn decide(
 
     engine.watch_progress();
     let mut evaluation = engine.evaluate(&active, None);
+    engine.overflows = engine.find_overflows();
     engine.follow_moves(&evaluation);
     engine.follow_disk_moves(&mut evaluation);
     let mut space = engine.disk_space();
@@ -151,6 +154,10 @@ struct Engine<'a> {
     milestones: Vec<Milestones>,
     tracked: BTreeMap<usize, TrackedMove>,
     disk_moves: Vec<DiskMove>,
+    /// The copies that would fill their disks, by partition and broker.
+    overflows: BTreeSet<(usize, BrokerId)>,
+    /// The most that a broker may copy between its disks, while a move there can't be taken back.
+    disk_rate_limits: BTreeMap<BrokerId, u64>,
     /// What each broker holds, with the new partitions placed so far. Counted when first needed.
     candidates: Option<Vec<Candidate>>,
     /// The topics whose moves are the next to start.
@@ -203,6 +210,8 @@ impl<'a> Engine<'a> {
             milestones: milestones.collect(),
             tracked: BTreeMap::new(),
             disk_moves: Vec::new(),
+            overflows: BTreeSet::new(),
+            disk_rate_limits: BTreeMap::new(),
             candidates: None,
             upcoming: BTreeSet::new(),
             awaits_look: false,

@@ -63,7 +63,8 @@ impl Problem {
     pub fn no_room(id: BrokerId, path: Option<&str>) -> Self {
         let text = match path {
             Some(path) => format!(
-                "log directory {path} of broker {id} lacks the space; free some, or choose another"
+                "log directory {path} of broker {id} lacks the space; free some or choose another, or \
+                 wait a minute if replicas have just left it"
             ),
             None => format!(
                 "broker {id} lacks the disk space; grow its disk, free some, or choose another broker"

@@ -15,6 +15,7 @@ const LEAST_SPEED_WINDOW: Duration = Duration::from_secs(3);
 #[derive(Debug, Default)]
 pub(super) struct ProgressMeter {
     moves: HashMap<PartitionKey, CopyProgress>,
+    between_disks: HashMap<(PartitionKey, BrokerId), CopyProgress>,
     /// When a move onto each broker last gained.
     arrivals: BTreeMap<BrokerId, Instant>,
     /// Bytes remaining over time, for each plan revision that has any.
@@ -34,6 +35,10 @@ struct CopyProgress {
 }
 
 impl CopyProgress {
+    fn new(to: Vec<BrokerId>, missing: u64, copied: u64, now: Instant) -> Self {
+        Self { to, gained_at: now, missing, copied, measured_at: now, outrun: false }
+    }
+
     fn update(&mut self, missing: u64, copied: u64, now: Instant) {
         let since = now.saturating_duration_since(self.measured_at);
         // A stuck move is judged over longer spans, so that jitter doesn't pass for recovery.
@@ -48,6 +53,26 @@ impl CopyProgress {
             (self.gained_at, self.outrun) = (now, false);
         }
         (self.missing, self.copied, self.measured_at) = (missing, copied, now);
+    }
+
+    /// For a copy that has not gained for a minute.
+    fn why_stuck(&self, partition: &Partition, throttle: Option<u64>, cure: &str) -> Problem {
+        let too_low = |&rate: &u64| {
+            self.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
+        };
+        match throttle.filter(too_low) {
+            Some(rate) => Problem::persistent(
+                Reason::ThrottleTooLow,
+                format!(
+                    "at {rate} bytes a second the copy has not gained on the producers for a \
+                     minute; {cure}"
+                ),
+            ),
+            None => Problem::persistent(
+                Reason::NoProgress,
+                "the move has not advanced for a minute; see the logs of its brokers, or cancel it",
+            ),
+        }
     }
 }
 
@@ -79,20 +104,24 @@ impl Engine<'_> {
             let (key, to) = (partition.key(), partition.target());
             let missing = to.iter().map(|&id| partition.bytes_missing_on(id)).sum();
             let copied = partition.copied_bytes.iter().map(|(_, bytes)| bytes).sum();
-            let fresh = CopyProgress {
-                to,
-                gained_at: now,
-                missing,
-                copied,
-                measured_at: now,
-                outrun: false,
-            };
+            let fresh = CopyProgress::new(to, missing, copied, now);
             let mut copy = before.remove(&key).filter(|copy| copy.to == fresh.to).unwrap_or(fresh);
             copy.update(missing, copied, now);
             if copy.gained_at == now {
                 progress.arrivals.extend(partition.adding.iter().map(|&id| (id, now)));
             }
             progress.moves.insert(key, copy);
+        }
+        let mut before = std::mem::take(&mut progress.between_disks);
+        for partition in &self.snapshot.partitions {
+            for (&id, future) in &partition.future_replicas {
+                let (key, copied) = ((partition.key(), id), future.size_bytes);
+                let missing = partition.size_bytes.saturating_sub(copied);
+                let fresh = || CopyProgress::new(vec![id], missing, copied, now);
+                let mut copy = before.remove(&key).unwrap_or_else(fresh);
+                copy.update(missing, copied, now);
+                progress.between_disks.insert(key, copy);
+            }
         }
         progress.history.retain(|_, history| {
             history.back().is_some_and(|(at, _)| now.saturating_duration_since(*at) <= SPEED_WINDOW)
@@ -152,22 +181,23 @@ impl Engine<'_> {
             );
             return Some(Problem::persistent(Reason::NotEnoughDisk, text));
         }
-        let too_low = |&rate: &u64| {
-            copy.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
-        };
         let field = if self.desired.paces { "maxThrottle" } else { "throttle" };
-        Some(match self.desired.throttle.filter(too_low) {
-            Some(rate) => Problem::persistent(
-                Reason::ThrottleTooLow,
-                format!(
-                    "at {rate} bytes a second the copy has not gained on the producers for a \
-                     minute; raise moves.{field}, or lower moves.maxPerBroker"
-                ),
-            ),
-            None => Problem::persistent(
-                Reason::NoProgress,
-                "the move has not advanced for a minute; see the logs of its brokers, or cancel it",
-            ),
+        let cure = format!("raise moves.{field}, or lower moves.maxPerBroker");
+        Some(copy.why_stuck(partition, self.desired.throttle, &cure))
+    }
+
+    /// A broker copies between its disks one replica at a time, so any that gains excuses the others.
+    pub(super) fn why_stuck_between_disks(
+        &self,
+        partition: &Partition,
+        id: BrokerId,
+    ) -> Option<Problem> {
+        let copies = &self.memory.progress.between_disks;
+        let copy = copies.get(&(partition.key(), id))?;
+        let is_idle = |it: &CopyProgress| self.now.saturating_duration_since(it.gained_at) >= GRACE;
+        let are_all_idle = copies.values().filter(|it| it.to == [id]).all(is_idle);
+        are_all_idle.then(|| {
+            copy.why_stuck(partition, self.disk_rate(), "set moves.throttle to a higher rate")
         })
     }
 

@@ -62,7 +62,8 @@ impl<'a> Engine<'a> {
             let finding = if let Some(want) = way_out {
                 Some((MovePhase::Running, self.redirect(partition, want)))
             } else if partition.is_moving() {
-                self.follow_running(&entry, partition, plan, taker.is_some() || paused)
+                let fits = !partition.adding.iter().any(|&id| self.overflows(at, id, plan));
+                self.follow_running(&entry, partition, plan, fits && (taker.is_some() || paused))
             } else if partition.replicas == entry.to && !self.was_just_cancelled(&entry) {
                 let superseded = want.is_some() && taker.is_none() && !paused;
                 Some(self.follow_arrived(partition, plan.filter(|_| !superseded)))
@@ -88,11 +89,7 @@ impl<'a> Engine<'a> {
         if partition.target() != entry.to {
             return None;
         }
-        let overflows = |&id: &BrokerId| {
-            let path = partition.log_dirs.get(&id);
-            path.is_some_and(|path| self.would_overflow(id, path, partition.bytes_missing_on(id)))
-        };
-        if wanted && !partition.adding.iter().any(overflows) {
+        if wanted {
             // The usual advice is to do without the dead broker, which fails if the move can't be
             // cancelled.
             let is_trapped =

@@ -89,13 +89,17 @@ impl<'a> Check<'a> {
         self.trusts_silent || !self.observed.silent.contains_key(&id)
     }
 
-    fn works(&self, id: BrokerId) -> bool {
-        self.observed.snapshot.takes_writes(id) && self.is_trusted(id)
+    /// Kafka's metadata may go on listing a replica whose log directory has failed.
+    fn works(&self, partition: &Partition, id: BrokerId) -> bool {
+        let snapshot = &self.observed.snapshot;
+        snapshot.takes_writes(id)
+            && self.is_trusted(id)
+            && snapshot.failed_disks_under(partition, id).is_none()
     }
 
     /// The replicas that can acknowledge a write, and the others but for those still being added.
     fn split(&self, partition: &Partition) -> (Vec<BrokerId>, Vec<BrokerId>) {
-        let is_fit = |id: &BrokerId| partition.is_in_sync(*id) && self.works(*id);
+        let is_fit = |id: &BrokerId| partition.is_in_sync(*id) && self.works(partition, *id);
         let (fit, mut unfit): (Vec<_>, Vec<_>) =
             partition.replicas.iter().copied().partition(is_fit);
         unfit.retain(|id| !partition.adding.contains(id));
@@ -110,7 +114,7 @@ impl<'a> Check<'a> {
             let is_live = |id: &BrokerId| self.observed.snapshot.is_up(*id) && self.is_trusted(*id);
             let ((names, brokers), culprits) = match partition.leader.filter(is_live) {
                 None => (&mut *offline, partition.replicas.clone()),
-                Some(leader) if !self.works(leader) => (&mut *diskless, vec![leader]),
+                Some(leader) if !self.works(partition, leader) => (&mut *diskless, vec![leader]),
                 Some(_) if fit.len() < partition.required_isr() => (&mut *short, unfit),
                 Some(_) => continue,
             };

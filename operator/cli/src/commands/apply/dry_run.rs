@@ -55,6 +55,10 @@ pub async fn run(
         }
     }
     ensure!(!matches!(report.state, State::Stalled(_)), "the plan would stall: {}", report.message);
+    ensure!(
+        report.problems.is_empty(),
+        "the plan would wait for that to clear, and stall after a minute"
+    );
     Ok(ExitCode::SUCCESS)
 }
 

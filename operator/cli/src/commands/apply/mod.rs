@@ -281,6 +281,7 @@ fn progress(report: &PlanReport) -> PlanProgress {
         partition: running.partition.partition,
         from: running.from,
         to: running.to,
+        log_dir: running.log_dir,
         bytes_total: running.bytes_total,
         bytes_remaining: running.bytes_remaining,
         reason: running.reason,

@@ -27,6 +27,10 @@ pub fn desired(spec: &PartitionPlanSpec, moves: Moves) -> Result<Desired> {
 /// A file with a mistake in it, or one for another cluster, is refused before any of it is done.
 pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
     let mut problems = BTreeSet::new();
+    let no_broker = |id| {
+        let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
+        format!("there is no broker {id}: the brokers are {known}")
+    };
     for placement @ Placement { topic, partition, replicas, .. } in &spec.partitions {
         let declared = spec.topics.iter().find(|it| it.name == *topic).and_then(|it| it.partitions);
         let count = snapshot.topic_range(topic).len().max(declared.unwrap_or(0) as usize);
@@ -40,13 +44,18 @@ pub fn check(spec: &PartitionPlanSpec, snapshot: &Snapshot) -> Result<()> {
                 output::count(count, "partition")
             ));
         }
-        for id in replicas.iter().filter(|&&id| snapshot.broker(id).is_none()) {
-            let known = output::list(snapshot.brokers.iter().map(|broker| broker.id));
-            problems.insert(format!("there is no broker {id}: the brokers are {known}"));
-        }
+        problems.extend(
+            replicas.iter().copied().filter(|&id| snapshot.broker(id).is_none()).map(no_broker),
+        );
         problems.extend(
             placement.paths().filter_map(|(id, path)| unknown_log_dir(snapshot.broker(id)?, &path)),
         );
+    }
+    for (id, path) in spec.balance.iter().flat_map(|it| Balance::from(it).exclude_log_dirs) {
+        problems.extend(match snapshot.broker(id) {
+            Some(broker) => unknown_log_dir(broker, &path),
+            None => Some(no_broker(id)),
+        });
     }
     let problems: Vec<String> = problems.into_iter().collect();
     ensure!(

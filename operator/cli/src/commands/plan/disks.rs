@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_crds::plain_path;
 use evenkeel_planner::balance::{Change, format_bytes};
 use evenkeel_planner::disks::{self, Relocation, Wishes};
-use evenkeel_planner::{Broker, BrokerId, Snapshot, hidden_from_drain};
+use evenkeel_planner::{Broker, BrokerId, Partition, Snapshot, hidden_from_drain};
 
 use crate::output::{self, count};
 
@@ -47,9 +47,20 @@ pub fn empty<'a>(
             broker.disk(path).is_some_and(|disk| !disk.failed),
             "{path} has failed on broker {id}, so nothing can be copied from it; move its replicas to other brokers"
         );
-        let mut held = snapshot.partitions.iter().filter(|it| it.log_dirs.get(id) == Some(path));
-        if let Some(moving) = held.find(|it| it.is_moving()) {
+        let is_in_motion = |it: &&Partition| match it.future_replicas.get(id) {
+            Some(future) => future.path == *path,
+            None => it.is_moving() && it.log_dirs.get(id) == Some(path),
+        };
+        if let Some(moving) = snapshot.partitions.iter().find(is_in_motion) {
             bail!("{} is moving; plan again afterwards", moving.key());
+        }
+        let is_unplaced =
+            |it: &&Partition| it.replicas.contains(id) && !it.log_dirs.contains_key(id);
+        if let Some(unplaced) = snapshot.partitions.iter().find(is_unplaced) {
+            output::note(format_args!(
+                "left out the replicas whose log directory on broker {id} is unknown, such as {}",
+                unplaced.key()
+            ));
         }
     }
     let (excluded, busy) = (&dirs.iter().cloned().collect(), &BTreeSet::new());

@@ -105,6 +105,15 @@ fn rebalance<'a>(
         output::tell(summary(&proposal, args.tolerance));
     }
     proposal.notes.iter().for_each(output::note);
+    let changed = proposal.changes.iter().map(|change| &snapshot.partitions[change.index]);
+    let offline =
+        Vec::from_iter(changed.filter(|it| it.leader.is_none()).map(|it| it.key().to_string()));
+    if !offline.is_empty() {
+        output::tell(format_args!(
+            "warning: these have no leader, so they can't move until a replica is back:\n{}",
+            output::first_few(&offline)
+        ));
+    }
     Ok((proposal.changes, relocations))
 }
 

@@ -54,19 +54,129 @@ fn a_named_directory_must_exist_and_have_room() {
     }
 }
 
-#[test]
-fn a_move_whose_disk_no_longer_has_room_is_taken_back() {
-    let mut world = with_disks(&[900, 800], 1);
+/// One pass in which every step is accepted, and has no effect.
+fn look(world: &mut World) -> Vec<Step> {
     let decision = world.decide(&world.kafka.observe());
     world.stored = serde_json::to_string(&decision.record).unwrap();
-    world.kafka.reassign(&key(0), &[1]).unwrap();
-    world.kafka.get_mut("orders", 0).log_dirs.insert(1, "/0".into());
-    let cancels = |world: &mut World| {
-        world.decide(&world.kafka.observe()).steps.contains(&Step::Cancel { partition: key(0) })
+    world.carry_out(&decision.steps, |_, _| Ok(()));
+    let steps = decision.steps.clone();
+    world.publish(decision);
+    steps
+}
+
+#[test]
+fn moves_that_no_longer_fit_together_are_taken_back_until_the_rest_do() {
+    for disks in [&[900, 0][..], &[900]] {
+        let mut world = with_disks(disks, 3);
+        world.kafka.get_mut("orders", 1).size_bytes += MIB;
+        look(&mut world);
+        for partition in 0..3 {
+            world.kafka.reassign(&key(partition), &[1]).unwrap();
+            world.kafka.get_mut("orders", partition).log_dirs.insert(1, "/0".into());
+        }
+        let mut cancelled_with = |free: u64| {
+            let broker = &mut world.kafka.snapshot.brokers[1];
+            broker.disks[0].free_bytes = Some(free * MIB);
+            [broker.capacity_bytes, broker.free_bytes] = broker.disks_in_sum();
+            let steps = look(&mut world).into_iter();
+            Vec::from_iter(steps.filter(|it| matches!(it, Step::Cancel { .. })))
+        };
+        assert_eq!(cancelled_with(330), []);
+        assert_eq!(cancelled_with(320), [Step::Cancel { partition: key(1) }]);
+        assert!(world.events.iter().any(|it| it.warning && it.message.contains("orders-1")));
+    }
+}
+
+/// Partition 0 is on its way from broker 1's `/0` to its `/1`.
+fn moving_between_disks(free: &[u64]) -> World {
+    let mut world = with_disks(free, 1);
+    let partition = world.kafka.get_mut("orders", 0);
+    (partition.replicas, partition.leader) = (vec![1], Some(1));
+    partition.log_dirs.insert(1, "/0".into());
+    world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
+    look(&mut world);
+    let future = FutureReplica { path: "/1".into(), size_bytes: 0 };
+    world.kafka.get_mut("orders", 0).future_replicas.insert(1, future);
+    world
+}
+
+#[test]
+fn a_move_that_a_cordon_keeps_from_going_back_goes_to_a_disk_with_room_or_crawls() {
+    for (third, expected) in [
+        (700, Step::PlaceReplica { partition: key(0), broker: 1, log_dir: "/2".into() }),
+        (100, Step::ThrottleDisks { broker: 1, rate: Some("1".into()) }),
+    ] {
+        let mut world = moving_between_disks(&[900, 800, third]);
+        let disks = &mut world.kafka.snapshot.brokers[1].disks;
+        (disks[0].cordoned, disks[1].free_bytes) = (true, Some(110 * MIB));
+        let steps = look(&mut world);
+        assert!(steps.contains(&expected), "{steps:?}");
+    }
+}
+
+#[test]
+fn cancelling_such_a_move_names_the_cordon_and_leaves_its_rate() {
+    let mut world = moving_between_disks(&[900, 800]);
+    world.kafka.snapshot.brokers[1].disks[0].cordoned = true;
+    world.edit("p").mode = Mode::Cancel;
+    let observed = Observed { disk_rates: [(1, "1024".into())].into(), ..world.kafka.observe() };
+    let decision = world.decide(&observed);
+    assert_eq!(decision.steps, [Step::ThrottleDisks { broker: 1, rate: Some("1024".into()) }]);
+    world.publish(decision);
+    world.assert_state("p", State::Stalled(Reason::Conflict), &["/0 of broker 1 is cordoned"]);
+}
+
+#[test]
+fn a_move_between_disks_that_producers_outrun_stalls() {
+    let mut world = moving_between_disks(&[900, 800]);
+    for seconds in (0..=60).step_by(10) {
+        world.assert_state("p", State::Progressing(Reason::Moving), &[]);
+        let partition = world.kafka.get_mut("orders", 0);
+        partition.size_bytes += 2 * MIB;
+        partition.future_replicas.get_mut(&1).unwrap().size_bytes = seconds * MIB / 10;
+        look(&mut world);
+        world.now += Duration::from_secs(10);
+    }
+    world.assert_state("p", State::Stalled(Reason::ThrottleTooLow), &["orders-0"]);
+}
+
+#[test]
+fn a_dry_run_finds_what_fits_on_none_of_several_equal_disks() {
+    let mut world = with_disks(&[200, 200, 200], 4);
+    world.edit("p").mode = Mode::DryRun;
+    look(&mut world);
+    world.assert_state("p", State::Stalled(Reason::NotEnoughDisk), &["orders-3: broker 1"]);
+}
+
+#[test]
+fn a_drain_counts_on_no_room_of_a_cordoned_disk() {
+    let mut world = with_disks(&[300, 1000], 3);
+    let broker = &mut world.kafka.snapshot.brokers[1];
+    broker.disks[1].cordoned = true;
+    [broker.capacity_bytes, broker.free_bytes] = broker.disks_in_sum();
+    let rules = vec![balance::Rule::Repair(balance::Shape::default()); 3];
+    let constraints = balance::Constraints {
+        rules,
+        drain: [0].into(),
+        tolerance_percent: 10,
+        leader_policy: LeaderPolicy::default(),
     };
-    assert!(!cancels(&mut world));
-    world.kafka.snapshot.brokers[1].disks[0].free_bytes = Some(99 * MIB);
-    assert!(cancels(&mut world));
+    let proposal = balance::balance(&world.kafka.snapshot, &constraints);
+    assert_eq!((proposal.changes.len(), proposal.blocked.len()), (2, 1));
+}
+
+#[test]
+fn a_replica_on_a_failed_disk_counts_for_nothing_though_the_metadata_lists_it() {
+    let mut world = with_disks(&[900, 800], 1);
+    let partition = world.kafka.get_mut("orders", 0);
+    (partition.replicas, partition.leader) = (vec![1], Some(1));
+    world.kafka.snapshot.brokers[1].disks[0].failed = true;
+    let exclude_log_dirs = [(1, "/0".to_owned())].into();
+    world.edit("p").placements.clear();
+    world.edit("p").balance = balance_all(&[]).map(|it| Balance { exclude_log_dirs, ..it });
+    look(&mut world);
+    world.assert_state("p", State::Progressing(Reason::DiskFailed), &["/0 of broker 1"]);
+    assert_eq!(world.report("p").safety.available.holds, Some(false));
 }
 
 #[test]

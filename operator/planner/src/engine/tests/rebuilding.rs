@@ -49,3 +49,18 @@ fn a_copy_is_cancelled_if_its_broker_stays_and_goes_on_if_healing_only_pauses() 
         assert_eq!(world.replicas(0), if returns { [0, 1] } else { [0, 2] });
     }
 }
+
+#[test]
+fn a_copy_that_was_just_cancelled_does_not_start_again_when_its_broker_stops_again() {
+    let mut world = World::with_orders(3, &[[0, 1]]);
+    world.kafka.kill(1);
+    give_up(&mut world, &[1]);
+    world.run_for(2);
+    world.kafka.revive(1);
+    give_up(&mut world, &[]);
+    world.run_until(|world| world.replicas(0) == [0, 1]);
+    assert_eq!(world.record().moves.len(), 1);
+    world.kafka.kill(1);
+    world.run_for(30);
+    assert_eq!(world.replicas(0), [0, 1]);
+}
