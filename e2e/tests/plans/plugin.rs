@@ -195,7 +195,7 @@ async fn a_command_config_logs_in_or_says_what_is_wrong() -> Result<()> {
     .await?;
 
     let piped = "snapshot --rate-window 0 --command-config -";
-    plugin.fail(piped, &login("wrong"), "log in as a user").await?;
+    plugin.fail(piped, &login("wrong"), "invalid user name or password").await?;
     plugin.fail(piped, "security.protocol=TLS", "line 1: security.protocol").await?;
     plugin.fail("snapshot --command-config missing", "", "can't read missing").await
 }
