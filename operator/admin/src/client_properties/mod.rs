@@ -148,9 +148,11 @@ fn value(property: &Property) -> &str {
 }
 
 fn invalid(property: &Property, reason: impl ToString) -> ClientPropertiesError {
+    // Both may quote the file, and a terminal would obey a control character.
+    let printable = |text: &str| text.replace(char::is_control, "\u{fffd}");
     ClientPropertiesError::Invalid {
         line: property.line,
-        key: property.key.clone(),
-        reason: reason.to_string(),
+        key: printable(&property.key),
+        reason: printable(&reason.to_string()),
     }
 }

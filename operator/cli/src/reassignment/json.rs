@@ -137,7 +137,9 @@ impl<'a> Parser<'a, '_, '_> {
         } else if rest.starts_with(is_single_quote) {
             return self.string(is_single_quote);
         }
-        let ends_word = |c: char| is_space(c) || is_double_quote(c) || ",:[]{}#/".contains(c);
+        // A slash begins a comment, except in a path.
+        let signs = if rest.starts_with('/') { ",:[]{}#" } else { ",:[]{}#/" };
+        let ends_word = |c: char| is_space(c) || is_double_quote(c) || signs.contains(c);
         let word = &rest[..rest.find(ends_word).unwrap_or(rest.len())];
         if word.is_empty() {
             return Err(self.unexpected(expected));

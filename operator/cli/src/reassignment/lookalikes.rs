@@ -22,6 +22,10 @@ pub(super) fn recognise(text: &str) -> Option<String> {
         ("the output of `kafka-consumer-groups`", DESCRIBE)
     } else if has_line("Status of partition reassignment", "") {
         ("the output of `kafka-reassign-partitions --verify`", "give the file that it verified")
+    } else if has_line("Current partition reassignments", "") {
+        ("the output of `kafka-reassign-partitions --list`", DESCRIBE)
+    } else if text.contains("\x1b[") {
+        ("output for a terminal, with its colours", "save it without them")
     } else if lines().next().is_some() && lines().all(is_topic) {
         (
             "a list of topics, as from `kafka-topics --list`, with no placements",

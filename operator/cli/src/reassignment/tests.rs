@@ -165,10 +165,24 @@ fn what_changes_the_meaning_is_never_ignored() {
 }
 
 #[test]
+fn a_path_needs_no_quotes() {
+    let text =
+        "{partitions: [{topic: a, partition: 0, replicas: [1, 2], log_dirs: [any, /d/1]}]} // x";
+    assert_eq!(
+        read(text.as_bytes(), Half::Proposed).unwrap().spec.partitions[0].log_dirs,
+        ["any", "/d/1"]
+    );
+}
+
+#[test]
 fn the_output_of_other_commands_is_named() {
     let kcat = "Metadata for all topics (from broker 1: a:9092/1):\n 1 brokers:\n  broker 1 at a:9092\n \
         1 topics:\n  topic \"piers\" with 1 partitions:\n    partition 0, leader 1, replicas: 1, isrs: 1\n";
     assert_gives(kcat, "line 1, column 1: this looks like the output of `kcat -L`");
+    let listed =
+        "Current partition reassignments:\na-0: replicas: 1,2,3. adding: 3. removing: 1.\n";
+    assert_gives(listed, "line 1, column 1: this looks like the output of `kafka-reassign");
+    assert_gives("\x1b[1;39m{\x1b[0m}", "line 1, column 1: this looks like output for a terminal");
     assert_gives(
         "__consumer_offsets\npiers\n",
         "line 1, column 1: this looks like a list of topics",

@@ -56,6 +56,8 @@ pub(super) struct BrokerModel<'a> {
     /// Its machine, which lies within its rack.
     pub host: usize,
     pub down: bool,
+    /// It is down and holds nothing. Kafka keeps such a broker registered for good.
+    pub gone: bool,
     /// Every disk of its has failed.
     pub failed: bool,
     /// It can give replicas up, but can't take even an empty one.
@@ -359,6 +361,7 @@ fn nodes_and_racks<'a>(
             rack_name,
             host,
             down,
+            gone: down && snapshot.replicas_on(id) == 0,
             failed,
             full: broker.is_some_and(|broker| broker.is_full()),
             cordoned,

@@ -57,8 +57,8 @@ impl Band {
 impl Shares {
     /// The shares that racks, disks and topics' rules allow. These are the ones that users see.
     pub fn ideal(model: &Model) -> Self {
-        let classes =
-            Classes::new(model, &model.start, |_, _| false, |broker| model.nodes[broker].draining);
+        let has_no_share = |broker: usize| model.nodes[broker].draining || model.nodes[broker].gone;
+        let classes = Classes::new(model, &model.start, |_, _| false, has_no_share);
         let mut shares = Self::of(model, &classes, [f64::INFINITY; 3]);
         shares.limit_topics(model, &classes);
         shares
