@@ -30,7 +30,13 @@ pub fn check(input: &[u8]) -> bool {
     let _ = log.offset_for_time(NOW_MS, i64::MAX);
     repair(&mut log).expect("the log can be repaired");
     let epoch = log.last_batch_epoch().unwrap_or(0);
-    let written = log.append_as_leader(&one_record(None), epoch, NOW_MS).expect("it takes a write");
+    let has_offsets_left = log.end_offset() < i64::MAX - 1;
+    let written = log.append_as_leader(&one_record(None), epoch, NOW_MS);
+    if !has_offsets_left {
+        assert!(written.is_err(), "an offset overflows");
+        return false;
+    }
+    let written = written.expect("it takes a write");
     let before = read_all(&mut log).expect("a repaired log can be read");
     log.close().expect("the log closes");
     let mut log = open(&disk, true).expect("the log opens again");
