@@ -158,7 +158,10 @@ impl Nemesis {
             Rot if self.spend_a_disk(world) => {
                 let partition =
                     world.history.borrow().ledgers.keys().copied().choose(&mut self.random);
-                partition.map(|partition| damage_a_batch(&world.machine(victim).disk, partition));
+                if let Some(partition) = partition {
+                    damage_a_batch(&world.machine(victim).disk, partition);
+                    world.history.borrow_mut().ledger(partition).has_rotted = true;
+                }
             }
             Wipe | Rot => {}
         }

@@ -28,6 +28,10 @@ pub struct Ledger {
     pub promise: Promise,
     /// More has gone wrong than the promise covers. From then on only healing is expected.
     pub is_excused: bool,
+    /// A batch was damaged on purpose. If it had no other copy yet, its offsets become a gap.
+    pub has_rotted: bool,
+    /// The offsets that consumers were led past. None of them may ever be committed.
+    gaps: BTreeSet<i64>,
     /// DeleteRecords has been sent for the offsets below this.
     pub deletable_below: i64,
     /// And has succeeded for those below this.
@@ -47,6 +51,8 @@ impl Ledger {
             partition,
             promise,
             is_excused,
+            has_rotted: false,
+            gaps: BTreeSet::new(),
             deletable_below,
             deleted_below: 0,
             committed,
@@ -67,6 +73,11 @@ impl Ledger {
     }
 
     pub(super) fn commit(&mut self, offset: i64, record: &Record) {
+        assert!(
+            !self.gaps.contains(&offset) || self.is_excused,
+            "offset {offset} of {} was skipped, and is now committed as {record:?}",
+            self.partition
+        );
         let known = self.committed.entry(offset).or_insert_with(|| record.clone());
         assert!(
             known == record || self.is_excused,
@@ -129,8 +140,14 @@ impl Ledger {
     }
 
     /// A consumer that wanted `wanted` next was sent a batch with these offsets.
-    pub fn check_next(&self, broker: HostId, wanted: i64, offsets: Range<i64>) {
-        let may_skip = self.promise.cleanup == Cleanup::Compact;
+    pub fn check_next(&mut self, broker: HostId, wanted: i64, offsets: Range<i64>) {
+        let mut skipped = wanted..offsets.start;
+        let is_compacted = self.promise.cleanup == Cleanup::Compact;
+        if !is_compacted && self.has_rotted {
+            self.gaps.extend(skipped.clone());
+        }
+        let may_skip =
+            is_compacted || self.has_rotted && !skipped.any(|it| self.committed.contains_key(&it));
         assert!(
             wanted < offsets.end && (offsets.start <= wanted || may_skip) || self.is_excused,
             "broker {broker} sent the offsets {offsets:?} of {} in the place of {wanted}",
@@ -151,6 +168,7 @@ impl Ledger {
         }
         self.committed.split_off(&end);
         self.acknowledged.split_off(&end);
+        self.gaps.split_off(&end);
         self.deleted_below = 0;
         self.check_replica(-1, log);
     }
