@@ -78,9 +78,15 @@ async fn static_consumers_get_their_ranges_back() -> Result<()> {
 async fn a_classic_group_is_upgraded_one_member_at_a_time() -> Result<()> {
     let mut group = Group::start(3).await?;
     let classic = ["heartbeat.interval.ms=200", "partition.assignment.strategy=cooperative-sticky"];
-    group.add(FranzGo, TOPIC, &classic[..1])?;
-    group.add(Confluent, TOPIC, &classic)?;
-    group.settle(&[5, 5]).await?;
+    // The first to join assigns. librdkafka adds data to its assignments, which Kafka won't upgrade.
+    let mut members = [(Confluent, &classic[..]), (FranzGo, &classic[..1])];
+    if group.cluster.flavor() != Flavor::Evenkeel {
+        members.reverse();
+    }
+    for ((stock, settings), counts) in members.into_iter().zip([&[10][..], &[5, 5]]) {
+        group.add(stock, TOPIC, settings)?;
+        group.settle(counts).await?;
+    }
 
     group.add(Java, TOPIC, &[CONSUMER])?;
     group.settle(&[3, 3, 4]).await?;

@@ -45,14 +45,18 @@ fn named(reader: &mut FieldReader<'_>) -> Result<Named, Malformed> {
     reader.array(|reader| Ok((reader.string()?, reader.array(FieldReader::i32)?)))
 }
 
-/// The partitions of an assignment, unless its assignor has added data that only it understands.
-pub(super) fn plain_assignment(bytes: &[u8]) -> Option<Named> {
+/// Kafka's own assignors, whose members can do without data in an assignment. Some get it all the
+/// same: librdkafka's leader hands each member its own back.
+const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+
+/// The partitions of an assignment, unless `assignor` has added data that its members may need.
+pub(super) fn plain_assignment(assignor: &str, bytes: &[u8]) -> Option<Named> {
     if bytes.is_empty() {
         return Some(Vec::new());
     }
     let (_, mut reader) = FieldReader::versioned(bytes, NEVER_FLEXIBLE).ok()?;
     let partitions = named(&mut reader).ok()?;
-    reader.bytes().ok()?.is_empty().then_some(partitions)
+    (STOCK_ASSIGNORS.contains(&assignor) || reader.bytes().ok()?.is_empty()).then_some(partitions)
 }
 
 /// Every version has the same fields, and every client reads the first.

@@ -134,6 +134,11 @@ impl Classic {
         self.protocol_type == CONSUMER
     }
 
+    /// What its members last voted for; empty before their first vote.
+    pub fn protocol(&self) -> &str {
+        self.protocol.as_deref().unwrap_or_default()
+    }
+
     pub fn generation(&self) -> i32 {
         self.generation
     }

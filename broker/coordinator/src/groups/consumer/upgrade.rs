@@ -13,10 +13,7 @@ impl ConsumerGroup {
     /// Takes a classic group's members over, each with its partitions, and leaves that blank.
     pub(super) fn replacing(classic: &mut Classic, scope: &mut Scope<'_>) -> Result<Self, Refusal> {
         let mut group = match classic.has_members() {
-            true => Self::with_members_of(classic, scope).ok_or_else(|| {
-                let why = "The group can't be upgraded: its members are no consumers, or their assignor passes data of its own.";
-                Refusal(ResponseError::GroupIdNotFound, why.to_owned())
-            })?,
+            true => Self::with_members_of(classic, scope).ok_or_else(|| refusal(classic))?,
             false => Self::new(scope),
         };
         group.records.extend(std::mem::take(classic).dissolve(scope));
@@ -30,7 +27,8 @@ impl ConsumerGroup {
         let mut claims = Vec::new();
         for (id, old) in classic.members() {
             let (profile, claimed) = profile_of(old, topics)?;
-            let mut assigned = with_ids(&subscription::plain_assignment(&old.assignment)?, topics);
+            let named = subscription::plain_assignment(classic.protocol(), &old.assignment)?;
+            let mut assigned = with_ids(&named, topics);
             assigned.retain(|&partition| group.held.insert(partition));
             let target = assigned.clone();
             let mut member = ConsumerMember {
@@ -56,4 +54,13 @@ impl ConsumerGroup {
         group.retarget(scope);
         Some(group)
     }
+}
+
+fn refusal(classic: &Classic) -> Refusal {
+    let why = match classic.is_of_consumers() {
+        true => format!("its assignor {:.100} passes data of its own", classic.protocol()),
+        false => "its members are no consumers".to_owned(),
+    };
+    let message = format!("The group can't be upgraded while it runs: {why}.");
+    Refusal(ResponseError::GroupIdNotFound, message)
 }

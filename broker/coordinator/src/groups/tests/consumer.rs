@@ -209,7 +209,8 @@ fn a_classic_group_is_upgraded_while_its_member_reads_on() {
     assert_eq!(rig.heartbeat(&old), 27);
     let old = rig.join_now(&rejoining(&old));
     let sync = rig.sync(&old, b"");
-    assert_eq!(plain_assignment(&rig.synced(sync).unwrap().assignment).unwrap()[0].1.len(), 3);
+    let assignment = rig.synced(sync).unwrap().assignment;
+    assert_eq!(plain_assignment("any", &assignment).unwrap()[0].1.len(), 3);
     assert_eq!((converge(&mut rig, &mut new), rig.heartbeat(&old)), (vec![3], 0));
 
     rig.pass(SESSION_MS);
@@ -327,11 +328,20 @@ fn a_groups_own_timeouts_win_over_the_brokers() {
 }
 
 #[test]
-fn a_group_whose_assignor_passes_its_own_data_stays_classic() {
-    let mut rig = Rig::new();
-    let old = rig.join_now(&joining("orders"));
-    rig.sync(&old, b"\0\0\0\0\0\0\0\0\0\x01x");
-    assert_eq!((Consumer::new("new", &["orders"]).beat(&mut rig), rig.heartbeat(&old)), (69, 0));
+fn data_in_an_assignment_keeps_a_group_classic_unless_the_assignor_is_kafkas_own() {
+    for (assignor, codes) in [("stream", (69, 0)), ("cooperative-sticky", (0, 27))] {
+        let mut rig = Rig::new();
+        let mut request = joining("orders");
+        request.protocols[0].name = assignor.into();
+        let old = rig.join_now(&request);
+        let mut assignment = encode_assignment(&vec![("orders".into(), (0..6).collect())]);
+        assignment.splice(assignment.len() - 1.., *b"\x01x");
+        rig.sync(&old, &assignment);
+        rig.fail_over();
+        let mut new = Consumer::new("new", &["orders"]);
+        assert_eq!((new.beat(&mut rig), rig.heartbeat(&old)), codes, "{assignor}");
+        assert!(new.owned.is_empty(), "the old member has yet to let go");
+    }
 }
 
 proptest! {
