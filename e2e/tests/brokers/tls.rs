@@ -136,7 +136,7 @@ async fn a_broker_of_another_authority_stays_out_and_both_sides_say_why() -> Res
 
 #[tokio::test]
 async fn a_certificate_that_cannot_work_stops_the_broker_with_its_cause() -> Result<()> {
-    let mut cluster = Cluster::evenkeel(1).tls().prepare().await?;
+    let mut cluster = Cluster::evenkeel(1).tls().logins().prepare().await?;
     let (dir, authority) = (cluster.broker(0).tls_dir(), cluster.authority());
     let good = authority.issue(HOST)?;
     let cases = [
@@ -158,6 +158,15 @@ async fn a_certificate_that_cannot_work_stops_the_broker_with_its_cause() -> Res
         let log = cluster.broker(0).log();
         assert!(log.lines().last().is_some_and(|line| line.contains(cause)), "{cause}: {log}");
     }
+    fs::copy(cluster.ca_file(), dir.join("ca.crt"))?;
+    let clients = dir.join("clients.crt");
+    fs::write(&clients, "")?;
+    cluster.broker_mut(0).flags.push(format!("--tls-client-ca={}", clients.display()));
+    cluster.spawn(0)?;
+    assert_eq!(cluster.wait_for_exit(0).await?.code(), Some(2));
+    let log = cluster.broker(0).log();
+    let said = format!("cannot use --tls-client-ca: {}: ", clients.display());
+    assert!(log.lines().last().is_some_and(|line| line.contains(&said)), "{log}");
     assert!(!cluster.broker(0).data_dir.exists());
     Ok(())
 }

@@ -83,6 +83,9 @@ impl ServerTls {
         authorities: &Path,
         check: impl Fn(&Chain) -> Result<(), TlsError> + Send + Sync + 'static,
     ) -> Result<Self, TlsError> {
+        // Alone first, so that its fault is not laid on the other two.
+        check_authorities(&reload::read(authorities)?, true)
+            .map_err(|error| error.about(authorities.display()))?;
         Self::open(vec![certificate.into(), key.into(), authorities.into()], check)
     }
 
