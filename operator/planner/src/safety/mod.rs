@@ -107,12 +107,18 @@ impl<'a> Check<'a> {
     }
 
     fn refused_writes(&self) -> Option<Verdict> {
-        let mut found = [(); 3].map(|()| (Few::default(), BTreeSet::new()));
-        let [offline, diskless, short] = &mut found;
+        let mut found = [(); 4].map(|()| (Few::default(), BTreeSet::new()));
+        let [offline, stranded, diskless, short] = &mut found;
         for partition in self.partitions {
             let (fit, unfit) = self.split(partition);
             let is_live = |id: &BrokerId| self.observed.snapshot.is_up(*id) && self.is_trusted(*id);
+            let is_diskless = |id: &BrokerId| {
+                is_live(id) && self.observed.snapshot.failed_disks_under(partition, *id).is_some()
+            };
             let ((names, brokers), culprits) = match partition.leader.filter(is_live) {
+                None if partition.replicas.iter().all(is_diskless) => {
+                    (&mut *stranded, partition.replicas.clone())
+                }
                 None => (&mut *offline, partition.replicas.clone()),
                 Some(leader) if !self.works(partition, leader) => (&mut *diskless, vec![leader]),
                 Some(_) if fit.len() < partition.required_isr() => (&mut *short, unfit),
@@ -123,6 +129,7 @@ impl<'a> Check<'a> {
         }
         let causes = [
             ("PartitionsOffline", "no leader; bring back"),
+            ("PartitionsOffline", "no leader; repair the failed disk of"),
             ("DiskFailed", "the leader's disk is full or has failed; see to"),
             ("BelowMinIsr", "too few replicas in sync for acks=all; see to"),
         ];

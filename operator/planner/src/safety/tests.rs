@@ -84,6 +84,18 @@ fn a_leader_with_no_working_disk_is_not_available_though_its_isr_is_whole() {
 }
 
 #[test]
+fn a_partition_whose_broker_runs_on_without_its_disk_asks_for_the_disk() {
+    let mut observed = cluster(&APART, &[0]);
+    observed.snapshot.partitions[0].leader = None;
+    let disk = |path: &str, failed| Disk { path: path.into(), failed, ..Disk::default() };
+    observed.snapshot.brokers[0].disks = vec![disk("/a", true), disk("/b", false)];
+    let message = |observed: &Observed| safety(observed).available.message;
+    assert_eq!(message(&observed), "orders-0: no leader; repair the failed disk of broker 0");
+    observed.snapshot.brokers[0].down = true;
+    assert_eq!(message(&observed), "orders-0: no leader; bring back broker 0");
+}
+
+#[test]
 fn nothing_is_true_that_rests_on_what_was_not_seen() {
     let holds = |it: Safety| [it.available, it.replicated, it.fault_tolerant].map(|v| v.holds);
     let mut observed = cluster(&APART, &[0, 1, 2]);
