@@ -60,10 +60,10 @@ impl LiveCluster {
     }
 
     pub fn explain(&self, error: &evenkeel_admin::Error) -> anyhow::Error {
+        if let evenkeel_admin::Error::Client(client::Error::Login { .. }) = error {
+            return anyhow!("{error}");
+        }
         match error.kind() {
-            _ if matches!(error, evenkeel_admin::Error::Client(client::Error::Login { .. })) => {
-                anyhow!("{error}")
-            }
             FailureKind::Denied => anyhow!(
                 "{error}; log in as a user who may describe and alter the cluster and its topics"
             ),

@@ -180,6 +180,12 @@ impl Snapshot {
         hidden + self.partitions.iter().filter(|p| p.replicas.contains(&id)).count()
     }
 
+    /// Whether a broker is down and surely holds nothing. Kafka keeps such a one registered for good.
+    pub fn is_gone(&self, id: BrokerId) -> bool {
+        self.broker(id).is_none_or(|it| it.down && !it.may_hide_replicas)
+            && self.replicas_on(id) == 0
+    }
+
     /// Whether a topic is known to exist, though the login may not describe it.
     pub fn is_hidden(&self, topic: &str) -> bool {
         self.brokers.iter().any(|broker| broker.hidden_replicas.contains_key(topic))
@@ -277,6 +283,20 @@ impl Partition {
             true => self.copy_bytes().saturating_sub(held),
             false => self.copy_bytes().min(self.size_bytes - held),
         }
+    }
+
+    /// How many bytes the broker must still copy to have it in another log directory.
+    pub fn bytes_missing_between_disks(&self, id: BrokerId) -> u64 {
+        self.size_bytes.saturating_sub(self.future_replicas.get(&id).map_or(0, |it| it.size_bytes))
+    }
+
+    /// For each copy on its way: the broker, the log directory if it is known, and the bytes to come.
+    pub fn copies(&self) -> impl Iterator<Item = (BrokerId, Option<&str>, u64)> {
+        let added = (self.adding.iter())
+            .map(|&id| (id, self.log_dirs.get(&id).map(String::as_str), self.bytes_missing_on(id)));
+        let between_disks = (self.future_replicas.iter())
+            .map(|(&id, it)| (id, Some(&*it.path), self.bytes_missing_between_disks(id)));
+        added.chain(between_disks)
     }
 
     /// How much of its size is on the broker.

@@ -7,9 +7,7 @@ use anyhow::Context as _;
 use evenkeel_crds::{
     BalanceMode, KafkaCluster, PartitionPlan, PartitionPlanSpec, PlanBalance, PlanMode,
 };
-use evenkeel_planner::{
-    Broker, BrokerId, LeaderPolicy, Observed, PlanReport, Reason, State, Upkeep,
-};
+use evenkeel_planner::{BrokerId, LeaderPolicy, Observed, PlanReport, Reason, State, Upkeep};
 use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{
@@ -39,10 +37,7 @@ pub(super) struct Goal {
 impl Goal {
     pub fn new(input: &PlanInput, observed: &Observed, stored: &mut StoredState) -> Self {
         let snapshot = &observed.snapshot;
-        // Kafka keeps a stopped broker registered, though it is empty and will never be back.
-        let counts =
-            |it: &&Broker| !it.down || it.may_hide_replicas || snapshot.replicas_on(it.id) > 0;
-        let known = snapshot.brokers.iter().filter(counts).map(|broker| broker.id);
+        let known = snapshot.brokers.iter().map(|it| it.id).filter(|&id| !snapshot.is_gone(id));
         let staying = match input.cluster.spec.attach {
             Some(_) => known.filter(|id| !input.leaving.contains(id)).collect(),
             None => input.expected.clone(),

@@ -56,7 +56,7 @@ pub(super) struct BrokerModel<'a> {
     /// Its machine, which lies within its rack.
     pub host: usize,
     pub down: bool,
-    /// It is down and holds nothing. Kafka keeps such a broker registered for good.
+    /// It is down, and surely holds nothing.
     pub gone: bool,
     /// Every disk of its has failed.
     pub failed: bool,
@@ -361,7 +361,7 @@ fn nodes_and_racks<'a>(
             rack_name,
             host,
             down,
-            gone: down && snapshot.replicas_on(id) == 0,
+            gone: down && snapshot.is_gone(id),
             failed,
             full: broker.is_some_and(|broker| broker.is_full()),
             cordoned,

@@ -77,8 +77,9 @@ pub fn arrange<'a>(snapshot: &'a Snapshot, wishes: &Wishes) -> Arrangement<'a> {
             let bytes = partition.size_bytes;
             shelf.bytes = shelf.bytes.saturating_add(bytes);
             match future {
-                Some(it) => {
-                    shelf.room = shelf.room.saturating_sub(bytes.saturating_sub(it.size_bytes))
+                Some(_) => {
+                    let missing = partition.bytes_missing_between_disks(id);
+                    shelf.room = shelf.room.saturating_sub(missing);
                 }
                 None if (wishes.may_move)(at, id) => _ = shelf.movable.insert((bytes, at)),
                 None => {}

@@ -88,7 +88,7 @@ impl<'a> Engine<'a> {
             }
             self.keep_disk_move(entry.clone());
             let left = partition.size_bytes.saturating_sub(future.map_or(0, |it| it.size_bytes));
-            let overflows = future.is_some() && self.overflows(at, id, plan);
+            let overflows = future.is_some() && self.warn_of_overflow(at, id, plan);
             let is_wanted =
                 !overflows && plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
             let problem = match from.filter(|_| !is_wanted && !is_unseen) {
@@ -133,20 +133,17 @@ impl<'a> Engine<'a> {
             let text = format!("{is_trapped}; lift the cordon, or let it finish in {to}");
             return Some(Problem::persistent(Reason::Conflict, text));
         }
-        let elsewhere = self.disk_space().roomiest(id, partition.size_bytes);
-        let refusal = elsewhere.map(|other| {
+        let mut refusal = None;
+        if let Some(other) = self.disk_space().roomiest(id, partition.size_bytes) {
             self.keep_disk_move(DiskMove { to: other.to_owned(), ..entry.clone() });
-            self.send_to(entry, other, "send the move to a disk with room")
-        });
-        if refusal == Some(None) {
-            return None;
+            refusal = Some(self.send_to(entry, other, "send the move to a disk with room")?);
         }
         self.slow_disk_moves_to_a_crawl(id);
         let text = format!(
             "{is_trapped}, and it would fill {to}, so it is slowed to a crawl; lift the cordon or \
              free space there now"
         );
-        refusal.flatten().or(Some(Problem::persistent(Reason::NotEnoughDisk, text)))
+        refusal.or(Some(Problem::persistent(Reason::NotEnoughDisk, text)))
     }
 
     fn send_to(&mut self, entry: &DiskMove, path: &str, doing: &str) -> Option<Problem> {
@@ -320,12 +317,13 @@ impl<'a> Engine<'a> {
             let is_lost = |it: &&Partition| {
                 it.replicas.contains(id)
                     && !it.is_moving()
-                    && !it.log_dirs.contains_key(id)
                     && balance.covers(&it.topic)
+                    && self.snapshot.failed_disks_under(it, *id).is_some()
             };
-            for partition in self.snapshot.partitions.iter().filter(|_| has_failed).filter(is_lost)
-            {
-                tally.add_problem(words::name(partition), Problem::log_dir_failed(*id, path));
+            if has_failed {
+                for partition in self.snapshot.partitions.iter().filter(is_lost) {
+                    tally.add_problem(words::name(partition), Problem::log_dir_failed(*id, path));
+                }
             }
             let stays =
                 |it: &Partition| it.log_dirs.get(id) == Some(path) && !balance.covers(&it.topic);

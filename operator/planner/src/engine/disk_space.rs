@@ -27,6 +27,14 @@ struct Room<'a> {
     freeing: u64,
 }
 
+/// Where a replica fits.
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    /// `None` unless the broker has several disks.
+    path: Option<&'a str>,
+    is_certain: bool,
+}
+
 /// Why a replica can't be given room now.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shortage {
@@ -58,19 +66,9 @@ impl<'a> DiskSpace<'a> {
         });
         let mut space = Self { rooms: rooms.collect() };
         for partition in &snapshot.partitions {
-            for &id in &partition.adding {
-                let path = partition.log_dirs.get(&id).map(String::as_str);
-                space.consume(id, path, partition.bytes_missing_on(id));
-            }
-            partition.removing.iter().for_each(|&id| space.free(id, partition));
-            for (&id, future) in &partition.future_replicas {
-                space.consume(
-                    id,
-                    Some(&future.path),
-                    partition.size_bytes.saturating_sub(future.size_bytes),
-                );
-                space.free(id, partition);
-            }
+            partition.copies().for_each(|(id, path, missing)| space.consume(id, path, missing));
+            let left = partition.removing.iter().chain(partition.future_replicas.keys());
+            left.for_each(|&id| space.free(id, partition));
         }
         space
     }
@@ -88,7 +86,7 @@ impl<'a> DiskSpace<'a> {
             Ok((id, self.choose(id, named.and_then(|it| it.get(&id)).map(String::as_str), size)?))
         };
         let chosen: Vec<_> = adding.map(choose).collect::<Result<_, Shortage>>()?;
-        for &(id, (path, _)) in &chosen {
+        for &(id, Choice { path, .. }) in &chosen {
             self.consume(id, path, size);
             let rooms = self.rooms.get_mut(&id).into_iter().flatten();
             rooms.filter(|it| it.may_be(path)).for_each(|it| it.replicas += 1);
@@ -96,8 +94,10 @@ impl<'a> DiskSpace<'a> {
         let dropped = partition.replicas.iter().filter(|id| !wanted.contains(id));
         dropped.for_each(|&id| self.free(id, partition));
         // A move that waits keeps its room, so that those which can never fit are known at once.
-        chosen.iter().try_for_each(|&(_, (_, certainty))| certainty)?;
-        Ok(chosen.into_iter().filter_map(|(id, (path, _))| Some((id, path?))).collect())
+        if chosen.iter().any(|(_, it)| !it.is_certain) {
+            return Err(Shortage::Uncertain);
+        }
+        Ok(chosen.into_iter().filter_map(|(id, it)| Some((id, it.path?))).collect())
     }
 
     /// The same for a move between a broker's own disks.
@@ -107,16 +107,15 @@ impl<'a> DiskSpace<'a> {
         id: BrokerId,
         to: &str,
     ) -> Result<(), Shortage> {
-        let (_, certainty) = self.choose(id, Some(to), partition.size_bytes)?;
+        let choice = self.choose(id, Some(to), partition.size_bytes)?;
         self.consume(id, Some(to), partition.size_bytes);
         self.free(id, partition);
-        certainty
+        if choice.is_certain { Ok(()) } else { Err(Shortage::Uncertain) }
     }
 
     /// The one of a broker's several disks with the most room, if it surely has this much.
     pub fn roomiest(&self, id: BrokerId, bytes: u64) -> Option<&'a str> {
-        let (path, certainty) = self.choose(id, None, bytes).ok()?;
-        certainty.ok().and(path)
+        self.choose(id, None, bytes).ok().filter(|it| it.is_certain)?.path
     }
 
     /// Whether the moves that leave a broker's disks make room for this much more on one of them.
@@ -136,15 +135,14 @@ impl<'a> DiskSpace<'a> {
         id: BrokerId,
         named: Option<&str>,
         bytes: u64,
-    ) -> Result<(Option<&'a str>, Result<(), Shortage>), Shortage> {
+    ) -> Result<Choice<'a>, Shortage> {
         let rooms = self.rooms.get(&id).into_iter().flatten().filter(|it| it.may_be(named));
         let fitting = rooms.filter(|it| it.bytes >= bytes);
         // Empty replicas take no room yet, so they would all go to one disk, and fill it later.
         let crowd = |it: &Room| (bytes == 0).then_some((it.bytes > 0, Reverse(it.replicas)));
         let room = fitting.rev().max_by_key(|it| (it.certain >= bytes, crowd(it), it.bytes));
         let room = room.ok_or(Shortage::Lacking(id))?;
-        let certainty = if room.certain >= bytes { Ok(()) } else { Err(Shortage::Uncertain) };
-        Ok((room.disk.map(|disk| disk.path.as_str()), certainty))
+        Ok(Choice { path: room.disk.map(|it| &*it.path), is_certain: room.certain >= bytes })
     }
 
     /// With no `path`, the bytes may go to any of the broker's disks.

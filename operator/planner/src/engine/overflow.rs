@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Engine;
-use crate::{BrokerId, Partition, Snapshot, disks, words};
+use crate::{BrokerId, Snapshot, disks, words};
 
 impl Engine<'_> {
     /// Room goes first to other tools' copies, which we never cancel, then to those nearest their end.
@@ -13,7 +13,7 @@ impl Engine<'_> {
             self.record.moves.iter().map(|it| &it.key).chain(between_disks).collect();
         let mut copies = Vec::new();
         for (at, partition) in self.snapshot.partitions.iter().enumerate() {
-            for (id, path, missing) in copies_of(partition) {
+            for (id, path, missing) in partition.copies() {
                 copies.push((ours.contains(&partition.key()), missing, at, id, path));
             }
         }
@@ -32,8 +32,13 @@ impl Engine<'_> {
         overflows
     }
 
-    /// Whether a copy of the partition would fill this broker's disk. Warns once if so.
-    pub(super) fn overflows(&mut self, at: usize, id: BrokerId, plan: Option<usize>) -> bool {
+    /// Warns once if a copy of the partition would fill this broker's disk, and says whether it would.
+    pub(super) fn warn_of_overflow(
+        &mut self,
+        at: usize,
+        id: BrokerId,
+        plan: Option<usize>,
+    ) -> bool {
         let overflows = self.overflows.contains(&(at, id));
         let partition = &self.snapshot.partitions[at];
         if overflows && self.memory.is_new(("overflow", &partition.key(), id), self.now) {
@@ -44,17 +49,6 @@ impl Engine<'_> {
         }
         overflows
     }
-}
-
-/// For each copy on its way: the broker, the log directory if it is known, and the bytes to come.
-fn copies_of(partition: &Partition) -> impl Iterator<Item = (BrokerId, Option<&str>, u64)> {
-    let added = partition.adding.iter().map(|&id| {
-        (id, partition.log_dirs.get(&id).map(String::as_str), partition.bytes_missing_on(id))
-    });
-    let between_disks = partition.future_replicas.iter().map(|(&id, future)| {
-        (id, Some(&*future.path), partition.size_bytes.saturating_sub(future.size_bytes))
-    });
-    added.chain(between_disks)
 }
 
 /// A directory's volume, and what copies may still take of it. They may use half of the headroom

@@ -116,7 +116,7 @@ impl Engine<'_> {
         for partition in &self.snapshot.partitions {
             for (&id, future) in &partition.future_replicas {
                 let (key, copied) = ((partition.key(), id), future.size_bytes);
-                let missing = partition.size_bytes.saturating_sub(copied);
+                let missing = partition.bytes_missing_between_disks(id);
                 let fresh = || CopyProgress::new(vec![id], missing, copied, now);
                 let mut copy = before.remove(&key).unwrap_or_else(fresh);
                 copy.update(missing, copied, now);

@@ -62,7 +62,7 @@ impl<'a> Engine<'a> {
             let finding = if let Some(want) = way_out {
                 Some((MovePhase::Running, self.redirect(partition, want)))
             } else if partition.is_moving() {
-                let fits = !partition.adding.iter().any(|&id| self.overflows(at, id, plan));
+                let fits = !partition.adding.iter().any(|&id| self.warn_of_overflow(at, id, plan));
                 self.follow_running(&entry, partition, plan, fits && (taker.is_some() || paused))
             } else if partition.replicas == entry.to && !self.was_just_cancelled(&entry) {
                 let superseded = want.is_some() && taker.is_none() && !paused;

@@ -357,11 +357,13 @@ fn a_new_order_copies_nothing_and_is_done_only_when_the_first_replica_leads() {
 }
 
 #[test]
-fn a_stopped_broker_that_holds_nothing_has_no_fair_share() {
+fn a_stopped_broker_that_surely_holds_nothing_has_no_fair_share() {
     let mut world = World::with_orders(3, &[[0], [1], [0], [1], [0], [1]]);
     world.kafka.kill(2);
     let rules = vec![balance::Rule::Balance(balance::Shape::default()); 6];
     let (drain, leader_policy) = Default::default();
     let constraints = balance::Constraints { rules, drain, tolerance_percent: 10, leader_policy };
     assert!(balance::balance(&world.kafka.snapshot, &constraints).before.is_balanced());
+    world.kafka.snapshot.brokers[2].may_hide_replicas = true;
+    assert!(!balance::balance(&world.kafka.snapshot, &constraints).before.is_balanced());
 }
