@@ -45,9 +45,9 @@ fn named(reader: &mut FieldReader<'_>) -> Result<Named, Malformed> {
     reader.array(|reader| Ok((reader.string()?, reader.array(FieldReader::i32)?)))
 }
 
-/// Kafka's own assignors, whose members can do without data in an assignment. Some get it all the
-/// same: librdkafka's leader hands each member its own back.
-const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+/// The assignors whose data only says who had what, which the coordinator knows. Java's put none in
+/// an assignment, but sarama's and librdkafka's do.
+const STICKY: [&str; 2] = ["sticky", "cooperative-sticky"];
 
 /// The partitions of an assignment, unless `assignor` has added data that its members may need.
 pub(super) fn plain_assignment(assignor: &str, bytes: &[u8]) -> Option<Named> {
@@ -56,7 +56,7 @@ pub(super) fn plain_assignment(assignor: &str, bytes: &[u8]) -> Option<Named> {
     }
     let (_, mut reader) = FieldReader::versioned(bytes, NEVER_FLEXIBLE).ok()?;
     let partitions = named(&mut reader).ok()?;
-    (STOCK_ASSIGNORS.contains(&assignor) || reader.bytes().ok()?.is_empty()).then_some(partitions)
+    (STICKY.contains(&assignor) || reader.bytes().ok()?.is_empty()).then_some(partitions)
 }
 
 /// Every version has the same fields, and every client reads the first.
@@ -65,5 +65,6 @@ pub(super) fn encode_assignment(partitions: &Named) -> Vec<u8> {
     writer.array(partitions, |writer, (topic, indexes)| {
         writer.string(topic).array(indexes.iter().copied(), FieldWriter::i32)
     });
-    writer.bytes(&[]).finish()
+    // Null, not empty: sarama would send empty data to its next leader, which can't decode that.
+    writer.i32(-1).finish()
 }

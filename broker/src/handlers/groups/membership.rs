@@ -106,7 +106,15 @@ pub async fn consumer_heartbeat(
         }
         shard.write(|groups, cx| groups.consumer_heartbeat(cx, caller, &request)).await
     };
-    response.await.unwrap_or_else(refuse_heartbeat)
+    let response = response.await.unwrap_or_else(refuse_heartbeat);
+    // librdkafka drops the message, and tells its user that the group doesn't exist.
+    if request.member_epoch == JOINING
+        && response.error_code == ResponseError::GroupIdNotFound.code()
+    {
+        let (group, why) = (request.group_id.as_str(), response.error_message.as_deref());
+        tracing::warn!(group, why, "refused a member with group.protocol=consumer");
+    }
+    response
 }
 
 /// Tells a new member to try again later, while those that are here fill their memory.

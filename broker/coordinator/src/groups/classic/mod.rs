@@ -139,6 +139,12 @@ impl Classic {
         self.protocol.as_deref().unwrap_or_default()
     }
 
+    /// Whether it has members, and their first assignment is yet to come.
+    pub fn awaits_first_assignment(&self) -> bool {
+        !matches!(self.phase, Phase::Empty | Phase::Stable)
+            && self.members.values().all(|it| it.assignment.is_empty())
+    }
+
     pub fn generation(&self) -> i32 {
         self.generation
     }
@@ -150,7 +156,12 @@ impl Classic {
     /// Tells all who wait to join again, and gives the group's tombstone.
     pub fn dissolve(mut self, scope: &mut Scope<'_>) -> Option<KeyValue> {
         for (id, member) in &mut self.members {
-            member.fail_requests(scope, id, ResponseError::RebalanceInProgress);
+            // To a JoinGroup, aiokafka takes the usual error for fatal.
+            let error = match member.joining {
+                Some(_) => ResponseError::CoordinatorLoadInProgress,
+                None => ResponseError::RebalanceInProgress,
+            };
+            member.fail_requests(scope, id, error);
         }
         self.tombstone(scope.group_id)
     }

@@ -77,7 +77,8 @@ impl Groups {
         };
         let outcome = self.update(cx, id, |group, scope| match &mut group.consumer {
             Some(group) => {
-                group.classic_sync(scope, claim).map(|it| scope.outbox.reply(waiter, it))
+                let response = group.classic_sync(scope, claim, request.protocol_name.as_deref());
+                response.map(|it| scope.outbox.reply(waiter, it))
             }
             None => group.classic.sync(scope, claim, request, waiter),
         });

@@ -53,11 +53,14 @@ impl ConsumerGroup {
         &mut self,
         scope: &Scope<'_>,
         claim: Claim<'_>,
+        protocol: Option<&str>,
     ) -> Result<SyncGroupResponse, ResponseError> {
         let member = self.classic_member(claim)?;
         member.renew_session(scope);
         member.act_by_ms = None;
-        let protocol = member.profile.classic.as_ref().and_then(|it| it.protocols.keys().next());
+        // A member that joined just before the upgrade expects its group's choice, not its own first.
+        let mut offered = member.profile.classic.iter().flat_map(|it| it.protocols.keys());
+        let protocol = offered.find(|name| protocol.is_none_or(|it| it == *name));
         Ok(SyncGroupResponse::default()
             .with_protocol_type(Some(CONSUMER.into()))
             .with_protocol_name(protocol.map(|name| text(name)))

@@ -12,6 +12,10 @@ use crate::groups::{Scope, subscription};
 impl ConsumerGroup {
     /// Takes a classic group's members over, each with its partitions, and leaves that blank.
     pub(super) fn replacing(classic: &mut Classic, scope: &mut Scope<'_>) -> Result<Self, Refusal> {
+        // Only that shows whether its assignor passes data.
+        if classic.awaits_first_assignment() {
+            return Err(ResponseError::CoordinatorLoadInProgress.into());
+        }
         let mut group = match classic.has_members() {
             true => Self::with_members_of(classic, scope).ok_or_else(|| refusal(classic))?,
             false => Self::new(scope),
@@ -58,9 +62,9 @@ impl ConsumerGroup {
 
 fn refusal(classic: &Classic) -> Refusal {
     let why = match classic.is_of_consumers() {
-        true => format!("its assignor {:.100} passes data of its own", classic.protocol()),
+        true => format!("its members' assignor {:.100} passes data of its own", classic.protocol()),
         false => "its members are no consumers".to_owned(),
     };
-    let message = format!("The group can't be upgraded while it runs: {why}.");
+    let message = format!("The group can't be upgraded while it runs: {why}. Stop them all first.");
     Refusal(ResponseError::GroupIdNotFound, message)
 }

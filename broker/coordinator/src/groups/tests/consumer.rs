@@ -328,20 +328,55 @@ fn a_groups_own_timeouts_win_over_the_brokers() {
 }
 
 #[test]
-fn data_in_an_assignment_keeps_a_group_classic_unless_the_assignor_is_kafkas_own() {
-    for (assignor, codes) in [("stream", (69, 0)), ("cooperative-sticky", (0, 27))] {
+fn data_in_an_assignment_keeps_a_group_classic_unless_the_assignor_is_sticky() {
+    for (assignor, codes) in
+        [("stream", (69, 0)), ("range", (69, 0)), ("cooperative-sticky", (0, 27))]
+    {
         let mut rig = Rig::new();
         let mut request = joining("orders");
         request.protocols[0].name = assignor.into();
         let old = rig.join_now(&request);
+        assert_eq!(Consumer::new("early", &["orders"]).beat(&mut rig), 14);
         let mut assignment = encode_assignment(&vec![("orders".into(), (0..6).collect())]);
-        assignment.splice(assignment.len() - 1.., *b"\x01x");
+        assignment.splice(assignment.len() - 4.., *b"\0\0\0\x01x");
         rig.sync(&old, &assignment);
         rig.fail_over();
         let mut new = Consumer::new("new", &["orders"]);
         assert_eq!((new.beat(&mut rig), rig.heartbeat(&old)), codes, "{assignor}");
         assert!(new.owned.is_empty(), "the old member has yet to let go");
     }
+}
+
+#[test]
+fn a_member_that_joined_before_the_upgrade_syncs_in_the_protocol_that_it_was_told() {
+    let mut rig = Rig::new();
+    let mut request = joining("orders");
+    request.protocols.push(request.protocols[0].clone().with_name("sticky".into()));
+    let old = rig.join_now(&request);
+    rig.sync(&old, &encode_assignment(&Vec::new()));
+    let old = rig.join_now(&request.with_member_id(old.member_id));
+    assert_eq!(Consumer::new("new", &["orders"]).beat(&mut rig), 0);
+    let sync = SyncGroupRequest::default()
+        .with_group_id(GroupId(GROUP.into()))
+        .with_member_id(old.member_id)
+        .with_generation_id(old.generation_id)
+        .with_protocol_name(Some("sticky".into()));
+    let waiter = rig.waiter();
+    rig.call(|groups, cx| groups.sync(cx, &sync, waiter));
+    let answer = rig.synced(waiter).unwrap();
+    assert_eq!(answer.protocol_name.as_deref(), Some("sticky"));
+    assert!(answer.assignment.ends_with(&[0xff; 4]), "its user data is null");
+}
+
+#[test]
+fn a_join_that_waits_through_the_upgrade_is_told_to_try_again() {
+    let mut rig = Rig::new();
+    let slow = rig.join_now(&joining("orders"));
+    rig.sync(&slow, &encode_assignment(&Vec::new()));
+    let waiter = rig.join(&joining("orders"));
+    assert_eq!(Consumer::new("new", &["orders"]).beat(&mut rig), 0);
+    let answer = rig.joined(waiter).unwrap();
+    assert_eq!((answer.error_code, rig.join_now(&rejoining(&answer)).error_code), (14, 0));
 }
 
 proptest! {
