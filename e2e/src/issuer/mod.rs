@@ -112,6 +112,11 @@ impl MockIssuer {
         format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={urls}")
     }
 
+    /// Whether `text` has a token's header or claims. Random ids may hold their first letters too.
+    pub fn has_token(text: &str) -> bool {
+        regex::Regex::new(r"eyJ[\w-]{24,}").expect("it is valid").is_match(text)
+    }
+
     /// The claims of a good token.
     pub fn claims(&self, user: &str, lifetime: Duration) -> Result<Value> {
         self.state.lock().claims(user, lifetime)

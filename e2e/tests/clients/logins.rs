@@ -189,7 +189,8 @@ fn with_tokens(
 
 #[tokio::test]
 async fn stock_clients_log_in_by_tokens_and_certificates_under_the_same_acls() -> Result<()> {
-    const LIFETIME: Duration = Duration::from_secs(10);
+    // librdkafka renews a token at 80% on a tick of a second, and must have it to log in at 90%.
+    const LIFETIME: Duration = Duration::from_secs(20);
     let (issuer, authority) = (MockIssuer::start(None).await?, Authority::new()?);
     let builder = Cluster::evenkeel(1).tls().logins().set("group.initial.rebalance.delay.ms", 0);
     let mut cluster = builder.prepare().await?;

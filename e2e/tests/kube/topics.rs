@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::Client;
 use serde_json::{Value, json};
 
-use crate::demo::{Demo, PARTITIONS, text, wait_for_reason};
+use crate::demo::{Demo, PARTITIONS, items, text, wait_for_reason};
 use crate::plugin::plugin;
 
 #[tokio::test]
@@ -42,7 +42,10 @@ async fn exported_topics_are_kept_made_again_with_a_warning_and_deleted_on_reque
     client.delete_topic("old").await?;
     let warns = |plan: &Value| plan["status"].to_string().contains("without the old records: old");
     kube.wait_for("pp/demo-topics", "the topic is made again", warns).await?;
-    ensure!(kube.kubectl(&["events", "--types=Warning"]).await?.contains("TopicRecreated"));
+    // Events are sent in the background, so one may follow the status that it tells of.
+    let is_warning = |it: &Value| it["reason"] == "TopicRecreated" && it["type"] == "Warning";
+    kube.wait_for("events", "an Event warns", |all| items(&all["items"]).iter().any(is_warning))
+        .await?;
 
     topics[1]["state"] = "Absent".into();
     kube.patch("pp/demo-topics", json!({"spec": {"mode": "DryRun", "topics": topics}})).await?;
@@ -56,7 +59,7 @@ async fn exported_topics_are_kept_made_again_with_a_warning_and_deleted_on_reque
     kube.wait_for_condition("pp/demo-topics", "Ready").await?;
     let left: Value =
         plugin(kube, "export --cluster demo -o json", "").await?.success()?.parse()?;
-    let left = crate::demo::items(&left["items"][0]["spec"]["topics"]).iter();
+    let left = items(&left["items"][0]["spec"]["topics"]).iter();
     assert_eq!(Vec::from_iter(left.map(|topic| text(&topic["name"]))), ["1e3", "orders"]);
 
     writer.wait_for_progress(PARTITIONS).await?;

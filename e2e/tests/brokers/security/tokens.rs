@@ -61,7 +61,8 @@ async fn a_token_is_a_login_only_while_all_of_it_holds() -> Result<()> {
     let cluster = broker_with(&issuer, &[]).await?;
     wrong_tokens_are_refused_with_their_cause(&cluster, &issuer).await?;
     a_session_ends_with_its_token_unless_its_user_logs_in_again(&cluster, &issuer).await?;
-    ensure!(!cluster.broker(0).log().contains("eyJ"), "a token is in the log");
+    ensure!(issuer.token("ann")?.split('.').take(2).all(MockIssuer::has_token));
+    ensure!(!MockIssuer::has_token(&cluster.broker(0).log()), "a token is in the log");
     Ok(())
 }
 

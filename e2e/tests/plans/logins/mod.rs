@@ -155,8 +155,9 @@ impl Kafka {
             status.code() == Some(1) && stderr.contains(cause),
             "{settings}\n{status}: {stderr}"
         );
-        let secrets = ["store-pass", "key-pass", "secret-", "hunter2", "eyJ"];
+        let secrets = ["store-pass", "key-pass", "secret-", "hunter2"];
         ensure!(!secrets.iter().any(|secret| stderr.contains(secret)), "{stderr}");
+        ensure!(!MockIssuer::has_token(&stderr), "{stderr}");
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{Admin, Surroundings, read_client_properties};
-use evenkeel_e2e::{Authority, MockIssuer};
+use evenkeel_e2e::{Authority, MockIssuer, eventually};
 use evenkeel_protocol::client::{ClientConfig, Connection, Login, TokenError};
 use tokio::time::{Instant, advance, pause, resume, sleep_until};
 
@@ -120,7 +120,7 @@ pub async fn each_clients_settings_work(kafka: &Kafka) -> Result<()> {
 }
 
 pub async fn tokens_are_renewed_before_they_expire(kafka: &Kafka) -> Result<()> {
-    const LIFETIME: Duration = Duration::from_secs(6);
+    const LIFETIME: Duration = Duration::from_secs(15);
     let (issuer, address) = (&kafka.issuer, kafka.address(Listener::Bearer));
     let file = kafka.cluster.dir().join("renewed-token");
     let read = |settings: String| -> Result<ClientConfig> {
@@ -128,8 +128,10 @@ pub async fn tokens_are_renewed_before_they_expire(kafka: &Kafka) -> Result<()> 
         let files = Surroundings::of_files(move |name| fs::read(dir.join(name)));
         Ok(read_client_properties(format!("security.protocol=SASL_SSL\n{settings}"), &files)?)
     };
-    // The first login by token loads many of the broker's classes.
-    Connection::connect(&address, &read(java(&issuer.token_url(), &credentials("first")))?).await?;
+    // The first login by token, and the first look, load many of the broker's classes.
+    let first = read(java(&issuer.token_url(), &credentials("first")))?;
+    let first = Admin::new(vec![address.clone()], Arc::new(first));
+    eventually("the broker answers", async || Ok(first.observe(&BTreeSet::new()).await?)).await?;
 
     issuer.shorten_next_token("operator", LIFETIME);
     fs::write(&file, issuer.sign("RS256", &issuer.claims("operator", LIFETIME)?)?)?;
