@@ -290,5 +290,8 @@ async fn a_failed_disk_is_named_and_done_without(rig: &mut Rig) -> Result<()> {
     rig.place("frail", 0, &[0]);
     rig.place("frail", 1, &[1, 0]);
     rig.place("later", 0, &[1]);
-    rig.run_until_ready().await
+    rig.run_until_ready().await?;
+
+    place_in(rig, "frail", 1, &[1, 0], &paths[2]);
+    rig.run_until_state(State::Stalled(Reason::DiskFailed), &paths[0]).await
 }

@@ -9,10 +9,11 @@ use anyhow::{Result, ensure};
 use evenkeel_admin::Admin;
 use evenkeel_e2e::client::{check, text};
 use evenkeel_e2e::{
-    Client, Cluster, ClusterBuilder, Disk, Flavor, Output, Process, Signal, StockClient, binary,
-    eventually, values,
+    Client, Cluster, ClusterBuilder, Disk, Flavor, Output, PATIENCE, Process, Signal, StockClient,
+    Writer, binary, eventually, values,
 };
 use evenkeel_metadata::access::{Operation, Pattern, Permission, Resource};
+use evenkeel_planner::GRACE;
 use kafka_protocol::messages::CreateAclsRequest;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use serde_json::{Value, json};
@@ -316,6 +317,23 @@ async fn a_rate_on_a_broker_that_is_down_is_named_and_lifted_once_it_is_back() -
     plugin.succeed("apply --cancel").await?;
     assert_eq!(client.partition("heavy", 0).await?.replicas, [2]);
     assert_no_throttles(&cluster).await
+}
+
+#[tokio::test]
+async fn an_apply_that_producers_outrun_leaves_no_copy_growing() -> Result<()> {
+    let (cluster, client, plugin) = start(2).await?;
+    create_heavy_topic(&client).await?;
+    let producer = StockClient::FranzGo.produce(&cluster.bootstrap(), "heavy", "none")?;
+    let mut writer = Writer::start(producer, "w", 20, 10_000)?;
+    writer.wait_for_progress(1).await?;
+    let apply = plugin.start("apply - --throttle 1Ki", &placing("heavy", 1))?;
+    let Output { status, stderr, .. } = apply.finish_within(GRACE + PATIENCE).await?;
+    let says_so = stderr.contains("ThrottleTooLow") && stderr.contains("were taken back");
+    ensure!(status.code() == Some(1) && says_so, "{status}: {stderr}");
+    assert_eq!(client.partition("heavy", 0).await?.replicas, [0]);
+    assert_no_throttles(&cluster).await?;
+    plugin.run("apply - --throttle unlimited", &placing("heavy", 1)).await?.success()?;
+    writer.finish().await.map(drop)
 }
 
 #[tokio::test]

@@ -77,8 +77,9 @@ impl Admin {
         )
     }
 
-    /// A broker hears of its new rates from ZooKeeper, and may hear of a move first. It takes changes
-    /// in order, so once it shows the rates, it has the topics' lists too.
+    /// A broker may hear of a move before its new rates: of any on ZooKeeper, and of one between its
+    /// disks, which it is told of directly. It takes changes in order, so once it shows the rates,
+    /// it has the topics' lists too.
     pub(crate) async fn wait_for_rates(
         &self,
         broker: BrokerId,

@@ -175,6 +175,8 @@ pub struct MoveReport {
     pub since_progress: Option<Duration>,
     /// Why it is stuck, or that it is another tool's.
     pub reason: Option<String>,
+    /// It gains nothing on the producers, so its copy may grow without end.
+    pub is_outrun: bool,
 }
 
 /// Something that happened in a pass, and is reported once.

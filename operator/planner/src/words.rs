@@ -4,6 +4,10 @@ use std::fmt::{self, Display};
 
 use crate::{BrokerId, Partition};
 
+/// The reason in the report of a move that is not ours.
+pub(crate) const FOREIGN: &str =
+    "foreign: another tool started this move, and it is left to finish";
+
 /// Names the first few of any number of things: `a, b, c and 7 more`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Few {

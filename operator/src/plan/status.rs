@@ -321,6 +321,7 @@ mod tests {
             bytes_remaining,
             since_progress: None,
             reason: None,
+            is_outrun: false,
         };
         let good = Verdict { holds: Some(true), reason: "Good", message: String::new() };
         PlanReport {

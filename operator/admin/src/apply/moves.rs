@@ -43,7 +43,8 @@ impl Admin {
         let changes =
             changes.into_iter().map(|(name, rate)| (name.to_owned(), rate.clone())).collect();
         self.alter_broker(Some(*broker), &changes, validate_only).await?;
-        if self.is_on_zookeeper() && !validate_only {
+        let may_be_overtaken = self.is_on_zookeeper() || matches!(step, Step::ThrottleDisks { .. });
+        if may_be_overtaken && !validate_only {
             self.wait_for_rates(*broker, &changes).await;
         }
         Ok(())

@@ -227,7 +227,7 @@ impl<'a> Engine<'a> {
                 continue;
             }
             if let Some(failure) = &retry.failure {
-                let problem = Problem::failed("start the move", failure, Reason::Refused);
+                let problem = self.why_not_started(partition, &want.replicas, failure);
                 tally.add_problem(words::name(partition), problem);
             }
             let entry = Move {

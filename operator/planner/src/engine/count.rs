@@ -162,6 +162,7 @@ impl<'a> Engine<'a> {
         };
         report.since_progress = Some(self.memory.progress.idle(&entry.key, self.now));
         report.reason = tracked.problem.as_ref().map(|problem| problem.text.clone());
+        report.is_outrun = tracked.problem.iter().any(|it| it.reason == Reason::ThrottleTooLow);
         tally.counts.moving += 1;
         tally.moves.push(report);
         true
@@ -261,13 +262,10 @@ impl<'a> Engine<'a> {
         let mut report = describe(partition, &partition.original(), &partition.target());
         let idle = self.memory.progress.idle(&report.partition, self.now);
         if blocks && idle >= GRACE {
-            let text = "a move that another tool started is not advancing; let it finish, or cancel \
-                        it with that tool";
-            tally.add_problem(&report.partition, Problem::persistent(Reason::Conflict, text));
+            tally.add_problem(&report.partition, Problem::foreign_move());
         }
         report.since_progress = Some(idle);
-        report.reason =
-            Some("foreign: another tool started this move, and it is left to finish".into());
+        report.reason = Some(words::FOREIGN.into());
         tally.moves.push(report);
     }
 
@@ -341,6 +339,7 @@ fn describe(partition: &Partition, from: &[BrokerId], to: &[BrokerId]) -> MoveRe
         bytes_remaining: adding().map(|&id| partition.bytes_missing_on(id)).sum(),
         since_progress: None,
         reason: None,
+        is_outrun: false,
     }
 }
 

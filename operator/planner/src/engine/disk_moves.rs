@@ -1,4 +1,4 @@
-//! Starts, follows and cancels the moves between one broker's disks (KIP-113).
+//! Finds and starts the moves between one broker's disks (KIP-113).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    Balance, BrokerId, Capability, Mode, MoveReport, Partition, Reason, Step,
+    Balance, BrokerId, Capability, Failure, Mode, MoveReport, Partition, Reason, Step,
     disks::{self, Wishes},
     record::DiskMove,
     words::{self, Few},
@@ -44,7 +44,13 @@ impl<'a> Engine<'a> {
         let broker = self.snapshot.broker(id)?;
         match broker.disk(path) {
             None => self.why_unknown(id, path),
-            Some(disk) if disk.failed => Some(Problem::log_dir_failed(id, path)),
+            Some(disk) if disk.failed => {
+                let text = format!(
+                    "log directory {path} of broker {id} has failed; replace that disk and restart \
+                     the broker, or choose another"
+                );
+                Some(Problem::transient(Reason::DiskFailed, text))
+            }
             Some(disk) if disk.cordoned => {
                 let text =
                     format!("log directory {path} of broker {id} is cordoned; choose another");
@@ -52,6 +58,16 @@ impl<'a> Engine<'a> {
             }
             Some(_) => None,
         }
+    }
+
+    /// Kafka can't tell that a log directory which is offline has no such copy already.
+    fn why_not_between_disks(&self, id: BrokerId) -> Option<Problem> {
+        let path = &self.snapshot.broker(id)?.disks.iter().find(|disk| disk.failed)?.path;
+        let text = format!(
+            "broker {id} moves nothing between its disks while {path} has failed; replace that \
+             disk or take it out of log.dirs, and restart the broker"
+        );
+        Some(Problem::persistent(Reason::DiskFailed, text))
     }
 
     fn why_unknown(&self, id: BrokerId, path: &str) -> Option<Problem> {
@@ -66,103 +82,6 @@ impl<'a> Engine<'a> {
         let text =
             format!("broker {id} has no log directory {path}, only {known}; correct the plan");
         broker.disk(path).is_none().then(|| Problem::persistent(Reason::InvalidConfig, text))
-    }
-
-    /// Keeps the recorded moves that still run, and cancels those that are no longer wanted.
-    pub(super) fn follow_disk_moves(&mut self, evaluation: &mut Evaluation) {
-        for entry in &self.record.disk_moves {
-            let Some(at) = self.snapshot.position(&entry.key.topic, entry.key.partition) else {
-                continue;
-            };
-            let (partition, id) = (&self.snapshot.partitions[at], entry.broker);
-            let (from, plan) = (partition.log_dirs.get(&id), self.plan_with_id(&entry.plan));
-            let future = partition.future_replicas.get(&id).filter(|it| it.path == entry.to);
-            // A broker that comes back goes on with the move.
-            let is_unseen =
-                !self.observed.rates.contains_key(&id) || !self.observed.is_fresh(&entry.key.topic);
-            let may_yet_show = from != Some(&entry.to)
-                && self.memory.may_not_show_yet(&place(entry, &entry.to), self.now);
-            if !partition.replicas.contains(&id) || !(future.is_some() || is_unseen || may_yet_show)
-            {
-                continue;
-            }
-            self.keep_disk_move(entry.clone());
-            let left = partition.size_bytes.saturating_sub(future.map_or(0, |it| it.size_bytes));
-            let overflows = future.is_some() && self.warn_of_overflow(at, id, plan);
-            let is_wanted =
-                !overflows && plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
-            let problem = match from.filter(|_| !is_wanted && !is_unseen) {
-                Some(from) => self.take_back(entry, partition, from, overflows),
-                None => Problem::with_broker(id, self.snapshot, &self.desired.expected)
-                    .or_else(|| self.why_stuck_between_disks(partition, id)),
-            };
-            let Some(tally) = plan.map(|plan| &mut evaluation.tallies[plan]) else { continue };
-            tally.tracked += 1;
-            tally.between_disks.insert(at, true);
-            tally.moves.push(report(partition, (id, &entry.to), left, problem.as_ref()));
-            problem.into_iter().for_each(|problem| tally.add_problem(&entry.key, problem));
-            match is_wanted {
-                true => *tally.inbound.entry(id).or_default() += left,
-                false => tally.cancelling.add(&entry.key),
-            }
-        }
-    }
-
-    fn keep_disk_move(&mut self, entry: DiskMove) {
-        if !self.disk_moves.contains(&entry) {
-            self.disk_moves.push(entry);
-        }
-    }
-
-    /// Kafka cancels such a move when it is asked for the old directory, unless that is cordoned.
-    fn take_back(
-        &mut self,
-        entry: &DiskMove,
-        partition: &Partition,
-        from: &str,
-        overflows: bool,
-    ) -> Option<Problem> {
-        let (id, to) = (entry.broker, &entry.to);
-        if !self.snapshot.broker(id)?.disk(from)?.cordoned {
-            return self.send_to(entry, from, "cancel the move");
-        }
-        let is_trapped =
-            format!("the move can't be taken back while {from} of broker {id} is cordoned");
-        if !overflows {
-            self.keep_disk_rate(id);
-            let text = format!("{is_trapped}; lift the cordon, or let it finish in {to}");
-            return Some(Problem::persistent(Reason::Conflict, text));
-        }
-        let mut refusal = None;
-        if let Some(other) = self.disk_space().roomiest(id, partition.size_bytes) {
-            self.keep_disk_move(DiskMove { to: other.to_owned(), ..entry.clone() });
-            refusal = Some(self.send_to(entry, other, "send the move to a disk with room")?);
-        }
-        self.slow_disk_moves_to_a_crawl(id);
-        let text = format!(
-            "{is_trapped}, and it would fill {to}, so it is slowed to a crawl; lift the cordon or \
-             free space there now"
-        );
-        refusal.or(Some(Problem::persistent(Reason::NotEnoughDisk, text)))
-    }
-
-    fn send_to(&mut self, entry: &DiskMove, path: &str, doing: &str) -> Option<Problem> {
-        let step = place(entry, path);
-        let retry = self.memory.retry_state(&step, 0, self.now);
-        self.steps.extend(retry.due.then_some(step));
-        retry.failure.map(|it| Problem::failed(doing, &it, Reason::Refused))
-    }
-
-    fn still_wants(&self, index: usize, partition: &Partition, entry: &DiskMove) -> bool {
-        let plan = &self.desired.plans[index];
-        let suits = match self.named_dirs(index, partition).and_then(|it| it.get(&entry.broker)) {
-            Some(path) => *path == entry.to,
-            None => plan.balance.as_ref().is_some_and(|it| {
-                it.covers(&partition.topic)
-                    && !it.exclude_log_dirs.contains(&(entry.broker, entry.to.clone()))
-            }),
-        };
-        suits && matches!(plan.mode, Mode::Keep | Mode::Once | Mode::Pause)
     }
 
     /// Starts as many of the plan's as the limits allow, and counts the others as waiting.
@@ -185,12 +104,11 @@ impl<'a> Engine<'a> {
             let is_short = room == Err(Shortage::Lacking(broker))
                 && !space.will_have_room(broker, Some(to), partition.size_bytes);
             let obstacle = (self.why_not_in(broker, to))
+                .or_else(|| self.why_not_between_disks(broker))
                 .or(is_short.then(|| Problem::no_room(broker, Some(to))))
                 .or(retry.keeps_being_undone.then(|| Problem::undone("this log directory")));
             let is_clear = obstacle.is_none() && room.is_ok();
-            let failure = retry
-                .failure
-                .map(|it| Problem::failed("move it between disks", &it, Reason::Refused));
+            let failure = retry.failure.as_ref().map(failed_to_start);
             obstacle
                 .or(failure)
                 .into_iter()
@@ -227,13 +145,6 @@ impl<'a> Engine<'a> {
         let (snapshot, spec) = (self.snapshot, &self.desired.plans[plan]);
         let Evaluation { claims, wants, tallies } = evaluation;
         let (tally, mut wanted) = (&mut tallies[plan], Vec::new());
-        let is_recorded = |partition: &Partition, id| {
-            self.disk_moves.iter().any(|it| {
-                it.broker == id
-                    && it.key.partition == partition.partition
-                    && it.key.topic == partition.topic
-            })
-        };
         for (key, named) in &spec.log_dirs {
             let Some(at) = snapshot.position(&key.topic, key.partition) else { continue };
             let (partition, want) = (&snapshot.partitions[at], wants.get(&at));
@@ -242,11 +153,16 @@ impl<'a> Engine<'a> {
             {
                 continue;
             }
-            for (&broker, to) in named.iter().filter(|(id, _)| !is_recorded(partition, **id)) {
+            for (&broker, to) in
+                named.iter().filter(|(id, _)| !self.is_our_disk_move(partition, **id))
+            {
                 let future = partition.future_replicas.get(&broker).map(|it| &it.path);
                 match (partition.log_dirs.get(&broker), future) {
                     (Some(path), None) if path == to => {}
-                    (Some(_), _) => wanted.push(Wanted { at, broker, to }),
+                    (Some(_), None) => wanted.push(Wanted { at, broker, to }),
+                    (Some(_), Some(path)) => {
+                        self.await_foreign_disk_move(at, (broker, path), tally)
+                    }
                     // Once it is ready, a plan doesn't answer for a broker that is away.
                     (None, _) => {
                         let problem =
@@ -276,7 +192,7 @@ impl<'a> Engine<'a> {
                 && !partition.is_moving()
                 && want.is_none_or(|want| want.replicas.contains(&id))
                 && named.is_none_or(|named| !named.contains_key(&id))
-                && !is_recorded(partition, id)
+                && !self.is_our_disk_move(partition, id)
         };
         let (excluded, tolerance_percent) = (&balance.exclude_log_dirs, balance.tolerance_percent);
         let found = disks::arrange(
@@ -325,6 +241,14 @@ impl<'a> Engine<'a> {
                     tally.add_problem(words::name(partition), Problem::log_dir_failed(*id, path));
                 }
             }
+            for (at, partition) in self.snapshot.partitions.iter().enumerate() {
+                if partition.future_replicas.get(id).is_some_and(|it| it.path == *path)
+                    && balance.covers(&partition.topic)
+                    && !self.is_our_disk_move(partition, *id)
+                {
+                    self.await_foreign_disk_move(at, (*id, path), tally);
+                }
+            }
             let stays =
                 |it: &Partition| it.log_dirs.get(id) == Some(path) && !balance.covers(&it.topic);
             if self.snapshot.partitions.iter().any(stays) {
@@ -337,15 +261,11 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn place(entry: &DiskMove, path: &str) -> Step {
-    Step::PlaceReplica {
-        partition: entry.key.clone(),
-        broker: entry.broker,
-        log_dir: path.to_owned(),
-    }
+pub(super) fn failed_to_start(failure: &Failure) -> Problem {
+    Problem::failed("move it between disks", failure, Reason::Refused)
 }
 
-fn report(
+pub(super) fn report(
     partition: &Partition,
     (id, path): (BrokerId, &str),
     bytes_remaining: u64,
@@ -360,5 +280,6 @@ fn report(
         bytes_remaining,
         since_progress: None,
         reason: problem.map(|problem| problem.text.clone()),
+        is_outrun: problem.is_some_and(|it| it.reason == Reason::ThrottleTooLow),
     }
 }

@@ -36,10 +36,17 @@ impl Engine<'_> {
             let current = self.observed.disk_rates.get(&broker).cloned();
             let is_unreadable = current.as_deref() == Some(UNREADABLE_RATE);
             let is_wanted = rate.is_some() && self.disk_moves.iter().any(|it| it.broker == broker);
-            if is_wanted && !is_unreadable {
-                earlier.entry(broker).or_insert_with(|| current.clone());
+            // Another tool's move keeps its rate, and ours share it.
+            let is_shared =
+                || current.is_some() && limit != Some(CRAWL) && self.has_foreign_disk_move(broker);
+            if is_wanted && !is_unreadable && !earlier.contains_key(&broker) && !is_shared() {
+                earlier.insert(broker, current.clone());
             }
-            let Some(before) = earlier.get(&broker) else { continue };
+            let Some(before) = earlier.get_mut(&broker) else { continue };
+            // What we took for a lasting rate was another tool's, which has now lifted it.
+            if current.is_none() {
+                *before = None;
+            }
             let rate = if is_wanted { rate.map(|it| it.to_string()) } else { before.clone() };
             let is_answered = self.memory.answered_disk_rates.get(&broker) == Some(&rate);
             if !is_answered || (current != rate && !(is_unreadable && rate.is_some())) {

@@ -174,8 +174,12 @@ impl Memory {
     }
 
     pub(super) fn was_refused(&self, step: &Step) -> bool {
-        let last = self.attempts.get(step).and_then(|attempt| attempt.last.as_ref());
-        matches!(last, Some((_, Err(failure))) if failure.kind != FailureKind::Transient)
+        self.failure_of(step).is_some_and(|failure| failure.kind != FailureKind::Transient)
+    }
+
+    /// How the step's last attempt failed, if it did.
+    pub(super) fn failure_of(&self, step: &Step) -> Option<&Failure> {
+        self.attempts.get(step)?.last.as_ref()?.1.as_ref().err()
     }
 
     /// Drops the timers that this pass didn't check, and the attempts that are long past.

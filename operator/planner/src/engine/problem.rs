@@ -131,6 +131,12 @@ impl Problem {
         Self::persistent(Reason::Conflict, text)
     }
 
+    pub fn foreign_move() -> Self {
+        let text = "a move that another tool started is not advancing; let it finish, or cancel it \
+                    with that tool";
+        Self::persistent(Reason::Conflict, text)
+    }
+
     pub fn listed_twice() -> Self {
         Self::persistent(Reason::InvalidConfig, "the plan lists this twice; remove one")
     }

@@ -197,7 +197,11 @@ impl Engine<'_> {
         let is_idle = |it: &CopyProgress| self.now.saturating_duration_since(it.gained_at) >= GRACE;
         let are_all_idle = copies.values().filter(|it| it.to == [id]).all(is_idle);
         are_all_idle.then(|| {
-            copy.why_stuck(partition, self.disk_rate(), "set moves.throttle to a higher rate")
+            copy.why_stuck(
+                partition,
+                self.disk_rate(),
+                "set moves.throttle or --throttle to a higher rate",
+            )
         })
     }
 

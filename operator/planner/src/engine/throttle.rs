@@ -132,8 +132,9 @@ impl Engine<'_> {
                 Some(Throttle { leader: rate.clone(), follower: rate })
                     .filter(|ours| ours != current)
             } else if let Some(before) = earlier.get(&broker).cloned() {
-                let restored =
-                    *current == before && self.memory.answered_rates.get(&broker) == Some(&before);
+                // Another tool may have set its own since ours was lifted, and must keep that.
+                let restored = (*current == before || is_foreign)
+                    && self.memory.answered_rates.get(&broker) == Some(&before);
                 if restored {
                     earlier.remove(&broker);
                 }

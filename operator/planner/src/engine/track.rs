@@ -1,7 +1,7 @@
 //! Follows the reassignments (KIP-455) in the record to their end, or cancels them.
 
 use super::{Engine, Evaluation, LAG, WantedReplicas, problem::Problem};
-use crate::{BrokerId, Failure, Mode, Partition, Reason, Step, record::Move, words};
+use crate::{BrokerId, Failure, FailureKind, Mode, Partition, Reason, Step, record::Move, words};
 
 /// A move in the record, as this pass finds it.
 #[derive(Debug)]
@@ -246,10 +246,25 @@ impl<'a> Engine<'a> {
             return Some((phase, failure.map(failed)));
         }
         if unsure || !long_diverged {
-            return Some((phase, None));
+            // Between retries too, or a start that always fails would never stall its plan.
+            let failure = self.memory.failure_of(&start).filter(|_| wanted);
+            return Some((phase, failure.map(|it| self.why_not_started(partition, &entry.to, it))));
         }
         self.memory.reset(diverged);
         None
+    }
+
+    /// With a disk offline, Kafka takes back no replica that was on it, and says only that storage fails.
+    pub(super) fn why_not_started(
+        &self,
+        partition: &Partition,
+        to: &[BrokerId],
+        failure: &Failure,
+    ) -> Problem {
+        let adding = to.iter().filter(|id| !partition.replicas.contains(id));
+        let on_failed_disk = self.failed_disk_among(partition, &Vec::from_iter(adding.copied()));
+        (on_failed_disk.filter(|_| failure.kind == FailureKind::Transient))
+            .unwrap_or_else(|| Problem::failed("start the move", failure, Reason::Refused))
     }
 
     fn was_just_cancelled(&self, entry: &Move) -> bool {

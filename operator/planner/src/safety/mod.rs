@@ -116,10 +116,16 @@ impl<'a> Check<'a> {
                 is_live(id) && self.observed.snapshot.failed_disks_under(partition, *id).is_some()
             };
             let ((names, brokers), culprits) = match partition.leader.filter(is_live) {
-                None if partition.replicas.iter().all(is_diskless) => {
-                    (&mut *stranded, partition.replicas.clone())
-                }
-                None => (&mut *offline, partition.replicas.clone()),
+                None => match partition
+                    .replicas
+                    .iter()
+                    .copied()
+                    .filter(|id| !is_diskless(id))
+                    .collect::<Vec<_>>()
+                {
+                    away if away.is_empty() => (&mut *stranded, partition.replicas.clone()),
+                    away => (&mut *offline, away),
+                },
                 Some(leader) if !self.works(partition, leader) => (&mut *diskless, vec![leader]),
                 Some(_) if fit.len() < partition.required_isr() => (&mut *short, unfit),
                 Some(_) => continue,

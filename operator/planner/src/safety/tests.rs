@@ -91,8 +91,9 @@ fn a_partition_whose_broker_runs_on_without_its_disk_asks_for_the_disk() {
     observed.snapshot.brokers[0].disks = vec![disk("/a", true), disk("/b", false)];
     let message = |observed: &Observed| safety(observed).available.message;
     assert_eq!(message(&observed), "orders-0: no leader; repair the failed disk of broker 0");
-    observed.snapshot.brokers[0].down = true;
-    assert_eq!(message(&observed), "orders-0: no leader; bring back broker 0");
+    observed.snapshot.partitions[0].replicas.push(1);
+    observed.snapshot.brokers[1].down = true;
+    assert_eq!(message(&observed), "orders-0: no leader; bring back broker 1");
 }
 
 #[test]

@@ -13,8 +13,9 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_admin::{PassError, PlanLoop};
 use evenkeel_crds::{Moves, PartitionPlanSpec, PlanMode, Throttle, TopicState};
 use evenkeel_planner::{
-    Decision, Desired, FailureKind, GRACE, Observed, PlanReport, Reason, Record, State,
+    Decision, Desired, FailureKind, GRACE, Mode, Observed, PlanReport, Reason, Record, State,
 };
+use itertools::Itertools;
 
 use self::journal::{Journal, JournalEntry, JournalStore};
 use super::status::throttles;
@@ -97,8 +98,10 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     }
 }
 
-const UNFINISHED: &str = "Running moves go on, and their throttles stay. Run the same command to \
-    resume, or `apply --cancel` to take them back.";
+const UNFINISHED: &str = "Running moves go on, and their throttles stay, with nothing to watch their \
+    disks. Run the same command to resume, or `apply --cancel` to take them back.";
+const TAKEN_BACK: &str = "The running moves were taken back, lest a copy that never ends fill its \
+    disk. Run the same command with a higher --throttle.";
 
 impl Args {
     fn spec(&self) -> Result<PartitionPlanSpec> {
@@ -177,6 +180,8 @@ struct Run {
 impl Run {
     async fn follow(mut self) -> Result<()> {
         let mut last_moving = Instant::now();
+        // Why the moves are being taken back, if nobody asked for that.
+        let mut given_up = None;
         loop {
             let (observed, decision) = self.pass().await?;
             for event in decision.events.iter().filter(|event| event.warning) {
@@ -194,12 +199,22 @@ impl Run {
                 && last_moving.elapsed() < GRACE;
             match report.state {
                 State::Ready | State::Held(_) if is_at_rest => {
-                    return self.finish(report, &observed);
+                    let Some(why) = given_up else { return self.finish(report, &observed) };
+                    self.warn_of_rates_left();
+                    self.display.finish(&progress(report))?;
+                    bail!("{why}\n{TAKEN_BACK}");
                 }
                 // A stalled plan ends `apply` only once the moves that can finish have finished.
                 State::Stalled(reason)
                     if decision.steps.is_empty() && !is_moving && !is_electing =>
                 {
+                    let why = format!("stalled ({reason}): {}", report.message);
+                    let mode = &mut self.desired.plans[0].mode;
+                    // Left alone, such a copy grows until its disk is full.
+                    if report.moves.iter().any(|it| it.is_outrun) && *mode != Mode::Cancel {
+                        (*mode, given_up) = (Mode::Cancel, Some(why));
+                        continue;
+                    }
                     if !has_leftovers {
                         self.warn_of_rates_left();
                     }
@@ -209,7 +224,7 @@ impl Run {
                     } else {
                         "Run the same command again once that is fixed."
                     };
-                    bail!("stalled ({reason}): {}\n{advice}", report.message);
+                    bail!("{}\n{advice}", given_up.into_iter().chain([why]).join("\n"));
                 }
                 _ => self.display.update(&progress(report))?,
             }
@@ -249,8 +264,7 @@ impl Run {
     fn finish(self, report: &PlanReport, observed: &Observed) -> Result<()> {
         self.warn_of_rates_left();
         let mut progress = progress(report);
-        if self.desired.plans[0].placements.is_empty()
-            && self.desired.plans[0].mode == evenkeel_planner::Mode::Cancel
+        if self.desired.plans[0].placements.is_empty() && self.desired.plans[0].mode == Mode::Cancel
         {
             progress.reason = Reason::Cancelled.to_string();
             progress.message =

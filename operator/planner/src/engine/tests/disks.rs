@@ -111,6 +111,9 @@ fn a_move_that_a_cordon_keeps_from_going_back_goes_to_a_disk_with_room_or_crawls
         (disks[0].cordoned, disks[1].free_bytes) = (true, Some(110 * MIB));
         let steps = look(&mut world);
         assert!(steps.contains(&expected), "{steps:?}");
+        let is_told =
+            world.events.iter().any(|it| it.message.starts_with("Sending orders-0 to /2"));
+        assert_eq!(is_told, third == 700);
     }
 }
 
@@ -124,6 +127,7 @@ fn cancelling_such_a_move_names_the_cordon_and_leaves_its_rate() {
     assert_eq!(decision.steps, [Step::ThrottleDisks { broker: 1, rate: Some("1024".into()) }]);
     world.publish(decision);
     world.assert_state("p", State::Stalled(Reason::Conflict), &["/0 of broker 1 is cordoned"]);
+    assert_eq!(world.report("p").moves[0].reason, None, "it runs on, and is to be watched");
 }
 
 #[test]
@@ -138,6 +142,7 @@ fn a_move_between_disks_that_producers_outrun_stalls() {
         world.now += Duration::from_secs(10);
     }
     world.assert_state("p", State::Stalled(Reason::ThrottleTooLow), &["orders-0"]);
+    assert!(world.report("p").moves[0].is_outrun);
 }
 
 #[test]
@@ -203,4 +208,71 @@ fn a_refused_rate_starts_no_move_between_disks_and_is_not_asked_for_without_end(
     }
     world.assert_state("p", State::Stalled(Reason::Refused), &["not here"]);
     assert!(world.steps.is_empty() && !world.record().has_work_to_undo(&world.kafka.snapshot));
+}
+
+#[test]
+fn a_start_that_always_fails_stalls_its_plan_though_it_is_retried() {
+    let between_disks = |world: &mut World| {
+        let partition = world.kafka.get_mut("orders", 0);
+        (partition.replicas, partition.leader) = (vec![1], Some(1));
+        partition.log_dirs.insert(1, "/0".into());
+        world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
+    };
+    for (is_between_disks, has_failed, reason, text) in [
+        (false, false, Reason::ClusterUnreachable, "could not start the move (storage)"),
+        (true, false, Reason::ClusterUnreachable, "could not move it between disks (storage)"),
+        (false, true, Reason::DiskFailed, "/2 of broker 1 has failed"),
+        (true, true, Reason::DiskFailed, "while /2 has failed"),
+    ] {
+        let mut world = with_disks(&[900, 800, 700], 1);
+        world.kafka.snapshot.brokers[1].disks[2].failed = has_failed;
+        if is_between_disks {
+            between_disks(&mut world);
+        }
+        for pass in 0..280 {
+            let decision = world.decide(&world.kafka.observe());
+            world.stored = serde_json::to_string(&decision.record).unwrap();
+            world.carry_out(&decision.steps, |kafka, step| match step {
+                Step::PlaceReplica { .. } | Step::Reassign { .. } => {
+                    Err(Failure { kind: FailureKind::Transient, message: "storage".into() })
+                }
+                Step::ThrottleDisks { .. } => Ok(()),
+                _ => kafka.apply(step),
+            });
+            world.publish(decision);
+            world.sleep(Duration::from_millis(250));
+            if pass > 250 {
+                world.assert_state("p", State::Stalled(reason), &[text]);
+            }
+        }
+    }
+}
+
+#[test]
+fn another_tools_move_between_disks_is_awaited_and_keeps_its_rate() {
+    for is_named in [true, false] {
+        let mut world = with_disks(&[900, 800], 2);
+        for (partition, path) in world.kafka.snapshot.partitions.iter_mut().zip(["/0", "/1"]) {
+            (partition.replicas, partition.leader) = (vec![1], Some(1));
+            partition.log_dirs.insert(1, path.into());
+        }
+        let future = FutureReplica { path: "/1".into(), size_bytes: 0 };
+        world.kafka.get_mut("orders", 0).future_replicas.insert(1, future);
+        let plan = world.edit("p");
+        if is_named {
+            plan.log_dirs.extend([0, 1].map(|it| (key(it), [(1, "/0".to_owned())].into())));
+        } else {
+            let exclude_log_dirs = [(1, "/1".to_owned())].into();
+            plan.balance = balance_all(&[]).map(|it| Balance { exclude_log_dirs, ..it });
+        }
+        let observed =
+            Observed { disk_rates: [(1, "1024".into())].into(), ..world.kafka.observe() };
+        let decision = world.decide(&observed);
+        let ours = Step::PlaceReplica { partition: key(1), broker: 1, log_dir: "/0".into() };
+        assert_eq!(decision.steps, [ours], "{is_named}");
+        let report = &decision.plans[0];
+        assert_eq!((report.partitions.moving, report.partitions.waiting), (1, 1), "{is_named}");
+        let foreign = report.moves.iter().find(|it| it.partition == key(0)).unwrap();
+        assert!(foreign.reason.as_ref().unwrap().starts_with("foreign"));
+    }
 }

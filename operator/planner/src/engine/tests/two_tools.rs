@@ -40,3 +40,20 @@ fn no_rate_stays_behind_whenever_the_second_begins_and_whichever_ends_first() {
         assert_eq!(run_both([60, 90], [10, 5], delay, &lasting).rates[&0], lasting, "{delay}");
     }
 }
+
+#[test]
+fn a_rate_that_another_tool_sets_as_soon_as_ours_is_lifted_stays() {
+    let mut world = World::with_orders(2, &[[0]]);
+    world.kafka.add("other", [vec![0]], 1 << 40);
+    world.place(0, &[1]);
+    world.run_until(|it| it.kafka.rates.get(&0).is_some_and(|it| it.leader.is_some()));
+    world.run_until(|it| it.kafka.rates[&0] == Throttle::default());
+
+    let theirs = Throttle { leader: Some("2048".into()), follower: Some("2048".into()) };
+    let lists = Throttle { leader: Some("0:0".into()), follower: Some("0:1".into()) };
+    world.kafka.apply(&Step::ThrottleTopic { topic: "other".into(), lists }).unwrap();
+    world.kafka.rates.extend([0, 1].map(|id| (id, theirs.clone())));
+    world.kafka.reassign(&PartitionKey::new("other", 0), &[1]).unwrap();
+    world.run_until_ready();
+    assert_eq!([&world.kafka.rates[&0], &world.kafka.rates[&1]], [&theirs; 2]);
+}
