@@ -106,10 +106,10 @@ async fn a_deleted_claims_records_are_saved_by_retiring_or_from_a_retained_volum
     kube.patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await?;
     kube.kubectl(&["delete", "pvc/demo-1", "pod/demo-1"]).await?;
     wait_for_reason(kube, CLUSTER, "DataLost").await?;
+    kube.wait_for(&volume, "it is released", |it| it["status"]["phase"] == "Released").await?;
     let shown = plugin(kube, "recover --cluster demo", "").await?.stderr;
     ensure!(shown.contains(text(&claim["spec"]["volumeName"])), "{shown}");
 
-    kube.wait_for(&volume, "it is released", |it| it["status"]["phase"] == "Released").await?;
     kube.patch(&volume, json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}}))
         .await?;
     let metadata = json!({"name": "demo-1", "labels": claim["metadata"]["labels"]});

@@ -216,6 +216,8 @@ async fn a_move_that_would_fill_its_disk_ends_elsewhere_if_it_cannot_go_back(
     rig.desired.throttle = CRAWL;
     place_in(rig, "trapped", 0, &[1], &paths[to]);
     rig.run_until("it is being copied", |rig| is_headed_for(rig, to)).await?;
+    let emptying = format!("plan --rate-window 0 --remove-log-dirs 1:{}", paths[from]);
+    Plugin::new(&rig.cluster)?.fail(&emptying, "", "trapped-0 is moving").await?;
 
     let filler = rig.cluster.log_disks(1)[to].path().join("other");
     fs::write(&filler, vec![1; 32 << 20])?;

@@ -17,6 +17,8 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
+use crate::restores::outrun_the_log;
+
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
 /// Enough changes to the metadata for a snapshot, and for the log's first entries to be dropped.
@@ -165,7 +167,7 @@ async fn until_finalization_the_last_release_reads_all_that_this_one_stores_and_
     client.create_topic("doomed", 1, 3, &[]).await?;
     client.delete_topic("doomed").await?;
     client.produce("orders", 0, &["kept"]).await?;
-    write_a_snapshot(&client, "orders").await?;
+    outrun_the_log(&cluster, &client, "orders").await?;
 
     // A blank broker of either release is sent this one's snapshot.
     for program in [Some(old.clone()), None] {

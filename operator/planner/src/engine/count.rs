@@ -162,7 +162,7 @@ impl<'a> Engine<'a> {
         };
         report.since_progress = Some(self.memory.progress.idle(&entry.key, self.now));
         report.reason = tracked.problem.as_ref().map(|problem| problem.text.clone());
-        report.is_outrun = tracked.problem.iter().any(|it| it.reason == Reason::ThrottleTooLow);
+        report.is_outrun = tracked.problem.iter().any(|it| it.is_outrun);
         tally.counts.moving += 1;
         tally.moves.push(report);
         true

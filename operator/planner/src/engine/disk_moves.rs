@@ -9,7 +9,8 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    Balance, BrokerId, Capability, Failure, Mode, MoveReport, Partition, Reason, Step,
+    Balance, BrokerId, Capability, Failure, FutureReplica, Mode, MoveReport, Partition, Reason,
+    Step,
     disks::{self, Wishes},
     record::DiskMove,
     words::{self, Few},
@@ -242,11 +243,14 @@ impl<'a> Engine<'a> {
                 }
             }
             for (at, partition) in self.snapshot.partitions.iter().enumerate() {
-                if partition.future_replicas.get(id).is_some_and(|it| it.path == *path)
+                let Some(FutureReplica { path: to, .. }) = partition.future_replicas.get(id) else {
+                    continue;
+                };
+                if (to == path || partition.log_dirs.get(id) == Some(path))
                     && balance.covers(&partition.topic)
                     && !self.is_our_disk_move(partition, *id)
                 {
-                    self.await_foreign_disk_move(at, (*id, path), tally);
+                    self.await_foreign_disk_move(at, (*id, to), tally);
                 }
             }
             let stays =
@@ -280,6 +284,6 @@ pub(super) fn report(
         bytes_remaining,
         since_progress: None,
         reason: problem.map(|problem| problem.text.clone()),
-        is_outrun: problem.is_some_and(|it| it.reason == Reason::ThrottleTooLow),
+        is_outrun: problem.is_some_and(|it| it.is_outrun),
     }
 }

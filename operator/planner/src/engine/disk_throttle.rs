@@ -38,8 +38,8 @@ impl Engine<'_> {
             let is_wanted = rate.is_some() && self.disk_moves.iter().any(|it| it.broker == broker);
             // Another tool's move keeps its rate, and ours share it.
             let is_shared =
-                || current.is_some() && limit != Some(CRAWL) && self.has_foreign_disk_move(broker);
-            if is_wanted && !is_unreadable && !earlier.contains_key(&broker) && !is_shared() {
+                current.is_some() && limit != Some(CRAWL) && self.has_foreign_disk_move(broker);
+            if is_wanted && !is_unreadable && !earlier.contains_key(&broker) && !is_shared {
                 earlier.insert(broker, current.clone());
             }
             let Some(before) = earlier.get_mut(&broker) else { continue };
@@ -49,10 +49,13 @@ impl Engine<'_> {
             }
             let rate = if is_wanted { rate.map(|it| it.to_string()) } else { before.clone() };
             let is_answered = self.memory.answered_disk_rates.get(&broker) == Some(&rate);
-            if !is_answered || (current != rate && !(is_unreadable && rate.is_some())) {
+            // It may also have set that since our last write. A stale read shows the earlier one.
+            let is_new = current != *before && self.memory.throttle_failure.is_none();
+            let differs = current != rate && !(is_unreadable && rate.is_some());
+            if !is_answered || (differs && !(is_new && is_shared)) {
                 self.memory.answered_disk_rates.remove(&broker);
                 self.steps.push(Step::ThrottleDisks { broker, rate });
-            } else if !is_wanted {
+            } else if !is_wanted || differs {
                 earlier.remove(&broker);
             }
         }

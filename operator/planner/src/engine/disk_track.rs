@@ -24,6 +24,13 @@ impl Engine<'_> {
                 && self.memory.may_not_show_yet(&place(entry, &entry.to), self.now);
             if !partition.replicas.contains(&id) || !(future.is_some() || is_unseen || may_yet_show)
             {
+                let is_wanted = plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
+                if from == Some(&entry.to) && !is_wanted {
+                    let DiskMove { key, to, .. } = entry;
+                    let message =
+                        format!("The move of {key} was not taken back, and ended in {to}");
+                    self.emit(plan, true, "CancelWithheld", message);
+                }
                 continue;
             }
             self.keep_disk_move(entry.clone());
@@ -31,17 +38,20 @@ impl Engine<'_> {
             let overflows = future.is_some() && self.warn_of_overflow(at, id, plan);
             let is_wanted =
                 !overflows && plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
+            let stuck = Problem::with_broker(id, self.snapshot, &self.desired.expected)
+                .or_else(|| self.why_stuck_between_disks(partition, id))
+                .or_else(|| {
+                    let failure = self.memory.failure_of(&place(entry, &entry.to));
+                    failure.filter(|_| future.is_none()).map(failed_to_start)
+                });
+            let is_outrun = stuck.as_ref().is_some_and(|it| it.is_outrun);
             let back = from.filter(|_| !is_wanted && !is_unseen);
             // Such a move is not held up, so `apply` stays to watch its disk.
-            let conflict = back.filter(|_| !overflows).and_then(|it| self.let_finish(entry, it));
+            let conflict =
+                back.filter(|_| !overflows).and_then(|it| self.run_on(entry, it, is_outrun));
             let problem = match back.filter(|_| conflict.is_none()) {
                 Some(from) => self.take_back(entry, partition, from, plan),
-                None => Problem::with_broker(id, self.snapshot, &self.desired.expected)
-                    .or_else(|| self.why_stuck_between_disks(partition, id))
-                    .or_else(|| {
-                        let failure = self.memory.failure_of(&place(entry, &entry.to));
-                        failure.filter(|_| future.is_none()).map(failed_to_start)
-                    }),
+                None => stuck,
             };
             let Some(tally) = plan.map(|plan| &mut evaluation.tallies[plan]) else { continue };
             tally.tracked += 1;
@@ -69,11 +79,18 @@ impl Engine<'_> {
         })
     }
 
-    /// Keeps the rate of a move that can't be taken back, and says why it runs on.
-    fn let_finish(&mut self, entry: &DiskMove, from: &str) -> Option<Problem> {
+    /// Chooses the rate of a move that can't be taken back, and says why it runs on.
+    fn run_on(&mut self, entry: &DiskMove, from: &str, is_outrun: bool) -> Option<Problem> {
         let is_trapped = self.why_trapped(entry.broker, from)?;
-        self.keep_disk_rate(entry.broker);
-        let text = format!("{is_trapped}; lift the cordon, or let it finish in {}", entry.to);
+        let text = if is_outrun {
+            self.slow_disk_moves_to_a_crawl(entry.broker);
+            format!(
+                "{is_trapped}, and would never end, so it is slowed to a crawl; lift the cordon"
+            )
+        } else {
+            self.keep_disk_rate(entry.broker);
+            format!("{is_trapped}; lift the cordon, or let it finish in {}", entry.to)
+        };
         Some(Problem::persistent(Reason::Conflict, text))
     }
 

@@ -13,15 +13,17 @@ pub(super) struct Problem {
     pub text: String,
     /// It is about a broker that has yet to start for the first time.
     pub awaits_broker: bool,
+    /// It is about a copy that gains nothing on the producers.
+    pub is_outrun: bool,
 }
 
 impl Problem {
     pub fn persistent(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, transient: false, text: text.into(), awaits_broker: false }
+        Self { reason, transient: false, text: text.into(), awaits_broker: false, is_outrun: false }
     }
 
     pub fn transient(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, transient: true, text: text.into(), awaits_broker: false }
+        Self { transient: true, ..Self::persistent(reason, text) }
     }
 
     /// Why a broker can't take a replica, if it doesn't run or its disk has failed.

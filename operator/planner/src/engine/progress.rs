@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Engine, GRACE, admit::TINY_THROTTLE, problem::Problem, tally::Tally};
-use crate::{BrokerId, Partition, PartitionKey, Reason};
+use crate::{BrokerId, DISK_MOVE_RATE, Partition, PartitionKey, Reason};
 
 /// The span over which a plan's speed is measured, and the shortest that gives an estimate.
 const SPEED_WINDOW: Duration = Duration::from_secs(30);
@@ -60,19 +60,21 @@ impl CopyProgress {
         let too_low = |&rate: &u64| {
             self.outrun || rate < TINY_THROTTLE || rate <= partition.bytes_in_per_second
         };
-        match throttle.filter(too_low) {
-            Some(rate) => Problem::persistent(
-                Reason::ThrottleTooLow,
-                format!(
-                    "at {rate} bytes a second the copy has not gained on the producers for a \
-                     minute; {cure}"
-                ),
-            ),
-            None => Problem::persistent(
-                Reason::NoProgress,
-                "the move has not advanced for a minute; see the logs of its brokers, or cancel it",
-            ),
-        }
+        let lags = "the copy has not gained on the producers for a minute";
+        let (reason, text) = match throttle.filter(too_low) {
+            Some(rate) => {
+                (Reason::ThrottleTooLow, format!("at {rate} bytes a second {lags}; {cure}"))
+            }
+            None if self.outrun => {
+                (Reason::NoProgress, format!("{lags}, though it has no throttle; slow them down"))
+            }
+            None => {
+                let text = "the move has not advanced for a minute; see the logs of its brokers, \
+                            or cancel it";
+                return Problem::persistent(Reason::NoProgress, text);
+            }
+        };
+        Problem { is_outrun: true, ..Problem::persistent(reason, text) }
     }
 }
 
@@ -181,9 +183,11 @@ impl Engine<'_> {
             );
             return Some(Problem::persistent(Reason::NotEnoughDisk, text));
         }
-        let field = if self.desired.paces { "maxThrottle" } else { "throttle" };
-        let cure = format!("raise moves.{field}, or lower moves.maxPerBroker");
-        Some(copy.why_stuck(partition, self.desired.throttle, &cure))
+        let cure = match self.desired.paces {
+            true => "raise moves.maxThrottle or --max-throttle, or run fewer moves at once",
+            false => "raise moves.throttle or --throttle, or run fewer moves at once",
+        };
+        Some(copy.why_stuck(partition, self.desired.throttle, cure))
     }
 
     /// A broker copies between its disks one replica at a time, so any that gains excuses the others.
@@ -196,12 +200,17 @@ impl Engine<'_> {
         let copy = copies.get(&(partition.key(), id))?;
         let is_idle = |it: &CopyProgress| self.now.saturating_duration_since(it.gained_at) >= GRACE;
         let are_all_idle = copies.values().filter(|it| it.to == [id]).all(is_idle);
-        are_all_idle.then(|| {
-            copy.why_stuck(
-                partition,
-                self.disk_rate(),
-                "set moves.throttle or --throttle to a higher rate",
-            )
+        let is_ours = self.record.earlier_disk_rates.contains_key(&id);
+        let theirs = self.observed.disk_rates.get(&id).and_then(|it| it.parse().ok());
+        are_all_idle.then(|| match theirs.filter(|_| !is_ours) {
+            Some(rate) => {
+                let cure = format!("raise {DISK_MOVE_RATE} of broker {id}, which someone else set");
+                copy.why_stuck(partition, Some(rate), &cure)
+            }
+            None => {
+                let cure = "set moves.throttle or --throttle to a higher rate";
+                copy.why_stuck(partition, self.disk_rate(), cure)
+            }
         })
     }
 

@@ -132,8 +132,11 @@ impl Engine<'_> {
                 Some(Throttle { leader: rate.clone(), follower: rate })
                     .filter(|ours| ours != current)
             } else if let Some(before) = earlier.get(&broker).cloned() {
-                // Another tool may have set its own since ours was lifted, and must keep that.
-                let restored = (*current == before || is_foreign)
+                // Another tool's running move keeps a rate that it has set since ours was lifted.
+                let is_theirs = is_foreign
+                    && self.memory.foreign_throttles[&broker] == self.now
+                    && self.memory.throttle_failure.is_none();
+                let restored = (*current == before || is_theirs)
                     && self.memory.answered_rates.get(&broker) == Some(&before);
                 if restored {
                     earlier.remove(&broker);

@@ -47,9 +47,10 @@ pub fn empty<'a>(
             broker.disk(path).is_some_and(|disk| !disk.failed),
             "{path} has failed on broker {id}, so nothing can be copied from it; move its replicas to other brokers"
         );
-        let is_in_motion = |it: &&Partition| match it.future_replicas.get(id) {
-            Some(future) => future.path == *path,
-            None => it.is_moving() && it.log_dirs.get(id) == Some(path),
+        let is_in_motion = |it: &&Partition| {
+            let future = it.future_replicas.get(id);
+            future.is_some_and(|it| it.path == *path)
+                || (it.log_dirs.get(id) == Some(path) && (future.is_some() || it.is_moving()))
         };
         if let Some(moving) = snapshot.partitions.iter().find(is_in_motion) {
             bail!("{} is moving; plan again afterwards", moving.key());

@@ -128,21 +128,30 @@ fn cancelling_such_a_move_names_the_cordon_and_leaves_its_rate() {
     world.publish(decision);
     world.assert_state("p", State::Stalled(Reason::Conflict), &["/0 of broker 1 is cordoned"]);
     assert_eq!(world.report("p").moves[0].reason, None, "it runs on, and is to be watched");
+
+    let partition = world.kafka.get_mut("orders", 0);
+    partition.future_replicas.clear();
+    partition.log_dirs.insert(1, "/1".into());
+    look(&mut world);
+    assert!(world.events.iter().any(|it| it.message.ends_with("not taken back, and ended in /1")));
 }
 
 #[test]
 fn a_move_between_disks_that_producers_outrun_stalls() {
-    let mut world = moving_between_disks(&[900, 800]);
-    for seconds in (0..=60).step_by(10) {
-        world.assert_state("p", State::Progressing(Reason::Moving), &[]);
-        let partition = world.kafka.get_mut("orders", 0);
-        partition.size_bytes += 2 * MIB;
-        partition.future_replicas.get_mut(&1).unwrap().size_bytes = seconds * MIB / 10;
-        look(&mut world);
-        world.now += Duration::from_secs(10);
+    for (throttle, reason) in [(Some(MIB), Reason::ThrottleTooLow), (None, Reason::NoProgress)] {
+        let mut world = moving_between_disks(&[900, 800]);
+        world.desired.throttle = throttle;
+        for seconds in (0..=60).step_by(10) {
+            world.assert_state("p", State::Progressing(Reason::Moving), &[]);
+            let partition = world.kafka.get_mut("orders", 0);
+            partition.size_bytes += 2 * MIB;
+            partition.future_replicas.get_mut(&1).unwrap().size_bytes = seconds * MIB / 10;
+            look(&mut world);
+            world.now += Duration::from_secs(10);
+        }
+        world.assert_state("p", State::Stalled(reason), &["orders-0", "has not gained"]);
+        assert!(world.report("p").moves[0].is_outrun);
     }
-    world.assert_state("p", State::Stalled(Reason::ThrottleTooLow), &["orders-0"]);
-    assert!(world.report("p").moves[0].is_outrun);
 }
 
 #[test]
@@ -275,4 +284,42 @@ fn another_tools_move_between_disks_is_awaited_and_keeps_its_rate() {
         let foreign = report.moves.iter().find(|it| it.partition == key(0)).unwrap();
         assert!(foreign.reason.as_ref().unwrap().starts_with("foreign"));
     }
+}
+
+#[test]
+fn a_directory_is_not_empty_while_another_tool_moves_a_replica_out_of_it() {
+    let mut world = moving_between_disks(&[900, 800]);
+    world.stored = serde_json::to_string(&Record::default()).unwrap();
+    let plan = world.edit("p");
+    plan.log_dirs.clear();
+    let exclude_log_dirs = [(1, "/0".to_owned())].into();
+    plan.balance = balance_all(&[]).map(|it| Balance { exclude_log_dirs, ..it });
+    assert_eq!(look(&mut world), []);
+    assert_eq!(world.report("p").partitions.waiting, 1);
+}
+
+#[test]
+fn an_outrun_move_that_a_cordon_keeps_from_going_back_crawls() {
+    let mut world = moving_between_disks(&[900, 800]);
+    world.kafka.snapshot.brokers[1].disks[0].cordoned = true;
+    world.edit("p").mode = Mode::Cancel;
+    for seconds in (0..=80).step_by(10) {
+        let partition = world.kafka.get_mut("orders", 0);
+        partition.size_bytes += 2 * MIB;
+        partition.future_replicas.get_mut(&1).unwrap().size_bytes = seconds * MIB / 10;
+        let crawl = Step::ThrottleDisks { broker: 1, rate: Some("1".into()) };
+        assert_eq!(look(&mut world).contains(&crawl), seconds >= 60, "{seconds}");
+        world.now += Duration::from_secs(10);
+    }
+}
+
+#[test]
+fn a_rate_that_another_tool_sets_for_its_move_between_disks_after_ours_stays() {
+    let mut world = moving_between_disks(&[900, 800]);
+    world.kafka.add("other", [vec![1]], MIB);
+    let future = FutureReplica { path: "/1".into(), size_bytes: 0 };
+    world.kafka.get_mut("other", 0).future_replicas.insert(1, future);
+    let observed = Observed { disk_rates: [(1, "1024".into())].into(), ..world.kafka.observe() };
+    let decision = world.decide(&observed);
+    assert_eq!((decision.steps, decision.record.earlier_disk_rates.len()), (vec![], 0));
 }
