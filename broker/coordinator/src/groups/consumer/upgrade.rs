@@ -12,7 +12,7 @@ use crate::groups::{Scope, subscription};
 impl ConsumerGroup {
     /// Takes a classic group's members over, each with its partitions, and leaves that blank.
     pub(super) fn replacing(classic: &mut Classic, scope: &mut Scope<'_>) -> Result<Self, Refusal> {
-        // Only that shows whether its assignor passes data.
+        // Only an assignment shows whether its assignor passes data.
         if classic.awaits_first_assignment() {
             return Err(ResponseError::CoordinatorLoadInProgress.into());
         }

@@ -100,7 +100,7 @@ pub async fn run(global: &Global, args: &Args) -> Result<ExitCode> {
 
 const UNFINISHED: &str = "Running moves go on, and their throttles stay, with nothing to watch their \
     disks. Run the same command to resume, or `apply --cancel` to take them back.";
-const TAKEN_BACK: &str = "The running moves were taken back, lest a copy that never ends fill its \
+const TAKEN_BACK: &str = "Moves that still ran were taken back, lest a copy that never ends fill its \
     disk. Run the same command again once that is fixed.";
 
 impl Args {
@@ -199,9 +199,7 @@ impl Run {
                 && last_moving.elapsed() < GRACE;
             match report.state {
                 State::Ready | State::Held(_) if is_at_rest => {
-                    let Some(why) = given_up.filter(|_| report.state != State::Ready) else {
-                        return self.finish(report, &observed);
-                    };
+                    let Some(why) = given_up else { return self.finish(report, &observed) };
                     self.warn_of_rates_left();
                     self.display.finish(&progress(report))?;
                     bail!("{why}\n{TAKEN_BACK}");
