@@ -44,6 +44,10 @@ async fn a_tiered_cluster_heals_and_scales_by_tails_and_is_restored_once_its_nam
     writer.wait_for_progress(PARTITIONS).await?;
     let orders = writer.finish().await?;
 
+    // Until Kubernetes notices the dead node, it may schedule the next operator there.
+    let is_shunned =
+        |node: &Value| items(&node["spec"]["taints"]).iter().any(|it| it["effect"] == "NoSchedule");
+    demo.kube.wait_for(&format!("node/{}", nodes[1]), "it is tainted", is_shunned).await?;
     let id = wait_for_backup(&demo.kube).await?;
     demo.kube.kubectl(&["delete", "namespace", demo.kube.namespace(), "--wait=false"]).await?;
     let restored = Demo { kube: demo.kube.neighbour("restored").await? };
