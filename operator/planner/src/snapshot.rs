@@ -290,6 +290,12 @@ impl Partition {
         self.size_bytes.saturating_sub(self.future_replicas.get(&id).map_or(0, |it| it.size_bytes))
     }
 
+    /// Where the broker's move between disks goes, if that leaves or enters this log directory.
+    pub fn disk_move_involving(&self, id: BrokerId, path: &str) -> Option<&str> {
+        let to = self.future_replicas.get(&id)?.path.as_str();
+        (to == path || self.log_dirs.get(&id).is_some_and(|from| from == path)).then_some(to)
+    }
+
     /// For each copy on its way: the broker, the log directory if it is known, and the bytes to come.
     pub fn copies(&self) -> impl Iterator<Item = (BrokerId, Option<&str>, u64)> {
         let added = (self.adding.iter())

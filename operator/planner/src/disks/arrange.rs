@@ -92,8 +92,7 @@ pub fn arrange<'a>(snapshot: &'a Snapshot, wishes: &Wishes) -> Arrangement<'a> {
         shelves.retain(Shelf::takes_replicas);
         let are_apart = shelves.iter().all(|it| it.disk.same_volume_as.is_none());
         // Kafka moves nothing between the disks of a broker that has a failed one.
-        let is_whole =
-            snapshot.broker(broker).is_some_and(|it| it.disks.iter().all(|it| !it.failed));
+        let is_whole = snapshot.broker(broker).is_some_and(|it| it.failed_disks().next().is_none());
         let is_free = are_apart && is_whole && !wishes.busy.contains(&broker);
         if let Some(percent) = wishes.tolerance_percent.filter(|_| is_free) {
             result.even_out(broker, &mut shelves, f64::from(percent) / 100.0);

@@ -68,6 +68,11 @@ impl Broker {
         self.disks.len() > 1
     }
 
+    /// The paths of its log directories that are offline.
+    pub(crate) fn failed_disks(&self) -> impl Iterator<Item = &str> {
+        self.disks.iter().filter(|disk| disk.failed).map(|disk| disk.path.as_str())
+    }
+
     /// One of its log directories.
     pub fn disk(&self, path: &str) -> Option<&Disk> {
         self.disks.iter().find(|disk| disk.path == path)
@@ -131,8 +136,7 @@ impl Snapshot {
     /// The failed disks of a broker whose working ones don't have this replica.
     pub fn failed_disks_under(&self, partition: &Partition, id: BrokerId) -> Option<String> {
         let broker = self.broker(id).filter(|broker| broker.has_several_disks())?;
-        let failed = broker.disks.iter().filter(|disk| disk.failed).map(|disk| disk.path.as_str());
-        let paths = Vec::from_iter(failed).join(" or ");
+        let paths = Vec::from_iter(broker.failed_disks()).join(" or ");
         (!paths.is_empty() && !partition.log_dirs.contains_key(&id)).then_some(paths)
     }
 }

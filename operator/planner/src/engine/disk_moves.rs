@@ -9,8 +9,7 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    Balance, BrokerId, Capability, Failure, FutureReplica, Mode, MoveReport, Partition, Reason,
-    Step,
+    Balance, BrokerId, Capability, Failure, Mode, MoveReport, Partition, Reason, Step,
     disks::{self, Wishes},
     record::DiskMove,
     words::{self, Few},
@@ -63,7 +62,7 @@ impl<'a> Engine<'a> {
 
     /// Kafka can't tell that a log directory which is offline has no such copy already.
     fn why_not_between_disks(&self, id: BrokerId) -> Option<Problem> {
-        let path = &self.snapshot.broker(id)?.disks.iter().find(|disk| disk.failed)?.path;
+        let path = self.snapshot.broker(id)?.failed_disks().next()?;
         let text = format!(
             "broker {id} moves nothing between its disks while {path} has failed; replace that \
              disk or take it out of log.dirs, and restart the broker"
@@ -243,10 +242,7 @@ impl<'a> Engine<'a> {
                 }
             }
             for (at, partition) in self.snapshot.partitions.iter().enumerate() {
-                let Some(FutureReplica { path: to, .. }) = partition.future_replicas.get(id) else {
-                    continue;
-                };
-                if (to == path || partition.log_dirs.get(id) == Some(path))
+                if let Some(to) = partition.disk_move_involving(*id, path)
                     && balance.covers(&partition.topic)
                     && !self.is_our_disk_move(partition, *id)
                 {

@@ -36,10 +36,13 @@ impl Engine<'_> {
             let current = self.observed.disk_rates.get(&broker).cloned();
             let is_unreadable = current.as_deref() == Some(UNREADABLE_RATE);
             let is_wanted = rate.is_some() && self.disk_moves.iter().any(|it| it.broker == broker);
+            if !is_wanted && !earlier.contains_key(&broker) {
+                continue;
+            }
             // Another tool's move keeps its rate, and ours share it.
             let is_shared =
                 current.is_some() && limit != Some(CRAWL) && self.has_foreign_disk_move(broker);
-            if is_wanted && !is_unreadable && !earlier.contains_key(&broker) && !is_shared {
+            if !is_unreadable && !earlier.contains_key(&broker) && !is_shared {
                 earlier.insert(broker, current.clone());
             }
             let Some(before) = earlier.get_mut(&broker) else { continue };

@@ -22,10 +22,10 @@ impl Engine<'_> {
                 !self.observed.rates.contains_key(&id) || !self.observed.is_fresh(&entry.key.topic);
             let may_yet_show = from != Some(&entry.to)
                 && self.memory.may_not_show_yet(&place(entry, &entry.to), self.now);
+            let suits_plan = plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
             if !partition.replicas.contains(&id) || !(future.is_some() || is_unseen || may_yet_show)
             {
-                let is_wanted = plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
-                if from == Some(&entry.to) && !is_wanted {
+                if from == Some(&entry.to) && !suits_plan {
                     let DiskMove { key, to, .. } = entry;
                     let message =
                         format!("The move of {key} was not taken back, and ended in {to}");
@@ -36,22 +36,23 @@ impl Engine<'_> {
             self.keep_disk_move(entry.clone());
             let left = partition.size_bytes.saturating_sub(future.map_or(0, |it| it.size_bytes));
             let overflows = future.is_some() && self.warn_of_overflow(at, id, plan);
-            let is_wanted =
-                !overflows && plan.is_some_and(|plan| self.still_wants(plan, partition, entry));
+            let is_wanted = suits_plan && !overflows;
             let stuck = Problem::with_broker(id, self.snapshot, &self.desired.expected)
                 .or_else(|| self.why_stuck_between_disks(partition, id))
                 .or_else(|| {
                     let failure = self.memory.failure_of(&place(entry, &entry.to));
                     failure.filter(|_| future.is_none()).map(failed_to_start)
                 });
-            let is_outrun = stuck.as_ref().is_some_and(|it| it.is_outrun);
             let back = from.filter(|_| !is_wanted && !is_unseen);
-            // Such a move is not held up, so `apply` stays to watch its disk.
-            let conflict =
-                back.filter(|_| !overflows).and_then(|it| self.run_on(entry, it, is_outrun));
-            let problem = match back.filter(|_| conflict.is_none()) {
-                Some(from) => self.take_back(entry, partition, from, plan),
-                None => stuck,
+            let (problem, conflict) = match (back, back.and_then(|it| self.why_trapped(id, it))) {
+                (None, _) => (stuck, None),
+                (Some(from), None) => (self.send_to(entry, from, "cancel the move"), None),
+                (_, Some(why)) if overflows => (self.divert(entry, partition, &why, plan), None),
+                // Such a move is not held up, so `apply` stays to watch its disk.
+                (_, Some(why)) => {
+                    let is_outrun = stuck.as_ref().is_some_and(|it| it.is_outrun);
+                    (stuck, Some(self.run_on(entry, &why, is_outrun)))
+                }
             };
             let Some(tally) = plan.map(|plan| &mut evaluation.tallies[plan]) else { continue };
             tally.tracked += 1;
@@ -80,8 +81,7 @@ impl Engine<'_> {
     }
 
     /// Chooses the rate of a move that can't be taken back, and says why it runs on.
-    fn run_on(&mut self, entry: &DiskMove, from: &str, is_outrun: bool) -> Option<Problem> {
-        let is_trapped = self.why_trapped(entry.broker, from)?;
+    fn run_on(&mut self, entry: &DiskMove, is_trapped: &str, is_outrun: bool) -> Problem {
         let text = if is_outrun {
             self.slow_disk_moves_to_a_crawl(entry.broker);
             format!(
@@ -91,21 +91,18 @@ impl Engine<'_> {
             self.keep_disk_rate(entry.broker);
             format!("{is_trapped}; lift the cordon, or let it finish in {}", entry.to)
         };
-        Some(Problem::persistent(Reason::Conflict, text))
+        Problem::persistent(Reason::Conflict, text)
     }
 
-    /// If it is trapped, it would fill its disk, and is kept from that in another way.
-    fn take_back(
+    /// Keeps a move that can't be taken back from filling its disk: by another disk, or by a crawl.
+    fn divert(
         &mut self,
         entry: &DiskMove,
         partition: &Partition,
-        from: &str,
+        is_trapped: &str,
         plan: Option<usize>,
     ) -> Option<Problem> {
         let (id, to) = (entry.broker, &entry.to);
-        let Some(is_trapped) = self.why_trapped(id, from) else {
-            return self.send_to(entry, from, "cancel the move");
-        };
         let mut refusal = None;
         if let Some(other) = self.disk_space().roomiest(id, partition.size_bytes) {
             self.keep_disk_move(DiskMove { to: other.to_owned(), ..entry.clone() });

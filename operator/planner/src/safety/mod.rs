@@ -116,16 +116,13 @@ impl<'a> Check<'a> {
                 is_live(id) && self.observed.snapshot.failed_disks_under(partition, *id).is_some()
             };
             let ((names, brokers), culprits) = match partition.leader.filter(is_live) {
-                None => match partition
-                    .replicas
-                    .iter()
-                    .copied()
-                    .filter(|id| !is_diskless(id))
-                    .collect::<Vec<_>>()
-                {
-                    away if away.is_empty() => (&mut *stranded, partition.replicas.clone()),
-                    away => (&mut *offline, away),
-                },
+                None if partition.replicas.iter().all(is_diskless) => {
+                    (&mut *stranded, partition.replicas.clone())
+                }
+                None => {
+                    let away = partition.replicas.iter().copied().filter(|id| !is_diskless(id));
+                    (&mut *offline, away.collect())
+                }
                 Some(leader) if !self.works(partition, leader) => (&mut *diskless, vec![leader]),
                 Some(_) if fit.len() < partition.required_isr() => (&mut *short, unfit),
                 Some(_) => continue,

@@ -48,9 +48,8 @@ pub fn empty<'a>(
             "{path} has failed on broker {id}, so nothing can be copied from it; move its replicas to other brokers"
         );
         let is_in_motion = |it: &&Partition| {
-            let future = it.future_replicas.get(id);
-            future.is_some_and(|it| it.path == *path)
-                || (it.log_dirs.get(id) == Some(path) && (future.is_some() || it.is_moving()))
+            it.disk_move_involving(*id, path).is_some()
+                || (it.is_moving() && it.log_dirs.get(id) == Some(path))
         };
         if let Some(moving) = snapshot.partitions.iter().find(is_in_motion) {
             bail!("{} is moving; plan again afterwards", moving.key());

@@ -87,13 +87,18 @@ fn moves_that_no_longer_fit_together_are_taken_back_until_the_rest_do() {
     }
 }
 
-/// Partition 0 is on its way from broker 1's `/0` to its `/1`.
-fn moving_between_disks(free: &[u64]) -> World {
-    let mut world = with_disks(free, 1);
+/// Partition 0 is in broker 1's `/0`, and the plan wants it in `/1`.
+fn ask_for_another_disk(world: &mut World) {
     let partition = world.kafka.get_mut("orders", 0);
     (partition.replicas, partition.leader) = (vec![1], Some(1));
     partition.log_dirs.insert(1, "/0".into());
     world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
+}
+
+/// Partition 0 is on its way from broker 1's `/0` to its `/1`.
+fn moving_between_disks(free: &[u64]) -> World {
+    let mut world = with_disks(free, 1);
+    ask_for_another_disk(&mut world);
     look(&mut world);
     let future = FutureReplica { path: "/1".into(), size_bytes: 0 };
     world.kafka.get_mut("orders", 0).future_replicas.insert(1, future);
@@ -203,10 +208,7 @@ fn empty_replicas_are_dealt_out_to_the_disks_that_are_not_full() {
 #[test]
 fn a_refused_rate_starts_no_move_between_disks_and_is_not_asked_for_without_end() {
     let mut world = with_disks(&[900, 800], 1);
-    let partition = world.kafka.get_mut("orders", 0);
-    (partition.replicas, partition.leader) = (vec![1], Some(1));
-    partition.log_dirs.insert(1, "/0".into());
-    world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
+    ask_for_another_disk(&mut world);
     for _ in 0..3 {
         let decision = world.decide(&world.kafka.observe());
         world.stored = serde_json::to_string(&decision.record).unwrap();
@@ -221,12 +223,6 @@ fn a_refused_rate_starts_no_move_between_disks_and_is_not_asked_for_without_end(
 
 #[test]
 fn a_start_that_always_fails_stalls_its_plan_though_it_is_retried() {
-    let between_disks = |world: &mut World| {
-        let partition = world.kafka.get_mut("orders", 0);
-        (partition.replicas, partition.leader) = (vec![1], Some(1));
-        partition.log_dirs.insert(1, "/0".into());
-        world.edit("p").log_dirs.insert(key(0), [(1, "/1".to_owned())].into());
-    };
     for (is_between_disks, has_failed, reason, text) in [
         (false, false, Reason::ClusterUnreachable, "could not start the move (storage)"),
         (true, false, Reason::ClusterUnreachable, "could not move it between disks (storage)"),
@@ -236,7 +232,7 @@ fn a_start_that_always_fails_stalls_its_plan_though_it_is_retried() {
         let mut world = with_disks(&[900, 800, 700], 1);
         world.kafka.snapshot.brokers[1].disks[2].failed = has_failed;
         if is_between_disks {
-            between_disks(&mut world);
+            ask_for_another_disk(&mut world);
         }
         for pass in 0..280 {
             let decision = world.decide(&world.kafka.observe());
